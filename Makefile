@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILT := .venv/.built
+RUST_SOURCES := Cargo.toml $(shell find rust -type f)
+
+export PYO3_PYTHON := $(abspath $(BIN)/python)
+
+.PHONY: build demo test lint bench
+
+build: $(BUILT)
+
+demo: $(BUILT)
+	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo/run.sh
+
+test: lint
+	cargo test --locked --quiet -p phase-memory-core
+	PHASE_MEMORY_BACKEND=rust $(BIN)/pytest -q
+	PHASE_MEMORY_BACKEND=python $(BIN)/pytest -q
+
+lint: $(BUILT)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	cargo fmt --check
+	cargo clippy --locked --quiet --all-targets -- -D warnings
+
+bench: $(BUILT)
+	$(BIN)/pip install --quiet --group bench
+	@for bench in benches/bench_*.py; do $(BIN)/python $$bench || exit 1; done
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet --group dev
+	@touch $@
+
+$(BUILT): .venv/.installed $(RUST_SOURCES)
+	VIRTUAL_ENV="$(abspath .venv)" $(BIN)/maturin develop --release --quiet
+	@touch $@

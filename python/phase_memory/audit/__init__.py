@@ -1,0 +1,1 @@
+"""Audit events, and their way to the sinks."""

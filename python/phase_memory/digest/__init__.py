@@ -1,0 +1,1 @@
+"""Canonical JSON, action ids and keyed digests of content."""

@@ -1,0 +1,45 @@
+"""The exceptions we raise. Their messages end up in logs, so none holds memory text."""
+
+
+class PhaseMemoryError(Exception):
+    """The base of every error that phase-memory raises on purpose."""
+
+    code = "failed"
+
+
+class InvalidInput(PhaseMemoryError, ValueError):
+    """A record, file or argument cannot be used as it is."""
+
+    code = "invalid_input"
+
+    def __init__(self, problem: str, place: str | None = None, field: str | None = None) -> None:
+        super().__init__(problem, place, field)
+        self.problem = problem
+        self.place = place
+        self.field = field
+
+    def at(self, place: str) -> "InvalidInput":
+        """The same error, for a caller that knows where the value came from."""
+        return InvalidInput(self.problem, self.place or place, self.field)
+
+    def __str__(self) -> str:
+        field = self.field and f"field '{self.field}'"
+        return ": ".join(part for part in (self.place, field, self.problem) if part)
+
+
+class ConfigError(PhaseMemoryError):
+    """The config, or a plugin that it names, stops start-up."""
+
+    code = "bad_config"
+
+
+class AuditError(PhaseMemoryError):
+    """A sink did not take an event, so the operation has no result."""
+
+    code = "sink_failed"
+
+
+class RedactorError(PhaseMemoryError):
+    """A redactor failed, so nothing that it should have seen is returned."""
+
+    code = "redactor_failed"

@@ -1,0 +1,1 @@
+"""The read rule, and the questions put to a gateway."""

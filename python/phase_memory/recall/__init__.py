@@ -1,0 +1,1 @@
+"""Selecting, compiling and exporting memories under the read rule."""

@@ -1,0 +1,1 @@
+"""Scrubbing secrets and personal data out of what may be read."""

@@ -1,0 +1,1 @@
+"""The pipeline that every operation goes down, and its facade."""

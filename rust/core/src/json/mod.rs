@@ -1,0 +1,3 @@
+//! JSON at the level of bytes.
+
+pub mod string;

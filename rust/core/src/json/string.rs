@@ -1,0 +1,108 @@
+//! JSON strings: finding their end, and escaping and unescaping them.
+
+use wide::u8x16;
+
+/// The offset of the first quote, backslash or control character at or after `from`.
+#[inline]
+pub fn find_special(bytes: &[u8], mut from: usize) -> Option<usize> {
+    while let Some(block) = bytes.get(from..)?.first_chunk::<16>() {
+        let block = u8x16::from_array(*block);
+        let special = block.simd_eq(u8x16::splat(b'"'))
+            | block.simd_eq(u8x16::splat(b'\\'))
+            | block.simd_eq(block.min(u8x16::splat(0x1f)));
+        match special.to_bitmask() {
+            0 => from += 16,
+            mask => return Some(from + mask.trailing_zeros() as usize),
+        }
+    }
+    let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..0x20);
+    Some(from + bytes[from..].iter().position(is_special)?)
+}
+
+/// Appends `text` in quotes, with the fewest and shortest escapes (RFC 8785, section 3.2.2.2).
+pub fn write(out: &mut Vec<u8>, text: &str) {
+    let bytes = text.as_bytes();
+    let mut copied = 0;
+    out.push(b'"');
+    while let Some(at) = find_special(bytes, copied) {
+        out.extend_from_slice(&bytes[copied..at]);
+        match bytes[at] {
+            b'"' => out.extend_from_slice(b"\\\""),
+            b'\\' => out.extend_from_slice(b"\\\\"),
+            0x08 => out.extend_from_slice(b"\\b"),
+            0x0c => out.extend_from_slice(b"\\f"),
+            b'\n' => out.extend_from_slice(b"\\n"),
+            b'\r' => out.extend_from_slice(b"\\r"),
+            b'\t' => out.extend_from_slice(b"\\t"),
+            control => out.extend_from_slice(format!("\\u{control:04x}").as_bytes()),
+        }
+        copied = at + 1;
+    }
+    out.extend_from_slice(&bytes[copied..]);
+    out.push(b'"');
+}
+
+/// The character that the escape at the start of `bytes` stands for, and the escape's length.
+/// `None` for a malformed escape or a lone surrogate.
+pub fn read_escape(bytes: &[u8]) -> Option<(char, usize)> {
+    let character = match *bytes.get(1)? {
+        plain @ (b'"' | b'\\' | b'/') => char::from(plain),
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        _ => {
+            let unit = code_unit(bytes)?;
+            if let Some(character) = char::from_u32(unit.into()) {
+                return Some((character, 6));
+            }
+            let pair = [unit, code_unit(&bytes[6..])?];
+            return Some((char::decode_utf16(pair).next()?.ok()?, 12));
+        }
+    };
+    Some((character, 2))
+}
+
+fn code_unit(bytes: &[u8]) -> Option<u16> {
+    let digits = bytes.strip_prefix(b"\\u")?.get(..4)?;
+    digits.iter().try_fold(0, |unit: u16, &digit| {
+        Some(unit << 4 | char::from(digit).to_digit(16)? as u16)
+    })
+}
+
+/// Replaces the content of `out` by the text that `body`, a string without its quotes, holds.
+pub fn unescape(mut body: &str, out: &mut String) -> Option<()> {
+    out.clear();
+    while let Some(at) = memchr::memchr(b'\\', body.as_bytes()) {
+        let (character, length) = read_escape(&body.as_bytes()[at..])?;
+        out.push_str(&body[..at]);
+        out.push(character);
+        body = &body[at + length..];
+    }
+    out.push_str(body);
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unescape_reverses_write() {
+        let text: String = ('\0'..='\u{ff}').chain(['記', '🙂']).collect();
+        let (mut written, mut read) = (Vec::new(), String::new());
+        write(&mut written, &text);
+        let quoted = String::from_utf8(written).unwrap();
+        unescape(&quoted[1..quoted.len() - 1], &mut read).unwrap();
+        assert_eq!(read, text);
+    }
+
+    #[test]
+    fn surrogates_are_read_only_in_pairs() {
+        assert_eq!(read_escape(br"\ud83d\ude42"), Some(('🙂', 12)));
+        for bad in [r"\ud83d", r"\ude42\ud83d", r"\ud83d\u0041", r"\u12", r"\x"] {
+            assert_eq!(read_escape(bad.as_bytes()), None, "{bad}");
+        }
+    }
+}

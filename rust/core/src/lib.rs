@@ -1,0 +1,5 @@
+//! The hot loops of phase-memory. Rules arrive from Python as data; none is decided here.
+
+pub mod json;
+
+pub mod parallel;
