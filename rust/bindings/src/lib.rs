@@ -3,7 +3,12 @@
 //! Each function and class is defined, and documented, by its twin in
 //! `phase_memory._kernels.pure`.
 
+mod canonical;
+mod digest;
 pub mod errors;
 
 #[pyo3::pymodule]
-mod _native {}
+mod _native {
+    #[pymodule_export]
+    use crate::digest::{action_id, action_ids, canonical_json};
+}

@@ -1,3 +1,4 @@
 //! JSON at the level of bytes.
 
+pub mod canonical;
 pub mod string;
