@@ -7,8 +7,8 @@ from functools import partial
 
 import orjson
 import rfc8785
-from harness import race, ratio, report
 
+from harness import race, ratio, report
 from phase_memory import _kernels
 from phase_memory.digest import Key, action_id, action_ids
 

@@ -122,7 +122,7 @@ def test_the_error_does_not_depend_on_the_order_of_insertion():
 
 @given(json_values)
 def test_rust_writes_ordinary_values_without_its_twin(value):
-    action = {Phase.FLUID: (value, Level.LOW, Zone.EDGE, Weight.HALF)}
+    action = {"kind": (value, Phase.FLUID, Level.LOW, Zone.EDGE, Weight.HALF)}
     with _kernels.using("rust"), pytest.MonkeyPatch.context() as patch:
         patch.delattr(canonical, "_write")
         assert canonical_json(value) == rfc8785.dumps(value)

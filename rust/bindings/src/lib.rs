@@ -3,9 +3,9 @@
 //! Each function and class is defined, and documented, by its twin in
 //! `phase_memory._kernels.pure`.
 
-mod canonical;
 mod digest;
 pub mod errors;
+mod tape;
 
 #[pyo3::pymodule]
 mod _native {

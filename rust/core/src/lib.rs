@@ -1,5 +1,7 @@
 //! The hot loops of phase-memory. Rules arrive from Python as data; none is decided here.
 
+pub mod hash;
+
 pub mod json;
 
 pub mod parallel;

@@ -27,22 +27,27 @@ def canonical_json(value: object, extended: bool) -> bytes:
 
 
 def action_id(action: object) -> str:
-    if not isinstance(action, dict):
-        raise InvalidInput(f"an action must be a dict, not {type(action).__name__}")
-    body = _members(action)
-    body.pop("id", None)
-    return "action:" + blake3(canonical_json(body, False)).hexdigest()
+    return _id(canonical_action(action, None))
 
 
 def action_ids(actions: Iterable[object]) -> list[str]:
-    return [batch_action_id(action, position) for position, action in enumerate(actions)]
+    return [_id(canonical_action(action, position)) for position, action in enumerate(actions)]
 
 
-def batch_action_id(action: object, position: int) -> str:
+def canonical_action(action: object, position: int | None) -> bytes:
+    """The bytes that an id is the hash of. `position` is the action's place in a batch."""
     try:
-        return action_id(action)
+        if not isinstance(action, dict):
+            raise InvalidInput(f"an action must be a dict, not {type(action).__name__}")
+        members = _members(action)
+        members.pop("id", None)
+        return canonical_json(members, False)
     except InvalidInput as error:
-        raise error.at(f"actions[{position}]") from None
+        raise error.at("action" if position is None else f"actions[{position}]") from None
+
+
+def _id(form: bytes) -> str:
+    return "action:" + blake3(form).hexdigest()
 
 
 def _write(value: object, extended: bool, depth: int) -> str:
