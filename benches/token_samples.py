@@ -4,6 +4,7 @@ import base64
 import gettext
 import json
 import random
+import string
 import sysconfig
 import uuid
 from pathlib import Path
@@ -21,6 +22,7 @@ LANGUAGES = {
     "th": "Thai",
     "ja": "Japanese",
     "ko": "Korean",
+    "am": "Amharic",
 }
 LENGTH, COUNT = 300, 200
 
@@ -57,6 +59,7 @@ def memories():
         "English monologue": [turn["content"] for turn in turns],
         "English support": [t["content"] or "" for t in support if t["role"] != "tool"],
         "English notes": notes("mcp-graph-dmetrics.jsonl"),
+        "English capitals": [text.upper() for text in chats("memorybank-en.json")],
         "JSON": [turn["content"] for turn in support if turn["role"] == "tool"],
         "Chinese": chats("memorybank-zh.json"),
         "Vietnamese": [note for note in notes("mcp-graph-vi.jsonl") if not note.isascii()],
@@ -85,6 +88,7 @@ def generated(rng):
         "SHA-256": lambda: rng.randbytes(32).hex(),
         "UUIDs": lambda: str(uuid.UUID(bytes=rng.randbytes(16))),
         "base64": lambda: base64.b64encode(rng.randbytes(57)).decode(),
+        "random letters": lambda: "".join(rng.choices(string.ascii_lowercase, k=26)),
         "emoji": lambda: "".join(chr(rng.randint(0x1F400, 0x1F64F)) for _ in range(3)),
     }
     return {kind: [make() for _ in range(3000)] for kind, make in makers.items()}

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from digest.values import awkward_keys, awkward_values, json_values, nested
 from phase_memory import InvalidInput
+from phase_memory._kernels.pure import canonical
 from phase_memory.digest import action_id, action_ids
 from phase_memory.model.limits import MAX_DEPTH
 from twins import assert_twins_agree
@@ -116,6 +117,12 @@ def test_the_action_itself_is_one_level_of_nesting():
     assert action_id(deepest) == id_by_the_book(deepest)
     with pytest.raises(InvalidInput, match="levels deep"):
         action_id({"a": nested(MAX_DEPTH)})
+
+
+def test_an_action_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(canonical, "MAX_DOCUMENT_BYTES", 1000)
+    with pytest.raises(InvalidInput, match="over 1,000 bytes"):
+        action_id(OrderedDict(note="x" * 1000))
 
 
 @posix_only

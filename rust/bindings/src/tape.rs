@@ -20,11 +20,8 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     #[inline]
     pub fn value(&mut self, value: &Bound<'_, PyAny>, depth: usize) -> Option<()> {
-        if self.tape.size() > ORDINARY_BYTES {
-            return None;
-        }
         match value.cast_exact::<PyString>() {
-            Ok(text) => self.string(text),
+            Ok(text) => self.string(text.to_str().ok()?),
             Err(_) => self.other(value, depth),
         }
     }
@@ -41,7 +38,7 @@ impl Reader<'_> {
             // With a subclass of `str`, a dict can hold the same key twice.
             let key = key.cast_exact::<PyString>().ok()?.to_str().ok()?;
             if Some(key) != omit {
-                self.tape.string(key);
+                self.string(key)?;
                 self.value(&value, depth + 1)?;
             }
         }
@@ -50,7 +47,7 @@ impl Reader<'_> {
     }
 
     fn other(&mut self, value: &Bound<'_, PyAny>, depth: usize) -> Option<()> {
-        if depth > ORDINARY_DEPTH {
+        if depth > ORDINARY_DEPTH || self.tape.size() > ORDINARY_BYTES {
             return None;
         }
         if let Ok(dict) = value.cast_exact::<PyDict>() {
@@ -65,7 +62,7 @@ impl Reader<'_> {
         } else if let Ok(number) = value.cast::<PyInt>() {
             self.integer(number)?;
         } else if let Ok(text) = value.cast::<PyString>() {
-            self.string(text)?;
+            self.string(text.to_str().ok()?)?;
         } else if let Ok(number) = value.cast::<PyFloat>() {
             self.tape
                 .float(Some(number.value()).filter(|number| number.is_finite())?);
@@ -76,9 +73,8 @@ impl Reader<'_> {
     }
 
     #[inline]
-    fn string(&mut self, text: &Bound<'_, PyString>) -> Option<()> {
-        self.tape.string(text.to_str().ok()?);
-        Some(())
+    fn string(&mut self, text: &str) -> Option<()> {
+        (self.tape.size() + text.len() <= ORDINARY_BYTES).then(|| self.tape.string(text))
     }
 
     fn array<'py>(

@@ -11,7 +11,7 @@ from typing import Any
 from blake3 import blake3
 
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.limits import MAX_DEPTH
+from phase_memory.model.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES
 
 _MAX_EXACT_INTEGER = 2**53 - 1
 
@@ -41,7 +41,9 @@ def canonical_action(action: object, position: int | None) -> bytes:
             raise InvalidInput(f"an action must be a dict, not {type(action).__name__}")
         members = _members(action)
         members.pop("id", None)
-        return canonical_json(members, False)
+        if len(form := canonical_json(members, False)) > MAX_DOCUMENT_BYTES:
+            raise InvalidInput(f"it takes over {MAX_DOCUMENT_BYTES:,} bytes; split it")
+        return form
     except InvalidInput as error:
         raise error.at("action" if position is None else f"actions[{position}]") from None
 

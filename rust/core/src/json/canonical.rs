@@ -10,7 +10,7 @@ use super::string;
 /// Past this, two integers can share one double.
 pub const MAX_EXACT_INTEGER: u64 = (1 << 53) - 1;
 
-/// JSON values, one after another.
+/// JSON values, one after another. The caller keeps it under 4 GiB.
 #[derive(Clone)]
 pub struct Tape {
     tokens: Vec<Token>,
@@ -18,15 +18,16 @@ pub struct Tape {
 }
 
 /// The offsets of strings are into the tape's text. A container is followed by its items, or by
-/// its keys and values in turn, up to the token at `end`.
+/// its keys and values in turn, up to the token at `end`. Numbers are kept as bytes, which need
+/// no alignment: tokens cross between cores, so their size counts.
 #[derive(Clone, Copy)]
 enum Token {
-    String { start: usize, end: usize },
-    Verbatim { start: usize, end: usize },
-    Integer(i64),
-    Float(f64),
-    Array { end: usize },
-    Object { end: usize },
+    String { start: u32, end: u32 },
+    Verbatim { start: u32, end: u32 },
+    Integer([u8; 8]),
+    Float([u8; 8]),
+    Array { end: u32 },
+    Object { end: u32 },
 }
 
 /// A place on the tape.
@@ -91,13 +92,13 @@ impl Tape {
     /// `number` must be within [`MAX_EXACT_INTEGER`].
     #[inline]
     pub fn integer(&mut self, number: i64) {
-        self.tokens.push(Token::Integer(number));
+        self.tokens.push(Token::Integer(number.to_ne_bytes()));
     }
 
     /// `number` must be finite.
     #[inline]
     pub fn float(&mut self, number: f64) {
-        self.tokens.push(Token::Float(number));
+        self.tokens.push(Token::Float(number.to_ne_bytes()));
     }
 
     /// Starts an array or an object. Closing it says which.
@@ -111,7 +112,7 @@ impl Tape {
     #[inline]
     pub fn close_array(&mut self, opened: Mark) {
         self.tokens[opened.token] = Token::Array {
-            end: self.tokens.len(),
+            end: offset(self.tokens.len()),
         };
     }
 
@@ -119,7 +120,7 @@ impl Tape {
     #[inline]
     pub fn close_object(&mut self, opened: Mark) {
         self.tokens[opened.token] = Token::Object {
-            end: self.tokens.len(),
+            end: offset(self.tokens.len()),
         };
     }
 
@@ -143,17 +144,27 @@ impl Tape {
     /// Where the value that starts at `at` ends.
     fn after(&self, at: usize) -> usize {
         match self.tokens[at] {
-            Token::Array { end } | Token::Object { end } => end,
+            Token::Array { end } | Token::Object { end } => end as usize,
             _ => at + 1,
         }
     }
 
     #[inline]
-    fn keep(&mut self, text: &str) -> (usize, usize) {
+    fn text(&self, start: u32, end: u32) -> &str {
+        &self.text[start as usize..end as usize]
+    }
+
+    #[inline]
+    fn keep(&mut self, text: &str) -> (u32, u32) {
         let start = self.text.len();
         self.text.push_str(text);
-        (start, self.text.len())
+        (offset(start), offset(self.text.len()))
     }
+}
+
+#[inline]
+fn offset(length: usize) -> u32 {
+    u32::try_from(length).expect("a tape holds under 4 GiB")
 }
 
 struct Writer<'a> {
@@ -168,12 +179,16 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn value(&mut self, at: usize) {
         match self.tape.tokens[at] {
-            Token::String { start, end } => self.string(&self.tape.text[start..end]),
-            Token::Verbatim { start, end } => self.put(&self.tape.text[start..end]),
-            Token::Integer(number) => self.put(itoa::Buffer::new().format(number)),
-            Token::Float(number) => self.put(ryu_js::Buffer::new().format(number)),
-            Token::Array { end } => self.array(at + 1, end),
-            Token::Object { end } => self.object(at + 1, end),
+            Token::String { start, end } => self.string(self.tape.text(start, end)),
+            Token::Verbatim { start, end } => self.put(self.tape.text(start, end)),
+            Token::Integer(bytes) => {
+                self.put(itoa::Buffer::new().format(i64::from_ne_bytes(bytes)))
+            }
+            Token::Float(bytes) => {
+                self.put(ryu_js::Buffer::new().format(f64::from_ne_bytes(bytes)))
+            }
+            Token::Array { end } => self.array(at + 1, end as usize),
+            Token::Object { end } => self.object(at + 1, end as usize),
         }
     }
 
@@ -192,7 +207,7 @@ impl Writer<'_> {
         while at < stop
             && let Token::String { start, end } = self.tape.tokens[at]
         {
-            self.members.push((&self.tape.text[start..end], at + 1));
+            self.members.push((self.tape.text(start, end), at + 1));
             at = self.tape.after(at + 1);
         }
         self.members[first..].sort_unstable_by(|a, b| key_order(a.0, b.0));
