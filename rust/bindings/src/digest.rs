@@ -117,7 +117,7 @@ fn joined_ids(tape: &Tape) -> String {
     spell(&hash_each(&forms))
 }
 
-/// `Hash::to_hex` takes a fifth of the time of a batch, so the digits are computed here.
+/// `Hash::to_hex` would take a tenth of a batch's time, so the digits are computed here.
 fn spell(hashes: &[Hash]) -> String {
     let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
     let mut ids = Vec::with_capacity(hashes.len() * ID_LENGTH);

@@ -8,7 +8,7 @@
 use blake3::platform::{Platform, le_bytes_from_words_32, words_from_le_bytes_32};
 use blake3::{BLOCK_LEN, Hash, IncrementCounter};
 
-// From the BLAKE3 specification, sections 2.2 and 2.4.
+// Constants of the BLAKE3 specification, which the crate keeps private.
 const IV: [u32; 8] = [
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
 ];
