@@ -1,1 +1,5 @@
 """What a plugin implements."""
+
+from phase_memory.ports.redactor import Redactor, RuleSource, Span
+
+__all__ = ["Redactor", "RuleSource", "Span"]

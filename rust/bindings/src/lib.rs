@@ -5,10 +5,13 @@
 
 mod digest;
 pub mod errors;
+pub mod scan;
 mod tape;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::digest::{action_id, action_ids, canonical_json};
+    #[pymodule_export]
+    use crate::scan::Scanner;
 }

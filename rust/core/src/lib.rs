@@ -5,3 +5,5 @@ pub mod hash;
 pub mod json;
 
 pub mod parallel;
+
+pub mod scan;

@@ -1,0 +1,70 @@
+"""What the scanning kernels are given. They hold loops; everything they know arrives here.
+
+Patterns are ASCII regular expressions that run on the UTF-8 bytes of folded text, in the subset
+on which Python and Rust agree. An empty pattern is no pattern.
+"""
+
+from typing import NamedTuple
+
+TRIGGER_BYTES = 8
+"""How much of a trigger is compared."""
+
+LOOK_BACK_BYTES = 128
+"""How far a backward pattern sees. Before the start of the text it sees line feeds."""
+
+LONG_VALUE_BYTES = 512
+"""A longer value is replaced without further checks, so that no long stretch is read twice."""
+
+MAX_ROUNDS = 8
+"""A replacement can expose its neighbour, so a changed text is scanned again, this often."""
+
+
+class Checksum(NamedTuple):
+    """A named validator: `luhn`, `verhoeff`, `iban` or `weighted`.
+
+    `weighted` multiplies the value's first digits by `weights`. Their sum, modulo `modulus`,
+    is the index in `expected` of the character that must follow them.
+    """
+
+    name: str
+    weights: tuple[int, ...] = ()
+    modulus: int = 1
+    expected: bytes = b""
+
+
+class Rule(NamedTuple):
+    """One way to recognise one kind of value."""
+
+    kind: str
+    triggers: tuple[bytes, ...]
+    """Shapes (see `Program.shape`) at which to try. A first digit must start a number."""
+    pattern: str
+    """Matched at the trigger. The value is the first group that took part, else the whole match."""
+    back: str = ""
+    """Matched on the text before the trigger, read backwards; `pattern` starts where it ends."""
+    not_after: str = ""
+    """Vetoes if it matches the text before the match, read backwards."""
+    not_before: str = ""
+    """Vetoes if it matches the text after the match."""
+    unless: tuple[str, ...] = ()
+    """Each vetoes if it matches the whole value."""
+    checksums: tuple[Checksum, ...] = ()
+    credential: bool = False
+    pseudonym: bool = False
+
+
+class Program(NamedTuple):
+    """A scanner's rules, and what it needs to know about text."""
+
+    rules: tuple[Rule, ...]
+    """Where two find the same span, the earlier names it."""
+    shape: bytes
+    """Translates each byte into what a trigger sees. Every digit becomes `0`."""
+    folds: dict[str, bytes]
+    """Characters that stand for an ASCII one, or for nothing."""
+    json_before: str
+    """Matches, backwards, before a bare JSON number; its group is the quote in use there."""
+    json_after: str
+    """Matches after a bare JSON number."""
+    key: bytes
+    """The 32 bytes that pseudonyms are made with."""

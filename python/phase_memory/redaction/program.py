@@ -1,0 +1,57 @@
+"""From rules to a running kernel, with what every scanner knows about text."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from string import ascii_lowercase, ascii_uppercase, digits
+
+from phase_memory import _kernels
+from phase_memory.model.scan import TRIGGER_BYTES, Program, Rule
+
+# Triggers ignore case, which digit it is, and which kind of gap ends a name.
+_GAPS = "\t\n\v\f\r\"'`=]\x1c\x1d\x1e\x1f"
+_SHAPE = bytes.maketrans(
+    (ascii_uppercase + digits + _GAPS).encode(),
+    (ascii_lowercase + "0" * len(digits) + " " * len(_GAPS)).encode(),
+)
+
+# Listed, not asked of `unicodedata`, so that results do not change with Python's version.
+_ZEROS = "\u0660\u06f0\u0966\u09e6\u0e50"  # Arabic, Persian, Devanagari, Bengali, Thai
+_FOLDS = {
+    # Full-width forms, but for the quote and backslash, which mean something in JSON.
+    **{chr(code + 0xFEE0): bytes([code]) for code in range(0x21, 0x7F) if code not in b'"\\'},
+    **{chr(ord(zero) + digit): b"%d" % digit for zero in _ZEROS for digit in range(10)},
+    **dict.fromkeys("\xa0\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u3000", b" "),
+    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", b"-"),
+    **dict.fromkeys("\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u2060\ufeff", b""),
+}
+
+# Read backwards: a key's colon, or the items of a list and then its bracket.
+_KEY = r'\s*:\s*(["\x1d\x1e])'
+_ITEM = r'(?:,\s*(?:[-+.0-9a-z]+|"[^"\n]*"|\}[^{\n]*\{)\s*)'
+_JSON_BEFORE = rf"{_KEY}|\s*{_ITEM}*\[(?:{_KEY}|[ ,]*[\[\]\n])|\s*{_ITEM}{{3}},"
+_JSON_AFTER = r"\s{0,64}[,}\]]"
+
+
+def shapes(triggers: Iterable[str | bytes]) -> tuple[bytes, ...]:
+    """Literals as the kernels compare them."""
+    encoded = (each.encode() if isinstance(each, str) else each for each in triggers)
+    return tuple({each[:TRIGGER_BYTES].translate(_SHAPE): None for each in encoded})
+
+
+def fold(text: str) -> str:
+    """A user's literal, spelled as rules see it."""
+    return "".join(_FOLDS[each].decode() if each in _FOLDS else each for each in text)
+
+
+def program(rules: tuple[Rule, ...], key: bytes) -> Program:
+    return Program(rules, _SHAPE, _FOLDS, _JSON_BEFORE, _JSON_AFTER, key)
+
+
+def scanner(rules: tuple[Rule, ...], key: bytes = bytes(32)) -> "_kernels.active.Scanner":
+    """The active twin's scanner for these rules. Equal rules share one, and what it compiled."""
+    return _scanner(_kernels.backend(), rules, key)
+
+
+@lru_cache(maxsize=32)
+def _scanner(backend: str, rules: tuple[Rule, ...], key: bytes) -> "_kernels.active.Scanner":
+    return _kernels.active.Scanner(program(rules, key))

@@ -1,0 +1,73 @@
+"""Running a runtime's redactors over a batch of texts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from blake3 import blake3
+
+from phase_memory.model.errors import InvalidInput
+from phase_memory.ports.redactor import Redactor, RuleSource
+from phase_memory.redaction import plugins, program
+
+_PSEUDONYMS = "phase-memory pseudonyms v1"
+
+
+class Scrubber:
+    """Replaces what any of the redactors finds. It is safe across threads and forks.
+
+    `key` is the workspace's, for pseudonyms. With `keep_credentials`, only personal data goes.
+    """
+
+    def __init__(
+        self, redactors: Sequence[Redactor], key: bytes, *, keep_credentials: bool = False
+    ) -> None:
+        self.redactors = tuple(redactors)
+        self._keep_credentials = keep_credentials
+        self._finders = [each for each in self.redactors if not isinstance(each, RuleSource)]
+        rules = tuple(
+            rule
+            for each in self.redactors
+            if isinstance(each, RuleSource)
+            for rule in plugins.rules_of(each)
+            if not (keep_credentials and rule.credential)
+        )
+        subkey = blake3(key, derive_key_context=_PSEUDONYMS).digest()
+        self._program = program.program(rules, subkey)
+        self._kernel = program.scanner(rules, subkey) if self.redactors else None
+        self.scanner = None if self._finders else self._kernel
+        """The kernel, if it alone does the whole job."""
+
+    def scrub(
+        self, texts: list[str], keys: list[str] | None = None
+    ) -> tuple[list[str], dict[str, int]]:
+        """The scrubbed texts, and counts by kind. An unchanged text is the same object.
+
+        `keys[i]` names the JSON key that holds `texts[i]`, or is empty.
+        """
+        if self._kernel is None or not texts:
+            return texts, {}
+        if not self._finders:
+            return self._kernel.scrub(texts, keys)
+
+        # The rules go first, so that a text which they refuse reaches no plugin.
+        if keys is not None and len(keys) != len(texts):
+            raise InvalidInput("there must be one key for each text")
+        named = zip(texts, keys or [""] * len(texts), strict=True)
+        spans = [self._kernel.find(text, key) for text, key in named]
+        for finder in self._finders:
+            for known, found in zip(spans, plugins.spans_of(finder, texts), strict=True):
+                known += [s for s in found if not (self._keep_credentials and s.credential)]
+        counts: Counter[str] = Counter()
+        replaced = [
+            self._replace(text, found, counts) if found else text
+            for text, found in zip(texts, spans, strict=True)
+        ]
+        scrubbed, exposed = self._kernel.scrub(replaced, keys)
+        return scrubbed, dict(sorted((counts + Counter(exposed)).items()))
+
+    def _replace(
+        self, text: str, spans: list[tuple[int, int, str, bool]], counts: Counter[str]
+    ) -> str:
+        from phase_memory.redaction.spans import replace_spans  # loads the pure twin
+
+        return replace_spans(self._program, text, spans, counts)

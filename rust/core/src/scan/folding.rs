@@ -1,0 +1,154 @@
+//! The text as rules see it: one spelling for each character, and a way back to the original.
+
+use std::borrow::Cow;
+
+use foldhash::{HashMap, HashSet};
+
+use super::Program;
+
+pub const PLACEHOLDER: u8 = 0x1a;
+pub const KEY_END: u8 = 0x1f;
+/// The quotes of JSON inside a string, one and two levels down.
+pub const INNER_QUOTE: u8 = 0x1e;
+pub const INNERMOST_QUOTE: u8 = 0x1d;
+
+pub struct Folds {
+    characters: HashMap<char, Vec<u8>>,
+    kinds: HashSet<String>,
+}
+
+pub struct Folded<'a> {
+    pub original: &'a str,
+    pub text: Cow<'a, [u8]>,
+    /// An offset in `text`, and the same place in `original`.
+    marks: Vec<(usize, usize)>,
+}
+
+impl Folded<'_> {
+    pub fn is_changed(&self) -> bool {
+        !self.marks.is_empty()
+    }
+
+    pub fn unfold(&self, offset: usize) -> usize {
+        let before = &self.marks[..self.marks.partition_point(|mark| mark.0 <= offset)];
+        let (folded, original) = before.last().unwrap_or(&(0, 0));
+        original + offset - folded
+    }
+}
+
+impl Folds {
+    pub fn new(program: &Program) -> Self {
+        Self {
+            characters: program.folds.iter().cloned().collect(),
+            kinds: program.rules.iter().map(|rule| rule.kind.clone()).collect(),
+        }
+    }
+
+    /// The shapes that everything foldable starts with.
+    pub fn triggers(&self) -> Vec<Vec<u8>> {
+        let characters = self.characters.keys().map(|each| each.to_string().into());
+        let mut triggers: Vec<Vec<u8>> = [r"\", "%00", "[redacte"].map(Vec::from).into();
+        triggers.extend(characters);
+        triggers.sort();
+        triggers
+    }
+
+    /// Folds what lies at `places`, the ascending offsets of those triggers.
+    pub fn fold<'a>(&self, original: &'a str, places: impl Iterator<Item = usize>) -> Folded<'a> {
+        let (mut text, mut marks) = (Vec::new(), Vec::new());
+        let (mut copied, mut read) = (0, 0);
+        let mut spare = [0; 4];
+        for at in places {
+            if at < read {
+                continue;
+            }
+            let (length, plain) = self.plain(&original[at..], &mut spare);
+            read = at + length;
+            if let Some(plain) = plain {
+                text.reserve(original.len() - copied);
+                text.extend_from_slice(&original.as_bytes()[copied..at]);
+                text.extend_from_slice(plain);
+                copied = read;
+                marks.push((text.len(), copied));
+            }
+        }
+        let text = if marks.is_empty() {
+            Cow::Borrowed(original.as_bytes())
+        } else {
+            text.extend_from_slice(&original.as_bytes()[copied..]);
+            Cow::Owned(text)
+        };
+        Folded {
+            original,
+            text,
+            marks,
+        }
+    }
+
+    /// The length of what `rest` starts with, and what it folds to.
+    fn plain<'a>(&'a self, rest: &str, spare: &'a mut [u8; 4]) -> (usize, Option<&'a [u8]>) {
+        match rest.chars().next().unwrap_or_default() {
+            '\\' => self.escape(rest, spare),
+            '%' if rest.starts_with("%40") => (3, Some(b"@")),
+            '[' => match self.placeholder_length(rest) {
+                Some(length) => (length, Some(&[PLACEHOLDER])),
+                None => (1, None),
+            },
+            other => (
+                other.len_utf8(),
+                self.characters.get(&other).map(Vec::as_slice),
+            ),
+        }
+    }
+
+    fn escape<'a>(&'a self, rest: &str, spare: &'a mut [u8; 4]) -> (usize, Option<&'a [u8]>) {
+        let slashes = rest.bytes().take_while(|&byte| byte == b'\\').count();
+        let plain: &[u8] = match rest.as_bytes().get(slashes) {
+            Some(b'n' | b'r') => b"\x0b",
+            Some(b't') => b"\t",
+            Some(b'b' | b'f') => b"\x08",
+            Some(b'/') => b"/",
+            Some(b'"') if slashes == 1 => &[INNER_QUOTE],
+            Some(b'"') if slashes == 3 => &[INNERMOST_QUOTE],
+            Some(b'"') if slashes % 2 == 1 => b"\x1c",
+            Some(b'u') => {
+                let Some(character) = coded_character(&rest.as_bytes()[slashes + 1..]) else {
+                    return (slashes, None);
+                };
+                let plain = match self.characters.get(&character) {
+                    Some(plain) => plain,
+                    None if character == '"' => &[INNER_QUOTE][..],
+                    None => character.encode_utf8(spare).as_bytes(),
+                };
+                return (slashes + 5, Some(plain));
+            }
+            _ => return (slashes, None),
+        };
+        (slashes + 1, Some(plain))
+    }
+
+    fn placeholder_length(&self, rest: &str) -> Option<usize> {
+        const LONGEST: usize = "[REDACTED::]".len() + 32 + 12;
+        let end = rest.bytes().take(LONGEST).position(|byte| byte == b']')?;
+        let is_pseudonym = |hex: &str| {
+            hex.len() == 12
+                && hex
+                    .bytes()
+                    .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+        };
+        let mut parts = rest[..end].splitn(3, ':');
+        (parts.next() == Some("[REDACTED")
+            && parts.next().is_none_or(|kind| self.kinds.contains(kind))
+            && parts.next().is_none_or(is_pseudonym))
+        .then_some(end + 1)
+    }
+}
+
+fn coded_character(hex: &[u8]) -> Option<char> {
+    let mut digits = hex
+        .get(..4)?
+        .iter()
+        .map(|&byte| char::from(byte).to_digit(16));
+    let code = digits.try_fold(0, |code, digit| Some(code << 4 | digit?))?;
+    Some(char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER))
+}

@@ -1,0 +1,55 @@
+//! Writing placeholders over what was found.
+
+use super::folding::{Folded, INNER_QUOTE, INNERMOST_QUOTE};
+use super::matching::backwards;
+use super::{Finding, Program, Rule, Tally};
+
+pub fn replace(
+    program: &Program,
+    folded: &Folded,
+    findings: &[Finding],
+    tally: &mut Tally,
+) -> String {
+    let mut out = String::with_capacity(folded.original.len() + 32);
+    let mut copied = 0;
+    for finding in findings {
+        let rule = &program.rules[finding.rule];
+        let quote = json_quote(program, &folded.text, finding).unwrap_or("");
+        let kept = &folded.original[copied..folded.unfold(finding.start)];
+        out.extend([kept, quote, "[REDACTED:", &rule.kind]);
+        if rule.pseudonym {
+            let hash = pseudonym(&program.key, rule, &folded.text[finding.start..finding.end]);
+            out.extend([":", &hash.to_hex()[..12]]);
+        }
+        out.extend(["]", quote]);
+        copied = folded.unfold(finding.end);
+        tally.add(finding.rule, 1);
+    }
+    out + &folded.original[copied..]
+}
+
+fn pseudonym(key: &[u8; 32], rule: &Rule, value: &[u8]) -> blake3::Hash {
+    let mut value = value.to_vec();
+    if !rule.credential {
+        value.make_ascii_lowercase();
+        if !value.contains(&b'@') {
+            value.retain(|byte| !b" -()".contains(byte));
+        }
+    }
+    blake3::keyed_hash(key, &[rule.kind.as_bytes(), b":", &value].concat())
+}
+
+/// The quote that keeps JSON valid where a placeholder takes the place of a number.
+fn json_quote(program: &Program, text: &[u8], finding: &Finding) -> Option<&'static str> {
+    let mut value = text[finding.start..finding.end].iter();
+    let is_number = value.all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
+    if !is_number || !program.json_after.matches(&text[finding.end..]) {
+        return None;
+    }
+    let before = backwards(text, finding.start);
+    Some(match before[program.json_before.value(&before)?.0] {
+        [INNER_QUOTE] => r#"\""#,
+        [INNERMOST_QUOTE] => r#"\\\""#,
+        _ => "\"",
+    })
+}
