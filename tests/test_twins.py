@@ -24,7 +24,8 @@ def test_an_unknown_twin_is_refused():
 @pytest.mark.parametrize("name", pure.__all__)
 def test_twins_have_the_same_signatures(name):
     defined, native = getattr(pure, name), getattr(_kernels.load("rust"), name)
-    assert parameters(native) == parameters(defined)
+    if name != "Chunk":  # only a sieve makes one
+        assert parameters(native) == parameters(defined)
     for method, function in inspect.getmembers(defined, inspect.isfunction):
         if not method.startswith("_"):
             assert parameters(getattr(native, method)) == parameters(function)

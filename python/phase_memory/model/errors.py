@@ -1,5 +1,9 @@
 """The exceptions we raise. Their messages end up in logs, so none holds memory text."""
 
+from collections.abc import Iterable
+
+from phase_memory.model.envelope import PolicyDecision
+
 
 class PhaseMemoryError(Exception):
     """The base of every error that phase-memory raises on purpose."""
@@ -27,6 +31,18 @@ class InvalidInput(PhaseMemoryError, ValueError):
         return ": ".join(part for part in (self.place, field, self.problem) if part)
 
 
+class Denied(PhaseMemoryError):
+    """The operation was refused. The refusal is in the audit log."""
+
+    def __init__(self, code: str, decision: PolicyDecision) -> None:
+        super().__init__(code, decision)
+        self.code = code
+        self.decision = decision
+
+    def __str__(self) -> str:
+        return f"refused ({self.code}): {self.decision.reason}"
+
+
 class ConfigError(PhaseMemoryError):
     """The config, or a plugin that it names, stops start-up."""
 
@@ -43,3 +59,13 @@ class RedactorError(PhaseMemoryError):
     """A redactor failed, so nothing that it should have seen is returned."""
 
     code = "redactor_failed"
+
+
+def choices(typed: object, known: Iterable[str]) -> str:
+    """The remedy for a mistyped name: the nearest known one, else all of them."""
+    from difflib import get_close_matches
+
+    names = sorted(known)
+    if nearest := get_close_matches(str(typed).lower(), names, n=1):
+        return f"did you mean '{nearest[0]}'?"
+    return f"use one of: {', '.join(names)}" if names else "there is none to choose from"

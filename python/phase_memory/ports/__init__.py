@@ -1,5 +1,24 @@
-"""What a plugin implements."""
+"""What a plugin implements, and the values that pass through each port."""
 
+from phase_memory.model.context import PolicyContext
+from phase_memory.model.event import AuditEvent
+from phase_memory.model.node import NodeClass
+from phase_memory.ports.adapter import adapter_name, verify_adapter
+from phase_memory.ports.gateway import Decision, PolicyGateway, Request
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
+from phase_memory.ports.sink import AuditSink
 
-__all__ = ["Redactor", "RuleSource", "Span"]
+__all__ = [
+    "AuditEvent",
+    "AuditSink",
+    "Decision",
+    "NodeClass",
+    "PolicyContext",
+    "PolicyGateway",
+    "Redactor",
+    "Request",
+    "RuleSource",
+    "Span",
+    "adapter_name",
+    "verify_adapter",
+]

@@ -3,10 +3,14 @@
 //! Each function and class is defined, and documented, by its twin in
 //! `phase_memory._kernels.pure`.
 
+mod columns;
 mod digest;
 pub mod errors;
+mod group;
 pub mod scan;
+mod sieve;
 mod tape;
+mod texts;
 
 #[pyo3::pymodule]
 mod _native {
@@ -14,4 +18,8 @@ mod _native {
     use crate::digest::{action_id, action_ids, canonical_json};
     #[pymodule_export]
     use crate::scan::Scanner;
+    #[pymodule_export]
+    use crate::sieve::{Chunk, Sieve, rank};
+    #[pymodule_export]
+    use crate::texts::{leaves, rebuild};
 }

@@ -7,3 +7,5 @@ pub mod json;
 pub mod parallel;
 
 pub mod scan;
+
+pub mod sieve;

@@ -2,10 +2,17 @@
 
 from phase_memory._kernels.pure.canonical import action_id, action_ids, canonical_json
 from phase_memory._kernels.pure.scan import Scanner
+from phase_memory._kernels.pure.sieve import Chunk, Sieve, rank
+from phase_memory._kernels.pure.texts import leaves, rebuild
 
 __all__ = [
+    "Chunk",
     "Scanner",
+    "Sieve",
     "action_id",
     "action_ids",
     "canonical_json",
+    "leaves",
+    "rank",
+    "rebuild",
 ]

@@ -1,5 +1,7 @@
 //! JSON strings: finding their end, and escaping and unescaping them.
 
+use std::borrow::Cow;
+
 use wide::u8x16;
 
 /// The offset of the first quote, backslash or control character at or after `from`.
@@ -71,17 +73,36 @@ fn code_unit(bytes: &[u8]) -> Option<u16> {
     })
 }
 
-/// Replaces the content of `out` by the text that `body`, a string without its quotes, holds.
-pub fn unescape(mut body: &str, out: &mut String) -> Option<()> {
-    out.clear();
+/// The offset just past the string that opens at `start`, and whether it holds an escape.
+#[inline]
+pub fn skip(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
+    let (mut at, mut escaped) = (start + 1, false);
+    loop {
+        at = find_special(bytes, at)?;
+        match bytes[at] {
+            b'"' => return Some((at + 1, escaped)),
+            b'\\' => at += read_escape(&bytes[at..])?.1,
+            _ => return None,
+        }
+        escaped = true;
+    }
+}
+
+/// The text that `body`, a string without its quotes, stands for.
+pub fn text_of(mut body: &str) -> Option<Cow<'_, str>> {
+    let mut text = String::new();
     while let Some(at) = memchr::memchr(b'\\', body.as_bytes()) {
         let (character, length) = read_escape(&body.as_bytes()[at..])?;
-        out.push_str(&body[..at]);
-        out.push(character);
+        text.reserve(body.len());
+        text.push_str(&body[..at]);
+        text.push(character);
         body = &body[at + length..];
     }
-    out.push_str(body);
-    Some(())
+    Some(if text.is_empty() {
+        body.into()
+    } else {
+        (text + body).into()
+    })
 }
 
 #[cfg(test)]
@@ -89,13 +110,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn unescape_reverses_write() {
+    fn text_of_reverses_write() {
         let text: String = ('\0'..='\u{ff}').chain(['記', '🙂']).collect();
-        let (mut written, mut read) = (Vec::new(), String::new());
+        let mut written = Vec::new();
         write(&mut written, &text);
         let quoted = String::from_utf8(written).unwrap();
-        unescape(&quoted[1..quoted.len() - 1], &mut read).unwrap();
-        assert_eq!(read, text);
+        assert_eq!(skip(quoted.as_bytes(), 0), Some((quoted.len(), true)));
+        assert_eq!(text_of(&quoted[1..quoted.len() - 1]).unwrap(), text);
     }
 
     #[test]

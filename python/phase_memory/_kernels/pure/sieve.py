@@ -1,0 +1,88 @@
+"""Sorting records into classes in bulk.
+
+A sieve settles the records that are in clean form and hands the rest back to the Python reader,
+which defines what every record means. So this twin hands back all of them, and the Rust twin is
+right exactly when the operations' results do not depend on which twin ran.
+
+In Rust a record is clean when it is strict JSON, or plain Python objects, with one string text
+and at most one id (a string or a natural number), kind (a string), score (a number), phase (one
+of `phases`) and expiry (RFC 3339), and when it has no lineage and is not archived. Its policy
+fields may be spelled in any way: they are copied into a projection, and Python reads each
+distinct one.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from phase_memory._kernels.pure.scan import Scanner
+
+Columns = tuple[list[int], list[str], list[str], list[float], dict[int, str], list[int]]
+"""For each record its projection's number, id, kind and score. Then the expiry of those that
+have one, and the positions of the records handed back, whose entries are placeholders."""
+
+Emitted = tuple[list[bytes], list[int], list[int], dict[str, int]]
+"""The output before, between and after the records handed back; their positions; how many
+records each action settled; and the scrubbed values by kind."""
+
+
+def _hand_back(count: int) -> Columns:
+    return [0] * count, [""] * count, [""] * count, [0.0] * count, {}, list(range(count))
+
+
+class Chunk:
+    """Whole lines of JSONL. Its records are those that are not blank, by position from 0."""
+
+    def __init__(self, data: bytes) -> None:
+        lines = (line.strip(b" \t\r") for line in data.split(b"\n"))
+        self._lines = [(offset, line) for offset, line in enumerate(lines) if line]
+        self.rows = len(self._lines)
+        self.newlines = data.count(b"\n")
+
+    def projections(self) -> list[bytes]:
+        """The distinct projections, each a JSON list of slots and values in turn."""
+        return []
+
+    def line(self, position: int) -> tuple[int, bytes]:
+        """How many lines come before a record, and its text."""
+        return self._lines[position]
+
+    def columns(self, first_row: int, default_kind: str) -> Columns:
+        """A record with no id gets its row's number."""
+        return _hand_back(self.rows)
+
+    def emit(
+        self,
+        first_row: int,
+        default_kind: str,
+        actions: bytes,
+        endings: Sequence[bytes],
+        scanner: Scanner | None,
+        id_scanner: Scanner | None,
+    ) -> Emitted:
+        """Write each record as `actions` says for its projection.
+
+        0 keeps it, 254 drops it, 255 hands it back, and any other withholds it with that ending.
+        A kept line is copied, with what `scanner` finds replaced. A withheld one becomes its id,
+        its kind and an ending. A record is handed back if there is something to scrub in one of
+        its keys or, by `id_scanner`, in its id or its withheld kind.
+        """
+        return [b""] * (self.rows + 1), list(range(self.rows)), [0] * 256, {}
+
+
+class Sieve:
+    """`roles` is a tree from folded keys to a role's name or a slot in the projection."""
+
+    def __init__(self, roles: dict[str, Any], phases: Sequence[str], max_line: int) -> None:
+        pass
+
+    def scan(self, data: bytes) -> Chunk:
+        return Chunk(data)
+
+    def group(self, records: list[Any], default_kind: str) -> tuple[list[bytes], Columns]:
+        """The projections and columns of Python objects."""
+        return [], _hand_back(len(records))
+
+
+def rank(scores: list[float]) -> list[int]:
+    """Positions by falling score, and in order where scores are equal."""
+    return sorted(range(len(scores)), key=scores.__getitem__, reverse=True)

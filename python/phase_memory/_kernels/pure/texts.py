@@ -1,0 +1,70 @@
+"""Taking the texts out of JSON values, and putting others in their places.
+
+A text is a key, a string, or an integer long enough to be a PIN or a card number.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+_LONG_INTEGER = 1000
+
+
+def leaves(values: list[Any], max_depth: int) -> tuple[list[str], list[str]] | None:
+    """Every text in order, and for each the nearest key above it ("" for a key itself).
+
+    None unless all is valid Unicode, of the exact JSON types and within `max_depth`.
+    """
+    texts: list[str] = []
+    keys: list[str] = []
+
+    def visit(value: Any, key: str, levels_left: int) -> bool:
+        kind = type(value)
+        if kind is str or (kind is int and abs(value) >= _LONG_INTEGER):
+            texts.append(str(value))
+            keys.append(key)
+            return True
+        if kind is list and levels_left:
+            return all(visit(item, key, levels_left - 1) for item in value)
+        if kind is dict and levels_left:
+            return all(
+                type(name) is str and visit(name, "", 0) and visit(item, name, levels_left - 1)
+                for name, item in value.items()
+            )
+        return value is None or kind in (bool, int, float)
+
+    if not all(visit(value, "", max_depth) for value in values):
+        return None
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        return None
+    return texts, keys
+
+
+def rebuild(values: list[Any], texts: list[str]) -> list[Any]:
+    """Deep copies of values that `leaves` accepted, with `texts` in place of their own.
+
+    Keys that have become equal are numbered, so that no member is lost.
+    """
+    remaining = iter(texts)
+    return [_rebuild(value, remaining) for value in values]
+
+
+def _rebuild(value: Any, texts: Iterator[str]) -> Any:
+    kind = type(value)
+    if kind is str:
+        return next(texts)
+    if kind is int and abs(value) >= _LONG_INTEGER:
+        text = next(texts)
+        return value if text == str(value) else text
+    if kind is list:
+        return [_rebuild(item, texts) for item in value]
+    if kind is dict:
+        members: dict[str, Any] = {}
+        for item in value.values():
+            key = next(texts)
+            while key in members:
+                key = f"{key} #{len(members) + 1}"
+            members[key] = _rebuild(item, texts)
+        return members
+    return value

@@ -1,0 +1,68 @@
+"""What an operation returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from phase_memory.model.context import PolicyContext
+from phase_memory.model.operations import MemoryOperation
+
+Diagnostic = Mapping[str, Any]
+"""A finding for people, never for a model. Each has a `code`."""
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyDecision:
+    """Whether an operation may run, who said so and under which context."""
+
+    allowed: bool
+    gateway: str
+    reason: str
+    obligations: tuple[str, ...]
+    context: PolicyContext
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "allowed": self.allowed,
+            "gateway": self.gateway,
+            "reason": self.reason,
+            "obligations": list(self.obligations),
+            "context": self.context.to_dict(),
+        }
+
+
+class Outcome(NamedTuple):
+    """What an operation's work produced, before it is audited."""
+
+    data: dict[str, Any]
+    diagnostics: Sequence[Diagnostic]
+    details: dict[str, Any]
+    """For the audit event: ids, digests and counts, and no memory text."""
+    publish: Callable[[], None] | None = None
+    """Makes the result visible outside, once its event is durable."""
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """An operation's result. Its audit event, which has the same id, is already durable."""
+
+    operation_id: str
+    operation_kind: MemoryOperation
+    policy_decision: PolicyDecision
+    dry_run: bool
+    # Left out of the repr, which ends up in logs.
+    data: dict[str, Any] = field(repr=False)
+    diagnostics: Sequence[Diagnostic] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "operation_id": self.operation_id,
+            "operation_kind": self.operation_kind.value,
+            "policy_decision": self.policy_decision.to_dict(),
+            "dry_run": self.dry_run,
+            "data": self.data,
+            "diagnostics": list(self.diagnostics),
+        }

@@ -1,0 +1,58 @@
+"""What the reader makes of a record: a node or an edge, and the class that policy looks at."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+Record = Mapping[str, Any]
+"""A node or an edge as the caller gave it."""
+
+PHASES = ("ephemeral", "fluid", "stabilized", "rigid")
+DEFAULT_PHASE = "fluid"
+DEFAULT_KIND = "note"
+DEFAULT_ZONE = "local"
+
+
+class NodeClass(NamedTuple):
+    """A node's policy fields, normalized. Nodes of one class share one decision."""
+
+    labels: frozenset[str] = frozenset()
+    trust_zone: str = DEFAULT_ZONE
+    tenant: str | None = None
+    secret: bool = False
+    reauthorization: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self._asdict(), "labels": sorted(self.labels)}
+
+
+class Source(NamedTuple):
+    """A node that another was made from."""
+
+    id: str | None
+    """None when only its class was saved."""
+    saved: tuple[NodeClass, ...] = ()
+    """Its class at the time, and those of its own sources. Used when it is not at hand."""
+
+
+class Node(NamedTuple):
+    id: str
+    kind: str
+    score: float
+    phase: str
+    node_class: NodeClass
+    sources: tuple[Source, ...]
+    expires_at: datetime | None
+    archived: bool
+    link: str
+    """What edges and derived nodes call it: its id, unless several entities share a name."""
+    handles: tuple[str, ...]
+    """The record's own words for this node and its sources, which exports must rename alike."""
+
+
+class Edge(NamedTuple):
+    source: str
+    target: str
+    node_class: NodeClass
+    """An edge can be restricted by policy fields of its own."""
+    handles: tuple[str, ...]

@@ -1,0 +1,15 @@
+"""The port through which audit events are kept."""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+from phase_memory.model.event import AuditEvent
+
+
+@runtime_checkable
+class AuditSink(Protocol):
+    def write(self, events: Sequence[AuditEvent]) -> None:
+        """Keep the events in order, and return None only once they are safe.
+
+        May be called from several threads, and after a fork. Raising stops the operation.
+        """

@@ -1,0 +1,177 @@
+//! `Sieve`, `Chunk` and `rank`.
+
+use foldhash::HashMap;
+use phase_memory_core::sieve::{self, Layout, Role, Verdicts};
+use pyo3::exceptions::{PyIndexError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+
+use crate::columns::{Columns, Entry, PyColumns};
+use crate::errors::invalid_input;
+use crate::group;
+use crate::scan::Scanner;
+
+type PyEmitted<'py> = (
+    Vec<Bound<'py, PyBytes>>,
+    Vec<usize>,
+    Vec<usize>,
+    Bound<'py, PyDict>,
+);
+
+#[pyclass(frozen)]
+pub struct Sieve(Layout);
+
+#[pymethods]
+impl Sieve {
+    #[new]
+    fn new(roles: &Bound<PyDict>, phases: Vec<String>, max_line: usize) -> PyResult<Self> {
+        let mut levels = Vec::new();
+        add_level(roles, &mut levels)?;
+        Ok(Self(Layout {
+            levels,
+            phases,
+            max_line,
+        }))
+    }
+
+    fn scan(&self, py: Python, data: PyBackedBytes) -> PyResult<Chunk> {
+        let index = py
+            .detach(|| sieve::Chunk::scan(&data, &self.0))
+            .ok_or_else(|| invalid_input("a chunk of lines must be under 4 GiB"))?;
+        Ok(Chunk { data, index })
+    }
+
+    fn group<'py>(
+        &self,
+        records: &Bound<'py, PyList>,
+        default_kind: Bound<'py, PyString>,
+    ) -> PyResult<(Vec<Bound<'py, PyBytes>>, PyColumns<'py>)> {
+        let (projections, columns) = group::group(&self.0, records, default_kind)?;
+        Ok((to_bytes(records.py(), &projections), columns))
+    }
+}
+
+/// Flattens a tree of roles into `levels`, and returns the level of its root.
+fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> PyResult<usize> {
+    let level = levels.len();
+    levels.push(HashMap::default());
+    for (key, role) in roles {
+        let role = if let Ok(below) = role.cast::<PyDict>() {
+            Role::Nested(add_level(below, levels)?)
+        } else if let Ok(slot @ 0..10) = role.extract() {
+            Role::Policy(slot)
+        } else {
+            match role.extract()? {
+                "id" => Role::Id,
+                "text" => Role::Text,
+                "kind" => Role::Kind,
+                "score" => Role::Score,
+                "phase" => Role::Phase,
+                "expires_at" => Role::Expiry,
+                "false" => Role::False,
+                "empty_list" => Role::EmptyList,
+                other => return Err(PyValueError::new_err(format!("unknown role {other}"))),
+            }
+        };
+        levels[level].insert(key.extract()?, role);
+    }
+    Ok(level)
+}
+
+fn to_bytes<'py>(py: Python<'py>, list: &[Box<[u8]>]) -> Vec<Bound<'py, PyBytes>> {
+    list.iter().map(|bytes| PyBytes::new(py, bytes)).collect()
+}
+
+#[pyclass(frozen)]
+pub struct Chunk {
+    data: PyBackedBytes,
+    index: sieve::Chunk,
+}
+
+#[pymethods]
+impl Chunk {
+    #[getter]
+    fn rows(&self) -> usize {
+        self.index.row_count()
+    }
+
+    #[getter]
+    fn newlines(&self) -> usize {
+        self.index.newlines
+    }
+
+    fn projections<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {
+        to_bytes(py, &self.index.projections)
+    }
+
+    fn line(&self, position: usize) -> PyResult<(u32, &[u8])> {
+        self.index
+            .line(&self.data, position)
+            .ok_or_else(|| PyIndexError::new_err("list index out of range"))
+    }
+
+    fn columns<'py>(
+        &self,
+        first_row: usize,
+        default_kind: Bound<'py, PyString>,
+    ) -> PyResult<PyColumns<'py>> {
+        let py = default_kind.py();
+        let mut columns = Columns::new(self.rows(), default_kind);
+        for row in self.index.columns(&self.data, first_row) {
+            columns.push(row.map(|row| Entry {
+                projection: row.projection,
+                id: Some(PyString::new(py, &row.id)),
+                kind: row.kind.map(|kind| PyString::intern(py, &kind)),
+                score: row.score,
+                expiry: row.expiry.map(|expiry| PyString::new(py, &expiry)),
+            }))?;
+        }
+        Ok(columns.finish())
+    }
+
+    fn emit<'py>(
+        &self,
+        first_row: usize,
+        default_kind: &Bound<'py, PyString>,
+        actions: &[u8],
+        endings: Vec<PyBackedBytes>,
+        scanner: Option<&Scanner>,
+        id_scanner: Option<&Scanner>,
+    ) -> PyResult<PyEmitted<'py>> {
+        let py = default_kind.py();
+        let endings: Vec<&[u8]> = endings.iter().map(AsRef::as_ref).collect();
+        let verdicts = Verdicts {
+            default_kind: default_kind.to_str()?,
+            actions,
+            endings: &endings,
+            scanner: scanner.map(|scanner| &scanner.core),
+            id_scanner: id_scanner.map(|scanner| &scanner.core),
+        };
+        let emitted = py.detach(|| self.index.emit(&self.data, first_row, &verdicts));
+        let (positions, mut ends): (Vec<_>, Vec<_>) = emitted.handed_back.into_iter().unzip();
+        ends.push(emitted.output.len());
+        let mut start = 0;
+        let pieces = ends.into_iter().map(|end| {
+            let piece = &emitted.output[std::mem::replace(&mut start, end)..end];
+            PyBytes::new(py, piece)
+        });
+        let scrubbed = PyDict::new(py);
+        if let Some(scanner) = verdicts.scanner {
+            for (kind, count) in scanner.counts(&emitted.scrubbed) {
+                scrubbed.set_item(kind, count)?;
+            }
+        }
+        Ok((pieces.collect(), positions, emitted.settled, scrubbed))
+    }
+}
+
+#[pyfunction]
+pub fn rank(py: Python, scores: Vec<f64>) -> Vec<usize> {
+    py.detach(|| {
+        // Adding zero turns -0.0 into 0.0, which Python holds equal.
+        let mut ranked: Vec<_> = scores.iter().map(|score| score + 0.0).zip(0..).collect();
+        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        ranked.into_iter().map(|(_, position)| position).collect()
+    })
+}

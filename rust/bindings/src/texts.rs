@@ -1,0 +1,111 @@
+//! `leaves` and `rebuild`.
+
+use pyo3::exceptions::PyStopIteration;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::iter::BoundListIterator;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
+
+type Text<'py> = Bound<'py, PyString>;
+
+#[pyfunction]
+pub fn leaves<'py>(
+    values: &Bound<'py, PyList>,
+    max_depth: usize,
+) -> Option<(Vec<Text<'py>>, Vec<Text<'py>>)> {
+    let no_key = intern!(values.py(), "");
+    let mut found = Found {
+        texts: Vec::new(),
+        keys: Vec::new(),
+        no_key,
+    };
+    for value in values {
+        found.visit(&value, no_key, max_depth)?;
+    }
+    Some((found.texts, found.keys))
+}
+
+struct Found<'a, 'py> {
+    texts: Vec<Text<'py>>,
+    keys: Vec<Text<'py>>,
+    no_key: &'a Text<'py>,
+}
+
+impl<'py> Found<'_, 'py> {
+    fn visit(&mut self, value: &Bound<'py, PyAny>, key: &Text<'py>, levels: usize) -> Option<()> {
+        if let Ok(text) = value.cast_exact::<PyString>() {
+            self.add(text.clone(), key)?;
+        } else if let Ok(list) = value.cast_exact::<PyList>() {
+            let levels = levels.checked_sub(1)?;
+            for item in list {
+                self.visit(&item, key, levels)?;
+            }
+        } else if let Ok(members) = value.cast_exact::<PyDict>() {
+            let levels = levels.checked_sub(1)?;
+            for (name, item) in members {
+                let name = name.cast_exact::<PyString>().ok()?;
+                self.add(name.clone(), self.no_key)?;
+                self.visit(&item, name, levels)?;
+            }
+        } else if is_long_integer(value) {
+            self.add(value.str().ok()?, key)?;
+        } else {
+            let is_scalar = value.is_none()
+                || value.is_exact_instance_of::<PyFloat>()
+                || value.is_exact_instance_of::<PyInt>()
+                || value.is_exact_instance_of::<PyBool>();
+            is_scalar.then_some(())?;
+        }
+        Some(())
+    }
+
+    fn add(&mut self, text: Text<'py>, key: &Text<'py>) -> Option<()> {
+        text.to_str().ok()?;
+        self.texts.push(text);
+        self.keys.push(key.clone());
+        Some(())
+    }
+}
+
+fn is_long_integer(value: &Bound<PyAny>) -> bool {
+    value.is_exact_instance_of::<PyInt>() && !matches!(value.extract::<i64>(), Ok(-999..=999))
+}
+
+#[pyfunction]
+pub fn rebuild<'py>(
+    values: &Bound<'py, PyList>,
+    texts: &Bound<'py, PyList>,
+) -> PyResult<Bound<'py, PyAny>> {
+    copy(values.as_any().clone(), &mut texts.iter())
+}
+
+fn copy<'py>(
+    value: Bound<'py, PyAny>,
+    texts: &mut BoundListIterator<'py>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = value.py();
+    let next = |texts: &mut BoundListIterator<'py>| {
+        texts.next().ok_or_else(|| PyStopIteration::new_err(()))
+    };
+    if value.is_exact_instance_of::<PyString>() {
+        next(texts)
+    } else if let Ok(list) = value.cast_exact::<PyList>() {
+        let items = list.iter().map(|item| copy(item, texts));
+        Ok(PyList::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any())
+    } else if let Ok(original) = value.cast_exact::<PyDict>() {
+        let members = PyDict::new(py);
+        for (_, item) in original {
+            let mut key = next(texts)?;
+            while members.contains(&key)? {
+                key = PyString::new(py, &format!("{key} #{}", members.len() + 1)).into_any();
+            }
+            members.set_item(key, copy(item, texts)?)?;
+        }
+        Ok(members.into_any())
+    } else if is_long_integer(&value) {
+        let text = next(texts)?;
+        Ok(if text.eq(value.str()?)? { value } else { text })
+    } else {
+        Ok(value)
+    }
+}

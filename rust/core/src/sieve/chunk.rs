@@ -1,0 +1,196 @@
+//! An index of a run of JSON lines. It holds offsets; its methods take the same bytes again.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::Layout;
+use super::parse::Parser;
+use crate::json::string;
+
+/// Byte offsets into a chunk, which is never near 4 GiB. Empty for a field that is absent.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span(u32, u32);
+
+impl Span {
+    pub fn new(range: Range<usize>) -> Self {
+        Self(range.start as u32, range.end as u32)
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.0 as usize..self.1 as usize
+    }
+
+    /// The text of the checked string or number here.
+    pub fn text(self, data: &[u8]) -> Option<Cow<'_, str>> {
+        match &data[self.range()] {
+            [] => None,
+            [b'"', body @ .., b'"'] => string::text_of(str::from_utf8(body).ok()?),
+            number => str::from_utf8(number).ok().map(Cow::Borrowed),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Fields {
+    pub projection: u32,
+    pub id: Span,
+    pub kind: Span,
+    pub score: Span,
+    pub expiry: Span,
+}
+
+impl Fields {
+    pub fn id<'a>(&self, data: &'a [u8], row: usize) -> Cow<'a, str> {
+        self.id.text(data).unwrap_or_else(|| row.to_string().into())
+    }
+}
+
+pub(super) struct Row {
+    pub lines_before: u32,
+    pub line: Span,
+    /// `None` for a record that is handed back.
+    pub fields: Option<Fields>,
+}
+
+/// What selection needs to know of a clean record.
+pub struct Columns<'a> {
+    pub projection: u32,
+    pub id: Cow<'a, str>,
+    pub kind: Option<Cow<'a, str>>,
+    pub score: f64,
+    pub expiry: Option<Cow<'a, str>>,
+}
+
+pub struct Chunk {
+    pub(super) rows: Vec<Row>,
+    pub newlines: usize,
+    pub projections: Vec<Box<[u8]>>,
+}
+
+impl Chunk {
+    /// `None` if `data` is too long for a chunk.
+    pub fn scan(data: &[u8], layout: &Layout) -> Option<Self> {
+        u32::try_from(data.len()).ok()?;
+        // Bad UTF-8 stops the operation, so finding its line can be left to Python.
+        let text = simdutf8::basic::from_utf8(data).ok();
+        let mut parser = text.map(|text| Parser::new(text, layout));
+        let (mut rows, mut start, mut lines_before) = (Vec::new(), 0, 0);
+        for end in memchr::memchr_iter(b'\n', data).chain([data.len()]) {
+            if let Some(line) = trim(data, start..end) {
+                let fields = parser.as_mut().and_then(|parser| parser.record(line));
+                rows.push(Row {
+                    lines_before,
+                    line,
+                    fields,
+                });
+            }
+            start = end + 1;
+            lines_before += 1;
+        }
+        Some(Self {
+            rows,
+            newlines: lines_before as usize - 1,
+            projections: parser.map_or_else(Vec::new, |parser| parser.projections.into_list()),
+        })
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// How many lines come before a record, and its text.
+    pub fn line<'a>(&self, data: &'a [u8], position: usize) -> Option<(u32, &'a [u8])> {
+        let row = self.rows.get(position)?;
+        Some((row.lines_before, &data[row.line.range()]))
+    }
+
+    /// For each record its columns, or `None` if it is handed back.
+    pub fn columns<'a>(
+        &'a self,
+        data: &'a [u8],
+        first_row: usize,
+    ) -> impl Iterator<Item = Option<Columns<'a>>> {
+        self.rows.iter().zip(first_row..).map(|(row, number)| {
+            let fields = row.fields?;
+            let score = fields.score.text(data);
+            Some(Columns {
+                projection: fields.projection,
+                id: fields.id(data, number),
+                kind: fields.kind.text(data),
+                score: score.map_or(Ok(0.0), |score| score.parse()).ok()?,
+                expiry: fields.expiry.text(data),
+            })
+        })
+    }
+}
+
+/// The line without the spaces around it, unless it is blank.
+fn trim(data: &[u8], line: Range<usize>) -> Option<Span> {
+    let is_content = |byte: &u8| !matches!(byte, b' ' | b'\t' | b'\r');
+    let first = data[line.clone()].iter().position(is_content)?;
+    let last = data[line.clone()].iter().rposition(is_content)?;
+    Some(Span::new(line.start + first..line.start + last + 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Role;
+    use super::*;
+
+    fn scan(data: &str) -> Chunk {
+        let labels = ("labels".to_owned(), Role::Policy(0));
+        let top = [
+            ("id".to_owned(), Role::Id),
+            ("text".to_owned(), Role::Text),
+            ("metadata".to_owned(), Role::Nested(1)),
+            labels.clone(),
+        ];
+        let layout = Layout {
+            levels: vec![top.into_iter().collect(), [labels].into_iter().collect()],
+            phases: Vec::new(),
+            max_line: 1000,
+        };
+        Chunk::scan(data.as_bytes(), &layout).unwrap()
+    }
+
+    #[test]
+    fn equal_policy_fields_share_a_projection_wherever_they_stand() {
+        let data = concat!(
+            "{\"text\":\"a\",\"labels\":[\"x\"]}\r\n\n",
+            "{\"id\":7,\"text\":\"b\",\"Metadata\":{\"\\u004cabels\":[\"x\"]}}"
+        );
+        let chunk = scan(data);
+        assert_eq!(chunk.projections, [Box::from(*b"[0,[\"x\"]]")]);
+        let ids: Vec<_> = chunk.columns(data.as_bytes(), 1).flatten().collect();
+        assert_eq!([&ids[0].id, &ids[1].id], ["1", "7"]);
+        assert_eq!(chunk.line(data.as_bytes(), 1).unwrap().0, 2);
+    }
+
+    #[test]
+    fn anything_doubtful_is_handed_back() {
+        let deep = format!(r#"{{"text":"a","x":{}{}}}"#, "[".repeat(70), "]".repeat(70));
+        for line in [
+            r#"{"text":"a","x":{"k":1,"\u006b":2}}"#,
+            r#"{"text":"a","Text":"b"}"#,
+            r#"{"text":"\ud800"}"#,
+            r#"{"text":"a","metadata":"{}"}"#,
+            r#"{"text":"a","x":01}"#,
+            r#"{"text":"a",}"#,
+            r#"{"text":"a"} x"#,
+            "{\"text\":\n\"a\"}",
+            r#"{"id":"a"}"#,
+            &deep,
+        ] {
+            assert!(scan(line).rows[0].fields.is_none(), "{line}");
+        }
+    }
+
+    #[test]
+    fn no_cut_off_record_is_clean() {
+        let line = r#"{"id":"é","text":"a\n\ud83d\ude42","labels":[-1.5e3,true,null,{}]}"#;
+        assert!(scan(line).rows[0].fields.is_some());
+        for (end, _) in line.char_indices().skip(1) {
+            assert!(scan(&line[..end]).rows[0].fields.is_none());
+        }
+    }
+}

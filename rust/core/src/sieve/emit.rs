@@ -1,0 +1,180 @@
+//! Writing a chunk out: kept lines scrubbed, withheld ones as redacted records.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::chunk::{Chunk, Fields};
+use crate::json::string;
+use crate::scan::{Scanner, Tally};
+
+const KEEP: u8 = 0;
+const DROP: u8 = 254;
+/// Shorter integers are no secret, and are not scanned.
+const LONG_INTEGER_DIGITS: usize = 4;
+
+/// What Python decided. See `phase_memory._kernels.pure.sieve.Chunk.emit`.
+pub struct Verdicts<'a> {
+    pub default_kind: &'a str,
+    /// By projection.
+    pub actions: &'a [u8],
+    /// By action. An action that has none hands its records back.
+    pub endings: &'a [&'a [u8]],
+    pub scanner: Option<&'a Scanner>,
+    pub id_scanner: Option<&'a Scanner>,
+}
+
+#[derive(Default)]
+pub struct Emitted {
+    pub output: Vec<u8>,
+    /// Each record handed back: its position, and its offset in `output`.
+    pub handed_back: Vec<(usize, usize)>,
+    /// By action.
+    pub settled: Vec<usize>,
+    pub scrubbed: Tally,
+}
+
+impl Chunk {
+    pub fn emit(&self, data: &[u8], first_row: usize, verdicts: &Verdicts) -> Emitted {
+        let mut writer = Writer {
+            data,
+            verdicts,
+            emitted: Emitted {
+                output: Vec::with_capacity(data.len() + 1),
+                settled: vec![0; 256],
+                ..Emitted::default()
+            },
+            uncounted: Tally::default(),
+            values: Vec::new(),
+            contexts: Vec::new(),
+        };
+        for (position, row) in self.rows.iter().enumerate() {
+            let offset = writer.emitted.output.len();
+            let line = &data[row.line.range()];
+            let written = row
+                .fields
+                .and_then(|fields| writer.record(line, &fields, first_row + position));
+            if written.is_none() {
+                writer.emitted.output.truncate(offset);
+                writer.emitted.handed_back.push((position, offset));
+            }
+        }
+        writer.emitted
+    }
+}
+
+struct Writer<'a> {
+    data: &'a [u8],
+    verdicts: &'a Verdicts<'a>,
+    emitted: Emitted,
+    /// For finds that only decide whether a record is handed back.
+    uncounted: Tally,
+    /// The present line's strings and long integers, each with the key above it.
+    values: Vec<(Range<usize>, Cow<'a, str>, Cow<'a, str>)>,
+    /// The key above each list or object that is open.
+    contexts: Vec<Cow<'a, str>>,
+}
+
+impl<'a> Writer<'a> {
+    fn record(&mut self, line: &'a [u8], fields: &Fields, row: usize) -> Option<()> {
+        let verdicts = self.verdicts;
+        let action = *verdicts.actions.get(fields.projection as usize)?;
+        match action {
+            DROP => {}
+            KEEP => {
+                if verdicts.id_scanner.is_some() {
+                    self.harmless(verdicts.id_scanner, &fields.id(self.data, row), "")?;
+                }
+                match verdicts.scanner {
+                    Some(scanner) => self.scrub(simdutf8::basic::from_utf8(line).ok()?, scanner)?,
+                    None => self.emitted.output.extend_from_slice(line),
+                }
+                self.emitted.output.push(b'\n');
+            }
+            _ => self.withhold(fields, row, verdicts.endings.get(usize::from(action))?)?,
+        }
+        self.emitted.settled[usize::from(action)] += 1;
+        Some(())
+    }
+
+    fn withhold(&mut self, fields: &Fields, row: usize, ending: &[u8]) -> Option<()> {
+        let id = fields.id(self.data, row);
+        let kind = fields.kind.text(self.data);
+        let kind = kind.as_deref().unwrap_or(self.verdicts.default_kind);
+        self.harmless(self.verdicts.id_scanner, &id, "")?;
+        self.harmless(self.verdicts.id_scanner, kind, "")?;
+        let output = &mut self.emitted.output;
+        output.extend_from_slice(b"{\"id\":");
+        string::write(output, &id);
+        output.extend_from_slice(b",\"kind\":");
+        string::write(output, kind);
+        output.extend_from_slice(ending);
+        Some(())
+    }
+
+    fn harmless(&mut self, scanner: Option<&Scanner>, text: &str, key: &str) -> Option<()> {
+        let found = scanner.and_then(|scanner| scanner.scrub(text, key, &mut self.uncounted));
+        found.is_none().then_some(())
+    }
+
+    fn scrub(&mut self, line: &'a str, scanner: &Scanner) -> Option<()> {
+        // Keys first: once a value is counted, the record can no longer be handed back.
+        self.collect_values(line)?;
+        let Emitted {
+            output, scrubbed, ..
+        } = &mut self.emitted;
+        let mut copied = 0;
+        for (token, text, key) in self.values.drain(..) {
+            if let Some(clean) = scanner.scrub(&text, &key, scrubbed) {
+                output.extend_from_slice(&line.as_bytes()[copied..token.start]);
+                string::write(output, &clean);
+                copied = token.end;
+            }
+        }
+        output.extend_from_slice(&line.as_bytes()[copied..]);
+        Some(())
+    }
+
+    /// Walks a line that is known to be valid JSON. `None` if a key needs scrubbing.
+    fn collect_values(&mut self, line: &'a str) -> Option<()> {
+        self.values.clear();
+        self.contexts.clear();
+        let bytes = line.as_bytes();
+        let (mut at, mut key) = (0, Cow::Borrowed(""));
+        while let Some(&byte) = bytes.get(at) {
+            let start = at;
+            at += 1;
+            match byte {
+                b'{' | b'[' => self.contexts.push(key.clone()),
+                b'}' | b']' => key = self.contexts.pop()?,
+                b'"' => {
+                    let escaped;
+                    (at, escaped) = string::skip(bytes, start)?;
+                    let body = &line[start + 1..at - 1];
+                    let text = if escaped {
+                        string::text_of(body)?
+                    } else {
+                        body.into()
+                    };
+                    if bytes[at..].trim_ascii_start().starts_with(b":") {
+                        self.harmless(self.verdicts.scanner, &text, "")?;
+                        key = text;
+                    } else {
+                        self.values.push((start..at, text, key.clone()));
+                    }
+                }
+                b'-' | b'0'..=b'9' => {
+                    let in_number = |byte: &&u8| b"0123456789.eE+-".contains(byte);
+                    at += bytes[at..].iter().take_while(in_number).count();
+                    let digits = line[start..at].trim_start_matches('-').as_bytes();
+                    if digits.len() >= LONG_INTEGER_DIGITS && digits.iter().all(u8::is_ascii_digit)
+                    {
+                        self.values
+                            .push((start..at, line[start..at].into(), key.clone()));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Some(())
+    }
+}
