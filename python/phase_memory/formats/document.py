@@ -1,0 +1,76 @@
+"""A graph that is in memory whole: a list of nodes, a graph mapping or a JSON file of either."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from phase_memory.formats.json_text import item_lines, parse_json
+from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, fold, layout_for
+from phase_memory.formats.plain import Place
+from phase_memory.formats.values import read_field, read_name
+from phase_memory.model.errors import InvalidInput
+
+_NODE_KEYS = ("nodes", "entities")
+_EDGE_KEYS = ("edges", "relations")
+
+
+class Document(NamedTuple):
+    id: str | None
+    nodes: list[Any]
+    edges: list[Any]
+    node_place: Place
+    edge_place: Place
+
+
+def is_graph(value: Any) -> bool:
+    """Whether a parsed value is a graph mapping, as against a node."""
+    keys = {fold(key) for key in value} if isinstance(value, dict) else set()
+    return not keys.isdisjoint(_NODE_KEYS) and keys.isdisjoint(TEXT_FIELDS)
+
+
+def parse_document(text: bytes, file: str) -> Document:
+    graph = parse_json(text, file)
+    try:
+        return as_document(graph, (file, text))
+    except InvalidInput as error:
+        raise error.at(file) from None
+
+
+def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document:
+    """`origin` is the name and content of the file that `graph` was parsed from."""
+
+    def place(key: str | None) -> Place:
+        if origin is None:
+            return lambda position: f"{key or 'nodes'}[{position}]"
+        lines = cache(partial(item_lines, origin[1], key))
+        return lambda position: f"{origin[0]}, line {lines()[position]}"
+
+    if not isinstance(graph, Mapping):
+        return Document(None, _records(graph), [], place(None), place("edges"))
+    nodes, edges = _key(graph, _NODE_KEYS), _key(graph, _EDGE_KEYS)
+    if nodes is None:
+        raise InvalidInput('is missing; a graph is {"id", "nodes", "edges"}', field="nodes")
+    stated = layout_for().find(graph)
+    for field in stated.keys() & set(POLICY_FIELDS) - {"label"}:
+        problem = "restricts nothing when it stands on the graph; put it on each node"
+        raise InvalidInput(problem, field=stated[field][0][0])
+    return Document(
+        None if graph.get("id") is None else read_field(read_name, graph["id"], "id"),
+        read_field(_records, graph[nodes], nodes),
+        [] if edges is None else read_field(_records, graph[edges], edges),
+        place(nodes),
+        place(edges),
+    )
+
+
+def _key(graph: Mapping[Any, Any], spellings: tuple[str, ...]) -> str | None:
+    keys = [str(key) for key in graph if fold(str(key)) in spellings and graph[key] is not None]
+    if len(keys) > 1:
+        raise InvalidInput(f"stands beside '{keys[0]}'; keep one of the two", field=keys[1])
+    return keys[0] if keys else None
+
+
+def _records(value: Any) -> list[Any]:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise InvalidInput(f"must be a list of objects, not {type(value).__name__}")
+    return list(value)

@@ -1,0 +1,109 @@
+"""From the fields that a layout found to their values: a class, a lineage, a text."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import orjson
+
+from phase_memory.formats import values
+from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Found, layout_for
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import DEFAULT_ZONE, NodeClass, Source
+
+T = TypeVar("T")
+Saved = dict[str, tuple[NodeClass, ...]] | list[tuple[NodeClass, ...]]
+
+
+def agreed(found: Found, field: str, read: Callable[[Any], T], default: T) -> T:
+    """A restriction's value. It may be stated in several places, but all must say the same."""
+    if field not in found:
+        return default
+    (first_path, first), *others = found[field]
+    value = values.read_field(read, first, first_path)
+    for path, other in others:
+        if values.read_field(read, other, path) != value:
+            raise InvalidInput(f"disagrees with '{first_path}'; keep one of the two", field=path)
+    return value
+
+
+def preferred(found: Found, field: str, read: Callable[[Any], T], default: T) -> T:
+    """Any other field's value. Beside the exact key, look-alikes such as `_id` are just data."""
+    for path, value in found.get(field, ()):
+        if path == field:
+            return values.read_field(read, value, path)
+    return agreed(found, field, read, default)
+
+
+def read_text(found: Found) -> str | None:
+    for field in TEXT_FIELDS:
+        if field in found:
+            return preferred(found, field, _text, "")
+    return None
+
+
+def _text(value: Any) -> str:
+    # Its characters are checked only on the way out: withheld text must not fail a call.
+    return value if isinstance(value, str) else values.read_string(value)
+
+
+def read_class(found: Found) -> NodeClass:
+    none: frozenset[str] = frozenset()
+    return NodeClass(
+        agreed(found, "labels", values.read_labels, none)
+        | agreed(found, "label", values.read_labels, none),
+        agreed(found, "trust_zone", values.read_word, "") or DEFAULT_ZONE,
+        agreed(found, "tenant" if "tenant" in found else "user_id", values.read_name, None),
+        agreed(found, "secret", values.read_flag, False),
+        agreed(found, "reauthorization", values.read_approval, None),
+    )
+
+
+@lru_cache(maxsize=1 << 14)
+def read_projection(projection: bytes) -> NodeClass | None:
+    """The class of the records that the sieve gave this projection: `[slot, value, ...]`.
+
+    None if it cannot be read, and so its records must go to the reader, which says why.
+    """
+    found: Found = {}
+    items = iter(orjson.loads(projection))
+    for slot, value in zip(items, items, strict=True):
+        found.setdefault(POLICY_FIELDS[slot], []).append(("", value))
+    try:
+        return read_class(found)
+    except InvalidInput:
+        return None
+
+
+def read_sources(found: Found) -> tuple[Source, ...]:
+    if "derived_from" not in found and "source_classes" not in found:
+        return ()
+    ids: list[str] = agreed(found, "derived_from", _ids, [])
+    none: Saved = {}
+    saved = agreed(found, "source_classes", _saved_classes, none)
+    if isinstance(saved, dict):
+        return tuple(Source(id, saved.get(id, ())) for id in dict.fromkeys([*ids, *saved]))
+    if len(saved) == len(ids):
+        return tuple(map(Source, ids, saved))
+    # Which class belongs to which id is unknown, so every one of them must pass.
+    return (*map(Source, ids), *(Source(None, classes) for classes in saved))
+
+
+def _ids(value: Any) -> list[str]:
+    return [] if value == "" else list(map(values.read_name, values.read_list(value)))
+
+
+def _saved_classes(value: Any) -> Saved:
+    if isinstance(value, Mapping):
+        return {values.read_name(id): _classes(saved) for id, saved in value.items()}
+    return list(map(_classes, values.read_list(value)))
+
+
+def _classes(value: Any) -> tuple[NodeClass, ...]:
+    classes = []
+    for item in [] if value is None else values.read_list(value):
+        found = layout_for().find(item) if isinstance(item, Mapping) else None
+        if found is None or (item and not found and not item.keys() & set(POLICY_FIELDS)):
+            raise InvalidInput('must give each source its policy fields: {"n1": {"labels": []}}')
+        classes.append(read_class(found))
+    return tuple(classes)

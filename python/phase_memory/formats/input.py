@@ -1,0 +1,92 @@
+"""Opening a file or a stream, and telling JSON Lines from a single JSON document."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from phase_memory.formats.document import Document, is_graph, parse_document
+from phase_memory.formats.json_text import BOM, parse_json
+from phase_memory.formats.jsonl import LineFile
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
+
+File = str | os.PathLike[str] | BinaryIO
+
+CHUNK_BYTES = 4 << 20
+_OPENING = re.compile(rb"\s*([^\n]*)\s*(.?)")
+
+
+def file_name(file: File) -> str:
+    """What to call `file` in messages and events."""
+    name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+    if not isinstance(name, str | os.PathLike):
+        return "<stream>"
+    return os.fsencode(name).decode(errors="replace")
+
+
+@contextmanager
+def open_input(file: File) -> Iterator[Document | LineFile]:
+    name = file_name(file)
+    with ExitStack() as stack:
+        if isinstance(file, str | os.PathLike):
+            try:
+                file = stack.enter_context(Path(file).open("rb"))
+            except OSError as error:
+                raise InvalidInput(f"cannot be read ({error.strerror})", name) from None
+        elif isinstance(file, io.TextIOBase):
+            raise InvalidInput("is open as text; open it in binary mode", name)
+        if file.seekable():
+            lines = LineFile(name, partial(_chunks, file, file.tell()))
+        else:
+            from phase_memory.formats.spool import Spool
+
+            lines = LineFile(name, stack.enter_context(closing(Spool(_chunks(file)))).chunks)
+        if _is_document(next(lines.chunks(), b"")):
+            yield parse_document(_whole(lines), name)
+        else:
+            yield lines
+
+
+def _chunks(stream: BinaryIO, offset: int | None = None) -> Iterator[bytes]:
+    """Runs of whole lines. With an offset it keeps its own place, whoever else reads."""
+    prefix = BOM
+    while True:
+        if offset is not None:
+            stream.seek(offset)
+        if not (chunk := stream.read(CHUNK_BYTES)):
+            return
+        # A line that is cut short here is past the limit, and is refused when it is read.
+        chunk += stream.readline(MAX_LINE_BYTES + CHUNK_BYTES)
+        if offset is not None:
+            offset += len(chunk)
+        yield chunk.removeprefix(prefix)
+        prefix = b""
+
+
+def _is_document(head: bytes) -> bool:
+    opening = _OPENING.match(head)
+    assert opening is not None  # the pattern matches any bytes
+    first_line, following = opening[1].rstrip(), opening[2]
+    if first_line.startswith(b"[") or first_line.endswith((b"[", b"{")):
+        return True
+    if following == b"{" and not first_line.endswith(b","):
+        return False
+    try:
+        return is_graph(parse_json(first_line, ""))
+    except InvalidInput:
+        return first_line.startswith(b"{")
+
+
+def _whole(lines: LineFile) -> bytes:
+    chunks, size = [], 0
+    for chunk in lines.chunks():
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > MAX_DOCUMENT_BYTES:
+            limit = f"{MAX_DOCUMENT_BYTES >> 20} MiB"
+            raise InvalidInput(f"is one JSON value of over {limit}; save it as JSONL", lines.name)
+    return b"".join(chunks)

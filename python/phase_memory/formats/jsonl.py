@@ -1,0 +1,56 @@
+"""JSON Lines, read in chunks so that memory stays flat."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from phase_memory import _kernels
+from phase_memory.formats.json_text import BOM, TOO_DEEP, depth, parse_json
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.workers import Workers
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.limits import MAX_DEPTH, MAX_LINE_BYTES
+
+_TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit; split the record"
+
+
+class Lines(NamedTuple):
+    """A scanned chunk and its place in the file. Positions count records, not blank lines."""
+
+    chunk: "_kernels.active.Chunk"
+    file: str
+    first_line: int
+    first_row: int
+    size: int
+
+    def text(self, position: int) -> bytes:
+        return self.chunk.line(position)[1].removeprefix(BOM)
+
+    def place(self, position: int) -> str:
+        return f"{self.file}, line {self.first_line + self.chunk.line(position)[0]}"
+
+    def record(self, position: int) -> Any:
+        offset, text = self.chunk.line(position)
+        if len(text) > MAX_LINE_BYTES:
+            raise InvalidInput(_TOO_LONG, self.place(position))
+        record = parse_json(text, self.file, self.first_line + offset)
+        if text.count(b"[") + text.count(b"{") > MAX_DEPTH and depth(record) > MAX_DEPTH:
+            raise InvalidInput(TOO_DEEP, self.place(position))
+        return record
+
+    def records(self) -> Iterator[Any]:
+        return map(self.record, range(self.chunk.rows))
+
+
+class LineFile(NamedTuple):
+    """A JSONL input. Each call of `chunks` starts from the top, and yields whole lines."""
+
+    name: str
+    chunks: Callable[[], Iterator[bytes]]
+
+    def scan(self, layout: Layout, workers: Workers) -> Iterator[Lines]:
+        sieve = layout.sieve()
+        line = row = 1
+        for chunk, size in workers.map(lambda data: (sieve.scan(data), len(data)), self.chunks()):
+            yield Lines(chunk, self.name, line, row, size)
+            line += chunk.newlines
+            row += chunk.rows

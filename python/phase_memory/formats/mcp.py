@@ -1,0 +1,34 @@
+"""The records of the MCP memory server: entities and relations, which have names for ids."""
+
+from typing import Any
+
+from phase_memory.formats.values import read_field, read_list, read_string
+from phase_memory.model.node import Record
+
+
+def is_entity(record: Record) -> bool:
+    return "name" in record and ("observations" in record or "entityType" in record)
+
+
+def is_relation(record: Record) -> bool:
+    return "from" in record and "to" in record and "target" not in record
+
+
+def entity_as_node(entity: Record) -> dict[str, Any]:
+    """One node for the entity: its name, then each observation on a line of its own."""
+    name = read_field(read_string, entity["name"], "name")
+    text = "\n- ".join([name, *read_field(_strings, entity.get("observations"), "observations")])
+    return _rename({**entity, "observations": text}, entityType="kind", observations="text")
+
+
+def relation_as_edge(relation: Record) -> dict[str, Any]:
+    return _rename(relation, relationType="kind", **{"from": "source", "to": "target"})
+
+
+def _strings(value: Any) -> list[str]:
+    return [read_string(item) for item in read_list(value) if item is not None]
+
+
+def _rename(record: Record, **names: str) -> dict[str, Any]:
+    renamed = {new: record[old] for old, new in names.items() if old in record}
+    return {k: v for k, v in record.items() if k not in names and k != "type"} | renamed

@@ -1,0 +1,89 @@
+"""Files that appear whole or not at all, readable by their owner alone."""
+
+import os
+import stat
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from phase_memory.formats.input import File, file_name
+from phase_memory.model.errors import InvalidInput
+
+
+class Output:
+    """Writes beside the target, which `publish` replaces. Streams and devices are written as is."""
+
+    def __init__(self, target: File) -> None:
+        self.name = file_name(target)
+        self._draft: Path | None = None
+        self._owned = isinstance(target, str | os.PathLike)
+        try:
+            self.stream = self._open(target) if isinstance(target, str | os.PathLike) else target
+        except OSError as error:
+            raise InvalidInput(f"cannot be written ({error.strerror})", self.name) from None
+
+    def _open(self, target: str | os.PathLike[str]) -> BinaryIO:
+        if Path(target).exists() and not Path(target).is_file():
+            return Path(target).open("wb")
+        self._path = Path(target).resolve()
+        self._draft = self._path.with_name(f".{self._path.name[:64]}.{os.urandom(6).hex()}.part")
+        return open(self._draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))
+
+    def sync(self) -> None:
+        """Have all that was written on the disk, so that a crash cannot publish a part."""
+        self.stream.flush()
+        if self._draft:
+            os.fsync(self.stream.fileno())
+
+    def publish(self, *, replace: bool = True) -> None:
+        """Make the synced file appear. Without `replace`, `FileExistsError` if one is there."""
+        if self._draft:
+            self.stream.close()
+            (os.replace if replace else os.link)(self._draft, self._path)
+            sync_folder(self._path.parent)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self._owned:
+                self.stream.close()
+        finally:
+            if self._draft:
+                self._draft.unlink(missing_ok=True)
+
+
+def verify_distinct(source: File | None, target: File | None) -> None:
+    """Raise if writing `target` would replace `source`, and so lose what is withheld."""
+    try:
+        first, second = (
+            Path(file).stat() if isinstance(file, str | os.PathLike) else os.fstat(file.fileno())
+            for file in (source, target)
+            if file is not None
+        )
+    except (OSError, ValueError, AttributeError):  # one of them is no file yet, or none at all
+        return
+    if target and stat.S_ISREG(first.st_mode) and os.path.samestat(first, second):
+        raise InvalidInput("is also the input; write to another file", file_name(target))
+
+
+def create_file(path: Path, content: bytes) -> bool:
+    """Write a new private file. False, with nothing changed, if there is one already."""
+    with Output(path) as output:
+        output.stream.write(content)
+        output.sync()
+        try:
+            output.publish(replace=False)
+        except FileExistsError:
+            return False
+    return True
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new name in `folder` survive a crash."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

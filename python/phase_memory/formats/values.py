@@ -1,0 +1,121 @@
+"""Reading one field's value, as programs write it and as people type it.
+
+Each reader raises `InvalidInput` with the problem alone; its caller adds the field and place.
+"""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from numbers import Integral
+from typing import Any, TypeVar
+from uuid import UUID
+
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.limits import MAX_LABELS
+from phase_memory.model.node import PHASES
+
+T = TypeVar("T")
+
+_FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0", ""), False),
+}
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_LABEL_SEPARATOR = re.compile("[,;|\n，；、]")
+_LIST_SYNTAX = "[]{}\"'“”‘’ \t"  # around the items of a list that was saved as a string
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_MILLISECONDS_FROM = 1e11  # as seconds, the year 5138; as milliseconds, 1973
+
+
+def read_field(read: Callable[[Any], T], value: Any, field: str) -> T:
+    try:
+        return read(value)
+    except InvalidInput as error:
+        raise InvalidInput(error.problem, field=field) from None
+
+
+def read_string(value: Any) -> str:
+    if not isinstance(value, str):
+        raise _wrong_type("a string", value)
+    if not value.isascii() and _LONE_SURROGATE.search(value):
+        raise InvalidInput("holds half of a surrogate pair; repair the text's encoding")
+    return str.__str__(value)  # the characters, whatever a subclass would print
+
+
+def read_name(value: Any) -> str:
+    """An id or a tenant, which is compared exactly."""
+    if isinstance(value, Integral | UUID) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))  # as data frames save a column of integers that has gaps
+    if not (name := read_string(value)):
+        raise InvalidInput("is empty; give a name, or null for none")
+    return name
+
+
+def read_list(value: Any) -> list[Any]:
+    """A list, where a single item stands for a list of one."""
+    return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]
+
+
+def read_word(value: Any) -> str:
+    """A label or a zone, in the form in which they are compared."""
+    word = _INVISIBLE.sub("", read_string(value)).strip()
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", word).casefold())
+
+
+def read_labels(value: Any) -> frozenset[str]:
+    labels = {
+        part.strip().strip(_LIST_SYNTAX)
+        for item in read_list(value)
+        if item is not None
+        for part in _LABEL_SEPARATOR.split(read_word(item))
+    }
+    if len(labels) > MAX_LABELS:
+        raise InvalidInput(f"has more than {MAX_LABELS} labels, which is the limit")
+    return frozenset(labels - {""})
+
+
+def read_approval(value: Any) -> str | None:
+    return None if value is False else read_string(value).strip() or None
+
+
+def read_flag(value: Any) -> bool:
+    flag = _FLAGS.get(str(value).strip().lower())
+    if flag is None:
+        raise InvalidInput("must be true or false")
+    return flag
+
+
+def read_score(value: Any) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and math.isfinite(score := float(value)):
+            return score
+    raise InvalidInput("must be a finite number, such as 0.8")
+
+
+def read_phase(value: Any) -> str:
+    phase = read_word(value).replace("stabilised", "stabilized")
+    if phase not in PHASES:
+        raise InvalidInput(f"must be one of {', '.join(PHASES)}")
+    return phase
+
+
+def read_time(value: Any) -> datetime | None:
+    """ISO 8601 or Unix time. A time with no offset is UTC."""
+    if value == "":
+        return None
+    with suppress(ValueError, OverflowError, OSError):
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return datetime.fromtimestamp(value / (1000 if value > _MILLISECONDS_FROM else 1), UTC)
+        if isinstance(value, str | date):
+            time = datetime.fromisoformat(str(value).strip().upper().removesuffix(" UTC"))
+            return time if time.tzinfo else time.replace(tzinfo=UTC)
+    raise InvalidInput("must be an RFC 3339 time, such as 2027-01-31T09:00:00Z")
+
+
+def _wrong_type(wanted: str, value: Any) -> InvalidInput:
+    return InvalidInput(f"must be {wanted}, not {type(value).__name__}")

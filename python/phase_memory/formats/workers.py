@@ -1,0 +1,52 @@
+"""Threads for the kernels that release the GIL, so that reading, work and writing overlap."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from phase_memory import _kernels
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_THREADS = 4  # each holds chunks in memory, and more would only wait for the disk
+
+
+class Workers:
+    """A pool that lasts for one operation, and so is never inherited by a fork."""
+
+    def __init__(self) -> None:
+        self._count = min(_kernels.threads(), _MOST_THREADS)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Results in order. Unlike `Executor.map`, it reads only a few items ahead."""
+        items = iter(items)
+        first = deque(islice(items, 2))
+        alone = len(first) < 2 or self._count == 1
+        items = chain((first.popleft() for _ in range(len(first))), items)
+        if alone:
+            yield from map(work, items)
+            return
+        if self._pool is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            self._pool = ThreadPoolExecutor(self._count, "phase-memory")
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(self._pool.submit(work, item))
+            if len(running) > self._count:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
