@@ -1,0 +1,55 @@
+"""The read rule: which classes of nodes one reader may see. It guards every way out."""
+
+from collections.abc import Sequence
+
+from phase_memory.model.context import PolicyContext
+from phase_memory.model.node import NodeClass
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy import verdict
+from phase_memory.policy.gate import ask
+from phase_memory.ports import PolicyGateway, Request
+
+_MOST_REMEMBERED = 20_000  # a stream may bring a new class with every node
+
+
+class ReadRule:
+    """Decides each class once, for one operation, so that no decision outlives a policy change."""
+
+    def __init__(self, gateway: PolicyGateway, request: Request) -> None:
+        self._gateway = gateway
+        self._request = request
+        self._decided: dict[NodeClass, int] = {}
+
+    def verdicts(self, classes: Sequence[NodeClass]) -> list[int]:
+        """The gateway is asked, in one batch, about the new classes that the context allows."""
+        if len(self._decided) > _MOST_REMEMBERED + len(classes):
+            self._decided.clear()
+        _, actor, context, graph_id, subject_id, _ = self._request
+        new = {each: judge(each, context) for each in classes if each not in self._decided}
+        if passed := [each for each, found in new.items() if found == verdict.ALLOWED]:
+            read = MemoryOperation.NODE_READ
+            requests = [Request(read, actor, context, graph_id, subject_id, c) for c in passed]
+            for each, decision in zip(passed, ask(self._gateway, requests), strict=True):
+                if not decision.allowed:
+                    new[each] = verdict.GATEWAY
+        self._decided |= new
+        return [self._decided[each] for each in classes]
+
+
+def judge(node_class: NodeClass, context: PolicyContext) -> int:
+    """Every reason for which the context alone withholds a class."""
+    labels, zone, tenant, secret, reauthorization = node_class
+    if tenant is not None and tenant != context.tenant and not context.all_tenants:
+        return verdict.OUT_OF_SCOPE
+    found = verdict.ALLOWED
+    if not context.required_labels <= labels:
+        found |= verdict.MISSING_REQUIRED_LABEL
+    if not context.denied_labels.isdisjoint(labels):
+        found |= verdict.DENIED_LABEL
+    if zone not in context.trust_zone:
+        found |= verdict.TRUST_ZONE
+    if secret and not context.secrets_allowed:
+        found |= verdict.SECRET
+    if reauthorization is not None and reauthorization not in context.approved_reauthorizations:
+        found |= verdict.REAUTHORIZATION_REQUIRED
+    return found

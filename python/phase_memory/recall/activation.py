@@ -1,0 +1,90 @@
+"""Planning an activation: which memories enter a prompt, and the receipt for it."""
+
+from datetime import datetime
+from typing import Any
+
+from phase_memory.formats.plain import among, take_apart
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.node import DEFAULT_KIND
+from phase_memory.policy.verdict import ALLOWED, REMEDIES, summarize
+from phase_memory.recall.diagnostics import Diagnostics
+from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.selection import Budget, select
+from phase_memory.recall.view import View
+
+
+def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outcome:
+    index = view.index
+    expired = {position for position, expiry in index.expiries.items() if expiry <= now}
+    inactive = {at for at in expired | index.archived if view.verdict(at) == ALLOWED}
+
+    def scrubbed_texts(positions: list[int]) -> list[str]:
+        texts = [index.reader.as_node(index.record(at))["text"] for at in positions]
+        texts, _, _ = take_apart(texts, among(positions, index.place))
+        return outlet.scrubber.scrub(texts, ["text"] * len(texts))[0]
+
+    chosen = select((at for at in view.best_first() if at not in inactive), scrubbed_texts, budget)
+    nodes, edges = _nodes(view, outlet, chosen), _edges(view, outlet, chosen)
+    summary = summarize(view.counts)
+    summary |= {
+        "inactive": len(inactive),
+        "over_budget": summary["allowed"] - len(inactive) - len(chosen),
+        "tokens": sum(budget.cost(node["text"]) for node in nodes),
+        "scrubbed": outlet.scrubbed_kinds(),
+    }
+    ids = outlet.safe_ids([node["id"] for node in nodes])
+    receipt = [
+        {"id": id, "digest": outlet.key.text_digest(node["text"])}
+        for id, node in zip(ids, nodes, strict=True)
+    ]
+    empty_reason = None if nodes else _why_empty(summary, budget)
+    return Outcome(
+        data={"selected": nodes, "edges": edges, **summary, "empty_reason": empty_reason},
+        diagnostics=Diagnostics(view, outlet),
+        details={"selected": receipt, **summary},
+    )
+
+
+def _nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
+    """Scrubbed copies. The id is the caller's handle on a node, and so is left as it is."""
+    index = view.index
+    records = [{**index.reader.as_node(index.record(at)), "id": None} for at in positions]
+    for record, position in zip(records, positions, strict=True):
+        if index.kinds[position] != DEFAULT_KIND:  # the record may have it under another key
+            record["kind"] = index.kinds[position]
+    nodes = outlet.scrub(records, among(positions, index.place))
+    for node, position in zip(nodes, positions, strict=True):
+        node["id"] = index.ids[position]
+    return nodes
+
+
+def _edges(view: View, outlet: Outlet, chosen: list[int]) -> list[dict[str, Any]]:
+    """The edges between selected nodes."""
+    if not view.edges:
+        return []
+    index = view.index
+    ends = {index.link(position) for position in chosen}
+    edges = {at: index.edges[at] for at in view.edges}
+    positions = [at for at, edge in edges.items() if edge.source in ends and edge.target in ends]
+    unnamed = {"source": None, "target": None}
+    records = [{**index.reader.as_edge(index.record(at)), **unnamed} for at in positions]
+    scrubbed = outlet.scrub(records, among(positions, index.place))
+    return [
+        record | {"source": edges[at].source, "target": edges[at].target}
+        for record, at in zip(scrubbed, positions, strict=True)
+    ]
+
+
+def _why_empty(summary: dict[str, Any], budget: Budget) -> str:
+    limit = "max_items (--max-items)" if budget.max_items == 0 else "max_tokens (--max-tokens)"
+    causes = [
+        (summary["over_budget"], f"over the budget: raise {limit}"),
+        (summary["inactive"], "expired or archived: renew them"),
+        *(
+            (count, f"withheld for {reason}: {REMEDIES[reason]}")
+            for reason, count in summary["withheld_by_reason"].items()
+        ),
+        (summary["out_of_scope"], "out of scope: name their tenant (--tenant)"),
+    ]
+    found = "; ".join(f"{count} {cause}" for count, cause in causes if count)
+    return found or "there are no memories in scope"

@@ -1,0 +1,73 @@
+"""One diagnostic for each withheld node, built only when someone looks."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import overload
+
+from phase_memory.model.envelope import Diagnostic
+from phase_memory.policy.verdict import is_denied
+from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.view import View
+
+POLICY_DENIED = "activation_policy_denied"
+_BATCH = 2048
+
+
+class Diagnostics(Sequence[Diagnostic]):
+    """The denials in input order, then the notices about the input."""
+
+    def __init__(self, view: View, outlet: Outlet) -> None:
+        self._view = view
+        self._outlet = outlet
+        self._denials = sum(count for verdict, count in view.counts.items() if is_denied(verdict))
+
+    @cached_property
+    def _denied(self) -> list[tuple[int, int]]:
+        return self._view.denied()
+
+    @cached_property
+    def _notices(self) -> list[Diagnostic]:
+        return self._view.notices()
+
+    def _build(self, start: int, stop: int) -> list[Diagnostic]:
+        index = self._view.index
+        denied = self._denied[start:stop] if start < self._denials else []
+        records = self._outlet.withhold(
+            [index.ids[position] for position, _ in denied],
+            [index.kinds[position] for position, _ in denied],
+            [verdict for _, verdict in denied],
+        )
+        built: list[Diagnostic] = [
+            {"code": POLICY_DENIED, "node_id": r["id"], "reasons": [*r["reasons"]], "record": r}
+            for r in records
+        ]
+        return built + self._notices[max(start - self._denials, 0) : max(stop - self._denials, 0)]
+
+    def __len__(self) -> int:
+        return self._denials + len(self._notices)
+
+    def __iter__(self) -> Iterator[Diagnostic]:
+        for start in range(0, len(self), _BATCH):
+            yield from self._build(start, start + _BATCH)
+
+    @overload
+    def __getitem__(self, at: int) -> Diagnostic: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Diagnostic]: ...
+    def __getitem__(self, at: int | slice) -> Diagnostic | list[Diagnostic]:
+        chosen = range(len(self))[at]
+        if isinstance(chosen, int):
+            return self._build(chosen, chosen + 1)[0]
+        if chosen.step == 1:
+            return self._build(chosen.start, chosen.stop)
+        return [self[each] for each in chosen]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} diagnostics>"
+
+    def __reduce__(self) -> tuple[type[list[Diagnostic]], tuple[list[Diagnostic]]]:
+        # A pickle or a copy must not carry the view, which holds the withheld nodes.
+        return list, (list(self),)

@@ -1,0 +1,52 @@
+"""A whole graph under the read rule: scrubbed nodes and redacted records, in order."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+from phase_memory.formats.json_text import dump_json
+from phase_memory.formats.plain import among
+from phase_memory.model.envelope import Outcome
+from phase_memory.policy.verdict import ALLOWED, is_denied, summarize
+from phase_memory.recall.diagnostics import Diagnostics
+from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.view import View
+
+_BATCH = 4096
+
+
+def export(view: View, outlet: Outlet, stream: BinaryIO | None) -> Outcome:
+    """Returns the nodes and edges in the data, or writes them to `stream` as JSONL."""
+    records: dict[str, list[Any]] = {"nodes": [], "edges": []}
+    for name, batch in _batches(view, outlet):
+        if stream is None:
+            records[name] += batch
+        else:
+            stream.write(b"".join(dump_json(record) + b"\n" for record in batch))
+    summary = summarize(view.counts) | {
+        "edges_kept": len(view.edges),
+        "scrubbed": outlet.scrubbed_kinds(),
+    }
+    data = records | summary if stream is None else summary
+    return Outcome(data, Diagnostics(view, outlet), summary)
+
+
+def _batches(view: View, outlet: Outlet) -> Iterator[tuple[str, list[Any]]]:
+    index, verdicts = view.index, view.verdicts()
+
+    def scrubbed(positions: Sequence[int]) -> list[Any]:
+        records, handles = map(index.record, positions), map(index.handles, positions)
+        return outlet.export(list(records), list(handles), among(positions, index.place))
+
+    for start in range(0, len(verdicts), _BATCH):
+        batch = range(len(verdicts))[start : start + _BATCH]
+        allowed = [at for at in batch if verdicts[at] == ALLOWED]
+        denied = [at for at in batch if is_denied(verdicts[at])]
+        withheld = outlet.withhold(
+            [index.ids[at] for at in denied],
+            [index.kinds[at] for at in denied],
+            [verdicts[at] for at in denied],
+        )
+        made = dict(zip(allowed + denied, scrubbed(allowed) + withheld, strict=True))
+        yield "nodes", [made[at] for at in batch if at in made]
+    for start in range(0, len(view.edges), _BATCH):
+        yield "edges", scrubbed(view.edges[start : start + _BATCH])

@@ -1,0 +1,93 @@
+"""The forms in which a caller gives us a graph, and the way from each to an index."""
+
+import io
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, BinaryIO, cast
+
+from phase_memory.digest import Key
+from phase_memory.formats.document import Document, as_document
+from phase_memory.formats.input import File, open_input
+from phase_memory.formats.jsonl import LineFile
+from phase_memory.formats.layout import Layout, layout_for
+from phase_memory.formats.plain import copy_records
+from phase_memory.formats.reader import Reader
+from phase_memory.formats.workers import Workers
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import Record
+from phase_memory.recall.index import GraphIndex
+
+
+class MemoryGraph:
+    """Nodes that are copied, checked and indexed once, for repeated calls.
+
+    `nodes` is a list or a graph mapping. Changing it afterwards does not change this graph.
+    `fields` maps another layout, like `[fields]` in the config, whose paths count as well.
+    """
+
+    def __init__(
+        self, nodes: Iterable[Record] | Record, *, fields: Mapping[str, str] | None = None
+    ) -> None:
+        given = as_document(nodes)
+        self.id = given.id
+        self._document = given._replace(
+            nodes=copy_records(given.nodes, given.node_place),
+            edges=copy_records(given.edges, given.edge_place),
+        )
+        self._fields = tuple((fields or {}).items())
+        self._indexes: dict[tuple[Layout, Key | None], GraphIndex] = {}
+        self._index(layout_for(), Key.fixed())
+
+    def __len__(self) -> int:
+        return len(self._document.nodes)
+
+    def __repr__(self) -> str:
+        return f"<MemoryGraph of {len(self)} nodes>"
+
+    def _index(self, layout: Layout, key: Key) -> GraphIndex:
+        layout = layout_for(tuple(dict.fromkeys(self._fields + layout.mapped)))
+        index = self._indexes.get((layout, None)) or self._indexes.get((layout, key))
+        if index is None:
+            index = build_index(self._document, layout, key)
+            self._indexes[layout, key if index.reader.made_ids else None] = index
+        return index
+
+
+Graph = MemoryGraph | Iterable[Record] | Mapping[str, Any] | os.PathLike[str] | BinaryIO
+"""What the operations take. A path or a binary stream is read as JSON or JSONL."""
+
+Source = MemoryGraph | Document | LineFile
+
+
+def as_file(graph: Graph) -> File | None:
+    is_file = isinstance(graph, os.PathLike | io.IOBase) or hasattr(graph, "readline")
+    return cast(File, graph) if is_file else None
+
+
+def open_graph(graph: Graph) -> AbstractContextManager[Source]:
+    if isinstance(graph, str):
+        raise InvalidInput(
+            "a string names a stored graph, and this runtime has no store; "
+            "to read a file, pass a pathlib.Path"
+        )
+    if (file := as_file(graph)) is not None:
+        return open_input(file)
+    try:
+        return nullcontext(graph if isinstance(graph, MemoryGraph) else as_document(graph))
+    except InvalidInput as error:
+        raise error.at("graph") from None
+
+
+def build_index(source: Source, layout: Layout, key: Key) -> GraphIndex:
+    if isinstance(source, MemoryGraph):
+        return source._index(layout, key)
+    index = GraphIndex(Reader(layout, key.opaque_id))
+    if isinstance(source, Document):
+        index.add_document(source)
+    else:
+        with Workers() as workers:
+            for lines in source.scan(layout, workers):
+                index.add_lines(lines)
+    index.verify_ids()
+    return index

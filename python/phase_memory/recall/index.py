@@ -1,0 +1,168 @@
+"""A graph as columns, so that a call costs a decision per class and not a step per node."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from phase_memory import _kernels
+from phase_memory.formats.document import Document
+from phase_memory.formats.fields import read_projection
+from phase_memory.formats.jsonl import Lines
+from phase_memory.formats.plain import Place
+from phase_memory.formats.reader import Reader
+from phase_memory.formats.values import read_time
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass
+from phase_memory.policy.lineage import Link
+
+if TYPE_CHECKING:
+    from phase_memory._kernels.pure.sieve import Columns
+
+NO_CLASS = -1
+"""The class number of an edge."""
+
+
+class GraphIndex:
+    """The records of one input, by position. It knows nothing of any reader's policy."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.ids: list[str] = []
+        self.kinds: list[str] = []
+        self.class_numbers: list[int] = []
+        self.classes: list[NodeClass] = []
+        self.expiries: dict[int, datetime] = {}
+        self.archived: set[int] = set()
+        self.edges: dict[int, Edge] = {}
+        self.linked: dict[int, Node] = {}
+        """The nodes that have sources, or are known by another name than their id."""
+        self._scores: list[float] = []
+        self._numbers: dict[NodeClass, int] = {}
+        self._starts: list[int] = []
+        self._parts: list[tuple[Callable[[int], Any], Place]] = []
+
+    def add_document(self, document: Document) -> None:
+        self.reader.look_for_mapped_paths(document.nodes)
+        projections, columns = self.reader.layout.sieve().group(document.nodes, DEFAULT_KIND)
+        self._add(projections, columns, 1, document.nodes.__getitem__, document.node_place)
+        start = self._start_part(document.edges.__getitem__, document.edge_place)
+        for position, record in enumerate(document.edges, start):
+            try:
+                self.edges[position] = self.reader.read_edge(record)
+            except InvalidInput as error:
+                raise error.at(self.place(position)) from None
+
+    def add_lines(self, lines: Lines) -> None:
+        self.reader.look_for_mapped_paths(lines.records())
+        columns = lines.chunk.columns(lines.first_row, DEFAULT_KIND)
+        self._add(lines.chunk.projections(), columns, lines.first_row, lines.record, lines.place)
+
+    def record(self, position: int) -> Any:
+        part = bisect_right(self._starts, position) - 1
+        return self._parts[part][0](position - self._starts[part])
+
+    def place(self, position: int) -> str:
+        part = bisect_right(self._starts, position) - 1
+        return self._parts[part][1](position - self._starts[part])
+
+    def link(self, position: int) -> str:
+        return self.linked[position].link if position in self.linked else self.ids[position]
+
+    def handles(self, position: int) -> tuple[str, ...]:
+        item = self.edges.get(position) or self.linked.get(position)
+        return item.handles if item else (self.ids[position],)
+
+    @cached_property
+    def ranking(self) -> list[int]:
+        return _kernels.active.rank(self._scores)
+
+    @cached_property
+    def class_sizes(self) -> list[int]:
+        sizes = Counter(self.class_numbers)
+        return [sizes[number] for number in range(len(self.classes))]
+
+    @cached_property
+    def links(self) -> list[Link]:
+        return list(self.find_links(self.references()))
+
+    def references(self) -> set[str]:
+        """The ids that derived nodes and edges refer to."""
+        ids = {source.id for node in self.linked.values() for source in node.sources if source.id}
+        return ids.union(*((edge.source, edge.target) for edge in self.edges.values()))
+
+    def find_links(self, wanted: Collection[str]) -> Iterator[Link]:
+        for position, number in enumerate(self.class_numbers if wanted else ()):
+            if number != NO_CLASS and (link := self.link(position)) in wanted:
+                sources = self.linked[position].sources if position in self.linked else ()
+                yield Link(link, self.classes[number], sources)
+
+    def verify_ids(self) -> None:
+        """Raise if two nodes of one tenant have the same id."""
+        if len(set(self.ids)) == len(self.ids):
+            return
+        seen: dict[tuple[str | None, str], int] = {}
+        for position, (id, number) in enumerate(zip(self.ids, self.class_numbers, strict=True)):
+            if number != NO_CLASS:
+                first = seen.setdefault((self.classes[number].tenant, id), position)
+                if first != position:
+                    problem = f"is the same as at {self.place(first)}; give each node its own"
+                    raise InvalidInput(problem, self.place(position), "id")
+
+    def _add(
+        self,
+        projections: list[bytes],
+        columns: "Columns",
+        first_row: int,
+        record: Callable[[int], Any],
+        place: Place,
+    ) -> None:
+        start = self._start_part(record, place)
+        projected, ids, kinds, scores, expiries, handed_back = columns
+        numbers = [self._number(read_projection(projection)) for projection in projections]
+        if NO_CLASS in numbers:
+            unread = (at for at, each in enumerate(projected) if numbers[each] == NO_CLASS)
+            handed_back = sorted({*handed_back, *unread})
+        self.class_numbers += map((numbers or [NO_CLASS]).__getitem__, projected)
+        self.ids += ids
+        self.kinds += kinds
+        self._scores += scores
+        for at in handed_back:
+            try:
+                self._set(start + at, self.reader.read(record(at), first_row + at))
+            except InvalidInput as error:
+                raise error.at(place(at)) from None
+        for at, stated in expiries.items():
+            if expiry := read_time(stated):
+                self.expiries[start + at] = expiry
+
+    def _start_part(self, record: Callable[[int], Any], place: Place) -> int:
+        self._starts.append(len(self.ids))
+        self._parts.append((record, place))
+        return len(self.ids)
+
+    def _set(self, position: int, item: Node | Edge) -> None:
+        if isinstance(item, Edge):
+            self.edges[position] = item
+            self.class_numbers[position] = NO_CLASS
+            return
+        self.ids[position] = item.id
+        self.kinds[position] = item.kind
+        self._scores[position] = item.score
+        self.class_numbers[position] = self._number(item.node_class)
+        if item.expires_at:
+            self.expiries[position] = item.expires_at
+        if item.archived:
+            self.archived.add(position)
+        if item.sources or item.handles != (item.id,):
+            self.linked[position] = item
+
+    def _number(self, node_class: NodeClass | None) -> int:
+        if node_class is None:
+            return NO_CLASS
+        number = self._numbers.setdefault(node_class, len(self.classes))
+        if number == len(self.classes):
+            self.classes.append(node_class)
+        return number

@@ -1,0 +1,75 @@
+"""The way out for records: allowed ones scrubbed, withheld ones as redacted records."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from phase_memory import _kernels
+from phase_memory.digest import Key
+from phase_memory.formats.plain import Place, among, take_apart
+from phase_memory.policy.verdict import reasons
+from phase_memory.redaction import Scrubber
+
+REDACTED = "[REDACTED]"
+
+
+def redacted_record(id: str, kind: str, verdict: int) -> dict[str, Any]:
+    """Built from an allow-list, so that no field of the node can slip through."""
+    return {
+        "id": id,
+        "kind": kind,
+        "text": REDACTED,
+        "labels": REDACTED,
+        "trust_zone": REDACTED,
+        "metadata": REDACTED,
+        "reasons": [*reasons(verdict)],
+    }
+
+
+class Outlet:
+    """Serves one operation. `strict` is `scrubber` without the lift of `secrets_allowed`."""
+
+    def __init__(self, scrubber: Scrubber, strict: Scrubber, key: Key) -> None:
+        self.scrubber = scrubber
+        self.strict = strict
+        self.key = key
+        self.found: Counter[str] = Counter()
+
+    def scrubbed_kinds(self) -> dict[str, int]:
+        """How many values of each kind were scrubbed from what went out."""
+        return dict(sorted(self.found.items()))
+
+    def safe_ids(self, ids: list[str]) -> list[str]:
+        """An id in which the scrubber finds something becomes a digest, and stays distinct."""
+        scrubbed, found = self.strict.scrub(ids)
+        if not found:
+            return ids
+        pairs = zip(ids, scrubbed, strict=True)
+        return [id if id == clean else self.key.opaque_id(id) for id, clean in pairs]
+
+    def withhold(
+        self, ids: list[str], kinds: list[str], verdicts: Sequence[int]
+    ) -> list[dict[str, Any]]:
+        clean_kinds, _ = self.strict.scrub(kinds)
+        return list(map(redacted_record, self.safe_ids(ids), clean_kinds, verdicts))
+
+    def scrub(self, records: Sequence[Any], place: Place) -> list[Any]:
+        """Deep copies, with every key and value scrubbed."""
+        plain, texts, keys = take_apart(records, place)
+        clean, found = self.scrubber.scrub(texts, keys)
+        self.found.update(found)
+        return _kernels.active.rebuild(plain, clean)
+
+    def export(
+        self, records: Sequence[Any], handles: Sequence[tuple[str, ...]], place: Place
+    ) -> list[Any]:
+        """As `scrub`, with each record's unsafe ids replaced so that references still hold."""
+        ids = list({handle: None for each in handles for handle in each})
+        unsafe = {id: safe for id, safe in zip(ids, self.safe_ids(ids), strict=True) if id != safe}
+        records = list(records)
+        for position, own in enumerate(handles if unsafe else ()):
+            if renamed := {handle: unsafe[handle] for handle in own if handle in unsafe}:
+                plain, texts, _ = take_apart([records[position]], among([position], place))
+                texts = [renamed.get(text, text) for text in texts]
+                (records[position],) = _kernels.active.rebuild(plain, texts)
+        return self.scrub(records, place)

@@ -1,0 +1,51 @@
+"""Filling a budget with the best of the allowed nodes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from operator import index as as_integer
+
+from phase_memory.model.errors import InvalidInput
+
+_FIRST_BATCH, _LARGEST_BATCH = 32, 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    max_items: int | None
+    max_tokens: int | None
+    count_tokens: Callable[[str], int]
+
+    def __post_init__(self) -> None:
+        for name, limit in (("max_items", self.max_items), ("max_tokens", self.max_tokens)):
+            if limit is not None and not _is_count(limit):
+                raise InvalidInput(f"{name} must be a whole number from 0 up, or None for no limit")
+
+    def cost(self, text: str) -> int:
+        if not _is_count(tokens := self.count_tokens(text)):
+            raise InvalidInput("count_tokens must return a whole number, such as len(tokens)")
+        return as_integer(tokens)
+
+
+def _is_count(value: int) -> bool:
+    return hasattr(value, "__index__") and not isinstance(value, bool) and value >= 0
+
+
+def select(
+    candidates: Iterator[int], scrubbed_texts: Callable[[list[int]], list[str]], budget: Budget
+) -> list[int]:
+    """Take candidates in order, skipping any whose scrubbed text does not fit what is left."""
+    if (room := budget.max_tokens) is None:
+        return list(islice(candidates, budget.max_items))
+    chosen: list[int] = []
+    size = _FIRST_BATCH
+    # Batches grow, so that a small budget over a large graph scrubs little.
+    while room and len(chosen) != budget.max_items and (batch := list(islice(candidates, size))):
+        for position, text in zip(batch, scrubbed_texts(batch), strict=True):
+            if (cost := budget.cost(text)) <= room:
+                chosen.append(position)
+                room -= cost
+                if not room or len(chosen) == budget.max_items:
+                    break
+        size = min(size * 2, _LARGEST_BATCH)
+    return chosen

@@ -1,0 +1,169 @@
+"""Redacting JSONL of any size.
+
+For each chunk the sieve finds the classes, the read rule decides the new ones, and the sieve
+writes from those verdicts. The records that it hands back are read and written here.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from phase_memory.formats.fields import read_projection
+from phase_memory.formats.json_text import dump_json, rewrite
+from phase_memory.formats.jsonl import LineFile, Lines
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.plain import among
+from phase_memory.formats.reader import Reader
+from phase_memory.formats.workers import Workers
+from phase_memory.model.envelope import Diagnostic, Outcome
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node
+from phase_memory.policy.lineage import Lineage
+from phase_memory.policy.read_rule import ReadRule
+from phase_memory.policy.verdict import ALLOWED, DENIED_SOURCE, OUT_OF_SCOPE, is_denied, summarize
+from phase_memory.recall import notices
+from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.outlet import Outlet, redacted_record
+
+if TYPE_CHECKING:
+    from phase_memory._kernels.pure.sieve import Emitted
+
+# The sieve's action for a class is its verdict, or one of these.
+_DROP, _HAND_BACK = 254, 255
+_ENDINGS = [
+    dump_json(redacted_record("", "", verdict)).removeprefix(b'{"id":"","kind":""') + b"\n"
+    for verdict in range(DENIED_SOURCE)
+]
+_BATCH = 1024
+_MOST_ACTIONS = 20_000
+_MOST_NOTICES = 1000
+
+
+class StreamRedaction:
+    def __init__(self, file: LineFile, layout: Layout, rule: ReadRule, outlet: Outlet) -> None:
+        self._file = file
+        self._layout = layout
+        self._rule = rule
+        self._outlet = outlet
+        self._reader = Reader(layout, outlet.key.opaque_id)
+        self._workers = Workers()
+        self._actions: dict[bytes, int] = {}
+        self._counts: Counter[int] = Counter()
+        self._edges_kept = 0
+        self._notices: list[Diagnostic] = []
+        # The sieve can scrub only with redactors that gave it their rules.
+        self._sieve_scrubs = outlet.scrubber.scanner is not None or not outlet.scrubber.redactors
+
+    def run(self, output: BinaryIO, progress: Callable[[int], None] | None) -> Outcome:
+        handed_back = 0
+        with self._workers as workers:
+            decided = map(self._decide, self._file.scan(self._layout, workers))
+            for lines, (pieces, positions, settled, found) in workers.map(self._emit, decided):
+                output.write(pieces[0])
+                for start in range(0, len(positions), _BATCH):
+                    written = self._write(lines, positions[start : start + _BATCH])
+                    following = pieces[start + 1 : start + 1 + _BATCH]
+                    output.write(b"".join(map(bytes.__add__, written, following)))
+                for action, count in enumerate(settled):
+                    if count:
+                        self._counts[OUT_OF_SCOPE if action == _DROP else action] += count
+                self._outlet.found.update(found)
+                handed_back += len(positions)
+                if progress:
+                    progress(lines.size)
+        summary = summarize(self._counts) | {
+            "edges_kept": self._edges_kept,
+            "scrubbed": self._outlet.scrubbed_kinds(),
+        }
+        diagnostics = self._notices + self._reader.unmatched_paths()
+        return Outcome(summary | {"read_in_python": handed_back}, diagnostics, summary)
+
+    def _decide(self, lines: Lines) -> tuple[Lines, bytes]:
+        self._reader.look_for_mapped_paths(lines.records())
+        projections = lines.chunk.projections()
+        if len(self._actions) > _MOST_ACTIONS:
+            self._actions.clear()
+        new = {each: read_projection(each) for each in projections if each not in self._actions}
+        self._actions |= dict.fromkeys(new, _HAND_BACK)
+        readable = {each: node_class for each, node_class in new.items() if node_class}
+        for each, verdict in zip(readable, self._rule.verdicts([*readable.values()]), strict=True):
+            if verdict == OUT_OF_SCOPE:
+                self._actions[each] = _DROP
+            elif self._sieve_scrubs:
+                self._actions[each] = verdict
+        return lines, bytes(map(self._actions.__getitem__, projections))
+
+    def _emit(self, decided: tuple[Lines, bytes]) -> tuple[Lines, "Emitted"]:
+        lines, actions = decided
+        scanners = self._outlet.scrubber.scanner, self._outlet.strict.scanner
+        return lines, lines.chunk.emit(lines.first_row, DEFAULT_KIND, actions, _ENDINGS, *scanners)
+
+    def _write(self, lines: Lines, positions: list[int]) -> list[bytes]:
+        """The output, which may be empty, for each record that was handed back."""
+        records: dict[int, Any] = {}
+        items: dict[int, Node | Edge] = {}
+        for at in positions:
+            try:
+                records[at] = lines.record(at)
+                items[at] = self._reader.read(records[at], lines.first_row + at)
+            except InvalidInput as error:
+                raise error.at(lines.place(at)) from None
+        by_class = self._rule.verdicts([item.node_class for item in items.values()])
+        verdicts = {
+            at: self._judge(items[at], verdict, lines, at)
+            for at, verdict in zip(positions, by_class, strict=True)
+        }
+        allowed = [at for at in positions if verdicts[at] == ALLOWED]
+        scrubbed = self._outlet.export(
+            [records[at] for at in allowed],
+            [items[at].handles for at in allowed],
+            among(allowed, lines.place),
+        )
+        denied = {
+            at: item
+            for at, item in items.items()
+            if isinstance(item, Node) and is_denied(verdicts[at])
+        }
+        withheld = self._outlet.withhold(
+            [node.id for node in denied.values()],
+            [node.kind for node in denied.values()],
+            [verdicts[at] for at in denied],
+        )
+        written = dict(zip(denied, map(dump_json, withheld), strict=True))
+        for at, clean in zip(allowed, scrubbed, strict=True):
+            written[at] = rewrite(lines.text(at), records[at], clean)
+        return [written[at] + b"\n" if at in written else b"" for at in positions]
+
+    def _judge(self, item: Node | Edge, verdict: int, lines: Lines, position: int) -> int:
+        """Complete the verdict on an item's class, count it and note what is odd."""
+        notice = None
+        if isinstance(item, Edge):
+            verdict = ALLOWED if self._lineage.shows(item) else OUT_OF_SCOPE
+            self._edges_kept += verdict == ALLOWED
+            notice = notices.dangling_edge if self._lineage.dangles(item) else None
+        else:
+            if item.sources:
+                verdict = self._lineage.verdict(item.node_class, item.sources)
+            self._counts[verdict] += 1
+            notice = notices.repeated_name if item.id != item.link else None
+        if notice and verdict != OUT_OF_SCOPE and len(self._notices) < _MOST_NOTICES:
+            self._notices.append(notice(lines.place(position)))
+        return verdict
+
+    @cached_property
+    def _lineage(self) -> Lineage:
+        """Sources may stand anywhere, so the first edge or derived node costs two more passes.
+
+        Only the nodes that something refers to are kept in memory.
+        """
+        wanted = {id for index in self._indexes() for id in index.references()}
+        links = (link for index in self._indexes() for link in index.find_links(wanted))
+        return Lineage(links, self._rule)
+
+    def _indexes(self) -> Iterator[GraphIndex]:
+        reader = Reader(self._layout, self._outlet.key.opaque_id)
+        for lines in self._file.scan(self._layout, self._workers):
+            index = GraphIndex(reader)
+            index.add_lines(lines)
+            yield index
