@@ -1,0 +1,112 @@
+"""Reading `phase-memory.toml`. Nothing here imports a plugin."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from phase_memory.formats.layout import layout_for
+from phase_memory.model.errors import ConfigError, InvalidInput, choices
+from phase_memory.policy.context import read_policy
+
+CONFIG_NAME = "phase-memory.toml"
+
+_TABLES = ("policy", "fields", "keys", "gateway", "sinks", "redactors")
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+
+
+class PluginTable(NamedTuple):
+    name: str
+    options: dict[str, Any]
+
+
+class Config(NamedTuple):
+    path: Path
+    policy: dict[str, Any]
+    fields: dict[str, str]
+    keys: dict[str, Any]
+    plugins: dict[str, list[PluginTable]]
+    """By port: `gateways`, `sinks` and `redactors`."""
+
+
+def find_config() -> Path | None:
+    """The file that `PHASE_MEMORY_CONFIG` names, else the nearest one from here upward."""
+    if named := os.environ.get("PHASE_MEMORY_CONFIG"):
+        return Path(named)
+    candidates = (folder / CONFIG_NAME for folder in (Path.cwd(), *Path.cwd().parents))
+    return next(filter(os.path.lexists, candidates), None)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read ({error.strerror})") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: is not UTF-8; save the file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path}: is not valid TOML: {error}") from None
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    tables = read_toml(Path(path))
+    try:
+        return _check(Path(path).absolute(), _expand(tables))
+    except (ConfigError, InvalidInput) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _check(path: Path, tables: dict[str, Any]) -> Config:
+    for name in tables:
+        if name not in _TABLES:
+            raise ConfigError(f"there is no table {name!r}; {choices(name, _TABLES)}")
+    policy, fields, keys = (_table(tables, name) for name in ("policy", "fields", "keys"))
+    read_policy(policy, "[policy]")
+    layout_for(tuple((field, str(at)) for field, at in fields.items()))
+    if not tables.get("gateway"):
+        raise ConfigError('names no gateway; add [gateway] with use = "rules" or "allow-all"')
+    if not tables.get("sinks"):
+        raise ConfigError('names no sink; add [[sinks]] with use = "jsonl" and a path')
+    plugins = {
+        "gateways": _plugin_tables(_table(tables, "gateway"), "[gateway]"),
+        "sinks": _plugin_tables(tables["sinks"], "[[sinks]]"),
+        "redactors": _plugin_tables(tables.get("redactors", {"use": "patterns"}), "[[redactors]]"),
+    }
+    return Config(path, policy, fields, keys, plugins)
+
+
+def _table(tables: dict[str, Any], name: str) -> dict[str, Any]:
+    table = tables.get(name, {})
+    if not isinstance(table, dict):
+        raise ConfigError(f"{name} must be one table, written [{name}]")
+    return table
+
+
+def _plugin_tables(value: Any, heading: str) -> list[PluginTable]:
+    plugins = []
+    for table in value if isinstance(value, list) else [value]:
+        if not isinstance(table, dict) or not isinstance(table.get("use"), str):
+            raise ConfigError(f'each {heading} table must name its plugin, as in use = "NAME"')
+        options = {key: option for key, option in table.items() if key != "use"}
+        plugins.append(PluginTable(table["use"], options))
+    return plugins
+
+
+def _expand(value: Any) -> Any:
+    """Put the environment in place of `${NAME}`. `$${NAME}` stands for those very characters."""
+    if isinstance(value, dict):
+        return {key: _expand(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand(item) for item in value]
+    return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
+
+
+def _variable(reference: re.Match[str]) -> str:
+    escaped, name = reference.groups()
+    if escaped:
+        return reference[0][1:]
+    # An empty label or tenant would quietly lift a restriction.
+    if not (value := os.environ.get(name)):
+        raise ConfigError(f"${{{name}}} is unset or empty; set that environment variable")
+    return value

@@ -1,0 +1,46 @@
+"""A plugin's options are the parameters of its factory, checked against their annotations."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from phase_memory.model.errors import ConfigError, choices
+
+
+def bind_options(
+    factory: Callable[..., Any], options: dict[str, Any], folder: Path
+) -> dict[str, Any]:
+    """The arguments for `factory`. No message quotes a value, which may be a password."""
+    parameters = inspect.signature(factory, eval_str=bool(options)).parameters.values()
+    named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    for name in options:
+        if name not in named and not takes_any:
+            raise ConfigError(f"has no option {name!r}; {choices(name, named)}")
+    for name, parameter in named.items():
+        if parameter.default is parameter.empty and name not in options:
+            raise ConfigError(f"needs the option {name!r}; add it to the plugin's table")
+    return {
+        name: _anchor(_validate(named[name], value), folder) if name in named else value
+        for name, value in options.items()
+    }
+
+
+def _validate(parameter: inspect.Parameter, value: Any) -> Any:
+    if parameter.annotation is parameter.empty:
+        return value
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(parameter.annotation).validate_python(value)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+    where = ".".join(map(str, (parameter.name, *first["loc"])))
+    raise ConfigError(f"option {where!r} is wrong: {first['msg']}")
+
+
+def _anchor(value: Any, folder: Path) -> Any:
+    if isinstance(value, Path):
+        return folder / value.expanduser()
+    return [_anchor(item, folder) for item in value] if isinstance(value, list) else value

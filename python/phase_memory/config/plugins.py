@@ -1,0 +1,72 @@
+"""From a name in the config to an adapter. Only the plugins that are named get imported."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from phase_memory.config.options import bind_options
+from phase_memory.model.errors import ConfigError, PhaseMemoryError, choices
+from phase_memory.ports import AuditSink, PolicyGateway, Redactor, verify_adapter
+
+PORTS: dict[str, type] = {"gateways": PolicyGateway, "sinks": AuditSink, "redactors": Redactor}
+"""By the last part of their entry-point group."""
+
+
+class Installed(NamedTuple):
+    port: str
+    name: str
+    distribution: str
+    version: str
+
+
+def installed(port: str) -> list[Installed]:
+    """The plugins of one port, none of which is imported."""
+    from importlib.metadata import entry_points
+
+    return sorted(
+        Installed(port, entry.name, entry.dist.name, entry.dist.version)
+        for entry in entry_points(group=f"phase_memory.{port}")
+        if entry.dist
+    )
+
+
+def activate(
+    port: str, name: str, options: dict[str, Any] | None = None, folder: Path | None = None
+) -> Any:
+    """Build and check an adapter. Relative paths among its options start at `folder`."""
+    try:
+        factory = _load(port, name)
+        adapter = factory(**bind_options(factory, options or {}, folder or Path()))
+        verify_adapter(adapter, PORTS[port])
+    except Exception as error:
+        problem = (
+            str(error)
+            if isinstance(error, PhaseMemoryError)
+            else f"did not start ({type(error).__name__}: {error}); check its options"
+        )
+        raise ConfigError(f"{port.removesuffix('s')} {name!r}: {problem}") from error
+    return adapter
+
+
+@cache
+def _load(port: str, name: str) -> Callable[..., Any]:
+    # Of stevedore's managers, only this one fails on a missing, broken or duplicate plugin.
+    from stevedore import DriverManager
+    from stevedore.exception import MultipleMatches, NoMatches
+
+    try:
+        manager: DriverManager[Any] = DriverManager(f"phase_memory.{port}", name)
+    except NoMatches:
+        names = {plugin.name for plugin in installed(port)}
+        remedy = f"pip install the package that has it, or {choices(name, names)}"
+        raise ConfigError(f"is not installed; {remedy}") from None
+    except MultipleMatches:
+        owners = " and ".join(p.distribution for p in installed(port) if p.name == name)
+        raise ConfigError(f"is provided by both {owners}; pip uninstall one of them") from None
+    except Exception as error:
+        owners = " and ".join(p.distribution for p in installed(port) if p.name == name)
+        problem = f"cannot be imported ({type(error).__name__}: {error})"
+        raise ConfigError(f"{problem}; reinstall or mend {owners}") from error
+    factory: Callable[..., Any] = manager.extensions[0].plugin
+    return factory

@@ -1,0 +1,35 @@
+"""Starting a workspace: a commented config, a key and a `.gitignore`."""
+
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+import orjson
+
+from phase_memory.config.file import CONFIG_NAME
+from phase_memory.config.keys import DEFAULT_KEY_FILE, create_key
+from phase_memory.formats.output import create_file
+
+_PRIVATE = (b"/keys/", b"/audit/")
+
+
+def create_workspace(folder: Path, owner: str) -> dict[str, bool]:
+    """For each file, whether it was written now. What is there already is never replaced."""
+    folder.mkdir(parents=True, exist_ok=True)
+    template = Template((files(__package__) / "template.toml").read_text(encoding="utf-8"))
+    config = template.safe_substitute(owner=orjson.dumps(owner).decode())
+    return {
+        ".gitignore": _ignore_private_files(folder / ".gitignore"),
+        DEFAULT_KEY_FILE: create_key(folder / DEFAULT_KEY_FILE),
+        CONFIG_NAME: create_file(folder / CONFIG_NAME, config.encode()),
+    }
+
+
+def _ignore_private_files(path: Path) -> bool:
+    present = path.read_bytes() if path.exists() else b""
+    missing = [pattern for pattern in _PRIVATE if pattern not in present.splitlines()]
+    if missing:
+        with path.open("ab") as file:
+            file.write(b"\n" if present and not present.endswith(b"\n") else b"")
+            file.writelines(pattern + b"\n" for pattern in missing)
+    return bool(missing)

@@ -1,0 +1,89 @@
+"""The one way that every operation takes: validate, gateway, work, redact, audit, envelope."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from phase_memory.digest import Key
+from phase_memory.formats.values import read_field, read_name
+from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
+from phase_memory.model.errors import Denied
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy.context import Policy, read_policy, tighten
+from phase_memory.policy.gate import GatewayFailure, ask
+from phase_memory.policy.read_rule import ReadRule
+from phase_memory.ports import AuditSink, PolicyGateway, Request, adapter_name
+from phase_memory.recall.outlet import Outlet
+from phase_memory.redaction import Scrubber
+from phase_memory.runtime.call import Call, login_name
+from phase_memory.runtime.events import Events
+
+
+class Permit(NamedTuple):
+    """What the work of an allowed operation gets. All that it returns must pass the outlet."""
+
+    operation_id: str
+    rule: ReadRule
+    outlet: Outlet
+    now: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    gateway: PolicyGateway
+    sinks: Sequence[AuditSink]
+    scrubber: Scrubber
+    lifted_scrubber: Scrubber
+    """Leaves credentials in, for `secrets_allowed`."""
+    key: Key
+    floor: Policy
+    clock: Callable[[], datetime]
+
+    def run(self, call: Call, work: Callable[[Permit], Outcome]) -> Envelope:
+        asked = read_policy(call.policy_context, "policy_context")
+        context = tighten(self.floor, asked)
+        actor = login_name() if call.actor is None else read_field(read_name, call.actor, "actor")
+        request = Request(call.operation, actor, context, call.graph_id, call.subject_id)
+        scrubber = self.lifted_scrubber if context.secrets_allowed else self.scrubber
+        outlet = Outlet(scrubber, self.scrubber, self.key)
+        events = Events(self.sinks, self.clock, call, actor, outlet)
+        decision = PolicyDecision(False, adapter_name(self.gateway), "not decided", (), context)
+        try:
+            if asked.get("tenant", context.tenant) != context.tenant:
+                reason = "the config's [policy] fixes the tenant; leave `tenant` out of the call"
+                raise Denied("tenant_fixed", replace(decision, reason=reason))
+            decision = self._authorize(request, decision)
+            if call.announced:
+                events.write("intent", decision, {})
+            rule = ReadRule(self.gateway, request)
+            outcome = work(Permit(events.operation_id, rule, outlet, self.clock()))
+            events.write("done", decision, outcome.details)
+            if outcome.publish:
+                outcome.publish()
+        except GatewayFailure as failure:
+            refusal = Denied("gateway_error", replace(decision, allowed=False, reason=str(failure)))
+            events.abort(refusal, decision)
+            raise refusal from failure.__cause__
+        except BaseException as error:
+            events.abort(error, decision)
+            raise
+        data, diagnostics = outcome.data, outcome.diagnostics
+        return Envelope(
+            events.operation_id, call.operation, decision, call.dry_run, data, diagnostics
+        )
+
+    def _authorize(self, request: Request, undecided: PolicyDecision) -> PolicyDecision:
+        requests = [request]
+        if request.context.secrets_allowed or request.context.all_tenants:
+            requests.append(request._replace(operation=MemoryOperation.MEMORY_REVEAL))
+        answers = ask(self.gateway, requests)
+        deciding = next((answer for answer in answers if not answer.allowed), answers[0])
+        obligations = tuple({name: None for answer in answers for name in answer.obligations})
+        reason = deciding.reason or ("allowed" if deciding.allowed else "the gateway said no")
+        decision = PolicyDecision(
+            deciding.allowed, undecided.gateway, reason, obligations, request.context
+        )
+        if not decision.allowed:
+            raise Denied("gateway_denied", decision)
+        return decision
