@@ -36,5 +36,5 @@ bench: $(BUILT)
 	@touch $@
 
 $(BUILT): .venv/.installed $(RUST_SOURCES)
-	VIRTUAL_ENV="$(abspath .venv)" $(BIN)/maturin develop --release --quiet
+	PIP_QUIET=1 VIRTUAL_ENV="$(abspath .venv)" $(BIN)/maturin develop --release --quiet
 	@touch $@

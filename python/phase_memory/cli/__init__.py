@@ -1,1 +1,55 @@
 """The `phase-memory` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from phase_memory import backend
+from phase_memory.cli import bench, recall, workspace
+from phase_memory.cli.terminal import note
+from phase_memory.model.errors import ConfigError, Denied, InvalidInput, PhaseMemoryError
+
+FAILED, BAD_INPUT, REFUSED = 1, 2, 3
+
+app = typer.Typer(
+    help="Policy, review, redaction and audit for the long-term memory of AI agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they would print local variables, and so memory text
+)
+app.command()(workspace.init)
+app.command()(recall.activate)
+app.command("compile")(recall.compile_package)
+app.command()(recall.redact)
+app.command()(workspace.plugins)
+app.command()(bench.bench)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"phase-memory {version('phase-memory')} ({backend()} backend)")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show version and backend.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. What goes wrong becomes one line on standard error, and an exit status."""
+    try:
+        app(arguments, prog_name="phase-memory")
+    except (PhaseMemoryError, OSError) as error:
+        note(f"error: {error}")
+        if isinstance(error, Denied):
+            sys.exit(REFUSED)
+        sys.exit(BAD_INPUT if isinstance(error, InvalidInput | ConfigError) else FAILED)

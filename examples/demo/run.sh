@@ -1,0 +1,28 @@
+#!/bin/sh
+# A tour of the command line, in a temporary workspace. Run it with `make demo`.
+set -eu
+unset PHASE_MEMORY_CONFIG
+workspace=$(mktemp -d)
+trap 'rm -rf "$workspace"' EXIT
+cp "$(dirname "$0")/memories.jsonl" "$workspace"
+cd "$workspace"
+
+step() {
+    printf '\n# %s\n' "$1"
+    shift
+    printf '$ %s\n' "$*"
+    "$@" 2>&1
+}
+
+step 'A workspace: its config denies the label "restricted" and keeps an audit log.' \
+    phase-memory init
+step "Which of a support agent's memories may enter its prompt?" \
+    phase-memory activate memories.jsonl --require-label project-local --max-items 4 --actor agent:support
+step 'That recall in the audit log: ids, digests and counts, and no memory text.' \
+    tail -n 1 audit/events.jsonl
+step 'The best two as prompt text.' \
+    phase-memory compile memories.jsonl --require-label project-local --max-items 2 --actor agent:support
+step 'A copy that is safe to share.' \
+    phase-memory redact memories.jsonl -o shared.jsonl
+step 'An untouched line, a scrubbed one and a redacted record.' \
+    head -n 3 shared.jsonl

@@ -1,0 +1,3 @@
+from phase_memory.cli import main
+
+main()

@@ -1,0 +1,122 @@
+"""`bench`: how fast this machine redacts and digests, on each twin."""
+
+import io
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from phase_memory import Runtime, _kernels
+from phase_memory.cli import options as o
+from phase_memory.cli import samples, terminal
+from phase_memory.config.file import find_config, load_config
+from phase_memory.digest import action_ids
+from phase_memory.model.errors import ConfigError, InvalidInput
+
+_SECONDS_EACH = 0.5
+
+
+class _Discard(io.BytesIO):
+    def write(self, data: Any) -> int:
+        return len(data)
+
+
+def bench(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Your memories. Default: made-up ones.")
+    ] = None,
+    config: o.ConfigFile = None,
+    policy: o.PolicyFile = None,
+    required: o.RequiredLabels = None,
+    denied: o.DeniedLabels = None,
+    tenant: o.Tenant = None,
+    all_tenants: o.AllTenants = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Measure redaction and digest throughput on both twins. Nothing is written or logged."""
+    settings: dict[str, Any] = {}
+    if file and (path := config or find_config()):
+        loaded = load_config(path)
+        settings = {"policy": loaded.policy, "fields": loaded.fields}
+    context = o.policy_context(policy, required, denied, tenant, all_tenants)
+    context = {"all_tenants": True} | (context or ({} if file else samples.POLICY))
+    if file and not file.is_file():
+        raise InvalidInput("is no file; give one that can be read several times", str(file))
+    data = b"" if file else samples.nodes(30_000)
+    size = file.stat().st_size if file else len(data)
+    actions = samples.actions(20_000)
+
+    def redact(runtime: Runtime) -> dict[str, Any]:
+        return runtime.redact(file or io.BytesIO(data), _Discard(), policy_context=context).data
+
+    rows = []
+    with terminal.progress("Measuring"):
+        for backend in _backends():
+            with _kernels.using(backend):
+                for work, redactors in (("redact", None), ("redact, no scrubbing", [])):
+                    runtime = Runtime(redactors=redactors, **settings)
+                    seconds, totals = _best(partial(redact, runtime))
+                    count = totals["allowed"] + totals["withheld"] + totals["out_of_scope"]
+                    count += totals["edges_kept"]
+                    share = totals.get("read_in_python", 0) / max(count, 1)
+                    rows.append(_row(work, backend, count / seconds, size / seconds, share))
+                seconds, _ = _best(partial(action_ids, actions))
+                rows.append(_row("action ids", backend, len(actions) / seconds))
+    rows.sort(key=lambda row: row["work"], reverse=True)
+    if as_json:
+        terminal.print_json({"input_bytes": size, "threads": _kernels.threads(), "results": rows})
+    else:
+        _show(rows, f"{file or 'Made-up nodes'}, {size / 1e6:,.1f} MB")
+
+
+def _backends() -> list[str]:
+    try:
+        _kernels.load("rust")
+    except ConfigError:
+        terminal.note("note: the Rust extension is not installed, so only Python is measured")
+        return ["python"]
+    return ["rust", "python"]
+
+
+def _best(work: Callable[[], Any]) -> tuple[float, Any]:
+    """The best time of as many runs as fit in a moment, and the last result."""
+    best, deadline = float("inf"), time.perf_counter() + _SECONDS_EACH
+    while True:
+        start = time.perf_counter()
+        result = work()
+        end = time.perf_counter()
+        best = min(best, end - start)
+        if end > deadline:
+            return best, result
+
+
+def _row(
+    work: str, backend: str, rate: float, byte_rate: float | None = None, share: float | None = None
+) -> dict[str, Any]:
+    return {
+        "work": work,
+        "backend": backend,
+        "records_per_second": round(rate),
+        "megabytes_per_second": byte_rate and round(byte_rate / 1e6, 1),
+        "share_handed_back": share and min(share, 1.0),
+    }
+
+
+def _show(rows: list[dict[str, Any]], title: str) -> None:
+    terminal.say(f"{title}, {_kernels.threads()} threads, output discarded:")
+    terminal.print_table(
+        ("WORK", "TWIN", "RECORDS/S", "MB/S", "LINES READ IN PYTHON"),
+        (
+            (
+                row["work"],
+                row["backend"],
+                f"{row['records_per_second']:,}",
+                row["megabytes_per_second"] or "",
+                "" if row["share_handed_back"] is None else f"{row['share_handed_back']:.1%}",
+            )
+            for row in rows
+        ),
+    )

@@ -1,0 +1,175 @@
+"""`activate`, `compile` and `redact`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from phase_memory.cli import options as o
+from phase_memory.cli import terminal
+from phase_memory.cli.terminal import note, say
+from phase_memory.config.file import find_config
+from phase_memory.model.envelope import Envelope
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import DEFAULT_KIND
+
+MaxItems = Annotated[int | None, typer.Option(min=0, help="Select at most this many memories.")]
+MaxTokens = Annotated[int | None, typer.Option(min=0, help="Select at most this many tokens.")]
+
+_SELECTED_SHOWN, _WITHHELD_SHOWN = 200, 20
+
+
+def activate(
+    file: o.File,
+    max_items: MaxItems = None,
+    max_tokens: MaxTokens = None,
+    config: o.ConfigFile = None,
+    actor: o.Actor = None,
+    policy: o.PolicyFile = None,
+    required: o.RequiredLabels = None,
+    denied: o.DeniedLabels = None,
+    tenant: o.Tenant = None,
+    all_tenants: o.AllTenants = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Show which memories may enter a prompt, and which are withheld and why."""
+    context = o.policy_context(policy, required, denied, tenant, all_tenants)
+    with o.open_runtime(config) as runtime:
+        with terminal.progress("Selecting"):
+            envelope = runtime.plan_activation(
+                o.input_file(file),
+                max_items=max_items,
+                max_tokens=max_tokens,
+                policy_context=context,
+                actor=actor,
+            )
+        if as_json:
+            terminal.print_json(envelope.to_dict())
+        else:
+            _show_activation(envelope)
+
+
+def compile_package(
+    file: o.File,
+    max_items: MaxItems = None,
+    max_tokens: MaxTokens = None,
+    config: o.ConfigFile = None,
+    actor: o.Actor = None,
+    policy: o.PolicyFile = None,
+    required: o.RequiredLabels = None,
+    denied: o.DeniedLabels = None,
+    tenant: o.Tenant = None,
+    all_tenants: o.AllTenants = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Print the selected memories as prompt text, each fenced as data."""
+    context = o.policy_context(policy, required, denied, tenant, all_tenants)
+    with o.open_runtime(config) as runtime:
+        with terminal.progress("Compiling"):
+            envelope = runtime.compile_package(
+                o.input_file(file),
+                max_items=max_items,
+                max_tokens=max_tokens,
+                policy_context=context,
+                actor=actor,
+            )
+        data = envelope.data
+        if as_json:
+            terminal.print_json(envelope.to_dict())
+            return
+        if data["empty_reason"]:
+            note(f"Nothing was selected: {data['empty_reason']}.")
+        else:
+            terminal.write(data["text"].encode() + b"\n")
+            note(_totals(f"{len(data['selected']):,} selected", data))
+        _note_oddities(envelope)
+
+
+def redact(
+    file: o.File,
+    output: Annotated[
+        str, typer.Option("--output", "-o", help="The JSONL file to write; - for a pipe.")
+    ],
+    config: o.ConfigFile = None,
+    actor: o.Actor = None,
+    policy: o.PolicyFile = None,
+    required: o.RequiredLabels = None,
+    denied: o.DeniedLabels = None,
+    tenant: o.Tenant = None,
+    all_tenants: o.AllTenants = False,
+    as_json: o.AsJson = False,
+) -> None:
+    """Copy memories to JSONL: allowed ones scrubbed, withheld ones as redacted records."""
+    context = o.policy_context(policy, required, denied, tenant, all_tenants)
+    if not (context or policy or config or find_config()):
+        raise InvalidInput(
+            "redact needs a policy: give --deny-label, --require-label or --policy FILE, "
+            "or run `phase-memory init`"
+        )
+    if as_json and output == "-":
+        raise InvalidInput("--json and -o - would share standard output; write to a file")
+    source = o.input_file(file)
+    size = source.stat().st_size if isinstance(source, Path) and source.is_file() else None
+    with o.open_runtime(config) as runtime:
+        with terminal.progress("Redacting", size) as advance:
+            envelope = runtime.redact(
+                source,
+                sys.stdout.buffer if output == "-" else output,
+                policy_context=context,
+                actor=actor,
+                progress=advance,
+            )
+        if as_json:
+            terminal.print_json(envelope.to_dict())
+        else:
+            note(_totals(f"{envelope.data['allowed']:,} allowed", envelope.data))
+            _note_oddities(envelope)
+
+
+def _show_activation(envelope: Envelope) -> None:
+    data = envelope.data
+    if selected := data["selected"]:
+        say(f"Selected, about {data['tokens']:,} tokens:")
+        rows = [(n["id"], n.get("kind") or DEFAULT_KIND, n["text"]) for n in selected]
+        _show_some(("ID", "KIND", "TEXT"), rows[:_SELECTED_SHOWN], len(selected))
+    else:
+        say(f"Nothing was selected: {data['empty_reason']}.")
+    if withheld := data["withheld"]:
+        say("Withheld:")
+        records = [
+            each["record"] for each in envelope.diagnostics[: min(withheld, _WITHHELD_SHOWN)]
+        ]
+        rows = [(record["id"], record["kind"], ", ".join(record["reasons"])) for record in records]
+        _show_some(("ID", "KIND", "WHY"), rows, withheld)
+    say(_totals(f"{len(selected):,} selected", data))
+    _note_oddities(envelope)
+
+
+def _show_some(headings: tuple[str, ...], rows: list[tuple[str, str, str]], total: int) -> None:
+    terminal.print_table(headings, rows)
+    if total > len(rows):
+        say(f"  and {total - len(rows):,} more; --json lists them all")
+    say()
+
+
+def _totals(first: str, data: dict[str, Any]) -> str:
+    def by_name(counts: dict[str, int]) -> str:
+        return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+    parts = [
+        (data["withheld"], f"withheld ({by_name(data['withheld_by_reason'])})"),
+        (data.get("over_budget"), "over the budget"),
+        (data.get("inactive"), "expired or archived"),
+        (data["out_of_scope"], "of other tenants left out (see --tenant)"),
+        (data.get("edges_kept"), "edges kept"),
+        (sum(data["scrubbed"].values()), f"scrubbed ({by_name(data['scrubbed'])})"),
+    ]
+    return ", ".join([first, *(f"{count:,} {what}" for count, what in parts if count)]) + "."
+
+
+def _note_oddities(envelope: Envelope) -> None:
+    diagnostics = envelope.diagnostics
+    # Notices follow the denials, which can be far too many to build just to skip them.
+    has_denials = bool(diagnostics) and "record" in diagnostics[0]
+    terminal.note_diagnostics(diagnostics[envelope.data["withheld"] if has_denials else 0 :])

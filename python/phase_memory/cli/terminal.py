@@ -1,0 +1,79 @@
+"""Printing. Users' text stays text: no escape code or markup in it reaches the terminal."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from phase_memory.formats.json_text import dump_json
+from phase_memory.model.envelope import Diagnostic
+
+_CONTROLS = "\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
+_UNPRINTABLE = re.compile(f"[{_CONTROLS}\ud800-\udfff]")
+_NOTICES_SHOWN = 3
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    """A line of the result."""
+    write(printable(text).encode() + b"\n")
+
+
+def note(text: str) -> None:
+    """A line about the result, on standard error so that it stays out of pipes."""
+    print(printable(text), file=sys.stderr)
+
+
+def write(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def print_json(value: Any) -> None:
+    write(dump_json(value) + b"\n")
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. On a terminal the last is cut to fit; a pipe gets all of it."""
+    from shutil import get_terminal_size
+
+    from rich.cells import cell_len, set_cell_size
+
+    table = [[printable(str(cell)) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)][:-1]
+    room = max(get_terminal_size().columns - sum(widths) - 2 * len(widths) - 2, 20)
+    for *cells, last in table:
+        if sys.stdout.isatty() and cell_len(last) > room:
+            last = set_cell_size(last, room - 1) + "…"
+        say("  ".join(["", *map(set_cell_size, cells, widths), last]).rstrip())
+
+
+def note_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    """One line for each kind of notice, with its first few places."""
+    notices = list(diagnostics)
+    for message, count in Counter(notice["message"] for notice in notices).items():
+        places = [n["place"] for n in notices if n["message"] == message and "place" in n]
+        more = f" and {count - _NOTICES_SHOWN} more" if count > _NOTICES_SHOWN else ""
+        where = f" ({'; '.join(places[:_NOTICES_SHOWN])}{more})" if places else ""
+        note(f"note: {message}{where}")
+
+
+@contextmanager
+def progress(label: str, total_bytes: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, which the function that is yielded advances by a number of bytes."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total_bytes)
+        yield lambda size: bar.advance(task, size)
