@@ -12,6 +12,7 @@ from phase_memory.model.errors import (
 )
 from phase_memory.recall.graph import MemoryGraph
 from phase_memory.recall.tokens import estimate_tokens
+from phase_memory.redaction import scrub, scrub_many
 from phase_memory.runtime import Runtime
 
 __all__ = [
@@ -26,4 +27,6 @@ __all__ = [
     "Runtime",
     "backend",
     "estimate_tokens",
+    "scrub",
+    "scrub_many",
 ]

@@ -1,18 +1,42 @@
 """The `patterns` redactor: the built-in rules, as the config adjusts them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 
-from phase_memory.model.scan import Rule
+from phase_memory.model.scan import LONG_VALUE_BYTES, Rule
 from phase_memory.ports.redactor import Span
-from phase_memory.redaction.program import scanner
-from phase_memory.redaction.rulebook import builtin_rules
+from phase_memory.redaction import pattern_rule, term_rule
+from phase_memory.redaction.program import fold, scanner
+from phase_memory.redaction.rulebook import builtin_rules, escape
 
 
 class PatternsRedactor:
-    """Finds credentials and personal data by their form."""
+    """Finds credentials and personal data by their form.
 
-    def __init__(self) -> None:
-        self._rules = builtin_rules()
+    `off` lists built-in kinds to leave alone, and `allow` values to leave alone; one `*` in a
+    value stands for any text. `terms` and `patterns` add kinds: words, and regular expressions.
+    With `pseudonyms`, a placeholder ends in a keyed digest, which is the same for equal values.
+    """
+
+    def __init__(
+        self,
+        *,
+        off: Sequence[str] = (),
+        allow: Sequence[str] = (),
+        terms: Sequence[str] | Mapping[str, Sequence[str]] = (),
+        patterns: Mapping[str, str] | None = None,
+        pseudonyms: bool = False,
+    ) -> None:
+        by_kind = terms if isinstance(terms, Mapping) else {"term": terms}
+        if any(isinstance(each, str) for each in (off, allow, *by_kind.values())):
+            raise ValueError("off, allow and terms take lists, not single strings")
+        rules = [pattern_rule(kind, pattern) for kind, pattern in (patterns or {}).items()]
+        rules += [term_rule(kind, term) for kind, words in by_kind.items() for term in words]
+        rules += _builtin_without(off)
+        if allow or pseudonyms:
+            allowed = (f"(?is:{'|'.join(map(_allowed, allow))})",) if allow else ()
+            rules = [r._replace(unless=r.unless + allowed, pseudonym=pseudonyms) for r in rules]
+        self._rules = tuple(rules)
 
     def rules(self) -> Sequence[Rule]:
         return self._rules
@@ -20,3 +44,22 @@ class PatternsRedactor:
     def find(self, texts: Sequence[str]) -> list[list[Span]]:
         kernel = scanner(self._rules)
         return [[Span(*span) for span in kernel.find(text)] for text in texts]
+
+
+def _builtin_without(off: Sequence[str]) -> list[Rule]:
+    kinds = {rule.kind for rule in builtin_rules()}
+    for kind in off:
+        if kind not in kinds:
+            close = get_close_matches(kind.lower(), kinds, n=1, cutoff=0.5)
+            remedy = f"did you mean {close[0]!r}?" if close else "docs/scrubbing.md lists the kinds"
+            raise ValueError(f"off names {kind!r}, which is not a built-in kind; {remedy}")
+    return [rule for rule in builtin_rules() if rule.kind not in off]
+
+
+def _allowed(value: str) -> str:
+    pieces = fold(value).strip().split("*")
+    if len(pieces) > 2 or not any(pieces) or len(value.encode()) > LONG_VALUE_BYTES:
+        raise ValueError(
+            f"each value in allow needs 1 to {LONG_VALUE_BYTES} bytes, with at most one *"
+        )
+    return ".*".join(map(escape, pieces))

@@ -11,68 +11,94 @@ from phase_memory.model.scan import Checksum, Rule
 from phase_memory.redaction.program import shapes
 
 _PART = re.compile(r"<([a-z_0-9]+)>")
+_REVERSED = re.compile(r"<reversed:(.+?)>")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+
+Table = Mapping[str, Any]
 
 
 @cache
 def builtin_rules() -> tuple[Rule, ...]:
-    return tuple(rule for rule, _ in entries())
+    return tuple(rule for _, rules in entries() for rule in rules)
 
 
-def entries() -> Iterator[tuple[Rule, dict[str, Any]]]:
-    """Each rule, with the table that it was made from and that holds its examples."""
+def entries() -> Iterator[tuple[Table, list[Rule]]]:
+    """Each table of the file, which holds its examples, and the rules made from it."""
     book = tomllib.loads(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
-    parts: dict[str, str] = {}
-    for name, pattern in book["parts"].items():
-        parts[name] = _expand(pattern, parts)
-    tokens = [_token(name, *row) for name, row in book["tokens"].items()]
-    for entry in tokens + book["rules"]:
-        entry = book["templates"].get(entry.get("like"), {}) | entry
-        yield _rule(entry, parts, book["checksums"]), entry
+    reader = _Reader(book)
+    for entry in [_token(name, *row) for name, row in book["tokens"].items()] + book["rules"]:
+        like = entry.get("like")
+        templates = [book["templates"][name] for name in _listed(like)] if like else [{}]
+        yield entry, [reader.rule(template | entry) for template in templates]
 
 
-def literal_bytes(text: str) -> str:
-    """A pattern for exactly this text."""
+def escape(text: str) -> str:
+    """A pattern for exactly these characters, which both twins read alike."""
     return "".join(
-        chr(byte) if chr(byte).isalnum() and byte < 0x80 else f"\\x{byte:02x}"
-        for byte in text.encode()
+        chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in text.encode()
     )
 
 
 def _token(name: str, prefixes: str, body: str, example: str) -> dict[str, Any]:
     starts = prefixes.split()
+    found = "{}{}" if "«" in example else "«{}{}»"
     return {
         "like": "token",
         "kind": name.partition("-")[0] + "_token",
         "triggers": starts,
         "pattern": f"(?:{'|'.join(map(re.escape, starts))}){body}",
-        "finds": [f"«{start}{example}»" for start in starts],
-        "spares": [f"{start}{rest}" for start in starts for rest in ("", "example", "x" * 48)],
+        "finds": [found.format(start, example) for start in starts],
+        "spares": [start + rest for start in starts for rest in ("...", "example", "x" * 48)],
     }
 
 
-def _rule(entry: Mapping[str, Any], parts: Mapping[str, str], checksums: Mapping[str, Any]) -> Rule:
-    return Rule(
-        kind=entry["kind"],
-        triggers=shapes(entry["triggers"]),
-        pattern=_expand(entry["pattern"], parts),
-        back=_expand(entry.get("back", ""), parts),
-        not_after=_expand(entry.get("not_after", ""), parts),
-        not_before=_expand(entry.get("not_before", ""), parts),
-        unless=tuple(_expand(pattern, parts) for pattern in entry.get("unless", ())),
-        checksums=tuple(_checksum(name, checksums) for name in entry.get("checksums", ())),
-        credential=entry.get("credential", False),
-    )
+def _listed(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else value
 
 
-def _checksum(name: str, weighted: Mapping[str, Any]) -> Checksum:
-    if name in ("luhn", "verhoeff", "iban"):
-        return Checksum(name)
-    weights, modulus, expected = weighted[name]
-    return Checksum("weighted", tuple(weights), modulus, expected.encode())
+class _Reader:
+    def __init__(self, book: Table) -> None:
+        self._weighted = book["checksums"]
+        self._expand = cache(self._expanded)  # most rules share their vetoes
+        self._parts: dict[str, str] = {}
+        for name, pattern in book["parts"].items():
+            self._parts[name] = self._expand("".join(pattern))
+
+    def rule(self, entry: Table) -> Rule:
+        def pattern(field: str) -> str:
+            return self._expand("".join(entry.get(field, "")))
+
+        # There is no lookahead, but an empty value is no value: `x()|y` finds y where x is not.
+        main = pattern("pattern")
+        if label := pattern("label"):
+            about, rest = self._parts["about_it"], self._parts["rest_of_name"]
+            main = f"{label}(?:{about}()|{rest}{main})"
+        if but_not := pattern("but_not"):
+            main = f"(?:{but_not})()|{main}"
+        triggers = entry["triggers"]
+        return Rule(
+            kind=entry["kind"],
+            triggers=shapes(triggers.split("|") if isinstance(triggers, str) else triggers),
+            pattern=main,
+            back=pattern("back"),
+            not_after=pattern("not_after"),
+            not_before=pattern("not_before"),
+            unless=tuple(map(self._expand, entry.get("unless", ()))),
+            checksums=tuple(map(self._checksum, entry.get("checksums", ()))),
+            credential=entry.get("credential", False),
+        )
+
+    def _checksum(self, name: str) -> Checksum:
+        if name in ("luhn", "verhoeff", "iban"):
+            return Checksum(name)
+        weights, modulus, expected = self._weighted[name]
+        return Checksum("weighted", tuple(weights), modulus, expected.encode())
+
+    def _expanded(self, pattern: str) -> str:
+        pattern = _REVERSED.sub(_reversed_words, pattern)
+        pattern = _NOT_ASCII.sub(lambda found: escape(found[0]), pattern)
+        return _PART.sub(lambda found: self._parts[found[1]], pattern)
 
 
-def _expand(pattern: str, parts: Mapping[str, str]) -> str:
-    if not pattern.isascii():
-        pattern = _NOT_ASCII.sub(lambda found: literal_bytes(found[0]), pattern)
-    return _PART.sub(lambda found: parts[found[1]], pattern) if pattern else ""
+def _reversed_words(found: re.Match[str]) -> str:
+    return "(?:" + found[1][::-1].replace(".", r"\.") + ")"

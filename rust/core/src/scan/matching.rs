@@ -13,7 +13,7 @@ use super::folding::PLACEHOLDER;
 
 const LOOK_BACK_BYTES: usize = 128;
 const LONG_VALUE_BYTES: usize = 512;
-const MAX_GROUPS: usize = 16;
+const MAX_GROUPS: usize = 32;
 
 /// An anchored pattern, compiled at its first use; clones share that work. The cell takes no
 /// lock, which a fork could leave held.
@@ -53,7 +53,10 @@ impl Pattern {
         let mut slots = [None; 2 * MAX_GROUPS];
         let slots = &mut slots[..2 * regex.captures_len()];
         if slots.len() > 2 {
-            regex.search_slots(&Input::new(&text[..end]).anchored(Anchored::Yes), slots);
+            regex.search_slots(
+                &Input::new(text).range(..end).anchored(Anchored::Yes),
+                slots,
+            );
         }
         let mut groups = slots[2..].chunks(2);
         let group = groups.find_map(|group| Some(group[0]?.get()..group[1]?.get()));

@@ -1,0 +1,34 @@
+"""The examples of `rules.toml`, with their random parts filled in."""
+
+import random
+import re
+import string
+
+from phase_memory.redaction.rulebook import entries
+
+ALPHABETS = {
+    "a": string.ascii_letters + string.digits,
+    "A": string.ascii_uppercase + "234567",
+    "l": string.ascii_lowercase + string.digits,
+    "h": "0123456789abcdef",
+    "d": string.digits,
+    "b": string.ascii_letters + string.digits + "+/",
+}
+ENTRIES = list(entries())
+MARKED = re.compile("«(.*?)»", re.DOTALL)
+
+
+def fill(example, seed=0):
+    choose = random.Random(f"{seed}{example}").choices
+    filled = re.sub(
+        r"\{([aAlhdb])(\d+)\}", lambda m: "".join(choose(ALPHABETS[m[1]], k=int(m[2]))), example
+    )
+    return filled.replace("{}", "")
+
+
+def unmarked(example):
+    return MARKED.sub(r"\1", example)
+
+
+FOUND = [unmarked(fill(example)) for entry, _ in ENTRIES for example in entry["finds"]]
+SPARED = [fill(example) for entry, _ in ENTRIES for example in entry["spares"]]
