@@ -17,7 +17,9 @@ from phase_memory.model.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
 
 File = str | os.PathLike[str] | BinaryIO
 
-CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 3 << 20
+# A line that is cut short at this length is past the limit, and is refused when it is read.
+_LONGEST_READ = MAX_LINE_BYTES + 1024
 _OPENING = re.compile(rb"\s*([^\n]*)\s*(.?)")
 
 
@@ -40,31 +42,38 @@ def open_input(file: File) -> Iterator[Document | LineFile]:
                 raise InvalidInput(f"cannot be read ({error.strerror})", name) from None
         elif isinstance(file, io.TextIOBase):
             raise InvalidInput("is open as text; open it in binary mode", name)
-        if file.seekable():
-            lines = LineFile(name, partial(_chunks, file, file.tell()))
+        # A compressed stream says that it can seek, but starts over to do so.
+        if isinstance(getattr(file, "raw", file), io.FileIO | io.BytesIO) and file.seekable():
+            lines = LineFile(name, partial(_file_chunks, file, file.tell()))
         else:
             from phase_memory.formats.spool import Spool
 
-            lines = LineFile(name, stack.enter_context(closing(Spool(_chunks(file)))).chunks)
+            lines = LineFile(name, stack.enter_context(closing(Spool(_pipe_chunks(file)))).chunks)
         if _is_document(next(lines.chunks(), b"")):
             yield parse_document(_whole(lines), name)
         else:
             yield lines
 
 
-def _chunks(stream: BinaryIO, offset: int | None = None) -> Iterator[bytes]:
-    """Runs of whole lines. With an offset it keeps its own place, whoever else reads."""
-    prefix = BOM
+def _file_chunks(file: BinaryIO, start: int) -> Iterator[bytes]:
+    """Runs of whole lines. It keeps its own place, whoever else reads the file."""
+    file.seek(start)
+    start += len(BOM) * (file.read(len(BOM)) == BOM)
     while True:
-        if offset is not None:
-            stream.seek(offset)
-        if not (chunk := stream.read(CHUNK_BYTES)):
+        # Finding the last line's end first saves joining two pieces, which is a copy.
+        file.seek(start + CHUNK_BYTES)
+        size = CHUNK_BYTES + len(file.readline(_LONGEST_READ))
+        file.seek(start)
+        if not (chunk := file.read(size)):
             return
-        # A line that is cut short here is past the limit, and is refused when it is read.
-        chunk += stream.readline(MAX_LINE_BYTES + CHUNK_BYTES)
-        if offset is not None:
-            offset += len(chunk)
-        yield chunk.removeprefix(prefix)
+        start += len(chunk)
+        yield chunk
+
+
+def _pipe_chunks(pipe: BinaryIO) -> Iterator[bytes]:
+    prefix = BOM
+    while chunk := pipe.read(CHUNK_BYTES):
+        yield (chunk + pipe.readline(_LONGEST_READ)).removeprefix(prefix)
         prefix = b""
 
 

@@ -1,12 +1,23 @@
 """Files that appear whole or not at all, readable by their owner alone."""
 
+import io
 import os
 import stat
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from phase_memory.formats.input import File, file_name
 from phase_memory.model.errors import InvalidInput
+
+
+class _Draft(io.BufferedWriter):
+    def write(self, data: Any) -> int:
+        size = super().write(data)
+        if size > io.DEFAULT_BUFFER_SIZE and hasattr(os, "posix_fadvise"):
+            # Sets the disk to work now, which leaves little for the final sync to wait for.
+            os.posix_fadvise(self.fileno(), self.tell() - size, size, os.POSIX_FADV_DONTNEED)
+        return size
 
 
 class Output:
@@ -26,7 +37,7 @@ class Output:
             return Path(target).open("wb")
         self._path = Path(target).resolve()
         self._draft = self._path.with_name(f".{self._path.name[:64]}.{os.urandom(6).hex()}.part")
-        return open(self._draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))
+        return _Draft(io.FileIO(self._draft, "x", opener=partial(os.open, mode=0o600)))
 
     def sync(self) -> None:
         """Have all that was written on the disk, so that a crash cannot publish a part."""

@@ -35,6 +35,9 @@ class Workers:
         if self._pool is None:
             from concurrent.futures import ThreadPoolExecutor
 
+            # Freeing one large block teaches glibc to keep freed chunks for reuse. Otherwise it
+            # returns each to the kernel, and page faults take a quarter of the time.
+            bytes(30 << 20)
             self._pool = ThreadPoolExecutor(self._count, "phase-memory")
         running: deque[Future[R]] = deque()
         for item in items:

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use wide::u8x16;
 
 /// The offset of the first quote, backslash or control character at or after `from`.
-#[inline]
+#[inline(always)]
 pub fn find_special(bytes: &[u8], mut from: usize) -> Option<usize> {
     while let Some(block) = bytes.get(from..)?.first_chunk::<16>() {
         let block = u8x16::from_array(*block);
@@ -74,7 +74,7 @@ fn code_unit(bytes: &[u8]) -> Option<u16> {
 }
 
 /// The offset just past the string that opens at `start`, and whether it holds an escape.
-#[inline]
+#[inline(always)]
 pub fn skip(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
     let (mut at, mut escaped) = (start + 1, false);
     loop {

@@ -8,6 +8,7 @@ mod emit;
 mod layout;
 mod parse;
 mod projection;
+mod shapes;
 
 pub use chunk::{Chunk, Columns};
 pub use emit::{Emitted, Verdicts};
