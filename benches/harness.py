@@ -4,11 +4,17 @@ import time
 from collections.abc import Callable, Mapping
 
 
-def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int = 5,
+    prepare: Callable[[str], object] | None = None,
+) -> dict[str, float]:
     """Each contender's best time in seconds. They take turns, so noise falls on all alike."""
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(rounds):
         for name, work in contenders.items():
+            if prepare:
+                prepare(name)
             start = time.perf_counter()
             result = work()
             best[name] = min(best[name], time.perf_counter() - start)
