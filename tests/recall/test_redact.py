@@ -1,0 +1,130 @@
+import gzip
+import io
+import json
+import os
+import tempfile
+import threading
+
+import pytest
+
+from phase_memory import InvalidInput, Runtime, backend
+from phase_memory.digest import Key
+from phase_memory.formats import input as reading
+from support import EMAIL, TOKEN, jsonl, node, redact_bytes, redact_records
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 200)
+
+
+def test_an_untouched_line_is_copied_and_a_changed_one_keeps_its_spelling():
+    line = '{ "z": 1.50, "text": "%s", "n": [1E3, -0, 12345678901234567890123], "e": "\\u00e9" }\n'
+    data = (line % "plain" + line % f"\\u00e9 {EMAIL}").encode()
+    assert redact_bytes(data)[0].decode() == line % "plain" + line % "é [REDACTED:email]"
+
+
+def test_a_value_spelled_with_escapes_is_still_found():
+    assert b"[REDACTED:email]" in redact_bytes(b'{"text": "dana\\u0040example.com"}')[0]
+
+
+def test_an_id_with_something_to_scrub_becomes_the_same_digest_everywhere():
+    records = [
+        node(EMAIL),
+        node("child", derived_from=[EMAIL]),
+        {"source": EMAIL, "target": "child"},
+        node(TOKEN, kind=EMAIL, secret=False, trust_zone="web"),
+    ]
+    parent, child, edge, withheld = redact_records(records, secrets_allowed=True)
+    assert (
+        parent["id"] == child["derived_from"][0] == edge["source"] == Key.fixed().opaque_id(EMAIL)
+    )
+    assert (withheld["id"], withheld["kind"]) == (Key.fixed().opaque_id(TOKEN), "[REDACTED:email]")
+
+
+def test_order_rows_and_lineage_hold_across_chunks(small_chunks):
+    records = [{"text": "x", "secret": at % 3 == 0} for at in range(300)]
+    records[1]["derived_from"] = [298]
+    written = redact_records(records)
+    assert written[1]["reasons"] == ["denied_source"]
+    assert [each.get("id") for each in written[2:]] == [
+        str(at + 1) if at % 3 == 0 else None for at in range(2, 300)
+    ]
+
+
+def test_a_pipe_gives_what_a_file_gives_and_leaves_no_text_on_disk(small_chunks, monkeypatch):
+    records = [node("first", derived_from=["n99"])]
+    data = jsonl(records + [node(f"n{at}", "hidden", secret=True) for at in range(100)])
+    spools = []
+
+    def spy(make=tempfile.TemporaryFile):
+        file = make()
+        spools.append(os.dup(file.fileno()))
+        return file
+
+    def feed():
+        with os.fdopen(writer, "wb") as pipe:
+            pipe.write(data)
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", spy)
+    reader, writer = os.pipe()
+    threading.Thread(target=feed).start()
+    with os.fdopen(reader, "rb") as pipe:
+        Runtime().redact(pipe, output := io.BytesIO())
+    assert output.getvalue() == redact_bytes(data)[0]
+    with os.fdopen(spools[0], "rb") as spool:
+        spool.seek(0)
+        kept = spool.read()
+    assert len(kept) > len(data)
+    assert b"hidden" not in kept
+
+
+def test_a_compressed_stream_is_read():
+    data = jsonl([node("n")])
+    Runtime().redact(gzip.open(io.BytesIO(gzip.compress(data))), output := io.BytesIO())  # noqa: SIM115
+    assert output.getvalue() == data
+
+
+def test_the_output_appears_whole_or_not_at_all(tmp_path, small_chunks):
+    source, target = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
+    good = jsonl(node(f"n{at}") for at in range(100))
+    source.write_bytes(good + b'{"text": 5}\n')
+    target.write_text("earlier")
+    with pytest.raises(InvalidInput, match=r"in\.jsonl, line 101: field 'text'"):
+        Runtime().redact(source, target)
+    assert target.read_text() == "earlier"
+    source.write_bytes(good)
+    Runtime().redact(str(source), str(target))
+    assert (target.read_bytes(), target.stat().st_mode & 0o777) == (good, 0o600)
+    assert sorted(tmp_path.iterdir()) == [source, target]
+
+
+def test_the_input_is_never_overwritten(tmp_path):
+    source, link = tmp_path / "in.jsonl", tmp_path / "link"
+    source.write_bytes(data := jsonl([node("n", secret=True)]))
+    link.symlink_to(source)
+    with pytest.raises(InvalidInput, match="is also the input"):
+        Runtime().redact(source, link)
+    assert source.read_bytes() == data
+
+
+def test_a_graph_becomes_lines_that_can_be_read_again():
+    graph = {"nodes": [node("a"), node("b", n=2**70)], "edges": [{"source": "a", "target": "b"}]}
+    output, _ = redact_bytes(json.dumps(graph, indent=2).encode())
+    data = Runtime().redact(io.BytesIO(output)).data
+    assert (data["nodes"], data["edges"]) == (graph["nodes"], graph["edges"])
+
+
+def test_a_redacted_record_is_never_activated():
+    records = redact_records([node("n", secret=True)])
+    assert Runtime().plan_activation(records).data["selected"] == []
+
+
+def test_rust_settles_the_usual_spellings_alone():
+    records = [
+        node("a", EMAIL, labels=["x"], phase="rigid", expires_at="2030-01-01T00:00:00Z", score=1),
+        {"memory": "記憶", "user_id": "u", "metadata": {"Labels": "x", "標籤": 1}},
+        {"id": 7, "content": "c", "secret": "true", "derived_from": [], "metadata": None},
+    ]
+    _, envelope = redact_bytes(jsonl(records), tenant="u")
+    assert envelope.data["read_in_python"] == (0 if backend() == "rust" else 3)
