@@ -26,8 +26,9 @@ def outside_data():
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
-    """Keeps out the developer's own config, and stevedore's cache of their entry points."""
+    """Keeps out the developer's own config and keys, and stevedore's cache of entry points."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.delenv("PHASE_MEMORY_CONFIG", raising=False)
         yield

@@ -19,7 +19,7 @@ def init(
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Write a commented config, a key and a .gitignore. Nothing is replaced."""
+    """Write a commented config, keys and a .gitignore. Nothing is replaced."""
     from phase_memory.config.workspace import create_workspace
 
     written = create_workspace(folder, actor or login_name())

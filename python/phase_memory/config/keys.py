@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from phase_memory.digest import Key
-from phase_memory.formats.output import create_file
+from phase_memory.formats.output import create_file, create_key_folder
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
 
 DEFAULT_KEY_FILE = "keys/digest.key"
 _OPTIONS = ("digest_file", "digest_hex")
 
 
-def load_key(table: dict[str, Any], folder: Path) -> Key:
+def load_key(table: dict[str, Any], folder: Path, *, create: bool = True) -> Key:
     """The key that `[keys]` gives. Without that table, the default file, made on first use."""
     for option, value in table.items():
         if option not in _OPTIONS:
@@ -22,7 +22,7 @@ def load_key(table: dict[str, Any], folder: Path) -> Key:
         return _parse(table["digest_hex"], "[keys] digest_hex")
     path = folder / Path(table.get("digest_file", DEFAULT_KEY_FILE)).expanduser()
     try:
-        if not table:
+        if create and not table:
             create_key(path)
         return _parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
     except (OSError, InvalidInput) as error:
@@ -36,9 +36,7 @@ def create_key(path: Path) -> bool:
     """Make a key file, unless there is one: a key is never replaced."""
     if path.exists():
         return False
-    if not path.parent.exists():
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        create_file(path.parent / ".gitignore", b"*\n")
+    create_key_folder(path.parent)
     return create_file(path, Key.generate().secret.hex().encode() + b"\n")
 
 

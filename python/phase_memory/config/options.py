@@ -11,9 +11,13 @@ from phase_memory.model.errors import ConfigError, choices
 def bind_options(
     factory: Callable[..., Any], options: dict[str, Any], folder: Path
 ) -> dict[str, Any]:
-    """The arguments for `factory`. No message quotes a value, which may be a password."""
+    """The arguments for `factory`. No message quotes a value, which may be a password.
+
+    A parameter named `config_folder` is no option: it gets the folder of the config file.
+    """
     parameters = inspect.signature(factory, eval_str=bool(options)).parameters.values()
     named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    given = {"config_folder": folder} if named.pop("config_folder", None) else {}
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     for name in options:
         if name not in named and not takes_any:
@@ -24,7 +28,7 @@ def bind_options(
     return {
         name: _anchor(_validate(named[name], value), folder) if name in named else value
         for name, value in options.items()
-    }
+    } | given
 
 
 def _validate(parameter: inspect.Parameter, value: Any) -> Any:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from phase_memory.config.options import bind_options
-from phase_memory.model.errors import ConfigError, PhaseMemoryError, choices
-from phase_memory.ports import AuditSink, PolicyGateway, Redactor, verify_adapter
+from phase_memory.model.errors import AuditError, ConfigError, PhaseMemoryError, choices
+from phase_memory.ports import AuditLog, AuditSink, PolicyGateway, Redactor, verify_adapter
 
 PORTS: dict[str, type] = {"gateways": PolicyGateway, "sinks": AuditSink, "redactors": Redactor}
 """By the last part of their entry-point group."""
@@ -47,6 +47,23 @@ def activate(
         )
         raise ConfigError(f"{port.removesuffix('s')} {name!r}: {problem}") from error
     return adapter
+
+
+def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | None:
+    """The log of a sink, if it keeps one that can be verified. The sink itself is not started."""
+    try:
+        if (opener := getattr(_load("sinks", name), "open_log", None)) is None:
+            return None
+        log: AuditLog = opener(**bind_options(opener, options, folder))
+        verify_adapter(log, AuditLog)
+    except ConfigError as error:
+        raise ConfigError(f"sink {name!r}: {error}") from error
+    except PhaseMemoryError:
+        raise
+    except Exception as error:
+        problem = f"its log cannot be read ({type(error).__name__}: {error})"
+        raise AuditError(f"sink {name!r}: {problem}") from error
+    return log
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Starting a workspace: a commented config, a key and a `.gitignore`."""
+"""Starting a workspace: a commented config, keys and a `.gitignore`."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -6,6 +6,7 @@ from string import Template
 
 import orjson
 
+from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key
 from phase_memory.config.file import CONFIG_NAME
 from phase_memory.config.keys import DEFAULT_KEY_FILE, create_key
 from phase_memory.formats.output import create_file
@@ -21,6 +22,7 @@ def create_workspace(folder: Path, owner: str) -> dict[str, bool]:
     return {
         ".gitignore": _ignore_private_files(folder / ".gitignore"),
         DEFAULT_KEY_FILE: create_key(folder / DEFAULT_KEY_FILE),
+        SIGNING_KEY_FILE: create_signing_key(folder / SIGNING_KEY_FILE),
         CONFIG_NAME: create_file(folder / CONFIG_NAME, config.encode()),
     }
 

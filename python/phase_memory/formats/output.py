@@ -90,6 +90,14 @@ def create_file(path: Path, content: bytes) -> bool:
     return True
 
 
+def create_key_folder(folder: Path) -> None:
+    """Make a private folder that version control ignores, unless there is one."""
+    if not folder.exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        create_file(folder / ".gitignore", b"*\n")
+        sync_folder(folder.parent)
+
+
 def sync_folder(folder: Path) -> None:
     """Make a new name in `folder` survive a crash."""
     if os.name == "posix":

@@ -5,19 +5,24 @@ from phase_memory.model.event import AuditEvent
 from phase_memory.model.node import NodeClass
 from phase_memory.ports.adapter import adapter_name, verify_adapter
 from phase_memory.ports.gateway import Decision, PolicyGateway, Request
+from phase_memory.ports.log import ArchivingSink, AuditLog, Lines, Seal
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
 from phase_memory.ports.sink import AuditSink
 
 __all__ = [
+    "ArchivingSink",
     "AuditEvent",
+    "AuditLog",
     "AuditSink",
     "Decision",
+    "Lines",
     "NodeClass",
     "PolicyContext",
     "PolicyGateway",
     "Redactor",
     "Request",
     "RuleSource",
+    "Seal",
     "Span",
     "adapter_name",
     "verify_adapter",

@@ -11,6 +11,7 @@ pub mod scan;
 mod sieve;
 mod tape;
 mod texts;
+mod tree;
 
 #[pyo3::pymodule]
 mod _native {
@@ -22,4 +23,6 @@ mod _native {
     use crate::sieve::{Chunk, Sieve, rank};
     #[pymodule_export]
     use crate::texts::{leaves, rebuild};
+    #[pymodule_export]
+    use crate::tree::extend_tree;
 }

@@ -9,3 +9,5 @@ pub mod parallel;
 pub mod scan;
 
 pub mod sieve;
+
+pub mod tree;

@@ -4,6 +4,7 @@ from phase_memory._kernels.pure.canonical import action_id, action_ids, canonica
 from phase_memory._kernels.pure.scan import Scanner
 from phase_memory._kernels.pure.sieve import Chunk, Sieve, rank
 from phase_memory._kernels.pure.texts import leaves, rebuild
+from phase_memory._kernels.pure.tree import extend_tree
 
 __all__ = [
     "Chunk",
@@ -12,6 +13,7 @@ __all__ = [
     "action_id",
     "action_ids",
     "canonical_json",
+    "extend_tree",
     "leaves",
     "rank",
     "rebuild",

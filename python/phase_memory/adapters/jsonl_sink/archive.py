@@ -1,0 +1,45 @@
+"""Moving closed segments away. Their hashes stay, with a signed note that the move was meant."""
+
+import filecmp
+import shutil
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from phase_memory.adapters.jsonl_sink import files as io
+from phase_memory.adapters.jsonl_sink.reader import JsonlLog
+from phase_memory.audit import SigningKey, Tree, sign_checkpoint, verify_log
+from phase_memory.audit.checkpoint import stated_size
+from phase_memory.formats.output import Output
+from phase_memory.model.errors import InvalidInput
+
+
+def archive_segments(files: io.LogFiles, key: SigningKey, folder: Path) -> list[Path]:
+    """Copies, signs and only then removes, so that a crash at any point loses nothing."""
+    if folder.resolve() == files.folder:
+        raise InvalidInput("is the log's own folder; archive to another", str(folder))
+    segments = files.segments()
+    with closing(JsonlLog(files.active)) as log:
+        verify_log(log, key.public)  # an archive must not become a place to hide damage
+    if not segments:
+        return []
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    copies = [_copy(segment.path, folder / segment.path.name) for segment in segments]
+    with files.locked() as hashes:
+        if segments[-1].end > stated_size(io.read(files.archive_note)):
+            tree = Tree.stored(partial(io.read_hashes, hashes), segments[-1].end)
+            io.replace(files.archive_note, sign_checkpoint(key, tree, archived=True))
+        for segment in segments:
+            segment.path.unlink(missing_ok=True)
+    return copies
+
+
+def _copy(source: Path, target: Path) -> Path:
+    if not target.exists():
+        with source.open("rb") as original, Output(target) as output:
+            shutil.copyfileobj(original, output.stream)
+            output.sync()
+            output.publish()
+    if target.is_symlink() or not filecmp.cmp(source, target, shallow=False):
+        raise InvalidInput("is there already, and is no copy; use another folder", str(target))
+    return target

@@ -1,0 +1,128 @@
+"""The files of one log, and the lock that its writers and readers share."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from phase_memory.audit.checkpoint import stated_size
+from phase_memory.audit.tree import HASH_BYTES
+from phase_memory.formats.output import Output
+
+_CHUNK_BYTES = 2 << 20
+_locks: set[int] = set()
+
+
+class Segment(NamedTuple):
+    """A closed part of the log: its events from index `first` up to `end`."""
+
+    first: int
+    end: int
+    path: Path
+
+
+class LogFiles:
+    def __init__(self, path: Path) -> None:
+        self.active = path
+        self.folder = path.parent
+        self.checkpoint, self.hashes, self.public_key, self.archive_note, self.offset = (
+            path.with_name(f"{path.name}.{suffix}")
+            for suffix in ("checkpoint", "hashes", "pub", "archived", "offset")
+        )
+
+    def segment(self, first: int, end: int) -> Path:
+        """Named so that the segments, and then the active file, sort in the log's order."""
+        return self.active.with_stem(f"{self.active.stem}.{first + 1:012}-{end:012}")
+
+    def segments(self, folder: Path | None = None) -> list[Segment]:
+        stem, suffix = map(re.escape, (self.active.stem, self.active.suffix))
+        name = re.compile(rf"{stem}\.([0-9]{{12,18}})-([0-9]{{12,18}}){suffix}")
+        return sorted(
+            Segment(int(found[1]) - 1, int(found[2]), path)
+            for path in (folder or self.folder).iterdir()
+            if (found := name.fullmatch(path.name))
+        )
+
+    def before_active(self) -> int:
+        """How many events are in segments, here or archived."""
+        return max([stated_size(read(self.archive_note)), *(s.end for s in self.segments())])
+
+    @contextmanager
+    def locked(self, flags: int = os.O_RDWR) -> Iterator[int]:
+        """The file of hashes, which is never renamed: locked alone to write, shared to read."""
+        # Opened each time, so that the lock is never shared between threads or across a fork.
+        descriptor = os.open(self.hashes, flags, 0o600)
+        _locks.add(descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH if flags == os.O_RDONLY else fcntl.LOCK_EX)
+            yield descriptor
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            _locks.discard(descriptor)
+            os.close(descriptor)
+
+
+def _drop_inherited_locks() -> None:
+    # Left open in a child, a lock would outlive a parent that is killed while it holds it.
+    while _locks:
+        os.close(_locks.pop())
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
+def read(path: Path) -> bytes | None:
+    """One of the small files, if it is there."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    try:
+        return os.read(descriptor, 1 << 15)
+    finally:
+        os.close(descriptor)
+
+
+def replace(path: Path, content: bytes) -> None:
+    with Output(path) as output:
+        output.stream.write(content)
+        output.sync()
+        output.publish()
+
+
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
+    done = os.pwrite(descriptor, data, offset)
+    while done < len(data):  # a full disk cuts one write short, and fails the next
+        done += os.pwrite(descriptor, data[done:], offset + done)
+
+
+def read_hashes(descriptor: int, start: int, count: int) -> bytes:
+    return os.pread(descriptor, count * HASH_BYTES, min(start * HASH_BYTES, 1 << 62))
+
+
+def read_lines(descriptor: int, start: int, stop: int) -> Iterator[bytes]:
+    """Runs of whole lines, and last whatever follows the last LF."""
+    wanted = _CHUNK_BYTES
+    while start < stop and (chunk := os.pread(descriptor, min(wanted, stop - start), start)):
+        end = len(chunk) if len(chunk) < wanted else chunk.rfind(b"\n") + 1
+        wanted = _CHUNK_BYTES if end else 2 * wanted
+        if end:
+            yield chunk[:end]
+            start += end
+
+
+def line_before(descriptor: int, offset: int) -> bytes | None:
+    """The line whose LF is the last byte before `offset`, if there is one."""
+    length = 4096
+    while True:
+        start = max(offset - length, 0)
+        data = os.pread(descriptor, offset - start, start)
+        if len(data) < offset - start or not data.endswith(b"\n"):
+            return None
+        _, found, line = data[:-1].rpartition(b"\n")
+        if found or start == 0:
+            return line
+        length *= 16

@@ -1,0 +1,179 @@
+"""Appending to a log and sealing it, in turns with other processes.
+
+A writer trusts only its key and its memory. Each turn it looks for a newer checkpoint, and
+goes on only if that continues the tree that it knows.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from phase_memory.adapters.jsonl_sink import files as io
+from phase_memory.audit import (
+    LogDamaged,
+    SigningKey,
+    Tree,
+    hash_count,
+    resume_tree,
+    sign_checkpoint,
+    verify_checkpoint,
+)
+from phase_memory.audit.proofs import continues
+from phase_memory.audit.tree import HASH_BYTES, leaf_hash
+from phase_memory.formats.output import sync_folder
+from phase_memory.model.errors import AuditError
+
+
+class Head(NamedTuple):
+    """The log's end, as one writer knows it."""
+
+    checkpoint: bytes = b""
+    sealed: int = 0
+    tree: Tree = Tree()
+    first: int = 0
+    """How many events come before the active file."""
+    offset: int = 0
+    """Where the tree's last line ends in the active file."""
+
+
+class Writer:
+    """For one thread at a time."""
+
+    def __init__(self, files: io.LogFiles, key: SigningKey, max_bytes: int) -> None:
+        self._files = files
+        self._key = key
+        self._max_bytes = max_bytes
+        self._head = Head()
+        self._failure: OSError | None = None
+
+    def append(self, lines: bytes) -> None:
+        """Return once the lines are durable. If they do not fit, none of them stays."""
+        with self._turn() as (hashes, log, unlock):
+            head = self._extend(self._head, lines, hashes)
+            try:
+                io.write_at(log, lines, self._head.offset)
+            except OSError:
+                os.ftruncate(log, self._head.offset)
+                raise
+            self._head = head
+            if head.offset >= self._max_bytes:
+                with suppress(OSError):  # the events are kept, and the next turn tries again
+                    self._rotate(hashes, log)
+            unlock()  # other processes append meanwhile, and the kernel merges our syncs
+            self._sync(log)
+
+    def seal(self) -> None:
+        """Sign a checkpoint, if there is anything new."""
+        with self._turn() as (hashes, log, _):
+            self._seal(hashes, log)
+
+    @contextmanager
+    def _turn(self) -> Iterator[tuple[int, int, Callable[[], None]]]:
+        """Lock the log and catch up with it: the file of hashes, the active file, and unlock."""
+        if self._failure:
+            raise AuditError(
+                f"the disk failed to sync the log ({self._failure.strerror}) and may have lost "
+                "data; run `phase-memory audit verify`, then restart"
+            )
+        with ExitStack() as stack:
+            lock = stack.enter_context(ExitStack())
+            hashes = lock.enter_context(self._files.locked())
+            log = os.open(self._files.active, os.O_RDWR | os.O_CREAT, 0o600)
+            stack.callback(os.close, log)
+            try:
+                self._head = self._catch_up(hashes, log)
+            except LogDamaged as error:
+                raise refusal(self._files, error) from None
+            yield hashes, log, lock.close
+
+    def _catch_up(self, hashes: int, log: int) -> Head:
+        known = head = self._head
+        if (note := io.read(self._files.checkpoint)) is None:
+            raise LogDamaged("the checkpoint is missing")
+        status = os.fstat(log)
+        if status.st_mode & 0o077:
+            os.fchmod(log, 0o600)
+        if note != known.checkpoint:
+            head = self._resume(note, hashes, log)
+        if status.st_size < head.offset:
+            raise LogDamaged("lines were cut off")
+        if status.st_size == 0:
+            sync_folder(self._files.folder)
+        for lines in io.read_lines(log, head.offset, status.st_size):
+            if not lines.endswith(b"\n"):
+                # A writer died mid-line. Its fragment stays, as a line of its own.
+                io.write_at(log, b"\n", status.st_size)
+                lines += b"\n"
+            head = self._extend(head, lines, hashes)
+        if note != known.checkpoint:
+            old, new, stored = known.tree, head.tree, partial(io.read_hashes, hashes)
+            same_past = continues(stored, old.size, old.root, new.size, new.root)
+            if head.sealed < known.sealed or not same_past:
+                raise LogDamaged("it was rolled back or rewritten while this process ran")
+        return head
+
+    def _resume(self, note: bytes, hashes: int, log: int) -> Head:
+        """The head at a checkpoint. Of the sealed lines, only the last is read."""
+        stored = partial(io.read_hashes, hashes)
+        tree = resume_tree(verify_checkpoint(note, self._key.public), stored)
+        first = self._files.before_active()
+        if first == tree.size:
+            return Head(note, tree.size, tree, first, 0)
+        if first < tree.size:
+            for offset in self._likely_offsets(log, tree.size, first):
+                line = io.line_before(log, offset)
+                if line is not None and leaf_hash(line) == stored(hash_count(tree.size - 1), 1):
+                    return Head(note, tree.size, tree, first, offset)
+        raise LogDamaged(f"its last sealed event, number {tree.size:,}, is not in its place")
+
+    def _likely_offsets(self, log: int, size: int, first: int) -> Iterator[int]:
+        """Where the sealed lines end: as noted, else as counted, for a crash can lose the note."""
+        noted = (io.read(self._files.offset) or b"").split()
+        if noted[:2] == [b"v1", b"%d" % size] and noted[-1].isdigit() and len(noted[-1]) < 19:
+            yield int(noted[-1])
+        with open(log, "rb", closefd=False) as file:
+            if next(islice(file, size - first - 1, None), None):
+                yield file.tell()
+
+    def _extend(self, head: Head, lines: bytes, hashes: int) -> Head:
+        tree, new = head.tree.extend(lines)
+        io.write_at(hashes, new, hash_count(head.tree.size) * HASH_BYTES)
+        return Head(head.checkpoint, head.sealed, tree, head.first, head.offset + len(lines))
+
+    def _seal(self, hashes: int, log: int) -> None:
+        head = self._head
+        if head.tree.size > head.sealed:
+            self._sync(log)
+            self._sync(hashes)
+            with open(self._files.offset, "wb", opener=partial(os.open, mode=0o600)) as file:
+                file.write(b"v1 %d %d\n" % (head.tree.size, head.offset))
+            note = sign_checkpoint(self._key, head.tree)
+            io.replace(self._files.checkpoint, note)
+            self._head = head._replace(checkpoint=note, sealed=head.tree.size)
+
+    def _rotate(self, hashes: int, log: int) -> None:
+        """Always follows an append, so that others learn of it from the new checkpoint."""
+        self._seal(hashes, log)
+        head = self._head
+        self._head = head._replace(checkpoint=b"")  # the next turn finds its place anew
+        self._files.active.rename(self._files.segment(head.first, head.sealed))
+        self._files.active.touch(0o600)
+        sync_folder(self._files.folder)
+
+    def _sync(self, descriptor: int) -> None:
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            # The kernel may have dropped the data, and would report a retry as a success.
+            self._failure = error
+            raise AuditError(f"the disk failed to sync the log ({error.strerror})") from None
+
+
+def refusal(files: io.LogFiles, problem: object) -> LogDamaged:
+    return LogDamaged(
+        f"{files.active} cannot be continued: {problem}; `phase-memory audit verify` names the "
+        "place. Restore the log, or move its files aside to start a new one"
+    )

@@ -1,0 +1,105 @@
+"""Finding events in a log. Nothing here verifies: call `verify_log` on the same log for that."""
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import orjson
+
+from phase_memory.ports import AuditLog
+
+VERDICTS = ("allowed", "denied", "failed")
+
+
+class Entry(NamedTuple):
+    """One line of a log. A tampered log may hold any JSON, so fields are read by type."""
+
+    number: int
+    """Counted from 1."""
+    line: bytes
+    event: dict[str, Any]
+    """Empty for a line that is no event, such as the fragment that a crash left."""
+
+    def text(self, *path: str) -> str:
+        return value if isinstance(value := self.get(*path), str) else ""
+
+    def items(self, *path: str) -> list[Any]:
+        return value if isinstance(value := self.get(*path), list) else []
+
+    def get(self, *path: str) -> Any:
+        value: Any = self.event
+        for name in path:
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
+
+    @property
+    def verdict(self) -> str:
+        """`denied` if it was refused, `failed` if it was allowed and came to nothing."""
+        if self.get("policy_decision", "allowed") is False:
+            return "denied"
+        return "failed" if self.text("stage") == "aborted" else "allowed"
+
+    @property
+    def time(self) -> datetime | None:
+        try:
+            time = datetime.fromisoformat(self.text("timestamp"))
+        except ValueError:
+            return None
+        return time if time.tzinfo else None
+
+
+class Filter(NamedTuple):
+    """Which events to keep: those that meet each condition given, by any of its values."""
+
+    actors: Collection[str] = ()
+    operations: Collection[str] = ()
+    verdicts: Collection[str] = ()
+    since: datetime | None = None
+    until: datetime | None = None
+    """The first moment that is left out."""
+
+    def keeps(self, entry: Entry) -> bool:
+        if not entry.event:
+            return not any(self)
+        if self.since or self.until:
+            time = entry.time
+            if not time or time < (self.since or time) or (self.until and time >= self.until):
+                return False
+        return (
+            (not self.actors or entry.text("actor") in self.actors)
+            and (not self.operations or entry.text("operation_kind") in self.operations)
+            and (not self.verdicts or entry.verdict in self.verdicts)
+        )
+
+
+def numbered_lines(log: AuditLog) -> Iterator[tuple[int, bytes]]:
+    """Each whole line, after its index in the log."""
+    index, source = 0, None
+    for run in log.lines():
+        if source != run[1:]:
+            index, source = run.first, run[1:]
+        lines = run.data.split(b"\n")[:-1]
+        yield from enumerate(lines, index)
+        index += len(lines)
+
+
+def entries(log: AuditLog, holding: Iterable[str] = ()) -> Iterator[Entry]:
+    """The log's entries. With `holding`, only lines with one of those strings are parsed."""
+    needles = [orjson.dumps(text.encode(errors="replace").decode()) for text in holding]
+    for index, line in numbered_lines(log):
+        for needle in needles or (b"",):
+            if line.find(needle) >= 0:
+                yield read_entry(index, line)
+                break
+
+
+def read_entry(index: int, line: bytes) -> Entry:
+    try:
+        event = orjson.loads(line)
+    except orjson.JSONDecodeError:
+        event = None
+    return Entry(index + 1, line, event if isinstance(event, dict) else {})
+
+
+def search(log: AuditLog, wanted: Filter) -> Iterator[Entry]:
+    return filter(wanted.keeps, entries(log, wanted.actors or wanted.operations))

@@ -1,0 +1,66 @@
+"""Answers from the receipts in a log: which recall made a text, and where a memory has been."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from phase_memory.audit.query import Entry, entries
+from phase_memory.ports import AuditLog
+
+
+class Match(NamedTuple):
+    entry: Entry
+    exact: bool
+    """The text holds this recall's compiled text, unchanged."""
+    found: list[str]
+    """The ids of its memories that are in the text."""
+    selected: int
+
+
+def match(
+    log: AuditLog, packages: Sequence[set[str]], memories: set[str]
+) -> tuple[list[Match], bool]:
+    """The recalls that fit a text best, and whether they account for it.
+
+    `packages` has the possible digests of each compiled text in it, and `memories` those of its
+    other pieces. A compiled text that no recall made is never accounted for by its memories.
+    """
+    compiled = set().union(*packages)
+    best: list[Match] = []
+    best_fit = (False, False, 1)
+    for entry in entries(log, ["selected"]):
+        receipt = [each for each in entry.items("details", "selected") if isinstance(each, dict)]
+        found = [str(each.get("id")) for each in receipt if str(each.get("digest")) in memories]
+        exact = entry.text("details", "compiled_digest") in compiled
+        fit = (True, True, 0) if exact else (False, len(found) == len(receipt) > 0, len(found))
+        if fit > best_fit:
+            best, best_fit = [], fit
+        if fit == best_fit:
+            best.append(Match(entry, exact, found, len(receipt)))
+    made = {each.entry.text("details", "compiled_digest") for each in best}
+    return best, all(made & package for package in packages) if packages else best_fit[1]
+
+
+def trace(log: AuditLog, ids: Collection[str]) -> Iterator[tuple[Entry, list[str]]]:
+    """Each event that names one of `ids`, with the parts that the memory had in it."""
+    for entry in entries(log, ids):
+        if parts := _parts(entry, ids):
+            yield entry, parts
+
+
+def _parts(entry: Entry, ids: Collection[str]) -> list[str]:
+    def names(values: Any) -> bool:
+        return isinstance(values, list) and any(isinstance(v, str) and v in ids for v in values)
+
+    def records(name: str) -> list[dict[str, Any]]:
+        return [each for each in entry.items("details", name) if isinstance(each, dict)]
+
+    parts = [str(each.get("kind")) for each in records("actions") if names(each.get("nodes"))]
+    if names([each.get("id") for each in records("selected")]):
+        parts.append("recalled")
+    if names(entry.items("details", "deleted")):
+        parts.append("deleted")
+    subject = entry.text("subject_id")
+    is_subject = subject in ids and subject not in map(entry.text, ("graph_id", "profile_id"))
+    if not parts and (is_subject or names(entry.items("details", "nodes"))):
+        parts.append("named")
+    return list(dict.fromkeys(parts))

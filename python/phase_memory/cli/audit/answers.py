@@ -1,0 +1,219 @@
+"""`audit log`, `trace`, `match` and `report`."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from phase_memory.audit import LogDamaged, receipts
+from phase_memory.audit.query import VERDICTS, Entry, Filter, entries, search
+from phase_memory.cli import options as o
+from phase_memory.cli import terminal
+from phase_memory.cli.audit import source as s
+from phase_memory.cli.audit.proving import OutputFile, save
+from phase_memory.cli.terminal import note, print_json, say
+from phase_memory.config.file import find_config
+from phase_memory.config.keys import load_key
+from phase_memory.digest import Key
+from phase_memory.model.errors import InvalidInput, choices
+from phase_memory.model.operations import MemoryOperation
+
+_TIME = "2027-01-31, 2027-01-31T09:00 (UTC unless it has an offset), or an age: 15m, 24h, 7d"
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_ROWS_SHOWN = 50
+
+
+def log(
+    actor: Annotated[list[str] | None, typer.Option(help="Only this actor's events.")] = None,
+    operation: Annotated[
+        list[str] | None, typer.Option(help="Only this operation, as in memory.archive or memory.*")
+    ] = None,
+    verdict: Annotated[list[str] | None, typer.Option(help="allowed, denied or failed.")] = None,
+    since: Annotated[str | None, typer.Option(help=f"From this time: {_TIME}.")] = None,
+    until: Annotated[str | None, typer.Option(help="Up to this time, or through this day.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"The latest N. Default: {_ROWS_SHOWN}; --json: all.")
+    ] = None,
+    key: s.Key = None,
+    path: s.Log = None,
+    archives: s.Archives = None,
+    config: o.ConfigFile = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the events, one a line.")] = False,
+) -> None:
+    """List events, oldest first."""
+    wanted = Filter(
+        actor or (),
+        _known("--operation", operation, MemoryOperation),
+        _known("--verdict", verdict, VERDICTS),
+        _moment("--since", since, timedelta()),
+        _moment("--until", until, timedelta(days=1)),
+    )
+    opened = s.find_log(config, path, archives)
+    with s.answering(opened, key) as sealed:
+        found = search(opened, wanted)
+        if as_json:
+            for entry in deque(found, limit) if limit else found:
+                if entry.event:
+                    terminal.write(entry.line + b"\n")
+                else:
+                    note(f"note: line {entry.number:,} of the log is no event, as after a crash")
+            return
+        latest = deque(enumerate(found, 1), limit or _ROWS_SHOWN)
+        _show("GRAPH", [(entry, entry.text("graph_id")) for _, entry in latest], sealed)
+        if latest and (total := latest[-1][0]) > len(latest):
+            say(f"These are the latest {len(latest):,} of {total:,}; --limit shows more.")
+
+
+def trace(
+    node: Annotated[
+        str, typer.Argument(metavar="NODE", help="A memory's id, or an entity's name.")
+    ],
+    graph: Annotated[str | None, typer.Option(help="Only in this graph.")] = None,
+    key: s.Key = None,
+    path: s.Log = None,
+    archives: s.Archives = None,
+    config: o.ConfigFile = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """List every recall and change that a memory was part of."""
+    opened = s.find_log(config, path, archives)
+    with s.answering(opened, key) as sealed:
+        digests = _digest_key(config) if config or find_config() else None
+        if digests is None:
+            note("note: with no config, a name or id that the log holds as a digest is not found")
+
+        def spellings(name: str) -> set[str]:
+            return {name, digests.opaque_id(name)} if digests else {name}
+
+        graphs = None if graph is None else spellings(graph)
+        found = [
+            (entry, parts)
+            for entry, parts in receipts.trace(opened, spellings(node))
+            if graphs is None or entry.text("graph_id") in graphs
+        ]
+        if as_json:
+            print_json({"events": [_record(e, sealed, parts=parts) for e, parts in found]})
+        else:
+            _show("PART", [(entry, _where(entry, parts)) for entry, parts in found], sealed)
+
+
+def match(
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE]", help="Memory text, or a prompt that holds it.")
+    ] = "-",
+    key: s.Key = None,
+    path: s.Log = None,
+    archives: s.Archives = None,
+    config: o.ConfigFile = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Name the recorded recall that produced a prompt's memory text. Exits 1 if none did."""
+    from phase_memory.recall.excerpts import find_excerpts
+
+    digest = _digest_key(config).text_digest
+    excerpts = find_excerpts(s.read_text(file))
+    packages = [set(map(digest, spellings)) for spellings in excerpts.packages]
+    opened = s.find_log(config, path, archives)
+    with s.answering(opened, key) as sealed:
+        found, matched = receipts.match(opened, packages, set(map(digest, excerpts.memories)))
+        if as_json:
+            records = [_record(m.entry, sealed, exact=m.exact, found=m.found) for m in found]
+            print_json({"matched": matched, "recalls": records})
+        elif not found:
+            say("No recorded recall produced this text.")
+        else:
+            say(
+                "Recalls that fit the text:"
+                if matched
+                else "No recall produced this text. Nearest:"
+            )
+            _show("FIT", [(each.entry, _fit(each)) for each in found], sealed)
+    if not matched:
+        raise typer.Exit(1)
+
+
+def report(
+    output: OutputFile = "report.html",
+    key: s.Key = None,
+    kept: s.Kept = None,
+    path: s.Log = None,
+    archives: s.Archives = None,
+    config: o.ConfigFile = None,
+) -> None:
+    """Write one self-contained page for a security review. Exits 1 if the log is damaged."""
+    from phase_memory.audit.report import Summary, render
+
+    with closing(s.find_log(config, path, archives)) as opened:
+        status = s.check(opened, key, kept)
+        with terminal.progress("Reading"):
+            summary = Summary(entries(opened))
+    save(output, render(summary, status, datetime.now(UTC)).encode())
+    if isinstance(status, LogDamaged):
+        raise LogDamaged(f"the report is written, and says that verification failed: {status}")
+    if output != "-":
+        say(f"wrote {output}")
+
+
+def _digest_key(config: Path | None) -> Key:
+    loaded = s.configured(config, "this needs the workspace's digest key, so give --config")
+    return load_key(loaded.keys, loaded.path.parent, create=False)
+
+
+def _known(option: str, patterns: list[str] | None, names: Iterable[str]) -> set[str]:
+    """A mistyped name is an error: an empty list would read as "this never happened"."""
+    chosen: set[str] = set()
+    for pattern in patterns or ():
+        if not (matches := {str(name) for name in names if fnmatchcase(name, pattern.lower())}):
+            raise InvalidInput(f"{pattern!r} is unknown; {choices(pattern, names)}", option)
+        chosen |= matches
+    return chosen
+
+
+def _moment(option: str, typed: str | None, into_a_day: timedelta) -> datetime | None:
+    if typed is None:
+        return None
+    try:
+        if age := re.fullmatch(r"([0-9]+) ?([smhdw])", typed := typed.strip()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        time = datetime.fromisoformat(typed.upper())
+        time += into_a_day if len(typed) <= len("2027-01-31") else timedelta()
+    except (ValueError, OverflowError):
+        raise InvalidInput(f"is no time; write {_TIME}", option) from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _where(entry: Entry, parts: list[str]) -> str:
+    graph = entry.text("graph_id")
+    return ", ".join(parts) + (f" in {graph}" if graph else "")
+
+
+def _fit(found: receipts.Match) -> str:
+    some = f"{len(found.found):,} of its {found.selected:,} memories: {', '.join(found.found)}"
+    return "the compiled text, exactly" if found.exact else some
+
+
+def _record(entry: Entry, sealed: int, **more: Any) -> dict[str, Any]:
+    return {"number": entry.number, "sealed": entry.number <= sealed, **more, "event": entry.event}
+
+
+def _show(heading: str, rows: Sequence[tuple[Entry, str]], sealed: int) -> None:
+    def cells(entry: Entry, last: str) -> tuple[str, ...]:
+        number = f"{entry.number}{'*' if entry.number > sealed else ''}"
+        if not entry.event:
+            return number, "", "", "(no event)", "", "", ""
+        outcome = "intent" if entry.text("stage") == "intent" else entry.verdict
+        outcome += f": {code}" if (code := entry.text("details", "code")) else ""
+        actor, kind, id = map(entry.text, ("actor", "operation_kind", "operation_id"))
+        return number, entry.text("timestamp")[:19], actor, kind, outcome, id, last
+
+    if not rows:
+        return say("No events were found.")
+    headings = ("EVENT", "TIME (UTC)", "ACTOR", "OPERATION", "VERDICT", "OPERATION ID", heading)
+    terminal.print_table(headings, (cells(*row) for row in rows))
+    return say("  * no verified checkpoint covers it") if rows[-1][0].number > sealed else None

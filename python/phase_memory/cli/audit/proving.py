@@ -1,0 +1,162 @@
+"""`audit verify`, `checkpoint`, `prove` and `archive`."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from phase_memory.audit import LogDamaged, Verified, prove_event, verify_event
+from phase_memory.audit.query import entries, read_entry
+from phase_memory.audit.verify import events
+from phase_memory.cli import options as o
+from phase_memory.cli.audit import source as s
+from phase_memory.cli.terminal import note, print_json, say, write
+from phase_memory.config.plugins import activate
+from phase_memory.formats.output import Output
+from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
+from phase_memory.ports import ArchivingSink, AuditLog
+
+OutputFile = Annotated[
+    str, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - for a pipe.")
+]
+
+
+def verify(
+    key: s.Key = None,
+    kept: s.Kept = None,
+    proof: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Check a proof of one event, and no log.")
+    ] = None,
+    log: s.Log = None,
+    archives: s.Archives = None,
+    config: o.ConfigFile = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Check that the log is whole and as it was signed. Exits 1, naming the place, if not."""
+    if proof is not None:
+        if kept is not None or log or archives:
+            raise InvalidInput("--proof is checked by itself; give it with --key alone")
+        return _verify_proof(proof, key, as_json)
+    with closing(s.find_log(config, log, archives)) as opened:
+        status = s.check(opened, key, kept)
+    if isinstance(status, LogDamaged):
+        _fail(status, as_json)
+    if as_json:
+        shown = {"key": str(status.key), "checkpoint": status.checkpoint.decode()}
+        return print_json({"verified": True, **status._asdict(), **shown})
+    for line in (status.headline(), *status.remarks(), f"Key: {status.key}"):
+        say(line)
+    return None
+
+
+def checkpoint(
+    output: OutputFile = "-",
+    key: s.Key = None,
+    kept: s.Kept = None,
+    log: s.Log = None,
+    config: o.ConfigFile = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Verify the log and print its checkpoint. Kept elsewhere, it exposes a later rollback."""
+    with closing(s.find_log(config, log, None)) as opened:
+        status = _intact(opened, key, kept)
+    if as_json:
+        print_json({"checkpoint": status.checkpoint.decode(), "sealed": status.sealed})
+    if not as_json or output != "-":
+        save(output, status.checkpoint)
+    if status.unsealed:
+        note(f"note: not yet sealed, and so not covered: {events(status.unsealed)}")
+
+
+def prove(
+    operation_id: Annotated[str, typer.Argument(metavar="OPERATION_ID")],
+    output: OutputFile = "-",
+    stage: Annotated[
+        str | None, typer.Option(help="intent, done or aborted. Default: its last event.")
+    ] = None,
+    key: s.Key = None,
+    log: s.Log = None,
+    archives: s.Archives = None,
+    config: o.ConfigFile = None,
+) -> None:
+    """Write a proof of one event, which `audit verify --proof` checks without the log."""
+    with closing(s.find_log(config, log, archives)) as opened:
+        status = _intact(opened, key)
+        found = [
+            entry
+            for entry in entries(opened, [operation_id])
+            if entry.text("operation_id") == operation_id and stage in (None, entry.text("stage"))
+        ]
+        if not found:
+            more = ", and --archive reads archived ones" if status.archived else ""
+            raise AuditError(f"the log has no such event; `audit log` lists them{more}")
+        proof = prove_event(opened, found[-1].number - 1, found[-1].line)
+    verify_event(proof, status.key)
+    save(output, proof)
+    note(f"Proves event {found[-1].number:,}; check it with `audit verify --proof FILE --key KEY`.")
+
+
+def archive(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the segments go.")],
+    config: o.ConfigFile = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Move the closed segments elsewhere. The rest still verifies. Needs the signing key."""
+    loaded = s.configured(config, "archiving needs the config that names the sink")
+    moved: list[Path] | None = None
+    with ExitStack() as stack:
+        for name, options in loaded.plugins["sinks"]:
+            sink = activate("sinks", name, options, loaded.path.parent)
+            stack.callback(getattr(sink, "close", lambda: None))
+            if isinstance(sink, ArchivingSink):
+                moved = sink.archive(folder)
+                break
+    if moved is None:
+        raise ConfigError("none of the config's sinks can archive")
+    if as_json:
+        print_json({"archived": [str(path) for path in moved]})
+    elif not moved:
+        say("Nothing to archive: a segment closes when the log's file reaches max_bytes.")
+    for path in () if as_json else moved:
+        say(f"archived {path}")
+
+
+def save(output: str, content: bytes) -> None:
+    """Replaces only a file that starts alike, so that a slip cannot cost a log or a key."""
+    if output == "-":
+        return write(content)
+    if Path(output).is_file():
+        with Path(output).open("rb") as present:
+            if present.readline(1024) not in (b"", content[: content.index(b"\n") + 1]):
+                raise InvalidInput("holds something else; remove it, or write to another", output)
+    with Output(output) as file:
+        file.stream.write(content)
+        file.sync()
+        return file.publish()
+
+
+def _intact(log: AuditLog, key: str | None, kept: str | None = None) -> Verified:
+    if isinstance(status := s.check(log, key, kept), LogDamaged):
+        raise status
+    return status
+
+
+def _verify_proof(name: str, key: str | None, as_json: bool) -> None:
+    if (public := s.read_key(key)) is None:
+        raise InvalidInput("--proof needs --key, with the public key of the log")
+    try:
+        entry = read_entry(*verify_event(s.read_note(name), public))
+    except LogDamaged as damage:
+        _fail(damage, as_json)
+    if as_json:
+        print_json({"verified": True, "number": entry.number, "event": entry.event})
+    else:
+        say(f"Verified: this is event {entry.number:,} of {public.name}.")
+        say(entry.line.decode(errors="replace"))
+
+
+def _fail(damage: LogDamaged, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json({"verified": False, "problem": str(damage)})
+    raise LogDamaged(f"verification failed: {damage}")
