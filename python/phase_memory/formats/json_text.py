@@ -17,6 +17,12 @@ _PARSER_ERROR = re.compile(r"(.*) at line (\d+) column (\d+)", re.DOTALL)
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _SCALAR = re.compile(_STRING + rb"|[-\w.+]+")
 _TOKEN = re.compile(_SCALAR.pattern + rb"|[\[\]{}]")
+_HINTS = [
+    (re.compile(rb"^\s*```"), "remove the Markdown fence"),
+    (re.compile(rb"^\s*(#|//|/\*)"), "remove the comment"),
+    (re.compile(rb"\}\r\{"), "save the file with LF or CRLF line ends"),
+    (re.compile(rb'": ?(NaN|-?Infinity)\b'), "write null in place of NaN and Infinity"),
+]
 
 
 def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
@@ -39,7 +45,9 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
     elif "recursion limit" in cause:
         problem = TOO_DEEP
     else:
-        problem = f"is not valid JSON ({cause} at column {column}); correct it"
+        rest = data.removeprefix(BOM).split(b"\n", int(line))[int(line) - 1]
+        remedy = next((hint for start, hint in _HINTS if start.search(rest)), "correct it")
+        problem = f"is not valid JSON ({cause} at column {column}); {remedy}"
     raise InvalidInput(problem, f"{file}, line {first_line + int(line) - 1}")
 
 

@@ -23,8 +23,9 @@ _FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0", ""), False),
 }
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
-_LABEL_SEPARATOR = re.compile("[,;|\n，；、]")
+_CONTROL = re.compile("[\x01-\x08\x0e-\x1f\x7f]")
+_INVISIBLE = re.compile("[\0\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_LABEL_SEPARATOR = re.compile("[,;|\n、]")
 _LIST_SYNTAX = "[]{}\"'“”‘’ \t"  # around the items of a list that was saved as a string
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MILLISECONDS_FROM = 1e11  # as seconds, the year 5138; as milliseconds, 1973
@@ -64,7 +65,10 @@ def read_list(value: Any) -> list[Any]:
 def read_word(value: Any) -> str:
     """A label or a zone, in the form in which they are compared."""
     word = _INVISIBLE.sub("", read_string(value)).strip()
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", word).casefold())
+    if _CONTROL.search(word):
+        raise InvalidInput("holds a control character, such as a colour code; remove it")
+    # NFKC rather than NFC, so that full-width letters cannot hide a restriction.
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", word).casefold())
 
 
 def read_labels(value: Any) -> frozenset[str]:
