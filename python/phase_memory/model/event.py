@@ -1,10 +1,11 @@
 """One line of the audit log."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 import orjson
+
+from phase_memory.model.cached import cached
 
 EVENT_SCHEMA = "phase_memory.audit.event.v1"
 
@@ -19,7 +20,7 @@ class AuditEvent(Mapping[str, Any]):
         fields: dict[str, Any] = orjson.loads(self.line)
         return fields
 
-    @cached_property
+    @cached
     def _fields(self) -> dict[str, Any]:
         return self.to_dict()
 

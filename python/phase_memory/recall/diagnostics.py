@@ -1,9 +1,9 @@
 """One diagnostic for each withheld node, built only when someone looks."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import overload
 
+from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.policy.verdict import is_denied
 from phase_memory.recall.outlet import Outlet
@@ -21,11 +21,11 @@ class Diagnostics(Sequence[Diagnostic]):
         self._outlet = outlet
         self._denials = sum(count for verdict, count in view.counts.items() if is_denied(verdict))
 
-    @cached_property
+    @cached
     def _denied(self) -> list[tuple[int, int]]:
         return self._view.denied()
 
-    @cached_property
+    @cached
     def _notices(self) -> list[Diagnostic]:
         return self._view.notices()
 

@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from phase_memory import _kernels
@@ -14,6 +13,7 @@ from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.plain import Place
 from phase_memory.formats.reader import Reader
 from phase_memory.formats.values import read_time
+from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass
 from phase_memory.policy.lineage import Link
@@ -75,16 +75,16 @@ class GraphIndex:
         item = self.edges.get(position) or self.linked.get(position)
         return item.handles if item else (self.ids[position],)
 
-    @cached_property
+    @cached
     def ranking(self) -> list[int]:
         return _kernels.active.rank(self._scores)
 
-    @cached_property
+    @cached
     def class_sizes(self) -> list[int]:
         sizes = Counter(self.class_numbers)
         return [sizes[number] for number in range(len(self.classes))]
 
-    @cached_property
+    @cached
     def links(self) -> list[Link]:
         return list(self.find_links(self.references()))
 

@@ -6,7 +6,6 @@ writes from those verdicts. The records that it hands back are read and written 
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from phase_memory.formats.fields import read_projection
@@ -16,6 +15,7 @@ from phase_memory.formats.layout import Layout
 from phase_memory.formats.plain import among
 from phase_memory.formats.reader import Reader
 from phase_memory.formats.workers import Workers
+from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node
@@ -151,7 +151,7 @@ class StreamRedaction:
             self._notices.append(notice(lines.place(position)))
         return verdict
 
-    @cached_property
+    @cached
     def _lineage(self) -> Lineage:
         """Sources may stand anywhere, so the first edge or derived node costs two more passes.
 
