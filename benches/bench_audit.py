@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -59,6 +60,15 @@ class Chain:
             self.append(events)
             self.sync()
 
+    def splice_synced(self, events):
+        write, last = self.file.write, self.last.encode()
+        for event in events:
+            line = b'%s,"prev":"%s"}\n' % (event.line[:-1], last)
+            last = sha256(line).hexdigest().encode()
+            write(line)
+        self.last = last.decode()
+        self.sync()
+
     def append_then_sync(self, events):
         with self.lock:
             self.append(events)
@@ -91,25 +101,36 @@ def verify_ours(path, backend="rust"):
         return verify_log(log, KEY.public)
 
 
-def ours(folder, drive):
-    path = Path(tempfile.mkdtemp(dir=folder)) / "events.jsonl"
-    with closing(JsonlSink(path, signing_key=KEY.secret)) as sink:
-        drive(lambda events: sink.write([AuditEvent(orjson.dumps(event)) for event in events]))
-    return path
+class Scratch:
+    """A log's path. Its folder goes when it does, so no contender writes past another's files."""
+
+    def __init__(self):
+        self.path = Path(tempfile.mkdtemp()) / "events.jsonl"
+        weakref.finalize(self, shutil.rmtree, self.path.parent)
 
 
-def chain(folder, drive, method):
-    path = Path(tempfile.mkdtemp(dir=folder)) / "chain.jsonl"
-    with closing(Chain(path)) as peer:
+def ours(drive, serialised=False):
+    def append(events):
+        sink.write([AuditEvent(orjson.dumps(event)) for event in events])
+
+    log = Scratch()
+    with closing(JsonlSink(log.path, signing_key=KEY.secret)) as sink:
+        drive(sink.write if serialised else append)
+    return log
+
+
+def chain(drive, method):
+    log = Scratch()
+    with closing(Chain(log.path)) as peer:
         drive(getattr(peer, method))
-    return path
+    return log
 
 
-def in_batches(total, size=BATCH):
-    events = sample_events() * (size // BATCH)
+def in_batches(total, serialised=False):
+    events = [AuditEvent(orjson.dumps(e)) if serialised else e for e in sample_events()]
 
     def drive(append):
-        for _ in range(total // size):
+        for _ in range(total // BATCH):
             append(events)
 
     return drive
@@ -129,8 +150,9 @@ def in_threads(threads, each):
     return drive
 
 
-def bench_verify(folder, total=1_000_000):
-    log, peer = ours(folder, in_batches(total)), chain(folder, in_batches(total), "append")
+def bench_verify(total=1_000_000):
+    made = ours(in_batches(total)), chain(in_batches(total), "append")
+    log, peer = (each.path for each in made)
     contenders = {
         "verify_log": partial(verify_ours, log),
         "verify_log, Python twin": partial(verify_ours, log, "python"),
@@ -152,44 +174,39 @@ def bench_verify(folder, total=1_000_000):
     print(f"  opening and closing that log: {(time.perf_counter() - start) * 1000:.1f} ms")
 
 
-def bench_append(folder, title, total, make_drive, peers):
-    contenders = {"JsonlSink": partial(ours, folder, make_drive())}
+def bench_append(title, total, make_drive, peers, serialised=False):
+    """`peers` has each one's method and our target against it."""
+    contenders = {"JsonlSink": partial(ours, make_drive(), serialised)}
     for name, (method, _) in peers.items():
-        contenders[name] = partial(chain, folder, make_drive(), method)
-    seconds = race(contenders, rounds=4)
+        contenders[name] = partial(chain, make_drive(), method)
+    seconds = race(contenders, rounds=5)
     report(title, seconds, total, "ev")
     for name, (_, target) in peers.items():
         ratio(seconds, "JsonlSink", [name], target)
 
 
-def bench_batches(folder, size, total=100_000):
+def bench_batches(total=100_000):
+    title, drive = f"append in batches of {BATCH:,}", partial(in_batches, total)
     peers = {
         "chain, a sync for each batch": ("append_synced", 1.5),
         "chain, one sync at the end": ("append", 1.5),
     }
-    drive = partial(in_batches, total, size)
-    bench_append(folder, f"append, in batches of {size:,}", total, drive, peers)
+    bench_append(f"{title}, from dicts", total, drive, peers)
+    peers = {"chain, a sync for each batch": ("splice_synced", 1.5)}
+    bench_append(f"{title}, as a sink gets them", total, partial(drive, True), peers, True)
 
 
-def bench_threads(folder, threads, each=300):
+def bench_threads(threads, each=300):
     peers = {
         "chain, a sync for each event": ("append_synced", 3 if threads > 1 else None),
         "chain, syncing outside its lock": ("append_then_sync", None),
     }
     drive = partial(in_threads, threads, each)
-    bench_append(folder, f"durable appends, {threads} at a time", threads * each, drive, peers)
+    bench_append(f"durable appends, {threads} at a time", threads * each, drive, peers)
 
 
 if __name__ == "__main__":
-    for bench in (
-        bench_verify,
-        partial(bench_batches, size=1000),
-        partial(bench_batches, size=10_000),
-        partial(bench_threads, threads=16),
-        partial(bench_threads, threads=1),
-    ):
-        folder = tempfile.mkdtemp()
-        try:
-            bench(folder)
-        finally:
-            shutil.rmtree(folder)
+    bench_verify()
+    bench_batches()
+    bench_threads(16)
+    bench_threads(1)

@@ -12,7 +12,7 @@ from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.tree import HASH_BYTES
 from phase_memory.formats.output import Output
 
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES, _PEEK_BYTES = 4 << 20, 4 << 10
 _locks: set[int] = set()
 
 
@@ -104,19 +104,21 @@ def read_hashes(descriptor: int, start: int, count: int) -> bytes:
 
 
 def read_lines(descriptor: int, start: int, stop: int) -> Iterator[bytes]:
-    """Runs of whole lines, and last whatever follows the last LF."""
-    wanted = _CHUNK_BYTES
-    while start < stop and (chunk := os.pread(descriptor, min(wanted, stop - start), start)):
-        end = len(chunk) if len(chunk) < wanted else chunk.rfind(b"\n") + 1
-        wanted = _CHUNK_BYTES if end else 2 * wanted
-        if end:
-            yield chunk[:end]
-            start += end
+    """Runs of whole lines. Only the last can end without an LF."""
+    while start < stop:
+        end = start + _CHUNK_BYTES  # finding a run's end first saves copying it
+        while end < stop and (ahead := os.pread(descriptor, _PEEK_BYTES, end)):
+            rest, found, _ = ahead.partition(b"\n")
+            end += len(rest) + len(found)
+            if found:
+                break
+        yield os.pread(descriptor, min(end, stop) - start, start)
+        start = end
 
 
 def line_before(descriptor: int, offset: int) -> bytes | None:
     """The line whose LF is the last byte before `offset`, if there is one."""
-    length = 4096
+    length = _PEEK_BYTES
     while True:
         start = max(offset - length, 0)
         data = os.pread(descriptor, offset - start, start)

@@ -6,6 +6,7 @@ goes on only if that continues the tree that it knows.
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -25,6 +26,9 @@ from phase_memory.audit.proofs import continues
 from phase_memory.audit.tree import HASH_BYTES, leaf_hash
 from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import AuditError
+
+_WORTH_A_THREAD = 256 << 10
+"""From this many bytes, a batch is hashed while it goes to the disk."""
 
 
 class Head(NamedTuple):
@@ -52,18 +56,26 @@ class Writer:
     def append(self, lines: bytes) -> None:
         """Return once the lines are durable. If they do not fit, none of them stays."""
         with self._turn() as (hashes, log, unlock):
-            head = self._extend(self._head, lines, hashes)
+            head, is_large = self._head, len(lines) >= _WORTH_A_THREAD
             try:
-                io.write_at(log, lines, self._head.offset)
+                if is_large:
+                    with ThreadPoolExecutor(1) as beside:
+                        extended = beside.submit(self._extend, head, lines, hashes)
+                        io.write_at(log, lines, head.offset)
+                        self._sync(log)
+                    self._head = extended.result()
+                else:
+                    io.write_at(log, lines, head.offset)
+                    self._head = self._extend(head, lines, hashes)
             except OSError:
-                os.ftruncate(log, self._head.offset)
+                os.ftruncate(log, head.offset)
                 raise
-            self._head = head
-            if head.offset >= self._max_bytes:
+            if self._head.offset >= self._max_bytes:
                 with suppress(OSError):  # the events are kept, and the next turn tries again
                     self._rotate(hashes, log)
-            unlock()  # other processes append meanwhile, and the kernel merges our syncs
-            self._sync(log)
+            if not is_large:
+                unlock()  # other processes append meanwhile, and the kernel merges our syncs
+                self._sync(log)
 
     def seal(self) -> None:
         """Sign a checkpoint, if there is anything new."""
