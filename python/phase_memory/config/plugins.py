@@ -55,7 +55,8 @@ def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | Non
         if (opener := getattr(_load("sinks", name), "open_log", None)) is None:
             return None
         log: AuditLog = opener(**bind_options(opener, options, folder))
-        verify_adapter(log, AuditLog)
+        if not isinstance(log, AuditLog):
+            raise ConfigError("its open_log must return a phase_memory.ports.AuditLog")
     except ConfigError as error:
         raise ConfigError(f"sink {name!r}: {error}") from error
     except PhaseMemoryError:
