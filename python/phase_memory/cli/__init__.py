@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from phase_memory import backend
-from phase_memory.cli import audit, bench, recall, workspace
+from phase_memory.cli import audit, bench, recall, scrub, workspace
 from phase_memory.cli.terminal import note
 from phase_memory.model.errors import ConfigError, Denied, InvalidInput, PhaseMemoryError
 
@@ -23,6 +23,7 @@ app.command()(workspace.init)
 app.command()(recall.activate)
 app.command("compile")(recall.compile_package)
 app.command()(recall.redact)
+app.command()(scrub.scrub)
 app.add_typer(audit.app, name="audit")
 app.command()(workspace.plugins)
 app.command()(bench.bench)

@@ -69,10 +69,11 @@ class Runtime:
         self._key = key if isinstance(key, Key) else Key.fixed() if key is None else Key(key)
         self._layout = layout_for(tuple((fields or {}).items()))
         self._count_tokens = count_tokens
+        self.scrubber = Scrubber(self.redactors, self._key.secret)
         self._pipeline = Pipeline(
             self.gateway,
             self.sinks,
-            Scrubber(self.redactors, self._key.secret),
+            self.scrubber,
             Scrubber(self.redactors, self._key.secret, keep_credentials=True),
             self._key,
             read_policy(policy, "policy"),

@@ -1,0 +1,66 @@
+"""`scrub`: plain text in, the same text with placeholders out."""
+
+import codecs
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+
+from phase_memory import Runtime
+from phase_memory.cli import options as o
+from phase_memory.cli import terminal
+from phase_memory.config.file import find_config
+from phase_memory.formats.input import file_name
+from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.redaction.stream import scrub_stream
+
+_READ_BYTES = 1 << 20
+
+
+def scrub(
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE]", help="UTF-8 text. Default: standard input.")
+    ] = "-",
+    config: o.ConfigFile = None,
+) -> None:
+    """Copy plain text to standard output, with secrets and personal data replaced."""
+    path = config or find_config()
+    with Runtime.from_config(path) if path else Runtime() as runtime, ExitStack() as stack:
+        if not runtime.redactors:
+            raise ConfigError(f"{path}: has no redactors, so nothing would be scrubbed; name one")
+        source = o.input_file(file)
+        name = file_name(source)
+        if isinstance(source, Path):
+            try:
+                source = stack.enter_context(source.open("rb"))
+            except OSError as error:
+                raise InvalidInput(f"cannot be read ({error.strerror})", name) from None
+        pieces = _decoded(source, name)
+        for scrubbed in scrub_stream(pieces, lambda text: runtime.scrubber.scrub([text])[0][0]):
+            terminal.write((_shown(scrubbed) if sys.stdout.isatty() else scrubbed).encode())
+
+
+def _decoded(source: BinaryIO, name: str) -> Iterator[str]:
+    decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="strict")
+    line = 1
+    while True:
+        chunk = source.read(_READ_BYTES)
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+            fault = chunk.find(0)  # UTF-16 can pass for UTF-8, and no rule would match in it
+        except UnicodeDecodeError as error:
+            chunk, fault = error.object, error.start
+        if fault >= 0:
+            line += chunk.count(b"\n", 0, fault)
+            raise InvalidInput("is not UTF-8 text; save it as UTF-8", f"{name}, line {line}")
+        yield text
+        line += chunk.count(b"\n")
+        if not chunk:
+            return
+
+
+def _shown(text: str) -> str:
+    return "\n".join(map(terminal.printable, text.replace("\r\n", "\n").expandtabs().split("\n")))
