@@ -148,7 +148,7 @@ impl Scanner {
         mut hits: Vec<Hit>,
         context: &str,
     ) -> (Folded<'a>, Vec<Finding>) {
-        let places = hits.iter().rev().filter(|hit| !hit.is_rule());
+        let places = hits.iter().filter(|hit| !hit.is_rule());
         let folded = self.folds.fold(text, places.map(|hit| hit.at));
         let joined;
         let whole = if context.is_empty() {

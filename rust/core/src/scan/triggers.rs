@@ -2,9 +2,8 @@
 //!
 //! Looking every offset up among hundreds of triggers would cost more than all the rest. So
 //! a shift-or filter goes first, at one table lookup a byte however many triggers there are.
-//! Its state has a byte for each place in a trigger, and in that a bit for each length of
-//! trigger. The bit is clear while the pairs of bytes read so far could be the rest of such a
-//! trigger, from that place on. The text is read backwards, so a hit falls on a trigger's start.
+//! Byte `n` of its state has a bit for each length of trigger. The bit is clear while the pairs
+//! of bytes just read could be such a trigger, but for its last `n` bytes.
 
 use foldhash::HashMap;
 
@@ -15,6 +14,9 @@ const TRIGGER_BYTES: usize = 8;
 const CLASSES: usize = 64;
 /// In place of a rule's number: something here may need folding.
 const FOLD: usize = usize::MAX;
+
+/// The state in which nothing has begun: byte `n` has the bits of the lengths above `n`.
+const NOTHING: u64 = 0x80c0_e0f0_f8fc_feff;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hit {
@@ -31,10 +33,8 @@ impl Hit {
 pub struct Triggers {
     shape: [u8; 256],
     class: [u8; 256],
-    /// For a byte's class and the next one's: the places and lengths that the pair rules out.
+    /// For a byte's class and the previous one's: the bits of the state that the pair sets.
     ruled_out: Box<[[u64; CLASSES]; CLASSES]>,
-    /// The state at the end of a text, which spaces are taken to follow.
-    at_end: u64,
     /// For each length, the rules of each trigger.
     rules: [HashMap<u64, Vec<usize>>; TRIGGER_BYTES],
 }
@@ -51,80 +51,82 @@ impl Triggers {
 
         let classes = classes(all.iter().flat_map(|(_, trigger)| trigger.iter().copied()));
         let class = |byte: u8| usize::from(classes[usize::from(byte)]);
-        let mut ruled_out = Box::new([[0; CLASSES]; CLASSES]);
-        let bit = |place: usize, length: usize| 1u64 << (8 * place + length - 1);
-        let places = (1..=TRIGGER_BYTES).flat_map(|length| (0..length).map(move |at| (at, length)));
-        ruled_out.fill([places.map(|(at, length)| bit(at, length)).sum(); CLASSES]);
-
+        let mut ruled_out = Box::new([[NOTHING; CLASSES]; CLASSES]);
         let mut rules: [HashMap<u64, Vec<usize>>; TRIGGER_BYTES] = Default::default();
         for (rule, trigger) in all {
-            let length = trigger.len();
+            let last = trigger.len() - 1;
             for (place, &byte) in trigger.iter().enumerate() {
-                let row = &mut ruled_out[class(byte)];
-                let cells = match trigger.get(place + 1) {
-                    Some(&next) => &mut row[class(next)..=class(next)],
-                    None => &mut row[..],
+                let may_follow = |previous: usize| match trigger[..place].last() {
+                    Some(&before) => previous == class(before),
+                    None => byte != b'0' || previous != class(b'0'),
                 };
-                cells
-                    .iter_mut()
-                    .for_each(|cell| *cell &= !bit(place, length));
+                for previous in (0..CLASSES).filter(|&each| may_follow(each)) {
+                    ruled_out[class(byte)][previous] &= !(1 << (8 * (last - place) + last));
+                }
             }
-            let mut word = [0; TRIGGER_BYTES];
-            word[..length].copy_from_slice(trigger);
-            let word = u64::from_le_bytes(word);
-            rules[length - 1].entry(word).or_default().push(rule);
+            let word = word(trigger.iter().copied());
+            rules[last].entry(word).or_default().push(rule);
         }
-        let spaces = ruled_out[class(b' ')][class(b' ')];
         Self {
             shape: program.shape,
             class: program.shape.map(|byte| classes[usize::from(byte)]),
-            at_end: (0..TRIGGER_BYTES).fold(0, |state, _| state >> 8 | spaces),
             ruled_out,
             rules,
         }
     }
 
-    /// The hits, last first. Nothing is allocated if there are none.
+    /// The hits, by where they end. Nothing is allocated if there are none.
     #[inline]
     pub fn find(&self, text: &[u8]) -> Vec<Hit> {
-        let class = |byte: u8| usize::from(self.class[usize::from(byte)]) % CLASSES;
         let mut hits = Vec::new();
-        let (mut state, mut next) = (self.at_end, class(b' '));
-        for (at, &byte) in text.iter().enumerate().rev() {
-            state = state >> 8 | self.ruled_out[class(byte)][next];
-            next = class(byte);
+        let (mut state, mut previous) = (NOTHING, 0);
+        let mut read = |byte: u8, end: usize| {
+            let class = usize::from(self.class[usize::from(byte)]) % CLASSES;
+            state = state >> 8 | self.ruled_out[class][previous];
+            previous = class;
             if state as u8 != u8::MAX {
-                self.confirm(text, at, !state as u8, &mut hits);
+                self.confirm(text, end, !state as u8, &mut hits);
             }
+        };
+        let (blocks, rest) = text.as_chunks::<8>();
+        for (number, block) in blocks.iter().enumerate() {
+            (0..8).for_each(|at| read(block[at], 8 * number + at + 1));
         }
+        for at in text.len() - rest.len()..text.len() {
+            read(text[at], at + 1);
+        }
+        read(b' ', text.len() + 1);
         hits
     }
 
-    #[inline(never)]
-    fn confirm(&self, text: &[u8], at: usize, mut lengths: u8, hits: &mut Vec<Hit>) {
-        if text[at].is_ascii_digit() && at > 0 && text[at - 1].is_ascii_digit() {
-            return;
-        }
-        let mut word = [b' '; TRIGGER_BYTES];
-        for (shaped, &byte) in word.iter_mut().zip(&text[at..]) {
-            *shaped = self.shape[usize::from(byte)];
-        }
+    #[cold]
+    fn confirm(&self, text: &[u8], end: usize, mut lengths: u8, hits: &mut Vec<Hit>) {
+        let shape = |at: usize| text.get(at).map_or(b' ', |&byte| self.shape[usize::from(byte)]);
+        let shapes = word((0..TRIGGER_BYTES).map(|at| shape((end + at).wrapping_sub(TRIGGER_BYTES))));
         while lengths != 0 {
             let last = lengths.trailing_zeros() as usize;
-            let trigger = u64::from_le_bytes(word) & u64::MAX >> (56 - 8 * last);
-            if let Some(rules) = self.rules[last].get(&trigger) {
+            lengths &= lengths - 1;
+            let at = end - 1 - last;
+            if let Some(rules) = self.rules[last].get(&(shapes & u64::MAX >> (56 - 8 * last)))
+                && at < text.len()
+                && (shape(at) != b'0' || shape(at.wrapping_sub(1)) != b'0')
+            {
                 hits.extend(rules.iter().map(|&rule| Hit { rule, at }));
             }
-            lengths &= lengths - 1;
         }
     }
 }
 
+fn word(bytes: impl Iterator<Item = u8>) -> u64 {
+    bytes.fold(0, |word, byte| word << 8 | u64::from(byte))
+}
+
 /// A class for each byte in use, while they last; then the last few are shared. Others get 0.
+/// Digits always have theirs alone, so that the filter knows where a number starts.
 fn classes(bytes: impl Iterator<Item = u8>) -> [u8; 256] {
     const SHARED: usize = 12;
     let (mut classes, mut next) = ([0; 256], 1);
-    for byte in bytes.map(usize::from) {
+    for byte in [b'0'].into_iter().chain(bytes).map(usize::from) {
         if classes[byte] == 0 {
             classes[byte] = next as u8;
             next = if next + 1 < CLASSES {

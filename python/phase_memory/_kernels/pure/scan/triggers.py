@@ -18,14 +18,15 @@ class Triggers:
 
     def find(self, text: bytes) -> list[tuple[int, int]]:
         """Each rule's number with each offset at which it has a trigger, in order."""
-        shape = text.translate(self._shape) + b" " * TRIGGER_BYTES
-        return sorted(
+        shape = text.translate(self._shape) + b" "
+        hits = {
             (number, at)
             for found in self._any.finditer(shape)
             if (at := found.start()) < len(text)
             for length in range(1, TRIGGER_BYTES + 1)
             for number in self._rules.get(shape[at : at + length], ())
-        )
+        }
+        return sorted(hits)
 
 
 def _tree(literals: Iterable[bytes], first: bool = False) -> bytes:

@@ -1,0 +1,128 @@
+"""Other scrubbers, each as a function from texts to scrubbed texts. None uses the network."""
+
+import os
+import tempfile
+from pathlib import Path
+
+# What someone would write for a Hyperscan pipeline: forty patterns, with no validators.
+HYPERSCAN_PATTERNS = {
+    "email": r"[A-Za-z0-9._%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,}",
+    "phone": r"\+\d{1,3}[ -]?\d{2,4}[ -]?\d{3,4}[ -]?\d{3,4}\b",
+    "us_phone": r"\b\d{3}[-.]\d{3}[-.]\d{4}\b",
+    "card": r"\b[3-6]\d{3}[ -]?\d{4}[ -]?\d{4}[ -]?\d{3,4}\b",
+    "iban": r"\b[A-Z]{2}\d\d[A-Z0-9]{11,30}\b",
+    "ssn": r"\b\d{3}-\d\d-\d{4}\b",
+    "ipv4": r"\b\d{1,3}\.\d{1,3}\.\d{1,3}\.\d{1,3}\b",
+    "ipv6": r"\b(?:[0-9a-f]{1,4}:){7}[0-9a-f]{1,4}\b",
+    "jwt": r"eyJ[\w-]{10,}\.[\w-]{10,}\.[\w-]{10,}",
+    "private_key": r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+-----END [A-Z ]*PRIVATE KEY-----",
+    "password": r"(?i)passw(?:or)?d\s?[:=]\s?\S{6,}",
+    "secret": r"(?i)(?:secret|api_?key|token)\s?[:=]\s?[\w/+-]{16,}",
+    "bearer": r"Bearer [\w.-]{20,}",
+    "url_password": r"://[^\s:/]+:[^\s@/]+@",
+    "aws": r"A[KS]IA[A-Z0-9]{16}",
+    "github": r"gh[pousr]_[A-Za-z0-9]{36}",
+    "slack": r"xox[bpas]-[\w-]{20,}",
+    "stripe": r"[sr]k_live_[A-Za-z0-9]{20,}",
+} | {
+    f"token_{number}": prefix + r"[\w-]{24,}"
+    for number, prefix in enumerate(
+        r"github_pat_ glpat- sk-ant- sk-proj- AIza ya29\. hf_ gsk_ xai- pplx- r8_ npm_ pypi- "
+        r"dop_v1_ SG\. shpat_ sq0atp- whsec_ dapi glsa_ lin_api_ dckr_pat_".split()
+    )
+}
+
+
+def replace(text, spans):
+    """`spans` are (start, end, label), and may overlap. `text` is a string or bytes."""
+    parts, copied = [], 0
+    for start, end, label in sorted(spans):
+        if start >= copied:
+            parts += (text[copied:start], label)
+        copied = max(copied, end)
+    return text[:0].join([*parts, text[copied:]])
+
+
+def hyperscan():
+    import hyperscan
+
+    database = hyperscan.Database()
+    database.compile(
+        expressions=[pattern.encode() for pattern in HYPERSCAN_PATTERNS.values()],
+        ids=list(range(len(HYPERSCAN_PATTERNS))),
+        flags=hyperscan.HS_FLAG_SOM_LEFTMOST,
+    )
+    labels = [f"[REDACTED:{kind}]".encode() for kind in HYPERSCAN_PATTERNS]
+
+    def scrub_many(texts):
+        spans, scrubbed, scan = [], [], database.scan
+
+        def on_match(number, start, end, flags, context):
+            spans.append((start, end, labels[number]))
+
+        for text in texts:
+            data = text.encode()
+            scan(data, on_match)
+            if spans:
+                text = replace(data, spans).decode(errors="replace")
+                spans.clear()
+            scrubbed.append(text)
+        return scrubbed
+
+    return scrub_many
+
+
+def datafog():
+    from datafog_core import scan
+
+    def find(text):
+        # Dates and postal codes are not ours to find, so they are not held against it.
+        wanted = (each for each in scan(text) if each.entity_type not in ("DATE", "ZIP_CODE"))
+        return [(each.codepoint_range.start, each.codepoint_range.end) for each in wanted]
+
+    return find
+
+
+def scrubadub():
+    import scrubadub
+
+    scrubber = scrubadub.Scrubber()
+    return lambda text: [(filth.beg, filth.end) for filth in scrubber.iter_filth(text)]
+
+
+def presidio():
+    import tldextract
+    from presidio_analyzer import predefined_recognizers as known
+
+    # By default its e-mail recognizer downloads the list of public suffixes.
+    tldextract.extract = tldextract.TLDExtract(suffix_list_urls=(), cache_dir=None)
+    names = ("CreditCard", "Email", "Iban", "Ip", "Phone", "UsSsn")
+    recognizers = [getattr(known, f"{name}Recognizer")() for name in names]
+    return lambda text: [
+        (result.start, result.end)
+        for recognizer in recognizers
+        for result in recognizer.analyze(text, recognizer.supported_entities, None)
+    ]
+
+
+def detect_secrets():
+    from detect_secrets.core.scan import scan_line
+    from detect_secrets.settings import default_settings, get_settings
+
+    def find(text):
+        with default_settings():
+            # This filter would send what it finds to the service that issued it.
+            get_settings().disable_filters(
+                "detect_secrets.filters.common.is_ignored_due_to_verification_policies"
+            )
+            return [each.secret_value for line in text.splitlines() for each in scan_line(line)]
+
+    return find
+
+
+def scrubbing_with(find):
+    """From a function that gives one text's spans."""
+    return lambda texts: [
+        replace(text, [(*span, "[REDACTED]") for span in spans]) if (spans := find(text)) else text
+        for text in texts
+    ]
