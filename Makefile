@@ -26,7 +26,7 @@ lint: $(BUILT)
 	cargo clippy --locked --quiet --all-targets -- -D warnings
 
 bench: $(BUILT)
-	$(BIN)/pip install --quiet --group bench
+	$(BIN)/pip install --quiet --group bench --group bench-scrub
 	@for bench in benches/bench_*.py; do $(BIN)/python $$bench || exit 1; done
 
 .venv/.installed: pyproject.toml

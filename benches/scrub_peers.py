@@ -1,8 +1,14 @@
-"""Other scrubbers, each as a function from texts to scrubbed texts. None uses the network."""
+"""Other scrubbers, behind the same two shapes of function. None uses the network."""
 
-import os
 import tempfile
 from pathlib import Path
+
+from datafog_core import scan
+
+_PREFIXES = (
+    r"github_pat_ glpat- sk-ant- sk-proj- AIza ya29\. hf_ gsk_ xai- pplx- r8_ npm_ pypi- "
+    r"dop_v1_ SG\. shpat_ sq0atp- whsec_ dapi glsa_ lin_api_ dckr_pat_"
+)
 
 # What someone would write for a Hyperscan pipeline: forty patterns, with no validators.
 HYPERSCAN_PATTERNS = {
@@ -24,13 +30,7 @@ HYPERSCAN_PATTERNS = {
     "github": r"gh[pousr]_[A-Za-z0-9]{36}",
     "slack": r"xox[bpas]-[\w-]{20,}",
     "stripe": r"[sr]k_live_[A-Za-z0-9]{20,}",
-} | {
-    f"token_{number}": prefix + r"[\w-]{24,}"
-    for number, prefix in enumerate(
-        r"github_pat_ glpat- sk-ant- sk-proj- AIza ya29\. hf_ gsk_ xai- pplx- r8_ npm_ pypi- "
-        r"dop_v1_ SG\. shpat_ sq0atp- whsec_ dapi glsa_ lin_api_ dckr_pat_".split()
-    )
-}
+} | {f"token_{number}": prefix + r"[\w-]{24,}" for number, prefix in enumerate(_PREFIXES.split())}
 
 
 def replace(text, spans):
@@ -72,15 +72,10 @@ def hyperscan():
     return scrub_many
 
 
-def datafog():
-    from datafog_core import scan
-
-    def find(text):
-        # Dates and postal codes are not ours to find, so they are not held against it.
-        wanted = (each for each in scan(text) if each.entity_type not in ("DATE", "ZIP_CODE"))
-        return [(each.codepoint_range.start, each.codepoint_range.end) for each in wanted]
-
-    return find
+def datafog(text):
+    # Dates and postal codes are not ours to find, so they are not held against it.
+    wanted = (found for found in scan(text) if found.entity_type not in ("DATE", "ZIP_CODE"))
+    return [(found.codepoint_range.start, found.codepoint_range.end) for found in wanted]
 
 
 def scrubadub():
@@ -105,24 +100,34 @@ def presidio():
     ]
 
 
-def detect_secrets():
-    from detect_secrets.core.scan import scan_line
-    from detect_secrets.settings import default_settings, get_settings
+def detect_secrets(texts):
+    """The spans of each text. It scans files, so the texts go into one, with a line between."""
+    from detect_secrets.core.scan import scan_file
+    from detect_secrets.settings import default_settings
 
-    def find(text):
-        with default_settings():
-            # This filter would send what it finds to the service that issued it.
-            get_settings().disable_filters(
-                "detect_secrets.filters.common.is_ignored_due_to_verification_policies"
-            )
-            return [each.secret_value for line in text.splitlines() for each in scan_line(line)]
+    owners = [n for n, text in enumerate(texts) for _ in range(text.count("\n") + 2)]
+    spans = [[] for _ in texts]
+    with tempfile.TemporaryDirectory() as folder, default_settings() as settings:
+        # This filter would send what it finds to the service that issued it.
+        settings.disable_filters(
+            "detect_secrets.filters.common.is_ignored_due_to_verification_policies"
+        )
+        path = Path(folder, "texts.txt")
+        path.write_text("\n\n".join(texts).replace("\r", " "), encoding="utf-8")
+        for secret in scan_file(str(path)):
+            owner = owners[secret.line_number - 1]
+            if (start := texts[owner].find(secret.secret_value)) >= 0:
+                spans[owner].append((start, start + len(secret.secret_value)))
+    return spans
 
-    return find
+
+def each(find):
+    return lambda texts: [find(text) for text in texts]
 
 
-def scrubbing_with(find):
-    """From a function that gives one text's spans."""
+def scrubbing_with(find_all):
+    """From a function that gives the spans of each text."""
     return lambda texts: [
-        replace(text, [(*span, "[REDACTED]") for span in spans]) if (spans := find(text)) else text
-        for text in texts
+        replace(text, [(*span, "[REDACTED]") for span in spans]) if spans else text
+        for text, spans in zip(texts, find_all(texts), strict=True)
     ]

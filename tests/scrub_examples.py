@@ -1,8 +1,9 @@
-"""The examples of `rules.toml`, with their random parts filled in."""
+"""The examples of `rules.toml` and the hard cases, with their random parts filled in."""
 
 import random
 import re
 import string
+from pathlib import Path
 
 from phase_memory.redaction.rulebook import entries
 
@@ -32,3 +33,9 @@ def unmarked(example):
 
 FOUND = [unmarked(fill(example)) for entry, _ in ENTRIES for example in entry["finds"]]
 SPARED = [fill(example) for entry, _ in ENTRIES for example in entry["spares"]]
+
+HARD_CASES = [
+    line.replace("⏎", "\n")
+    for line in (Path(__file__).parent / "redaction/hard_cases.txt").read_text("utf-8").splitlines()
+    if line and not line.startswith("#")
+]

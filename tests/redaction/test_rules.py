@@ -5,7 +5,8 @@ import pytest
 
 from phase_memory import scrub, scrub_many
 from phase_memory.redaction.program import scanner
-from scrub_examples import ENTRIES, MARKED, fill, unmarked
+from phase_memory.redaction.rulebook import builtin_rules
+from scrub_examples import ENTRIES, HARD_CASES, MARKED, fill, unmarked
 
 each_entry = pytest.mark.parametrize(
     ("entry", "rules"), ENTRIES, ids=[rules[0].kind for _, rules in ENTRIES]
@@ -28,8 +29,50 @@ def test_no_rule_changes_what_one_must_spare(entry, rules):
     assert scrub_many(spared) == spared
 
 
+@pytest.mark.parametrize("case", HARD_CASES, ids=range(len(HARD_CASES)))
+def test_exactly_the_value_is_replaced(case):
+    case = fill(case)
+    assert without_placeholders(scrub(unmarked(case))) == without_placeholders(MARKED.sub("", case))
+
+
 def without_placeholders(text):
     return re.sub(r"\[REDACTED:\w+\]", "", text)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "kind"),
+    [
+        ("password", 'any "words"\nat all', "password"),
+        ("dbPassword", "opensesame", "password"),
+        ("client_secret", "opensesame", "secret"),
+        ("api_keys", "{h32}", "secret"),
+        ("X-Api-Key", "{l12}", "secret"),
+        ("token", "{h40}", "secret"),
+        ("Authorization", "{h40}", "authorization"),
+        ("Cookie", "sid={a20}", "cookie"),
+        ("pin", "4821", "password"),
+        ("cvv", "123", "card"),
+        ("card_number", "4222222222222", "card"),
+        ("ssn", "529473816", "ssn"),
+        ("home_phone", "4155550123", "phone"),
+        ("passport_number", "X12345678", "national_id"),
+        *(("secret", word, None) for word in ("true", "False", "yes", "no", "1", "[REDACTED]")),
+        ("reauthorization", "manager-approval", None),
+        ("max_tokens", "4096", None),
+        ("password_changed_at", "1761398455", None),
+        ("key", "user-42", None),
+        ("key", "{h8}-{h4}-{h4}-{h4}-{h12}", None),
+        ("key", "id:{h32}", None),
+        ("token_type", "Bearer", None),
+        ("planned_action_id", "action:{h64}", None),
+        ("created_at", "1761322104230938", None),
+        ("ann@example.com", "plain words", None),
+    ],
+)
+def test_a_key_is_context_for_its_value(key, value, kind):
+    value = fill(value)
+    [scrubbed], _ = scanner(builtin_rules()).scrub([value], [key])
+    assert scrubbed == (f"[REDACTED:{kind}]" if kind else value)
 
 
 def test_tokens_of_a_hundred_services_are_known():

@@ -1,7 +1,7 @@
 """The `patterns` redactor: the built-in rules, as the config adjusts them."""
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
+from typing import final
 
 from phase_memory.model.scan import LONG_VALUE_BYTES, Rule
 from phase_memory.ports.redactor import Span
@@ -10,6 +10,7 @@ from phase_memory.redaction.program import fold, scanner
 from phase_memory.redaction.rulebook import builtin_rules, escape
 
 
+@final  # the kernel stands in for `find`, so overriding that would do nothing
 class PatternsRedactor:
     """Finds credentials and personal data by their form.
 
@@ -38,7 +39,7 @@ class PatternsRedactor:
             rules = [r._replace(unless=r.unless + allowed, pseudonym=pseudonyms) for r in rules]
         self._rules = tuple(rules)
 
-    def rules(self) -> Sequence[Rule]:
+    def kernel_rules(self) -> Sequence[Rule]:
         return self._rules
 
     def find(self, texts: Sequence[str]) -> list[list[Span]]:
@@ -50,6 +51,8 @@ def _builtin_without(off: Sequence[str]) -> list[Rule]:
     kinds = {rule.kind for rule in builtin_rules()}
     for kind in off:
         if kind not in kinds:
+            from difflib import get_close_matches
+
             close = get_close_matches(kind.lower(), kinds, n=1, cutoff=0.5)
             remedy = f"did you mean {close[0]!r}?" if close else "docs/scrubbing.md lists the kinds"
             raise ValueError(f"off names {kind!r}, which is not a built-in kind; {remedy}")

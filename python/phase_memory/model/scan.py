@@ -42,6 +42,8 @@ class Rule(NamedTuple):
     """Matched at the trigger. The value is the first group that took part, else the whole match."""
     back: str = ""
     """Matched on the text before the trigger, read backwards; `pattern` starts where it ends."""
+    reach: int = LOOK_BACK_BYTES
+    """How far `back` sees."""
     not_after: str = ""
     """Vetoes if it matches the text before the match, read backwards."""
     not_before: str = ""
@@ -49,6 +51,8 @@ class Rule(NamedTuple):
     unless: tuple[str, ...] = ()
     """Each vetoes if it matches the whole value."""
     checksums: tuple[Checksum, ...] = ()
+    keyed: bool = False
+    """Whether its trigger in a JSON key makes that key context for the key's value."""
     credential: bool = False
     pseudonym: bool = False
 

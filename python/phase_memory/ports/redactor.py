@@ -32,6 +32,6 @@ class Redactor(Protocol):
 class RuleSource(Protocol):
     """A redactor that the kernel can stand in for, which is many times faster than `find`."""
 
-    def rules(self) -> Sequence[Rule]:
+    def kernel_rules(self) -> Sequence[Rule]:
         """Asked once. Make them with `phase_memory.redaction.pattern_rule` and `term_rule`."""
         ...

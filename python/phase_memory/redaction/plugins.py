@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def rules_of(source: RuleSource) -> list[Rule]:
-    rules = _ask(source, lambda: list(source.rules()))
+    rules = _ask(source, lambda: list(source.kernel_rules()))
     if not all(isinstance(rule, Rule) for rule in rules):
         raise _failure(source, "gave something that is not a rule")
     return rules

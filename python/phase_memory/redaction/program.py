@@ -8,9 +8,9 @@ from phase_memory import _kernels
 from phase_memory.model.scan import TRIGGER_BYTES, Program, Rule
 
 # Triggers ignore case, which digit it is, and which kind of gap ends a name.
-_GAPS = "\t\n\v\f\r\"'`=]\x1c\x1d\x1e\x1f"
+_GAPS = b"\t\n\v\f\r\"'`=]\xfc\xfd\xfe\xff"
 _SHAPE = bytes.maketrans(
-    (ascii_uppercase + digits + _GAPS).encode(),
+    (ascii_uppercase + digits).encode() + _GAPS,
     (ascii_lowercase + "0" * len(digits) + " " * len(_GAPS)).encode(),
 )
 
@@ -25,10 +25,13 @@ _FOLDS = {
     **dict.fromkeys("\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u2060\ufeff", b""),
 }
 
-# Read backwards: a key's colon, or the items of a list and then its bracket.
-_KEY = r'\s*:\s*(["\x1d\x1e])'
-_ITEM = r'(?:,\s*(?:[-+.0-9a-z]+|"[^"\n]*"|\}[^{\n]*\{)\s*)'
-_JSON_BEFORE = rf"{_KEY}|\s*{_ITEM}*\[(?:{_KEY}|[ ,]*[\[\]\n])|\s*{_ITEM}{{3}},"
+# Read backwards from a number: nothing but JSON, as far as the end of a string, a bracket that
+# opens a line, or the limit of sight.
+_NO_STRING = r"(?:[-+.\d\s,\[\]{}]|[eE]\d|eurt|eslaf|llun)"
+_JSON_BEFORE = (
+    rf"""\s*(?:[\[,]{_NO_STRING}*?[,:\]}}]|[,:])\s*(["\xfd\xfe])"""
+    rf"|\s*(?:,{_NO_STRING}*)?\[\n|\s*,[-.\d, ]{{100}}"
+)
 _JSON_AFTER = r"\s{0,64}[,}\]]"
 
 

@@ -75,6 +75,8 @@ class _Reader:
             main = f"{label}(?:{about}()|{rest}{main})"
         if but_not := pattern("but_not"):
             main = f"(?:{but_not})()|{main}"
+        if entry.get("upper_case"):
+            main = f"[^=]{{0,40}}[a-z]()|{main}"
         triggers = entry["triggers"]
         return Rule(
             kind=entry["kind"],
@@ -85,7 +87,7 @@ class _Reader:
             not_before=pattern("not_before"),
             unless=tuple(map(self._expand, entry.get("unless", ()))),
             checksums=tuple(map(self._checksum, entry.get("checksums", ()))),
-            credential=entry.get("credential", False),
+            **{name: entry[name] for name in ("credential", "keyed", "reach") if name in entry},
         )
 
     def _checksum(self, name: str) -> Checksum:

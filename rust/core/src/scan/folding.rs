@@ -6,11 +6,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::Program;
 
-pub const PLACEHOLDER: u8 = 0x1a;
-pub const KEY_END: u8 = 0x1f;
+pub const PLACEHOLDER: u8 = 0xfa;
+pub const KEY_END: u8 = 0xff;
 /// The quotes of JSON inside a string, one and two levels down.
-pub const INNER_QUOTE: u8 = 0x1e;
-pub const INNERMOST_QUOTE: u8 = 0x1d;
+pub const INNER_QUOTE: u8 = 0xfe;
+pub const INNERMOST_QUOTE: u8 = 0xfd;
 
 pub struct Folds {
     characters: HashMap<char, Vec<u8>>,
@@ -108,9 +108,9 @@ impl Folds {
             Some(b't') => b"\t",
             Some(b'b' | b'f') => b"\x08",
             Some(b'/') => b"/",
-            Some(b'"') if slashes == 1 => &[INNER_QUOTE],
-            Some(b'"') if slashes == 3 => &[INNERMOST_QUOTE],
-            Some(b'"') if slashes % 2 == 1 => b"\x1c",
+            Some(b'"') if slashes % 4 == 1 => &[INNER_QUOTE],
+            Some(b'"') if slashes % 8 == 3 => &[INNERMOST_QUOTE],
+            Some(b'"') if slashes % 8 == 7 => b"\xfc",
             Some(b'u') => {
                 let Some(character) = coded_character(&rest.as_bytes()[slashes + 1..]) else {
                     return (slashes, None);

@@ -13,7 +13,7 @@ use super::folding::PLACEHOLDER;
 
 const LOOK_BACK_BYTES: usize = 128;
 const LONG_VALUE_BYTES: usize = 512;
-const MAX_GROUPS: usize = 32;
+const MAX_GROUPS: usize = 48;
 
 /// An anchored pattern, compiled at its first use; clones share that work. The cell takes no
 /// lock, which a fork could leave held.
@@ -67,9 +67,13 @@ impl Pattern {
 /// The text before `at`, last byte first.
 pub fn backwards(text: &[u8], at: usize) -> [u8; LOOK_BACK_BYTES] {
     let mut behind = [b'\n'; LOOK_BACK_BYTES];
-    let length = at.min(LOOK_BACK_BYTES);
-    behind[..length].copy_from_slice(&text[at - length..at]);
-    behind[..length].reverse();
+    fill_backwards(&mut behind, &text[..at]);
+    behind
+}
+
+fn fill_backwards<'a>(behind: &'a mut [u8], text: &[u8]) -> &'a [u8] {
+    let pairs = behind.iter_mut().zip(text.iter().rev());
+    pairs.for_each(|(place, &byte)| *place = byte);
     behind
 }
 
@@ -78,11 +82,13 @@ pub struct Rule {
     pub triggers: Vec<Vec<u8>>,
     pub pattern: Pattern,
     pub back: Option<Pattern>,
+    pub reach: usize,
     pub not_after: Option<Pattern>,
     pub not_before: Option<Pattern>,
     /// These end with `\z`.
     pub unless: Vec<Pattern>,
     pub checksums: Vec<Checksum>,
+    pub keyed: bool,
     pub credential: bool,
     pub pseudonym: bool,
 }
@@ -91,7 +97,11 @@ impl Rule {
     /// The span of the value that this rule finds from its trigger at `at`.
     pub(super) fn try_at(&self, text: &[u8], mut at: usize) -> Option<Range<usize>> {
         if let Some(back) = &self.back {
-            at = at.saturating_sub(back.end(&backwards(text, at))?);
+            let length = match self.reach {
+                LOOK_BACK_BYTES => back.end(&backwards(text, at)),
+                reach => back.end(fill_backwards(&mut vec![b'\n'; reach], &text[..at])),
+            };
+            at = at.saturating_sub(length?);
         }
         if (self.not_after.as_ref()).is_some_and(|veto| veto.matches(&backwards(text, at))) {
             return None;

@@ -111,12 +111,12 @@ impl Scanner {
 
     #[inline]
     fn context<'a>(&self, key: &'a str) -> &'a str {
-        let hits = self.triggers.find(key.as_bytes());
-        if hits.iter().any(Hit::is_rule) {
-            key
-        } else {
-            ""
+        if key.is_empty() {
+            return key;
         }
+        let is_keyed = |hit: &Hit| hit.is_rule() && self.program.rules[hit.rule].keyed;
+        let hits = self.triggers.find(key.as_bytes());
+        if hits.iter().any(is_keyed) { key } else { "" }
     }
 
     fn scrub_in_rounds(

@@ -42,7 +42,8 @@ fn pseudonym(key: &[u8; 32], rule: &Rule, value: &[u8]) -> blake3::Hash {
 /// The quote that keeps JSON valid where a placeholder takes the place of a number.
 fn json_quote(program: &Program, text: &[u8], finding: &Finding) -> Option<&'static str> {
     let mut value = text[finding.start..finding.end].iter();
-    let is_number = value.all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
+    let is_number =
+        value.all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'+' | b'-' | b'e' | b'E'));
     if !is_number || !program.json_after.matches(&text[finding.end..]) {
         return None;
     }

@@ -92,8 +92,8 @@ impl Triggers {
         for (number, block) in blocks.iter().enumerate() {
             (0..8).for_each(|at| read(block[at], 8 * number + at + 1));
         }
-        for at in text.len() - rest.len()..text.len() {
-            read(text[at], at + 1);
+        for (at, &byte) in rest.iter().enumerate() {
+            read(byte, 8 * blocks.len() + at + 1);
         }
         read(b' ', text.len() + 1);
         hits
@@ -101,8 +101,12 @@ impl Triggers {
 
     #[cold]
     fn confirm(&self, text: &[u8], end: usize, mut lengths: u8, hits: &mut Vec<Hit>) {
-        let shape = |at: usize| text.get(at).map_or(b' ', |&byte| self.shape[usize::from(byte)]);
-        let shapes = word((0..TRIGGER_BYTES).map(|at| shape((end + at).wrapping_sub(TRIGGER_BYTES))));
+        let shape = |at: usize| {
+            text.get(at)
+                .map_or(b' ', |&byte| self.shape[usize::from(byte)])
+        };
+        let shapes =
+            word((0..TRIGGER_BYTES).map(|at| shape((end + at).wrapping_sub(TRIGGER_BYTES))));
         while lengths != 0 {
             let last = lengths.trailing_zeros() as usize;
             lengths &= lengths - 1;

@@ -5,13 +5,14 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping
 from operator import itemgetter
 
-PLACEHOLDER = b"\x1a"
+# These bytes never occur in UTF-8, so no text can pose as one of them.
+PLACEHOLDER = b"\xfa"
 """Stands for an earlier replacement, so that its words are no context for anything."""
 
-KEY_END = b"\x1f"
+KEY_END = b"\xff"
 """Stands between a JSON key and its value."""
 
-QUOTES = {b"\x1e": b'\\"', b"\x1d": b'\\\\\\"'}
+QUOTES = {b"\xfe": b'\\"', b"\xfd": b'\\\\\\"'}
 """The quotes of JSON inside a string, one and two levels down."""
 
 # An escaped line break is not a real one: it may lie inside a quoted value.
@@ -62,10 +63,10 @@ def _plain(
     if found["code"]:
         code = int(found["code"], 16)
         character = "\ufffd" if 0xD800 <= code <= 0xDFFF else chr(code)
-        return b"\x1e" if character == '"' else folds.get(character, character.encode())
+        return b"\xfe" if character == '"' else folds.get(character, character.encode())
     if found["letter"] == b'"':
-        slashes = len(found["slashes"])
-        return None if slashes % 2 == 0 else {1: b"\x1e", 3: b"\x1d"}.get(slashes, b"\x1c")
+        # Each level of nesting doubles the slashes before a quote, and adds one.
+        return {1: b"\xfe", 5: b"\xfe", 3: b"\xfd", 7: b"\xfc"}.get(len(found["slashes"]) % 8)
     if found["slashes"]:
         return _ESCAPES.get(found["letter"])
     if found[0] == b"%40":

@@ -13,9 +13,11 @@ def compiled(pattern: str) -> re.Pattern[bytes]:
     return re.compile(pattern.encode())
 
 
-def match_backwards(pattern: str, text: bytes, at: int) -> re.Match[bytes] | None:
-    behind = text[max(0, at - LOOK_BACK_BYTES) : at][::-1]
-    return compiled(pattern).match(behind.ljust(LOOK_BACK_BYTES, b"\n"))
+def match_backwards(
+    pattern: str, text: bytes, at: int, reach: int = LOOK_BACK_BYTES
+) -> re.Match[bytes] | None:
+    behind = text[max(0, at - reach) : at][::-1]
+    return compiled(pattern).match(behind.ljust(reach, b"\n"))
 
 
 def value_span(found: re.Match[bytes]) -> tuple[int, int]:
@@ -26,7 +28,7 @@ def value_span(found: re.Match[bytes]) -> tuple[int, int]:
 def try_rule(rule: Rule, text: bytes, at: int) -> tuple[int, int] | None:
     """The span of the value that `rule` finds from its trigger at `at`."""
     if rule.back:
-        if not (behind := match_backwards(rule.back, text, at)):
+        if not (behind := match_backwards(rule.back, text, at, rule.reach)):
             return None
         at = max(0, at - behind.end())
     if rule.not_after and match_backwards(rule.not_after, text, at):

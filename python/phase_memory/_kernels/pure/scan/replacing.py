@@ -54,7 +54,9 @@ def _pseudonym(key: bytes, rule: Rule, value: bytes) -> str:
 
 def _json_quote(program: Program, text: bytes, start: int, end: int) -> bytes:
     """The quote that keeps JSON valid where a placeholder takes the place of a number."""
-    if text[start:end].strip(b"0123456789.-") or not compiled(program.json_after).match(text, end):
+    if text[start:end].strip(b"0123456789.+-eE") or not compiled(program.json_after).match(
+        text, end
+    ):
         return b""
     if not (before := match_backwards(program.json_before, text, start)):
         return b""

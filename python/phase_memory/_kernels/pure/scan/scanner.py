@@ -56,7 +56,8 @@ class Scanner:
     def _context(self, key: str) -> bytes:
         """What to put before a text: its key, if that could mean something to a rule."""
         name = utf8(key)
-        return name + KEY_END if name and self._triggers.find(name) else b""
+        hits = self._triggers.find(name) if name else ()
+        return name + KEY_END if any(self._program.rules[n].keyed for n, _ in hits) else b""
 
     def _find(self, text: bytes, context: bytes) -> list[Finding]:
         whole, skip = context + text, len(context)

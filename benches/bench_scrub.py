@@ -1,0 +1,92 @@
+"""`scrub_many` beside other scrubbers, and its time on texts made to be slow.
+
+Give `peers`, `shapes` or `growth` to run one part.
+"""
+
+import os
+import sys
+from functools import partial
+
+import scrub_peers as peers
+from harness import race, ratio, report
+from phase_memory import _kernels, scrub, scrub_many
+from scrub_samples import memory_strings, mixed
+
+ONE_CORE, ALL_CORES, PURE = "scrub_many, one core", "scrub_many, all cores", "scrub_many, Python"
+
+
+def on_one_core(texts):
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})  # the threads that it starts inherit this
+    try:
+        return scrub_many(texts)
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def in_python(texts):
+    with _kernels.using("python"):
+        return scrub_many(texts)
+
+
+def compare(title, texts, contenders, rounds=7):
+    seconds = race({name: partial(work, texts) for name, work in contenders.items()}, rounds)
+    report(title, seconds, sum(len(text.encode()) for text in texts) / 1000, "kB")
+    return seconds
+
+
+def fast_contenders():
+    return {ALL_CORES: scrub_many, ONE_CORE: on_one_core, "Hyperscan": peers.hyperscan()}
+
+
+def beside_peers():
+    texts = mixed(40_000)
+    others = {
+        "scrub in a loop": peers.each(scrub),
+        "datafog-core": peers.scrubbing_with(peers.each(peers.datafog)),
+    }
+    seconds = compare("40,000 mixed texts, 2% with a value", texts, fast_contenders() | others)
+    ratio(seconds, ONE_CORE, ["Hyperscan"], 2)
+    ratio(seconds, ONE_CORE, ["datafog-core"], 10)
+    ratio(seconds, ALL_CORES, ["Hyperscan"], 4)
+    ratio(seconds, ALL_CORES, [ONE_CORE], None)
+
+    slow = {
+        PURE: in_python,
+        "scrubadub": peers.scrubbing_with(peers.each(peers.scrubadub())),
+        "Presidio's patterns": peers.scrubbing_with(peers.each(peers.presidio())),
+        "detect-secrets": peers.scrubbing_with(peers.detect_secrets),
+    }
+    ratio(compare("The first 2,000", texts[:2000], slow, rounds=2), PURE, ["scrubadub"], 1)
+
+
+def other_shapes():
+    texts = mixed(20_000)
+    chinese = [text for text in memory_strings("memorybank-zh.json") if len(text) > 40]
+    shapes = {
+        "Texts of 100 kB": [" ".join(texts[at : at + 330]) for at in range(0, len(texts), 330)],
+        "Chinese chat": [text.encode().decode() for text in chinese * 30],
+        "A value in every text": mixed(20_000, share=1),
+    }
+    contenders = fast_contenders()
+    for title, batch in shapes.items():
+        seconds = compare(title, batch, contenders, rounds=5)
+        ratio(seconds, ONE_CORE, ["Hyperscan"], None)
+        ratio(seconds, ALL_CORES, ["Hyperscan"], None)
+
+
+def growth():
+    print("\nOne text of 1 MB, and of 10 MB")
+    for backend in ("rust", "python"):
+        for unit in ("7", "a@", "a"):
+            with _kernels.using(backend):
+                texts = {size: unit * (size * 10**6 // len(unit)) for size in (1, 10)}
+                seconds = race({size: partial(scrub, text) for size, text in texts.items()}, 1)
+            small, large = seconds.values()
+            print(f"  {backend:<8}{unit!r:<6}{small:8.3f} s{large:8.3f} s{large / small:6.1f}x")
+
+
+if __name__ == "__main__":
+    parts = {"peers": beside_peers, "shapes": other_shapes, "growth": growth}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -1,0 +1,122 @@
+"""What holds for any text: the twins agree, once is enough, and JSON stays JSON."""
+
+import json
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from phase_memory import scrub, scrub_many
+from phase_memory.adapters.patterns import PatternsRedactor
+from phase_memory.redaction import Scrubber, stream
+from phase_memory.redaction.rulebook import builtin_rules
+from scrub_examples import FOUND, HARD_CASES, SPARED, fill, unmarked
+from twins import assert_twins_agree
+
+EXAMPLES = FOUND + SPARED + [unmarked(fill(case)) for case in HARD_CASES]
+TRIGGERS = sorted({t.decode(errors="ignore") for rule in builtin_rules() for t in rule.triggers})
+AWKWARD = [
+    *" \n\t\r\v\0\x1a\x1d\x1e\x1f\"'`\\/@:=,;.-_+()[]{}%019aZé記🙂４＠\u200b\xa0",
+    *(r"\n", r"\"", r"\\\"", r"\u0041", r"\ud83d", r"\u0022", r"\uff14", "%40", '": ', "1234"),
+    *("[REDACTED]", "[REDACTED:email]", "[REDACTED:ip:0123456789ab]", "[REDACTED:other]"),
+]
+KEYS = ["", "text", "password", "api_key", "token", "key", "phone", "card", "é\\n", "a@b.co"]
+REDACTOR = PatternsRedactor(pseudonyms=True)
+
+
+def mutated(rng):
+    """Pieces of the examples, spliced with what tends to break scanners."""
+    pieces = []
+    for _ in range(rng.randint(1, 4)):
+        text = rng.choice(EXAMPLES)
+        for _ in range(rng.randint(0, 3)):
+            at = rng.randint(0, len(text))
+            extra = rng.choice(rng.choice([AWKWARD, AWKWARD, TRIGGERS]))
+            text = text[:at] + extra + text[at + rng.choice([0, 0, 1, 9]) :]
+        pieces += [text, rng.choice(["", " ", "\n", *AWKWARD])]
+    return "".join(pieces)
+
+
+def many_mutated(count):
+    rng = random.Random(count)
+    return [mutated(rng) for _ in range(count)]
+
+
+def everything_about(texts, keys):
+    return Scrubber([REDACTOR], bytes(32)).scrub(texts, keys), REDACTOR.find(texts)
+
+
+def test_twins_agree_on_damaged_examples():
+    texts = many_mutated(2000)
+    keys = random.Random(0).choices(KEYS, k=len(texts))
+    (_, counts), _ = assert_twins_agree(lambda: everything_about(texts, keys))
+    assert len(counts) > 100
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from(AWKWARD + TRIGGERS) | st.text(max_size=4)), st.sampled_from(KEYS))
+def test_twins_agree_on_any_text(pieces, key):
+    assert_twins_agree(lambda: everything_about(["".join(pieces)], [key]))
+
+
+def test_scrubbing_twice_changes_nothing():
+    once = scrub_many(many_mutated(1000))
+    assert scrub_many(once) == once
+
+
+def test_a_chain_of_values_that_expose_each_other_is_withheld_whole():
+    assert scrub("+14155550123" * 3) == "[REDACTED:phone]" * 3
+    assert scrub("+14155550123" * 50) == "[REDACTED]"
+
+
+@pytest.mark.parametrize("layout", [{}, {"indent": 2}, {"separators": (",", ":")}])
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+def test_json_stays_valid_at_every_level(layout, ensure_ascii):
+    rng = random.Random(0)
+    scalars = [4111111111111111, 4155550123, 1234, -1234, 1.5e30, 12345.678, True, None]
+
+    def value(depth):
+        if depth == 0 or rng.random() < 0.4:
+            return rng.choice([rng.choice(scalars), rng.choice(EXAMPLES), mutated(rng)[:60]])
+        if rng.random() < 0.4:
+            return [value(depth - 1) for _ in range(rng.randint(0, 4))]
+        return {rng.choice([*KEYS, "pin"]): value(depth - 1) for _ in range(rng.randint(0, 4))}
+
+    for _ in range(150):
+        inner = json.dumps({"value": value(3)}, ensure_ascii=ensure_ascii, **layout)
+        json.loads(scrub(inner))
+        json.loads(json.loads(scrub(json.dumps({"arguments": inner})))["arguments"])
+
+
+def test_a_number_in_json_becomes_a_string():
+    text = '{"cards": [4111111111111111, 7], "pin": 4821, "note": "see [4111111111111111]"}'
+    assert json.loads(scrub(text)) == {
+        "cards": ["[REDACTED:card]", 7],
+        "pin": "[REDACTED:password]",
+        "note": "see [[REDACTED:card]]",
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(EXAMPLES * 6),
+        " ".join(EXAMPLES * 6).replace("\n", " "),
+        fill("a\n-----BEGIN {}PRIVATE KEY-----\n" + "{b64}\n" * 3000 + "\nThe end.\n" * 2000),
+        fill('a password="{a200000} ann@example.com" and more' + "." * 90_000),
+        "ann@example.com," * 12_000,
+        "password:\n  Zx9qw77\n" * 9000,
+    ],
+    ids=["lines", "one line", "long key", "long value", "no gaps", "name on the line before"],
+)
+def test_a_stream_gives_what_the_whole_text_gives(text, monkeypatch):
+    monkeypatch.setattr(stream, "_BATCH", 70_001)
+    pieces = [text[at : at + 9973] for at in range(0, len(text), 9973)]
+    assert "".join(stream.scrub_stream(pieces, scrub)) == scrub(text) != text
+
+
+def test_a_stream_is_written_as_it_is_read():
+    pieces = iter(["words and ann@example.com\n" * 4000] * 10)
+    assert next(stream.scrub_stream(pieces, scrub)).startswith("words and [REDACTED:email]\n")
+    assert len(list(pieces)) > 5
