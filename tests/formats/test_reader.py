@@ -1,4 +1,5 @@
 import enum
+import gzip
 import io
 import json
 from collections import OrderedDict
@@ -24,6 +25,14 @@ MARK = "zqxmarkzqx"
         {"labels": ["STRASSE"]},
         {"labels": ["ｒｅｓｔｒｉｃｔｅｄ，ｘ\0"]},
         {"labels": ["cafe\u0301"]},
+        {"labels": "['pii' 'restricted']"},
+        {"labels": "('restricted',)"},
+        {"labels": "pii\trestricted"},
+        {"labels": json.dumps(["café"])},
+        {"labels": ["owner:[REDACTED:email]"]},
+        {"labels.0": "pii", "labels[1]": "restricted"},
+        {"metadata": json.dumps('[ {"secret": true} ]')},
+        {"metadata": [{"Key": "labels", "Value": "restricted"}]},
         {"Labels": ["restricted"]},
         {" LABELS ": ["restricted"]},
         {"label": "restricted", "labels": ["other"]},
@@ -77,6 +86,7 @@ def test_no_spelling_of_a_restriction_lets_a_node_through(restriction):
         ('{"text": "M', "is not valid JSON"),
         ('{"text": "M", "x": NaN}', "is not valid JSON"),
         ('{"text": "M", "labels": "\\u001b[1mx"}', "field 'labels': holds a control character"),
+        ('{"text": "M", "nodes": [{"text": "M"}]}', "field 'nodes': is a graph inside a node"),
         ('"M"', "must be an object, not str"),
         ('{"text": "M", "x": ' + "[" * MAX_DEPTH + "]" * MAX_DEPTH + "}", "is nested deeper"),
         ('{"text": "M", "x": ' + "[" * 100_000, "is nested deeper"),
@@ -101,6 +111,7 @@ SAVED = {
     "array": json.dumps(NODES).encode(),
     "indented array": b"\xef\xbb\xbf" + json.dumps(NODES, indent=2).encode(),
     "graph": json.dumps({"id": "g", "nodes": NODES}).encode(),
+    "graph with a text": json.dumps({"content": "an export", "nodes": NODES}).encode(),
     "indented graph": json.dumps({"Nodes": NODES, "edges": None}, indent="\t").encode(),
     "a node a line": b'{"nodes": [\n' + jsonl(NODES).rstrip().replace(b"\n", b",\n") + b"]}",
 }
@@ -124,6 +135,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(data):
         (b"```json\n[]\n```", "line 1: .* remove the Markdown fence"),
         (b'{"text": "a"}\r{"text": "b"}', "line 1: .* LF or CRLF"),
         (b'[\n{"text": "a",\n"score": NaN}]', "line 3: .* write null"),
+        (b'{\n"text": "a"\n}\n{\n"text": "b"\n}', "line 4: .*jq -c"),
+        (gzip.compress(b"[]"), "line 1: is compressed"),
         (b'{"tenant": "acme", "nodes": []}', "field 'tenant': restricts nothing"),
         (b'{\n"memories": []}', "field 'nodes': is missing"),
         (
@@ -155,7 +168,8 @@ def test_python_values_become_json_so_that_none_hides_from_the_scrubber():
 def test_a_value_that_cannot_be_scrubbed_is_an_error():
     cycle = []
     cycle.append(cycle)
-    for value, message in ((b"x", "type bytes"), (cycle, "nested deeper"), ("\ud800", "surrogate")):
+    bad = {"type bytes": b"x", "nested deeper": cycle, "surrogate": "\ud800", "too long": 10**5000}
+    for message, value in bad.items():
         with pytest.raises(InvalidInput, match=rf"nodes\[1\]: .*{message}"):
             activate([node("a"), node("b", extra=value)])
 
@@ -167,6 +181,7 @@ def test_fields_map_another_layout_and_a_path_that_matches_nothing_is_reported()
         {"id": "a", "body": {"value": "open"}},
         {"id": "b", "body": {"value": MARK}, "metadata": {"tags": ["x"]}},
         {"id": "c", "body": {"value": MARK}, "labels": ["x"]},
+        {"id": "d", "body": {"value": MARK, "labels": ["x"]}},
     ]
     for graph in (nodes, MemoryGraph(nodes, fields={"text": "body.value"})):
         envelope = activate(graph, runtime, denied_labels=["x"])
@@ -177,7 +192,9 @@ def test_fields_map_another_layout_and_a_path_that_matches_nothing_is_reported()
     assert [each["field"] for each in envelope.diagnostics] == ["tenant"]
 
 
-@pytest.mark.parametrize("fields", [{"lables": "tags"}, {"id": "user_id"}, {"labels": "a..b"}])
+@pytest.mark.parametrize(
+    "fields", [{"lables": "tags"}, {"id": "user_id"}, {"labels": "a..b"}, {"labels": ["a"]}]
+)
 def test_a_mapping_that_could_lose_a_restriction_is_refused(fields):
     with pytest.raises(ConfigError, match=r"\[fields\]"):
         Runtime(fields=fields)

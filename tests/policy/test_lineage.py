@@ -1,7 +1,7 @@
 import pytest
 
 from phase_memory import Runtime
-from support import activate, denials, jsonl, node, redact_bytes, redact_records
+from support import FunctionGateway, activate, denials, jsonl, node, redact_bytes, redact_records
 
 RESTRICTED = {"labels": ["restricted"]}
 
@@ -105,3 +105,42 @@ def test_edges_to_withheld_nodes_go_too():
     assert [(each["code"], each["place"]) for each in envelope.diagnostics] == [
         ("dangling_edge", "<stream>, line 6")
     ]
+
+
+def test_a_row_number_does_not_override_a_saved_class(withheld):
+    nodes = [{"text": "x"}, node("n", derived_from=[1], source_classes={"1": RESTRICTED})]
+    assert withheld(nodes) == {"n": ["denied_source"]}
+
+
+ENTITY = {"name": "Deal", "entityType": "deal", **RESTRICTED}
+
+
+@pytest.mark.parametrize(
+    ("hidden", "edge"),
+    [
+        (node("b", **RESTRICTED), {"from": "a", "to": "b"}),
+        (node("b", **RESTRICTED), {"from": "a", "to": "b", "relationType": "r", "text": "t"}),
+        (node("b", **RESTRICTED), {"source": "a", "target": "b", "text": "t"}),
+        (node("b", **RESTRICTED), {"source": "a", "target": "a", "derived_from": ["b"]}),
+        (ENTITY, {"source": "a", "target": "Deal"}),
+        (ENTITY | {"id": "b"}, {"source": "a", "target": "b"}),
+        (ENTITY | node("b"), {"from": "a", "to": "Deal", "relationType": "r"}),
+    ],
+)
+def test_no_way_of_writing_an_edge_shows_one_to_a_withheld_node(hidden, edge):
+    records, context = [node("a"), hidden, edge], {"denied_labels": ["restricted"]}
+    assert len(redact_records(records, **context)) == 2
+    data = Runtime().redact(records, policy_context=context).data
+    assert (len(data["nodes"]), data["edges"]) == (2, [])
+
+
+def test_a_message_with_sender_and_recipient_is_a_node():
+    assert len(activate([{"from": "a", "to": "b", "text": "hello"}]).data["selected"]) == 1
+
+
+def test_reading_diagnostics_asks_the_gateway_nothing_more():
+    gateway = FunctionGateway()
+    edge = {"source": "a", "target": "absent", "labels": ["x"]}
+    envelope = activate({"nodes": [node("a")], "edges": [edge]}, Runtime(gateway=gateway))
+    gateway.answer = None
+    assert [each["code"] for each in envelope.diagnostics] == ["dangling_edge"]

@@ -116,11 +116,25 @@ odd_keys = st.sampled_from(
         *("labels", "Labels", "label", "trustZone", "tenant", "user_id", "secret", "password"),
         *("reauthorization", "expires_at", "archived", "derived_from", "source_classes"),
         *("metadata", "policy", "metadata.labels", "name", "observations", "from", "to", "target"),
+        *("source", "relationType", "entityType", "nodes", "hash", "labels.0", "value"),
     ]
 )
 odd_scalars = graphs.texts | st.sampled_from(
     [
-        *(None, True, False, 0, 7, -1, 1.0, 0.5, 2**64, 4111111111111111, float("inf")),
+        *(
+            None,
+            True,
+            False,
+            0,
+            7,
+            -1,
+            1.0,
+            0.5,
+            2**64,
+            4111111111111111,
+            4111111111111111.0,
+            float("inf"),
+        ),
         *("", "true", "restricted", "rigid", "web", "\ud800", "2020-01-01T00:00:00Z"),
         *("2031-02-30T00:00:00Z", '{"secret": true}'),
     ]

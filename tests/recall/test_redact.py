@@ -128,3 +128,26 @@ def test_rust_settles_the_usual_spellings_alone():
     ]
     _, envelope = redact_bytes(jsonl(records), tenant="u")
     assert envelope.data["read_in_python"] == (0 if backend() == "rust" else 3)
+
+
+@pytest.mark.parametrize(
+    "number", ["4111111111111111", "4111111111111111.0", "4.111111111111111e15"]
+)
+def test_a_card_stored_as_a_number_is_scrubbed(number):
+    line = '{"text": "", "card": %s}\n'
+    assert redact_bytes((line % number).encode())[0].decode() == line % '"[REDACTED:card]"'
+    (exported,) = Runtime().redact([json.loads(line % number)]).data["nodes"]
+    assert exported["card"] == "[REDACTED:card]"
+
+
+def test_the_output_is_on_the_disk_before_it_appears(tmp_path, monkeypatch):
+    synced, target = [], tmp_path / "out"
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd), target.exists())))
+    Runtime().redact([node("n")], target)
+    (file, appeared), (folder, _) = synced
+    assert (file.st_ino, file.st_size, appeared) == (
+        target.stat().st_ino,
+        target.stat().st_size,
+        False,
+    )
+    assert folder.st_ino == tmp_path.stat().st_ino

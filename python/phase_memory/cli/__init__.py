@@ -1,6 +1,8 @@
 """The `phase-memory` command."""
 
+import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -48,8 +50,14 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. What goes wrong becomes one line on standard error, and an exit status."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the shell
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     try:
         app(arguments, prog_name="phase-memory")
+    except UnicodeEncodeError:
+        note("error: an argument or a file name is not UTF-8; rename it")
+        sys.exit(BAD_INPUT)
     except (PhaseMemoryError, OSError) as error:
         note(f"error: {error}")
         if isinstance(error, Denied):

@@ -22,7 +22,8 @@ ConfigFile = Annotated[
 ]
 Actor = Annotated[str | None, typer.Option("--actor", help="Who asks. Default: the login name.")]
 PolicyFile = Annotated[
-    Path | None, typer.Option("--policy", help="A policy context, as JSON or as a .toml file.")
+    list[Path] | None,
+    typer.Option("--policy", help="A policy context, as JSON or as a .toml file."),
 ]
 RequiredLabels = Annotated[
     list[str] | None, typer.Option("--require-label", help="Withhold nodes without this label.")
@@ -49,13 +50,18 @@ def open_runtime(config: Path | None) -> Runtime:
 
 
 def policy_context(
-    file: Path | None,
+    files: list[Path] | None,
     required_labels: list[str] | None,
     denied_labels: list[str] | None,
     tenant: str | None,
     all_tenants: bool,
 ) -> Policy:
     """The policy file with the options added to it."""
+    file = files[0] if files else None
+    if (
+        files and files[1:]
+    ):  # keeping only the last, as is usual, would drop the first one's restrictions
+        raise InvalidInput("--policy is given more than once; merge the files")
     policy = read_policy(_read_policy_file(file), str(file)) if file else {}
     for key, labels in (("required_labels", required_labels), ("denied_labels", denied_labels)):
         if labels and not all(map(str.strip, labels)):  # as from an unset shell variable

@@ -63,7 +63,7 @@ def _check(path: Path, tables: dict[str, Any]) -> Config:
             raise ConfigError(f"there is no table {name!r}; {choices(name, _TABLES)}")
     policy, fields, keys = (_table(tables, name) for name in ("policy", "fields", "keys"))
     read_policy(policy, "[policy]")
-    layout_for(tuple((field, str(at)) for field, at in fields.items()))
+    layout_for(tuple(fields.items()))
     if not tables.get("gateway"):
         raise ConfigError('names no gateway; add [gateway] with use = "rules" or "allow-all"')
     if not tables.get("sinks"):

@@ -10,8 +10,8 @@ from phase_memory.formats.plain import Place
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.errors import InvalidInput
 
-_NODE_KEYS = ("nodes", "entities")
-_EDGE_KEYS = ("edges", "relations")
+_NODE_KEYS = ("nodes", "entities", "results")  # ours, the MCP memory server's and mem0's
+_EDGE_KEYS = ("edges", "relations", "links")
 
 
 class Document(NamedTuple):
@@ -22,10 +22,16 @@ class Document(NamedTuple):
     edge_place: Place
 
 
+def holds_records(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value)
+
+
 def is_graph(value: Any) -> bool:
     """Whether a parsed value is a graph mapping, as against a node."""
-    keys = {fold(key) for key in value} if isinstance(value, dict) else set()
-    return not keys.isdisjoint(_NODE_KEYS) and keys.isdisjoint(TEXT_FIELDS)
+    members = {fold(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+    if not members.keys().isdisjoint(TEXT_FIELDS):
+        return holds_records(members.get("nodes"))
+    return any(members.get(key) == [] or holds_records(members.get(key)) for key in _NODE_KEYS)
 
 
 def parse_document(text: bytes, file: str) -> Document:
@@ -47,9 +53,14 @@ def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document
 
     if not isinstance(graph, Mapping):
         return Document(None, _records(graph), [], place(None), place("edges"))
+    if origin and not is_graph(graph) and any(fold(key) in TEXT_FIELDS for key in graph):
+        return Document(None, [graph], [], lambda _: origin[0], place("edges"))  # a single node
     nodes, edges = _key(graph, _NODE_KEYS), _key(graph, _EDGE_KEYS)
     if nodes is None:
         raise InvalidInput('is missing; a graph is {"id", "nodes", "edges"}', field="nodes")
+    if edges and graph[edges] and fold(nodes) == "results":
+        problem = "are not tied to memories, so the read rule cannot guard them; remove them"
+        raise InvalidInput(problem, field=edges)
     stated = layout_for().find(graph)
     for field in stated.keys() & set(POLICY_FIELDS) - {"label"}:
         problem = "restricts nothing when it stands on the graph; put it on each node"

@@ -49,9 +49,9 @@ def _text(value: Any) -> str:
 
 def read_class(found: Found) -> NodeClass:
     none: frozenset[str] = frozenset()
+    single = (values.read_field(values.read_labels, v, at) for at, v in found.get("label", ()))
     return NodeClass(
-        agreed(found, "labels", values.read_labels, none)
-        | agreed(found, "label", values.read_labels, none),
+        agreed(found, "labels", values.read_labels, none).union(*single),
         agreed(found, "trust_zone", values.read_word, "") or DEFAULT_ZONE,
         agreed(found, "tenant" if "tenant" in found else "user_id", values.read_name, None),
         agreed(found, "secret", values.read_flag, False),

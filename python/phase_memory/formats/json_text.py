@@ -21,6 +21,7 @@ _HINTS = [
     (re.compile(rb"^\s*```"), "remove the Markdown fence"),
     (re.compile(rb"^\s*(#|//|/\*)"), "remove the comment"),
     (re.compile(rb"\}\r\{"), "save the file with LF or CRLF line ends"),
+    (re.compile(rb"^\{\s*$"), "put each record on one line, as `jq -c .` does"),
     (re.compile(rb'": ?(NaN|-?Infinity)\b'), "write null in place of NaN and Infinity"),
 ]
 
@@ -38,7 +39,9 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
         found = _PARSER_ERROR.fullmatch(str(error))
     # Raised out here because the parser's own message can quote the record.
     cause, line, column = found.groups() if found else ("cannot be parsed", "1", "1")
-    if data.decode(errors="ignore").encode() != data or b"\0" in data[:2]:
+    if data.startswith(b"\x1f\x8b"):
+        problem = "is compressed; unpack it first, as in `gunzip -c FILE | phase-memory ... -`"
+    elif data.decode(errors="ignore").encode() != data or b"\0" in data[:2]:
         problem = "is not UTF-8; save the file as UTF-8"
     elif "duplicate key" in cause:
         problem = f"repeats a key at column {column}, which is ambiguous; keep one of the two"

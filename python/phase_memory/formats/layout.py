@@ -6,6 +6,7 @@ a tree from folded keys to fields; the Python reader and the Rust sieve walk the
 
 import re
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
@@ -22,22 +23,35 @@ Found = dict[str, list[tuple[str, Any]]]
 POLICY_FIELDS = ("labels", "label", "trust_zone", "tenant", "user_id", "secret", "reauthorization")
 TEXT_FIELDS = ("text", "content", "memory")
 _LINEAGE_FIELDS = ("derived_from", "source_classes")
-_RESTRICTIONS = POLICY_FIELDS + _LINEAGE_FIELDS
+RESTRICTIONS = POLICY_FIELDS + _LINEAGE_FIELDS
 _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
-_FIELDS = _RESTRICTIONS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
-_SYNONYMS = {"tenant_id": "tenant", "is_secret": "secret", "reauthorisation": "reauthorization"}
+_FIELDS = RESTRICTIONS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
+_TRACES = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
+_SYNONYMS = {
+    "tenant_id": "tenant",
+    "is_secret": "secret",
+    "reauthorisation": "reauthorization",
+    "expiration_date": "expires_at",
+    **dict.fromkeys(_TRACES, "trace"),
+    # As tables flatten a list: "labels.0", "labels[1]".
+    **{f"labels{position}": "label" for position in range(32)},
+    # A record with one of these may be an edge, an entity or a graph, whatever else it has.
+    **dict.fromkeys(("target", "relationType", "observations", "entityType", "nodes"), "shape"),
+}
 _CONTAINERS = ("metadata", "policy")
 
 # What the sieve does with a field. A number puts the value into the record's projection, from
-# which Python reads its class; the last two name the only value that the sieve settles alone.
+# which Python reads its class; the last three name the only value that the sieve settles alone.
 _SIEVE_ROLES: dict[str, str | int] = {
     **{field: slot for slot, field in enumerate(POLICY_FIELDS)},
-    **{field: field for field in ("id", "kind", "score", "phase", "expires_at")},
+    **{field: field for field in ("id", "kind", "score", "phase", "expires_at", "trace")},
     **dict.fromkeys(TEXT_FIELDS, "text"),
     **dict.fromkeys(_LINEAGE_FIELDS, "empty_list"),
     "archived": "false",
+    "shape": "null",
 }
+_ENCODED_OBJECT = re.compile(r'[\s"\\[]*\{')
 _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf")
 
 
@@ -45,6 +59,11 @@ _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\x
 def fold(key: str) -> str:
     """A key without ASCII case, punctuation or spaces."""
     return _IGNORED_IN_KEYS.sub(b"", key.encode(errors="replace").lower()).decode()
+
+
+def is_trace(key: str) -> bool:
+    """Whether a key's value is computed from the text, and so gives away what is scrubbed."""
+    return fold(key) in _TRACES
 
 
 class Layout:
@@ -55,18 +74,19 @@ class Layout:
         self.tree: Tree = {}
         self._sieves: dict[str, _kernels.active.Sieve] = {}
         # A mapped path replaces a field's usual place, but a restriction counts in both.
-        moved = {field for field, _ in self.mapped} - set(_RESTRICTIONS)
+        moved = {field for field, _ in self.mapped} - set(RESTRICTIONS)
         moved |= set(TEXT_FIELDS) if "text" in moved else set()
-        nests = [[a] for a in _CONTAINERS] + [[a, b] for a in _CONTAINERS for b in _CONTAINERS]
+        # Restrictions count in the usual containers, and wherever a mapped field stands.
+        paths = [path.split(".") for _, path in self.mapped]
+        outer = [[name] for name in _CONTAINERS]
+        outer += [path[:length] for path in paths for length in range(1, len(path))]
+        nests = outer + [[*nest, name] for nest in outer for name in _CONTAINERS]
+        through = {fold(path[0]) for path in paths if len(path) > 1}
         for key, field in ({field: field for field in _FIELDS} | _SYNONYMS).items():
-            if field not in moved:
-                for nest in [[], *nests] if field in _RESTRICTIONS else [[]]:
+            if field in RESTRICTIONS or not (field in moved or fold(key) in through):
+                for nest in [[], *nests] if field in RESTRICTIONS else [[]]:
                     self._add(field, [*nest, key])
         for field, path in self.mapped:
-            if field not in _FIELDS:
-                raise ConfigError(f"[fields] has no key {field!r}; {choices(field, _FIELDS)}")
-            if not isinstance(path, str) or not all(map(fold, path.split("."))):
-                raise ConfigError(f'[fields] {field} must be a path, such as "metadata.tags"')
             self._add(field, path.split("."))
 
     def _add(self, field: str, path: list[str]) -> None:
@@ -77,12 +97,10 @@ class Layout:
             for key in keys[:-1]:
                 below = level.setdefault(fold(key), {})
                 if isinstance(below, str):
-                    if below in _RESTRICTIONS:
-                        raise ConfigError(clash)
-                    below = level[fold(key)] = {}
+                    raise ConfigError(clash)
                 level = below
             held = level.get(fold(keys[-1]))
-            if isinstance(held, dict) or (held in _RESTRICTIONS and field not in _RESTRICTIONS):
+            if isinstance(held, dict) or (held in RESTRICTIONS and field not in RESTRICTIONS):
                 raise ConfigError(clash)
             level[fold(keys[-1])] = field
 
@@ -101,13 +119,22 @@ class Layout:
         return self._sieves[backend]
 
 
-@lru_cache(maxsize=64)
 def layout_for(mapped: tuple[tuple[str, str], ...] = ()) -> Layout:
-    return Layout(mapped)
+    for field, path in mapped:
+        if field not in _FIELDS:
+            raise ConfigError(f"[fields] has no key {field!r}; {choices(field, _FIELDS)}")
+        if not isinstance(path, str) or not all(map(fold, path.split("."))):
+            raise ConfigError(f'[fields] {field} must be a path, such as "metadata.tags"')
+    return _shared_layout(mapped)
+
+
+_shared_layout = lru_cache(maxsize=64)(Layout)
 
 
 def _collect(members: Mapping[Any, Any], tree: Tree, prefix: str, found: Found) -> None:
     for key, value in members.items():
+        if type(key) is not str and isinstance(key, Enum):
+            key = key.value
         if value is None or not isinstance(key, str) or (below := tree.get(fold(key))) is None:
             continue
         if isinstance(below, str):
@@ -118,15 +145,25 @@ def _collect(members: Mapping[Any, Any], tree: Tree, prefix: str, found: Found) 
 
 
 def _objects_in(value: Any, path: str) -> list[Mapping[Any, Any]]:
-    """A container's objects, also where a database exported it as a string of JSON."""
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[{")):
+    """A container's objects, also where a database exported it as a string of JSON.
+
+    A list may hold objects or `{"key", "value"}` pairs, and has its positions for keys as well,
+    as in the path "namespace.1".
+    """
+    while isinstance(value, str) and _ENCODED_OBJECT.match(value):
         try:
             value = parse_json(value.encode(errors="replace"), path)
         except InvalidInput:
             problem = "looks like an object in a string but is not JSON; make it an object"
             raise InvalidInput(problem, field=path) from None
-    items = value if isinstance(value, list | tuple) else [value]
-    return [item for item in items if isinstance(item, Mapping)]
+    if not isinstance(value, list | tuple):
+        return [value] if isinstance(value, Mapping) else []
+    objects = [item for item in value if isinstance(item, Mapping)]
+    tags = [{fold(str(key)): member for key, member in item.items()} for item in objects]
+    pairs = [
+        {str(tag.get("key") or tag.get("name")): tag["value"]} for tag in tags if "value" in tag
+    ]
+    return [*objects, *pairs, {str(at): item for at, item in enumerate(value)}]
 
 
 def _roles(tree: Tree) -> dict[str, Any]:

@@ -7,11 +7,12 @@ from phase_memory.model.node import Record
 
 
 def is_entity(record: Record) -> bool:
-    return "name" in record and ("observations" in record or "entityType" in record)
+    marks = (record.get("observations"), record.get("entityType"))
+    return "name" in record and marks != (None, None)
 
 
 def is_relation(record: Record) -> bool:
-    return "from" in record and "to" in record and "target" not in record
+    return "from" in record and ("relationType" in record or record.get("type") == "relation")
 
 
 def entity_as_node(entity: Record) -> dict[str, Any]:

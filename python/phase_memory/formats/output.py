@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, readable by their owner alone."""
 
+import errno
 import io
 import os
 import stat
@@ -26,6 +27,8 @@ class Output:
     def __init__(self, target: File) -> None:
         self.name = file_name(target)
         self._draft: Path | None = None
+        if isinstance(target, io.TextIOBase):
+            raise InvalidInput("is open as text; open it in binary mode", self.name)
         self._owned = isinstance(target, str | os.PathLike)
         try:
             self.stream = self._open(target) if isinstance(target, str | os.PathLike) else target
@@ -33,9 +36,15 @@ class Output:
             raise InvalidInput(f"cannot be written ({error.strerror})", self.name) from None
 
     def _open(self, target: str | os.PathLike[str]) -> BinaryIO:
-        if Path(target).exists() and not Path(target).is_file():
-            return Path(target).open("wb")
-        self._path = Path(target).resolve()
+        if os.fspath(target).endswith(os.sep):
+            raise IsADirectoryError(errno.EISDIR, "it names a folder")
+        path = Path(target)
+        # What /dev/stdout leads to may be a file that the shell is appending to.
+        if path.exists() and (
+            not path.is_file() or (path.parts[1:2] in [("dev",), ("proc",)] and path.is_symlink())
+        ):
+            return path.open("ab")
+        self._path = Path(os.path.realpath(path))
         self._draft = self._path.with_name(f".{self._path.name[:64]}.{os.urandom(6).hex()}.part")
         return _Draft(io.FileIO(self._draft, "x", opener=partial(os.open, mode=0o600)))
 

@@ -32,7 +32,7 @@ def take_apart(records: Sequence[Any], place: Place) -> tuple[list[Any], list[st
     if (leaves := _kernels.active.leaves(plain, MAX_DEPTH)) is None:
         for position, record in enumerate(plain):
             try:
-                plain[position] = _plain(record, MAX_DEPTH)
+                plain[position] = as_plain(record)
             except InvalidInput as error:
                 raise error.at(place(position)) from None
         leaves = _kernels.active.leaves(plain, MAX_DEPTH)
@@ -50,7 +50,7 @@ def copy_records(records: Sequence[Any], place: Place) -> list[Any]:
     return copies
 
 
-def _plain(value: Any, levels_left: int) -> Any:
+def as_plain(value: Any, levels_left: int = MAX_DEPTH) -> Any:
     if isinstance(value, Enum):
         value = value.value
     if hasattr(value, "tolist"):  # NumPy arrays and scalars
@@ -60,6 +60,8 @@ def _plain(value: Any, levels_left: int) -> Any:
             return value
         case str():
             return read_string(value)
+        case Integral() if int(value).bit_length() > 4096:
+            raise InvalidInput("holds an integer too long to write; make it a string")
         case Integral():
             return int(value)
         case Real():
@@ -71,14 +73,14 @@ def _plain(value: Any, levels_left: int) -> Any:
         case Mapping() | list() | tuple() | set() | frozenset() if levels_left == 0:
             raise InvalidInput(TOO_DEEP)
         case Mapping():
-            members = {str(_plain(k, 1)): _plain(v, levels_left - 1) for k, v in value.items()}
+            members = {str(as_plain(k, 1)): as_plain(v, levels_left - 1) for k, v in value.items()}
             if len(members) < len(value):
                 raise InvalidInput("has two keys that are the same in JSON; rename one")
             return members
         case list() | tuple():
-            return [_plain(item, levels_left - 1) for item in value]
+            return [as_plain(item, levels_left - 1) for item in value]
         case set() | frozenset():
-            return sorted((_plain(item, levels_left - 1) for item in value), key=str)
+            return sorted((as_plain(item, levels_left - 1) for item in value), key=str)
     raise InvalidInput(
         f"holds a value of type {type(value).__name__}, which cannot be scrubbed; "
         "convert it to JSON types"

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from phase_memory.formats import mcp, values
+from phase_memory.formats import langgraph, mcp, values
+from phase_memory.formats.document import holds_records
 from phase_memory.formats.fields import agreed, preferred, read_class, read_sources, read_text
-from phase_memory.formats.layout import TEXT_FIELDS, Layout, fold
+from phase_memory.formats.layout import TEXT_FIELDS, Found, Layout, fold
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_KIND, DEFAULT_PHASE, Edge, Node, Record
+from phase_memory.model.node import DEFAULT_KIND, DEFAULT_PHASE, Edge, Node, Record, Source
 
 _NO_TEXT = "is missing; give `text`, `content` or `memory`, or map it in the config's [fields]"
 
@@ -19,7 +20,9 @@ class Reader:
 
     def __init__(self, layout: Layout, opaque_id: Callable[[str], str]) -> None:
         self.layout = layout
-        self._opaque_id = opaque_id
+        self.made_ids = False
+        """Whether any id so far depends on `opaque_id`."""
+        self._make_id = opaque_id
         self._entities: Counter[str] = Counter()
         self._unmatched = set(layout.mapped)
 
@@ -28,49 +31,64 @@ class Reader:
         if not isinstance(record, Mapping):
             raise InvalidInput(f"must be an object, not {type(record).__name__}")
         found = self.layout.find(record)
-        if read_text(found) is not None:
-            id = link = handle = preferred(found, "id", values.read_name, str(row))
-            kind = preferred(found, "kind", values.read_string, DEFAULT_KIND)
-        elif mcp.is_entity(record):
-            kind = mcp.entity_as_node(record).get("kind") or DEFAULT_KIND
-            kind = values.read_field(values.read_string, kind, "entityType")
-            handle = record["name"]
-            link = self._opaque_id(handle)
-            self._entities[link] += 1
-            id = link if self._entities[link] == 1 else f"{link}-{self._entities[link]}"
-        elif mcp.is_relation(record) or ("source" in record and "target" in record):
+        has_text = read_text(found) is not None
+        if (self.layout.mapped or not has_text) and langgraph.is_item(record):
+            return self._read_item(record, langgraph.item_fields(record, found, self.layout))
+        if not has_text and mcp.is_entity(record):
+            return self._read_entity(record, found)
+        # An edge may have a text too, and is then told from a node by having no id.
+        if _ends(record) and not (has_text and ("id" in found or _is_message(record))):
             return self.read_edge(record)
-        else:
+        if not has_text:
             raise InvalidInput(_NO_TEXT, field="text")
-        sources = read_sources(found)
-        return Node(
-            id,
-            kind,
-            preferred(found, "score", values.read_score, 0.0),
-            preferred(found, "phase", values.read_phase, DEFAULT_PHASE),
-            read_class(found),
-            sources,
-            agreed(found, "expires_at", values.read_time, None),
-            agreed(found, "archived", values.read_flag, False),
-            link,
-            (handle, *(source.id for source in sources if source.id is not None)),
-        )
+        if holds_records(record.get("nodes")):
+            raise InvalidInput("is a graph inside a node; give the graph alone", field="nodes")
+        id = preferred(found, "id", values.read_name, str(row))
+        node = _node(found, id, preferred(found, "kind", values.read_string, DEFAULT_KIND), id, id)
+        if mcp.is_entity(record):
+            return node._replace(aliases=(self._opaque_id(str(record["name"])),))
+        return node
+
+    def _read_entity(self, entity: Record, found: Found) -> Node:
+        kind = mcp.entity_as_node(entity).get("kind") or DEFAULT_KIND
+        kind = values.read_field(values.read_string, kind, "entityType")
+        link = self._opaque_id(entity["name"])
+        self._entities[link] += 1
+        id = link if self._entities[link] == 1 else f"{link}-{self._entities[link]}"
+        own_id = preferred(found, "id", values.read_name, None)
+        node = _node(found, id, kind, link, entity["name"])
+        return node._replace(aliases=(own_id,)) if own_id else node
+
+    def _read_item(self, item: Record, found: Found) -> Node:
+        def id_for(key: str) -> str:
+            return self._opaque_id(langgraph.item_name(item, key))
+
+        key = values.read_field(values.read_name, item["key"], "key")
+        kind = preferred(found, "kind", values.read_string, DEFAULT_KIND)
+        node = _node(found, id_for(key), kind, id_for(key), key)
+        sources = tuple(each._replace(id=each.id and id_for(each.id)) for each in node.sources)
+        return node._replace(sources=sources)
 
     def read_edge(self, record: Any) -> Edge:
         if not isinstance(record, Mapping):
             raise InvalidInput(f"must be an object, not {type(record).__name__}")
-        by_name = mcp.is_relation(record)
-        ends = ("from", "to") if by_name else ("source", "target")
-        handles = tuple(values.read_field(values.read_name, record.get(end), end) for end in ends)
-        source, target = map(self._opaque_id, handles) if by_name else handles
-        return Edge(source, target, read_class(self.layout.find(record)), handles)
+        keys = _ends(record) or ("source", "target")
+        names = tuple(values.read_field(values.read_name, record.get(key), key) for key in keys)
+        digests = tuple(map(self._opaque_id, names))
+        (source, target), aliases = (
+            (digests, names) if mcp.is_relation(record) else (names, digests)
+        )
+        found = self.layout.find(record)
+        sources = read_sources(found)
+        return Edge(source, target, read_class(found), _handles(names, sources), sources, aliases)
 
     def as_node(self, record: Record) -> Record:
         """A node that was read, with its memory under the key `text`."""
         if not self.layout.mapped and isinstance(record.get("text"), str):
             return record
         if (text := read_text(self.layout.find(record))) is None:
-            return mcp.entity_as_node(record)
+            is_item = langgraph.is_item(record)
+            return langgraph.item_as_node(record) if is_item else mcp.entity_as_node(record)
         return {
             key: value
             for key, value in record.items()
@@ -78,12 +96,11 @@ class Reader:
         } | {"text": text}
 
     def as_edge(self, record: Record) -> Record:
-        return mcp.relation_as_edge(record) if mcp.is_relation(record) else record
+        return mcp.relation_as_edge(record) if _ends(record) == ("from", "to") else record
 
-    @property
-    def made_ids(self) -> bool:
-        """Whether any id so far depends on `opaque_id`."""
-        return bool(self._entities)
+    def _opaque_id(self, name: str) -> str:
+        self.made_ids = True
+        return self._make_id(name)
 
     def look_for_mapped_paths(self, records: Iterable[Any]) -> None:
         """Tick off the `[fields]` paths that `records` use, reading no more than it takes."""
@@ -106,3 +123,35 @@ class Reader:
             }
             for field, path in sorted(self._unmatched)
         ]
+
+
+def _node(found: Found, id: str, kind: str, link: str, handle: str) -> Node:
+    sources = read_sources(found)
+    return Node(
+        id,
+        kind,
+        preferred(found, "score", values.read_score, 0.0),
+        preferred(found, "phase", values.read_phase, DEFAULT_PHASE),
+        read_class(found),
+        sources,
+        agreed(found, "expires_at", values.read_time, None),
+        agreed(found, "archived", values.read_flag, False),
+        link,
+        _handles((handle,), sources),
+    )
+
+
+def _handles(own: tuple[str, ...], sources: tuple[Source, ...]) -> tuple[str, ...]:
+    return *own, *(source.id for source in sources if source.id is not None)
+
+
+def _ends(record: Record) -> tuple[str, str] | None:
+    """The keys that hold an edge's ends, if `record` has them."""
+    for keys in (("source", "target"), ("from", "to")):
+        if all(record.get(key) is not None for key in keys):
+            return keys
+    return None
+
+
+def _is_message(record: Record) -> bool:
+    return _ends(record) == ("from", "to") and record.get("relationType") is None

@@ -13,9 +13,11 @@ from numbers import Integral
 from typing import Any, TypeVar
 from uuid import UUID
 
+import orjson
+
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LABELS
-from phase_memory.model.node import PHASES
+from phase_memory.model.node import PHASES, SCRUBBED_LABEL
 
 T = TypeVar("T")
 
@@ -25,8 +27,8 @@ _FLAGS = {
 }
 _CONTROL = re.compile("[\x01-\x08\x0e-\x1f\x7f]")
 _INVISIBLE = re.compile("[\0\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
-_LABEL_SEPARATOR = re.compile("[,;|\n、]")
-_LIST_SYNTAX = "[]{}\"'“”‘’ \t"  # around the items of a list that was saved as a string
+_LABEL_SEPARATOR = re.compile(r"""[,;|\n\t、]|["']\s+["']""")
+_LIST_SYNTAX = "()[]{}\"'“”‘’ \t"  # around the items of a list that was saved as a string
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MILLISECONDS_FROM = 1e11  # as seconds, the year 5138; as milliseconds, 1973
 
@@ -72,6 +74,9 @@ def read_word(value: Any) -> str:
 
 
 def read_labels(value: Any) -> frozenset[str]:
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        with suppress(ValueError):
+            value = orjson.loads(value)
     labels = {
         part.strip().strip(_LIST_SYNTAX)
         for item in read_list(value)
@@ -80,6 +85,8 @@ def read_labels(value: Any) -> frozenset[str]:
     }
     if len(labels) > MAX_LABELS:
         raise InvalidInput(f"has more than {MAX_LABELS} labels, which is the limit")
+    if any("redacted:" in label for label in labels):
+        labels.add(SCRUBBED_LABEL)
     return frozenset(labels - {""})
 
 
@@ -95,6 +102,8 @@ def read_flag(value: Any) -> bool:
 
 
 def read_score(value: Any) -> float:
+    if isinstance(value, str) and not value:
+        return 0.0
     with suppress(TypeError, ValueError, OverflowError):
         if not isinstance(value, bool) and math.isfinite(score := float(value)):
             return score

@@ -11,6 +11,8 @@ PHASES = ("ephemeral", "fluid", "stabilized", "rigid")
 DEFAULT_PHASE = "fluid"
 DEFAULT_KIND = "note"
 DEFAULT_ZONE = "local"
+SCRUBBED_LABEL = "[scrubbed]"
+"""Stands for a label that an export scrubbed, and that could therefore be any denied one."""
 
 
 class NodeClass(NamedTuple):
@@ -48,6 +50,8 @@ class Node(NamedTuple):
     """What edges and derived nodes call it: its id, unless several entities share a name."""
     handles: tuple[str, ...]
     """The record's own words for this node and its sources, which exports must rename alike."""
+    aliases: tuple[str, ...] = ()
+    """What else an edge may call it."""
 
 
 class Edge(NamedTuple):
@@ -56,3 +60,9 @@ class Edge(NamedTuple):
     node_class: NodeClass
     """An edge can be restricted by policy fields of its own."""
     handles: tuple[str, ...]
+    sources: tuple[Source, ...] = ()
+    aliases: tuple[str, ...] = ()
+    """What else its ends may mean: an end can be a node's id or an entity's name."""
+
+    def ids(self) -> tuple[str, ...]:
+        return self.source, self.target, *self.aliases

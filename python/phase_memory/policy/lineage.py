@@ -17,6 +17,10 @@ from phase_memory.policy.verdict import (
     UNRESOLVED_SOURCE,
 )
 
+_ANYONE = ""  # no tenant has an empty name
+_Name = tuple[str | None, str | None]
+"""An id and a tenant. It stands for all the nodes at hand that have both."""
+
 
 class Link(NamedTuple):
     """A node at hand that another node, or an edge, refers to."""
@@ -29,58 +33,71 @@ class Link(NamedTuple):
 class Lineage:
     def __init__(self, links: Iterable[Link], rule: ReadRule) -> None:
         self._rule = rule
-        self._links = list(links)
-        self._by_id: dict[str, dict[str | None, list[int]]] = {}
-        for number, link in enumerate(self._links):
-            owners = self._by_id.setdefault(link.id, {})
-            owners.setdefault(link.node_class.tenant, []).append(number)
-        self._verdicts = rule.verdicts([link.node_class for link in self._links])
-        self._withhold_descendants()
+        self._taints: dict[_Name, int] = {}
+        """For each name, the reasons that it gives to whatever derives from it."""
+        links = list(links)
+        verdicts = rule.verdicts([link.node_class for link in links])
+        for link, verdict in zip(links, verdicts, strict=True):
+            self._taint(link, _inherited(verdict))
+        self._spread(
+            [link for link, v in zip(links, verdicts, strict=True) if link.sources and not v]
+        )
 
     def verdict(self, node_class: NodeClass, sources: tuple[Source, ...]) -> int:
         (verdict,) = self._rule.verdicts([node_class])
         if verdict == OUT_OF_SCOPE:
             return verdict
-        for source in sources:
-            at_hand = self._resolve(source.id, node_class.tenant)
-            found = [self._verdicts[n] for n in at_hand] or self._rule.verdicts(source.saved)
-            # Another tenant's node reads as an unknown one, so that its existence stays hidden.
-            if not found or OUT_OF_SCOPE in found:
-                verdict |= UNRESOLVED_SOURCE
-            if any(ALLOWED < each < OUT_OF_SCOPE for each in found):
-                verdict |= DENIED_SOURCE
-        return verdict
+        return verdict | self._from_sources(sources, node_class.tenant)
 
     def shows(self, edge: Edge) -> bool:
+        tenant = edge.node_class.tenant
         if edge.node_class != NodeClass():
             (own,) = self._rule.verdicts([edge.node_class])
             if own & ~MISSING_REQUIRED_LABEL:  # labels are required of nodes, not of edges
                 return False
-        tenant = edge.node_class.tenant
-        ends = self._resolve(edge.source, tenant) + self._resolve(edge.target, tenant)
-        return not any(self._verdicts[number] for number in ends)
+        ends = (name for id in edge.ids() for name in self._resolve(id, tenant))
+        return not (any(map(self._taints.get, ends)) or self._from_sources(edge.sources, tenant))
 
     def dangles(self, edge: Edge) -> bool:
-        return edge.source not in self._by_id or edge.target not in self._by_id
+        return not (self._resolve(edge.source, None) and self._resolve(edge.target, None))
 
-    def _resolve(self, id: str | None, tenant: str | None) -> list[int]:
-        """The nodes that `id` can mean to a tenant: its own and shared ones, else anyone's."""
-        owners = self._by_id.get(id or "", {})
-        near = [number for owner in {tenant, None} for number in owners.get(owner, ())]
-        return near or [number for numbers in owners.values() for number in numbers]
+    def _from_sources(self, sources: tuple[Source, ...], tenant: str | None) -> int:
+        reasons = ALLOWED
+        for id, saved in sources:
+            found = [self._taints[name] for name in self._resolve(id, tenant)]
+            # A number may be the id of another row by now, so its saved class counts as well.
+            if not found or (id and id.isdecimal()):
+                found += map(_inherited, self._rule.verdicts(saved))
+            for taint in found or [UNRESOLVED_SOURCE]:
+                reasons |= taint
+        return reasons
 
-    def _withhold_descendants(self) -> None:
-        """Spreads denials down the lineage without recursion, so chains and cycles are safe."""
-        derived = defaultdict(list)
-        for number, link in enumerate(self._links):
-            if link.sources and self._verdicts[number] == ALLOWED:
-                self._verdicts[number] = self.verdict(link.node_class, link.sources)
-                for source in link.sources:
-                    for parent in self._resolve(source.id, link.node_class.tenant):
-                        derived[parent].append(number)
-        withheld = [parent for parent in derived if self._verdicts[parent] != ALLOWED]
+    def _resolve(self, id: str | None, tenant: str | None) -> list[_Name]:
+        """What `id` can mean to a tenant: its own and the shared nodes, else anyone's."""
+        if (id, _ANYONE) not in self._taints:
+            return []
+        near: list[_Name] = [(id, owner) for owner in (tenant, None) if (id, owner) in self._taints]
+        return near or [(id, _ANYONE)]
+
+    def _taint(self, link: Link, reasons: int) -> list[_Name]:
+        names: list[_Name] = [(link.id, link.node_class.tenant), (link.id, _ANYONE)]
+        for name in names:
+            self._taints[name] = self._taints.get(name, ALLOWED) | reasons
+        return names
+
+    def _spread(self, derived: list[Link]) -> None:
+        """Passes denials down the lineage without recursion, so chains and cycles are safe."""
+        children = defaultdict(list)
+        for link in derived:
+            for source in link.sources:
+                for name in self._resolve(source.id, link.node_class.tenant):
+                    children[name].append(link)
+        withheld = [d for d in derived if self._from_sources(d.sources, d.node_class.tenant)]
         while withheld:
-            for child in derived.get(withheld.pop(), ()):
-                if self._verdicts[child] == ALLOWED:
-                    self._verdicts[child] = DENIED_SOURCE
-                    withheld.append(child)
+            for name in self._taint(withheld.pop(), DENIED_SOURCE):
+                withheld += children.pop(name, ())
+
+
+def _inherited(verdict: int) -> int:
+    # Another tenant's node reads as an unknown one, so that its existence stays hidden.
+    return UNRESOLVED_SOURCE if verdict == OUT_OF_SCOPE else verdict and DENIED_SOURCE

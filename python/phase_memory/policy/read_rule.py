@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 
 from phase_memory.model.context import PolicyContext
-from phase_memory.model.node import NodeClass
+from phase_memory.model.node import SCRUBBED_LABEL, NodeClass
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy import verdict
 from phase_memory.policy.gate import ask
 from phase_memory.ports import PolicyGateway, Request
-
-_MOST_REMEMBERED = 20_000  # a stream may bring a new class with every node
 
 
 class ReadRule:
@@ -22,8 +20,6 @@ class ReadRule:
 
     def verdicts(self, classes: Sequence[NodeClass]) -> list[int]:
         """The gateway is asked, in one batch, about the new classes that the context allows."""
-        if len(self._decided) > _MOST_REMEMBERED + len(classes):
-            self._decided.clear()
         _, actor, context, graph_id, subject_id, _ = self._request
         new = {each: judge(each, context) for each in classes if each not in self._decided}
         if passed := [each for each, found in new.items() if found == verdict.ALLOWED]:
@@ -35,6 +31,14 @@ class ReadRule:
         self._decided |= new
         return [self._decided[each] for each in classes]
 
+    @property
+    def remembered(self) -> int:
+        return len(self._decided)
+
+    def forget(self) -> None:
+        """For a stream, which may bring a new class with every node."""
+        self._decided.clear()
+
 
 def judge(node_class: NodeClass, context: PolicyContext) -> int:
     """Every reason for which the context alone withholds a class."""
@@ -44,7 +48,9 @@ def judge(node_class: NodeClass, context: PolicyContext) -> int:
     found = verdict.ALLOWED
     if not context.required_labels <= labels:
         found |= verdict.MISSING_REQUIRED_LABEL
-    if not context.denied_labels.isdisjoint(labels):
+    if (denied := context.denied_labels) and (
+        not denied.isdisjoint(labels) or SCRUBBED_LABEL in labels
+    ):
         found |= verdict.DENIED_LABEL
     if zone not in context.trust_zone:
         found |= verdict.TRUST_ZONE

@@ -1,14 +1,17 @@
 """Planning an activation: which memories enter a prompt, and the receipt for it."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from phase_memory import _kernels
 from phase_memory.formats.plain import among, take_apart
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import DEFAULT_KIND
 from phase_memory.policy.verdict import ALLOWED, REMEDIES, summarize
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.relevance import relevances
 from phase_memory.recall.selection import Budget, select
 from phase_memory.recall.view import View
 
@@ -23,12 +26,20 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         texts, _, _ = take_apart(texts, among(positions, index.place))
         return outlet.scrubber.scrub(texts, ["text"] * len(texts))[0]
 
-    chosen = select((at for at in view.best_first() if at not in inactive), scrubbed_texts, budget)
-    nodes, edges = _nodes(view, outlet, chosen), _edges(view, outlet, chosen)
     summary = summarize(view.counts)
+    candidates: Iterator[int] = (at for at in view.best_first() if at not in inactive)
+    active = matching = summary["allowed"] - len(inactive)
+    if budget.query is not None:
+        positions = list(candidates)
+        scores = relevances(budget.query, scrubbed_texts(positions))
+        matching = len(scores) - scores.count(0)
+        candidates = map(positions.__getitem__, _kernels.active.rank(scores)[:matching])
+    chosen = select(candidates, scrubbed_texts, budget)
+    nodes, edges = _nodes(view, outlet, chosen), _edges(view, outlet, chosen)
     summary |= {
         "inactive": len(inactive),
-        "over_budget": summary["allowed"] - len(inactive) - len(chosen),
+        "unmatched": active - matching,
+        "over_budget": matching - len(chosen),
         "tokens": sum(budget.cost(node["text"]) for node in nodes),
         "scrubbed": outlet.scrubbed_kinds(),
     }
@@ -37,11 +48,12 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         {"id": id, "digest": outlet.key.text_digest(node["text"])}
         for id, node in zip(ids, nodes, strict=True)
     ]
+    query_digest = None if budget.query is None else outlet.key.text_digest(budget.query)
     empty_reason = None if nodes else _why_empty(summary, budget)
     return Outcome(
         data={"selected": nodes, "edges": edges, **summary, "empty_reason": empty_reason},
         diagnostics=Diagnostics(view, outlet),
-        details={"selected": receipt, **summary},
+        details={"selected": receipt, **summary, "query_digest": query_digest},
     )
 
 
@@ -60,12 +72,10 @@ def _nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, A
 
 def _edges(view: View, outlet: Outlet, chosen: list[int]) -> list[dict[str, Any]]:
     """The edges between selected nodes."""
-    if not view.edges:
+    index, edges = view.index, view.index.edges
+    if not edges:
         return []
-    index = view.index
-    ends = {index.link(position) for position in chosen}
-    edges = {at: index.edges[at] for at in view.edges}
-    positions = [at for at, edge in edges.items() if edge.source in ends and edge.target in ends]
+    positions = view.edges_among({index.link(position) for position in chosen})
     unnamed = {"source": None, "target": None}
     records = [{**index.reader.as_edge(index.record(at)), **unnamed} for at in positions]
     scrubbed = outlet.scrub(records, among(positions, index.place))
@@ -79,6 +89,7 @@ def _why_empty(summary: dict[str, Any], budget: Budget) -> str:
     limit = "max_items (--max-items)" if budget.max_items == 0 else "max_tokens (--max-tokens)"
     causes = [
         (summary["over_budget"], f"over the budget: raise {limit}"),
+        (summary["unmatched"], "without a word of the query: reword it (--query)"),
         (summary["inactive"], "expired or archived: renew them"),
         *(
             (count, f"withheld for {reason}: {REMEDIES[reason]}")

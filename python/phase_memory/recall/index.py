@@ -85,19 +85,43 @@ class GraphIndex:
         return [sizes[number] for number in range(len(self.classes))]
 
     @cached
-    def links(self) -> list[Link]:
-        return list(self.find_links(self.references()))
+    def links(self) -> dict[str, list[Link]]:
+        """The nodes that derived nodes and edges refer to, by what they call them."""
+        links: dict[str, list[Link]] = {}
+        for link in self.find_links(self.references()):
+            links.setdefault(link.id, []).append(link)
+        return links
+
+    @cached
+    def source_ids(self) -> set[str]:
+        derived: list[Node | Edge] = [*self.linked.values(), *self.edges.values()]
+        return {source.id for item in derived for source in item.sources if source.id}
+
+    @cached
+    def other_classes(self) -> list[NodeClass]:
+        """The classes of edges and the saved ones of sources, which no node need have."""
+        items: list[Node | Edge] = [*self.linked.values(), *self.edges.values()]
+        saved = (each for item in items for source in item.sources for each in source.saved)
+        own = (edge.node_class for edge in self.edges.values() if edge.node_class != NodeClass())
+        return list(dict.fromkeys([*own, *saved]))
+
+    @cached
+    def edges_from(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, edge in self.edges.items():
+            positions.setdefault(edge.source, []).append(position)
+        return positions
 
     def references(self) -> set[str]:
-        """The ids that derived nodes and edges refer to."""
-        ids = {source.id for node in self.linked.values() for source in node.sources if source.id}
-        return ids.union(*((edge.source, edge.target) for edge in self.edges.values()))
+        return self.source_ids.union(*(edge.ids() for edge in self.edges.values()))
 
     def find_links(self, wanted: Collection[str]) -> Iterator[Link]:
         for position, number in enumerate(self.class_numbers if wanted else ()):
-            if number != NO_CLASS and (link := self.link(position)) in wanted:
-                sources = self.linked[position].sources if position in self.linked else ()
-                yield Link(link, self.classes[number], sources)
+            if node := self.linked.get(position):
+                names = (name for name in (node.link, *node.aliases) if name in wanted)
+                yield from (Link(name, node.node_class, node.sources) for name in names)
+            elif number != NO_CLASS and self.ids[position] in wanted:
+                yield Link(self.ids[position], self.classes[number], ())
 
     def verify_ids(self) -> None:
         """Raise if two nodes of one tenant have the same id."""
@@ -156,7 +180,7 @@ class GraphIndex:
             self.expiries[position] = item.expires_at
         if item.archived:
             self.archived.add(position)
-        if item.sources or item.handles != (item.id,):
+        if item.sources or item.aliases or item.handles != (item.id,):
             self.linked[position] = item
 
     def _number(self, node_class: NodeClass | None) -> int:

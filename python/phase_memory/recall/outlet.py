@@ -6,6 +6,7 @@ from typing import Any
 
 from phase_memory import _kernels
 from phase_memory.digest import Key
+from phase_memory.formats.layout import is_trace
 from phase_memory.formats.plain import Place, among, take_apart
 from phase_memory.policy.verdict import reasons
 from phase_memory.redaction import Scrubber
@@ -58,7 +59,11 @@ class Outlet:
         plain, texts, keys = take_apart(records, place)
         clean, found = self.scrubber.scrub(texts, keys)
         self.found.update(found)
-        return _kernels.active.rebuild(plain, clean)
+        copies = _kernels.active.rebuild(plain, clean)
+        for original, copy in zip(plain, copies, strict=True) if found else ():
+            if isinstance(copy, dict) and copy != original:
+                copy |= {key: _blank(value) for key, value in copy.items() if is_trace(key)}
+        return copies
 
     def export(
         self, records: Sequence[Any], handles: Sequence[tuple[str, ...]], place: Place
@@ -73,3 +78,12 @@ class Outlet:
                 texts = [renamed.get(text, text) for text in texts]
                 (records[position],) = _kernels.active.rebuild(plain, texts)
         return self.scrub(records, place)
+
+
+def _blank(value: Any) -> Any:
+    """A value of the same shape that says nothing."""
+    if isinstance(value, dict):
+        return {key: _blank(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_blank(item) for item in value]
+    return REDACTED if isinstance(value, str) else value and 0

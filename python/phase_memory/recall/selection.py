@@ -1,11 +1,13 @@
 """Filling a budget with the best of the allowed nodes."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from operator import index as as_integer
 
 from phase_memory.model.errors import InvalidInput
+from phase_memory.recall.relevance import verify_query
 
 _FIRST_BATCH, _LARGEST_BATCH = 32, 2048
 
@@ -15,8 +17,11 @@ class Budget:
     max_items: int | None
     max_tokens: int | None
     count_tokens: Callable[[str], int]
+    query: str | None = None
 
     def __post_init__(self) -> None:
+        if self.query is not None:
+            verify_query(self.query)
         for name, limit in (("max_items", self.max_items), ("max_tokens", self.max_tokens)):
             if limit is not None and not _is_count(limit):
                 raise InvalidInput(f"{name} must be a whole number from 0 up, or None for no limit")
@@ -36,7 +41,7 @@ def select(
 ) -> list[int]:
     """Take candidates in order, skipping any whose scrubbed text does not fit what is left."""
     if (room := budget.max_tokens) is None:
-        return list(islice(candidates, budget.max_items))
+        return list(islice(candidates, budget.max_items and min(budget.max_items, sys.maxsize)))
     chosen: list[int] = []
     size = _FIRST_BATCH
     # Batches grow, so that a small budget over a large graph scrubs little.

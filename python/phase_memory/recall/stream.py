@@ -36,7 +36,7 @@ _ENDINGS = [
     for verdict in range(DENIED_SOURCE)
 ]
 _BATCH = 1024
-_MOST_ACTIONS = 20_000
+_MOST_REMEMBERED = 40_000
 _MOST_NOTICES = 1000
 
 
@@ -82,8 +82,9 @@ class StreamRedaction:
     def _decide(self, lines: Lines) -> tuple[Lines, bytes]:
         self._reader.look_for_mapped_paths(lines.records())
         projections = lines.chunk.projections()
-        if len(self._actions) > _MOST_ACTIONS:
+        if self._rule.remembered + len(self._actions) > _MOST_REMEMBERED:
             self._actions.clear()
+            self._rule.forget()
         new = {each: read_projection(each) for each in projections if each not in self._actions}
         self._actions |= dict.fromkeys(new, _HAND_BACK)
         readable = {each: node_class for each, node_class in new.items() if node_class}

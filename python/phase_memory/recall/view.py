@@ -1,8 +1,9 @@
 """An index as one reader sees it: the read rule applied to every node and edge."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.policy.lineage import Lineage
 from phase_memory.policy.read_rule import ReadRule
@@ -14,6 +15,7 @@ from phase_memory.recall.index import GraphIndex
 class View:
     def __init__(self, index: GraphIndex, rule: ReadRule) -> None:
         self.index = index
+        self._rule = rule
         self._by_class = rule.verdicts(index.classes)
         self.counts: Counter[int] = Counter()
         """How many nodes have each verdict."""
@@ -21,17 +23,36 @@ class View:
             self.counts[verdict] += size
         self._by_class.append(OUT_OF_SCOPE)  # last, for NO_CLASS: an edge is no one's node
 
-        self._lineage = Lineage(index.links, rule)
-        self._derived = {
-            position: self._lineage.verdict(node.node_class, node.sources)
-            for position, node in index.linked.items()
-            if node.sources
-        }
-        for position, verdict in self._derived.items():
-            self.counts[self._by_class[index.class_numbers[position]]] -= 1
-            self.counts[verdict] += 1
-        self.edges = [at for at, edge in index.edges.items() if self._lineage.shows(edge)]
+        self._derived: dict[int, int] = {}
+        if derived := {at: node for at, node in index.linked.items() if node.sources}:
+            lineage = self._lineage(())
+            for position, node in derived.items():
+                self._derived[position] = verdict = lineage.verdict(node.node_class, node.sources)
+                self.counts[self._by_class[index.class_numbers[position]]] -= 1
+                self.counts[verdict] += 1
+        # Edges are judged when someone looks, but the gateway is asked within the operation.
+        rule.verdicts(index.other_classes)
+
+    def _lineage(self, ids: Iterable[str]) -> Lineage:
+        links = self.index.links
+        wanted = self.index.source_ids.union(ids)
+        return Lineage((link for id in wanted for link in links.get(id, ())), self._rule)
+
+    @cached
+    def _all_links(self) -> Lineage:
+        return self._lineage(self.index.links)
+
+    @cached
+    def edges(self) -> list[int]:
         """The positions of the edges that may be shown."""
+        return [at for at, edge in self.index.edges.items() if self._all_links.shows(edge)]
+
+    def edges_among(self, ids: set[str]) -> list[int]:
+        """Those of `edges` that have both ends in `ids`, without judging the others."""
+        edges, outgoing = self.index.edges, self.index.edges_from
+        among = sorted(at for id in ids for at in outgoing.get(id, ()) if edges[at].target in ids)
+        lineage = self._lineage(id for at in among for id in edges[at].ids()) if among else None
+        return [at for at in among if lineage and lineage.shows(edges[at])]
 
     def verdict(self, position: int) -> int:
         return self._derived.get(position) or self._by_class[self.index.class_numbers[position]]
@@ -64,6 +85,6 @@ class View:
         dangling = [
             notices.dangling_edge(index.place(position))
             for position in self.edges
-            if self._lineage.dangles(index.edges[position])
+            if self._all_links.dangles(index.edges[position])
         ]
         return repeated + dangling + index.reader.unmatched_paths()

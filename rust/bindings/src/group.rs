@@ -66,6 +66,8 @@ impl Walker<'_> {
                 Role::Score => entry.score = number(&value)?,
                 Role::Phase => self.layout.is_phase(text(&value)?).then_some(())?,
                 Role::Expiry => entry.expiry = Some(checked(value, Layout::is_time)?),
+                Role::Trace => {}
+                Role::Null => return None,
                 Role::False => (!value.cast_exact::<PyBool>().ok()?.is_true()).then_some(())?,
                 Role::EmptyList => value
                     .cast_exact::<PyList>()

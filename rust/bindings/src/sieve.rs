@@ -69,6 +69,8 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
                 "score" => Role::Score,
                 "phase" => Role::Phase,
                 "expires_at" => Role::Expiry,
+                "trace" => Role::Trace,
+                "null" => Role::Null,
                 "false" => Role::False,
                 "empty_list" => Role::EmptyList,
                 other => return Err(PyValueError::new_err(format!("unknown role {other}"))),

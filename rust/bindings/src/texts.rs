@@ -1,5 +1,6 @@
 //! `leaves` and `rebuild`.
 
+use phase_memory_core::sieve::float_digits;
 use pyo3::exceptions::PyStopIteration;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -47,8 +48,8 @@ impl<'py> Found<'_, 'py> {
                 self.add(name.clone(), self.no_key)?;
                 self.visit(&item, name, levels)?;
             }
-        } else if is_long_integer(value) {
-            self.add(value.str().ok()?, key)?;
+        } else if let Some(digits) = digits(value) {
+            self.add(digits.ok()?, key)?;
         } else {
             let is_scalar = value.is_none()
                 || value.is_exact_instance_of::<PyFloat>()
@@ -67,8 +68,12 @@ impl<'py> Found<'_, 'py> {
     }
 }
 
-fn is_long_integer(value: &Bound<PyAny>) -> bool {
-    value.is_exact_instance_of::<PyInt>() && !matches!(value.extract::<i64>(), Ok(-999..=999))
+fn digits<'py>(value: &Bound<'py, PyAny>) -> Option<PyResult<Text<'py>>> {
+    if let Ok(float) = value.cast_exact::<PyFloat>() {
+        return float_digits(float.value()).map(|digits| Ok(PyString::new(value.py(), &digits)));
+    }
+    let integer = value.cast_exact::<PyInt>().ok()?;
+    (!matches!(integer.extract::<i64>(), Ok(-999..=999))).then(|| integer.str())
 }
 
 #[pyfunction]
@@ -102,9 +107,9 @@ fn copy<'py>(
             members.set_item(key, copy(item, texts)?)?;
         }
         Ok(members.into_any())
-    } else if is_long_integer(&value) {
+    } else if let Some(digits) = digits(&value) {
         let text = next(texts)?;
-        Ok(if text.eq(value.str()?)? { value } else { text })
+        Ok(if text.eq(digits?)? { value } else { text })
     } else {
         Ok(value)
     }

@@ -64,7 +64,7 @@ class Chunk:
         0 keeps it, 254 drops it, 255 hands it back, and any other withholds it with that ending.
         A kept line is copied, with what `scanner` finds replaced. A withheld one becomes its id,
         its kind and an ending. A record is handed back if there is something to scrub in one of
-        its keys or, by `id_scanner`, in its id or its withheld kind.
+        its keys, beside a "trace" key or, by `id_scanner`, in its id or its withheld kind.
         """
         return [b""] * (self.rows + 1), list(range(self.rows)), [0] * 256, {}
 

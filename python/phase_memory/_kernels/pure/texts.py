@@ -1,12 +1,19 @@
 """Taking the texts out of JSON values, and putting others in their places.
 
-A text is a key, a string, or an integer long enough to be a PIN or a card number.
+A text is a key, a string, or a whole number long enough to be a PIN or a card number.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
-_LONG_INTEGER = 1000
+
+def _digits(value: Any) -> str | None:
+    """Data frames write a column of card numbers as floats, so those count too."""
+    if type(value) is int and abs(value) >= 1000:
+        return str(value)
+    if type(value) is float and value.is_integer() and 1e8 <= abs(value) < 1e18:
+        return str(int(value))
+    return None
 
 
 def leaves(values: list[Any], max_depth: int) -> tuple[list[str], list[str]] | None:
@@ -19,8 +26,8 @@ def leaves(values: list[Any], max_depth: int) -> tuple[list[str], list[str]] | N
 
     def visit(value: Any, key: str, levels_left: int) -> bool:
         kind = type(value)
-        if kind is str or (kind is int and abs(value) >= _LONG_INTEGER):
-            texts.append(str(value))
+        if (text := value if kind is str else _digits(value)) is not None:
+            texts.append(text)
             keys.append(key)
             return True
         if kind is list and levels_left:
@@ -32,13 +39,12 @@ def leaves(values: list[Any], max_depth: int) -> tuple[list[str], list[str]] | N
             )
         return value is None or kind in (bool, int, float)
 
-    if not all(visit(value, "", max_depth) for value in values):
-        return None
     try:
+        is_plain = all(visit(value, "", max_depth) for value in values)
         "".join(texts).encode()
-    except UnicodeEncodeError:
+    except ValueError:  # a lone surrogate, or an integer too long for `str`
         return None
-    return texts, keys
+    return (texts, keys) if is_plain else None
 
 
 def rebuild(values: list[Any], texts: list[str]) -> list[Any]:
@@ -54,9 +60,9 @@ def _rebuild(value: Any, texts: Iterator[str]) -> Any:
     kind = type(value)
     if kind is str:
         return next(texts)
-    if kind is int and abs(value) >= _LONG_INTEGER:
+    if digits := _digits(value):
         text = next(texts)
-        return value if text == str(value) else text
+        return value if text == digits else text
     if kind is list:
         return [_rebuild(item, texts) for item in value]
     if kind is dict:

@@ -37,6 +37,7 @@ pub(super) struct Fields {
     pub kind: Span,
     pub score: Span,
     pub expiry: Span,
+    pub has_trace: bool,
 }
 
 impl Fields {

@@ -9,8 +9,6 @@ use crate::scan::{Scanner, Tally};
 
 const KEEP: u8 = 0;
 const DROP: u8 = 254;
-/// Shorter integers are no secret, and are not scanned.
-const LONG_INTEGER_DIGITS: usize = 4;
 
 /// What Python decided. See `phase_memory._kernels.pure.sieve.Chunk.emit`.
 pub struct Verdicts<'a> {
@@ -85,7 +83,7 @@ impl<'a> Writer<'a> {
                     self.harmless(verdicts.id_scanner, &fields.id(self.data, row), "")?;
                 }
                 match verdicts.scanner {
-                    Some(scanner) => self.scrub(simdutf8::basic::from_utf8(line).ok()?, scanner)?,
+                    Some(scanner) => self.scrub(line, fields, scanner)?,
                     None => self.emitted.output.extend_from_slice(line),
                 }
                 self.emitted.output.push(b'\n');
@@ -116,9 +114,17 @@ impl<'a> Writer<'a> {
         found.is_none().then_some(())
     }
 
-    fn scrub(&mut self, line: &'a str, scanner: &Scanner) -> Option<()> {
-        // Keys first: once a value is counted, the record can no longer be handed back.
+    fn scrub(&mut self, line: &'a [u8], fields: &Fields, scanner: &Scanner) -> Option<()> {
+        let line = simdutf8::basic::from_utf8(line).ok()?;
+        // Doubts first: once a value is counted, the record can no longer be handed back.
         self.collect_values(line)?;
+        if fields.has_trace {
+            let mut found = self
+                .values
+                .iter()
+                .map(|(_, text, key)| scanner.scrub(text, key, &mut self.uncounted));
+            found.all(|clean| clean.is_none()).then_some(())?;
+        }
         let Emitted {
             output, scrubbed, ..
         } = &mut self.emitted;
@@ -165,11 +171,8 @@ impl<'a> Writer<'a> {
                 b'-' | b'0'..=b'9' => {
                     let in_number = |byte: &&u8| b"0123456789.eE+-".contains(byte);
                     at += bytes[at..].iter().take_while(in_number).count();
-                    let digits = line[start..at].trim_start_matches('-').as_bytes();
-                    if digits.len() >= LONG_INTEGER_DIGITS && digits.iter().all(u8::is_ascii_digit)
-                    {
-                        self.values
-                            .push((start..at, line[start..at].into(), key.clone()));
+                    if let Some(digits) = number_digits(&line[start..at]) {
+                        self.values.push((start..at, digits, key.clone()));
                     }
                 }
                 _ => {}
@@ -177,4 +180,20 @@ impl<'a> Writer<'a> {
         }
         Some(())
     }
+}
+
+/// The digits of a whole number that is long enough to be scanned.
+fn number_digits(token: &str) -> Option<Cow<'_, str>> {
+    let digits = token.trim_start_matches('-');
+    let whole = digits.bytes().take_while(u8::is_ascii_digit).count();
+    if whole == digits.len() {
+        return (whole >= 4).then_some(token.into());
+    }
+    let may_be_long = whole >= 8 || digits.contains(['e', 'E']);
+    float_digits(may_be_long.then(|| token.parse().ok())??).map(Cow::Owned)
+}
+
+pub fn float_digits(float: f64) -> Option<String> {
+    let is_long = float.fract() == 0.0 && (1e8..1e18).contains(&float.abs());
+    is_long.then(|| (float as i64).to_string())
 }

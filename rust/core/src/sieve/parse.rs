@@ -103,6 +103,8 @@ impl<'a> Parser<'a> {
                 let is_time = Layout::is_time(self.string()?);
                 self.fields.expiry = is_time.then(|| Span::new(start..self.at))?;
             }
+            Role::Trace => self.fields.has_trace = self.value(key, depth).map(|()| true)?,
+            Role::Null => return None,
             Role::False => self.word(b"false")?,
             Role::EmptyList => self.word(b"[]")?,
             Role::Policy(slot) => {
