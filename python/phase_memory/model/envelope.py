@@ -20,6 +20,7 @@ class PolicyDecision:
     reason: str
     obligations: tuple[str, ...]
     context: PolicyContext
+    decision_id: str | None = None
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -31,6 +32,7 @@ class PolicyDecision:
             "reason": self.reason,
             "obligations": list(self.obligations),
             "context": self.context.to_dict(),
+            **({"decision_id": self.decision_id} if self.decision_id else {}),
         }
 
 

@@ -34,6 +34,7 @@ def _is_sound(decision: object) -> bool:
         and isinstance(decision.allowed, bool)
         and isinstance(decision.reason, str)
         and isinstance(decision.obligations, list | tuple)
+        and isinstance(decision.decision_id, str | None)
     )
 
 
@@ -41,5 +42,5 @@ def _enforceable(decision: Decision) -> Decision:
     names = tuple(map(str, decision.obligations))
     if decision.allowed and (unknown := sorted(set(names) - UNDERSTOOD_OBLIGATIONS)):
         reason = f"allowed only under obligations that are not understood: {', '.join(unknown)}"
-        return Decision(False, reason, names)
-    return Decision(decision.allowed, decision.reason, names)
+        return Decision(False, reason, names, decision.decision_id)
+    return Decision(decision.allowed, decision.reason, names, decision.decision_id)

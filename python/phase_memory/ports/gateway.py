@@ -28,6 +28,8 @@ class Decision:
     allowed: bool
     reason: str = ""
     obligations: Sequence[str] = ()
+    decision_id: str | None = None
+    """What the policy engine's own log calls this answer. It goes into the event."""
 
     def __bool__(self) -> bool:
         return self.allowed

@@ -82,7 +82,12 @@ class Pipeline:
         obligations = tuple({name: None for answer in answers for name in answer.obligations})
         reason = deciding.reason or ("allowed" if deciding.allowed else "the gateway said no")
         decision = PolicyDecision(
-            deciding.allowed, undecided.gateway, reason, obligations, request.context
+            deciding.allowed,
+            undecided.gateway,
+            reason,
+            obligations,
+            request.context,
+            deciding.decision_id,
         )
         if not decision.allowed:
             raise Denied("gateway_denied", decision)
