@@ -4,6 +4,7 @@ from phase_memory.model.context import PolicyContext
 from phase_memory.model.event import AuditEvent
 from phase_memory.model.node import NodeClass
 from phase_memory.ports.adapter import adapter_name, verify_adapter
+from phase_memory.ports.endpoint import Endpoint, EndpointError
 from phase_memory.ports.gateway import Decision, PolicyGateway, Request
 from phase_memory.ports.log import ArchivingSink, AuditLog, Lines, Seal
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
@@ -15,6 +16,8 @@ __all__ = [
     "AuditLog",
     "AuditSink",
     "Decision",
+    "Endpoint",
+    "EndpointError",
     "Lines",
     "NodeClass",
     "PolicyContext",

@@ -1,0 +1,146 @@
+"""A remote adapter's HTTP endpoint, with the care that every such adapter needs.
+
+It follows no redirect and uses no proxy, so a token reaches the configured host alone. No message
+quotes a header or the server's words, which may echo one.
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import SplitResult, urlsplit
+
+from phase_memory.model.errors import ConfigError, PhaseMemoryError
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+_REMEDIES = {
+    **dict.fromkeys((301, 302, 303, 307, 308), "redirects are not followed, so correct the url"),
+    **dict.fromkeys((401, 403), "check the token"),
+    **dict.fromkeys((404, 405), "check the url"),
+}
+
+
+class Reply(NamedTuple):
+    status: int
+    content_type: str
+    body: bytes
+
+
+class EndpointError(PhaseMemoryError):
+    """The server gave no success in time. `body` is what it answered, if anything."""
+
+    code = "endpoint_failed"
+
+    def __init__(self, problem: str, body: bytes = b"") -> None:
+        super().__init__(problem)
+        self.body = body
+
+
+class Endpoint:
+    """Posts over kept connections. Safe across threads and forks; connects on first use.
+
+    `timeout` is in seconds, for a whole exchange from the name's look-up to the last byte.
+    `token` is sent as a bearer token. It and `headers` count as secrets, which travel beyond
+    loopback only under TLS, unless `allow_cleartext` is set.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        timeout: float,
+        token: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        ca_file: Path | None = None,
+        client_cert_file: Path | None = None,
+        allow_cleartext: bool = False,
+    ) -> None:
+        from phase_memory.ports._connections import Connections  # loads ssl and http.client
+
+        address = _read_url(url)
+        if not 0 < timeout <= 3600:
+            raise ConfigError("timeout is in seconds, above 0 and at most 3600")
+        self._headers = _read_headers(token, headers or {})
+        host, tls = address.hostname or "", None
+        if address.scheme == "https":
+            tls = _tls(ca_file, client_cert_file)
+        elif ca_file or client_cert_file:
+            raise ConfigError("certificates are given, but the url has no TLS; use https://")
+        elif self._headers and not allow_cleartext and not _is_loopback(host):
+            raise ConfigError(
+                f"the token or headers would travel to {host} unencrypted; "
+                "use https://, or set allow_cleartext = true"
+            )
+        self.origin = f"{address.scheme}://{address.netloc}"
+        self.path = address.path.rstrip("/")
+        self._connections = Connections(host, address.port, tls, timeout)
+
+    def post(self, path: str, body: bytes, content_type: str) -> Reply:
+        """Post to `path` below the url. Anything but a 2xx in time raises `EndpointError`.
+
+        A kept connection that turns out dead is replaced, so a server may get a body twice.
+        """
+        headers = self._headers | {"Content-Type": content_type}
+        try:
+            reply = Reply(*self._connections.post(self.path + path, body, headers))
+        except ConnectionError as error:
+            raise EndpointError(f"{self.origin} {error}") from None
+        if reply.status // 100 != 2:
+            remedy = _REMEDIES.get(reply.status, "see its log")
+            raise EndpointError(f"{self.origin} answered {reply.status}; {remedy}", reply.body)
+        return reply
+
+    def close(self) -> None:
+        self._connections.close()
+
+
+def _read_url(url: str) -> SplitResult:
+    try:
+        address = urlsplit(url.strip())
+        sound = address.scheme in ("http", "https") and address.hostname and address.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not re.fullmatch("[!-~]+", url.strip()):
+        raise ConfigError("url must be like https://host:port, in ASCII and without spaces")
+    if "@" in address.netloc or address.query or address.fragment:
+        raise ConfigError("url may hold no password, query or fragment; use the token option")
+    return address
+
+
+def _read_headers(token: str | None, given: Mapping[str, str]) -> dict[str, str]:
+    headers = {name.title(): value.strip() for name, value in given.items()}
+    if token is not None:
+        if "Authorization" in headers or not token.strip():
+            raise ConfigError("give either a token that is not empty, or an Authorization header")
+        headers["Authorization"] = f"Bearer {token.strip()}"
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch("[ -~]+", value):
+            raise ConfigError("a token or header must be one line of ASCII; copy it again")
+    return headers
+
+
+def _is_loopback(host: str) -> bool:
+    from ipaddress import ip_address
+
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _tls(ca_file: Path | None, client_cert_file: Path | None) -> "SSLContext":
+    import ssl
+
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError:
+        raise ConfigError(f"ca_file {ca_file} must be a readable PEM certificate") from None
+    try:
+        if client_cert_file:
+            context.load_cert_chain(client_cert_file, password=b"")  # or OpenSSL would prompt
+    except OSError:
+        wanted = "a readable PEM file with a certificate and its unencrypted key"
+        raise ConfigError(f"client_cert_file {client_cert_file} must be {wanted}") from None
+    return context
