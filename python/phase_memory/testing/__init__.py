@@ -1,0 +1,25 @@
+"""For testing plugins and the code around a runtime: a contract for each port, and doubles.
+
+A contract is a class of pytest tests. Inherit it in a class named `Test...`, and give it the
+fixtures that its docstring lists. Set a test to None where it cannot apply.
+"""
+
+from phase_memory.testing.doubles import (
+    FixedClock,
+    RecordingGateway,
+    RecordingRedactor,
+    RecordingSink,
+)
+from phase_memory.testing.gateway import PolicyGatewayContract
+from phase_memory.testing.redactor import RedactorContract
+from phase_memory.testing.sink import AuditSinkContract
+
+__all__ = [
+    "AuditSinkContract",
+    "FixedClock",
+    "PolicyGatewayContract",
+    "RecordingGateway",
+    "RecordingRedactor",
+    "RecordingSink",
+    "RedactorContract",
+]
