@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BUILT := .venv/.built
+PLUGINS := $(dir $(wildcard plugins/*/pyproject.toml))
 RUST_SOURCES := Cargo.toml $(shell find rust -type f)
 
 export PYO3_PYTHON := $(abspath $(BIN)/python)
@@ -16,8 +17,9 @@ test: lint
 	cargo test --locked --quiet -p phase-memory-core
 	PHASE_MEMORY_BACKEND=rust $(BIN)/pytest -q
 	PHASE_MEMORY_BACKEND=python $(BIN)/pytest -q
+	$(BIN)/pytest -q plugins
 
-lint: $(BUILT)
+lint: $(BUILT) .venv/.plugins
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -25,7 +27,7 @@ lint: $(BUILT)
 	cargo fmt --check
 	cargo clippy --locked --quiet --all-targets -- -D warnings
 
-bench: $(BUILT)
+bench: $(BUILT) .venv/.plugins
 	$(BIN)/pip install --quiet --group bench --group bench-scrub
 	@for bench in benches/bench_*.py; do $(BIN)/python $$bench || exit 1; done
 
@@ -37,4 +39,8 @@ bench: $(BUILT)
 
 $(BUILT): .venv/.installed $(RUST_SOURCES)
 	PIP_QUIET=1 VIRTUAL_ENV="$(abspath .venv)" $(BIN)/maturin develop --release --quiet
+	@touch $@
+
+.venv/.plugins: $(addsuffix pyproject.toml,$(PLUGINS)) | $(BUILT)
+	$(BIN)/pip install --quiet $(addprefix --editable ,$(PLUGINS))
 	@touch $@
