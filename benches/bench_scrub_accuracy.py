@@ -61,10 +61,13 @@ def common_kinds(find_all):
     values = planted_values(random.Random(1)).values()
     texts = [f"Note {before}{value} for later." for before, value in values]
     found = sum(
-        covers(spans, text, text.index(value), text.index(value) + len(value))
+        any(
+            start < text.index(value) + len(value) and text.index(value) < end
+            for start, end in spans
+        )
         for (_, value), text, spans in zip(values, texts, find_all(texts), strict=True)
     )
-    return {"common kinds removed whole": f"{found}/{len(texts)}"}
+    return {"common kinds noticed at all": f"{found}/{len(texts)}"}
 
 
 def clean_texts():

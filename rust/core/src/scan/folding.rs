@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use foldhash::{HashMap, HashSet};
+use wide::u8x16;
 
 use super::Program;
 
@@ -12,9 +13,16 @@ pub const KEY_END: u8 = 0xff;
 pub const INNER_QUOTE: u8 = 0xfe;
 pub const INNERMOST_QUOTE: u8 = 0xfd;
 
+/// A byte of each escape, and the first letter of a placeholder.
+const ASCII_SIGNS: [u8; 3] = *br"\%R";
+
 pub struct Folds {
     characters: HashMap<char, Vec<u8>>,
     kinds: HashSet<String>,
+    /// The bytes that foldable characters start with.
+    leads: Vec<u8x16>,
+    /// Those, and the ASCII signs.
+    is_sign: [bool; 256],
 }
 
 pub struct Folded<'a> {
@@ -25,10 +33,6 @@ pub struct Folded<'a> {
 }
 
 impl Folded<'_> {
-    pub fn is_changed(&self) -> bool {
-        !self.marks.is_empty()
-    }
-
     pub fn unfold(&self, offset: usize) -> usize {
         let before = &self.marks[..self.marks.partition_point(|mark| mark.0 <= offset)];
         let (folded, original) = before.last().unwrap_or(&(0, 0));
@@ -38,34 +42,73 @@ impl Folded<'_> {
 
 impl Folds {
     pub fn new(program: &Program) -> Self {
+        let first_byte = |(character, _): &(char, _)| character.to_string().as_bytes()[0];
+        let mut is_sign = [false; 256];
+        for sign in program.folds.iter().map(first_byte).chain(ASCII_SIGNS) {
+            is_sign[usize::from(sign)] = true;
+        }
+        let leads = (0x80..=u8::MAX).filter(|&byte| is_sign[usize::from(byte)]);
         Self {
             characters: program.folds.iter().cloned().collect(),
             kinds: program.rules.iter().map(|rule| rule.kind.clone()).collect(),
+            leads: leads.map(u8x16::splat).collect(),
+            is_sign,
         }
     }
 
-    /// The shapes that everything foldable starts with.
-    pub fn triggers(&self) -> Vec<Vec<u8>> {
-        let characters = self.characters.keys().map(|each| each.to_string().into());
-        let mut triggers: Vec<Vec<u8>> = [r"\", "%00", "[redacte"].map(Vec::from).into();
-        triggers.extend(characters);
-        triggers.sort();
-        triggers
+    /// The first offset, at or after `from`, at which something foldable may start.
+    #[inline]
+    pub fn next_place(&self, text: &[u8], mut from: usize) -> Option<usize> {
+        loop {
+            let at = self.next_sign(text, from)?;
+            match text[at] {
+                b'R' if at > from && text[at - 1] == b'[' => return Some(at - 1),
+                b'R' => from = at + 1,
+                _ => return Some(at),
+            }
+        }
     }
 
-    /// Folds what lies at `places`, the ascending offsets of those triggers.
-    pub fn fold<'a>(&self, original: &'a str, places: impl Iterator<Item = usize>) -> Folded<'a> {
-        let (mut text, mut marks) = (Vec::new(), Vec::new());
-        let (mut copied, mut read) = (0, 0);
-        let mut spare = [0; 4];
-        for at in places {
-            if at < read {
-                continue;
+    #[inline]
+    fn next_sign(&self, text: &[u8], mut from: usize) -> Option<usize> {
+        let Some(last) = text.last_chunk::<16>() else {
+            let is_sign = |&byte: &u8| self.is_sign[usize::from(byte)];
+            return Some(from + text[from..].iter().position(is_sign)?);
+        };
+        while let Some(block) = text[from..].first_chunk::<16>() {
+            match self.signs(block) {
+                0 => from += 16,
+                mask => return Some(from + mask.trailing_zeros() as usize),
             }
+        }
+        let mask = self.signs(last) >> (from + 16 - text.len());
+        (mask != 0).then(|| from + mask.trailing_zeros() as usize)
+    }
+
+    #[inline]
+    fn signs(&self, block: &[u8; 16]) -> u32 {
+        let block = u8x16::from_array(*block);
+        let any = |found: u8x16, &sign: &u8x16| found | block.simd_eq(sign);
+        let mut found = (ASCII_SIGNS.map(u8x16::splat).iter()).fold(u8x16::splat(0), any);
+        if block.to_bitmask() != 0 {
+            found = self.leads.iter().fold(found, any);
+        }
+        found.to_bitmask()
+    }
+
+    /// Nothing before the offset `from` is foldable.
+    pub fn fold<'a>(&self, original: &'a str, from: usize) -> Folded<'a> {
+        let (mut text, mut marks) = (Vec::new(), Vec::new());
+        let (mut copied, mut read) = (0, from);
+        let mut spare = [0; 4];
+        while let Some(at) = self.next_place(original.as_bytes(), read) {
             let (length, plain) = self.plain(&original[at..], &mut spare);
             read = at + length;
             if let Some(plain) = plain {
-                text.reserve(original.len() - copied);
+                if marks.is_empty() {
+                    text.reserve(original.len());
+                    marks.reserve(16);
+                }
                 text.extend_from_slice(&original.as_bytes()[copied..at]);
                 text.extend_from_slice(plain);
                 copied = read;

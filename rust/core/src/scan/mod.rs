@@ -12,7 +12,7 @@ mod triggers;
 use std::cmp::Reverse;
 
 pub use checksums::Checksum;
-use folding::{Folded, Folds, KEY_END};
+use folding::{Folds, KEY_END};
 pub use matching::{Pattern, Rule};
 use triggers::{Hit, Triggers};
 
@@ -60,7 +60,7 @@ struct Finding {
 impl Scanner {
     pub fn new(program: Program) -> Self {
         let folds = Folds::new(&program);
-        let triggers = Triggers::new(&program, &folds.triggers());
+        let triggers = Triggers::new(&program);
         Self {
             program,
             folds,
@@ -72,18 +72,25 @@ impl Scanner {
     /// key that holds it, or is empty.
     #[inline]
     pub fn scrub(&self, text: &str, key: &str, tally: &mut Tally) -> Option<String> {
-        let context = self.context(key);
-        let hits = self.triggers.find(text.as_bytes());
-        if hits.is_empty() && context.is_empty() {
+        let (context, bytes) = (self.context(key), text.as_bytes());
+        let foldable = self.folds.next_place(bytes, 0);
+        let hits = (foldable.is_none() && context.is_empty()).then(|| self.triggers.find(bytes));
+        if hits.as_ref().is_some_and(Vec::is_empty) {
+            return None; // nearly every short string ends here
+        }
+        let folded = self.folds.fold(text, foldable.unwrap_or(text.len()));
+        let findings = self.examine(&folded.text, context, hits);
+        if findings.is_empty() {
             return None;
         }
-        self.scrub_in_rounds(text, hits, context, tally)
+        let once = replacing::replace(&self.program, &folded, &findings, tally);
+        Some(self.scrub_again(once, context, tally))
     }
 
     /// Each value's start and end in code points, and its rule.
     pub fn find(&self, text: &str, key: &str) -> Vec<(usize, usize, &Rule)> {
-        let hits = self.triggers.find(text.as_bytes());
-        let (folded, findings) = self.examine(text, hits, self.context(key));
+        let folded = self.folds.fold(text, 0);
+        let findings = self.examine(&folded.text, self.context(key), None);
         let (mut bytes, mut points) = (0, 0);
         let mut count_to = |offset| {
             let offset = folded.unfold(offset);
@@ -114,58 +121,35 @@ impl Scanner {
         if key.is_empty() {
             return key;
         }
-        let is_keyed = |hit: &Hit| hit.is_rule() && self.program.rules[hit.rule].keyed;
+        let is_keyed = |hit: &Hit| self.program.rules[hit.rule].keyed;
         let hits = self.triggers.find(key.as_bytes());
         if hits.iter().any(is_keyed) { key } else { "" }
     }
 
-    fn scrub_in_rounds(
-        &self,
-        text: &str,
-        mut hits: Vec<Hit>,
-        context: &str,
-        tally: &mut Tally,
-    ) -> Option<String> {
-        let mut scrubbed: Option<String> = None;
-        for _ in 0..MAX_ROUNDS {
-            let (folded, findings) =
-                self.examine(scrubbed.as_deref().unwrap_or(text), hits, context);
+    /// A replacement can expose its neighbour.
+    fn scrub_again(&self, mut text: String, context: &str, tally: &mut Tally) -> String {
+        for _ in 1..MAX_ROUNDS {
+            let folded = self.folds.fold(&text, 0);
+            let findings = self.examine(&folded.text, context, None);
             if findings.is_empty() {
-                return scrubbed;
+                return text;
             }
-            let next = replacing::replace(&self.program, &folded, &findings, tally);
-            hits = self.triggers.find(next.as_bytes());
-            scrubbed = Some(next);
+            text = replacing::replace(&self.program, &folded, &findings, tally);
         }
-        Some("[REDACTED]".into())
+        "[REDACTED]".into()
     }
 
-    /// `hits` are those of the text as it is. They say whether it may need folding, and
-    /// are used again if it does not.
-    fn examine<'a>(
-        &self,
-        text: &'a str,
-        mut hits: Vec<Hit>,
-        context: &str,
-    ) -> (Folded<'a>, Vec<Finding>) {
-        let places = hits.iter().filter(|hit| !hit.is_rule());
-        let folded = self.folds.fold(text, places.map(|hit| hit.at));
+    /// `hits` are those of the text, if it has no context and they are known already.
+    fn examine(&self, text: &[u8], context: &str, hits: Option<Vec<Hit>>) -> Vec<Finding> {
         let joined;
         let whole = if context.is_empty() {
-            &folded.text[..]
+            text
         } else {
-            joined = [context.as_bytes(), &[KEY_END], &folded.text].concat();
+            joined = [context.as_bytes(), &[KEY_END], text].concat();
             &joined
         };
-        if folded.is_changed() || !context.is_empty() {
-            hits = self.triggers.find(whole);
-        }
-        let findings = self.try_rules(whole, whole.len() - folded.text.len(), hits);
-        (folded, findings)
-    }
-
-    fn try_rules(&self, whole: &[u8], skip: usize, mut hits: Vec<Hit>) -> Vec<Finding> {
-        hits.retain(Hit::is_rule);
+        let skip = whole.len() - text.len();
+        let mut hits = hits.unwrap_or_else(|| self.triggers.find(whole));
         hits.sort_unstable();
         let mut findings = Vec::new();
         let mut found_up_to = Hit { rule: 0, at: 0 };

@@ -12,9 +12,6 @@ use super::Program;
 const TRIGGER_BYTES: usize = 8;
 /// The filter tells this many groups of bytes apart, which keeps its table in the L1 cache.
 const CLASSES: usize = 64;
-/// In place of a rule's number: something here may need folding.
-const FOLD: usize = usize::MAX;
-
 /// The state in which nothing has begun: byte `n` has the bits of the lengths above `n`.
 const NOTHING: u64 = 0x80c0_e0f0_f8fc_feff;
 
@@ -22,12 +19,6 @@ const NOTHING: u64 = 0x80c0_e0f0_f8fc_feff;
 pub struct Hit {
     pub rule: usize,
     pub at: usize,
-}
-
-impl Hit {
-    pub fn is_rule(&self) -> bool {
-        self.rule != FOLD
-    }
 }
 
 pub struct Triggers {
@@ -40,11 +31,9 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    pub fn new(program: &Program, fold_triggers: &[Vec<u8>]) -> Self {
-        let of_rules = program.rules.iter().map(|rule| &rule.triggers[..]);
-        let mut all: Vec<(usize, &[u8])> = (of_rules.enumerate())
-            .chain([(FOLD, fold_triggers)])
-            .flat_map(|(rule, triggers)| triggers.iter().map(move |each| (rule, &each[..])))
+    pub fn new(program: &Program) -> Self {
+        let mut all: Vec<(usize, &[u8])> = (program.rules.iter().enumerate())
+            .flat_map(|(number, rule)| rule.triggers.iter().map(move |each| (number, &each[..])))
             .filter(|(_, trigger)| (1..=TRIGGER_BYTES).contains(&trigger.len()))
             .collect();
         all.sort_by_key(|(_, trigger)| (!trigger.is_ascii(), trigger.len()));
