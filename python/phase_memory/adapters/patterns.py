@@ -19,6 +19,8 @@ class PatternsRedactor:
     With `pseudonyms`, a placeholder ends in a keyed digest, which is the same for equal values.
     """
 
+    name = "patterns"
+
     def __init__(
         self,
         *,

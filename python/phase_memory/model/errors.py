@@ -31,6 +31,21 @@ class InvalidInput(PhaseMemoryError, ValueError):
         return ": ".join(part for part in (self.place, field, self.problem) if part)
 
 
+class NotFound(InvalidInput):
+    """There is no such node or action in the caller's scope. Another tenant may have one."""
+
+    code = "not_found"
+
+
+class Refusal(Exception):
+    """Raised by an operation's work. The pipeline audits it, and raises `Denied` in its place."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+        self.reason = reason
+
+
 class Denied(PhaseMemoryError):
     """The operation was refused. The refusal is in the audit log."""
 
@@ -59,6 +74,17 @@ class RedactorError(PhaseMemoryError):
     """A redactor failed, so nothing that it should have seen is returned."""
 
     code = "redactor_failed"
+
+
+class StoreError(PhaseMemoryError):
+    """The store cannot be reached, or is damaged."""
+
+    code = "store_failed"
+
+
+def code_of(error: BaseException) -> str:
+    """All that the log keeps of an error."""
+    return error.code if isinstance(error, PhaseMemoryError) else type(error).__name__
 
 
 def choices(typed: object, known: Iterable[str]) -> str:

@@ -1,0 +1,81 @@
+"""The store of `Runtime()`, for tests and local work."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
+from threading import Lock
+from weakref import WeakSet
+
+from phase_memory.ports import Address, Row
+
+_STORES: WeakSet["InMemoryStore"] = WeakSet()
+
+
+class InMemoryStore:
+    """Keeps rows in dictionaries. Nothing outlives the process, and a fork gets its own copy."""
+
+    name = "memory"
+
+    def __init__(self) -> None:
+        self._shelves: dict[tuple[str, str], dict[str, dict[str, Row]]] = {}
+        self._make_locks()
+        _STORES.add(self)
+
+    def _make_locks(self) -> None:
+        self._access, self._writer = Lock(), Lock()
+
+    def read(
+        self,
+        shelves: Sequence[str],
+        graph: str | None,
+        tenants: Sequence[str] | None,
+        ids: Collection[str] | None = None,
+        skip: Collection[str] = (),
+    ) -> list[Row]:
+        found: list[Row] = []
+        with self._access:
+            graphs = {each for _, each in self._shelves} if graph is None else [graph]
+            for owners in (self._shelves.get((s, g), {}) for s in shelves for g in graphs):
+                for tenant in owners if tenants is None else owners.keys() & tenants:
+                    rows = owners[tenant]
+                    found += (
+                        rows.values() if ids is None else map(rows.__getitem__, rows.keys() & ids)
+                    )
+        found.sort(key=attrgetter("position"))
+        return [r._replace(body=b"") if r.group in skip else r for r in found] if skip else found
+
+    def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
+        return {row.group for row in self.read([shelf], graph, tenants)}
+
+    @contextmanager
+    def lock(self, *, wait: bool = True) -> Iterator[bool]:
+        writer = self._writer
+        held = writer.acquire(wait)
+        try:
+            yield held
+        finally:
+            if held:
+                writer.release()
+
+    def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
+        rows, addresses = list(put), list(remove)  # whatever can fail does so before any change
+        with self._access:
+            for shelf, graph, tenant, id in addresses:
+                self._shelves.get((shelf, graph), {}).get(tenant, {}).pop(id, None)
+            for row in rows:
+                self._shelves.setdefault(row[:2], {}).setdefault(row.tenant, {})[row.id] = row
+
+    def purge(self) -> bool:
+        return True
+
+    def check(self) -> list[str]:
+        return []
+
+
+def _after_fork() -> None:
+    for store in _STORES:
+        store._make_locks()  # the threads that held the old ones are not in this process
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,198 @@
+"""The embedded store: one private SQLite file, shared by the processes of one host."""
+
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from phase_memory.adapters.sqlite_connection import Connection
+from phase_memory.formats.output import sync_folder
+from phase_memory.model.errors import StoreError
+from phase_memory.ports import Address, Row
+
+APPLICATION_ID = int.from_bytes(b"PhMe")
+FORMAT_VERSION = 1
+
+# Without a rowid the rows lie in key order, so one tenant's are read from neighbouring pages.
+SCHEMA = """
+CREATE TABLE rows (
+    shelf TEXT, graph TEXT, tenant TEXT, id TEXT, body BLOB NOT NULL,
+    position INTEGER NOT NULL, "group" TEXT NOT NULL, kind TEXT NOT NULL,
+    revision INTEGER NOT NULL, stored_at INTEGER NOT NULL,
+    PRIMARY KEY (shelf, graph, tenant, id)
+) WITHOUT ROWID
+"""
+
+_VALUES_PER_QUERY = 10_000  # SQLite binds at most 32,766
+_READERS_WAIT_MS = 2000
+_as_row = partial(tuple.__new__, Row)
+
+
+class SqliteStore:
+    """`timeout` is how many seconds a writer waits for another."""
+
+    name = "sqlite"
+
+    def __init__(self, path: Path, timeout: float = 60) -> None:
+        self.path = Path(path).resolve()  # so that every name for the file shares one lock
+        self._timeout = timeout
+        self._connection = Connection(self.path, timeout)
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Only a new file is opened here: closing any descriptor would drop SQLite's locks.
+        with suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            sync_folder(self.path.parent)
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    def _prepare(self) -> None:
+        if self._format() == (0, 0, 0):
+            with self.lock():
+                if self._format() == (0, 0, 0):
+                    self._create()
+        application, version, _ = self._format()
+        if application != APPLICATION_ID:
+            raise StoreError(f"{self.path} is another program's database; give the store its own")
+        if version != FORMAT_VERSION:
+            problem = f"has format {version}, and this release reads format {FORMAT_VERSION}"
+            raise StoreError(f"{self.path} {problem}; upgrade phase-memory")
+        for file in self._exposed_files():
+            with suppress(OSError):  # another user's file, which `check` reports
+                file.chmod(0o600)
+
+    def _format(self) -> tuple[int, int, int]:
+        with self._connection.use() as db:
+            found: tuple[int, int, int] = db.execute(
+                "SELECT *, (SELECT count(*) FROM sqlite_schema)"
+                " FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
+        return found
+
+    def _create(self) -> None:
+        with self._connection.use() as db:
+            db.executescript(
+                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA};"
+                f"PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
+            )
+
+    def read(
+        self,
+        shelves: Sequence[str],
+        graph: str | None,
+        tenants: Sequence[str] | None,
+        ids: Collection[str] | None = None,
+        skip: Collection[str] = (),
+    ) -> list[Row]:
+        skipped = list(skip)[:_VALUES_PER_QUERY]
+        body = f"iif(\"group\" IN ({_marks(skipped)}), x'', body)" if skip else "body"
+        columns = f'shelf, graph, tenant, id, {body}, position, "group", kind, revision, stored_at'
+        rows: list[Row] = []
+        with self._connection.transaction("BEGIN") as db:
+            for batch in [None] if ids is None else _batches(list(set(ids))):
+                where, values = _where(shelves, graph, tenants, batch)
+                found = db.execute(f"SELECT {columns} FROM rows WHERE {where}", skipped + values)
+                rows += map(_as_row, found)
+        if len(skip) > len(skipped):
+            rows = [row._replace(body=b"") if row.group in skip else row for row in rows]
+        return sorted(rows, key=attrgetter("position"))
+
+    def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
+        where, values = _where([shelf], graph, tenants, None)
+        with self._connection.use() as db:
+            found = db.execute(f'SELECT DISTINCT "group" FROM rows WHERE {where}', values)
+            return {group for (group,) in found}
+
+    @contextmanager
+    def lock(self, *, wait: bool = True) -> Iterator[bool]:
+        # Opened each time, so that threads exclude one another too. The kernel frees the lock
+        # of a process that dies.
+        descriptor = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            deadline = time.monotonic() + self._timeout
+            while not (held := _try_lock(descriptor)) and wait:
+                if time.monotonic() > deadline:
+                    problem = f"another writer has held it for {self._timeout:g} s"
+                    raise StoreError(f"{self.path}: {problem}; try again, or raise `timeout`")
+                time.sleep(0.002)
+            yield held
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may have a copy of the descriptor
+            os.close(descriptor)
+
+    def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
+        with self._connection.transaction("BEGIN IMMEDIATE") as db:
+            db.executemany("DELETE FROM rows WHERE (shelf, graph, tenant, id) = (?,?,?,?)", remove)
+            db.executemany("INSERT OR REPLACE INTO rows VALUES (?,?,?,?,?,?,?,?,?,?)", put)
+
+    def purge(self) -> bool:
+        # `secure_delete` is not enough: when SQLite moves rows between pages, it leaves copies
+        # in the pages' unused space. Only rewriting the file is sure to drop those.
+        with self._connection.use() as db:
+            db.execute(f"PRAGMA busy_timeout = {min(_READERS_WAIT_MS, self._timeout * 1000):.0f}")
+            try:
+                if not _empty_log(db):
+                    return False
+                db.execute("VACUUM")
+                return _empty_log(db)
+            finally:
+                db.execute(f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}")
+
+    def check(self) -> list[str]:
+        with self._connection.use() as db:
+            sound = db.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
+        damage = [] if sound else [f"{self.path} is damaged; restore it from a backup"]
+        exposed = self._exposed_files()
+        return damage + [f"other users can open {file}; run chmod 600 on it" for file in exposed]
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _exposed_files(self) -> list[Path]:
+        exposed = []
+        for file in (Path(f"{self.path}{suffix}") for suffix in ("", "-wal", "-shm")):
+            with suppress(FileNotFoundError):
+                if file.stat().st_mode & 0o077:
+                    exposed.append(file)
+        return exposed
+
+
+def _where(
+    shelves: Sequence[str], graph: str | None, tenants: Sequence[str] | None, ids: list[str] | None
+) -> tuple[str, list[Any]]:
+    graphs = None if graph is None else [graph]
+    columns = {"shelf": shelves, "graph": graphs, "tenant": tenants, "id": ids}
+    given = {name: values for name, values in columns.items() if values is not None}
+    where = " AND ".join(f"{name} IN ({_marks(values)})" for name, values in given.items())
+    return where, [value for values in given.values() for value in values]
+
+
+def _marks(values: Sequence[str]) -> str:
+    return ",".join("?" * len(values))
+
+
+def _batches(ids: list[str]) -> list[list[str]]:
+    return [ids[at : at + _VALUES_PER_QUERY] for at in range(0, len(ids), _VALUES_PER_QUERY)]
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _empty_log(db: sqlite3.Connection) -> bool:
+    """False while a reader still needs the write-ahead log."""
+    busy, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return not busy

@@ -1,0 +1,80 @@
+"""The port through which memories, their history and the review ledger are kept.
+
+A store holds rows and gives them no meaning. docs/stores.md says what the runtime puts in them.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol, runtime_checkable
+
+Address = tuple[str, str, str, str]
+"""A row's shelf, graph, tenant and id. They are compared exactly, and may hold any character."""
+
+
+class Row(NamedTuple):
+    shelf: str
+    """What sort of row it is, such as `node` or `case`."""
+    graph: str
+    tenant: str
+    """Empty for what is shared."""
+    id: str
+    body: bytes
+    """To be given back byte for byte."""
+    position: int = 0
+    group: str = ""
+    """Rows that a read can skip together, such as the nodes of one class."""
+    kind: str = ""
+    revision: int = 0
+    stored_at: int = 0
+
+
+@runtime_checkable
+class MemoryStore(Protocol):
+    """Any method may be called from several threads, and after a fork.
+
+    Raising stops the operation, and only a `StoreError`'s message is shown. A remote store sets
+    its own timeouts.
+    """
+
+    def read(
+        self,
+        shelves: Sequence[str],
+        graph: str | None,
+        tenants: Sequence[str] | None,
+        ids: Collection[str] | None = None,
+        skip: Collection[str] = (),
+    ) -> list[Row]:
+        """The matching rows, by position, as they were at one moment. None matches anything.
+
+        Rows whose group is in `skip` come with an empty body. A read sees every commit that has
+        returned, on any host, and needs no lock. With a graph and tenants, its cost must not
+        grow with the rows of others.
+        """
+
+    def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
+        """The distinct groups of the matching rows."""
+
+    def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
+        """Keep out every other writer: threads, processes and hosts. It is not reentrant.
+
+        Yields True once held. Without `wait`, yields False at once if another has it; with it,
+        raises after the store's timeout. The lock must come free when its holder dies, and a
+        holder that has lost it must be unable to commit, as with a database session's advisory
+        lock. So whoever holds it knows that the writer of any unfinished operation is gone, and
+        that what it has compared cannot change before it commits.
+        """
+
+    def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
+        """Remove rows, then add or replace others: all or nothing, and durably.
+
+        Called by the thread that holds the lock. `put` may be lazy and hold millions of rows.
+        """
+
+    def purge(self) -> bool:
+        """Destroy what is left of removed and replaced rows, in free pages and logs.
+
+        Called with the lock held. True only if nothing is left; after False it is asked again.
+        """
+
+    def check(self) -> list[str]:
+        """Damage and unsafe settings, each as a sentence with its remedy and no row's content."""

@@ -1,0 +1,110 @@
+"""What every `MemoryStore` must do. A store's tests inherit this, and give the fixture `store`."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from phase_memory.ports import MemoryStore, Row, verify_adapter
+
+
+def row(id, tenant="", position=0, shelf="node", graph="g", group="", body=b"{}"):
+    return Row(shelf, graph, tenant, id, body, position, group, "note", 1, 1_800_000_000)
+
+
+def commit(store, put, remove=()):
+    with store.lock():
+        store.commit(put, remove)
+
+
+def ids(rows):
+    return [each.id for each in rows]
+
+
+class MemoryStoreContract:
+    def test_it_has_the_methods_of_the_port(self, store):
+        verify_adapter(store, MemoryStore)
+        assert store.check() == []
+
+    @pytest.mark.parametrize("name", ["", "a\0b", "É'\"%_\\", "🙂", "007", " x ", "x" * 5000])
+    def test_a_row_comes_back_exactly(self, store, name):
+        given = Row(
+            "node", name, name, name, b'{"b":1.50, "a":"\\u0000"}\xff', 2**40, name, name, 7, 9
+        )
+        commit(store, [given])
+        assert store.read(["node"], name, [name], [name]) == [given]
+        assert type(store.read(["node"], None, None)[0]) is Row
+
+    def test_names_are_compared_exactly(self, store):
+        names = ["a", "A", "a ", "a\0", "a\0b", "1", "01", "\u00e9", "e\u0301"]
+        commit(store, [row(name, tenant=name) for name in names])
+        for name in names:
+            assert ids(store.read(["node"], "g", [name])) == [name]
+            assert ids(store.read(["node"], "g", None, [name])) == [name]
+
+    def test_a_read_is_narrowed_by_each_argument_and_ordered_by_position(self, store):
+        rows = [row("z", "t", 1), row("e", "t", 2, "edge"), row("s", "", 3), row("a", "u", 4)]
+        commit(store, [row("h", "t", 5, graph="h"), *reversed(rows)])
+        assert ids(store.read(["node", "edge"], "g", None)) == ["z", "e", "s", "a"]
+        assert ids(store.read(["node"], "g", ["t", ""])) == ["z", "s"]
+        assert ids(store.read(["node"], None, ["t"])) == ["z", "h"]
+        assert ids(store.read(["node"], "g", None, ["a", "a", "missing"])) == ["a"]
+        assert store.read(["node"], "g", []) == store.read(["node"], "g", None, []) == []
+
+    def test_many_ids_can_be_read_at_once(self, store):
+        wanted = [str(number) for number in range(40_000)]
+        commit(store, (row(id, position=int(id)) for id in wanted))
+        assert ids(store.read(["node"], "g", [""], wanted)) == wanted
+
+    def test_skipped_groups_come_without_their_bodies(self, store):
+        commit(store, [row("a", group="x"), row("b", "", 1, group="y"), row("c", "t", group="z")])
+        assert store.groups("node", "g", [""]) == {"x", "y"}
+        assert [each.body for each in store.read(["node"], "g", [""], None, {"x"})] == [b"", b"{}"]
+
+    def test_a_commit_removes_and_then_replaces(self, store):
+        commit(store, [row("a"), row("b"), row("c")])
+        gone = [row(id)[:4] for id in ("a", "b", "never there")]
+        commit(store, [row("b", position=1), row("c", position=2, body=b"new")], gone)
+        assert [each[3:5] for each in store.read(["node"], "g", None)] == [
+            ("b", b"{}"),
+            ("c", b"new"),
+        ]
+
+    def test_a_commit_that_fails_midway_changes_nothing(self, store):
+        def rows():
+            yield row("new")
+            raise KeyError
+
+        commit(store, [row("old")])
+        with pytest.raises(KeyError):
+            commit(store, rows(), [row("old")[:4]])
+        assert ids(store.read(["node"], "g", None)) == ["old"]
+
+    def test_the_lock_keeps_out_writers_and_not_readers(self, store):
+        def attempt():
+            with store.lock(wait=False) as held:
+                return held, store.read(["node"], "g", None)
+
+        with ThreadPoolExecutor(1) as pool:
+            with pytest.raises(KeyError), store.lock() as held:
+                assert held is True
+                assert pool.submit(attempt).result() == (False, [])
+                raise KeyError
+            assert pool.submit(attempt).result() == (True, [])
+
+    def test_no_update_is_lost_among_threads(self, store):
+        def increment(_):
+            with store.lock():
+                (counter,) = store.read(["node"], "g", None)
+                store.commit([counter._replace(position=counter.position + 1)])
+
+        commit(store, [row("counter")])
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(increment, range(40)))
+        assert store.read(["node"], "g", None)[0].position == 40
+
+    def test_a_purge_keeps_what_was_not_removed(self, store):
+        commit(store, [row("a"), row("b")])
+        with store.lock():
+            store.commit([], [row("a")[:4]])
+            assert store.purge() is True
+        assert store.read(["node"], "g", None) == [row("b")]
