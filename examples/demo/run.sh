@@ -14,6 +14,12 @@ step() {
     "$@" 2>&1
 }
 
+refused() {
+    status=0
+    step "$@" || status=$?
+    test "$status" -eq 3
+}
+
 step 'A workspace: its config denies the label "restricted" and keeps an audit log.' \
     phase-memory init
 step "Which of a support agent's memories may enter its prompt?" \
@@ -26,3 +32,16 @@ step 'A copy that is safe to share.' \
     phase-memory redact memories.jsonl -o shared.jsonl
 step 'An untouched line, a scrubbed one and a redacted record.' \
     head -n 3 shared.jsonl
+step 'The same memories in the store.' \
+    phase-memory import memories.jsonl --graph support
+step 'The agent asks to forget one. That waits for a review.' \
+    phase-memory forget refund --graph support --actor agent:support
+action=$(phase-memory review list | awk '$2 == "pending" { print $1 }')
+refused 'Without an approval, not even the owner can apply it.' \
+    phase-memory lifecycle apply "$action"
+step 'What exactly would go?' \
+    phase-memory review show "$action"
+step 'Approved and applied: the receipt.' \
+    phase-memory review approve "$action" --reason 'The customer asked.' --apply
+step 'The history keeps who and when, and no text.' \
+    phase-memory events --graph support

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from phase_memory import backend
-from phase_memory.cli import audit, bench, recall, scrub, workspace
+from phase_memory.cli import audit, bench, changes, graphs, recall, review, scrub, workspace
 from phase_memory.cli.terminal import note
 from phase_memory.model.errors import ConfigError, Denied, InvalidInput, PhaseMemoryError
 
@@ -26,6 +26,16 @@ app.command()(recall.activate)
 app.command("compile")(recall.compile_package)
 app.command()(recall.redact)
 app.command()(scrub.scrub)
+app.command("import")(graphs.import_graph)
+app.command()(graphs.export)
+app.command()(graphs.show)
+app.command()(graphs.explain)
+app.command()(graphs.events)
+app.command()(changes.forget)
+app.command()(graphs.doctor)
+app.add_typer(changes.profile_app, name="profile")
+app.add_typer(changes.lifecycle_app, name="lifecycle")
+app.add_typer(review.app, name="review")
 app.add_typer(audit.app, name="audit")
 app.command()(workspace.plugins)
 app.command()(bench.bench)

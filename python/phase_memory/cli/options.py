@@ -10,7 +10,7 @@ from phase_memory import Runtime
 from phase_memory.cli.terminal import note
 from phase_memory.config.file import CONFIG_NAME, find_config, read_toml
 from phase_memory.formats.json_text import parse_json
-from phase_memory.model.errors import InvalidInput
+from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.policy.context import Policy, read_policy
 
 File = Annotated[
@@ -47,6 +47,13 @@ def open_runtime(config: Path | None) -> Runtime:
         return Runtime.from_config(path)
     note(f"note: no {CONFIG_NAME} found, so no audit log is kept; `phase-memory init` makes one")
     return Runtime()
+
+
+def open_workspace(config: Path | None) -> Runtime:
+    """For commands on the store, which a runtime without a config would forget on exit."""
+    if path := config or find_config():
+        return Runtime.from_config(path)
+    raise ConfigError(f"no {CONFIG_NAME} found, and so no store; `phase-memory init` makes one")
 
 
 def policy_context(

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO
 
 import typer
 
@@ -14,6 +14,12 @@ from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND
 
+AnyFile = Annotated[
+    str | None, typer.Argument(metavar="[FILE]", help="JSON or JSONL; - for a pipe.")
+]
+Stored = Annotated[
+    str | None, typer.Option("--graph", metavar="ID", help="A stored graph instead.")
+]
 MaxItems = Annotated[int | None, typer.Option(min=0, help="Select at most this many memories.")]
 MaxTokens = Annotated[int | None, typer.Option(min=0, help="Select at most this many tokens.")]
 
@@ -21,7 +27,8 @@ _SELECTED_SHOWN, _WITHHELD_SHOWN = 200, 20
 
 
 def activate(
-    file: o.File,
+    file: AnyFile = None,
+    graph: Stored = None,
     max_items: MaxItems = None,
     max_tokens: MaxTokens = None,
     config: o.ConfigFile = None,
@@ -35,10 +42,11 @@ def activate(
 ) -> None:
     """Show which memories may enter a prompt, and which are withheld and why."""
     context = o.policy_context(policy, required, denied, tenant, all_tenants)
-    with o.open_runtime(config) as runtime:
+    source = _source(file, graph)
+    with (o.open_runtime if graph is None else o.open_workspace)(config) as runtime:
         with terminal.progress("Selecting"):
             envelope = runtime.plan_activation(
-                o.input_file(file),
+                source,
                 max_items=max_items,
                 max_tokens=max_tokens,
                 policy_context=context,
@@ -51,7 +59,8 @@ def activate(
 
 
 def compile_package(
-    file: o.File,
+    file: AnyFile = None,
+    graph: Stored = None,
     max_items: MaxItems = None,
     max_tokens: MaxTokens = None,
     config: o.ConfigFile = None,
@@ -65,10 +74,11 @@ def compile_package(
 ) -> None:
     """Print the selected memories as prompt text, each fenced as data."""
     context = o.policy_context(policy, required, denied, tenant, all_tenants)
-    with o.open_runtime(config) as runtime:
+    source = _source(file, graph)
+    with (o.open_runtime if graph is None else o.open_workspace)(config) as runtime:
         with terminal.progress("Compiling"):
             envelope = runtime.compile_package(
-                o.input_file(file),
+                source,
                 max_items=max_items,
                 max_tokens=max_tokens,
                 policy_context=context,
@@ -82,8 +92,8 @@ def compile_package(
             note(f"Nothing was selected: {data['empty_reason']}.")
         else:
             terminal.write(data["text"].encode() + b"\n")
-            note(_totals(f"{len(data['selected']):,} selected", data))
-        _note_oddities(envelope)
+            note(totals(f"{len(data['selected']):,} selected", data))
+        note_oddities(envelope)
 
 
 def redact(
@@ -123,8 +133,16 @@ def redact(
         if as_json:
             terminal.print_json(envelope.to_dict())
         else:
-            note(_totals(f"{envelope.data['allowed']:,} allowed", envelope.data))
-            _note_oddities(envelope)
+            note(totals(f"{envelope.data['allowed']:,} allowed", envelope.data))
+            note_oddities(envelope)
+
+
+def _source(file: str | None, graph: str | None) -> Path | BinaryIO | str:
+    if file is not None and graph is None:
+        return o.input_file(file)
+    if file is None and graph is not None:
+        return graph
+    raise InvalidInput("give either a FILE or --graph ID")
 
 
 def _show_activation(envelope: Envelope) -> None:
@@ -142,8 +160,8 @@ def _show_activation(envelope: Envelope) -> None:
         ]
         rows = [(record["id"], record["kind"], ", ".join(record["reasons"])) for record in records]
         _show_some(("ID", "KIND", "WHY"), rows, withheld)
-    say(_totals(f"{len(selected):,} selected", data))
-    _note_oddities(envelope)
+    say(totals(f"{len(selected):,} selected", data))
+    note_oddities(envelope)
 
 
 def _show_some(headings: tuple[str, ...], rows: list[tuple[str, str, str]], total: int) -> None:
@@ -153,7 +171,7 @@ def _show_some(headings: tuple[str, ...], rows: list[tuple[str, str, str]], tota
     say()
 
 
-def _totals(first: str, data: dict[str, Any]) -> str:
+def totals(first: str, data: dict[str, Any]) -> str:
     def by_name(counts: dict[str, int]) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
@@ -168,7 +186,7 @@ def _totals(first: str, data: dict[str, Any]) -> str:
     return ", ".join([first, *(f"{count:,} {what}" for count, what in parts if count)]) + "."
 
 
-def _note_oddities(envelope: Envelope) -> None:
+def note_oddities(envelope: Envelope) -> None:
     diagnostics = envelope.diagnostics
     # Notices follow the denials, which can be far too many to build just to skip them.
     has_denials = bool(diagnostics) and "record" in diagnostics[0]

@@ -12,7 +12,7 @@ from phase_memory.policy.context import read_policy
 
 CONFIG_NAME = "phase-memory.toml"
 
-_TABLES = ("policy", "fields", "keys", "gateway", "sinks", "redactors")
+_TABLES = ("policy", "fields", "keys", "gateway", "sinks", "redactors", "store", "review", "writes")
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 
 
@@ -27,7 +27,9 @@ class Config(NamedTuple):
     fields: dict[str, str]
     keys: dict[str, Any]
     plugins: dict[str, list[PluginTable]]
-    """By port: `gateways`, `sinks` and `redactors`."""
+    """By port: `gateways`, `sinks`, `redactors` and `stores`."""
+    review: dict[str, Any]
+    writes: dict[str, Any]
 
 
 def find_config() -> Path | None:
@@ -72,8 +74,12 @@ def _check(path: Path, tables: dict[str, Any]) -> Config:
         "gateways": _plugin_tables(_table(tables, "gateway"), "[gateway]"),
         "sinks": _plugin_tables(tables["sinks"], "[[sinks]]"),
         "redactors": _plugin_tables(tables.get("redactors", {"use": "patterns"}), "[[redactors]]"),
+        "stores": _plugin_tables(_table(tables, "store") if "store" in tables else [], "[store]"),
     }
-    return Config(path, policy, fields, keys, plugins)
+    review, writes = _table(tables, "review"), _table(tables, "writes")
+    if (review or writes) and not plugins["stores"]:
+        raise ConfigError('[review] and [writes] need a store; add [store] with use = "sqlite"')
+    return Config(path, policy, fields, keys, plugins, review, writes)
 
 
 def _table(tables: dict[str, Any], name: str) -> dict[str, Any]:

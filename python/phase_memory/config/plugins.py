@@ -7,9 +7,21 @@ from typing import Any, NamedTuple
 
 from phase_memory.config.options import bind_options
 from phase_memory.model.errors import AuditError, ConfigError, PhaseMemoryError, choices
-from phase_memory.ports import AuditLog, AuditSink, PolicyGateway, Redactor, verify_adapter
+from phase_memory.ports import (
+    AuditLog,
+    AuditSink,
+    MemoryStore,
+    PolicyGateway,
+    Redactor,
+    verify_adapter,
+)
 
-PORTS: dict[str, type] = {"gateways": PolicyGateway, "sinks": AuditSink, "redactors": Redactor}
+PORTS: dict[str, type] = {
+    "gateways": PolicyGateway,
+    "sinks": AuditSink,
+    "redactors": Redactor,
+    "stores": MemoryStore,
+}
 """By the last part of their entry-point group."""
 
 

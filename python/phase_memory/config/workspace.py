@@ -11,7 +11,7 @@ from phase_memory.config.file import CONFIG_NAME
 from phase_memory.config.keys import DEFAULT_KEY_FILE, create_key
 from phase_memory.formats.output import create_file
 
-_PRIVATE = (b"/keys/", b"/audit/")
+_PRIVATE = (b"/keys/", b"/audit/", b"/memory.db*")
 
 
 def create_workspace(folder: Path, owner: str) -> dict[str, bool]:

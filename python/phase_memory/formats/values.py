@@ -130,5 +130,9 @@ def read_time(value: Any) -> datetime | None:
     raise InvalidInput("must be an RFC 3339 time, such as 2027-01-31T09:00:00Z")
 
 
+def write_time(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
 def _wrong_type(wanted: str, value: Any) -> InvalidInput:
     return InvalidInput(f"must be {wanted}, not {type(value).__name__}")

@@ -2,14 +2,33 @@
 
 from collections.abc import Sequence
 
+from phase_memory.model.errors import Refusal
+from phase_memory.model.operations import MemoryOperation
 from phase_memory.ports import Decision, PolicyGateway, Request, adapter_name
 
 UNDERSTOOD_OBLIGATIONS = frozenset({"audit"})
 """`audit` asks for an event, which every operation writes anyway."""
 
+REVIEWABLE = frozenset(
+    {
+        MemoryOperation.PROFILE_IMPORT,
+        MemoryOperation.GRAPH_IMPORT,
+        MemoryOperation.LIFECYCLE_APPLY,
+        MemoryOperation.MEMORY_STABILIZE,
+        MemoryOperation.MEMORY_COMPACT,
+        MemoryOperation.MEMORY_REFRESH,
+        MemoryOperation.MEMORY_ARCHIVE,
+        MemoryOperation.MEMORY_DELETE_REQUEST,
+    }
+)
+"""Where the obligation `review` is enforced, and so is understood as well."""
 
-class GatewayFailure(Exception):
-    """The gateway raised or talked nonsense. The pipeline turns this into a refusal."""
+
+class GatewayFailure(Refusal):
+    """The gateway raised or talked nonsense."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("gateway_error", reason)
 
 
 def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
@@ -24,7 +43,7 @@ def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
         problem = "did not answer each request with one Decision(bool, str, obligations)"
         raise GatewayFailure(f"gateway {adapter_name(gateway)!r} {problem}")
     if any(decision.obligations for decision in distinct.values()):
-        return list(map(_enforceable, decisions))
+        return list(map(_enforceable, requests, decisions))
     return decisions
 
 
@@ -38,9 +57,10 @@ def _is_sound(decision: object) -> bool:
     )
 
 
-def _enforceable(decision: Decision) -> Decision:
+def _enforceable(request: Request, decision: Decision) -> Decision:
     names = tuple(map(str, decision.obligations))
-    if decision.allowed and (unknown := sorted(set(names) - UNDERSTOOD_OBLIGATIONS)):
+    understood = UNDERSTOOD_OBLIGATIONS | ({"review"} if request.operation in REVIEWABLE else set())
+    if decision.allowed and (unknown := sorted(set(names) - understood)):
         reason = f"allowed only under obligations that are not understood: {', '.join(unknown)}"
         return Decision(False, reason, names, decision.decision_id)
     return Decision(decision.allowed, decision.reason, names, decision.decision_id)

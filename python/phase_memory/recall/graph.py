@@ -29,12 +29,8 @@ class MemoryGraph:
     def __init__(
         self, nodes: Iterable[Record] | Record, *, fields: Mapping[str, str] | None = None
     ) -> None:
-        given = as_document(nodes)
-        self.id = given.id
-        self._document = given._replace(
-            nodes=copy_records(given.nodes, given.node_place),
-            edges=copy_records(given.edges, given.edge_place),
-        )
+        self._document = _copy(as_document(nodes))
+        self.id = self._document.id
         self._fields = tuple((fields or {}).items())
         self._indexes: dict[tuple[Layout, Key | None], GraphIndex] = {}
         self._index(layout_for(), Key.fixed())
@@ -67,16 +63,25 @@ def as_file(graph: Graph) -> File | None:
 
 def open_graph(graph: Graph) -> AbstractContextManager[Source]:
     if isinstance(graph, str):
-        raise InvalidInput(
-            "a string names a stored graph, and this runtime has no store; "
-            "to read a file, pass a pathlib.Path"
-        )
+        raise InvalidInput("a string names a stored graph; to read a file, pass a pathlib.Path")
     if (file := as_file(graph)) is not None:
         return open_input(file)
     try:
         return nullcontext(graph if isinstance(graph, MemoryGraph) else as_document(graph))
     except InvalidInput as error:
         raise error.at("graph") from None
+
+
+def checked_copy(source: Source) -> Source:
+    """The source with nothing in it but JSON values, which its caller can no longer change."""
+    return _copy(source) if isinstance(source, Document) else source
+
+
+def _copy(given: Document) -> Document:
+    return given._replace(
+        nodes=copy_records(given.nodes, given.node_place),
+        edges=copy_records(given.edges, given.edge_place),
+    )
 
 
 def build_index(source: Source, layout: Layout, key: Key) -> GraphIndex:

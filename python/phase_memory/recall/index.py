@@ -39,6 +39,8 @@ class GraphIndex:
         self.edges: dict[int, Edge] = {}
         self.linked: dict[int, Node] = {}
         """The nodes that have sources, or are known by another name than their id."""
+        self.chunks: list[Lines] = []
+        """The records as text, if they came from JSONL."""
         self._scores: list[float] = []
         self._numbers: dict[NodeClass, int] = {}
         self._starts: list[int] = []
@@ -56,6 +58,7 @@ class GraphIndex:
                 raise error.at(self.place(position)) from None
 
     def add_lines(self, lines: Lines) -> None:
+        self.chunks.append(lines)
         self.reader.look_for_mapped_paths(lines.records())
         columns = lines.chunk.columns(lines.first_row, DEFAULT_KIND)
         self._add(lines.chunk.projections(), columns, lines.first_row, lines.record, lines.place)

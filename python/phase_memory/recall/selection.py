@@ -26,6 +26,14 @@ class Budget:
             if limit is not None and not _is_count(limit):
                 raise InvalidInput(f"{name} must be a whole number from 0 up, or None for no limit")
 
+    def or_else(self, max_items: int | None, max_tokens: int | None) -> "Budget":
+        """With these limits where it has none."""
+        return Budget(
+            max_items if self.max_items is None else self.max_items,
+            max_tokens if self.max_tokens is None else self.max_tokens,
+            self.count_tokens,
+        )
+
     def cost(self, text: str) -> int:
         if not _is_count(tokens := self.count_tokens(text)):
             raise InvalidInput("count_tokens must return a whole number, such as len(tokens)")

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from phase_memory.audit import trail
-from phase_memory.formats.values import read_field, read_string
+from phase_memory.formats.values import read_field, read_string, write_time
 from phase_memory.model.envelope import PolicyDecision
-from phase_memory.model.errors import AuditError, Denied, PhaseMemoryError, RedactorError
+from phase_memory.model.errors import AuditError, Denied, RedactorError, code_of
 from phase_memory.ports import AuditSink
 from phase_memory.recall.outlet import REDACTED, Outlet
 from phase_memory.runtime.call import Call
+
+_HEADINGS = ("graph_id", "subject_id", "profile_id")
 
 
 class Events:
@@ -28,46 +31,71 @@ class Events:
         if call.source_ref is not None:
             read_field(read_string, call.source_ref, "source_ref")
         self._sinks = sinks
-        self._clock = clock
+        self.now = clock
         self._call = call
         self._actor = actor
         self._outlet = outlet
+        self.about: dict[str, Any] = {}
+        """What the work has learned, for every later event: details, or the ids in `_HEADINGS`."""
+        self.obligations: list[str] = []
+        """Those that the work has met, beyond the gateway's first answer."""
+        self.journaled = False
+        """Whether the last event is the store's journal's to write."""
 
     def abort(self, error: BaseException, decision: PolicyDecision) -> None:
         """Record that nothing came of the operation. Only the error's code goes into the log."""
-        code = error.code if isinstance(error, PhaseMemoryError) else type(error).__name__
+        if self.journaled:
+            return
         if isinstance(error, Denied):
-            self.write("aborted", error.decision, {"code": code})
+            self.write("aborted", error.decision, {"code": error.code})
         else:
             with suppress(AuditError):  # the first failure is the one that the caller must see
-                self.write("aborted", decision, {"code": code})
+                self.write("aborted", decision, {"code": code_of(error)})
+
+    def obliged(self, decision: PolicyDecision) -> PolicyDecision:
+        if not self.obligations:
+            return decision
+        names, _ = self._outlet.strict.scrub([*decision.obligations, *self.obligations])
+        return replace(decision, obligations=tuple(dict.fromkeys(names)))
 
     def write(self, stage: str, decision: PolicyDecision, details: dict[str, Any]) -> None:
-        call = self._call
+        trail.record(self._sinks, self.fields(stage, decision, details))
+
+    def fields(
+        self, stage: str, decision: PolicyDecision, details: dict[str, Any]
+    ) -> dict[str, Any]:
+        call, about = self._call, self.about
+        graph_id = call.graph_id or about.get("graph_id", "")
+        subject_id = call.subject_id or about.get("subject_id") or graph_id
         # Callers and gateways word these, so they are scrubbed like anything else that leaves.
-        ids = [call.graph_id or "", call.subject_id or call.graph_id or ""]
+        ids = (
+            [graph_id, subject_id, about["profile_id"]]
+            if "profile_id" in about
+            else [graph_id, subject_id]
+        )
         words = [call.source_ref or "", decision.reason.encode(errors="replace").decode()]
         try:
             ids, words = self._outlet.safe_ids(ids), self._outlet.strict.scrub(words)[0]
+            decision = self.obliged(decision)
         except RedactorError:
             if stage != "aborted":
                 raise
             ids, words = ([text and REDACTED for text in texts] for texts in (ids, words))
-        trail.record(
-            self._sinks,
-            {
-                "operation_id": self.operation_id,
-                "operation_kind": call.operation,
-                "stage": stage,
-                "timestamp": f"{self._clock().astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
-                "actor": self._actor,
-                "subject_id": ids[1] or None,
-                "profile_id": None,
-                "graph_id": ids[0] or None,
-                "source_ref": words[0] or None,
-                "policy_decision": decision.to_dict() | {"reason": words[1]},
-                "dry_run": call.dry_run,
-                "planned_action_id": None,
-                "details": details,
-            },
-        )
+        if about:
+            details = {name: about[name] for name in about if name not in _HEADINGS} | details
+        actions = about.get("actions", ())
+        return {
+            "operation_id": self.operation_id,
+            "operation_kind": call.operation,
+            "stage": stage,
+            "timestamp": write_time(self.now()),
+            "actor": self._actor,
+            "subject_id": ids[1] or None,
+            "profile_id": ids[2] if len(ids) > 2 else None,
+            "graph_id": ids[0] or None,
+            "source_ref": words[0] or None,
+            "policy_decision": decision.to_dict() | {"reason": words[1]},
+            "dry_run": call.dry_run,
+            "planned_action_id": actions[0]["id"] if len(actions) == 1 else None,
+            "details": details,
+        }

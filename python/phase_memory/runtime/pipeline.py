@@ -8,10 +8,10 @@ from typing import NamedTuple
 from phase_memory.digest import Key
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
-from phase_memory.model.errors import Denied
+from phase_memory.model.errors import Denied, Refusal
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.context import Policy, read_policy, tighten
-from phase_memory.policy.gate import GatewayFailure, ask
+from phase_memory.policy.gate import ask
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.ports import AuditSink, PolicyGateway, Request, adapter_name
 from phase_memory.recall.outlet import Outlet
@@ -27,6 +27,10 @@ class Permit(NamedTuple):
     rule: ReadRule
     outlet: Outlet
     now: datetime
+    call: Call
+    request: Request
+    decision: PolicyDecision
+    events: Events
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,8 @@ class Pipeline:
 
     def run(self, call: Call, work: Callable[[Permit], Outcome]) -> Envelope:
         asked = read_policy(call.policy_context, "policy_context")
+        if call.raw:  # a backup that quietly lacked the tenants would be no backup
+            asked.setdefault("all_tenants", True)
         context = tighten(self.floor, asked)
         actor = login_name() if call.actor is None else read_field(read_name, call.actor, "actor")
         request = Request(call.operation, actor, context, call.graph_id, call.subject_id)
@@ -53,29 +59,37 @@ class Pipeline:
             if asked.get("tenant", context.tenant) != context.tenant:
                 reason = "the config's [policy] fixes the tenant; leave `tenant` out of the call"
                 raise Denied("tenant_fixed", replace(decision, reason=reason))
-            decision = self._authorize(request, decision)
+            decision = self._authorize(request, decision, raw=call.raw)
             if call.announced:
                 events.write("intent", decision, {})
             rule = ReadRule(self.gateway, request)
-            outcome = work(Permit(events.operation_id, rule, outlet, self.clock()))
-            events.write("done", decision, outcome.details)
+            if call.raw:
+                events.about["raw"] = True
+            now = self.clock()
+            outcome = work(
+                Permit(events.operation_id, rule, outlet, now, call, request, decision, events)
+            )
+            if not events.journaled:
+                events.write("done", decision, outcome.details)
             if outcome.publish:
                 outcome.publish()
-        except GatewayFailure as failure:
-            refusal = Denied("gateway_error", replace(decision, allowed=False, reason=str(failure)))
+        except Refusal as failure:
+            refusal = Denied(failure.code, replace(decision, allowed=False, reason=failure.reason))
             events.abort(refusal, decision)
             raise refusal from failure.__cause__
         except BaseException as error:
             events.abort(error, decision)
             raise
-        data, diagnostics = outcome.data, outcome.diagnostics
+        data, diagnostics, decision = outcome.data, outcome.diagnostics, events.obliged(decision)
         return Envelope(
             events.operation_id, call.operation, decision, call.dry_run, data, diagnostics
         )
 
-    def _authorize(self, request: Request, undecided: PolicyDecision) -> PolicyDecision:
+    def _authorize(
+        self, request: Request, undecided: PolicyDecision, *, raw: bool
+    ) -> PolicyDecision:
         requests = [request]
-        if request.context.secrets_allowed or request.context.all_tenants:
+        if raw or request.context.secrets_allowed or request.context.all_tenants:
             requests.append(request._replace(operation=MemoryOperation.MEMORY_REVEAL))
         answers = ask(self.gateway, requests)
         deciding = next((answer for answer in answers if not answer.allowed), answers[0])

@@ -1,0 +1,164 @@
+"""`review list`, `show`, `approve` and `reject`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from phase_memory import lifecycle
+from phase_memory.cli import terminal
+from phase_memory.cli.actions import print_actions, short, show_outcome, summary
+from phase_memory.cli.asking import AnyGraph, Asking, Raw, asking
+from phase_memory.cli.changes import apart
+from phase_memory.cli.terminal import note, say
+from phase_memory.model.envelope import Envelope
+from phase_memory.model.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from phase_memory.lifecycle.signatures import SigningKey
+
+app = typer.Typer(help="See, approve and reject pending actions.", no_args_is_help=True)
+
+_ACTION_HELP = "An action's id, or its first four or more digits."
+ActionId = Annotated[str | None, typer.Argument(metavar="[ACTION]", help=_ACTION_HELP)]
+All = Annotated[bool, typer.Option("--all", help="Every pending action in scope.")]
+Reason = Annotated[str, typer.Option("--reason", help="Kept with the review, and not in the log.")]
+KeyFile = Annotated[Path | None, typer.Option("--key", help="Sign with this OpenSSH Ed25519 key.")]
+
+
+@app.command("list")
+@asking
+def list_reviews(
+    ask: Asking,
+    graph: AnyGraph = None,
+    settled: Annotated[bool, typer.Option("--settled", help="Also the closed ones.")] = False,
+) -> None:
+    """List the actions that wait for a review, or to be applied."""
+
+    def for_people(data: dict[str, Any]) -> None:
+        if data["actions"]:
+            print_actions(data["actions"], data["status"])
+        else:
+            say(f"Nothing is pending{'' if ask.scope else '; --all-tenants shows tenants too'}.")
+
+    ask.show(ask.runtime.list_reviews(graph, settled=settled, **ask.caller), for_people)
+
+
+@app.command()
+@asking
+def show(
+    ask: Asking,
+    action: Annotated[str, typer.Argument(metavar="ACTION", help=_ACTION_HELP)],
+    raw: Raw = False,
+) -> None:
+    """Show exactly what an action would change, as a diff."""
+
+    def for_people(data: dict[str, Any]) -> None:
+        say(data["action"]["id"])
+        say(f"What:    {summary(data['action'])}")
+        say(f"Status:  {data['status']}")
+        say(f"Asked:   {data['requested_at'][:19]}Z by {', '.join(data['requesters']) or 'no one'}")
+        if data["reasons"]:
+            say(f"Why:     {lifecycle.approval.explain(data['reasons'])}")
+        for review in data["reviews"]:
+            verdict = "approved" if review["approved"] else "rejected"
+            say(f"Review:  {verdict} by {review['reviewer']}. {review['reason']}".rstrip())
+        for line in data["diff"]:
+            if line.startswith(("--- ", "=== ")):
+                say()
+            say(line)
+        if data["status"] == "stale":
+            note(
+                "note: its nodes have changed since; reject it, and ask again if it is still wanted"
+            )
+        if not data["exact"]:
+            note("note: parts are scrubbed or withheld, and may differ; --raw shows them")
+
+    ask.show(ask.runtime.show_review(action, raw=raw, **ask.caller), for_people)
+
+
+@app.command()
+@asking
+def approve(
+    ask: Asking,
+    action: ActionId = None,
+    every: All = False,
+    graph: AnyGraph = None,
+    reason: Reason = "",
+    obligations: Annotated[
+        list[str] | None, typer.Option("--obligation", help="Passed on to whoever applies it.")
+    ] = None,
+    key: KeyFile = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Then apply it.")] = False,
+) -> None:
+    """Approve an action on its present content, for one use."""
+    verdict = {"approved": True, "reason": reason, "obligations": obligations or ()}
+    recorded = _record(ask, _chosen(ask, action, every, graph, ("pending",)), key, verdict)
+    if not apply:
+        _print_json(ask, recorded, every)
+        return
+    approved = [each.data["actions"][0] for each in recorded]
+    if every:
+        approved = _chosen(ask, None, every, graph, ("approved",))
+    ours = apart([each for each in approved if "outside" not in each["parameters"]])
+    show_outcome(ask, ask.runtime.apply_lifecycle(ours, **ask.caller))
+    if left := len(approved) - len(ours):
+        note(f"note: {left:,} not applied here: they overlap others, or belong to a wrapped store")
+
+
+@app.command()
+@asking
+def reject(
+    ask: Asking,
+    action: ActionId = None,
+    every: All = False,
+    graph: AnyGraph = None,
+    reason: Reason = "",
+    key: KeyFile = None,
+) -> None:
+    """Reject an action. Nodes that waited for their deletion come back into recall."""
+    chosen = _chosen(ask, action, every, graph, ("pending", "approved", "stale"))
+    _print_json(ask, _record(ask, chosen, key, {"approved": False, "reason": reason}), every)
+
+
+def _chosen(
+    ask: Asking, action: str | None, every: bool, graph: str | None, statuses: tuple[str, ...]
+) -> list[Any]:
+    if (action is not None) == every:
+        raise InvalidInput("name one action, or give --all")
+    if action is not None:
+        return [action]
+    listed = ask.runtime.list_reviews(graph, **ask.caller).data
+    return [each for each in listed["actions"] if listed["status"][each["id"]] in statuses]
+
+
+def _record(
+    ask: Asking, actions: list[Any], key: Path | None, verdict: dict[str, Any]
+) -> list[Envelope]:
+    signing_key, recorded = _load_key(key) if key else None, []
+    for action in actions:
+        recorded.append(
+            ask.runtime.record_review(action, signing_key=signing_key, **verdict, **ask.caller)
+        )
+        if not ask.as_json:
+            (reviewed,) = recorded[-1].data["actions"]
+            verb = "Approved" if verdict["approved"] else "Rejected"
+            say(f"{verb} {short(reviewed['id'])}: {summary(reviewed)}.")
+    if not actions:
+        note("note: nothing is pending in this scope")
+    return recorded
+
+
+def _print_json(ask: Asking, recorded: list[Envelope], every: bool) -> None:
+    if ask.as_json:
+        envelopes = [each.to_dict() for each in recorded]
+        terminal.print_json(envelopes if every else envelopes[0])
+
+
+def _load_key(path: Path) -> "SigningKey":
+    from phase_memory.lifecycle.signatures import PassphraseNeeded, load_signing_key
+
+    try:
+        return load_signing_key(path)
+    except PassphraseNeeded:
+        return load_signing_key(path, typer.prompt("Passphrase", hide_input=True, err=True))

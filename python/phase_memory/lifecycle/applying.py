@@ -1,0 +1,238 @@
+"""The one door through which actions change memory: decide each, then carry all of them out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from phase_memory.formats.values import write_time
+from phase_memory.lifecycle import approval, erasure, ledger, nodes, records
+from phase_memory.lifecycle.ledger import Case
+from phase_memory.lifecycle.proposals import Proposal
+from phase_memory.lifecycle.session import Session
+from phase_memory.lifecycle.shelves import EVERY_GRAPH, PROFILE, SHARED
+from phase_memory.model.envelope import Diagnostic, Outcome
+from phase_memory.model.errors import InvalidInput, Refusal
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.review import ReviewRecord
+
+
+class Ruling(NamedTuple):
+    proposal: Proposal
+    case: Case
+    approvals: Sequence[ReviewRecord] = ()
+    waits: Refusal | None = None
+    """Why it cannot be applied yet."""
+
+
+def describe(session: Session, actions: Sequence[Mapping[str, Any]]) -> None:
+    """Say in the audit event which actions the operation is about."""
+    listed = [
+        {"id": a["id"], "kind": a["kind"], "nodes": session.safe(a["nodes"])} for a in actions
+    ]
+    ids = [*session.about.get("nodes", ()), *(id for each in listed for id in each["nodes"])]
+    session.about["actions"] = listed
+    if ids or session.request.operation != MemoryOperation.GRAPH_IMPORT:
+        session.about["nodes"] = list(dict.fromkeys(ids))
+    if len(graphs := {action["graph_id"] for action in actions}) == 1 and None not in graphs:
+        (graph,) = graphs
+        session.about.update(graph_id=graph, profile_id=session.profile(graph).id)
+    if session.request.graph_id is None and len(actions) == 1 and actions[0]["nodes"]:
+        session.about["subject_id"] = actions[0]["nodes"][0]
+
+
+def decide(
+    session: Session,
+    proposal: Proposal,
+    reviews: Iterable[ReviewRecord] = (),
+    marker: str | None = None,
+    *,
+    requested: bool = False,
+) -> Ruling:
+    """Ask the gateway and the ledger. `requested` makes the actor one of its requesters."""
+    asks = [session.authorize(o, proposal.graph, on) for o, on in approval.questions(proposal)]
+    known = ledger.load(session, proposal.id, proposal.tenant)
+    reasons = approval.review_reasons(session, proposal, known, any(asks))
+    case = ledger.open_case(session, proposal, known, reasons)
+    # Asking for what is approved already is applying it, and spoils no one's approval.
+    if requested and not (case.requesters and approval.standing(session, case) == "approved"):
+        case.planned = False
+        case.requesters = list(dict.fromkeys([*case.requesters, session.actor]))
+    in_ledger = {review["review_id"] for review in case.reviews}
+    carried = [
+        r for r in reviews if r.reviewed_action_id == case.id and r.review_id not in in_ledger
+    ]
+    rejected = approval.is_rejected(session, case, carried)
+    if not reasons and not rejected:
+        return Ruling(proposal, case)
+    if marker is not None and not rejected:
+        carried.append(_marker_record(session, case, marker))
+    try:
+        approvals = approval.verify_approval(session, case, carried)
+    except Refusal as refusal:
+        return Ruling(proposal, case, waits=refusal)
+    for review in carried:
+        if review in approvals:
+            _admit(session, case, review)
+    return Ruling(proposal, case, approvals)
+
+
+def conclude(session: Session, rulings: Sequence[Ruling]) -> Outcome:
+    """Carry out what may go ahead, and leave the rest in the ledger."""
+    ready = [ruling for ruling in rulings if not ruling.waits]
+    waiting = [ruling for ruling in rulings if ruling.waits]
+    _verify_apart([ruling.proposal for ruling in ready])
+    for ruling in ready:
+        session.obligations += (name for each in ruling.approvals for name in each.obligations)
+    receipts = []
+    if not session.dry_run:
+        for ruling in waiting:
+            _leave_pending(session, ruling)
+        # Deletions go last, so that they also clear what the other actions leave in the ledger.
+        for ruling in sorted(ready, key=lambda each: each.proposal.kind == "delete"):
+            receipts += _carry_out(session, ruling)
+    status = {
+        "applied": [] if session.dry_run else [ruling.proposal.id for ruling in ready],
+        "pending": [ruling.proposal.id for ruling in waiting],
+    }
+    details = {**status, "reviews": [r.review_id for each in ready for r in each.approvals]}
+    details["reviews"] = session.safe(details["reviews"])
+    if receipts:
+        details["deleted"] = [*dict.fromkeys(id for each in receipts for id in each["deleted"])]
+    data = {"actions": [each.proposal.action for each in rulings], **status, "receipts": receipts}
+    data["created"] = (
+        []
+        if session.dry_run
+        else [each.proposal.after[0]["id"] for each in ready if each.proposal.kind == "compact"]
+    )
+    return Outcome(data, [pending_notice(each.case, each.waits) for each in waiting], details)
+
+
+def pending_notice(case: Case, refusal: Refusal | None) -> Diagnostic:
+    assert refusal is not None
+    facts = {"action_id": case.id, "reasons": case.reasons}
+    return {"code": refusal.code, **facts, "message": refusal.reason}
+
+
+def note_review(session: Session, case: Case, review: ReviewRecord) -> dict[str, Any]:
+    """Put a review in its case, and return what its audit event says. The reason stays out."""
+    case.reviews.append(review.to_dict())
+    ids = case.action["nodes"]
+    return {
+        "review_id": session.safe([review.review_id])[0],
+        "reviewer": review.reviewer,
+        "approved": review.approved,
+        "marker": approval.is_marker(session, review),
+        "signed": session.review_rules.reviewers is not None,
+        "nodes": ids,
+        "actions": [{"id": case.id, "kind": case.action["kind"], "nodes": ids}],
+    }
+
+
+def _marker_record(session: Session, case: Case, marker: str) -> ReviewRecord:
+    if not session.review_rules.allow_marker:
+        remedy = "record a review, or set allow_marker = true under [review] in the config"
+        raise Refusal("review_required", f"approval markers are not accepted here; {remedy}")
+    if not isinstance(marker, str) or not marker.strip():
+        raise InvalidInput("must say who approved, or why", field="approval_marker")
+    return ReviewRecord(
+        review_id=approval.marker_id(session, case.id),
+        reviewed_action_id=case.id,
+        reviewer=session.actor,
+        approved=True,
+        timestamp=write_time(session.now),
+        reason=session.outlet.strict.scrub([marker])[0][0],
+        source_digests=case.action["source_digests"],
+    )
+
+
+def _admit(session: Session, case: Case, review: ReviewRecord) -> None:
+    """A record that the ledger lacks is the caller's word alone, unless it is signed."""
+    vouchers = (
+        {review.reviewer} if session.review_rules.reviewers else {review.reviewer, session.actor}
+    )
+    for actor in sorted(vouchers):
+        graph = case.action["graph_id"] or ""
+        session.authorize(MemoryOperation.REVIEW_RECORD, graph, [(case.id, None)], actor)
+    session.reviews.append(note_review(session, case, review))
+
+
+def _verify_apart(proposals: Sequence[Proposal]) -> None:
+    """Each action was checked against the store as it is, so none may build on another."""
+    claims: dict[tuple[str, str, str | None], str] = {}
+    for each in proposals:
+        ids = [node.id for node in each.written]
+        touched: set[tuple[str, str, str | None]] = {(each.graph, each.tenant, id) for id in ids}
+        touched |= {stored.row[1:4] for stored in each.before}
+        for claim in touched or ([("", "", None)] if each.kind == "profile" else []):
+            if claim in claims and {claims[claim], each.kind} != {"delete"}:
+                raise InvalidInput(
+                    "two of these actions change the same thing; apply one at a time"
+                )
+            claims[claim] = each.kind
+    deleted = {(graph, id) for (graph, _, id), kind in claims.items() if kind == "delete"}
+    for each in proposals if deleted else ():
+        sources = (id for node in each.written for id in nodes.source_ids(node))
+        if any((each.graph, id) in deleted for id in sources):
+            raise InvalidInput(
+                "an action derives from a node that another deletes; apply one at a time"
+            )
+
+
+def _leave_pending(session: Session, ruling: Ruling) -> None:
+    proposal, case = ruling.proposal, ruling.case
+    if proposal.kind == "delete" and not proposal.is_outside and case.state == ledger.OPEN:
+        found = nodes.verdicts(session, proposal.graph, [each.node for each in proposal.before])
+        visible = [
+            each for each, verdict in zip(proposal.before, found, strict=True) if not verdict
+        ]
+        ledger.hold(session, case, (s for s in visible if s.node.phase in ("ephemeral", "fluid")))
+    ledger.save(session, case)
+
+
+def _carry_out(session: Session, ruling: Ruling) -> list[dict[str, Any]]:
+    """Returns the receipt, if it is a deletion."""
+    proposal, case, approvals, _ = ruling
+    graph, facts = (
+        proposal.graph,
+        {"action_id": case.id, "reviewers": [r.reviewer for r in approvals]},
+    )
+    if case.position or case.reviews:
+        ledger.close(session, case, ledger.APPLIED)
+    kept: list[str] = []
+    if proposal.is_outside:
+        session.effects.append(partial(_replace_outside, session, proposal, kept))
+    elif proposal.kind == "profile":
+        session.draft.save((PROFILE, EVERY_GRAPH, SHARED, graph), proposal.content)
+    else:
+        _write(session, proposal)
+    by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
+    if proposal.kind == "delete":
+        ledger.forget(session, proposal.before, erasure.erase(session, proposal.before))
+        for each in proposal.before:
+            by_tenant.setdefault(each.row.tenant, []).append(each.node.id)
+    if not proposal.is_outside:
+        for tenant, ids in by_tenant.items():
+            session.remember(graph, tenant, proposal.kind, nodes=session.safe(ids), **facts)
+    if proposal.kind != "delete":
+        return []
+    deleted = proposal.action["nodes"]
+    when = {"operation_id": session.operation_id, "timestamp": write_time(session.now)}
+    return [{**facts, **when, "deleted": deleted, "erased": False, "kept": kept}]
+
+
+def _write(session: Session, proposal: Proposal) -> None:
+    replaced = {each.node.id: each.row for each in proposal.before}
+    now = write_time(session.now)
+    for record, node in zip(proposal.after, proposal.written, strict=True):
+        if proposal.parameters.get("renew"):
+            record = records.restate(record, {"updated_at": now}, session.layout)
+        nodes.write_node(session, proposal.graph, record, replaced.get(node.id))
+    for id, edge in proposal.edges.items():
+        nodes.write_edge(session, proposal.graph, proposal.tenant, id, edge)
+
+
+def _replace_outside(session: Session, proposal: Proposal, kept: list[str]) -> None:
+    assert session.outside is not None
+    record = proposal.after[0] if proposal.after else None
+    kept += session.outside.replace(proposal.tenant or None, proposal.before[0].node.id, record)
+    session.about["kept"] = sorted({*session.about.get("kept", ()), *kept})

@@ -1,0 +1,68 @@
+"""Finding damage in a store, and saying how to mend it. Nothing here changes anything."""
+
+from collections.abc import Iterator
+
+from phase_memory.lifecycle import nodes, records
+from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.session import Session, near
+from phase_memory.lifecycle.shelves import CASE, EDGE, HOLD, NODE, SHARED, STAMP, UNERASED, body_of
+from phase_memory.lifecycle.snapshots import rows_in_scope
+from phase_memory.model.envelope import Diagnostic, Outcome
+from phase_memory.model.errors import InvalidInput, StoreError
+from phase_memory.ports import Row
+
+_RESTORE = "restore the store from a backup, or import a raw export into a new one"
+
+
+def diagnose_store(session: Session, graph: str | None) -> Outcome:
+    store = session.store
+    found: list[Diagnostic] = [{"code": "store_damaged", "message": each} for each in store.check()]
+    if store.read([UNERASED]):
+        message = (
+            "deleted text may still be on disk; close the store's other readers, and run this again"
+        )
+        found.append({"code": "not_erased", "message": message})
+    graphs = (
+        [graph] if graph else sorted({r.graph for r in store.read([STAMP], None, session.readable)})
+    )
+    checked = 0
+    for each in graphs:
+        rows = [row for row in rows_in_scope(session, each) if row.shelf != HOLD]
+        checked += len(rows)
+        found += _check_graph(session, each, rows)
+    for row in store.read([CASE], tenants=session.writable):
+        try:
+            body_of(row)
+        except StoreError:
+            found.append({"code": "unreadable_case", "message": f"{row.id} is damaged; {_RESTORE}"})
+    healthy = all(each["code"] == "unresolved_source" for each in found)
+    counts = {"healthy": healthy, "checked": checked, "findings": len(found)}
+    return Outcome({"store": store.name, "graphs": session.safe(graphs), **counts}, found, counts)
+
+
+def _check_graph(session: Session, graph: str, rows: list[Row]) -> Iterator[Diagnostic]:
+    def finding(code: str, row: Row, problem: str) -> Diagnostic:
+        name, id = session.safe([graph, row.id])
+        message = f"{row.shelf} {id!r} of graph {name!r} {problem}"
+        return {"code": code, "graph_id": name, "node_id": id, "message": message}
+
+    present = {row[2:4] for row in rows if row.shelf == NODE}
+    for row in rows:
+        try:
+            if row.shelf == EDGE:
+                records.READER.read_edge(body_of(row))
+                continue
+            node = Stored.of(row).node
+        except (StoreError, InvalidInput):
+            yield finding("unreadable_record", row, f"cannot be read; {_RESTORE}")
+            continue
+        group = nodes.DERIVED if node.sources else nodes.group_of(node.node_class)
+        if (node.node_class.tenant or SHARED, node.id, group) != (row.tenant, row.id, row.group):
+            yield finding("misfiled_node", row, f"was changed outside phase-memory; {_RESTORE}")
+        for source in node.sources:
+            if not source.saved and all((t, source.id) not in present for t in near(row.tenant)):
+                problem = (
+                    "is withheld, as a source of it is unknown; import that, or delete this node"
+                )
+                yield finding("unresolved_source", row, problem)
+                break

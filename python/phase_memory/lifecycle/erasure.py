@@ -1,0 +1,90 @@
+"""Deleting a node with everything that holds its text, or was made from it."""
+
+from collections.abc import Sequence
+
+from phase_memory.lifecycle import nodes, records
+from phase_memory.lifecycle.nodes import SPANNING, Stored
+from phase_memory.lifecycle.session import Session, near
+from phase_memory.lifecycle.shelves import (
+    EDGE,
+    EVERY_GRAPH,
+    HOLD,
+    NODE,
+    SHARED,
+    TOMBSTONE,
+    body_of,
+)
+from phase_memory.model.errors import Refusal
+from phase_memory.ports import Address, Row
+
+
+def with_descendants(session: Session, root: Stored) -> list[Stored]:
+    """The node, then all that derive from it, in the store's order."""
+    found, waiting = {root.row[:4]: root}, [root]
+    while waiting:
+        parent = waiting.pop()
+        for address in _referring(session, parent, NODE):
+            _, graph, tenant, id = address
+            for child in nodes.lookup(session, graph, [tenant], [] if address in found else [id]):
+                if _derives(session, child, parent):
+                    found[address] = child
+                    waiting.append(child)
+    if not session.all_tenants and any(tenant != session.tenant for _, _, tenant, _ in found):
+        reason = "deleting it would reach beyond this scope; ask with all_tenants (--all-tenants)"
+        raise Refusal("out_of_scope", f"{session.name(root.node.id)}: {reason}")
+    return sorted(found.values(), key=lambda each: (each is not root, each.row.position))
+
+
+def erase(session: Session, doomed: Sequence[Stored]) -> set[str]:
+    """Returns the marks of their ids and of every text that they had, which become tombstones."""
+    draft, key, all_marks = session.draft, session.outlet.key, set()
+    gone = {each.row[:4] for each in doomed}
+    for each in doomed:
+        _, graph, tenant, id = each.row[:4]
+        versions = nodes.earlier_versions(session, each)
+        texts = [each.record, *map(body_of, versions)]
+        marks = {nodes.id_mark(key, graph, id), *(nodes.text_mark(key, text) for text in texts)}
+        for mark in marks:
+            draft.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
+        all_marks |= marks
+        if session.outside:
+            continue
+        for address in (each.row[:4], (HOLD, graph, tenant, id), *(row[:4] for row in versions)):
+            draft.remove(address)
+        nodes.link(session, each.row[:4], nodes.source_ids(each.node), holds=False)
+        for address in _referring(session, each, EDGE):
+            _remove_edge(session, address, each, gone)
+    return all_marks
+
+
+def _referring(session: Session, stored: Stored, shelf: str) -> list[Address]:
+    _, graph, tenant, id = stored.row[:4]
+    tenants = near(tenant) if tenant else None
+    return [address for _, address in nodes.referrers(session, graph, tenants, [id], shelf)]
+
+
+def _derives(session: Session, child: Stored, parent: Stored) -> bool:
+    """Whether the source that `child` names is `parent`, and not another node of the same id."""
+    _, graph, tenant, id = parent.row[:4]
+    if child.row.tenant == tenant:
+        return True
+    saved = [source.saved[0] for source in child.node.sources if source.id == id and source.saved]
+    if saved and saved[0].tenant == parent.node.node_class.tenant:
+        return True
+    if nodes.lookup(session, graph, [child.row.tenant], [id]):
+        return False
+    return tenant == SHARED or not saved
+
+
+def _remove_edge(session: Session, address: Address, end: Stored, gone: set[Address]) -> None:
+    _, graph, tenant, id = address
+    for row in session.store.read([EDGE], graph, [tenant], [id]):
+        if tenant != end.row.tenant:
+            if tenant == SHARED and not id.endswith(SPANNING):
+                continue  # a tenant cannot change what is shared
+            namesakes = nodes.lookup(session, graph, [tenant] if tenant else None, [end.node.id])
+            if any(each.row[:4] not in gone for each in namesakes):
+                continue
+        edge = records.READER.read_edge(body_of(row))
+        session.draft.remove(address)
+        nodes.link(session, address, [edge.source, edge.target], holds=False)

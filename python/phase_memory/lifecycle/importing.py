@@ -1,0 +1,287 @@
+"""Adding nodes and edges. What would change a stored node goes through the door for actions.
+
+A clean line is stored as it is and never parsed in Python, which is what makes imports fast.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import partial
+from itertools import compress, count, repeat
+from typing import Any
+
+from phase_memory.lifecycle import applying, nodes, proposals, records, requests
+from phase_memory.lifecycle.applying import Ruling
+from phase_memory.lifecycle.intake import Intake
+from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.session import MOST_IDS, Session, near
+from phase_memory.lifecycle.shelves import EDGE, EVERY_GRAPH, NODE, SHARED, STAMP, TOMBSTONE
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.node import Node
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.ports import Row
+from phase_memory.recall.index import GraphIndex
+
+
+def import_graph(session: Session, graph: str, index: GraphIndex) -> Outcome:
+    return _Import(session, graph, Intake(session, index)).run()
+
+
+class _Import:
+    """Positions are the input's. Each is in the end unchanged, replaced, held back or added."""
+
+    def __init__(self, session: Session, graph: str, intake: Intake) -> None:
+        self._session, self._graph, self._intake = session, graph, intake
+        self._stocked = {row.tenant for row in session.store.read([STAMP], graph, None)}
+        self._new = [at not in intake.edges for at in range(len(intake.ids))]
+        self._held: dict[str, dict[int, set[str]]] = defaultdict(dict)
+        self._edge_ids: dict[int, str] = {}
+        self._spanning: set[int] = set()
+        self._rulings: list[Ruling] = []
+        self._unchanged = 0
+
+    def run(self) -> Outcome:
+        session, intake = self._session, self._intake
+        if len(intake.ids) - len(intake.edges) <= MOST_IDS:
+            session.about["nodes"] = session.safe(dict.fromkeys(compress(intake.ids, self._new)))
+        self._find_edge_owners()
+        self._authorize()
+        for tenant in sorted(self._stocked & intake.tenants):
+            self._replace_stored(tenant)
+        if session.scrubs_writes:
+            for at in (*self._positions(), *intake.edges):
+                intake.set(at, records.without_secrets(intake.record(at), session.outlet))
+        self._save_source_classes()
+        for tenant in sorted(intake.tenants):
+            self._hold_revivals(tenant)
+            self._hold_new_sources(tenant)
+        edges = self._sort_edges()
+        for tenant, held in self._held.items():
+            self._propose_addition(tenant, held)
+        added = self._add_nodes()
+        for at in edges:
+            with intake.placed(at):
+                tenant, id = intake.owners[at], self._edge_ids[at]
+                nodes.write_edge(session, self._graph, tenant, id, intake.record(at))
+        return self._report(added, len(edges))
+
+    def _positions(self) -> Iterator[int]:
+        return compress(count(), self._new)
+
+    def _new_of(self, tenant: str) -> dict[str, int]:
+        ids = self._intake.ids
+        return {ids[at]: at for at in self._intake.nodes_by_tenant[tenant] if self._new[at]}
+
+    def _hold(self, at: int, reason: str) -> None:
+        self._held[self._intake.owners[at]].setdefault(at, set()).add(reason)
+
+    def _find_edge_owners(self) -> None:
+        """An edge that names no tenant is that of its ends, or it would tell others of them."""
+        session, intake = self._session, self._intake
+        unowned = {at: edge[:2] for at, edge in intake.edges.items() if not intake.owners[at]}
+        if not unowned or not session.all_tenants:
+            return
+        owners: dict[str, set[str]] = {id: set() for ends in unowned.values() for id in ends}
+        for at in self._positions():
+            owners.get(intake.ids[at], set()).add(intake.owners[at])
+        elsewhere = [id for id, tenants in owners.items() if not tenants]
+        for row in session.store.read([NODE], self._graph, None, elsewhere):
+            owners[row.id].add(row.tenant)
+        for at, ends in unowned.items():
+            if private := [owners[id] for id in ends if owners[id] and SHARED not in owners[id]]:
+                if len(common := set.intersection(*private)) == 1:
+                    (intake.owners[at],) = common
+                else:
+                    self._spanning.add(at)
+        intake.tenants.update(intake.owners[at] for at in unowned)
+
+    def _authorize(self) -> None:
+        """Each class is asked about, so that a gateway can limit what an actor writes."""
+        session, classes = self._session, self._intake.classes
+        subjects = [(None, each) for each in classes]
+        if session.authorize(MemoryOperation.GRAPH_IMPORT, self._graph, subjects):
+            answers = session.ask(MemoryOperation.GRAPH_IMPORT, self._graph, subjects)
+            spared = {n for n, each in enumerate(answers) if "review" not in each.obligations}
+            for at, number in enumerate(self._intake.class_numbers):
+                if number not in spared or "review" in session.granted:
+                    self._hold(at, "gateway")
+
+    def _replace_stored(self, tenant: str) -> None:
+        session, intake, positions = self._session, self._intake, self._new_of(tenant)
+        found = nodes.lookup(session, self._graph, [tenant], positions)
+        verdicts = nodes.verdicts(session, self._graph, [each.node for each in found])
+        # "Unchanged" would confirm a guess at a withheld node, to one who may not see it raw.
+        may_compare = not any(verdicts) or all(
+            session.ask(MemoryOperation.MEMORY_REVEAL, self._graph)
+        )
+        for old, verdict in zip(found, verdicts, strict=True):
+            at = positions[old.node.id]
+            self._new[at] = False
+            obliged = self._held.get(tenant, {}).pop(at, None)
+            with intake.placed(at):
+                record, renew = self._completed(intake.record(at), old)
+                record = requests.replacement(session, old, record)
+                if record == old.record and (may_compare or not verdict):
+                    self._unchanged += 1
+                    continue
+                proposal = proposals.refresh(session, old, record, renew=renew)
+            proposal.triggers.update(obliged or ())
+            self._rulings.append(applying.decide(session, proposal, requested=True))
+
+    def _completed(self, record: dict[str, Any], old: Stored) -> tuple[dict[str, Any], bool]:
+        """With the fields that the store itself wrote, and whether `updated_at` is left to us."""
+        stated, node = records.READER.layout.find(record), records.read_node(record)
+        ours = ["archived", "updated_at"]
+        if nodes.source_ids(node) == nodes.source_ids(old.node):
+            ours.append("source_classes")
+        elif "source_classes" not in stated:
+            record = requests.with_source_classes(self._session, self._graph, record)
+        kept = {
+            name: old.record[name] for name in ours if name in old.record and name not in stated
+        }
+        return record | kept, "updated_at" not in stated
+
+    def _save_source_classes(self) -> None:
+        intake, index = self._intake, self._intake.index
+        derived = {at: intake.node(at) for at in intake.derived if self._new[at]}
+        wanted = index.references() if derived else set()
+        known: dict[tuple[str, str], Node] = {
+            (intake.owners[at], intake.ids[at]): intake.node(at)
+            for at in (self._positions() if wanted else ())
+            if intake.ids[at] in wanted
+        }
+        for tenant in {intake.owners[at] for at in derived} if self._stocked else ():
+            own = [node for at, node in derived.items() if intake.owners[at] == tenant]
+            stored = nodes.ancestors(self._session, self._graph, near(tenant), own)
+            known |= {each.row[2:4]: each.node for each in stored}
+        for at, node in derived.items():
+            record = intake.record(at)
+            if "source_classes" not in records.READER.layout.find(record):
+                classes = nodes.source_classes(node, known)
+                intake.set(at, record | {"source_classes": classes} if classes else record)
+                if (address := (intake.owners[at], node.id)) in known:
+                    known[address] = intake.node(at)
+
+    def _hold_revivals(self, tenant: str) -> None:
+        session, intake, key = self._session, self._intake, self._session.outlet.key
+        if not session.store.groups(TOMBSTONE, EVERY_GRAPH, near(tenant)):
+            return
+        positions = self._new_of(tenant)
+        marks = {
+            at: {nodes.id_mark(key, self._graph, id), nodes.text_mark(key, intake.record(at))}
+            for id, at in positions.items()
+        }
+        # What is made from a deleted node, or names one, can carry its content too.
+        referring = {at: nodes.source_ids(intake.node(at)) for at in intake.derived if at in marks}
+        referring |= {
+            at: [e.source, e.target]
+            for at, e in intake.edges.items()
+            if intake.owners[at] == tenant
+        }
+        ids = {id for each in referring.values() for id in each}
+        ids -= {each.node.id for each in nodes.lookup(session, self._graph, near(tenant), ids)}
+        for at, each in referring.items():
+            marks.setdefault(at, set()).update(
+                nodes.id_mark(key, self._graph, id) for id in each if id in ids
+            )
+        buried = nodes.buried(session, tenant, set().union(*marks.values()))
+        for at, own in marks.items():
+            if not buried.isdisjoint(own):
+                self._hold(at, "deleted_content")
+
+    def _hold_new_sources(self, tenant: str) -> None:
+        """A new node with the id of a stored node's source would take that source's place."""
+        session = self._session
+        tenants = near(tenant) if tenant else None
+        if self._stocked and "lineage" in session.profile(self._graph).reviewed:
+            positions = self._new_of(tenant)
+            for id, (_, _, owner, _) in nodes.referrers(
+                session, self._graph, tenants, positions, NODE
+            ):
+                # Beside a source that is at hand, a namesake can only withhold more.
+                if owner == tenant or not nodes.lookup(session, self._graph, [owner], [id]):
+                    self._hold(positions[id], "lineage")
+
+    def _sort_edges(self) -> list[int]:
+        """The edges to add now. One that is stored is left, and one to a held node waits."""
+        session, intake = self._session, self._intake
+        seen: Counter[str] = Counter()
+        by_tenant: dict[str, dict[str, int]] = defaultdict(dict)
+        for at in intake.edges:
+            digest = session.outlet.key.content_digest(intake.record(at))[:32]
+            seen[digest] += 1
+            self._edge_ids[at] = f"{digest}-{seen[digest]}" + nodes.SPANNING * (
+                at in self._spanning
+            )
+            by_tenant[intake.owners[at]][self._edge_ids[at]] = at
+        ready = []
+        for tenant, positions in by_tenant.items():
+            held = self._held.get(tenant, {})
+            for row in session.store.read([EDGE], self._graph, [tenant], positions):
+                held.pop(positions.pop(row.id), None)
+            waiting = {intake.ids[at] for at in held if at not in intake.edges}
+            for at in positions.values():
+                if not waiting.isdisjoint(intake.edges[at][:2]):
+                    held.setdefault(at, set())
+                if at not in held:
+                    ready.append(at)
+        return sorted(ready)
+
+    def _propose_addition(self, tenant: str, held: dict[int, set[str]]) -> None:
+        if not held:
+            return
+        intake, edge_ids = self._intake, self._edge_ids
+        content = {
+            "nodes": [intake.record(at) for at in sorted(held) if at not in edge_ids],
+            "edges": {edge_ids[at]: intake.record(at) for at in sorted(held) if at in edge_ids},
+        }
+        for at in held:
+            self._new[at] = False
+        proposal = proposals.add(self._session, self._graph, tenant, content)
+        proposal.triggers.update(*held.values())
+        self._rulings.append(applying.decide(self._session, proposal, requested=True))
+
+    def _add_nodes(self) -> Counter[str]:
+        """Returns how many each tenant got."""
+        session, intake, graph = self._session, self._intake, self._graph
+        added = Counter(compress(intake.owners, self._new))
+        if not added:
+            return added
+        first, plain = session.draft.positions(len(intake.ids)), list(self._new)
+        for at in intake.derived:
+            if plain[at]:
+                plain[at] = False
+                with intake.placed(at):
+                    nodes.write_node(session, graph, intake.record(at), None, first + at)
+        groups = [*map(nodes.group_of, intake.classes), ""]
+        columns = zip(
+            *(repeat(NODE), repeat(graph), intake.owners, intake.ids, intake.bodies, count(first)),
+            map(groups.__getitem__, intake.class_numbers),
+            *(intake.kinds, repeat(1), repeat(int(session.now.timestamp()))),
+            strict=False,
+        )
+        rows = map(partial(tuple.__new__, Row), compress(columns, plain))
+        session.draft.put_nodes(graph, added, rows)
+        return added
+
+    def _report(self, added: Counter[str], edges: int) -> Outcome:
+        session, intake = self._session, self._intake
+        named = added.total() <= MOST_IDS
+        for tenant, number in added.items():
+            facts = {"nodes": session.safe(self._new_of(tenant))} if named else {}
+            session.remember(self._graph, tenant, "import", count=number, **facts)
+        applying.describe(session, [ruling.proposal.action for ruling in self._rulings])
+        outcome = applying.conclude(session, self._rulings)
+        approved = [r.proposal for r in self._rulings if not r.waits]
+        additions = [each.content for each in approved if each.kind == "add"]
+        counts = {
+            "added": added.total() + sum(len(each["nodes"]) for each in additions),
+            "updated": len(approved) - len(additions),
+            "unchanged": self._unchanged,
+            "edges_added": edges + sum(len(each["edges"]) for each in additions),
+            "scrubbed": session.outlet.scrubbed_kinds(),
+        }
+        return Outcome(
+            {"graph_id": self._graph, **counts, **outcome.data},
+            [*outcome.diagnostics, *intake.notices()],
+            counts | outcome.details,
+        )

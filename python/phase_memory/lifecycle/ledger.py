@@ -1,0 +1,158 @@
+"""The ledger: a case for each action that has needed a review, with its requesters and reviews.
+
+A case refers to nodes only through its action, so it serves a wrapped store as it serves ours.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from phase_memory.formats.values import write_time
+from phase_memory.lifecycle import nodes, records
+from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.proposals import Action, Proposal
+from phase_memory.lifecycle.session import Session, near
+from phase_memory.lifecycle.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, body_of
+from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.review import ReviewRecord
+
+OPEN, REJECTED, APPLIED, WITHDRAWN = STATES = ("open", "rejected", "applied", "withdrawn")
+_ABBREVIATION = re.compile(r"(?:action:)?([0-9a-f]{4,64})")
+
+
+@dataclass
+class Case:
+    action: Action
+    position: int = 0
+    state: str = OPEN
+    requesters: list[str] = field(default_factory=list)
+    requested_at: str | None = None
+    reasons: list[str] = field(default_factory=list)
+    planned: bool = True
+    """Whether only a profile has called for it, so that a later profile can waive its review."""
+    content: Any = None
+    present: Any = None
+    """The item of a wrapped store as it was, since the reviewer may have no way to fetch it."""
+    spans_tenants: bool = False
+    marks: list[str] = field(default_factory=list)
+    """Of the ids and new texts that it bears on, by which a deletion finds it."""
+    holds: list[list[str]] = field(default_factory=list)
+    reviews: list[dict[str, Any]] = field(default_factory=list)
+    used: list[str] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return str(self.action["id"])
+
+    @property
+    def records(self) -> list[ReviewRecord]:
+        return [ReviewRecord(**review) for review in self.reviews]
+
+
+def load(session: Session, id: str, tenant: str) -> Case | None:
+    body = session.draft.load((CASE, EVERY_GRAPH, tenant, id))
+    return None if body is None else Case(**body)
+
+
+def save(session: Session, case: Case) -> None:
+    case.position = case.position or session.draft.positions()
+    address = (CASE, EVERY_GRAPH, case.action["tenant"] or SHARED, case.id)
+    session.draft.save(address, asdict(case), case.position, case.state)
+
+
+def cases(
+    session: Session, states: Collection[str] = STATES, ids: Collection[str] | None = None
+) -> list[Case]:
+    """Those in the caller's scope, oldest first."""
+    skip = {*STATES} - {*states}
+    rows = session.store.read([CASE], EVERY_GRAPH, session.writable, ids, skip)
+    found = (Case(**body_of(row)) for row in rows if row.group in states)
+    return [case for case in found if session.all_tenants or not case.spans_tenants]
+
+
+def digits_of(abbreviation: str) -> str:
+    if not (found := _ABBREVIATION.fullmatch(abbreviation.strip().lower())):
+        raise InvalidInput(
+            "an action is named by its id, or by the first 4 or more hex digits of it"
+        )
+    return found[1]
+
+
+def find(session: Session, abbreviation: str) -> Case:
+    prefix = f"action:{digits_of(abbreviation)}"
+    ids = [prefix]
+    if len(prefix) < len("action:") + 64:
+        rows = session.store.read([CASE], EVERY_GRAPH, session.writable, None, STATES)
+        ids = [row.id for row in rows if row.id.startswith(prefix)]
+    found = cases(session, ids=ids)
+    if not found:
+        raise NotFound(f"no action in scope begins with {prefix}; see `review list`, and --tenant")
+    if len(found) > 1:
+        raise InvalidInput(f"{len(found)} actions begin with {prefix}; give more digits")
+    return found[0]
+
+
+def open_case(session: Session, proposal: Proposal, case: Case | None, reasons: list[str]) -> Case:
+    """The proposal's case, not yet saved. One that was settled is opened again."""
+    case = case or Case(proposal.action)
+    if case.state in (APPLIED, WITHDRAWN):
+        case = Case(proposal.action, reviews=case.reviews, used=case.used)
+    key = session.outlet.key
+    ids = {node.id for node in (*(each.node for each in proposal.before), *proposal.written)}
+    ids.update(*map(nodes.source_ids, proposal.written))
+    for edge in proposal.edges.values():
+        ids.update(records.READER.read_edge(edge)[:2])
+    texts = [] if proposal.content is None else proposal.after
+    case.marks = sorted(
+        {nodes.id_mark(key, proposal.graph, id) for id in ids}
+        | {nodes.text_mark(key, record) for record in texts}
+    )
+    case.content, case.reasons = proposal.content, reasons
+    case.present = proposal.before[0].record if proposal.is_outside else None
+    case.spans_tenants = any(each.row.tenant != proposal.tenant for each in proposal.before)
+    case.spans_tenants |= any(id.endswith(nodes.SPANNING) for id in proposal.edges)
+    case.requested_at = case.requested_at or write_time(session.now)
+    return case
+
+
+def hold(session: Session, case: Case, held: Iterable[Stored]) -> None:
+    """Keep nodes out of recall until the case is decided."""
+    for each in held:
+        address = (HOLD, *each.row[1:4])
+        if case.id not in (holders := session.draft.load(address) or []):
+            session.draft.save(address, [*holders, case.id])
+            case.holds.append([each.row.tenant, each.node.id])
+
+
+def release(session: Session, case: Case) -> None:
+    for tenant, id in case.holds:
+        address = (HOLD, case.action["graph_id"], tenant, id)
+        if others := [each for each in session.draft.load(address) or [] if each != case.id]:
+            session.draft.save(address, others)
+        else:
+            session.draft.remove(address)
+    case.holds = []
+
+
+def close(session: Session, case: Case, state: str) -> None:
+    """Its approvals are spent, and its text goes."""
+    release(session, case)
+    case.state, case.content, case.present = state, None, None
+    case.used = [review["review_id"] for review in case.reviews if review["approved"]]
+    save(session, case)
+
+
+def forget(session: Session, doomed: Sequence[Stored], marks: set[str]) -> None:
+    """Clear what cases may hold of deleted nodes: proposed text, and reviewers' words."""
+    owners = {each.row.tenant for each in doomed}
+    tenants = None if SHARED in owners else sorted({t for owner in owners for t in near(owner)})
+    addresses = {row[:4]: None for row in session.store.read([CASE], EVERY_GRAPH, tenants)}
+    for _, _, tenant, id in addresses | session.draft.addresses(CASE):
+        case = load(session, id, tenant)
+        assert case is not None
+        in_reach = SHARED in owners or tenant in owners or case.spans_tenants
+        if in_reach and not marks.isdisjoint(case.marks):
+            case.reviews = [review | {"reason": ""} for review in case.reviews]
+            case.marks = []
+            close(session, case, APPLIED if case.state == APPLIED else WITHDRAWN)

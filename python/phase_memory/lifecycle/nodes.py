@@ -1,0 +1,234 @@
+"""Finding stored nodes, judging them by the read rule, and writing them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import orjson
+
+from phase_memory.digest import Key
+from phase_memory.formats.json_text import dump_json
+from phase_memory.lifecycle import records
+from phase_memory.lifecycle.session import Session, near
+from phase_memory.lifecycle.shelves import (
+    EDGE,
+    EVERY_GRAPH,
+    LINK,
+    NODE,
+    SHARED,
+    TOMBSTONE,
+    VERSION,
+    body_of,
+)
+from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.node import Node, NodeClass, Record
+from phase_memory.policy.lineage import Lineage, Link
+from phase_memory.policy.verdict import ALLOWED
+from phase_memory.ports import Address, Row
+
+DERIVED = ""
+"""The group of nodes whose verdict takes more than their class."""
+SPANNING = "spanning"
+"""Ends the id of an edge that joins nodes of several tenants. It is in no one tenant's scope."""
+
+
+class Stored(NamedTuple):
+    row: Row
+    record: dict[str, Any]
+    node: Node
+
+    @classmethod
+    def of(cls, row: Row) -> "Stored":
+        record = body_of(row)
+        return cls(row, record, records.read_node(record))
+
+    def digest(self, key: Key) -> str:
+        return key.content_digest([self.row.tenant, self.row.revision, self.record])
+
+
+@lru_cache(maxsize=1 << 14)
+def group_of(node_class: NodeClass) -> str:
+    return orjson.dumps({k: v for k, v in node_class.to_dict().items() if v}).decode()
+
+
+def lookup(
+    session: Session, graph: str, tenants: Sequence[str] | None, ids: Collection[str]
+) -> list[Stored]:
+    return list(map(Stored.of, session.store.read([NODE], graph, tenants, ids)))
+
+
+def resolve(
+    session: Session, graph: str, tenants: Sequence[str] | None, names: Collection[str]
+) -> list[Stored]:
+    """As `lookup`, where a name may also be the digest that stands for an unsafe id."""
+    found = lookup(session, graph, tenants, names)
+    if digests := {n for n in names if n.startswith("id:")} - {each.node.id for each in found}:
+        groups = session.store.groups(NODE, graph, tenants)
+        ids = [row.id for row in session.store.read([NODE], graph, tenants, None, groups)]
+        meant = [id for id, safe in zip(ids, session.safe(ids), strict=True) if safe in digests]
+        found += lookup(session, graph, tenants, meant)
+    return found
+
+
+def find(session: Session, graph: str, id: str) -> Stored:
+    """The caller's own node of this id, else the shared one. Another tenant's is not found."""
+    found = resolve(session, graph, session.readable, [id])
+    if not found:
+        problem = "is not in this graph, within this scope; check --graph and --tenant"
+        raise NotFound(f"{session.name(id)} {problem}")
+    nearest = [each for each in found if each.row.tenant == session.tenant] or found
+    if len(nearest) > 1:
+        raise InvalidInput(f"several tenants have a {session.name(id)}; name one (--tenant)")
+    return nearest[0]
+
+
+def ancestors(
+    session: Session, graph: str, tenants: Sequence[str] | None, nodes: Iterable[Node]
+) -> list[Stored]:
+    """The stored nodes that these derive from, however far back."""
+    found: list[Stored] = []
+    asked: set[str] = set()
+    while wanted := {id for node in nodes for id in source_ids(node)} - asked:
+        asked |= wanted
+        level = lookup(session, graph, tenants, wanted)
+        found += level
+        nodes = [each.node for each in level]
+    return found
+
+
+def lineage(session: Session, graph: str, ids: Iterable[str], beside: Sequence[Node]) -> Lineage:
+    """Of the stored nodes with these ids, with `beside` as if they were stored too."""
+    known = [*beside, *(each.node for each in lookup(session, graph, session.readable, {*ids}))]
+    known += (each.node for each in ancestors(session, graph, session.readable, known))
+    return Lineage((Link(n.id, n.node_class, n.sources) for n in known), session.rule_in(graph))
+
+
+def verdicts(
+    session: Session, graph: str, nodes: Sequence[Node], beside: Sequence[Node] = ()
+) -> list[int]:
+    if session.raw:
+        return [ALLOWED] * len(nodes)
+    session.rule_in(graph).verdicts(
+        [node.node_class for node in nodes]
+    )  # one batch for the gateway
+    sources = lineage(session, graph, (id for node in nodes for id in source_ids(node)), beside)
+    return [sources.verdict(node.node_class, node.sources) for node in nodes]
+
+
+def shown(session: Session, record: Record, node: Node, verdict: int) -> Any:
+    """A node on its way out. Its id is the caller's handle, and so is left as it is."""
+    if session.raw:
+        return record
+    if verdict != ALLOWED:
+        return session.outlet.withhold([node.id], [node.kind], [verdict])[0]
+    unnamed = {**records.READER.as_node(record), "id": None}
+    return session.outlet.scrub([unnamed], lambda _: "node")[0] | {"id": node.id}
+
+
+def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[str, list[Any]]:
+    """For each source, its class and those of its ancestors. `known` is by tenant and id."""
+    owners = near(node.node_class.tenant or SHARED)
+    saved = {}
+    for start in node.sources:
+        classes: dict[NodeClass, None] = {}
+        waiting, seen = [start], {start.id}
+        while waiting:
+            source = waiting.pop()
+            at_hand = [known[o, source.id] for o in owners if source.id and (o, source.id) in known]
+            if not at_hand and not source.saved:
+                break  # saving only some would make an unresolved source look resolved
+            classes |= dict.fromkeys([each.node_class for each in at_hand] or source.saved)
+            for further in (s for each in at_hand for s in each.sources):
+                if further.saved:  # which covers its ancestors, so long chains stay cheap
+                    nearest = [known.get((owner, further.id or "")) for owner in owners]
+                    classes |= dict.fromkeys(
+                        [*(n.node_class for n in nearest if n), *further.saved]
+                    )
+                elif further.id not in seen:
+                    seen.add(further.id)
+                    waiting.append(further)
+        else:
+            if start.id:
+                saved[start.id] = [each.to_dict() for each in classes]
+    return saved
+
+
+def earlier_versions(session: Session, stored: Stored) -> list[Row]:
+    _, graph, tenant, id = stored.row[:4]
+    ids = [f"{revision}:{id}" for revision in range(1, stored.row.revision)]
+    return session.store.read([VERSION], graph, [tenant], ids)
+
+
+def at_revision(session: Session, stored: Stored, revision: int) -> Stored:
+    _, graph, tenant, id = stored.row[:4]
+    if revision == stored.row.revision:
+        return stored
+    for row in session.store.read([VERSION], graph, [tenant], [f"{revision}:{id}"]):
+        return Stored.of(row)
+    raise NotFound(f"{session.name(id)} has revisions 1 to {stored.row.revision}; name one of them")
+
+
+def write_node(
+    session: Session, graph: str, record: Record, replaces: Row | None, position: int | None = None
+) -> None:
+    """The version that it replaces is kept."""
+    node = records.read_node(record)
+    tenant = node.node_class.tenant or SHARED
+    if replaces:
+        session.draft.put(replaces._replace(shelf=VERSION, id=f"{replaces.revision}:{node.id}"))
+    row = replaces or Row(
+        *(NODE, graph, tenant, node.id, b"", position or session.draft.positions()),
+        stored_at=int(session.now.timestamp()),
+    )
+    group = DERIVED if node.sources else group_of(node.node_class)
+    body = records.verify_size(dump_json(record))
+    session.draft.put(
+        row._replace(body=body, group=group, kind=node.kind, revision=row.revision + 1)
+    )
+    if replaces:
+        link(session, replaces[:4], source_ids(Stored.of(replaces).node), holds=False)
+    link(session, row[:4], source_ids(node))
+
+
+def write_edge(session: Session, graph: str, tenant: str, id: str, record: Record) -> None:
+    edge = records.READER.read_edge(record)
+    body = records.verify_size(dump_json(record))
+    session.draft.put(Row(EDGE, graph, tenant, id, body, session.draft.positions()))
+    link(session, (EDGE, graph, tenant, id), [edge.source, edge.target])
+
+
+def source_ids(node: Node) -> list[str]:
+    return [source.id for source in node.sources if source.id]
+
+
+def link(session: Session, referrer: Address, ids: Iterable[str], *, holds: bool = True) -> None:
+    for id in ids:
+        session.draft.link(session.outlet.key.opaque_id(id), referrer, holds=holds)
+
+
+def referrers(
+    session: Session, graph: str, tenants: Sequence[str] | None, ids: Iterable[str], shelf: str
+) -> list[tuple[str, Address]]:
+    """The derived nodes, or the edges, that refer to these ids, each after the id."""
+    names = {session.outlet.key.opaque_id(id): id for id in ids}
+    return [
+        (names[row.id], (shelf, graph, row.tenant, id))
+        for row in session.store.read([LINK], graph, tenants, names)
+        for each, id in body_of(row)
+        if each == shelf
+    ]
+
+
+def buried(session: Session, tenant: str, marks: Collection[str]) -> set[str]:
+    """Those of the marks that a deletion left, in this tenant or in what is shared."""
+    return {row.id for row in session.store.read([TOMBSTONE], EVERY_GRAPH, near(tenant), marks)}
+
+
+def id_mark(key: Key, graph: str, id: str) -> str:
+    """What a tombstone keeps of a node's id."""
+    return key.content_digest([graph, id])[:32]
+
+
+def text_mark(key: Key, record: Record) -> str:
+    """What a tombstone keeps of a text. Case and spacing do not disguise it."""
+    return key.text_digest(records.comparable(records.text_of(record)))[:32]

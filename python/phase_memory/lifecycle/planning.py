@@ -1,0 +1,156 @@
+"""The actions that a profile calls for. The same store and clock give the same plan."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from phase_memory.formats.values import read_time
+from phase_memory.lifecycle import applying, approval, ledger, proposals, records, snapshots
+from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.profile import TRIGGERS, Profile
+from phase_memory.lifecycle.proposals import Proposal
+from phase_memory.lifecycle.session import Session
+from phase_memory.lifecycle.shelves import HOLD, NODE
+from phase_memory.model.envelope import Diagnostic, Outcome
+from phase_memory.model.errors import InvalidInput, Refusal
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.recall.view import View
+
+
+def plan_lifecycle(session: Session, graph: str) -> Outcome:
+    """Those actions that need a review are put in the ledger, where reviewers find them."""
+    rows = snapshots.rows_in_scope(session, graph)
+    held = {row[2:4] for row in rows if row.shelf == HOLD}
+    rows = [row for row in rows if row.shelf == NODE]
+    verdicts = View(snapshots.index_rows(session, graph, rows), session.rule).verdicts()
+    own = [at for at, row in enumerate(rows) if session.all_tenants or row.tenant == session.tenant]
+    visible = [Stored.of(rows[at]) for at in own if not verdicts[at] and rows[at][2:4] not in held]
+    diagnostics: list[Diagnostic] = []
+    planned = list(_propose(session, session.profile(graph), visible, diagnostics))
+    always = _asks_review(session.ask(MemoryOperation.LIFECYCLE_APPLY, graph))
+    status = {each.id: _file(session, each, always) for each in planned}
+    applying.describe(session, [each.action for each in planned])
+    counts = {"withheld": sum(1 for at in own if verdicts[at])}
+    data = {"actions": [each.action for each in planned], "status": status, **counts}
+    return Outcome(data, diagnostics, counts)
+
+
+def plan_profile(profile: Profile, active: Mapping[str, Sequence[str]]) -> Outcome:
+    missing = [
+        {"port": port, "name": name}
+        for port, names in profile.stated["requires"].items()
+        for name in names
+        if name not in active[port]
+    ]
+    data = {
+        "profile": records.plain(profile.stated, "profile"),
+        "reviewed": [name for name in TRIGGERS if name in profile.reviewed],
+        "unreviewed": [name for name in TRIGGERS if name not in profile.reviewed],
+        "missing_adapters": missing,
+    }
+    notices = [
+        {
+            "code": "missing_adapter",
+            **each,
+            "message": f"the config has no {each['name']!r} among its {each['port']}",
+        }
+        for each in missing
+    ]
+    return Outcome(data, notices, {"missing_adapters": len(missing)})
+
+
+def _propose(
+    session: Session, profile: Profile, nodes: list[Stored], diagnostics: list[Diagnostic]
+) -> Iterator[Proposal]:
+    """Expiry goes first, then compaction, staleness and stabilizing. A node gets one of them."""
+
+    def older(time: datetime, limit: timedelta | None) -> bool:
+        return limit is not None and session.now - time >= limit
+
+    taken: set[tuple[str, str]] = set()
+    for each in nodes:
+        node = each.node
+        if node.expires_at:
+            expired = node.expires_at <= session.now
+        else:
+            expired = node.phase == "ephemeral" and older(
+                _touched(each), profile.expire_ephemeral_after
+            )
+        if (
+            not expired
+            or each.row[2:4] in taken
+            or (node.archived and profile.on_expiry == "archive")
+        ):
+            continue
+        try:
+            expire = proposals.delete if profile.on_expiry == "delete" else proposals.archive
+            proposal = expire(session, each)
+        except Refusal as refusal:
+            diagnostics.append({"code": refusal.code, "message": refusal.reason})
+            taken.add(each.row[2:4])
+        else:
+            taken.update(stored.row[2:4] for stored in proposal.before)
+            yield proposal
+    live = [each for each in nodes if each.row[2:4] not in taken and not each.node.archived]
+    for twins in _duplicates(session, live) if profile.compact_duplicates else ():
+        taken.update(each.row[2:4] for each in twins)
+        yield proposals.compact(session, twins, None)
+    for each in live:
+        if each.row[2:4] in taken or each.node.phase not in ("fluid", "stabilized"):
+            continue
+        if older(_touched(each), profile.stale_after):
+            renew = profile.on_stale == "refresh"
+            yield (
+                proposals.refresh(session, each, None, renew=True)
+                if renew
+                else proposals.archive(session, each)
+            )
+        elif each.node.phase == "fluid" and older(_created(each), profile.stabilize_after):
+            yield proposals.stabilize(session, each)
+
+
+def _duplicates(session: Session, nodes: Sequence[Stored]) -> list[list[Stored]]:
+    """Texts with something to scrub are left alone: a plan must not tell whether two match."""
+    texts = [records.text_of(each.record) for each in nodes]
+    scrubbed, _ = session.outlet.scrubber.scrub(texts)
+    groups = defaultdict(list)
+    for each, text, clean in zip(nodes, texts, scrubbed, strict=True):
+        if text == clean and each.node.phase != "rigid":
+            groups[each.node.node_class, each.node.kind, records.comparable(text)].append(each)
+    return [twins for twins in groups.values() if len(twins) > 1]
+
+
+def _created(stored: Stored) -> datetime:
+    return _time(stored, "created_at") or datetime.fromtimestamp(stored.row.stored_at, UTC)
+
+
+def _touched(stored: Stored) -> datetime:
+    return _time(stored, "updated_at") or _created(stored)
+
+
+def _time(stored: Stored, field: str) -> datetime | None:
+    for _, value in records.READER.layout.find(stored.record).get(field, ()):
+        with suppress(InvalidInput):  # a time that cannot be read is unknown
+            return read_time(value)
+    return None
+
+
+def _asks_review(answers: Sequence[Any]) -> bool:
+    return any("review" in answer.obligations for answer in answers)
+
+
+def _file(session: Session, proposal: Proposal, always: bool) -> str:
+    """Returns `ready`, or where the action's review stands."""
+    answers = [
+        a for op, on in approval.questions(proposal) for a in session.ask(op, proposal.graph, on)
+    ]
+    known = ledger.load(session, proposal.id, proposal.tenant)
+    reasons = approval.review_reasons(session, proposal, known, always or _asks_review(answers))
+    if not reasons:
+        return "rejected" if known and approval.is_rejected(session, known) else "ready"
+    case = ledger.open_case(session, proposal, known, reasons)
+    case.requesters = case.requesters or [session.actor]
+    ledger.save(session, case)
+    return approval.standing(session, case)

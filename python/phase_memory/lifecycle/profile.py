@@ -1,0 +1,149 @@
+"""Profiles: when memory moves on, the default budgets, and what needs review."""
+
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from phase_memory.formats.json_text import parse_json
+from phase_memory.formats.values import read_flag, read_list, read_name, read_word
+from phase_memory.lifecycle.settings import read_duration, read_table
+from phase_memory.model.errors import InvalidInput, choices
+
+TRIGGERS = {
+    "stabilize": "it moves a node up a phase",
+    "compact": "it merges nodes",
+    "refresh": "it renews or edits a node",
+    "archive": "it archives a node, or brings one back",
+    "delete": "it deletes memory",
+    "stable_node": "it changes a stabilized or rigid node",
+    "policy_fields": "it changes who may read a node",
+    "phase": "it changes a node's phase",
+    "lineage": "it changes what a node derives from",
+    "expiry": "it changes when a node expires",
+}
+"""What a profile can put under review."""
+
+ALWAYS_REVIEWED = {
+    "deleted_content": "it brings back what was deleted",
+    "weaker_profile": "it takes something out from under review",
+    "withheld_node": "it changes a node that the requester may not read",
+    "gateway": "the gateway asks for a review",
+}
+
+_LARGEST_FILE = 1 << 20
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "lifecycle": {
+        "expire_ephemeral_after": "1d",
+        "on_expiry": "delete",
+        "stabilize_after": "30d",
+        "stale_after": "180d",
+        "on_stale": "archive",
+        "compact_duplicates": True,
+    },
+    "budget": {"max_items": None, "max_tokens": None},
+    "review": {"required": sorted(TRIGGERS.keys() - {"refresh", "archive"})},
+    "requires": {"gateways": [], "sinks": [], "redactors": [], "stores": []},
+}
+
+
+class Profile(NamedTuple):
+    id: str
+    stated: dict[str, Any]
+    """The whole profile as JSON, defaults included."""
+    expire_ephemeral_after: timedelta | None
+    on_expiry: str
+    stabilize_after: timedelta | None
+    stale_after: timedelta | None
+    on_stale: str
+    compact_duplicates: bool
+    max_items: int | None
+    max_tokens: int | None
+    reviewed: frozenset[str]
+
+
+def _one_of(names: Any, value: Any) -> str:
+    if (word := read_word(value)) not in names:
+        raise InvalidInput(f"has an unknown value; {choices(word, names)}")
+    return word
+
+
+def _duration(value: Any) -> str:
+    read_duration(value)
+    return str(value).strip()
+
+
+def _count(value: Any) -> int:
+    if isinstance(value, bool) or not str(value).strip().isdecimal() or len(str(value)) > 15:
+        raise InvalidInput("must be a whole number from 0 up")
+    return int(value)
+
+
+_READERS: dict[str, dict[str, Callable[[Any], Any]]] = {
+    "lifecycle": {
+        "expire_ephemeral_after": _duration,
+        "on_expiry": partial(_one_of, ("delete", "archive")),
+        "stabilize_after": _duration,
+        "stale_after": _duration,
+        "on_stale": partial(_one_of, ("archive", "refresh")),
+        "compact_duplicates": read_flag,
+    },
+    "budget": {"max_items": _count, "max_tokens": _count},
+    "review": {"required": lambda names: sorted({_one_of(TRIGGERS, n) for n in read_list(names)})},
+    "requires": dict.fromkeys(
+        _DEFAULTS["requires"], lambda names: [*map(read_name, read_list(names))]
+    ),
+}
+
+ProfileSource = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def read_profile(source: ProfileSource) -> Profile:
+    """From a mapping, or a TOML or JSON file. What it leaves out is as in the built-in one."""
+    place = "profile"
+    if isinstance(source, str | os.PathLike):
+        place, source = str(source), _read_file(Path(source))
+    given = read_table(source, {"id": read_name, **dict.fromkeys(_READERS, lambda t: t)}, place)
+    if "id" not in given:
+        raise InvalidInput('is missing; name the profile, as in id = "support"', place, "id")
+    tables = {
+        name: _DEFAULTS[name] | read_table(given.get(name, {}), readers, f"{place}, [{name}]")
+        for name, readers in _READERS.items()
+    }
+    rules: dict[str, Any] = {
+        k: read_duration(v) if k.endswith("_after") else v for k, v in tables["lifecycle"].items()
+    }
+    return Profile(
+        id=given["id"],
+        stated={"id": given["id"], **tables},
+        reviewed=frozenset(tables["review"]["required"]),
+        **rules,
+        **tables["budget"],
+    )
+
+
+@lru_cache(maxsize=64)
+def stored_profile(body: bytes) -> Profile:
+    return read_profile(parse_json(body, "the stored profile"))
+
+
+def _read_file(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise InvalidInput("is over 1 MiB, which is the limit for a profile", str(path))
+        text = data.decode("utf-8-sig")
+        return parse_json(data, str(path)) if text.lstrip()[:1] == "{" else tomllib.loads(text)
+    except OSError as error:
+        raise InvalidInput(f"cannot be read ({error.strerror})", str(path)) from None
+    except UnicodeDecodeError:
+        raise InvalidInput("is not UTF-8; save the file as UTF-8", str(path)) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidInput(f"is not valid TOML: {error}", str(path)) from None
+
+
+BUILT_IN = read_profile({"id": "default"})

@@ -1,0 +1,245 @@
+"""What an action would do to the store as it is now.
+
+Every action is built here, also one that a caller hands back: it is built again from its kind,
+nodes and parameters, and counts only if the two have the same id.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from phase_memory.digest import action_id
+from phase_memory.formats.values import write_time
+from phase_memory.lifecycle import erasure, nodes, records
+from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.profile import read_profile
+from phase_memory.lifecycle.session import Session, near
+from phase_memory.lifecycle.shelves import NODE, SHARED
+from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.node import PHASES, Node, Record
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.ports import Row
+
+Action = dict[str, Any]
+
+OPERATIONS = {
+    "stabilize": MemoryOperation.MEMORY_STABILIZE,
+    "compact": MemoryOperation.MEMORY_COMPACT,
+    "refresh": MemoryOperation.MEMORY_REFRESH,
+    "archive": MemoryOperation.MEMORY_ARCHIVE,
+    "delete": MemoryOperation.MEMORY_DELETE_REQUEST,
+    "add": MemoryOperation.GRAPH_IMPORT,
+    "profile": MemoryOperation.PROFILE_IMPORT,
+}
+"""By the kind of action."""
+
+
+@dataclass
+class Proposal:
+    kind: str
+    graph: str
+    tenant: str
+    before: Sequence[Stored] = ()
+    after: Sequence[Record] = ()
+    """The nodes that it writes. One with the id of a node in `before` replaces that node."""
+    triggers: set[str] = field(default_factory=set)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    content: Any = None
+    """What the requester gave. The action has only its digest, and the ledger keeps it."""
+    action: Action = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return str(self.action["id"])
+
+    @property
+    def is_outside(self) -> bool:
+        return "outside" in self.parameters
+
+    @property
+    def edges(self) -> Mapping[str, Record]:
+        """The edges that it writes, by id."""
+        return self.content["edges"] if self.kind == "add" else {}
+
+    @cached_property
+    def written(self) -> list[Node]:
+        return list(map(records.read_node, self.after))
+
+    def sealed(
+        self, session: Session, other_sources: Mapping[str, Any] | None = None
+    ) -> "Proposal":
+        """With its action, which is shown, logged and kept, and so has only safe ids."""
+        key = session.outlet.key
+        digests = {name: key.content_digest(value) for name, value in (other_sources or {}).items()}
+        for each in self.before:
+            # A deletion across tenants can meet one id several times.
+            namesake, digest = digests.get(each.node.id), each.digest(key)
+            digests[each.node.id] = key.content_digest([namesake, digest]) if namesake else digest
+        ids = [each.node.id for each in self.before] or [node.id for node in self.written]
+        action = {
+            "kind": self.kind,
+            "graph_id": self.graph or None,
+            "tenant": self.tenant or None,
+            "nodes": session.safe(dict.fromkeys(ids)),
+            "parameters": self.parameters,
+            "source_digests": dict(zip(session.safe(digests), digests.values(), strict=True)),
+            "content_digest": None if self.content is None else key.content_digest(self.content),
+        }
+        self.action = {"id": action_id(action), **action}
+        return self
+
+
+def stabilize(session: Session, stored: Stored) -> Proposal:
+    if stored.node.phase == PHASES[-1]:
+        raise InvalidInput(f"{session.name(stored.node.id)} is rigid, which is the last phase")
+    phase = PHASES[PHASES.index(stored.node.phase) + 1]
+    after = records.restate(stored.record, {"phase": phase}, session.layout)
+    return _on(session, "stabilize", [stored], [after], parameters={"phase": phase})
+
+
+def archive(session: Session, stored: Stored) -> Proposal:
+    return _on(session, "archive", [stored], [_archived(session, stored)])
+
+
+def refresh(session: Session, stored: Stored, content: Record | None, *, renew: bool) -> Proposal:
+    """With `renew`, `updated_at` becomes the time at which the action is applied."""
+    after = stored.record if content is None else content
+    old, new = stored.node, records.read_node(after)
+    records.verify_class(new.node_class)
+    if (new.id, new.node_class.tenant) != (old.id, old.node_class.tenant):
+        raise InvalidInput("a node keeps its id and its tenant; import a copy and delete this one")
+    changed = {
+        "policy_fields": new.node_class != old.node_class,
+        "phase": new.phase != old.phase,
+        "stabilize": PHASES.index(new.phase) > PHASES.index(old.phase),
+        "lineage": new.sources != old.sources,
+        "expiry": new.expires_at != old.expires_at,
+        "archive": new.archived != old.archived,
+        "deleted_content": _revives(session, after, [stored]),
+    }
+    triggers = {name for name, holds in changed.items() if holds}
+    return _on(session, "refresh", [stored], [after], triggers, {"renew": renew}, content)
+
+
+def compact(session: Session, sources: Sequence[Stored], summary: str | None) -> Proposal:
+    members = [each.node for each in sources]
+    if len({node.id for node in members}) != len(members) or len(members) < 2:
+        raise InvalidInput("compaction takes two or more different nodes")
+    if len({node.node_class for node in members}) > 1:
+        raise InvalidInput("these nodes differ in their policy fields; compact each class apart")
+    key, first = session.outlet.key, sources[0].row
+    texts = dict.fromkeys(records.text_of(each.record) for each in sources)
+    merged: dict[str, Any] = {
+        "id": key.opaque_id(key.content_digest([summary, *(s.digest(key) for s in sources)])),
+        "text": "\n".join(texts) if summary is None else summary,
+        "kind": members[0].kind if len({node.kind for node in members}) == 1 else "summary",
+        "score": max(node.score for node in members),
+        "phase": max((node.phase for node in members), key=PHASES.index),
+        **{name: value for name, value in members[0].node_class.to_dict().items() if value},
+        "derived_from": [node.id for node in members],
+    }
+    if expiries := [node.expires_at for node in members if node.expires_at]:
+        merged["expires_at"] = write_time(min(expiries))
+    if nodes.lookup(session, first.graph, [first.tenant], [merged["id"]]):
+        raise InvalidInput("a node already has the id that this summary would get; delete it first")
+    known = [*sources, *nodes.ancestors(session, first.graph, near(first.tenant), members)]
+    at_hand: dict[tuple[str, str], Node] = {each.row[2:4]: each.node for each in known}
+    merged["source_classes"] = nodes.source_classes(records.read_node(merged), at_hand)
+    after = [merged, *(_archived(session, each) for each in sources)]
+    triggers = {"archive", "deleted_content"} if _revives(session, merged, sources) else {"archive"}
+    return _on(session, "compact", sources, after, triggers, content=summary)
+
+
+def delete(session: Session, stored: Stored) -> Proposal:
+    session.verify_writable(stored.row.tenant, session.name(stored.node.id))
+    doomed = [stored] if session.outside else erasure.with_descendants(session, stored)
+    return _on(session, "delete", doomed, [])
+
+
+def add(session: Session, graph: str, tenant: str, content: Mapping[str, Any]) -> Proposal:
+    """New nodes and edges that an import held back. The ledger keeps why."""
+    proposal = Proposal("add", graph, tenant, after=content["nodes"], content=content)
+    taken = nodes.lookup(session, graph, [tenant], [node.id for node in proposal.written])
+    return proposal.sealed(session, {each.node.id: each.record for each in taken})
+
+
+def set_profile(session: Session, graph: str, content: Mapping[str, Any]) -> Proposal:
+    session.verify_writable(SHARED, "a profile")
+    old, new = session.profile(graph), read_profile(content)
+    triggers = {"weaker_profile"} if old.reviewed - new.reviewed else set()
+    proposal = Proposal("profile", graph, SHARED, triggers=triggers, content=new.stated)
+    proposal.parameters["profile_id"] = new.id
+    return proposal.sealed(session, {"profile": old.stated})
+
+
+def rebuild(session: Session, action: Action, content: Any, present: Record | None) -> Proposal:
+    """Raises `NotFound` if a node has gone, and `InvalidInput` if it no longer suits the action.
+
+    `content` and `present` are what the ledger has kept for it.
+    """
+    kind, graph, tenant = action["kind"], action["graph_id"] or "", action["tenant"] or SHARED
+    if kind == "profile":
+        return set_profile(session, graph, content)
+    if kind == "add":
+        return add(session, graph, tenant, content)
+    ids = action["nodes"] if kind == "compact" else action["nodes"][:1]
+    if session.outside:
+        at_hand = [
+            fetch_outside(session, tenant, str(present["id"]) if present else id) for id in ids
+        ]
+    else:
+        at_hand = nodes.resolve(session, graph, [tenant], ids)
+    found = dict(zip(session.safe(each.node.id for each in at_hand), at_hand, strict=True))
+    if not ids or found.keys() != set(ids):
+        raise NotFound("a node of this action is gone")
+    if kind == "compact":
+        return compact(session, [found[id] for id in ids], content)
+    if kind == "refresh":
+        renew = action["parameters"].get("renew") is True
+        return refresh(session, found[ids[0]], content, renew=renew)
+    return {"stabilize": stabilize, "archive": archive, "delete": delete}[kind](
+        session, found[ids[0]]
+    )
+
+
+def fetch_outside(session: Session, tenant: str, id: str) -> Stored:
+    """An item of the wrapped store, as if it were a node of ours."""
+    assert session.outside is not None
+    if (item := session.outside.fetch(tenant or None, id)) is not None:
+        record = records.stored_node(records.plain(item, "item"), id, SHARED, session.layout)
+        node = records.read_node(record)
+        if (node.node_class.tenant or SHARED) == tenant:
+            return Stored(Row(NODE, session.outside.name, tenant, id, b""), record, node)
+    raise NotFound(f"{session.name(id)} is not in that store, within this scope")
+
+
+def _on(
+    session: Session,
+    kind: str,
+    before: Sequence[Stored],
+    after: Sequence[Record],
+    triggers: set[str] | None = None,
+    parameters: dict[str, Any] | None = None,
+    content: Any = None,
+) -> Proposal:
+    _, graph, tenant, id = before[0].row[:4]
+    session.verify_writable(tenant, session.name(id))
+    triggers = {kind, *(triggers or ())}
+    if any(each.node.phase in ("stabilized", "rigid") for each in before):
+        triggers.add("stable_node")
+    parameters = (parameters or {}) | ({"outside": True} if session.outside else {})
+    proposal = Proposal(kind, graph, tenant, before, after, triggers, parameters, content)
+    return proposal.sealed(session)
+
+
+def _archived(session: Session, stored: Stored) -> Record:
+    if stored.node.archived:
+        raise InvalidInput(f"{session.name(stored.node.id)} is archived already")
+    return records.restate(stored.record, {"archived": True}, session.layout)
+
+
+def _revives(session: Session, record: Record, replaced: Sequence[Stored]) -> bool:
+    key = session.outlet.key
+    new = {nodes.text_mark(key, record)} - {nodes.text_mark(key, s.record) for s in replaced}
+    return bool(nodes.buried(session, replaced[0].row.tenant, new))

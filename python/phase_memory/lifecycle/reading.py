@@ -1,0 +1,89 @@
+"""One node, a graph's history, and a whole graph, each under the read rule."""
+
+from typing import Any, BinaryIO
+
+from phase_memory.lifecycle import nodes, requests, snapshots
+from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.session import Session
+from phase_memory.lifecycle.shelves import EDGE, EVENT, HOLD, NODE, UNERASED, body_of
+from phase_memory.model.envelope import Outcome
+from phase_memory.policy.verdict import ALLOWED, REMEDIES, reasons, summarize
+from phase_memory.recall.diagnostics import POLICY_DENIED
+
+
+def read_node(session: Session, graph: str, id: str, revision: int | None) -> Outcome:
+    """An earlier revision shows only where both it and the present node may be read."""
+    present = requests.target(session, graph, id)
+    (verdict,) = nodes.verdicts(session, graph, [present.node])
+    stored = present
+    if revision is not None and verdict == ALLOWED:
+        stored = nodes.at_revision(session, present, revision)
+        (verdict,) = nodes.verdicts(session, graph, [stored.node])
+    record = nodes.shown(session, stored.record, stored.node, verdict)
+    why = [*reasons(verdict)]
+    details = summarize({verdict: 1}) | {"scrubbed": session.outlet.scrubbed_kinds()}
+    data = {"node": record, "allowed": not why, "reasons": why, "scrubbed": details["scrubbed"]}
+    if why:
+        denial = {"code": POLICY_DENIED, "node_id": record["id"], "reasons": why, "record": record}
+        return Outcome(data, [denial], details)
+    data |= {"revision": stored.row.revision, "inactive": _inactive(session, present)}
+    return Outcome(data, [], details)
+
+
+def explain_node(session: Session, graph: str, id: str) -> Outcome:
+    """Whether a recall could select it, and if not what would change that. It gives no text."""
+    data, diagnostics, details, _ = read_node(session, graph, id, None)
+    del data["node"]
+    remedies = {reason: REMEDIES[reason] for reason in data["reasons"]}
+    remedies |= {state: _REVIVALS[state] for state in data.get("inactive", ())}
+    facts = {"node_id": session.about["nodes"][0], "recallable": not remedies, "remedies": remedies}
+    return Outcome(facts | data, diagnostics, details)
+
+
+_REVIVALS = {
+    "archived": "refresh it with archived set to false",
+    "expired": "refresh it with a later expires_at",
+    "deletion_requested": "reject the deletion; `review list` has it",
+}
+
+
+def _inactive(session: Session, stored: Stored) -> list[str]:
+    _, graph, tenant, id = stored.row[:4]
+    expiry = stored.node.expires_at
+    states = {
+        "archived": stored.node.archived,
+        "expired": expiry is not None and expiry <= session.now,
+        "deletion_requested": session.store.read([HOLD], graph, [tenant], [id]),
+    }
+    return [state for state, holds in states.items() if holds]
+
+
+def read_events(session: Session, graph: str, id: str | None) -> Outcome:
+    events: list[dict[str, Any]] = [
+        body_of(row) | {"tenant": row.tenant or None}
+        for row in session.store.read([EVENT], graph, session.readable)
+    ]
+    if id is not None:
+        (safe,) = session.about["nodes"] = session.safe([id])
+        events = [event for event in events if safe in event.get("nodes", ())]
+    # Read after the events, so that none is called erased too early.
+    unerased = {row.id for row in session.store.read([UNERASED])}
+    for event in events:
+        if event["kind"] == "delete":
+            event["erased"] = event["operation_id"] not in unerased
+    return Outcome({"events": events}, [], {"events": len(events)})
+
+
+def export_raw(session: Session, graph: str, stream: BinaryIO | None) -> Outcome:
+    rows = snapshots.rows_in_scope(session, graph)
+    kept = {
+        "nodes": [r for r in rows if r.shelf == NODE],
+        "edges": [r for r in rows if r.shelf == EDGE],
+    }
+    summary = summarize({ALLOWED: len(kept["nodes"])})
+    summary |= {"edges_kept": len(kept["edges"]), "scrubbed": {}}
+    if stream is None:
+        records = {name: list(map(body_of, each)) for name, each in kept.items()}
+        return Outcome(records | summary, [], summary)
+    stream.writelines(row.body + b"\n" for each in kept.values() for row in each)
+    return Outcome(summary, [], summary)

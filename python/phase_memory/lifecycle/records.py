@@ -1,0 +1,171 @@
+"""The form in which records are stored: as given, but readable without any `[fields]`.
+
+Otherwise taking a mapping out of the config would lift the restrictions that it had found.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from phase_memory.formats import mcp
+from phase_memory.formats.json_text import dump_json, parse_json
+from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Layout, layout_for
+from phase_memory.formats.plain import copy_records
+from phase_memory.formats.reader import Reader
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.limits import MAX_LINE_BYTES
+from phase_memory.model.node import Edge, Node, NodeClass, Record
+from phase_memory.recall.outlet import Outlet
+
+_PLACEHOLDER = re.compile(rb"\[REDACTED[:\]]")
+_SPELLINGS = {"text": TEXT_FIELDS, "labels": ("labels", "label"), "tenant": ("tenant", "user_id")}
+_UNSCRUBBED = ("id", *POLICY_FIELDS, "derived_from", "source_classes")
+
+READER = Reader(layout_for(), str)
+"""For stored records, which all have their ids."""
+
+
+def plain(record: Any, place: str) -> dict[str, Any]:
+    """A copy made of JSON values alone."""
+    if not isinstance(record, Mapping):
+        raise InvalidInput(f"must be a mapping, not {type(record).__name__}", place)
+    copy: dict[str, Any] = parse_json(dump_json(copy_records([record], lambda _: place)[0]), place)
+    return copy
+
+
+def verify_size(body: bytes) -> bytes:
+    if len(body) > MAX_LINE_BYTES:
+        raise InvalidInput(
+            f"a record is over {MAX_LINE_BYTES >> 20} MiB, which is the limit; split it"
+        )
+    return body
+
+
+def read_node(record: Record) -> Node:
+    if not isinstance(node := READER.read(record, 0), Node):
+        raise InvalidInput("is missing; a node needs its text", field="text")
+    return node
+
+
+def text_of(record: Record) -> str:
+    text: str = READER.as_node(record)["text"]
+    return text
+
+
+def comparable(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def stored_node(record: dict[str, Any], id: str, tenant: str, layout: Layout) -> dict[str, Any]:
+    found = layout.find(record)
+    if found.keys().isdisjoint(TEXT_FIELDS):
+        entity, record = record, mcp.entity_as_node(record)
+        # The text has an observation a line, so it cannot tell where those of several lines end.
+        if "\\n" in dump_json([entity["name"], entity.get("observations")]).decode():
+            record["observations"] = entity.get("observations")
+    record = settled(record, tenant, layout)
+    if (stated := record.get("id")) is not None and str(stated) != id:
+        record["original_id"] = stated
+    return record if str(stated) == id else {"id": id, **record} | {"id": id}
+
+
+def stored_edge(record: dict[str, Any], edge: Edge, tenant: str, layout: Layout) -> dict[str, Any]:
+    if mcp.is_relation(record):
+        names = {"from": record["from"], "to": record["to"]}
+        record = mcp.relation_as_edge(record) | {"source": edge.source, "target": edge.target}
+        record |= names
+    return settled(record, tenant, layout)
+
+
+def settled(record: dict[str, Any], tenant: str, layout: Layout) -> dict[str, Any]:
+    found, record = layout.find(record), dict(record)
+    for field, _ in layout.mapped:
+        if field in found:
+            if record.get(field) not in (None, found[field][0][1]):
+                record[f"original_{field}"] = record[field]
+            record[field] = found[field][0][1]
+    if tenant and "tenant" not in found and "user_id" not in found:
+        record["tenant"] = tenant
+    return record
+
+
+def restate(record: Record, changes: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+    """A copy with these fields, and no other statement of them left to disagree. None removes."""
+    result = plain(record, "node")
+    for field, value in changes.items():
+        for each in {layout, READER.layout}:
+            found = each.find(result)
+            for name in _SPELLINGS.get(field, (field,)):
+                for path, _ in found.get(name, ()):
+                    if path != field:
+                        _remove(result, path)
+        if value is None:
+            result.pop(field, None)
+        else:
+            result[field] = value
+    return result
+
+
+def edited(record: Record, changes: Record, layout: Layout) -> dict[str, Any]:
+    """With these keys replaced. A restriction that the changes do not state is kept, wherever it
+    stood: new `metadata` does not drop the labels that were under the old."""
+    stated = {*layout.find(changes), *READER.layout.find(changes)}
+    stated |= {name for name, value in changes.items() if value is None}
+    result = restate(record, dict.fromkeys(stated - changes.keys()), layout)
+    result = restate(result, {k: v for k, v in changes.items() if k in stated}, layout)
+    result = {
+        k: v for k, v in (result | dict(changes)).items() if v is not None or k not in changes
+    }
+    before, after = READER.layout.find(record), READER.layout.find(result)
+    replaced = {name for field in stated for name in _SPELLINGS.get(field, (field,))}
+    lost = [f for f in _UNSCRUBBED if f in before and f not in after and f not in replaced]
+    return result | {field: before[field][0][1] for field in lost}
+
+
+def _remove(value: Any, path: str) -> None:
+    for members in value if isinstance(value, list) else [value]:
+        if isinstance(members, dict):
+            members.pop(path, None)
+            for key in members:
+                if path.startswith(f"{key}."):
+                    _remove(members[key], path[len(key) + 1 :])
+
+
+def without_secrets(record: dict[str, Any], outlet: Outlet) -> dict[str, Any]:
+    """Scrubbed for keeping. Ids and policy fields stay, or two tenants could become one."""
+    strict = Outlet(outlet.strict, outlet.strict, outlet.key)
+    (clean,) = strict.scrub([record], lambda _: "node")
+    if clean == record:
+        return record
+    outlet.found.update(strict.found)
+    before, after = READER.layout.find(record), READER.layout.find(clean)
+    kept = {f: before[f][0][1] for f in _UNSCRUBBED if f in before and before[f] != after.get(f)}
+    if "tenant" in kept:
+        kept.pop("user_id", None)
+    if before.keys().isdisjoint(TEXT_FIELDS):
+        kept |= {end: record[end] for end in ("source", "target")}
+    return restate(clean, kept, READER.layout)
+
+
+def is_redacted(node_class: NodeClass) -> bool:
+    labels, zone, tenant, _, approval = node_class
+    # Reading a label takes off its brackets.
+    words = [zone, tenant, approval, *(f"[{label}" for label in labels if ":" in label)]
+    return bool(_PLACEHOLDER.search(str(words).upper().encode()))
+
+
+def verify_class(node_class: NodeClass) -> None:
+    if is_redacted(node_class):
+        raise InvalidInput(
+            "is a redacted record, or has a placeholder for a policy field; "
+            "import the original, or a raw export (export --raw)"
+        )
+
+
+def verify_no_new_placeholder(old: Record, new: Record) -> None:
+    """Writing back what was read scrubbed would destroy the value that is stored."""
+    if len(_PLACEHOLDER.findall(dump_json(new))) > len(_PLACEHOLDER.findall(dump_json(old))):
+        raise InvalidInput(
+            "would put a [REDACTED] placeholder in place of a stored value; "
+            "give the real value, or leave that field out of the change"
+        )

@@ -1,0 +1,143 @@
+"""Putting a runtime together. The operations are in the modules beside this one."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from phase_memory.config.file import load_config
+from phase_memory.config.keys import load_key
+from phase_memory.config.plugins import PORTS, activate
+from phase_memory.digest import Key
+from phase_memory.formats.layout import layout_for
+from phase_memory.model.envelope import Envelope
+from phase_memory.model.errors import ConfigError
+from phase_memory.policy.context import read_policy
+from phase_memory.ports import AuditSink, MemoryStore, PolicyGateway, Redactor, verify_adapter
+from phase_memory.recall.tokens import estimate_tokens
+from phase_memory.redaction import Scrubber
+from phase_memory.runtime.call import Call
+from phase_memory.runtime.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from phase_memory.runtime.storage import Storage, Work
+
+Context = Mapping[str, Any] | None
+
+
+class Core:
+    def __init__(
+        self,
+        *,
+        gateway: PolicyGateway | None = None,
+        sinks: Iterable[AuditSink] | None = None,
+        redactors: Iterable[Redactor] | None = None,
+        store: MemoryStore | Literal[False] | None = None,
+        key: Key | bytes | None = None,
+        policy: Context = None,
+        fields: Mapping[str, str] | None = None,
+        review: Mapping[str, Any] | None = None,
+        writes: Mapping[str, Any] | None = None,
+        count_tokens: Callable[[str], int] = estimate_tokens,
+        clock: Callable[[], datetime] = partial(datetime.now, UTC),  # noqa: B008 - holds no state
+    ) -> None:
+        self.gateway = activate("gateways", "allow-all") if gateway is None else gateway
+        self.sinks = tuple([activate("sinks", "memory")] if sinks is None else sinks)
+        self.redactors = tuple(
+            [activate("redactors", "patterns")] if redactors is None else redactors
+        )
+        if not self.sinks:
+            raise ConfigError("a runtime needs at least one sink")
+        given = {"gateways": [self.gateway], "sinks": self.sinks, "redactors": self.redactors}
+        for port, adapters in given.items():
+            for adapter in adapters:
+                verify_adapter(adapter, PORTS[port])
+        self._key = key if isinstance(key, Key) else Key.fixed() if key is None else Key(key)
+        self._layout = layout_for(tuple((fields or {}).items()))
+        self._count_tokens = count_tokens
+        self.scrubber = Scrubber(self.redactors, self._key.secret)
+        self._pipeline = Pipeline(
+            self.gateway,
+            self.sinks,
+            self.scrubber,
+            Scrubber(self.redactors, self._key.secret, keep_credentials=True),
+            self._key,
+            read_policy(policy, "policy"),
+            clock,
+        )
+        self._tables = ({"allow_marker": True} if review is None else review, writes or {})
+        self._opened: dict[str, Any] = {}
+        self._has_store = store is not False
+        if store is not None and store is not False:
+            verify_adapter(store, MemoryStore)
+            self._opened["store"] = store
+        if self._opened or (self._has_store and (review or writes)):
+            _ = self._storage  # a wrong key or table stops start-up, and a crash is settled
+
+    @property
+    def store(self) -> MemoryStore:
+        if not self._has_store:
+            raise ConfigError(
+                'stored graphs need a store; add [store] with use = "sqlite" and a path to the '
+                "config, or to read a file, pass a pathlib.Path"
+            )
+        # `setdefault` is atomic, so threads that race to open the default one agree on it.
+        if "store" not in self._opened:
+            self._opened.setdefault("store", activate("stores", "memory"))
+        store: MemoryStore = self._opened["store"]
+        return store
+
+    @cached_property
+    def _storage(self) -> "Storage":
+        from phase_memory.runtime.storage import Storage
+
+        return Storage(self.store, self._pipeline, self._layout, *self._tables)
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **others: Any) -> Self:
+        """A runtime with the adapters that a TOML file names. `others` go to the constructor."""
+        config = load_config(path)
+        folder = config.path.parent
+        try:
+            key = load_key(config.keys, folder)
+            adapters = {
+                port: [activate(port, name, options, folder) for name, options in tables]
+                for port, tables in config.plugins.items()
+            }
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from error.__cause__
+        return cls(
+            gateway=adapters["gateways"][0],
+            sinks=adapters["sinks"],
+            redactors=adapters["redactors"],
+            key=key,
+            policy=config.policy,
+            fields=config.fields,
+            **{
+                "store": adapters["stores"][0] if adapters["stores"] else False,
+                "review": config.review,
+                "writes": config.writes,
+                **others,
+            },
+        )
+
+    def close(self) -> None:
+        """Close each adapter that has a `close` method."""
+        with ExitStack() as stack:
+            for adapter in (*self.sinks, *self.redactors, self.gateway, *self._opened.values()):
+                if close := getattr(adapter, "close", None):
+                    stack.callback(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _read(self, call: Call, work: "Work") -> Envelope:
+        return self._pipeline.run(call, lambda permit: self._storage.read(work, permit))
+
+    def _change(self, call: Call, work: "Work") -> Envelope:
+        return self._pipeline.run(call, lambda permit: self._storage.change(work, permit))

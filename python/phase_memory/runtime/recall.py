@@ -1,0 +1,126 @@
+"""Recall and redaction. To a recall, a string is the id of a stored graph."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from phase_memory.formats.input import File, file_name
+from phase_memory.formats.jsonl import LineFile
+from phase_memory.formats.output import Output, verify_distinct
+from phase_memory.formats.values import read_field, read_name
+from phase_memory.model.envelope import Envelope, Outcome
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.recall import activation, package
+from phase_memory.recall.export import export
+from phase_memory.recall.graph import Graph, Source, as_file, build_index, open_graph
+from phase_memory.recall.selection import Budget
+from phase_memory.recall.stream import StreamRedaction
+from phase_memory.recall.view import View
+from phase_memory.runtime.call import Call
+from phase_memory.runtime.core import Context, Core
+from phase_memory.runtime.pipeline import Permit
+
+if TYPE_CHECKING:
+    from phase_memory.lifecycle.session import Session
+
+
+class Recall(Core):
+    def plan_activation(
+        self,
+        graph: Graph | str,
+        *,
+        max_items: int | None = None,
+        max_tokens: int | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope:
+        """Select the memories that may enter a prompt: `data["selected"]`, scrubbed, best first."""
+        budget = Budget(max_items, max_tokens, count_tokens or self._count_tokens)
+        operation = MemoryOperation.GRAPH_ACTIVATION_PLAN
+        call = Call(operation, actor, source_ref, policy_context, dry_run=True)
+        return self._recall(call, graph, budget, lambda selection: selection)
+
+    def compile_package(
+        self,
+        graph: Graph | str,
+        *,
+        max_items: int | None = None,
+        max_tokens: int | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope:
+        """Select as `plan_activation` does, and render the selection in `data["text"]`."""
+        budget = Budget(max_items, max_tokens, count_tokens or self._count_tokens)
+        call = Call(MemoryOperation.PACKAGE_COMPILE, actor, source_ref, policy_context)
+        return self._recall(
+            call, graph, budget, partial(package.compile_package, budget=budget, key=self._key)
+        )
+
+    def redact(
+        self,
+        graph: Graph | str,
+        output: File | None = None,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+        progress: Callable[[int], None] | None = None,
+    ) -> Envelope:
+        """Every node in scope, in order: scrubbed if allowed, else as a redacted record.
+
+        They are in `data["nodes"]`, or are written to `output` as JSONL; from a JSONL file that
+        streams. A string is a path. `progress` gets the size of each piece of input that is done.
+        """
+        graph = Path(graph) if isinstance(graph, str) else graph
+        verify_distinct(as_file(graph), output)
+
+        with ExitStack() as stack:
+
+            def work(source: Source, permit: Permit) -> Outcome:
+                if output is None:
+                    return export(self._view(source, permit), permit.outlet, None)
+                target = stack.enter_context(Output(output))
+                if isinstance(source, LineFile):
+                    redaction = StreamRedaction(source, self._layout, permit.rule, permit.outlet)
+                    outcome = redaction.run(target.stream, progress)
+                else:
+                    outcome = export(self._view(source, permit), permit.outlet, target.stream)
+                target.sync()
+                return outcome._replace(publish=target.publish)
+
+            call = Call(MemoryOperation.GRAPH_EXPORT, actor, source_ref, policy_context)
+            return self._run(call._replace(announced=output is not None), graph, work)
+
+    def _run(self, call: Call, graph: Graph, work: Callable[[Source, Permit], Outcome]) -> Envelope:
+        if call.source_ref is None and (file := as_file(graph)) is not None:
+            call = call._replace(source_ref=file_name(file))
+        with open_graph(graph) as source:
+            if call.graph_id is None and not isinstance(source, LineFile):
+                call = call._replace(graph_id=source.id)
+            return self._pipeline.run(call, partial(work, source))
+
+    def _view(self, source: Source, permit: Permit) -> View:
+        return View(build_index(source, self._layout, self._key), permit.rule)
+
+    def _recall(
+        self, call: Call, graph: Graph | str, budget: Budget, finish: Callable[[Outcome], Outcome]
+    ) -> Envelope:
+        def from_source(source: Source, permit: Permit) -> Outcome:
+            view = self._view(source, permit)
+            return finish(activation.activate(view, permit.outlet, budget, permit.now))
+
+        if not isinstance(graph, str):
+            return self._run(call, graph, from_source)
+
+        def from_store(session: "Session") -> Outcome:
+            view, profile = self._storage.snapshots.view(session, graph), session.profile(graph)
+            limits = budget.or_else(profile.max_items, profile.max_tokens)
+            return finish(activation.activate(view, session.outlet, limits, session.now))
+
+        return self._read(call._replace(graph_id=read_field(read_name, graph, "graph")), from_store)

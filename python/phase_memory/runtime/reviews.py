@@ -1,0 +1,51 @@
+"""What a reviewer calls. An action in the ledger may be named by the start of its id."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+from phase_memory import lifecycle
+from phase_memory.model.envelope import Envelope
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.runtime.call import Caller, stored_call
+from phase_memory.runtime.core import Core
+
+if TYPE_CHECKING:
+    from phase_memory.lifecycle.signatures import SigningKey
+
+
+class Reviews(Core):
+    def list_reviews(
+        self, graph_id: str | None = None, *, settled: bool = False, **caller: Unpack[Caller]
+    ) -> Envelope:
+        """The open actions in scope: `data["actions"]`, with `data["status"]` by id.
+
+        With `settled`, also those that were rejected, applied or withdrawn.
+        """
+        named = {} if graph_id is None else {"graph_id": graph_id}
+        call = stored_call(MemoryOperation.EVENT_READ, caller, **named)
+        return self._read(call, lambda s: lifecycle.reviewing.list_reviews(s, graph_id, settled))
+
+    def show_review(
+        self, action: Mapping[str, Any] | str, *, raw: bool = False, **caller: Unpack[Caller]
+    ) -> Envelope:
+        """What an action in the ledger would change: `data["changes"]` and `data["diff"]`."""
+        call = stored_call(MemoryOperation.EVENT_READ, caller)._replace(raw=raw)
+        return self._read(call, lambda session: lifecycle.reviewing.show_review(session, action))
+
+    def record_review(
+        self,
+        action: Mapping[str, Any] | str,
+        *,
+        approved: bool,
+        reason: str = "",
+        obligations: Sequence[str] = (),
+        signing_key: "SigningKey | None" = None,
+        **caller: Unpack[Caller],
+    ) -> Envelope:
+        """Approve or reject an action, as the actor. The record is in `data["review"]`."""
+        return self._change(
+            stored_call(MemoryOperation.REVIEW_RECORD, caller),
+            lambda session: lifecycle.reviewing.record_review(
+                session, action, approved, reason, obligations, signing_key
+            ),
+        )

@@ -1,0 +1,88 @@
+"""The work step of the pipeline, for operations on the store. It is loaded on their first use."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.values import read_flag
+from phase_memory.lifecycle.session import Session
+from phase_memory.lifecycle.settings import read_review_rules, read_table
+from phase_memory.lifecycle.shelves import EVERY_GRAPH, Draft, Store
+from phase_memory.lifecycle.snapshots import Snapshots
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.ports import MemoryStore
+from phase_memory.runtime.journal import Journal
+from phase_memory.runtime.pipeline import Permit, Pipeline
+
+Work = Callable[[Session], Outcome]
+
+
+class Storage:
+    def __init__(
+        self,
+        adapter: MemoryStore,
+        pipeline: Pipeline,
+        layout: Layout,
+        review: Mapping[str, Any],
+        writes: Mapping[str, Any],
+    ) -> None:
+        try:
+            self._review_rules = read_review_rules(review)
+            self._scrubs = read_table(writes, {"scrub": read_flag}, "[writes]").get("scrub", False)
+        except InvalidInput as error:
+            raise ConfigError(str(error)) from None
+        if self._scrubs and not pipeline.scrubber.redactors:
+            raise ConfigError("[writes] scrub needs a redactor; add one under [[redactors]]")
+        self._store = Store(adapter)
+        self._gateway = pipeline.gateway
+        self._layout = layout
+        self.snapshots = Snapshots()
+        self.journal = Journal(self._store, pipeline.sinks, pipeline.clock)
+        self._store.verify_key(pipeline.key)
+        self.journal.recover()
+
+    def session(self, permit: Permit) -> Session:
+        session = Session(
+            store=self._store,
+            draft=Draft(self._store),
+            gateway=self._gateway,
+            request=permit.request,
+            rule=permit.rule,
+            outlet=permit.outlet,
+            layout=self._layout,
+            review_rules=self._review_rules,
+            scrubs_writes=self._scrubs,
+            operation_id=permit.operation_id,
+            now=permit.now,
+            raw=permit.call.raw,
+            dry_run=permit.call.dry_run,
+            granted=permit.decision.obligations,
+            about=permit.events.about,
+            obligations=permit.events.obligations,
+        )
+        session.about["profile_id"] = session.profile(permit.call.graph_id or EVERY_GRAPH).id
+        return session
+
+    def read(self, work: Work, permit: Permit) -> Outcome:
+        return work(self.session(permit))
+
+    def change(self, work: Work, permit: Permit) -> Outcome:
+        """The work reads, compares and drafts under the lock, so what it saw is what it changes."""
+        with self._store.lock():
+            self.journal.settle()
+            # The wait for the lock may have outlasted an approval.
+            session = self.session(permit._replace(now=permit.events.now()))
+            outcome = work(session)
+            if not session.draft and not session.effects:
+                return outcome
+            if session.dry_run:  # a plan, which changes only the ledger and so has no intent
+                permit.events.write("done", permit.decision, outcome.details)
+                permit.events.journaled = True
+                session.draft.commit(session.operation_id)
+                return outcome
+            erased = self.journal.commit(session, permit.events, permit.decision, outcome.details)
+        for receipt in outcome.data.get("receipts", ()):
+            receipt["erased"] = erased
+            self.snapshots.clear()
+        return outcome

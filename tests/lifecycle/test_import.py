@@ -1,0 +1,273 @@
+"""What goes into a store comes out whole, and an import is no way round a review."""
+
+import io
+import json
+
+import pytest
+
+from phase_memory import InvalidInput, MemoryGraph, NotFound, Runtime
+from phase_memory.digest import Key
+from stores import (
+    EVERYONE,
+    STORES,
+    backup,
+    carry_out,
+    of,
+    open_store,
+    pending,
+    recalled,
+    refusal,
+    rows,
+    stocked,
+)
+from support import EMAIL, TOKEN, denials, jsonl, node
+
+NODES = [
+    node("a", f"write to {EMAIL}", score=0.5, metadata={"big": 2**70, "deep": [{"x": None}]}),
+    node("b", "é\n🙂", tenant="t", Labels="HR", phase="rigid", expires_at="2099-01-01T00:00:00Z"),
+    node("c", "from both", user_id="t", derived_from=["a", "b"]),
+    {"id": 7, "content": "secret", "metadata": {"secret": "true", "trustZone": "web"}},
+    node("b", "another tenant's", tenant="u", archived=True),
+]
+EDGES = [{"source": "a", "target": "c", "kind": "about"}] * 2
+CONTEXTS = [{}, {"tenant": "t"}, {"tenant": "t", "denied_labels": ["hr"]}, {"tenant": "u"}]
+
+
+def raw_bytes(runtime):
+    runtime.export_graph("g", output := io.BytesIO(), raw=True)
+    return output.getvalue()
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_a_raw_export_loses_nothing_in_a_new_workspace(tmp_path, store):
+    first = stocked(*NODES, edges=EDGES)
+    saved = raw_bytes(first)
+    lines = [json.loads(line) for line in saved.splitlines()]
+    assert lines[2].pop("source_classes")["b"][0]["labels"] == ["hr"]
+    assert lines == NODES + EDGES
+    with Runtime(store=open_store(store, tmp_path), key=Key.generate()) as second:
+        second.import_graph(io.BytesIO(saved), "g", **EVERYONE)
+        assert raw_bytes(second) == saved
+        for context in CONTEXTS:
+            one, two = (each.export_graph("g", policy_context=context) for each in (first, second))
+            assert one.data == two.data
+        again = second.import_graph(io.BytesIO(saved), "g", **EVERYONE).data
+        assert (again["unchanged"], again["added"], again["edges_added"]) == (5, 0, 0)
+
+
+@pytest.mark.parametrize("context", CONTEXTS)
+def test_a_stored_graph_is_recalled_as_its_list_would_be(context):
+    runtime = stocked(*NODES)
+    stored, listed = (runtime.plan_activation(g, policy_context=context) for g in ("g", NODES))
+    assert [n["text"] for n in stored.data["selected"]] == [
+        n["text"] for n in listed.data["selected"]
+    ]
+    assert denials(stored) == denials(listed)
+    assert stored.data["out_of_scope"] == 0
+
+
+def test_a_recall_reads_neither_other_tenants_nor_withheld_text():
+    runtime = stocked(node("a"), node("b", "zebra", secret=True), node("c", "zebra", tenant="u"))
+    read, seen = runtime.store.read, []
+    runtime.store.read = lambda *given: seen.append(found := read(*given)) or found
+    assert recalled(runtime, **of("t")) == ["a"]
+    assert [row.body for row in seen[-1]] == [b'{"id":"a","text":"a memory"}', b""]
+
+
+def test_a_recall_sees_what_another_runtime_has_committed():
+    runtime = stocked(node("a"))
+    assert recalled(runtime, **of("t")) == ["a"]
+    other = Runtime(store=runtime.store)
+    other.import_graph([node("b")], "g", **of("t"))
+    other.archive("g", "a")
+    assert recalled(runtime, **of("t")) == ["b"]
+
+
+def test_an_mcp_file_keeps_its_entities_and_relations():
+    entities = [
+        {"type": "entity", "name": "Ada", "entityType": "person", "observations": ["x", "y"]},
+        {"type": "entity", "name": "Ada", "entityType": "ship", "observations": ["two\n- lines"]},
+    ]
+    relation = {"type": "relation", "from": "Ada", "to": "Nobody", "relationType": "knows"}
+    runtime = Runtime()
+    runtime.import_graph(io.BytesIO(jsonl([*entities, relation])), "g", **of("t"))
+    data = runtime.export_graph("g", **of("t")).data
+    assert [(n["kind"], n["text"]) for n in data["nodes"]] == [
+        ("person", "Ada\n- x\n- y"),
+        ("ship", "Ada\n- two\n- lines"),
+    ]
+    assert data["nodes"][1]["observations"] == ["two\n- lines"]
+    assert [(e["from"], e["kind"], e["to"]) for e in data["edges"]] == [("Ada", "knows", "Nobody")]
+
+
+@pytest.mark.parametrize("form", [list, lambda records: io.BytesIO(jsonl(records))])
+def test_records_without_ids_do_not_overwrite_those_of_an_earlier_file(form):
+    runtime = Runtime()
+    for texts in (["x", "x"], ["y"], ["x", "x"]):
+        runtime.import_graph(
+            form([{"text": text, "tenant": None} for text in texts]), "g", **of("t")
+        )
+    assert [each["text"] for each in backup(runtime).values()] == ["x", "x", "y"]
+
+
+def test_a_mapped_restriction_outlives_its_mapping():
+    fields = {"labels": "meta.tags", "text": "body", "id": "key"}
+    runtime = Runtime()
+    runtime.import_graph(
+        MemoryGraph([{"key": "a", "body": "x", "meta": {"tags": ["hr"]}}], fields=fields), "g"
+    )
+    assert denials(runtime.plan_activation("g", policy_context={"denied_labels": "hr"})) == {
+        "a": ["denied_label"]
+    }
+
+
+def test_one_bad_record_stops_the_whole_import():
+    runtime = Runtime()
+    with pytest.raises(InvalidInput, match="line 2"):
+        runtime.import_graph(io.BytesIO(jsonl([node("a"), node("b", secret="perhaps")])), "g")
+    assert rows(runtime) == []
+
+
+def test_an_unreviewed_edit_keeps_the_earlier_version():
+    runtime = stocked(node("a", TOKEN))
+    assert runtime.import_graph([node("a", "new")], "g").data["updated"] == 1
+    assert TOKEN not in str(runtime.read_node("g", "a", revision=1).data)
+    runtime.refresh("g", "a", restore=1)
+    assert backup(runtime)["a"]["text"] == TOKEN
+    assert [e["kind"] for e in runtime.read_events("g", "a").data["events"]] == [
+        "import",
+        "refresh",
+        "refresh",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ({"phase": "stabilized"}, {"phase": "stabilized", "score": 1}, "stable_node"),
+        ({"labels": ["hr"]}, {}, "policy_fields"),
+        ({}, {"metadata": {"trustZone": "web"}}, "policy_fields"),
+        ({}, {"phase": "ephemeral"}, "phase"),
+        ({"derived_from": ["s"]}, {}, "lineage"),
+        (
+            {"derived_from": ["s"]},
+            {"derived_from": ["s"], "source_classes": {"s": {"labels": "x"}}},
+            "lineage",
+        ),
+        ({}, {"expires_at": "2000-01-01"}, "expiry"),
+        ({"secret": True}, {"secret": True, "score": 1}, "withheld_node"),
+    ],
+)
+def test_an_import_that_needs_a_review_becomes_a_pending_action(old, new, reason):
+    runtime = stocked(node("s"), node("a", **old))
+    before = backup(runtime)["a"]
+    envelope = runtime.import_graph([node("a", **new), node("b")], "g")
+    assert reason in envelope.diagnostics[0]["reasons"]
+    assert (backup(runtime)["a"], envelope.data["added"]) == (before, 1)
+    carry_out(runtime, envelope)
+    assert backup(runtime)["a"].items() >= new.items()
+
+
+def test_an_edit_keeps_the_restrictions_that_it_does_not_state():
+    runtime = stocked(node("a", metadata={"labels": ["hr"], "n": 1}))
+    assert runtime.refresh("g", "a", fields={"metadata": {"n": 2}}).data["applied"]
+    assert recalled(runtime, policy_context={"denied_labels": "hr"}) == []
+    carry_out(runtime, runtime.refresh("g", "a", fields={"metadata": {"labels": "open"}}))
+    assert recalled(runtime, policy_context={"denied_labels": "hr"}) == ["a"]
+
+
+def test_a_new_node_cannot_stand_in_for_a_restricted_source():
+    runtime = stocked(node("d", derived_from=["s"], source_classes={"s": {"secret": True}}))
+    assert runtime.import_graph([node("s")], "g", **of("t")).data["pending"]
+    assert recalled(runtime, **of("t")) == []
+
+
+def test_nothing_that_was_redacted_can_be_written_back():
+    runtime = stocked(node("a", EMAIL), node("b", secret=True), node("c", user_id=EMAIL))
+    before = rows(runtime)
+    for record in runtime.export_graph("g", **EVERYONE).data["nodes"]:
+        with pytest.raises(InvalidInput, match=r"placeholder"):
+            runtime.import_graph([record], "g", **EVERYONE)
+    with pytest.raises(InvalidInput, match="placeholder"):
+        runtime.refresh("g", "a", "[REDACTED:email] has moved")
+    assert rows(runtime) == before
+
+
+def test_scrubbed_writes_keep_secrets_out_of_the_store_and_tenants_apart():
+    runtime, own = Runtime(writes={"scrub": True}), of(EMAIL)
+    graph = {
+        "nodes": [node("a", TOKEN), node("b")],
+        "edges": [{"source": "a", "target": "b", "why": TOKEN}],
+    }
+    runtime.import_graph(graph, "g", **own)
+    assert runtime.import_graph(graph, "g", **own).data["unchanged"] == 2
+    runtime.refresh("g", "b", f"now {TOKEN}", **own)
+    runtime.compact("g", ["a", "b"], f"both {TOKEN}", **own)
+    assert TOKEN not in str(rows(runtime, "case"))
+    assert recalled(runtime, **own) == ["a", "b"]
+
+
+def test_a_tenant_cannot_change_what_is_shared_or_write_as_another():
+    runtime = stocked(node("a"))
+    before = rows(runtime, "case")
+    for method in (runtime.archive, runtime.refresh, runtime.stabilize, runtime.request_delete):
+        assert refusal(method, "g", "a", **of("t")) == "out_of_scope"
+    assert refusal(runtime.import_graph, [node("b", tenant="u")], "g", **of("t")) == "out_of_scope"
+    assert refusal(runtime.import_graph, [node("b", tenant="u")], "g") == "out_of_scope"
+    assert refusal(runtime.import_profile, {"id": "p"}, **of("t")) == "out_of_scope"
+    assert rows(runtime, "case") == before
+    runtime.import_graph([node("a", "mine")], "g", **of("t"))
+    assert runtime.read_node("g", "a").data["node"] == node("a")
+    with pytest.raises(InvalidInput, match="tenant"):
+        runtime.refresh("g", "a", fields={"tenant": "u"}, **of("t"))
+
+
+def test_a_tenant_learns_nothing_of_another():
+    def observe(theirs):
+        runtime, seen = (
+            stocked(node("s"), *theirs, edges=[{"source": "s", "target": "x"}] * bool(theirs)),
+            [],
+        )
+        if theirs:
+            carry_out(runtime, runtime.request_delete("g", "gone", **of("u")), **of("u"))
+            action = pending(runtime.request_delete("g", "x", **of("u")))
+            assert (
+                refusal(runtime.apply_lifecycle, [action], approval_marker="m", **of("t"))
+                == "out_of_scope"
+            )
+            with pytest.raises(NotFound):
+                runtime.show_review(action["id"], **of("t"))
+        with pytest.raises(NotFound) as caught:
+            runtime.request_delete("g", "x", **of("t"))
+        for method in (
+            runtime.plan_activation,
+            runtime.export_graph,
+            runtime.list_reviews,
+            runtime.plan_lifecycle,
+            runtime.diagnose_store,
+        ):
+            seen.append(method("g", **of("t")).data)
+        seen.append(runtime.import_graph([node("x"), node("gone", "zebra")], "g", **of("t")).data)
+        seen.append(runtime.export_graph("g", raw=True, **of("t")).data)
+        return (
+            seen,
+            str(caught.value),
+            [e["nodes"] for e in runtime.read_events("g", **of("t")).data["events"]],
+        )
+
+    assert observe([node("x", tenant="u"), node("gone", "zebra", tenant="u")]) == observe([])
+
+
+@pytest.mark.parametrize(
+    ("record", "fields"),
+    [
+        ({"ID": "a", "content": "old"}, {}),
+        ({"key": "a", "body": "old"}, {"id": "key", "text": "body"}),
+    ],
+)
+def test_a_node_of_any_spelling_can_be_edited(record, fields):
+    runtime = Runtime(fields=fields)
+    runtime.import_graph(io.BytesIO(jsonl([record])), "g")
+    runtime.refresh("g", "a", "new")
+    data = runtime.read_node("g", "a").data
+    assert (data["node"]["text"], data["revision"], "old" in str(data)) == ("new", 2, False)

@@ -1,0 +1,112 @@
+"""Profiles, and the plans that follow from them."""
+
+import pytest
+
+from phase_memory import InvalidInput, Runtime
+from stores import Clock, backup, carry_out, pending, recalled, refusal, rows, stocked
+from support import EMAIL, node
+
+NODES = [
+    node("scratch", "1", phase="ephemeral"),
+    node("child", "2", derived_from=["scratch"]),
+    node("lapsed", "3", expires_at="2027-01-20T00:00:00Z"),
+    node("twin", "Same words", labels=["x"], expires_at="2030-01-01T00:00:00Z"),
+    node("twin too", "same  words", labels=["X"]),
+    node("no twin", "same words", updated_at="2027-02-01", created_at="2027-02-01"),
+    node("old", "4", updated_at="2020-01-01"),
+    node("settling", "5", created_at="whenever"),
+    node("rigid", "6", phase="rigid", updated_at="2020-01-01"),
+]
+
+
+def planned(days=31, nodes=NODES):
+    runtime = stocked(*nodes, clock=(clock := Clock()))
+    clock.advance(days=days)
+    return runtime, runtime.plan_lifecycle("g").data["actions"]
+
+
+def test_the_built_in_profile_expires_compacts_archives_and_stabilizes():
+    runtime, actions = planned()
+    assert [(each["kind"], each["nodes"]) for each in actions] == [
+        ("delete", ["scratch", "child"]),
+        ("delete", ["lapsed"]),
+        ("compact", ["twin", "twin too"]),
+        ("archive", ["old"]),
+        ("stabilize", ["settling"]),
+    ]
+    assert len(runtime.list_reviews().data["actions"]) == 4
+    assert refusal(runtime.apply_lifecycle, actions) == "review_required"
+    (summary,) = runtime.apply_lifecycle(actions, approval_marker="m").data["created"]
+    assert recalled(runtime) == ["no twin", "settling", "rigid", summary]
+    assert backup(runtime)[summary]["expires_at"].startswith("2030-01-01")
+    assert runtime.plan_lifecycle("g").data["actions"] == []
+
+
+def test_planning_is_deterministic_and_changes_no_memory():
+    runtime, actions = planned()
+    before = rows(runtime, "hold")
+    assert runtime.plan_lifecycle("g").data["actions"] == actions == planned(32)[1]
+    assert rows(runtime, "hold") == before
+    assert not runtime.store.read(["hold"], None, None)
+
+
+def test_a_plan_does_not_tell_whether_hidden_values_match():
+    twins = [
+        node(id, text, secret=text == "x")
+        for id, text in zip("abcd", [EMAIL, EMAIL, "x", "x"], strict=True)
+    ]
+    assert planned(0, twins)[1] == []
+
+
+def test_compaction_takes_a_summary_and_one_class():
+    runtime = stocked(node("a", "x"), node("b", "y"), node("c", labels=["hr"]))
+    with pytest.raises(InvalidInput, match="policy fields"):
+        runtime.compact("g", ["a", "c"])
+    (id,) = carry_out(runtime, runtime.compact("g", ["a", "b"], "x and y")).data["created"]
+    assert (backup(runtime)[id]["text"], recalled(runtime)) == ("x and y", ["c", id])
+    assert pending(runtime.request_delete("g", "a"))["nodes"] == ["a", id]
+
+
+def test_a_profile_gives_default_budgets_to_its_graph(tmp_path):
+    runtime = stocked(node("a"), node("b"))
+    (file := tmp_path / "p.toml").write_text('id = "small"\n[budget]\nmax_items = 1\n')
+    runtime.import_profile(file, "other")
+    assert recalled(runtime) == ["a", "b"]
+    runtime.import_profile(file)
+    assert (recalled(runtime), recalled(runtime, max_items=2)) == (["a"], ["a", "b"])
+    assert runtime.sinks[0].events[-1]["profile_id"] == "small"
+
+
+@pytest.mark.parametrize("graph", [None, "g"])
+def test_a_weaker_profile_waits_for_a_review(graph):
+    runtime = stocked(node("a"), node("b"))
+    envelope = runtime.import_profile({"id": "lax", "review": {"required": ["compact"]}}, graph)
+    assert runtime.request_delete("g", "a").data["pending"]
+    assert '+review.required: ["compact"]' in runtime.show_review(pending(envelope)).data["diff"]
+    carry_out(runtime, envelope)
+    assert runtime.request_delete("g", "b").data["applied"]
+
+
+def test_a_profile_plan_names_the_adapters_that_are_missing():
+    profile = {
+        "id": "p",
+        "requires": {"sinks": ["memory", "jsonl"], "redactors": "patterns", "stores": "memory"},
+    }
+    assert Runtime().plan_profile(profile).data["missing_adapters"] == [
+        {"port": "sinks", "name": "jsonl"}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tables", "hint"),
+    [
+        ({"reveiw": {}}, "did you mean 'review'"),
+        ({"review": {"required": ["delet"]}}, "did you mean 'delete'"),
+        ({"lifecycle": {"stale_after": 30}}, "unit"),
+        ({"budget": {"max_items": -1}}, "whole number"),
+        ({"budget": 3}, "table"),
+    ],
+)
+def test_a_mistyped_profile_is_an_error(tables, hint):
+    with pytest.raises(InvalidInput, match=hint):
+        Runtime().import_profile({"id": "p", **tables})
