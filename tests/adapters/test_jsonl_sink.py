@@ -210,6 +210,27 @@ def test_a_full_disk_fails_every_waiting_operation_and_work_resumes(path):
     assert verify(path).sealed == 2
 
 
+def test_a_checkpoint_that_does_not_fit_is_signed_once_there_is_room(path):
+    sink = JsonlSink(path)
+    with room_for(100):
+        sink.write([event(1)])
+        sink.close()
+        restarted = JsonlSink(path)
+    assert verify(path).unsealed == 1
+    with closing(restarted):
+        restarted.write([event(2)])
+    assert verify(path).sealed == 2
+
+
+def test_a_large_batch_that_does_not_fit_leaves_nothing(path):
+    batch = [event(number, padding="x" * 999) for number in range(400)]
+    with closing(JsonlSink(path)) as sink:
+        with room_for(100_000), pytest.raises(OSError, match="too large"):
+            sink.write(batch)
+        sink.write(batch)
+    assert len(lines(path)) == verify(path).sealed == 400
+
+
 def test_a_failed_sync_is_never_retried(path, monkeypatch):
     def fail(_):
         raise OSError(errno.EIO, "Input/output error")

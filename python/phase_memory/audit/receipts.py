@@ -10,7 +10,7 @@ from phase_memory.ports import AuditLog
 class Match(NamedTuple):
     entry: Entry
     exact: bool
-    """The text holds this recall's compiled text, unchanged."""
+    """The text holds this recall's fenced memories, unchanged and in order."""
     found: list[str]
     """The ids of its memories that are in the text."""
     selected: int
@@ -26,18 +26,18 @@ def match(
     """
     compiled = set().union(*packages)
     best: list[Match] = []
-    best_fit = (False, False, 1)
+    best_fit = (False, 1, False)
     for entry in entries(log, ["selected"]):
         receipt = [each for each in entry.items("details", "selected") if isinstance(each, dict)]
         found = [str(each.get("id")) for each in receipt if str(each.get("digest")) in memories]
         exact = entry.text("details", "compiled_digest") in compiled
-        fit = (True, True, 0) if exact else (False, len(found) == len(receipt) > 0, len(found))
+        fit = (True, 0, True) if exact else (False, len(found), len(found) == len(receipt))
         if fit > best_fit:
             best, best_fit = [], fit
         if fit == best_fit:
             best.append(Match(entry, exact, found, len(receipt)))
     made = {each.entry.text("details", "compiled_digest") for each in best}
-    return best, all(made & package for package in packages) if packages else best_fit[1]
+    return best, all(made & package for package in packages) if packages else best_fit[2]
 
 
 def trace(log: AuditLog, ids: Collection[str]) -> Iterator[tuple[Entry, list[str]]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice, product
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 from phase_memory.formats.json_text import parse_json
@@ -11,16 +11,16 @@ from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput
 from phase_memory.recall.package import PREAMBLE
 
-_FENCE = re.compile(r'(<memory kind="[^"<\n]*">)\r?\n([^<]*)\n</memory>')
-_PACKAGE = re.compile(rf"{re.escape(PREAMBLE)}(?:\r?\n{_FENCE.pattern})+")
+_FENCE = re.compile(r'(<memory kind="[^"<\n]*">)[ \t]*(\r?)\n([^<]*)\n</memory>')
+_PACKAGE = re.compile(rf"(?:{_FENCE.pattern}\s*)+")
 _ESCAPE = re.compile(r"&lt;|&#([0-9]{1,6});")
 _BULLET = re.compile(r"^\s*(?:[-*•>]|[0-9]+[.)])\s+")
-_SPELLING_BUDGET = 4 << 20  # characters: each memory of several lines doubles the spellings
+_SPELLING_BUDGET = 4 << 20  # characters: each memory of several lines multiplies the spellings
 
 
 class Excerpts(NamedTuple):
     packages: list[set[str]]
-    """For each compiled text in the prompt, what it may have been before it was saved."""
+    """For each run of fenced memories, the compiled texts that it may have been saved from."""
     memories: set[str]
     """Each piece that may be the text of one memory."""
 
@@ -29,6 +29,7 @@ def find_excerpts(saved: str) -> Excerpts:
     """`saved` is a compiled text, a prompt, or JSON that holds one, as a model's request does."""
     found = Excerpts([], set())
     for text in _texts(saved):
+        text = re.sub(r"\r(?!\n)", "\n", text.replace("\r\r\n", "\r\n"))
         found.packages.extend(set(_spellings(each[0])) for each in _PACKAGE.finditer(text))
         for fence in _FENCE.finditer(text):
             for body in _bodies(fence):
@@ -49,20 +50,19 @@ def _texts(saved: str) -> list[str]:
 
 def _bodies(fence: re.Match[str]) -> list[str]:
     """Saving may have changed the line ends, and a memory may have had either kind."""
-    body = fence[2]
-    if fence.string[fence.end(1)] == "\r":
-        body = body.removesuffix("\r")
+    body = fence[3].removesuffix(fence[2])
     with_lf = body.replace("\r\n", "\n")
-    return list(dict.fromkeys([with_lf, body, with_lf.replace("\n", "\r\n")]))
+    unpadded = "\n".join(line.rstrip(" \t") for line in with_lf.split("\n"))
+    return list(dict.fromkeys([with_lf, body, with_lf.replace("\n", "\r\n"), unpadded]))
 
 
 def _spellings(package: str) -> Iterator[str]:
-    yield package
     fences = [
         [f"{fence[1]}\n{body}\n</memory>" for body in _bodies(fence)]
         for fence in _FENCE.finditer(package)
     ]
-    for choice in islice(product(*fences), max(_SPELLING_BUDGET // len(package), 1)):
+    alike = ([each[min(way, len(each) - 1)] for each in fences] for way in range(4))
+    for choice in chain(alike, islice(product(*fences), _SPELLING_BUDGET // len(package))):
         yield "\n".join([PREAMBLE, *choice])
 
 

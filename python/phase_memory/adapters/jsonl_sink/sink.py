@@ -1,6 +1,7 @@
 """The `jsonl` sink: its options, its threads, and when it seals."""
 
 import atexit
+import errno
 import os
 import threading
 import weakref
@@ -16,6 +17,8 @@ from phase_memory.adapters.jsonl_sink.writer import Writer, refusal
 from phase_memory.audit import SigningKey, Tree, sign_checkpoint
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class JsonlSink:
@@ -51,7 +54,11 @@ class JsonlSink:
         self._key = self._start(signing_key, signing_key_file, config_folder)
         self._writer = Writer(self._files, self._key, max_bytes)
         self._reset_threads()
-        self._writer.seal()  # takes in what a crashed writer left; a damaged log stops start-up
+        try:
+            self._writer.seal()  # takes in what a crashed writer left; damage stops start-up
+        except OSError as error:
+            if error.errno not in _NO_ROOM:  # that fails operations, and only while it lasts
+                raise
         _sinks.add(self)
 
     @staticmethod

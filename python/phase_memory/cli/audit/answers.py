@@ -128,11 +128,7 @@ def match(
         elif not found:
             say("No recorded recall produced this text.")
         else:
-            say(
-                "Recalls that fit the text:"
-                if matched
-                else "No recall produced this text. Nearest:"
-            )
+            say("Recalls that fit the text:" if matched else "No recall made all of it. Nearest:")
             _show("FIT", [(each.entry, _fit(each)) for each in found], sealed)
     if not matched:
         raise typer.Exit(1)
@@ -195,7 +191,7 @@ def _where(entry: Entry, parts: list[str]) -> str:
 
 def _fit(found: receipts.Match) -> str:
     some = f"{len(found.found):,} of its {found.selected:,} memories: {', '.join(found.found)}"
-    return "the compiled text, exactly" if found.exact else some
+    return "its compiled memories, unchanged" if found.exact else some
 
 
 def _record(entry: Entry, sealed: int, **more: Any) -> dict[str, Any]:

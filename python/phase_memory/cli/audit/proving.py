@@ -129,7 +129,7 @@ def save(output: str, content: bytes) -> None:
     if Path(output).is_file():
         with Path(output).open("rb") as present:
             if present.readline(1024) not in (b"", content[: content.index(b"\n") + 1]):
-                raise InvalidInput("holds something else; remove it, or write to another", output)
+                raise InvalidInput("holds something else; write to another file", output)
     with Output(output) as file:
         file.stream.write(content)
         file.sync()
