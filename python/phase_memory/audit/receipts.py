@@ -1,6 +1,6 @@
 """Answers from the receipts in a log: which recall made a text, and where a memory has been."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from phase_memory.audit.query import Entry, entries
@@ -40,11 +40,13 @@ def match(
     return best, all(made & package for package in packages) if packages else best_fit[2]
 
 
-def trace(log: AuditLog, ids: Collection[str]) -> Iterator[tuple[Entry, list[str]]]:
-    """Each event that names one of `ids`, with the parts that the memory had in it."""
+def trace(log: AuditLog, ids: Collection[str]) -> list[tuple[Entry, list[str]]]:
+    """The last event of each operation that names one of `ids`, and the memory's parts in it."""
+    found = {}
     for entry in entries(log, ids):
         if parts := _parts(entry, ids):
-            yield entry, parts
+            found[entry.text("operation_id")] = entry, parts
+    return sorted(found.values(), key=lambda each: each[0].number)
 
 
 def _parts(entry: Entry, ids: Collection[str]) -> list[str]:
@@ -54,13 +56,27 @@ def _parts(entry: Entry, ids: Collection[str]) -> list[str]:
     def records(name: str) -> list[dict[str, Any]]:
         return [each for each in entry.items("details", name) if isinstance(each, dict)]
 
-    parts = [str(each.get("kind")) for each in records("actions") if names(each.get("nodes"))]
+    parts = [_fate(entry, each) for each in records("actions") if names(each.get("nodes"))]
     if names([each.get("id") for each in records("selected")]):
         parts.append("recalled")
-    if names(entry.items("details", "deleted")):
-        parts.append("deleted")
+    for change in ("created", "deleted"):
+        if names(entry.items("details", change)):
+            parts.append(change)
     subject = entry.text("subject_id")
     is_subject = subject in ids and subject not in map(entry.text, ("graph_id", "profile_id"))
     if not parts and (is_subject or names(entry.items("details", "nodes"))):
         parts.append("named")
     return list(dict.fromkeys(parts))
+
+
+def _fate(entry: Entry, action: dict[str, Any]) -> str:
+    """An action's kind, and what became of it in this event."""
+    kind, approved = action.get("kind"), entry.get("details", "approved")
+    if entry.text("stage") != "done":
+        return f"{kind} attempted"
+    if isinstance(approved, bool):
+        return f"{kind} {'approved' if approved else 'rejected'}"
+    if entry.get("dry_run"):
+        return f"{kind} planned"
+    states = (s for s in ("pending", "applied") if action.get("id") in entry.items("details", s))
+    return f"{kind} {next(states, 'named')}"

@@ -23,7 +23,7 @@ def render(summary: Summary, status: Verified | LogDamaged, now: datetime) -> st
     style = Markup((files(__package__) / "page.css").read_text(encoding="utf-8"))
     span = f"Events from {_time(summary.first)} to {_time(summary.last)} UTC. "
     reviews = [_review(entry) for entry in reversed(summary.reviews)]
-    deletions = [_deletion(entry) for entry in reversed(summary.deletions)]
+    deletions = [_deletion(entry, summary) for entry in reversed(summary.deletions)]
     body = tag(
         "main",
         tag("h1", _TITLE),
@@ -98,16 +98,25 @@ def _section(title: str, content: Markup) -> Markup:
 def _review(entry: Entry) -> tuple[object, ...]:
     decision = "approved" if entry.get("details", "approved") is True else "rejected"
     decision += ", by a marker" if entry.get("details", "marker") else ""
-    action = tag("code", entry.text("planned_action_id"))
+    kinds = [each.get("kind") for each in entry.items("details", "actions") if type(each) is dict]
+    action = tag(
+        "span",
+        f"{_some(kinds)} {_some(entry.items('details', 'nodes'))}",
+        tag("code.quiet.below", entry.text("planned_action_id")),
+    )
     return _time(entry.time), entry.text("details", "reviewer"), decision, action
 
 
-def _deletion(entry: Entry) -> tuple[object, ...]:
-    ids = entry.items("details", "deleted")
-    more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
-    shown = ", ".join(map(str, ids[:_IDS_SHOWN])) + more
+def _deletion(entry: Entry, summary: Summary) -> tuple[object, ...]:
     erased = "yes" if entry.get("details", "erased") is True else "no"
-    return _time(entry.time), entry.text("actor"), entry.text("graph_id"), shown, erased
+    erased = "later" if entry.text("operation_id") in summary.erased_later else erased
+    ids = _some(entry.items("details", "deleted"))
+    return _time(entry.time), entry.text("actor"), entry.text("graph_id"), ids, erased
+
+
+def _some(ids: list[object]) -> str:
+    more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
+    return ", ".join(map(str, ids[:_IDS_SHOWN])) + more
 
 
 def _time(time: datetime | None) -> str:

@@ -24,6 +24,8 @@ class Summary:
         self.totals: Counter[str] = Counter()
         self.reviews: deque[Entry] = deque(maxlen=ROWS_KEPT)
         self.deletions: deque[Entry] = deque(maxlen=ROWS_KEPT)
+        self.erased_later: set[str] = set()
+        """The deletions whose erasure a later operation finished."""
         self.unfinished: set[str] = set()
         self.first: datetime | None = None
         self.last: datetime | None = None
@@ -55,6 +57,8 @@ class Summary:
         if entry.text("details", "review_id"):
             self.totals["reviews"] += 1
             self.reviews.append(entry)
+        if entry.get("details", "erased") is True and (id := entry.text("details", "completes")):
+            self.erased_later.add(id)
         if deleted := entry.items("details", "deleted"):
             self.totals["deletions"] += 1
             self.totals["deleted"] += len(deleted)

@@ -186,7 +186,7 @@ def _moment(option: str, typed: str | None, into_a_day: timedelta) -> datetime |
 
 def _where(entry: Entry, parts: list[str]) -> str:
     graph = entry.text("graph_id")
-    return ", ".join(parts) + (f" in {graph}" if graph else "")
+    return ", ".join(parts) + (f" ({graph})" if graph else "")
 
 
 def _fit(found: receipts.Match) -> str:
