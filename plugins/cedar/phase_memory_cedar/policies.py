@@ -1,6 +1,7 @@
 """Reading a policy file, and refusing one in which a `forbid` could silently never apply."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from functools import cache
 from importlib.resources import files
@@ -11,6 +12,10 @@ import cedarpy
 
 from phase_memory import ConfigError
 
+MAX_DEPTH = 32
+MAX_CONDITIONS = 200
+
+_TOKEN = re.compile(r'"(?:\\.|[^"\\])*+"|//[^\r\n]*|\|\||&&|\w+|\s+|.', re.DOTALL)
 _FOLDED_FIELDS = ("labels", "trust_zone", "required_labels", "denied_labels")
 _COMPARISONS = ("==", "!=", "contains", "containsAll", "containsAny", "like")
 
@@ -23,11 +28,14 @@ def _schema() -> cedarpy.Schema:
 def parse_policies(content: bytes, groups: Collection[str]) -> cedarpy.PolicySet:
     try:
         text = content.decode("utf-8-sig")
-        policies = cedarpy.PolicySet.from_str(text)
     except UnicodeDecodeError:
         raise ConfigError("is not UTF-8; save the file as UTF-8") from None
+    statements = list(_statements(text))
+    try:
+        policies = cedarpy.PolicySet.from_str(text)
     except ValueError as error:
-        raise ConfigError(f"is not valid Cedar: {error}") from None
+        line = next((line for line, each in statements if not _parses(each)), 1)
+        raise ConfigError(f"the policy at line {line} is not valid Cedar: {error}") from None
     for problem in cedarpy.validate_policies(text, _schema()).errors:
         raise ConfigError(f"does not fit the schema: {problem.error}")
     tree = json.loads(cedarpy.policies_to_json_str(text))
@@ -40,6 +48,34 @@ def parse_policies(content: bytes, groups: Collection[str]) -> cedarpy.PolicySet
             if word != (folded := normalize("NFKC", normalize("NFKD", word).casefold())):
                 raise ConfigError(f"no label or zone can equal {word!r}; write {folded!r}")
     return policies
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    """Each policy and its first line. Cedar names no line, and deep nesting crashes its parser."""
+    start, line, depth, links = None, 1, 0, 0
+    for token in _TOKEN.finditer(text + "\n;"):
+        word = token[0]
+        if start is None and not word.isspace() and not word.startswith("//"):
+            start, first_line = token.start(), line
+        line += word.count("\n")
+        depth += (word in ("(", "[", "{")) - (word in (")", "]", "}"))
+        links += word in ("||", "&&", "if", "when", "unless")
+        if depth > MAX_DEPTH or links > MAX_CONDITIONS:
+            raise ConfigError(
+                f"line {line}: a policy may nest {MAX_DEPTH} deep and hold {MAX_CONDITIONS} "
+                "conditions; split it, or compare with a set"
+            )
+        if word == ";" and start is not None:
+            yield first_line, text[start : token.end()]
+            start, depth, links = None, 0, 0
+
+
+def _parses(statement: str) -> bool:
+    try:
+        cedarpy.PolicySet.from_str(statement)
+    except ValueError:
+        return False
+    return True
 
 
 def _compared_words(part: dict[str, Any]) -> Iterator[str]:
@@ -57,6 +93,6 @@ def _objects(value: Any) -> Iterator[dict[str, Any]]:
     while pending:
         if isinstance(value := pending.pop(), dict):
             yield value
-            pending += value.values()
+            pending += (item for key, item in value.items() if key != "annotations")
         elif isinstance(value, list):
             pending += value

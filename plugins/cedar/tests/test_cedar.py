@@ -1,5 +1,6 @@
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -114,7 +115,11 @@ def test_a_broken_file_denies_until_it_is_mended(policy, content):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("permit (", "is not valid Cedar"),
+        ("permit (", "at line 1 is not valid Cedar"),
+        (f'// a; "b\n{PERMIT}\n@id(";")\nforbid (a b);', "at line 4 is not valid Cedar"),
+        (PERMIT + PERMIT.replace(";", " // unfinished"), "at line 2 is not valid Cedar"),
+        pytest.param(forbid("(" * 3000 + "true" + ")" * 3000), "line 2: a policy may", id="deep"),
+        pytest.param(forbid(" || ".join(["true"] * 3000)), "line 2: a policy may", id="long"),
         (PERMIT.encode("utf-16"), "save the file as UTF-8"),
         (forbid('resource.lables.contains("a")'), "lables"),
         (forbid('resource.tenant == "acme"'), "optional attribute"),
@@ -139,3 +144,11 @@ def test_a_policy_that_could_never_apply_stops_start_up(policy, text, message):
 def test_a_file_saved_on_windows_means_the_same(policy):
     text = "\ufeff// é\n" + forbid('resource.labels.contains("aaa") || principal.name == "Dana"')
     assert recalled(governed(policy, text.replace("\n", "\r\n"))) == ["bbb"]
+
+
+def test_a_policy_at_the_limits_works_in_a_thread(policy):
+    chain = " || ".join(f'principal.name == "{number}"' for number in range(199))
+    text = forbid("(" * 30 + f'{chain} || resource.labels.contains("aaa")' + ")" * 30)
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(lambda: recalled(governed(policy, f'@type("Group") {text}')))
+    assert run.result() == ["bbb"]
