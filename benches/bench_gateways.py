@@ -124,7 +124,8 @@ def bench_opa(nodes: list[dict], opa: OpaServer, rounds: int, target: int | None
         before = agree(contenders)
         seconds = race(contenders, rounds)
         report(f"OPA: {len(nodes):,} nodes", seconds, len(nodes), "nodes")
-        ratio(seconds, "list", ["one query over all nodes"], target)
+        for name in ("list", "MemoryGraph"):
+            ratio(seconds, name, ["one query over all nodes"], target)
         opa.replace_policy(changed(REGO + ALL_NODES_REGO))
         if agree(contenders) == before:
             sys.exit("a decision outlived its policy")
@@ -147,4 +148,4 @@ def main(size: int, rounds: int, target: int | None) -> None:
 
 if __name__ == "__main__":
     main(50, rounds=30, target=None)
-    main(100_000, rounds=3, target=10)
+    main(100_000, rounds=5, target=10)
