@@ -68,7 +68,8 @@ def recall(runtime: Runtime, *, after_a_change: bool) -> list:
 def main(folder: Path) -> None:
     whole, alone = folder / "whole.jsonl", folder / "alone.jsonl"
     write_nodes(whole, alone)
-    ours, bare = ((folder / name / f"{n}.db" for n in count()) for name in ("ours", "bare"))
+    ours = (folder / "ours" / f"{n}.db" for n in count())
+    bare = (folder / "bare" / f"{n}.db" for n in count())
     (folder / "bare").mkdir()
     contenders = {
         "import_graph": lambda: our_import(whole, next(ours)),

@@ -1,7 +1,5 @@
 """A runtime on a store, with short ways to ask it things."""
 
-from datetime import UTC, datetime, timedelta
-
 import pytest
 
 from phase_memory import Denied, Runtime
@@ -11,17 +9,6 @@ from phase_memory.adapters.sqlite_store import SqliteStore
 STORES = ["memory", "sqlite"]
 EVERYONE = {"policy_context": {"all_tenants": True}}
 _MEMORY = ("node", "edge", "version", "profile", "event", "tombstone", "link")
-
-
-class Clock:
-    def __init__(self):
-        self.now = datetime(2027, 1, 1, tzinfo=UTC)
-
-    def __call__(self):
-        return self.now
-
-    def advance(self, **time):
-        self.now += timedelta(**time)
 
 
 def open_store(name, folder):

@@ -7,7 +7,7 @@ import pytest
 from phase_memory import StoreError
 from phase_memory.adapters.memory_store import InMemoryStore
 from phase_memory.adapters.sqlite_store import SqliteStore
-from store_contract import MemoryStoreContract, commit, ids, row
+from phase_memory.testing.store import MemoryStoreContract, commit, ids, row
 
 
 class TestInMemoryStore(MemoryStoreContract):

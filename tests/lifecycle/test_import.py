@@ -271,3 +271,12 @@ def test_a_node_of_any_spelling_can_be_edited(record, fields):
     runtime.refresh("g", "a", "new")
     data = runtime.read_node("g", "a").data
     assert (data["node"]["text"], data["revision"], "old" in str(data)) == ("new", 2, False)
+
+
+def test_a_withheld_revision_cannot_be_restored_under_looser_labels():
+    runtime = stocked(node("a", "zebra", labels=["hr"]), policy={"denied_labels": ["hr"]})
+    carry_out(runtime, runtime.refresh("g", "a", "harmless", fields={"labels": []}))
+    assert refusal(runtime.refresh, "g", "a", restore=1, fields={"labels": []}) == "node_withheld"
+    assert "zebra" not in str(
+        runtime.show_review(pending(runtime.refresh("g", "a", restore=1))).data
+    )

@@ -1,9 +1,12 @@
 """Profiles, and the plans that follow from them."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from phase_memory import InvalidInput, Runtime
-from stores import Clock, backup, carry_out, pending, recalled, refusal, rows, stocked
+from phase_memory.testing import FixedClock
+from stores import backup, carry_out, pending, recalled, refusal, rows, stocked
 from support import EMAIL, node
 
 NODES = [
@@ -20,7 +23,7 @@ NODES = [
 
 
 def planned(days=31, nodes=NODES):
-    runtime = stocked(*nodes, clock=(clock := Clock()))
+    runtime = stocked(*nodes, clock=(clock := FixedClock(datetime(2027, 1, 1, tzinfo=UTC))))
     clock.advance(days=days)
     return runtime, runtime.plan_lifecycle("g").data["actions"]
 

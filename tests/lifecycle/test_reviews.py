@@ -10,7 +10,8 @@ from phase_memory import ConfigError, Denied, InvalidInput, NotFound, ReviewReco
 from phase_memory.digest import action_id
 from phase_memory.lifecycle.signatures import sign_review
 from phase_memory.ports import Decision
-from stores import Clock, approve, backup, carry_out, pending, recalled, refusal, rows, stocked
+from phase_memory.testing import FixedClock
+from stores import approve, backup, carry_out, pending, recalled, refusal, rows, stocked
 from support import EMAIL, FunctionGateway, node
 
 
@@ -63,16 +64,16 @@ def test_an_approval_goes_stale_even_if_the_content_is_changed_back():
 
 
 def test_an_approval_expires_and_cannot_be_postdated():
-    runtime, action = asked(clock=(clock := Clock()))
+    runtime, action = asked(clock=(clock := FixedClock()))
     approve(runtime, action)
     clock.advance(days=8)
     assert refusal(runtime.apply_lifecycle, [action]) == "review_expired"
-    late = record(action, timestamp="2030-01-01T00:00:00Z")
+    late = record(action, timestamp="2031-01-01T00:00:00Z")
     assert refusal(runtime.apply_lifecycle, [action], reviews=[late]) == "review_expired"
 
 
 def test_a_rejection_yields_only_to_a_later_approval():
-    runtime, action = asked(clock=Clock())
+    runtime, action = asked(clock=FixedClock())
     older = approve(runtime, action).data["review"]
     approve(runtime, action, approved=False)
     for options in (
@@ -276,3 +277,14 @@ def test_a_gateway_that_closes_one_graph_closes_its_reviews(operation):
     else:
         assert refusal(runtime.show_review, action) == "gateway_denied"
         assert runtime.list_reviews().data["actions"] == []
+
+
+def test_an_edit_is_no_way_to_archive_for_one_who_may_not():
+    gateway = FunctionGateway(
+        lambda r: Decision((r.actor, r.operation) != ("agent", "memory.archive"))
+    )
+    runtime = stocked(node("a"), gateway=gateway)
+    action = pending(runtime.import_graph([node("a", archived=True)], "g", actor="agent"))
+    approve(runtime, action)
+    assert refusal(runtime.apply_lifecycle, [action], actor="agent") == "gateway_denied"
+    assert runtime.apply_lifecycle([action]).data["applied"]

@@ -21,7 +21,8 @@ from hypothesis.stateful import (
 )
 
 from phase_memory import Denied, InvalidInput, Runtime
-from stores import STORES, Clock, of, open_store
+from phase_memory.testing import FixedClock
+from stores import STORES, of, open_store
 
 IDS, TENANTS = st.sampled_from("abc"), st.sampled_from([None, "t", "t", "u"])
 FIELDS = st.fixed_dictionaries(
@@ -40,7 +41,7 @@ DIGEST = re.compile(r"id:[0-9a-f]{24}")
 class Lifecycle(RuleBasedStateMachine):
     def __init__(self, store, seen):
         super().__init__()
-        self.seen, self.clock, self.folder = seen, Clock(), TemporaryDirectory()
+        self.seen, self.clock, self.folder = seen, FixedClock(), TemporaryDirectory()
         stores = [open_store(store, Path(self.folder.name, str(world))) for world in (0, 1)]
         self.worlds = [Runtime(store=each, clock=self.clock) for each in stores]
         self.actions = []  # each with its counterpart in the other world

@@ -56,6 +56,8 @@ def activate(
             terminal.print_json(envelope.to_dict())
         else:
             _show_activation(envelope)
+            if graph is not None and not envelope.data["allowed"] + envelope.data["withheld"]:
+                note("note: check --graph and --tenant; other tenants' memories are not counted")
 
 
 def compile_package(

@@ -12,7 +12,7 @@ from phase_memory.cli.asking import AnyGraph, Asking, Raw, asking
 from phase_memory.cli.changes import apart
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
-from phase_memory.model.errors import InvalidInput
+from phase_memory.model.errors import Denied, InvalidInput
 
 if TYPE_CHECKING:
     from phase_memory.lifecycle.signatures import SigningKey
@@ -93,7 +93,8 @@ def approve(
 ) -> None:
     """Approve an action on its present content, for one use."""
     verdict = {"approved": True, "reason": reason, "obligations": obligations or ()}
-    recorded = _record(ask, _chosen(ask, action, every, graph, ("pending",)), key, verdict)
+    chosen = _chosen(ask, action, every, graph, ("pending",))
+    recorded = _record(ask, chosen, key, verdict)
     if not apply:
         _print_json(ask, recorded, every)
         return
@@ -135,15 +136,24 @@ def _chosen(
 def _record(
     ask: Asking, actions: list[Any], key: Path | None, verdict: dict[str, Any]
 ) -> list[Envelope]:
-    signing_key, recorded = _load_key(key) if key else None, []
+    """One refusal, as of the reviewer's own request, does not stop the others."""
+    signing_key = _load_key(key) if key else None
+    options: dict[str, Any] = {"signing_key": signing_key, **verdict, **ask.caller}
+    recorded, refusals = [], []
     for action in actions:
-        recorded.append(
-            ask.runtime.record_review(action, signing_key=signing_key, **verdict, **ask.caller)
-        )
+        try:
+            recorded.append(ask.runtime.record_review(action, **options))
+        except Denied as refusal:
+            refusals.append(refusal)
+            continue
         if not ask.as_json:
             (reviewed,) = recorded[-1].data["actions"]
             verb = "Approved" if verdict["approved"] else "Rejected"
             say(f"{verb} {short(reviewed['id'])}: {summary(reviewed)}.")
+    if refusals and not recorded:
+        raise refusals[0]
+    for each in refusals:
+        note(f"note: one was left out, {each}")
     if not actions:
         note("note: nothing is pending in this scope")
     return recorded

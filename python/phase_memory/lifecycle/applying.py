@@ -49,7 +49,11 @@ def decide(
     requested: bool = False,
 ) -> Ruling:
     """Ask the gateway and the ledger. `requested` makes the actor one of its requesters."""
-    asks = [session.authorize(o, proposal.graph, on) for o, on in approval.questions(proposal)]
+    own, *implied = approval.questions(proposal)
+    asks = [session.authorize(own[0], proposal.graph, own[1])]
+    # One who may edit, and not stabilize or archive, can still propose an edit that does.
+    answers = [each for op, on in implied for each in session.ask(op, proposal.graph, on)]
+    asks += (not each.allowed or "review" in each.obligations for each in answers)
     known = ledger.load(session, proposal.id, proposal.tenant)
     reasons = approval.review_reasons(session, proposal, known, any(asks))
     case = ledger.open_case(session, proposal, known, reasons)
@@ -70,6 +74,8 @@ def decide(
         approvals = approval.verify_approval(session, case, carried)
     except Refusal as refusal:
         return Ruling(proposal, case, waits=refusal)
+    for operation, subjects in implied:
+        session.authorize(operation, proposal.graph, subjects)
     for review in carried:
         if review in approvals:
             _admit(session, case, review)

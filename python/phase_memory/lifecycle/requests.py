@@ -60,6 +60,15 @@ def refresh(
     if restore is None and not changes:
         return proposals.refresh(session, stored, None, renew=True)
     base = stored if restore is None else nodes.at_revision(session, stored, restore)
+    # Otherwise an edit could bring a withheld revision's text under the present, looser class.
+    if (
+        changes
+        and base is not stored
+        and any(nodes.verdicts(session, stored.row.graph, [base.node]))
+    ):
+        raise Refusal(
+            "node_withheld", "that revision is withheld; restore it without other changes"
+        )
     record = records.edited(base.record, changes, session.layout)
     record = records.settled(record, stored.row.tenant, session.layout)
     if "derived_from" in changes and "source_classes" not in changes:

@@ -11,6 +11,7 @@ from phase_memory.lifecycle.shelves import EVERY_GRAPH, Draft, Store
 from phase_memory.lifecycle.snapshots import Snapshots
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.model.operations import MemoryOperation
 from phase_memory.ports import MemoryStore
 from phase_memory.runtime.journal import Journal
 from phase_memory.runtime.pipeline import Permit, Pipeline
@@ -74,12 +75,13 @@ class Storage:
             # The wait for the lock may have outlasted an approval.
             session = self.session(permit._replace(now=permit.events.now()))
             outcome = work(session)
-            if not session.draft and not session.effects:
-                return outcome
-            if session.dry_run:  # a plan, which changes only the ledger and so has no intent
+            if permit.call.operation == MemoryOperation.GRAPH_LIFECYCLE_PLAN and session.draft:
+                # A plan changes only the ledger, and so has no intent.
                 permit.events.write("done", permit.decision, outcome.details)
                 permit.events.journaled = True
                 session.draft.commit(session.operation_id)
+                return outcome
+            if session.dry_run or not (session.draft or session.effects):
                 return outcome
             erased = self.journal.commit(session, permit.events, permit.decision, outcome.details)
         for receipt in outcome.data.get("receipts", ()):

@@ -13,10 +13,12 @@ from phase_memory.testing.doubles import (
 from phase_memory.testing.gateway import PolicyGatewayContract
 from phase_memory.testing.redactor import RedactorContract
 from phase_memory.testing.sink import AuditSinkContract
+from phase_memory.testing.store import MemoryStoreContract
 
 __all__ = [
     "AuditSinkContract",
     "FixedClock",
+    "MemoryStoreContract",
     "PolicyGatewayContract",
     "RecordingGateway",
     "RecordingRedactor",

@@ -1,32 +1,43 @@
-"""What every `MemoryStore` must do. A store's tests inherit this, and give the fixture `store`."""
+"""What every store must do."""
 
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from phase_memory.ports import MemoryStore, Row, verify_adapter
+from phase_memory.ports import Address, MemoryStore, Row, verify_adapter
 
 
-def row(id, tenant="", position=0, shelf="node", graph="g", group="", body=b"{}"):
+def row(
+    id: str,
+    tenant: str = "",
+    position: int = 0,
+    shelf: str = "node",
+    graph: str = "g",
+    group: str = "",
+    body: bytes = b"{}",
+) -> Row:
     return Row(shelf, graph, tenant, id, body, position, group, "note", 1, 1_800_000_000)
 
 
-def commit(store, put, remove=()):
+def commit(store: MemoryStore, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
     with store.lock():
         store.commit(put, remove)
 
 
-def ids(rows):
+def ids(rows: Iterable[Row]) -> list[str]:
     return [each.id for each in rows]
 
 
 class MemoryStoreContract:
-    def test_it_has_the_methods_of_the_port(self, store):
+    """Give it the fixture `store`: an empty one."""
+
+    def test_it_has_the_methods_of_the_port(self, store: MemoryStore) -> None:
         verify_adapter(store, MemoryStore)
         assert store.check() == []
 
     @pytest.mark.parametrize("name", ["", "a\0b", "É'\"%_\\", "🙂", "007", " x ", "x" * 5000])
-    def test_a_row_comes_back_exactly(self, store, name):
+    def test_a_row_comes_back_exactly(self, store: MemoryStore, name: str) -> None:
         given = Row(
             "node", name, name, name, b'{"b":1.50, "a":"\\u0000"}\xff', 2**40, name, name, 7, 9
         )
@@ -34,14 +45,16 @@ class MemoryStoreContract:
         assert store.read(["node"], name, [name], [name]) == [given]
         assert type(store.read(["node"], None, None)[0]) is Row
 
-    def test_names_are_compared_exactly(self, store):
+    def test_names_are_compared_exactly(self, store: MemoryStore) -> None:
         names = ["a", "A", "a ", "a\0", "a\0b", "1", "01", "\u00e9", "e\u0301"]
         commit(store, [row(name, tenant=name) for name in names])
         for name in names:
             assert ids(store.read(["node"], "g", [name])) == [name]
             assert ids(store.read(["node"], "g", None, [name])) == [name]
 
-    def test_a_read_is_narrowed_by_each_argument_and_ordered_by_position(self, store):
+    def test_a_read_is_narrowed_by_each_argument_and_ordered_by_position(
+        self, store: MemoryStore
+    ) -> None:
         rows = [row("z", "t", 1), row("e", "t", 2, "edge"), row("s", "", 3), row("a", "u", 4)]
         commit(store, [row("h", "t", 5, graph="h"), *reversed(rows)])
         assert ids(store.read(["node", "edge"], "g", None)) == ["z", "e", "s", "a"]
@@ -50,17 +63,17 @@ class MemoryStoreContract:
         assert ids(store.read(["node"], "g", None, ["a", "a", "missing"])) == ["a"]
         assert store.read(["node"], "g", []) == store.read(["node"], "g", None, []) == []
 
-    def test_many_ids_can_be_read_at_once(self, store):
+    def test_many_ids_can_be_read_at_once(self, store: MemoryStore) -> None:
         wanted = [str(number) for number in range(40_000)]
         commit(store, (row(id, position=int(id)) for id in wanted))
         assert ids(store.read(["node"], "g", [""], wanted)) == wanted
 
-    def test_skipped_groups_come_without_their_bodies(self, store):
+    def test_skipped_groups_come_without_their_bodies(self, store: MemoryStore) -> None:
         commit(store, [row("a", group="x"), row("b", "", 1, group="y"), row("c", "t", group="z")])
         assert store.groups("node", "g", [""]) == {"x", "y"}
         assert [each.body for each in store.read(["node"], "g", [""], None, {"x"})] == [b"", b"{}"]
 
-    def test_a_commit_removes_and_then_replaces(self, store):
+    def test_a_commit_removes_and_then_replaces(self, store: MemoryStore) -> None:
         commit(store, [row("a"), row("b"), row("c")])
         gone = [row(id)[:4] for id in ("a", "b", "never there")]
         commit(store, [row("b", position=1), row("c", position=2, body=b"new")], gone)
@@ -69,8 +82,8 @@ class MemoryStoreContract:
             ("c", b"new"),
         ]
 
-    def test_a_commit_that_fails_midway_changes_nothing(self, store):
-        def rows():
+    def test_a_commit_that_fails_midway_changes_nothing(self, store: MemoryStore) -> None:
+        def rows() -> Iterator[Row]:
             yield row("new")
             raise KeyError
 
@@ -79,8 +92,8 @@ class MemoryStoreContract:
             commit(store, rows(), [row("old")[:4]])
         assert ids(store.read(["node"], "g", None)) == ["old"]
 
-    def test_the_lock_keeps_out_writers_and_not_readers(self, store):
-        def attempt():
+    def test_the_lock_keeps_out_writers_and_not_readers(self, store: MemoryStore) -> None:
+        def attempt() -> tuple[bool, list[Row]]:
             with store.lock(wait=False) as held:
                 return held, store.read(["node"], "g", None)
 
@@ -91,8 +104,8 @@ class MemoryStoreContract:
                 raise KeyError
             assert pool.submit(attempt).result() == (True, [])
 
-    def test_no_update_is_lost_among_threads(self, store):
-        def increment(_):
+    def test_no_update_is_lost_among_threads(self, store: MemoryStore) -> None:
+        def increment(_: int) -> None:
             with store.lock():
                 (counter,) = store.read(["node"], "g", None)
                 store.commit([counter._replace(position=counter.position + 1)])
@@ -102,7 +115,7 @@ class MemoryStoreContract:
             list(pool.map(increment, range(40)))
         assert store.read(["node"], "g", None)[0].position == 40
 
-    def test_a_purge_keeps_what_was_not_removed(self, store):
+    def test_a_purge_keeps_what_was_not_removed(self, store: MemoryStore) -> None:
         commit(store, [row("a"), row("b")])
         with store.lock():
             store.commit([], [row("a")[:4]])
