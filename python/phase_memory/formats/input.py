@@ -17,7 +17,7 @@ from phase_memory.model.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
 
 File = str | os.PathLike[str] | BinaryIO
 
-CHUNK_BYTES = 3 << 20
+CHUNK_BYTES = 2 << 20
 # A line that is cut short at this length is past the limit, and is refused when it is read.
 _LONGEST_READ = MAX_LINE_BYTES + 1024
 _OPENING = re.compile(rb"\s*([^\n]*)\s*(.?)")

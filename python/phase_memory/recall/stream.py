@@ -81,19 +81,25 @@ class StreamRedaction:
 
     def _decide(self, lines: Lines) -> tuple[Lines, bytes]:
         self._reader.look_for_mapped_paths(lines.records())
-        projections = lines.chunk.projections()
         if self._rule.remembered + len(self._actions) > _MOST_REMEMBERED:
             self._actions.clear()
             self._rule.forget()
-        new = {each: read_projection(each) for each in projections if each not in self._actions}
-        self._actions |= dict.fromkeys(new, _HAND_BACK)
-        readable = {each: node_class for each, node_class in new.items() if node_class}
-        for each, verdict in zip(readable, self._rule.verdicts([*readable.values()]), strict=True):
+        projections = lines.chunk.projections()
+        try:
+            return lines, bytes(map(self._actions.__getitem__, projections))
+        except KeyError:
+            new = set(projections).difference(self._actions)
+        self._learn([each for each in projections if each in new])
+        return lines, bytes(map(self._actions.__getitem__, projections))
+
+    def _learn(self, projections: list[bytes]) -> None:
+        self._actions |= dict.fromkeys(projections, _HAND_BACK)
+        classes = {each: found for each in projections if (found := read_projection(each))}
+        for each, verdict in zip(classes, self._rule.verdicts([*classes.values()]), strict=True):
             if verdict == OUT_OF_SCOPE:
                 self._actions[each] = _DROP
             elif self._sieve_scrubs:
                 self._actions[each] = verdict
-        return lines, bytes(map(self._actions.__getitem__, projections))
 
     def _emit(self, decided: tuple[Lines, bytes]) -> tuple[Lines, "Emitted"]:
         lines, actions = decided

@@ -8,11 +8,7 @@ use wide::u8x16;
 #[inline(always)]
 pub fn find_special(bytes: &[u8], mut from: usize) -> Option<usize> {
     while let Some(block) = bytes.get(from..)?.first_chunk::<16>() {
-        let block = u8x16::from_array(*block);
-        let special = block.simd_eq(u8x16::splat(b'"'))
-            | block.simd_eq(u8x16::splat(b'\\'))
-            | block.simd_eq(block.min(u8x16::splat(0x1f)));
-        match special.to_bitmask() {
+        match specials(block) {
             0 => from += 16,
             mask => return Some(from + mask.trailing_zeros() as usize),
         }
@@ -73,19 +69,66 @@ fn code_unit(bytes: &[u8]) -> Option<u16> {
     })
 }
 
-/// The offset just past the string that opens at `start`, and whether it holds an escape.
+/// The offset just past the string that opens at `start`.
 #[inline(always)]
-pub fn skip(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
-    let (mut at, mut escaped) = (start + 1, false);
-    loop {
-        at = find_special(bytes, at)?;
-        match bytes[at] {
-            b'"' => return Some((at + 1, escaped)),
-            b'\\' => at += read_escape(&bytes[at..])?.1,
-            _ => return None,
-        }
-        escaped = true;
+pub fn skip(bytes: &[u8], start: usize) -> Option<usize> {
+    let near = bytes.get(start + 1..)?.first_chunk().map_or(0, specials);
+    let first = start + 1 + near.trailing_zeros() as usize;
+    if near != 0 && bytes[first] == b'"' {
+        Some(first + 1)
+    } else {
+        skip_long(bytes, start + 1)
     }
+}
+
+/// Prose is full of `\"` and `\n`. Stopping at each would cost a mispredicted branch, so they
+/// are passed with bit masks, a block at a time.
+fn skip_long(bytes: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        while let Some(block) = bytes.get(at..)?.first_chunk::<64>() {
+            let [quotes, backslashes, letters] = [b'"', b'\\', b'n']
+                .map(|byte| positions(block, |part| part.simd_eq(u8x16::splat(byte))));
+            let simple = backslashes & ((quotes | letters) >> 1);
+            let stops =
+                (quotes & !(simple << 1)) | (backslashes & !simple) | positions(block, controls);
+            at += stops.trailing_zeros() as usize;
+            if stops != 0 {
+                break;
+            }
+        }
+        at = find_special(bytes, at)?;
+        if bytes[at] == b'"' {
+            return Some(at + 1);
+        }
+        // Scripts that were saved as ASCII are one escape after another.
+        loop {
+            (bytes[at] == b'\\').then_some(())?;
+            at += read_escape(&bytes[at..])?.1;
+            if *bytes.get(at)? != b'\\' {
+                break;
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn positions(block: &[u8; 64], test: impl Fn(u8x16) -> u8x16) -> u64 {
+    let parts = block.as_chunks().0.iter().rev();
+    parts.fold(0, |mask, &part| {
+        mask << 16 | u64::from(test(u8x16::from_array(part)).to_bitmask())
+    })
+}
+
+#[inline(always)]
+fn controls(part: u8x16) -> u8x16 {
+    part.simd_eq(part.min(u8x16::splat(0x1f)))
+}
+
+#[inline(always)]
+fn specials(part: &[u8; 16]) -> u32 {
+    let part = u8x16::from_array(*part);
+    let marks = part.simd_eq(u8x16::splat(b'"')) | part.simd_eq(u8x16::splat(b'\\'));
+    (marks | controls(part)).to_bitmask()
 }
 
 /// The text that `body`, a string without its quotes, stands for.
@@ -115,8 +158,24 @@ mod tests {
         let mut written = Vec::new();
         write(&mut written, &text);
         let quoted = String::from_utf8(written).unwrap();
-        assert_eq!(skip(quoted.as_bytes(), 0), Some((quoted.len(), true)));
+        assert_eq!(skip(quoted.as_bytes(), 0), Some(quoted.len()));
         assert_eq!(text_of(&quoted[1..quoted.len() - 1]).unwrap(), text);
+    }
+
+    #[test]
+    fn escapes_are_passed_at_every_offset_of_a_block() {
+        for before in 0..140 {
+            let skipped = |middle: &str| {
+                let line = format!("\"{}{middle}\"{}", "n".repeat(before), " \"".repeat(40));
+                skip(line.as_bytes(), 0).map(|end| end - before - 2)
+            };
+            for good in [r#"\""#, r"\\", r#"\\\""#, r"\n\\n", r#"\"\u00e9\n\t"#] {
+                assert_eq!(skipped(good), Some(good.len()), "{before} {good}");
+            }
+            for bad in [r"\x", r#"\"\u12"#, "\n", "\\n\t"] {
+                assert_eq!(skipped(bad), None, "{before} {bad}");
+            }
+        }
     }
 
     #[test]

@@ -153,14 +153,8 @@ impl<'a> Writer<'a> {
                 b'{' | b'[' => self.contexts.push(key.clone()),
                 b'}' | b']' => key = self.contexts.pop()?,
                 b'"' => {
-                    let escaped;
-                    (at, escaped) = string::skip(bytes, start)?;
-                    let body = &line[start + 1..at - 1];
-                    let text = if escaped {
-                        string::text_of(body)?
-                    } else {
-                        body.into()
-                    };
+                    at = string::skip(bytes, start)?;
+                    let text = string::text_of(&line[start + 1..at - 1])?;
                     if bytes[at..].trim_ascii_start().starts_with(b":") {
                         self.harmless(self.verdicts.scanner, &text, "")?;
                         key = text;
