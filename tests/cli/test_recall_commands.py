@@ -77,6 +77,12 @@ def test_pipes_carry_only_the_result(run):
         (["activate", "m.jsonl", "--deny-label", ""], "need a label that is not empty"),
         (["redact", "m.jsonl", "-o", "no/out"], "no/out: cannot be written"),
         (["redact", "m.jsonl", "-o", "m.jsonl"], "m.jsonl: is also the input"),
+        (["redact", "m.jsonl", "-o", "new/"], "new/: cannot be written"),
+        (["redact", "m.jsonl", "-o", "audit/events.jsonl"], "is a log, a store, a key"),
+        (["redact", "m.jsonl", "-o", "audit/events.jsonl.pub"], "is a log, a store, a key"),
+        (["redact", "m.jsonl", "-o", "keys/digest.key"], "is a log, a store, a key"),
+        (["redact", "m.jsonl", "-o", "memory.db-wal"], "is a log, a store, a key"),
+        (["activate", "m.jsonl", "--policy", "a", "--policy", "b"], "more than once"),
     ],
 )
 def test_bad_input_gets_one_line(run, tmp_path, arguments, message):

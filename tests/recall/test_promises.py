@@ -13,7 +13,11 @@ from twins import assert_twins_agree
 
 MARK = "zqxmarkzqx"
 budgets = st.fixed_dictionaries(
-    {"max_items": st.none() | st.integers(0, 4), "max_tokens": st.none() | st.integers(0, 40)}
+    {
+        "max_items": st.none() | st.integers(0, 4),
+        "max_tokens": st.none() | st.integers(0, 40),
+        "query": st.sampled_from([None, None, f"記憶 b {MARK}", "write com aaa"]),
+    }
 )
 
 

@@ -22,6 +22,9 @@ Stored = Annotated[
 ]
 MaxItems = Annotated[int | None, typer.Option(min=0, help="Select at most this many memories.")]
 MaxTokens = Annotated[int | None, typer.Option(min=0, help="Select at most this many tokens.")]
+Query = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Select by relevance to these words.")
+]
 
 _SELECTED_SHOWN, _WITHHELD_SHOWN = 200, 20
 
@@ -31,6 +34,7 @@ def activate(
     graph: Stored = None,
     max_items: MaxItems = None,
     max_tokens: MaxTokens = None,
+    query: Query = None,
     config: o.ConfigFile = None,
     actor: o.Actor = None,
     policy: o.PolicyFile = None,
@@ -49,6 +53,7 @@ def activate(
                 source,
                 max_items=max_items,
                 max_tokens=max_tokens,
+                query=query,
                 policy_context=context,
                 actor=actor,
             )
@@ -65,6 +70,7 @@ def compile_package(
     graph: Stored = None,
     max_items: MaxItems = None,
     max_tokens: MaxTokens = None,
+    query: Query = None,
     config: o.ConfigFile = None,
     actor: o.Actor = None,
     policy: o.PolicyFile = None,
@@ -83,6 +89,7 @@ def compile_package(
                 source,
                 max_items=max_items,
                 max_tokens=max_tokens,
+                query=query,
                 policy_context=context,
                 actor=actor,
             )
@@ -180,6 +187,7 @@ def totals(first: str, data: dict[str, Any]) -> str:
     parts = [
         (data["withheld"], f"withheld ({by_name(data['withheld_by_reason'])})"),
         (data.get("over_budget"), "over the budget"),
+        (data.get("unmatched"), "without a word of the query"),
         (data.get("inactive"), "expired or archived"),
         (data["out_of_scope"], "of other tenants left out (see --tenant)"),
         (data.get("edges_kept"), "edges kept"),

@@ -3,7 +3,9 @@
 import errno
 import io
 import os
+import re
 import stat
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -85,6 +87,25 @@ def verify_distinct(source: File | None, target: File | None) -> None:
         return
     if target and stat.S_ISREG(first.st_mode) and os.path.samestat(first, second):
         raise InvalidInput("is also the input; write to another file", file_name(target))
+
+
+def verify_unowned(target: File, owned: Iterable[Path]) -> None:
+    """Raise if `target` is a key, a config, or one of the files that go by an `owned` path."""
+    if not isinstance(target, str | os.PathLike):
+        return
+    path = Path(os.path.realpath(target))
+    # Beside "events.jsonl" lie "events.jsonl.pub" and "events.0001-0002.jsonl"; beside "a.db",
+    # "a.db-wal".
+    is_owned = any(
+        re.fullmatch(
+            rf"{re.escape(own.stem)}(\.[\d-]+)?{re.escape(own.suffix)}([.-]\w+)?", path.name
+        )
+        for own in map(Path.resolve, owned)
+        if own.parent == path.parent
+    )
+    if is_owned or (path.suffix in (".key", ".toml") and path.exists()):
+        problem = "is a log, a store, a key or a config; write to another file"
+        raise InvalidInput(problem, file_name(target))
 
 
 def create_file(path: Path, content: bytes) -> bool:

@@ -32,6 +32,7 @@ class Budget:
             max_items if self.max_items is None else self.max_items,
             max_tokens if self.max_tokens is None else self.max_tokens,
             self.count_tokens,
+            self.query,
         )
 
     def cost(self, text: str) -> int:

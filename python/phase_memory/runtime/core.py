@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from phase_memory.config.file import load_config
 from phase_memory.config.keys import load_key
 from phase_memory.config.plugins import PORTS, activate
 from phase_memory.digest import Key
+from phase_memory.formats.input import File
 from phase_memory.formats.layout import layout_for
+from phase_memory.formats.output import Output, verify_unowned
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import ConfigError
 from phase_memory.policy.context import read_policy
@@ -135,6 +138,12 @@ class Core:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _open_output(self, target: File) -> Output:
+        adapters = (*self.sinks, *self._opened.values())
+        paths = (getattr(adapter, "path", None) for adapter in adapters)
+        verify_unowned(target, [path for path in paths if isinstance(path, Path)])
+        return Output(target)
 
     def _read(self, call: Call, work: "Work") -> Envelope:
         return self._pipeline.run(call, lambda permit: self._storage.read(work, permit))

@@ -7,7 +7,6 @@ from typing import Unpack
 
 from phase_memory import lifecycle
 from phase_memory.formats.input import File
-from phase_memory.formats.output import Output
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
@@ -58,7 +57,7 @@ class Graphs(Recall):
 
             def work(permit: Permit) -> Outcome:
                 session = self._storage.session(permit)
-                target = None if output is None else stack.enter_context(Output(output))
+                target = None if output is None else stack.enter_context(self._open_output(output))
                 stream = target.stream if target else None
                 if raw:
                     outcome = lifecycle.reading.export_raw(session, graph_id, stream)

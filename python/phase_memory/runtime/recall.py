@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from phase_memory.formats.input import File, file_name
 from phase_memory.formats.jsonl import LineFile
-from phase_memory.formats.output import Output, verify_distinct
+from phase_memory.formats.output import verify_distinct
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.operations import MemoryOperation
@@ -33,13 +33,17 @@ class Recall(Core):
         *,
         max_items: int | None = None,
         max_tokens: int | None = None,
+        query: str | None = None,
         count_tokens: Callable[[str], int] | None = None,
         policy_context: Context = None,
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope:
-        """Select the memories that may enter a prompt: `data["selected"]`, scrubbed, best first."""
-        budget = Budget(max_items, max_tokens, count_tokens or self._count_tokens)
+        """Select the memories that may enter a prompt: `data["selected"]`, scrubbed, best first.
+
+        With `query`, best means most relevant to its words, and memories without any are left out.
+        """
+        budget = Budget(max_items, max_tokens, count_tokens or self._count_tokens, query)
         operation = MemoryOperation.GRAPH_ACTIVATION_PLAN
         call = Call(operation, actor, source_ref, policy_context, dry_run=True)
         return self._recall(call, graph, budget, lambda selection: selection)
@@ -50,13 +54,14 @@ class Recall(Core):
         *,
         max_items: int | None = None,
         max_tokens: int | None = None,
+        query: str | None = None,
         count_tokens: Callable[[str], int] | None = None,
         policy_context: Context = None,
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope:
         """Select as `plan_activation` does, and render the selection in `data["text"]`."""
-        budget = Budget(max_items, max_tokens, count_tokens or self._count_tokens)
+        budget = Budget(max_items, max_tokens, count_tokens or self._count_tokens, query)
         call = Call(MemoryOperation.PACKAGE_COMPILE, actor, source_ref, policy_context)
         return self._recall(
             call, graph, budget, partial(package.compile_package, budget=budget, key=self._key)
@@ -85,7 +90,7 @@ class Recall(Core):
             def work(source: Source, permit: Permit) -> Outcome:
                 if output is None:
                     return export(self._view(source, permit), permit.outlet, None)
-                target = stack.enter_context(Output(output))
+                target = stack.enter_context(self._open_output(output))
                 if isinstance(source, LineFile):
                     redaction = StreamRedaction(source, self._layout, permit.rule, permit.outlet)
                     outcome = redaction.run(target.stream, progress)
