@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from phase_memory import backend
-from phase_memory.cli import audit, bench, changes, graphs, recall, review, scrub, workspace
+from phase_memory.cli import audit, bench, changes, graphs, policy, recall, review, scrub, workspace
 from phase_memory.cli.terminal import note
 from phase_memory.model.errors import ConfigError, Denied, InvalidInput, PhaseMemoryError
 
@@ -37,6 +37,7 @@ app.add_typer(changes.profile_app, name="profile")
 app.add_typer(changes.lifecycle_app, name="lifecycle")
 app.add_typer(review.app, name="review")
 app.add_typer(audit.app, name="audit")
+app.add_typer(policy.app, name="policy")
 app.command()(workspace.plugins)
 app.command()(bench.bench)
 

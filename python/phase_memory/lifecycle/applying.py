@@ -105,11 +105,13 @@ def conclude(session: Session, rulings: Sequence[Ruling]) -> Outcome:
     if receipts:
         details["deleted"] = [*dict.fromkeys(id for each in receipts for id in each["deleted"])]
     data = {"actions": [each.proposal.action for each in rulings], **status, "receipts": receipts}
-    data["created"] = (
+    data["created"] = created = (
         []
         if session.dry_run
         else [each.proposal.after[0]["id"] for each in ready if each.proposal.kind == "compact"]
     )
+    if created:
+        details["created"] = session.safe(created)
     return Outcome(data, [pending_notice(each.case, each.waits) for each in waiting], details)
 
 

@@ -53,7 +53,7 @@ class Snapshots:
             g for g, verdict in zip(snapshot.classes, verdicts, strict=True) if verdict
         )
         if (index := snapshot.indexes.get(withheld)) is None:
-            index = _index(session, graph, withheld)
+            index = read_index(session, graph, withheld)
             others = snapshot.indexes if len(snapshot.indexes) < _MOST_INDEXES else {}
             self._keep(scope, snapshot._replace(indexes=others | {withheld: index}))
         return View(index, session.rule)
@@ -86,7 +86,7 @@ def index_rows(session: Session, graph: str, rows: Sequence[Row]) -> GraphIndex:
         raise StoreError("a stored node is damaged; run `phase-memory doctor`") from None
 
 
-def _index(session: Session, graph: str, withheld: frozenset[str]) -> GraphIndex:
+def read_index(session: Session, graph: str, withheld: frozenset[str]) -> GraphIndex:
     rows = rows_in_scope(session, graph, withheld)
     if held := {row[2:4] for row in rows if row.shelf == HOLD}:
         rows = [row for row in rows if row.shelf != HOLD]

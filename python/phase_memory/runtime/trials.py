@@ -1,0 +1,125 @@
+"""Trying a candidate config on real memories, before it is enforced."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any, Unpack
+
+from phase_memory import lifecycle
+from phase_memory.config.file import Config, load_config
+from phase_memory.config.plugins import activate
+from phase_memory.formats.layout import layout_for
+from phase_memory.formats.values import read_field, read_name
+from phase_memory.model.envelope import Envelope, Outcome
+from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy.context import read_policy, tighten
+from phase_memory.policy.gate import ask
+from phase_memory.policy.read_rule import ReadRule
+from phase_memory.ports import PolicyGateway, Redactor, Request
+from phase_memory.recall.comparison import Side, compare
+from phase_memory.recall.graph import Graph, Source, build_index
+from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.view import View
+from phase_memory.redaction import Scrubber
+from phase_memory.runtime.call import Caller, stored_call
+from phase_memory.runtime.pipeline import Permit
+from phase_memory.runtime.recall import Recall
+
+_WIDER_SCOPE = {
+    "code": "wider_scope",
+    "message": "the candidate reaches tenants that the present config keeps from you, "
+    "so it may expose more than is listed",
+}
+
+
+class Trials(Recall):
+    def diff_policy(
+        self,
+        candidate: str | os.PathLike[str],
+        graph: Graph | str,
+        *,
+        reader: str | None = None,
+        **caller: Unpack[Caller],
+    ) -> Envelope:
+        """What `reader`, by default the actor, would gain and lose under another config file.
+
+        A string is a stored graph's id. A candidate can be written to probe withheld content, so
+        the present gateway is asked as for a raw export. The candidate's sinks, store and keys are
+        never opened.
+        """
+        config = load_config(candidate)
+        asked = read_policy(caller.get("policy_context"), "policy_context")
+        named = None if reader is None else read_field(read_name, reader, "reader")
+
+        def trial(permit: Permit, index: GraphIndex, candidate_index: GraphIndex) -> Outcome:
+            if not any(index.class_sizes):
+                raise InvalidInput("there are no memories in scope to try it on; check the graph")
+            actor = named or permit.request.actor
+            now, then = (
+                permit.request._replace(actor=actor, context=tighten(floor, asked))
+                for floor in (self._pipeline.floor, read_policy(config.policy, "[policy]"))
+            )
+            with ExitStack() as stack:
+                gateway, redactors = _start(config, stack)
+                present, may_now = self._side(self.gateway, self.redactors, now, index)
+                tried, may_then = self._side(gateway, redactors, then, candidate_index)
+                data = compare(present, tried, View(index, permit.rule))
+            data["operations_newly_refused"] = sorted(may_now - may_then)
+            data["operations_newly_allowed"] = sorted(may_then - may_now)
+            counts = {name: len(v) if isinstance(v, list) else v for name, v in data.items()}
+            details = {"policy_diff": counts, "reader": actor}
+            notices = candidate_index.reader.unmatched_paths()
+            own, wanted = permit.request.context, then.context
+            if not own.all_tenants and (
+                wanted.all_tenants or wanted.tenant not in (None, own.tenant)
+            ):
+                notices = [*notices, _WIDER_SCOPE]
+            return Outcome({"reader": actor, **data}, notices, details)
+
+        def from_source(source: Source, permit: Permit) -> Outcome:
+            layouts = [self._layout, layout_for(tuple(config.fields.items()))]
+            indexes = {each: build_index(source, each, self._key) for each in set(layouts)}
+            return trial(permit, *map(indexes.__getitem__, layouts))
+
+        def from_store(permit: Permit) -> Outcome:
+            session = self._storage.session(permit)
+            index = lifecycle.snapshots.read_index(session, permit.call.graph_id or "", frozenset())
+            return trial(permit, index, index)
+
+        ids = {"graph_id": graph} if isinstance(graph, str) else {}
+        call = stored_call(MemoryOperation.GRAPH_EXPORT, caller, **ids)
+        call = call._replace(raw=True, dry_run=True)
+        if isinstance(graph, str):
+            return self._pipeline.run(call, from_store)
+        return self._run(call, graph, from_source)
+
+    def _side(
+        self,
+        gateway: PolicyGateway,
+        redactors: Sequence[Redactor],
+        request: Request,
+        index: GraphIndex,
+    ) -> tuple[Side, set[str]]:
+        """The reader's view under one config, and the operations that its gateway allows them."""
+        strict = Scrubber(redactors, self._key.secret)
+        lifted = Scrubber(redactors, self._key.secret, keep_credentials=True)
+        outlet = Outlet(lifted if request.context.secrets_allowed else strict, strict, self._key)
+        answers = ask(gateway, [request._replace(operation=each) for each in MemoryOperation])
+        allowed = {each.value for each, yes in zip(MemoryOperation, answers, strict=True) if yes}
+        return Side(View(index, ReadRule(gateway, request)), outlet), allowed
+
+
+def _start(config: Config, stack: ExitStack) -> tuple[PolicyGateway, list[Redactor]]:
+    def start(port: str) -> Iterator[Any]:
+        for name, options in config.plugins[port]:
+            try:
+                adapter = activate(port, name, options, config.path.parent)
+            except ConfigError as error:
+                raise ConfigError(f"{config.path}: {error}") from error.__cause__
+            stack.callback(getattr(adapter, "close", lambda: None))
+            yield adapter
+
+    (gateway,) = start("gateways")
+    return gateway, [*start("redactors")]
