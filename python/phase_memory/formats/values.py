@@ -131,7 +131,7 @@ def read_time(value: Any) -> datetime | None:
 
 
 def write_time(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+    return time.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
 def _wrong_type(wanted: str, value: Any) -> InvalidInput:

@@ -93,9 +93,11 @@ def conclude(session: Session, rulings: Sequence[Ruling]) -> Outcome:
     if not session.dry_run:
         for ruling in waiting:
             _leave_pending(session, ruling)
-        # Deletions go last, so that they also clear what the other actions leave in the ledger.
+        # Deletions go last, so that no other action writes after them.
         for ruling in sorted(ready, key=lambda each: each.proposal.kind == "delete"):
             receipts += _carry_out(session, ruling)
+    if receipts:
+        ledger.forget(session, erasure.buried_now(session))
     status = {
         "applied": [] if session.dry_run else [ruling.proposal.id for ruling in ready],
         "pending": [ruling.proposal.id for ruling in waiting],
@@ -215,7 +217,7 @@ def _carry_out(session: Session, ruling: Ruling) -> list[dict[str, Any]]:
         _write(session, proposal)
     by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
     if proposal.kind == "delete":
-        ledger.forget(session, proposal.before, erasure.erase(session, proposal.before))
+        erasure.erase(session, proposal.before)
         for each in proposal.before:
             by_tenant.setdefault(each.row.tenant, []).append(each.node.id)
     if not proposal.is_outside:

@@ -1,5 +1,6 @@
 """Deleting a node with everything that holds its text, or was made from it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from phase_memory.lifecycle import nodes, records
@@ -35,9 +36,9 @@ def with_descendants(session: Session, root: Stored) -> list[Stored]:
     return sorted(found.values(), key=lambda each: (each is not root, each.row.position))
 
 
-def erase(session: Session, doomed: Sequence[Stored]) -> set[str]:
-    """Returns the marks of their ids and of every text that they had, which become tombstones."""
-    draft, key, all_marks = session.draft, session.outlet.key, set()
+def erase(session: Session, doomed: Sequence[Stored]) -> None:
+    """Tombstones keep the marks of their ids, and of every text that they had."""
+    draft, key = session.draft, session.outlet.key
     gone = {each.row[:4] for each in doomed}
     for each in doomed:
         _, graph, tenant, id = each.row[:4]
@@ -46,7 +47,6 @@ def erase(session: Session, doomed: Sequence[Stored]) -> set[str]:
         marks = {nodes.id_mark(key, graph, id), *(nodes.text_mark(key, text) for text in texts)}
         for mark in marks:
             draft.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
-        all_marks |= marks
         if session.outside:
             continue
         for address in (each.row[:4], (HOLD, graph, tenant, id), *(row[:4] for row in versions)):
@@ -54,7 +54,14 @@ def erase(session: Session, doomed: Sequence[Stored]) -> set[str]:
         nodes.link(session, each.row[:4], nodes.source_ids(each.node), holds=False)
         for address in _referring(session, each, EDGE):
             _remove_edge(session, address, each, gone)
-    return all_marks
+
+
+def buried_now(session: Session) -> dict[str, set[str]]:
+    """The marks that this operation has left, by tenant."""
+    marks = defaultdict(set)
+    for _, _, tenant, mark in session.draft.rows(TOMBSTONE):
+        marks[tenant].add(mark)
+    return marks
 
 
 def _referring(session: Session, stored: Stored, shelf: str) -> list[Address]:

@@ -4,8 +4,8 @@ A case refers to nodes only through its action, so it serves a wrapped store as 
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from phase_memory.formats.values import write_time
@@ -58,7 +58,7 @@ def load(session: Session, id: str, tenant: str) -> Case | None:
 def save(session: Session, case: Case) -> None:
     case.position = case.position or session.draft.positions()
     address = (CASE, EVERY_GRAPH, case.action["tenant"] or SHARED, case.id)
-    session.draft.save(address, asdict(case), case.position, case.state)
+    session.draft.save(address, vars(case), case.position, case.state)
 
 
 def cases(
@@ -143,16 +143,18 @@ def close(session: Session, case: Case, state: str) -> None:
     save(session, case)
 
 
-def forget(session: Session, doomed: Sequence[Stored], marks: set[str]) -> None:
-    """Clear what cases may hold of deleted nodes: proposed text, and reviewers' words."""
-    owners = {each.row.tenant for each in doomed}
-    tenants = None if SHARED in owners else sorted({t for owner in owners for t in near(owner)})
-    addresses = {row[:4]: None for row in session.store.read([CASE], EVERY_GRAPH, tenants)}
-    for _, _, tenant, id in addresses | session.draft.addresses(CASE):
-        case = load(session, id, tenant)
-        assert case is not None
-        in_reach = SHARED in owners or tenant in owners or case.spans_tenants
-        if in_reach and not marks.isdisjoint(case.marks):
+def forget(session: Session, buried: Mapping[str, set[str]]) -> None:
+    """Clear what cases may hold of deleted nodes: proposed text, and reviewers' words.
+
+    `buried` has the marks of those nodes, by tenant.
+    """
+    everyones = set().union(*buried.values())
+    tenants = None if SHARED in buried else [*buried, SHARED]
+    stored = {row[:4]: row for row in session.store.read([CASE], EVERY_GRAPH, tenants)}
+    for row in (stored | session.draft.rows(CASE)).values():
+        case = Case(**body_of(row))
+        reach = [everyones] if case.spans_tenants else [buried.get(t) for t in near(row.tenant)]
+        if any(marks and not marks.isdisjoint(case.marks) for marks in reach):
             case.reviews = [review | {"reason": ""} for review in case.reviews]
             case.marks = []
             close(session, case, APPLIED if case.state == APPLIED else WITHDRAWN)

@@ -77,9 +77,10 @@ def _duration(value: Any) -> str:
 
 
 def _count(value: Any) -> int:
-    if isinstance(value, bool) or not str(value).strip().isdecimal() or len(str(value)) > 15:
+    digits = str(value).strip().removesuffix(".0")
+    if not digits.isdecimal() or len(digits) > 15:
         raise InvalidInput("must be a whole number from 0 up")
-    return int(value)
+    return int(digits)
 
 
 _READERS: dict[str, dict[str, Callable[[Any], Any]]] = {
@@ -137,7 +138,8 @@ def _read_file(path: Path) -> Any:
         if len(data) > _LARGEST_FILE:
             raise InvalidInput("is over 1 MiB, which is the limit for a profile", str(path))
         text = data.decode("utf-8-sig")
-        return parse_json(data, str(path)) if text.lstrip()[:1] == "{" else tomllib.loads(text)
+        is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+        return parse_json(data, str(path)) if is_json else tomllib.loads(text)
     except OSError as error:
         raise InvalidInput(f"cannot be read ({error.strerror})", str(path)) from None
     except UnicodeDecodeError:

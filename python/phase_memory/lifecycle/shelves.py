@@ -127,8 +127,8 @@ class Draft:
             row = next(iter(self._store.read([shelf], graph, [tenant], [id])), None)
         return None if row is None else body_of(row)
 
-    def addresses(self, shelf: str) -> dict[Address, None]:
-        return {address: None for address in self._rows if address[0] == shelf}
+    def rows(self, shelf: str) -> dict[Address, Row]:
+        return {at: row for at, row in self._rows.items() if row and row.shelf == shelf}
 
     def save(self, address: Address, body: Any, position: int = 0, group: str = "") -> None:
         self.put(Row(*address, dump_json(body), position, group))

@@ -8,8 +8,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from phase_memory.config.file import load_config
-from phase_memory.config.keys import load_key
 from phase_memory.config.plugins import PORTS, activate
 from phase_memory.digest import Key
 from phase_memory.formats.input import File
@@ -101,6 +99,9 @@ class Core:
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **others: Any) -> Self:
         """A runtime with the adapters that a TOML file names. `others` go to the constructor."""
+        from phase_memory.config.file import load_config
+        from phase_memory.config.keys import load_key
+
         config = load_config(path)
         folder = config.path.parent
         try:

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from phase_memory.lifecycle.session import Session
 
 
+Finish = Callable[[Outcome], Outcome]
+
+
 class Recall(Core):
     def plan_activation(
         self,
@@ -113,9 +116,7 @@ class Recall(Core):
     def _view(self, source: Source, permit: Permit) -> View:
         return View(build_index(source, self._layout, self._key), permit.rule)
 
-    def _recall(
-        self, call: Call, graph: Graph | str, budget: Budget, finish: Callable[[Outcome], Outcome]
-    ) -> Envelope:
+    def _recall(self, call: Call, graph: Graph | str, budget: Budget, finish: Finish) -> Envelope:
         def from_source(source: Source, permit: Permit) -> Outcome:
             view = self._view(source, permit)
             return finish(activation.activate(view, permit.outlet, budget, permit.now))
