@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from phase_memory import ConfigError, Denied, InvalidInput, NotFound, ReviewRecord, Runtime
 from phase_memory.digest import action_id
-from phase_memory.lifecycle.signatures import sign_review
+from phase_memory.lifecycle.signatures import PassphraseNeeded, load_signing_key, sign_review
 from phase_memory.ports import Decision
 from phase_memory.testing import FixedClock
 from stores import approve, backup, carry_out, pending, recalled, refusal, rows, stocked
@@ -288,3 +288,14 @@ def test_an_edit_is_no_way_to_archive_for_one_who_may_not():
     approve(runtime, action)
     assert refusal(runtime.apply_lifecycle, [action], actor="agent") == "gateway_denied"
     assert runtime.apply_lifecycle([action]).data["applied"]
+
+
+def test_an_encrypted_key_takes_its_passphrase(tmp_path):
+    key, file = Ed25519PrivateKey.generate(), tmp_path / "id_ed25519"
+    locked = keys.PrivateFormat.OpenSSH.encryption_builder().kdf_rounds(1).build(b"open sesame")
+    file.write_bytes(key.private_bytes(keys.Encoding.PEM, keys.PrivateFormat.OpenSSH, locked))
+    with pytest.raises(PassphraseNeeded):
+        load_signing_key(file)
+    with pytest.raises(InvalidInput, match="passphrase is wrong"):
+        load_signing_key(file, "guess")
+    assert load_signing_key(file, "open sesame").public_key() == key.public_key()
