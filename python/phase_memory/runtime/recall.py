@@ -16,7 +16,6 @@ from phase_memory.recall import activation, package
 from phase_memory.recall.export import export
 from phase_memory.recall.graph import Graph, Source, as_file, build_index, open_graph
 from phase_memory.recall.selection import Budget
-from phase_memory.recall.stream import StreamRedaction
 from phase_memory.recall.view import View
 from phase_memory.runtime.call import Call
 from phase_memory.runtime.core import Context, Core
@@ -95,6 +94,8 @@ class Recall(Core):
                     return export(self._view(source, permit), permit.outlet, None)
                 target = stack.enter_context(self._open_output(output))
                 if isinstance(source, LineFile):
+                    from phase_memory.recall.stream import StreamRedaction
+
                     redaction = StreamRedaction(source, self._layout, permit.rule, permit.outlet)
                     outcome = redaction.run(target.stream, progress)
                 else:
