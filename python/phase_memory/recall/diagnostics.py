@@ -1,6 +1,7 @@
 """One diagnostic for each withheld node, built only when someone looks."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import overload
 
 from phase_memory.model.cached import cached
@@ -22,7 +23,7 @@ class Diagnostics(Sequence[Diagnostic]):
         self._denials = sum(count for verdict, count in view.counts.items() if is_denied(verdict))
 
     @cached
-    def _denied(self) -> list[tuple[int, int]]:
+    def _denied(self) -> tuple[list[int], list[int]]:
         return self._view.denied()
 
     @cached
@@ -31,11 +32,12 @@ class Diagnostics(Sequence[Diagnostic]):
 
     def _build(self, start: int, stop: int) -> list[Diagnostic]:
         index = self._view.index
-        denied = self._denied[start:stop] if start < self._denials else []
+        positions, verdicts = self._denied if start < self._denials else ([], [])
+        positions = positions[start:stop]
         records = self._outlet.withhold(
-            [index.ids[position] for position, _ in denied],
-            [index.kinds[position] for position, _ in denied],
-            [verdict for _, verdict in denied],
+            list(map(index.ids.__getitem__, positions)),
+            list(map(index.kinds.__getitem__, positions)),
+            verdicts[start:stop],
         )
         built: list[Diagnostic] = [
             {"code": POLICY_DENIED, "node_id": r["id"], "reasons": [*r["reasons"]], "record": r}
@@ -47,8 +49,8 @@ class Diagnostics(Sequence[Diagnostic]):
         return self._denials + len(self._notices)
 
     def __iter__(self) -> Iterator[Diagnostic]:
-        for start in range(0, len(self), _BATCH):
-            yield from self._build(start, start + _BATCH)
+        starts = range(0, len(self), _BATCH)
+        return chain.from_iterable(self._build(start, start + _BATCH) for start in starts)
 
     @overload
     def __getitem__(self, at: int) -> Diagnostic: ...

@@ -152,7 +152,8 @@ class GraphIndex:
         if NO_CLASS in numbers:
             unread = (at for at, each in enumerate(projected) if numbers[each] == NO_CLASS)
             handed_back = sorted({*handed_back, *unread})
-        self.class_numbers += map((numbers or [NO_CLASS]).__getitem__, projected)
+        same = numbers == list(range(len(numbers)))
+        self.class_numbers += projected if same else map(numbers.__getitem__, projected)
         self.ids += ids
         self.kinds += kinds
         self._scores += scores

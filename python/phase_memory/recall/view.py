@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import compress, count
 
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
@@ -63,10 +64,11 @@ class View:
             verdicts[position] = verdict
         return verdicts
 
-    def denied(self) -> list[tuple[int, int]]:
-        """The position and verdict of each node that is in scope and withheld."""
-        denials = set(filter(is_denied, self.counts))
-        return [pair for pair in enumerate(self.verdicts()) if pair[1] in denials]
+    def denied(self) -> tuple[list[int], list[int]]:
+        """The positions of the nodes that are in scope and withheld, and their verdicts."""
+        verdicts, denials = self.verdicts(), set(filter(is_denied, self.counts))
+        positions = list(compress(count(), map(denials.__contains__, verdicts)))
+        return positions, list(map(verdicts.__getitem__, positions))
 
     def best_first(self) -> Iterator[int]:
         """The positions of the allowed nodes, by score."""
