@@ -5,8 +5,9 @@ PLUGINS := $(dir $(wildcard plugins/*/pyproject.toml))
 RUST_SOURCES := Cargo.toml $(shell find rust -type f)
 
 export PYO3_PYTHON := $(abspath $(BIN)/python)
+export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test lint bench dist
 
 build: $(BUILT)
 
@@ -30,6 +31,12 @@ lint: $(BUILT) .venv/.plugins
 bench: $(BUILT) .venv/.plugins
 	$(BIN)/pip install --quiet --group bench --group bench-scrub
 	@for bench in benches/bench_*.py; do $(BIN)/python $$bench || exit 1; done
+
+dist: .venv/.installed
+	rm -rf dist
+	$(BIN)/maturin build --release --locked --quiet --out dist
+	$(BIN)/maturin sdist --out dist
+	PHASE_MEMORY_PURE=1 $(BIN)/python -m build --quiet --wheel --no-isolation
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
