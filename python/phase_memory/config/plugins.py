@@ -1,6 +1,8 @@
 """From a name in the config to an adapter. Only the plugins that are named get imported."""
 
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +25,8 @@ PORTS: dict[str, type] = {
     "stores": MemoryStore,
 }
 """By the last part of their entry-point group."""
+
+_recipes: dict[int, tuple[Any, ...]] = {}
 
 
 class Installed(NamedTuple):
@@ -58,7 +62,15 @@ def activate(
             else f"did not start ({type(error).__name__}: {error}); check its options"
         )
         raise ConfigError(f"{port.removesuffix('s')} {name!r}: {problem}") from error
+    with suppress(TypeError):  # with no weak reference to it, it can only be pickled itself
+        weakref.finalize(adapter, _recipes.pop, id(adapter), None)
+        _recipes[id(adapter)] = (port, name, options, folder)
     return adapter
+
+
+def recipe(adapter: object) -> tuple[Any, ...] | None:
+    """The arguments of `activate` that made `adapter`, so that another process can do the same."""
+    return _recipes.get(id(adapter))
 
 
 def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | None:

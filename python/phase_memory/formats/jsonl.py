@@ -46,10 +46,11 @@ class LineFile(NamedTuple):
 
     name: str
     chunks: Callable[[], Iterator[bytes]]
+    first_row: int = 1
 
     def scan(self, layout: Layout, workers: Workers) -> Iterator[Lines]:
         sieve = layout.sieve()
-        line = row = 1
+        line = row = self.first_row
         for chunk, size in workers.map(lambda data: (sieve.scan(data), len(data)), self.chunks()):
             yield Lines(chunk, self.name, line, row, size)
             line += chunk.newlines

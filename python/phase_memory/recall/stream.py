@@ -5,9 +5,11 @@ writes from those verdicts. The records that it hands back are read and written 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from phase_memory.digest import Key
 from phase_memory.formats.fields import read_projection
 from phase_memory.formats.json_text import dump_json, rewrite
 from phase_memory.formats.jsonl import LineFile, Lines
@@ -19,7 +21,7 @@ from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node
-from phase_memory.policy.lineage import Lineage
+from phase_memory.policy.lineage import Lineage, Link
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import ALLOWED, DENIED_SOURCE, OUT_OF_SCOPE, is_denied, summarize
 from phase_memory.recall import notices
@@ -41,7 +43,17 @@ _MOST_NOTICES = 1000
 
 
 class StreamRedaction:
-    def __init__(self, file: LineFile, layout: Layout, rule: ReadRule, outlet: Outlet) -> None:
+    """`find_links` is for a file that is part of a larger input, where its sources may be."""
+
+    def __init__(
+        self,
+        file: LineFile,
+        layout: Layout,
+        rule: ReadRule,
+        outlet: Outlet,
+        find_links: Callable[[], Iterable[Link]] | None = None,
+    ) -> None:
+        self._find_links = find_links
         self._file = file
         self._layout = layout
         self._rule = rule
@@ -164,13 +176,19 @@ class StreamRedaction:
 
         Only the nodes that something refers to are kept in memory.
         """
-        wanted = {id for index in self._indexes() for id in index.references()}
-        links = (link for index in self._indexes() for link in index.find_links(wanted))
-        return Lineage(links, self._rule)
+        if self._find_links:
+            return Lineage(self._find_links(), self._rule)
+        indexes = partial(chunk_indexes, self._file, self._layout, self._outlet.key, self._workers)
+        wanted = {id for index in indexes() for id in index.references()}
+        return Lineage((link for each in indexes() for link in each.find_links(wanted)), self._rule)
 
-    def _indexes(self) -> Iterator[GraphIndex]:
-        reader = Reader(self._layout, self._outlet.key.opaque_id)
-        for lines in self._file.scan(self._layout, self._workers):
-            index = GraphIndex(reader)
-            index.add_lines(lines)
-            yield index
+
+def chunk_indexes(
+    file: LineFile, layout: Layout, key: Key, workers: Workers
+) -> Iterator[GraphIndex]:
+    """An index of each chunk by itself."""
+    reader = Reader(layout, key.opaque_id)
+    for lines in file.scan(layout, workers):
+        index = GraphIndex(reader)
+        index.add_lines(lines)
+        yield index

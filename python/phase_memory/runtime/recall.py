@@ -1,6 +1,6 @@
 """Recall and redaction. To a recall, a string is the id of a stored graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from phase_memory.runtime.pipeline import Permit
 
 if TYPE_CHECKING:
     from phase_memory.lifecycle.session import Session
+    from phase_memory.runtime.batches import BatchRedactor, Totals
 
 
 Finish = Callable[[Outcome], Outcome]
@@ -105,6 +106,29 @@ class Recall(Core):
 
             call = Call(MemoryOperation.GRAPH_EXPORT, actor, source_ref, policy_context)
             return self._run(call._replace(announced=output is not None), graph, work)
+
+    def redact_job(
+        self,
+        job: Callable[["BatchRedactor"], Iterable["Totals"]],
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope:
+        """Redact on other processes or machines, as one audited operation.
+
+        `job` gets a picklable function that redacts a batch of JSON lines. It runs that wherever
+        it likes, and returns the totals of each batch once.
+        """
+        from phase_memory.runtime.batches import BatchRedactor, add_totals
+
+        def work(permit: Permit) -> Outcome:
+            redactor = BatchRedactor.of(self._pipeline, permit.request, self._layout)
+            totals = add_totals([redactor(b"").totals, *job(redactor)])
+            return Outcome(totals, [], totals)
+
+        call = Call(MemoryOperation.GRAPH_EXPORT, actor, source_ref, policy_context)
+        return self._pipeline.run(call._replace(announced=True), work)
 
     def _run(self, call: Call, graph: Graph, work: Callable[[Source, Permit], Outcome]) -> Envelope:
         if call.source_ref is None and (file := as_file(graph)) is not None:

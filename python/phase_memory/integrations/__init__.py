@@ -1,0 +1,1 @@
+"""Thin translations of other systems onto the pipeline. Each is an optional extra."""
