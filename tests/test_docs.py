@@ -4,7 +4,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-RUNNABLE = ["docs/audit.md", "README.md", "docs/recall.md", "docs/policy.md", "docs/lifecycle.md"]
+RUNNABLE = [
+    "docs/audit.md",
+    "README.md",
+    "docs/recall.md",
+    "docs/policy.md",
+    "docs/scaling.md",
+    "docs/lifecycle.md",
+]
 
 
 @pytest.mark.parametrize("page", RUNNABLE)

@@ -86,7 +86,8 @@ def _run(lines: DataFrame, step: Step[T], output: str | None = None) -> dict[Pla
         writer.format("noop").mode("append").save()
     else:
         writer.text(output)
-    return results.value
+    by_place: dict[Place, T] = results.value
+    return by_place
 
 
 def _join(column: pa.Array) -> bytes:
