@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from loopback import Certificates
+from postgres_server import PostgresServer, find_postgres
 from servers import OpaServer, OtlpReceiver, find_opa
 
 
@@ -40,6 +41,21 @@ def start_opa(tmp_path):
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if not find_postgres():
+        absent("PostgreSQL")
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """A running server, with nothing of ours in it."""
+    yield postgres_server
+    postgres_server.reset()
 
 
 @pytest.fixture

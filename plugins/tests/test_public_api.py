@@ -2,7 +2,7 @@ import ast
 from importlib import import_module
 from pathlib import Path
 
-PUBLIC = {"phase_memory", "phase_memory.ports", "phase_memory.policy"}
+PUBLIC = {"phase_memory", "phase_memory.audit", "phase_memory.ports", "phase_memory.policy"}
 
 
 def test_plugins_import_only_public_names():

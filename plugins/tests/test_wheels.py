@@ -39,6 +39,10 @@ PLUGINS = {
         lambda fixture: f'{GATEWAY}[[sinks]]\nuse = "otlp"\nurl = "{fixture("receiver").url}"',
         lambda fixture, _: len(fixture("receiver").records()) == 1,
     ),
+    "postgres": Plugin(
+        lambda fixture: GATEWAY + fixture("postgres").tables(),
+        lambda fixture, _: len(fixture("postgres").events()) == 1,
+    ),
     "presidio": Plugin(
         lambda fixture: (
             f'{GATEWAY}{SINK}[[redactors]]\nuse = "presidio"\n'

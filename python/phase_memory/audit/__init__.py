@@ -12,23 +12,28 @@ from phase_memory.audit.checkpoint import (
 )
 from phase_memory.audit.errors import LogDamaged
 from phase_memory.audit.evidence import prove_event, verify_event
+from phase_memory.audit.group import GroupCommit
 from phase_memory.audit.notes import PublicKey, SigningKey
 from phase_memory.audit.proofs import (
+    continues,
     prove_consistency,
     prove_inclusion,
     verify_consistency,
     verify_inclusion,
 )
-from phase_memory.audit.tree import Tree, hash_count
+from phase_memory.audit.tree import HASH_BYTES, Tree, hash_count
 from phase_memory.audit.verify import Verified, verify_log
 
 __all__ = [
+    "HASH_BYTES",
     "Checkpoint",
+    "GroupCommit",
     "LogDamaged",
     "PublicKey",
     "SigningKey",
     "Tree",
     "Verified",
+    "continues",
     "hash_count",
     "prove_consistency",
     "prove_event",

@@ -41,6 +41,8 @@ def show_outcome(ask: Asking, envelope: Envelope) -> None:
                 say(f"{verb} {short(action['id'])}: {summary(action)}.")
         for receipt in data["receipts"]:
             state = "erased" if receipt["erased"] else "not yet erased from disk; run `doctor`"
+            if receipt["kept"]:
+                state = f"deleted, with copies left in {' and '.join(receipt['kept'])}"
             approvers = "".join(f", approved by {name}" for name in receipt["reviewers"])
             say(
                 f"Receipt {receipt['operation_id']}: {some(receipt['deleted'])} {state}{approvers}."

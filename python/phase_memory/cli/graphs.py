@@ -122,6 +122,7 @@ def events(
 
     def row(event: dict[str, Any]) -> tuple[str, ...]:
         state = {None: "", True: ", erased", False: ", not yet erased"}[event.get("erased")]
+        state = ", copies left" if event.get("kept") else state
         return (
             event["timestamp"][:19] + "Z",
             event["kind"] + state,

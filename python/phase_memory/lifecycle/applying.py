@@ -218,6 +218,9 @@ def _carry_out(session: Session, ruling: Ruling) -> list[dict[str, Any]]:
     by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
     if proposal.kind == "delete":
         erasure.erase(session, proposal.before)
+        if retained := session.store.retains:
+            kept += retained
+            session.about["kept"] = facts["kept"] = retained
         for each in proposal.before:
             by_tenant.setdefault(each.row.tenant, []).append(each.node.id)
     if not proposal.is_outside:

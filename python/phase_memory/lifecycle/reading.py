@@ -70,7 +70,7 @@ def read_events(session: Session, graph: str, id: str | None) -> Outcome:
     unerased = {row.id for row in session.store.read([UNERASED])}
     for event in events:
         if event["kind"] == "delete":
-            event["erased"] = event["operation_id"] not in unerased
+            event["erased"] = event["operation_id"] not in unerased and not event.get("kept")
     return Outcome({"events": events}, [], {"events": len(events)})
 
 

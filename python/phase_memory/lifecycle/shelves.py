@@ -35,6 +35,7 @@ class Store:
     def __init__(self, adapter: MemoryStore) -> None:
         self.adapter = adapter
         self.name = adapter_name(adapter)
+        self.retains: list[str] = [*getattr(adapter, "retains", ())]
 
     def read(
         self,

@@ -74,6 +74,8 @@ class MemoryStore(Protocol):
         """Destroy what is left of removed and replaced rows, in free pages and logs.
 
         Called with the lock held. True only if nothing is left; after False it is asked again.
+        A store with copies that it can never reach names their places in a list, `retains`.
+        They do not count here; receipts list them as `kept`, and then never say erased.
         """
 
     def check(self) -> list[str]:

@@ -10,11 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from phase_memory.adapters.jsonl_sink import files as io
-from phase_memory.adapters.jsonl_sink.group import GroupCommit
 from phase_memory.adapters.jsonl_sink.keys import find_key
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.adapters.jsonl_sink.writer import Writer, refusal
-from phase_memory.audit import SigningKey, Tree, sign_checkpoint
+from phase_memory.audit import GroupCommit, SigningKey, Tree, sign_checkpoint
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog
 

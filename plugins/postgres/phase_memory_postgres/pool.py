@@ -1,0 +1,122 @@
+"""A few kept sessions, shared by threads and never by a fork."""
+
+import os
+import select
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Semaphore, local
+from weakref import WeakSet
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from phase_memory import ConfigError, PhaseMemoryError
+from phase_memory_postgres.server import Server, Session, is_silence
+
+_REST_SECONDS = 0.5
+_resting_until: dict[str, float] = {}
+"""By server. After a silence, the rest of that operation fails at once instead of waiting anew."""
+
+_pools: WeakSet["Pool"] = WeakSet()
+_inherited: list[Session] = []
+
+
+class Pool:
+    """Connects on first use, runs `prepare` once, and raises each failure as a `failure`."""
+
+    def __init__(
+        self,
+        server: Server,
+        size: int,
+        prepare: Callable[[Session], None],
+        failure: type[PhaseMemoryError],
+    ) -> None:
+        self._idle: list[Session] = []
+        if size < 1:
+            raise ConfigError("max_connections must be at least 1")
+        self._server, self._size, self._failure = server, size, failure
+        self._prepare: Callable[[Session], None] | None = prepare
+        self._address = repr([server.parameters.get(key) for key in ("host", "hostaddr", "port")])
+        self._start_afresh()
+        _pools.add(self)
+
+    def _start_afresh(self) -> None:
+        self._idle = []
+        self._sessions: WeakSet[Session] = WeakSet()
+        self._seats = Semaphore(self._size)
+        self._thread = local()
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        """Within this block, the thread gets the same session again, even once that is broken."""
+        try:
+            if (own := getattr(self._thread, "session", None)) is not None:
+                yield own
+            else:
+                yield from self._lend()
+        except psycopg.Error as error:
+            if is_silence(error):
+                _resting_until[self._address] = time.monotonic() + _REST_SECONDS
+            raise self.error(self._server.describe(error)) from None
+
+    def error(self, problem: str) -> PhaseMemoryError:
+        return self._failure(f"PostgreSQL, schema {self._server.schema}: {problem}")
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    __del__ = close
+
+    def _lend(self) -> Iterator[Session]:
+        seats, idle, thread = self._seats, self._idle, self._thread
+        if not seats.acquire(timeout=self._server.timeout):
+            raise self.error("no connection came free; check the server, or add `max_connections`")
+        session = None
+        try:
+            if time.monotonic() < _resting_until.get(self._address, 0):
+                raise self.error("no answer a moment ago; check the server, and try again")
+            session = thread.session = self._kept() or self._open()
+            if prepare := self._prepare:
+                prepare(session)
+                self._prepare = None
+            yield session
+        finally:
+            thread.session = None
+            if session and session.pgconn.transaction_status == TransactionStatus.IDLE:
+                idle.append(session)
+            elif session:
+                session.close()
+            seats.release()
+
+    def _kept(self) -> Session | None:
+        with suppress(IndexError):
+            while True:
+                session, watch = self._idle.pop(), select.poll()
+                watch.register(session.fileno(), select.POLLIN)
+                if not watch.poll(0):  # all that an idle session ever hears is the server's goodbye
+                    return session
+                session.close()
+        return None
+
+    def _open(self) -> Session:
+        session = self._server.connect()
+        self._sessions.add(session)
+        return session
+
+
+def _after_fork() -> None:
+    # Closing would end the parent's sessions, and keeping the sockets would keep its locks
+    # after it has died. So the child's descriptors are pointed at nothing.
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        for pool in _pools:
+            for session in pool._sessions:
+                with suppress(psycopg.Error):
+                    os.dup2(nothing.fileno(), session.fileno(), inheritable=False)
+                _inherited.append(session)
+            pool._start_afresh()
+
+
+os.register_at_fork(after_in_child=_after_fork)

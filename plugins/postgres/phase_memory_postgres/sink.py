@@ -1,0 +1,144 @@
+"""The `postgres` sink: one log for many hosts, whose every commit carries its checkpoint.
+
+A writer trusts only its key and its memory. It appends in one statement, on condition that the
+checkpoint is the one that it knows. If another has written since, it locks the log and catches up.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from weakref import WeakSet
+
+from phase_memory import AuditError, ConfigError, InvalidInput
+from phase_memory.audit import (
+    HASH_BYTES,
+    GroupCommit,
+    LogDamaged,
+    SigningKey,
+    Tree,
+    continues,
+    hash_count,
+    resume_tree,
+    sign_checkpoint,
+    verify_checkpoint,
+)
+from phase_memory.ports import AuditEvent, AuditLog
+from phase_memory_postgres import tables
+from phase_memory_postgres.log import TABLES, PostgresLog
+from phase_memory_postgres.pool import Pool
+from phase_memory_postgres.server import Server, Session
+
+_START = "INSERT INTO log_head (checkpoint, public_key) VALUES (%s, %s)"
+_APPEND = """
+WITH moved AS (UPDATE log_head SET checkpoint = %b WHERE checkpoint = %b RETURNING 1),
+hashed AS (INSERT INTO log_hashes SELECT %b::bigint, %b FROM moved)
+INSERT INTO log_events
+SELECT %b::bigint + n, line FROM moved, unnest(%b::bytea[]) WITH ORDINALITY AS new(line, n)
+"""
+_SOME_HASHES = f"""
+SELECT at, substr(hashes, (at - start)::int * {HASH_BYTES} + 1, {HASH_BYTES})
+FROM unnest(%b::bigint[]) AS at,
+LATERAL (SELECT * FROM log_hashes WHERE start <= at ORDER BY start DESC LIMIT 1) AS run
+"""
+
+_sinks: WeakSet["PostgresSink"] = WeakSet()
+
+
+class PostgresSink:
+    """Every host needs the same `signing_key`: the line that `init` writes to keys/signing.key."""
+
+    name = "postgres"
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        signing_key: str,
+        password: str | None = None,
+        schema: str = "phase_memory",
+        timeout: float = 10.0,
+    ) -> None:
+        try:
+            self._key = SigningKey.parse(signing_key)
+        except InvalidInput as error:
+            raise ConfigError(f"signing_key {error}") from None
+        empty, public = sign_checkpoint(self._key, Tree()), f"{self._key.public}\n".encode()
+        statements = [(TABLES, ()), (_START, (empty, public))]
+        prepare = partial(tables.create, schema=schema, part="log", statements=statements)
+        self._pool = Pool(Server(url, password, schema, timeout), 1, prepare, AuditError)
+        self._head = empty, Tree()
+        self._group = GroupCommit(self._commit)
+        _sinks.add(self)
+
+    @staticmethod
+    def open_log(
+        url: str,
+        *,
+        password: str | None = None,
+        schema: str = "phase_memory",
+        timeout: float = 10.0,
+        **_: object,
+    ) -> AuditLog:
+        """The log, for reading only. That takes no key, and no more than SELECT."""
+        return PostgresLog(Server(url, password, schema, timeout))
+
+    def write(self, events: Sequence[AuditEvent]) -> None:
+        if events:
+            self._group.submit(b"\n".join([*[event.line for event in events], b""]))
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _commit(self, lines: bytes) -> None:
+        with self._pool.session() as session:
+            if not (head := self._append(session, *self._head, lines)):
+                with session.transaction():
+                    head = self._append(session, *self._catch_up(session), lines)
+        if not head:
+            raise self._pool.error("the log took no event; check its triggers and row policies")
+        self._head = head
+
+    def _append(
+        self, session: Session, known: bytes, tree: Tree, lines: bytes
+    ) -> tuple[bytes, Tree] | None:
+        grown, hashes = tree.extend(lines)
+        note, each = sign_checkpoint(self._key, grown), lines.split(b"\n")[:-1]
+        values = note, known, hash_count(tree.size), hashes, tree.size, each
+        return (note, grown) if session.execute(_APPEND, values).rowcount == len(each) else None
+
+    def _catch_up(self, session: Session) -> tuple[bytes, Tree]:
+        """Lock the log, and find its end."""
+        (note,) = session.execute("SELECT checkpoint FROM log_head FOR UPDATE").fetchone() or [b""]
+        _, known = self._head
+        try:
+            signed = verify_checkpoint(note, self._key.public)
+
+            def walk(hashes: Callable[[int, int], bytes]) -> bool:
+                Tree.stored(hashes, signed.size)
+                return continues(hashes, known.size, known.root, *signed)
+
+            hashes = _fetch_hashes(session, walk)
+            if not walk(hashes):
+                raise LogDamaged("it was rolled back or rewritten while this process ran")
+            return note, resume_tree(signed, hashes)
+        except LogDamaged as damage:
+            remedy = "check signing_key, and run `phase-memory audit verify`"
+            raise self._pool.error(f"the log cannot be continued: {damage}; {remedy}") from None
+
+
+def _fetch_hashes(
+    session: Session, walk: Callable[[Callable[[int, int], bytes]], object]
+) -> Callable[[int, int], bytes]:
+    """The single hashes that `walk` reads. A dry run lists them, so that one query gets all."""
+    wanted: dict[int, bytes] = {}
+    walk(lambda at, _: wanted.setdefault(at, bytes(HASH_BYTES)))
+    found = {row[0]: row[1] for row in session.execute(_SOME_HASHES, [[*wanted]], binary=True)}
+    return lambda at, _: found.get(at, b"")
+
+
+def _after_fork() -> None:
+    for sink in _sinks:
+        sink._group = GroupCommit(sink._commit)
+
+
+os.register_at_fork(after_in_child=_after_fork)

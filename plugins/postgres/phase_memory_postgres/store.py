@@ -1,0 +1,210 @@
+"""The `postgres` store: one table of rows, and one advisory lock for its writers."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from hashlib import sha256
+from itertools import islice
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import psycopg
+
+from phase_memory.ports import Address, Row, StoreError
+from phase_memory_postgres import tables
+from phase_memory_postgres.erasure import rewrite_table
+from phase_memory_postgres.pool import Pool
+from phase_memory_postgres.server import Server, Session
+
+T = TypeVar("T")
+
+# Names are bytes, since `text` cannot hold NUL. The planner's statistics would keep sample bodies.
+_TABLE = """
+CREATE TABLE rows (
+    shelf bytea, graph bytea, tenant bytea, id bytea, body bytea NOT NULL,
+    position bigint NOT NULL, "group" bytea NOT NULL, kind bytea NOT NULL,
+    revision bigint NOT NULL, stored_at bigint NOT NULL, long_address bytea[],
+    PRIMARY KEY (shelf, graph, tenant, id)
+);
+ALTER TABLE rows ALTER body SET STATISTICS 0
+"""
+_TYPES = [*["bytea"] * 5, "int8", "bytea", "bytea", "int8", "int8", "bytea[]"]
+_DELETE = """
+DELETE FROM rows USING unnest(%b::bytea[], %b::bytea[], %b::bytea[], %b::bytea[]) AS k(s, g, t, i)
+WHERE (shelf, graph, tenant, id) = (s, g, t, i)
+"""
+_TRY_LOCK = f"SELECT 1 WHERE pg_try_advisory_lock({tables.LOCK_CLASS}, 'rows'::regclass::int)"
+_UNSAFE = "SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'"
+
+_BATCH = 5000
+_LONGEST_KEY = 500
+_as_row = partial(tuple.__new__, Row)
+
+
+class PostgresStore:
+    """`timeout` is the seconds to wait for the server, and `lock_timeout` for another writer.
+
+    With `rewrite`, a deletion rewrites the table, during which every host's reads wait.
+    """
+
+    name = "postgres"
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        password: str | None = None,
+        schema: str = "phase_memory",
+        timeout: float = 10.0,
+        lock_timeout: float = 60.0,
+        max_connections: int = 4,
+        rewrite: bool = True,
+    ) -> None:
+        prepare = partial(tables.create, schema=schema, part="store", statements=[(_TABLE, ())])
+        server = Server(url, password, schema, timeout)
+        self._pool = Pool(server, max_connections, prepare, StoreError)
+        self._lock_timeout, self._rewrite = lock_timeout, rewrite
+        # No client can see into these, so no deletion here is ever called erased.
+        self.retains = ["PostgreSQL's write-ahead log, replicas and backups"]
+        if not rewrite:
+            self.retains.append("PostgreSQL's dead rows")
+
+    def read(
+        self,
+        shelves: Sequence[str],
+        graph: str | None,
+        tenants: Sequence[str] | None,
+        ids: Collection[str] | None = None,
+        skip: Collection[str] = (),
+    ) -> list[Row]:
+        where, values = _where(shelves, graph, tenants, ids)
+        body = "body"
+        if skip:
+            body = """CASE WHEN "group" = ANY(%b) THEN '' ELSE body END"""
+            values.insert(0, [group.encode() for group in skip])
+        columns = f'shelf, graph, tenant, id, {body}, position, "group", kind, revision, stored_at'
+        found = self._query(f"SELECT {columns}, long_address FROM rows WHERE {where}", values)
+        return sorted(map(_decode, found), key=attrgetter("position"))
+
+    def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
+        where, values = _where([shelf], graph, tenants, None)
+        found = self._query(f'SELECT DISTINCT "group" FROM rows WHERE {where}', values)
+        return {group.decode() for (group,) in found}
+
+    @contextmanager
+    def lock(self, *, wait: bool = True) -> Iterator[bool]:
+        # The holder's calls all use the session that has the lock, so none outlives it. Waiting
+        # inside the server would pin a snapshot, and with it the rows that a purge must drop.
+        deadline, pause = time.monotonic() + self._lock_timeout, 0.001
+        while True:
+            with self._pool.session() as session:
+                if _try_lock(session):
+                    try:
+                        yield True
+                    finally:
+                        _unlock(session)
+                    return
+            if not wait:
+                yield False
+                return
+            if time.monotonic() > deadline:
+                problem = f"another writer has held it for {self._lock_timeout:g} s"
+                raise self._pool.error(f"{problem}; try again, or raise `lock_timeout`")
+            time.sleep(pause := min(pause * 1.5, 0.02))
+
+    def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
+        with self._pool.session() as session, session.transaction(), session.cursor() as cursor:
+            for addresses in _batches(remove):
+                _delete(session, [tuple(map(_key, address)) for address in addresses])
+            for rows in _batches(put):
+                latest = {fields[:4]: fields for fields in map(_encode, rows)}
+                _delete(session, latest)
+                with cursor.copy("COPY rows FROM STDIN (FORMAT binary)") as copy:
+                    copy.set_types(_TYPES)
+                    for fields in latest.values():
+                        copy.write_row(fields)
+
+    def purge(self) -> bool:
+        with self._pool.session() as session:
+            return not self._rewrite or rewrite_table(session)
+
+    def check(self) -> list[str]:
+        if self._query(_UNSAFE, []):
+            return ["the server runs with fsync off, so a crash can lose commits; turn it on"]
+        return []
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _query(self, statement: str, values: list[Any]) -> list[tuple[Any, ...]]:
+        with self._pool.session() as session:
+            return session.execute(statement, values, binary=True).fetchall()
+
+
+def _try_lock(session: Session) -> bool:
+    try:
+        return bool(session.execute(_TRY_LOCK).rowcount)
+    except BaseException:
+        session.close()  # it may have got the lock all the same
+        raise
+
+
+def _unlock(session: Session) -> None:
+    """Ending the session frees the lock as well, so this cannot fail what was committed."""
+    unlocked = None
+    try:
+        with suppress(psycopg.Error):
+            unlocked = session.execute("SELECT pg_advisory_unlock_all()")
+    finally:
+        if unlocked is None:
+            session.close()
+
+
+def _key(name: str) -> bytes:
+    """An index entry has at most 2,704 bytes, so a long name is cut, and ends in its digest."""
+    whole = name.encode()
+    return whole if len(whole) <= _LONGEST_KEY else whole[:_LONGEST_KEY] + sha256(whole).digest()
+
+
+def _encode(row: Row) -> tuple[Any, ...]:
+    shelf, graph, tenant, id, body, position, group, kind, revision, stored_at = row
+    address, long = [shelf.encode(), graph.encode(), tenant.encode(), id.encode()], None
+    if max(map(len, address)) > _LONGEST_KEY:
+        address, long = [*map(_key, row[:4])], address
+    return (*address, body, position, group.encode(), kind.encode(), revision, stored_at, long)
+
+
+def _decode(fields: tuple[Any, ...]) -> Row:
+    shelf, graph, tenant, id, body, position, group, kind, revision, stored_at, long = fields
+    if long:
+        shelf, graph, tenant, id = long
+    address = shelf.decode(), graph.decode(), tenant.decode(), id.decode()
+    row: Row = _as_row(
+        (*address, body, position, group.decode(), kind.decode(), revision, stored_at)
+    )
+    return row
+
+
+def _where(
+    shelves: Sequence[str],
+    graph: str | None,
+    tenants: Sequence[str] | None,
+    ids: Collection[str] | None,
+) -> tuple[str, list[Any]]:
+    graphs = None if graph is None else [graph]
+    columns = {"shelf": shelves, "graph": graphs, "tenant": tenants, "id": ids}
+    given = {column: [*map(_key, names)] for column, names in columns.items() if names is not None}
+    tests = (
+        f"{column} = {'%b' if len(keys) == 1 else 'ANY(%b)'}" for column, keys in given.items()
+    )
+    return " AND ".join(tests), [keys[0] if len(keys) == 1 else keys for keys in given.values()]
+
+
+def _delete(session: Session, keys: Iterable[Sequence[bytes]]) -> None:
+    session.execute(_DELETE, [list(column) for column in zip(*keys, strict=True)])
+
+
+def _batches(items: Iterable[T]) -> Iterator[list[T]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, _BATCH)), [])
