@@ -1,8 +1,8 @@
 """Policy, review, redaction and audit for the long-term memory of AI agents."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from phase_memory._kernels import backend
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import (
     AuditError,
@@ -14,10 +14,6 @@ from phase_memory.model.errors import (
     RedactorError,
     StoreError,
 )
-from phase_memory.recall.graph import MemoryGraph
-from phase_memory.recall.tokens import estimate_tokens
-from phase_memory.redaction import scrub, scrub_many
-from phase_memory.runtime import Runtime
 
 __all__ = [
     "AuditError",
@@ -39,13 +35,27 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from phase_memory._kernels import backend
     from phase_memory.model.review import ReviewRecord
+    from phase_memory.recall.graph import MemoryGraph
+    from phase_memory.recall.tokens import estimate_tokens
+    from phase_memory.redaction import scrub, scrub_many
+    from phase_memory.runtime import Runtime
 else:
+    _HOMES = {
+        "backend": "_kernels",
+        "ReviewRecord": "model.review",
+        "MemoryGraph": "recall.graph",
+        "estimate_tokens": "recall.tokens",
+        "scrub": "redaction",
+        "scrub_many": "redaction",
+        "Runtime": "runtime",
+        **dict.fromkeys(("audit", "digest", "policy", "ports")),
+    }
 
     def __getattr__(name: str) -> object:
-        """Making a dataclass takes a millisecond, which those who review nothing are spared."""
-        if name != "ReviewRecord":
+        """Loads each part on first use, so that a program pays only for those it needs."""
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from phase_memory.model.review import ReviewRecord
-
-        return ReviewRecord
+        module = import_module(f"{__name__}.{_HOMES[name] or name}")
+        return globals().setdefault(name, getattr(module, name) if _HOMES[name] else module)
