@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -109,3 +110,11 @@ def test_a_batch_split_over_threads_keeps_its_order():
     scrubbed, counts = Scrubber([PatternsRedactor()], KEY).scrub(texts)
     assert scrubbed == [text.replace("ann@example.com", "[REDACTED:email]") for text in texts]
     assert counts == {"email": 286}
+
+
+def test_a_forked_child_can_scrub_on_several_threads():
+    scrubber, texts = Scrubber([PatternsRedactor()], KEY), ["ann@example.com " + "x" * 999] * 500
+    expected = scrubber.scrub(texts)
+    if (child := os.fork()) == 0:
+        os._exit(scrubber.scrub(texts) != expected)
+    assert os.waitpid(child, 0)[1] == 0

@@ -55,7 +55,8 @@ def _decoded(source: BinaryIO, name: str) -> Iterator[str]:
             chunk, fault = error.object, error.start
         if fault >= 0:
             line += chunk.count(b"\n", 0, fault)
-            raise InvalidInput("is not UTF-8 text; save it as UTF-8", f"{name}, line {line}")
+            problem = "is not UTF-8, or holds a NUL byte; save it as plain UTF-8 text"
+            raise InvalidInput(problem, f"{name}, line {line}")
         yield text
         line += chunk.count(b"\n")
         if not chunk:

@@ -15,8 +15,9 @@ LOOK_BACK_BYTES = 128
 LONG_VALUE_BYTES = 512
 """A longer value is replaced without further checks, so that no long stretch is read twice."""
 
-MAX_ROUNDS = 8
-"""A replacement can expose its neighbour, so a changed text is scanned again, this often."""
+MAX_ROUNDS = 32
+"""A replacement can expose its neighbour, so a changed text is scanned again. One that
+has not settled after this many scans is withheld whole, which keeps the time linear."""
 
 
 class Checksum(NamedTuple):

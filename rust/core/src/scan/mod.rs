@@ -16,7 +16,7 @@ use folding::{Folds, KEY_END};
 pub use matching::{Pattern, Rule};
 use triggers::{Hit, Triggers};
 
-const MAX_ROUNDS: usize = 8;
+const MAX_ROUNDS: usize = 32;
 
 pub struct Program {
     pub rules: Vec<Rule>,
