@@ -80,6 +80,7 @@ def growth():
     for backend in ("rust", "python"):
         for unit in ("7", "a@", "a"):
             with _kernels.using(backend):
+                scrub(unit * 99)  # compiles the patterns
                 texts = {size: unit * (size * 10**6 // len(unit)) for size in (1, 10)}
                 seconds = race({size: partial(scrub, text) for size, text in texts.items()}, 1)
             small, large = seconds.values()

@@ -46,24 +46,29 @@ def replace(text, spans):
 def hyperscan():
     import hyperscan
 
-    database = hyperscan.Database()
-    database.compile(
-        expressions=[pattern.encode() for pattern in HYPERSCAN_PATTERNS.values()],
-        ids=list(range(len(HYPERSCAN_PATTERNS))),
-        flags=hyperscan.HS_FLAG_SOM_LEFTMOST,
-    )
+    def compiled(flags):
+        database = hyperscan.Database()
+        expressions = [pattern.encode() for pattern in HYPERSCAN_PATTERNS.values()]
+        database.compile(expressions=expressions, ids=list(range(len(expressions))), flags=flags)
+        return database.scan
+
+    # Tracking where matches start slows every scan, so it is left to texts that have one.
+    detect = compiled(hyperscan.HS_FLAG_SINGLEMATCH)
+    locate = compiled(hyperscan.HS_FLAG_SOM_LEFTMOST)
     labels = [f"[REDACTED:{kind}]".encode() for kind in HYPERSCAN_PATTERNS]
 
     def scrub_many(texts):
-        spans, scrubbed, scan = [], [], database.scan
+        spans, scrubbed = [], []
 
         def on_match(number, start, end, flags, context):
             spans.append((start, end, labels[number]))
 
         for text in texts:
             data = text.encode()
-            scan(data, on_match)
+            detect(data, on_match)
             if spans:
+                spans.clear()
+                locate(data, on_match)
                 text = replace(data, spans).decode(errors="replace")
                 spans.clear()
             scrubbed.append(text)

@@ -1,5 +1,6 @@
 import json
 import re
+from statistics import mean
 
 import pytest
 
@@ -85,3 +86,20 @@ def test_faults_reported_against_other_scrubbers_are_absent(outside_data):
         scrubbed = scrub("".join(case["text"]))
         assert not any("".join(parts) in scrubbed for parts in case["gone"]), case["id"]
         assert all(kept in scrubbed for kept in case["kept"]), case["id"]
+
+
+def test_labelled_personal_data_is_found_and_little_else(outside_data):
+    wanted = {"PHONE_NUMBER": 0.85} | dict.fromkeys(
+        ["CREDIT_CARD", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS"], 0.98
+    )
+    kernel, found, right = scanner(builtin_rules()), {kind: [] for kind in wanted}, []
+    for line in (outside_data / "pii/presidio-synth.jsonl").read_text("utf-8").splitlines():
+        record = json.loads(line)
+        spans = [span[:2] for span in kernel.find(record["full_text"])]
+        labels = [each for each in record["spans"] if each["entity_type"] in wanted]
+        places = [(each["start_position"], each["end_position"]) for each in labels]
+        for label, place in zip(labels, places, strict=True):
+            found[label["entity_type"]].append(place in spans)
+        right += [span in places for span in spans]
+    assert all(mean(found[kind]) >= recall for kind, recall in wanted.items())
+    assert mean(right) >= 0.98

@@ -41,6 +41,8 @@ class Rule(NamedTuple):
     """Shapes (see `Program.shape`) at which to try. A first digit must start a number."""
     pattern: str
     """Matched at the trigger. The value is the first group that took part, else the whole match."""
+    not_behind: bytes = b""
+    """A trigger does not count behind one of these shapes. It is the cheapest veto."""
     back: str = ""
     """Matched on the text before the trigger, read backwards; `pattern` starts where it ends."""
     reach: int = LOOK_BACK_BYTES

@@ -13,6 +13,8 @@ from phase_memory.redaction.program import shapes
 _PART = re.compile(r"<([a-z_0-9]+)>")
 _REVERSED = re.compile(r"<reversed:(.+?)>")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+# The others can end an escape such as %3D, a colour code or "IBAN": `not_after` judges those.
+_WORD_LETTERS = b"ghijklopqrstuvwxyz"
 
 Table = Mapping[str, Any]
 
@@ -82,6 +84,7 @@ class _Reader:
             kind=entry["kind"],
             triggers=shapes(triggers.split("|") if isinstance(triggers, str) else triggers),
             pattern=main,
+            not_behind=_WORD_LETTERS if entry.get("starts_word") and "back" not in entry else b"",
             back=pattern("back"),
             not_after=pattern("not_after"),
             not_before=pattern("not_before"),

@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use phase_memory_core::parallel;
 use phase_memory_core::scan::{self, Checksum, Pattern, Tally};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyString};
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
 
 use crate::errors::invalid_input;
 
@@ -30,6 +31,7 @@ struct Rule {
     kind: String,
     triggers: Vec<Vec<u8>>,
     pattern: String,
+    not_behind: Vec<u8>,
     back: String,
     reach: usize,
     not_after: String,
@@ -63,6 +65,7 @@ impl Patterns {
             kind: rule.kind,
             triggers: rule.triggers,
             pattern: self.get(rule.pattern),
+            not_behind: rule.not_behind,
             back: self.optional(rule.back),
             reach: rule.reach,
             not_after: self.optional(rule.not_after),
@@ -94,8 +97,6 @@ pub struct Scanner {
     pub core: scan::Scanner,
 }
 
-type Objects<'py> = Vec<Bound<'py, PyAny>>;
-
 /// A text's place in its batch, the text, and its key.
 type Item<'a> = (usize, &'a str, &'a str);
 
@@ -120,18 +121,18 @@ impl Scanner {
     fn scrub<'py>(
         &self,
         py: Python<'py>,
-        mut texts: Objects<'py>,
-        keys: Option<Objects<'py>>,
-    ) -> PyResult<(Objects<'py>, Bound<'py, PyDict>)> {
+        texts: &Bound<'py, PyAny>,
+        keys: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<(Bound<'py, PyList>, Bound<'py, PyDict>)> {
+        let (texts, keys) = (strings(texts)?, keys.map(strings).transpose()?);
         if keys.as_ref().is_some_and(|keys| keys.len() != texts.len()) {
             return Err(invalid_input("there must be one key for each text"));
         }
         let (mut changes, mut tally) = (Vec::new(), Tally::default());
-        let (mut step, mut bytes) = (Vec::new(), 0);
+        let (mut step, mut bytes) = (Vec::with_capacity(texts.len()), 0);
         for (index, text) in texts.iter().enumerate() {
-            let text = utf8(text)?;
-            let key = keys.as_ref().map_or(Ok(""), |keys| utf8(&keys[index]))?;
-            step.push((index, text, key));
+            let key = keys.as_ref().map_or("", |keys| &keys[index]);
+            step.push((index, &**text, key));
             bytes += text.len() + size_of::<Item>();
             if bytes >= STEP_BYTES || index + 1 == texts.len() {
                 for (changed, counted) in self.scrub_step(py, &step, bytes) {
@@ -143,21 +144,23 @@ impl Scanner {
                 bytes = 0;
             }
         }
+        let results = PyList::new(py, texts)?;
         for (index, scrubbed) in changes {
-            texts[index] = PyString::new(py, &scrubbed).into_any();
+            results.set_item(index, scrubbed)?;
         }
-        Ok((texts, self.core.counts(&tally).into_py_dict(py)?))
+        Ok((results, self.core.counts(&tally).into_py_dict(py)?))
     }
 
     #[pyo3(signature = (text, key=None))]
     fn find(
         &self,
         py: Python<'_>,
-        text: &Bound<'_, PyAny>,
-        key: Option<&Bound<'_, PyAny>>,
+        text: Bound<'_, PyAny>,
+        key: Option<Bound<'_, PyAny>>,
     ) -> PyResult<Vec<(usize, usize, &str, bool)>> {
-        let (text, key) = (utf8(text)?, key.map_or(Ok(""), utf8)?);
-        let spans = py.detach(|| self.core.find(text, key)).into_iter();
+        let (text, key) = (utf8(text)?, key.map(utf8).transpose()?);
+        let key = key.as_deref().unwrap_or("");
+        let spans = py.detach(|| self.core.find(&text, key)).into_iter();
         Ok(spans
             .map(|(start, end, rule)| (start, end, rule.kind.as_str(), rule.credential))
             .collect())
@@ -187,10 +190,19 @@ impl Scanner {
     }
 }
 
-fn utf8<'a>(text: &'a Bound<'_, PyAny>) -> PyResult<&'a str> {
-    let text = text.cast::<PyString>();
+/// Each object is touched once, since in a large batch that is a cache miss.
+fn strings(texts: &Bound<'_, PyAny>) -> PyResult<Vec<PyBackedStr>> {
+    let mut strings = Vec::with_capacity(texts.len()?);
+    for text in texts.try_iter()? {
+        strings.push(utf8(text?)?);
+    }
+    Ok(strings)
+}
+
+fn utf8(text: Bound<'_, PyAny>) -> PyResult<PyBackedStr> {
+    let text = text.cast_into::<PyString>();
     let text = text.map_err(|_| invalid_input("only strings can be scrubbed"))?;
-    text.to_str().map_err(|_| {
+    text.try_into().map_err(|_| {
         invalid_input("a string holds a lone surrogate; decode its source as valid Unicode")
     })
 }

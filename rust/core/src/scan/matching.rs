@@ -81,6 +81,7 @@ pub struct Rule {
     pub kind: String,
     pub triggers: Vec<Vec<u8>>,
     pub pattern: Pattern,
+    pub not_behind: Vec<u8>,
     pub back: Option<Pattern>,
     pub reach: usize,
     pub not_after: Option<Pattern>,

@@ -26,6 +26,7 @@ pub struct Triggers {
     class: [u8; 256],
     /// For a byte's class and the previous one's: the bits of the state that the pair sets.
     ruled_out: Box<[[u64; CLASSES]; CLASSES]>,
+    not_behind: Vec<Vec<u8>>,
     /// For each length, the rules of each trigger.
     rules: [HashMap<u64, Vec<usize>>; TRIGGER_BYTES],
 }
@@ -40,17 +41,21 @@ impl Triggers {
 
         let classes = classes(all.iter().flat_map(|(_, trigger)| trigger.iter().copied()));
         let class = |byte: u8| usize::from(classes[usize::from(byte)]);
+        let not_behind = program.rules.iter().map(|rule| rule.not_behind.clone());
+        let not_behind: Vec<_> = not_behind.collect();
         let mut ruled_out = Box::new([[NOTHING; CLASSES]; CLASSES]);
         let mut rules: [HashMap<u64, Vec<usize>>; TRIGGER_BYTES] = Default::default();
         for (rule, trigger) in all {
             let last = trigger.len() - 1;
             for (place, &byte) in trigger.iter().enumerate() {
-                let may_follow = |previous: usize| match trigger[..place].last() {
-                    Some(&before) => previous == class(before),
-                    None => byte != b'0' || previous != class(b'0'),
-                };
-                for previous in (0..CLASSES).filter(|&each| may_follow(each)) {
-                    ruled_out[class(byte)][previous] &= !(1 << (8 * (last - place) + last));
+                let bit = 1 << (8 * (last - place) + last);
+                let mut allow = |previous: usize| ruled_out[class(byte)][previous] &= !bit;
+                match trigger[..place].last() {
+                    Some(&previous) => allow(class(previous)),
+                    None => (0..=u8::MAX)
+                        .filter(|&previous| may_follow(previous, byte, &not_behind[rule]))
+                        .map(class)
+                        .for_each(allow),
                 }
             }
             let word = word(trigger.iter().copied());
@@ -60,6 +65,7 @@ impl Triggers {
             shape: program.shape,
             class: program.shape.map(|byte| classes[usize::from(byte)]),
             ruled_out,
+            not_behind,
             rules,
         }
     }
@@ -102,12 +108,17 @@ impl Triggers {
             let at = end - 1 - last;
             if let Some(rules) = self.rules[last].get(&(shapes & u64::MAX >> (56 - 8 * last)))
                 && at < text.len()
-                && (shape(at) != b'0' || shape(at.wrapping_sub(1)) != b'0')
             {
-                hits.extend(rules.iter().map(|&rule| Hit { rule, at }));
+                let (previous, first) = (shape(at.wrapping_sub(1)), shape(at));
+                let counts = |rule: &&usize| may_follow(previous, first, &self.not_behind[**rule]);
+                hits.extend(rules.iter().filter(counts).map(|&rule| Hit { rule, at }));
             }
         }
     }
+}
+
+fn may_follow(previous: u8, first: u8, not_behind: &[u8]) -> bool {
+    (previous, first) != (b'0', b'0') && !not_behind.contains(&previous)
 }
 
 fn word(bytes: impl Iterator<Item = u8>) -> u64 {
@@ -115,11 +126,10 @@ fn word(bytes: impl Iterator<Item = u8>) -> u64 {
 }
 
 /// A class for each byte in use, while they last; then the last few are shared. Others get 0.
-/// Digits always have theirs alone, so that the filter knows where a number starts.
 fn classes(bytes: impl Iterator<Item = u8>) -> [u8; 256] {
     const SHARED: usize = 12;
     let (mut classes, mut next) = ([0; 256], 1);
-    for byte in [b'0'].into_iter().chain(bytes).map(usize::from) {
+    for byte in bytes.map(usize::from) {
         if classes[byte] == 0 {
             classes[byte] = next as u8;
             next = if next + 1 < CLASSES {

@@ -24,6 +24,8 @@ class Scanner:
 
         `keys[i]` names the JSON key that holds `texts[i]`. An unchanged text is the same object.
         """
+        for each in (*texts, *(keys or ())):
+            utf8(each)
         if keys is not None and len(keys) != len(texts):
             raise InvalidInput("there must be one key for each text")
         counts: Counter[str] = Counter()

@@ -14,6 +14,7 @@ class Triggers:
         for number, rule in enumerate(program.rules):
             for trigger in rule.triggers:
                 self._rules.setdefault(trigger, []).append(number)
+        self._not_behind = [set(rule.not_behind) for rule in program.rules]
         self._any = re.compile(b"(?=%b)" % _tree(sorted(self._rules), first=True))
 
     def find(self, text: bytes) -> list[tuple[int, int]]:
@@ -25,6 +26,7 @@ class Triggers:
             if (at := found.start()) < len(text)
             for length in range(1, TRIGGER_BYTES + 1)
             for number in self._rules.get(shape[at : at + length], ())
+            if at == 0 or shape[at - 1] not in self._not_behind[number]
         }
         return sorted(hits)
 
