@@ -13,6 +13,7 @@ from phase_memory import _kernels, scrub, scrub_many
 from scrub_samples import memory_strings, mixed
 
 ONE_CORE, ALL_CORES, PURE = "scrub_many, one core", "scrub_many, all cores", "scrub_many, Python"
+HYPERSCAN = ["Hyperscan, one pass", "Hyperscan, two passes"]
 
 
 def on_one_core(texts):
@@ -36,7 +37,8 @@ def compare(title, texts, contenders, rounds=7):
 
 
 def fast_contenders():
-    return {ALL_CORES: scrub_many, ONE_CORE: on_one_core, "Hyperscan": peers.hyperscan()}
+    hyperscans = {name: peers.hyperscan(two_passes="two" in name) for name in HYPERSCAN}
+    return {ALL_CORES: scrub_many, ONE_CORE: on_one_core} | hyperscans
 
 
 def beside_peers():
@@ -46,9 +48,9 @@ def beside_peers():
         "datafog-core": peers.scrubbing_with(peers.each(peers.datafog)),
     }
     seconds = compare("40,000 mixed texts, 2% with a value", texts, fast_contenders() | others)
-    ratio(seconds, ONE_CORE, ["Hyperscan"], 2)
+    ratio(seconds, ONE_CORE, HYPERSCAN, 2)
     ratio(seconds, ONE_CORE, ["datafog-core"], 10)
-    ratio(seconds, ALL_CORES, ["Hyperscan"], 4)
+    ratio(seconds, ALL_CORES, HYPERSCAN, 4)
     ratio(seconds, ALL_CORES, [ONE_CORE], None)
 
     slow = {
@@ -71,8 +73,8 @@ def other_shapes():
     contenders = fast_contenders()
     for title, batch in shapes.items():
         seconds = compare(title, batch, contenders, rounds=5)
-        ratio(seconds, ONE_CORE, ["Hyperscan"], None)
-        ratio(seconds, ALL_CORES, ["Hyperscan"], None)
+        ratio(seconds, ONE_CORE, HYPERSCAN, None)
+        ratio(seconds, ALL_CORES, HYPERSCAN, None)
 
 
 def growth():

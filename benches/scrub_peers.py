@@ -43,7 +43,8 @@ def replace(text, spans):
     return text[:0].join([*parts, text[copied:]])
 
 
-def hyperscan():
+def hyperscan(two_passes):
+    """Tracking where matches start slows a scan, so it pays to ask first if there are any."""
     import hyperscan
 
     def compiled(flags):
@@ -52,7 +53,6 @@ def hyperscan():
         database.compile(expressions=expressions, ids=list(range(len(expressions))), flags=flags)
         return database.scan
 
-    # Tracking where matches start slows every scan, so it is left to texts that have one.
     detect = compiled(hyperscan.HS_FLAG_SINGLEMATCH)
     locate = compiled(hyperscan.HS_FLAG_SOM_LEFTMOST)
     labels = [f"[REDACTED:{kind}]".encode() for kind in HYPERSCAN_PATTERNS]
@@ -65,10 +65,12 @@ def hyperscan():
 
         for text in texts:
             data = text.encode()
-            detect(data, on_match)
-            if spans:
+            if two_passes:
+                detect(data, on_match)
+            if spans or not two_passes:
                 spans.clear()
                 locate(data, on_match)
+            if spans:
                 text = replace(data, spans).decode(errors="replace")
                 spans.clear()
             scrubbed.append(text)

@@ -1,5 +1,9 @@
 //! The scanner: its program from Python's records, and batches of strings through it.
 
+use std::iter;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use foldhash::HashMap;
 use phase_memory_core::parallel;
 use phase_memory_core::scan::{self, Checksum, Pattern, Tally};
@@ -9,12 +13,11 @@ use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
 
 use crate::errors::invalid_input;
 
-/// Below this many bytes, handing over the GIL costs more than the work.
-const DETACH_BYTES: usize = 16 << 10;
+const SHARE_BYTES: usize = 16 << 10;
 /// The least work that repays starting a thread.
-const THREAD_BYTES: usize = 128 << 10;
-/// Signals are checked after about this many bytes.
-const STEP_BYTES: usize = 16 << 20;
+const THREAD_SHARES: usize = 6;
+/// Signals are checked after this much work.
+const STEP_SHARES: usize = 1024;
 
 #[derive(FromPyObject)]
 struct Program {
@@ -97,9 +100,6 @@ pub struct Scanner {
     pub core: scan::Scanner,
 }
 
-/// A text's place in its batch, the text, and its key.
-type Item<'a> = (usize, &'a str, &'a str);
-
 #[pymethods]
 impl Scanner {
     #[new]
@@ -129,20 +129,29 @@ impl Scanner {
             return Err(invalid_input("there must be one key for each text"));
         }
         let (mut changes, mut tally) = (Vec::new(), Tally::default());
-        let (mut step, mut bytes) = (Vec::with_capacity(texts.len()), 0);
-        for (index, text) in texts.iter().enumerate() {
-            let key = keys.as_ref().map_or("", |keys| &keys[index]);
-            step.push((index, &**text, key));
-            bytes += text.len() + size_of::<Item>();
-            if bytes >= STEP_BYTES || index + 1 == texts.len() {
-                for (changed, counted) in self.scrub_step(py, &step, bytes) {
-                    changes.extend(changed);
-                    tally.absorb(&counted);
-                }
-                py.check_signals()?;
-                step.clear();
-                bytes = 0;
+        for step in shares(&texts).chunks(STEP_SHARES) {
+            // A new thread starts late and with cold caches, so each takes shares as it can.
+            let next = AtomicUsize::new(0);
+            let work = |_: &[()]| {
+                let mut tally = Tally::default();
+                let mine = iter::from_fn(|| step.get(next.fetch_add(1, Relaxed)).cloned());
+                let changed = mine.flatten().filter_map(|index| {
+                    let key = keys.as_ref().map_or("", |keys| &keys[index]);
+                    Some((index, self.core.scrub(&texts[index], key, &mut tally)?))
+                });
+                (changed.collect::<Vec<_>>(), tally)
+            };
+            let threads = parallel::threads().min(step.len() / THREAD_SHARES);
+            let outcomes = match step {
+                // Handing over the GIL would cost more than the work.
+                [small] if texts[small.end - 1].len() < SHARE_BYTES => vec![work(&[])],
+                _ => py.detach(|| parallel::map_slices(&vec![(); threads], threads, work)),
+            };
+            for (changed, counted) in outcomes {
+                changes.extend(changed);
+                tally.absorb(&counted);
             }
+            py.check_signals()?;
         }
         let results = PyList::new(py, texts)?;
         for (index, scrubbed) in changes {
@@ -167,27 +176,17 @@ impl Scanner {
     }
 }
 
-impl Scanner {
-    /// For each thread, the texts that changed and its tally.
-    fn scrub_step(
-        &self,
-        py: Python<'_>,
-        items: &[Item],
-        bytes: usize,
-    ) -> Vec<(Vec<(usize, String)>, Tally)> {
-        let work = |items: &[Item]| {
-            let mut tally = Tally::default();
-            let changed = items.iter().filter_map(|&(index, text, key)| {
-                Some((index, self.core.scrub(text, key, &mut tally)?))
-            });
-            (changed.collect(), tally)
-        };
-        if bytes < DETACH_BYTES {
-            return vec![work(items)];
+/// Runs of texts with about `SHARE_BYTES` in each.
+fn shares(texts: &[PyBackedStr]) -> Vec<Range<usize>> {
+    let (mut shares, mut start, mut bytes) = (Vec::new(), 0, 0);
+    for (index, text) in texts.iter().enumerate() {
+        bytes += text.len() + size_of::<PyBackedStr>();
+        if bytes >= SHARE_BYTES || index + 1 == texts.len() {
+            shares.push(start..index + 1);
+            (start, bytes) = (index + 1, 0);
         }
-        let parts = parallel::threads().min(bytes / THREAD_BYTES);
-        py.detach(|| parallel::map_slices(items, parts, work))
     }
+    shares
 }
 
 /// Each object is touched once, since in a large batch that is a cache miss.

@@ -26,7 +26,7 @@ class Triggers:
             if (at := found.start()) < len(text)
             for length in range(1, TRIGGER_BYTES + 1)
             for number in self._rules.get(shape[at : at + length], ())
-            if at == 0 or shape[at - 1] not in self._not_behind[number]
+            if shape[at - 1] not in self._not_behind[number]  # at 0, that is the added space
         }
         return sorted(hits)
 
