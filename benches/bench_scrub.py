@@ -3,7 +3,6 @@
 Give `peers`, `shapes` or `growth` to run one part.
 """
 
-import os
 import sys
 from functools import partial
 
@@ -17,12 +16,9 @@ HYPERSCAN = ["Hyperscan, one pass", "Hyperscan, two passes"]
 
 
 def on_one_core(texts):
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})  # the threads that it starts inherit this
-    try:
-        return scrub_many(texts)
-    finally:
-        os.sched_setaffinity(0, cores)
+    """In batches of about 100 kB, which are too small to be given a second thread."""
+    step = max(1, 100_000 * 20 // len("".join(texts[:20]).encode()))
+    return [scrub_many(texts[at : at + step]) for at in range(0, len(texts), step)]
 
 
 def in_python(texts):
@@ -30,7 +26,8 @@ def in_python(texts):
         return scrub_many(texts)
 
 
-def compare(title, texts, contenders, rounds=7):
+def compare(title, texts, contenders, rounds=25):
+    """Many rounds, since worker threads take about eight calls to warm their regex caches."""
     seconds = race({name: partial(work, texts) for name, work in contenders.items()}, rounds)
     report(title, seconds, sum(len(text.encode()) for text in texts) / 1000, "kB")
     return seconds
@@ -72,7 +69,7 @@ def other_shapes():
     }
     contenders = fast_contenders()
     for title, batch in shapes.items():
-        seconds = compare(title, batch, contenders, rounds=5)
+        seconds = compare(title, batch, contenders)
         ratio(seconds, ONE_CORE, HYPERSCAN, None)
         ratio(seconds, ALL_CORES, HYPERSCAN, None)
 
