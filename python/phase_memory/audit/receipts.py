@@ -24,7 +24,7 @@ def match(
     `packages` has the possible digests of each compiled text in it, and `memories` those of its
     other pieces. A compiled text that no recall made is never accounted for by its memories.
     """
-    compiled = set().union(*packages)
+    compiled = memories.union(*packages)  # a presented graph has no fences, and is one piece
     best: list[Match] = []
     best_fit = (False, 1, False)
     for entry in entries(log, ["selected"]):

@@ -21,6 +21,7 @@ _COMMANDS = {
     "events": "graphs.events",
     "forget": "changes.forget",
     "doctor": "graphs.doctor",
+    "mcp": "mcp.mcp",
     "plugins": "workspace.plugins",
     "bench": "bench.bench",
     "profile": "changes.profile_app",

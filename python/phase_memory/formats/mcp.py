@@ -18,8 +18,12 @@ def is_relation(record: Record) -> bool:
 def entity_as_node(entity: Record) -> dict[str, Any]:
     """One node for the entity: its name, then each observation on a line of its own."""
     name = read_field(read_string, entity["name"], "name")
-    text = "\n- ".join([name, *read_field(_strings, entity.get("observations"), "observations")])
+    text = "\n- ".join([name, *observations_of(entity)])
     return _rename({**entity, "observations": text}, entityType="kind", observations="text")
+
+
+def observations_of(entity: Record) -> list[str]:
+    return read_field(_strings, entity.get("observations"), "observations")
 
 
 def relation_as_edge(relation: Record) -> dict[str, Any]:

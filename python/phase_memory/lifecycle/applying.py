@@ -1,11 +1,13 @@
 """The one door through which actions change memory: decide each, then carry all of them out."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from phase_memory.formats.values import write_time
-from phase_memory.lifecycle import approval, erasure, ledger, nodes, records
+from phase_memory.lifecycle import approval, erasure, ledger, nodes, proposals, records
 from phase_memory.lifecycle.ledger import Case
 from phase_memory.lifecycle.proposals import Proposal
 from phase_memory.lifecycle.session import Session
@@ -98,6 +100,7 @@ def conclude(session: Session, rulings: Sequence[Ruling]) -> Outcome:
             receipts += _carry_out(session, ruling)
     if receipts:
         ledger.forget(session, erasure.buried_now(session))
+        _ask_again(session, [each.proposal for each in ready if each.proposal.kind == "delete"])
     status = {
         "applied": [] if session.dry_run else [ruling.proposal.id for ruling in ready],
         "pending": [ruling.proposal.id for ruling in waiting],
@@ -166,10 +169,10 @@ def _admit(session: Session, case: Case, review: ReviewRecord) -> None:
     session.reviews.append(note_review(session, case, review))
 
 
-def _verify_apart(proposals: Sequence[Proposal]) -> None:
+def _verify_apart(listed: Sequence[Proposal]) -> None:
     """Each action was checked against the store as it is, so none may build on another."""
     claims: dict[tuple[str, str, str | None], str] = {}
-    for each in proposals:
+    for each in listed:
         ids = [node.id for node in each.written]
         touched: set[tuple[str, str, str | None]] = {(each.graph, each.tenant, id) for id in ids}
         touched |= {stored.row[1:4] for stored in each.before}
@@ -180,7 +183,7 @@ def _verify_apart(proposals: Sequence[Proposal]) -> None:
                 )
             claims[claim] = each.kind
     deleted = {(graph, id) for (graph, _, id), kind in claims.items() if kind == "delete"}
-    for each in proposals if deleted else ():
+    for each in listed if deleted else ():
         sources = (id for node in each.written for id in nodes.source_ids(node))
         if any((each.graph, id) in deleted for id in sources):
             raise InvalidInput(
@@ -197,6 +200,29 @@ def _leave_pending(session: Session, ruling: Ruling) -> None:
         ]
         ledger.hold(session, case, (s for s in visible if s.node.phase in ("ephemeral", "fluid")))
     ledger.save(session, case)
+
+
+def _ask_again(session: Session, deletions: Sequence[Proposal]) -> None:
+    """A deletion that was withdrawn, as another took some of its nodes, waits on for the rest."""
+    gone = {each.row[:4] for deletion in deletions for each in deletion.before}
+    for old in [] if session.outside else ledger.cases(session, [ledger.OPEN]):  # as committed
+        tenant = old.action["tenant"] or SHARED
+        now = ledger.load(session, old.id, tenant)
+        if old.action["kind"] != "delete" or now is None or now.state != ledger.WITHDRAWN:
+            continue
+        with suppress(InvalidInput, Refusal):  # it was stale, or is a wrapped store's
+            whole = proposals.rebuild(session, old.action, None, None)
+            if whole.id == old.id and whole.before[0].row[:4] not in gone:
+                left = [each for each in whole.before if each.row[:4] not in gone]
+                rest = replace(whole, before=left).sealed(session)
+                case = ledger.open_case(
+                    session, rest, ledger.load(session, rest.id, tenant), old.reasons
+                )
+                case.requesters, case.planned = old.requesters, old.planned
+                if old.planned:
+                    ledger.save(session, case)
+                else:
+                    _leave_pending(session, Ruling(rest, case))
 
 
 def _carry_out(session: Session, ruling: Ruling) -> list[dict[str, Any]]:

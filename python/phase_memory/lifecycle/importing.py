@@ -14,7 +14,7 @@ from phase_memory.lifecycle.applying import Ruling
 from phase_memory.lifecycle.intake import Intake
 from phase_memory.lifecycle.nodes import Stored
 from phase_memory.lifecycle.session import MOST_IDS, Session, near
-from phase_memory.lifecycle.shelves import EDGE, EVERY_GRAPH, NODE, SHARED, STAMP, TOMBSTONE
+from phase_memory.lifecycle.shelves import EDGE, EVERY_GRAPH, META, NODE, SHARED, STAMP, TOMBSTONE
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Node
 from phase_memory.model.operations import MemoryOperation
@@ -22,8 +22,17 @@ from phase_memory.ports import Row
 from phase_memory.recall.index import GraphIndex
 
 
-def import_graph(session: Session, graph: str, index: GraphIndex) -> Outcome:
-    return _Import(session, graph, Intake(session, index)).run()
+def import_graph(
+    session: Session, graph: str, index: GraphIndex, once: str | None = None
+) -> Outcome:
+    if once is None:
+        return _Import(session, graph, Intake(session, index)).run()
+    mark = (META, graph, session.tenant, f"once:{session.outlet.key.opaque_id(once)}")
+    if session.draft.load(mark):
+        return Outcome({"graph_id": graph, "repeated": True}, [], {"repeated": True})
+    session.draft.save(mark, session.operation_id)
+    outcome = import_graph(session, graph, index)
+    return outcome._replace(data=outcome.data | {"repeated": False})
 
 
 class _Import:

@@ -32,6 +32,7 @@ ALWAYS_REVIEWED = {
     "weaker_profile": "it takes something out from under review",
     "withheld_node": "it changes a node that the requester may not read",
     "gateway": "the gateway asks for a review",
+    "requester": "its requester asks for a review",
 }
 
 _LARGEST_FILE = 1 << 20

@@ -1,6 +1,6 @@
 """Planning an activation: which memories enter a prompt, and the receipt for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -17,9 +17,7 @@ from phase_memory.recall.view import View
 
 
 def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outcome:
-    index = view.index
-    expired = {position for position, expiry in index.expiries.items() if expiry <= now}
-    inactive = {at for at in expired | index.archived if view.verdict(at) == ALLOWED}
+    index, inactive = view.index, inactive_nodes(view, now)
 
     def scrubbed_texts(positions: list[int]) -> list[str]:
         texts = [index.reader.as_node(index.record(at))["text"] for at in positions]
@@ -35,7 +33,7 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         matching = len(scores) - scores.count(0)
         candidates = map(positions.__getitem__, _kernels.active.rank(scores)[:matching])
     chosen = select(candidates, scrubbed_texts, budget)
-    nodes, edges = _nodes(view, outlet, chosen), _edges(view, outlet, chosen)
+    nodes, edges = shown(view, outlet, chosen)
     summary |= {
         "inactive": len(inactive),
         "unmatched": active - matching,
@@ -43,18 +41,32 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         "tokens": sum(budget.cost(node["text"]) for node in nodes),
         "scrubbed": outlet.scrubbed_kinds(),
     }
-    ids = outlet.safe_ids([node["id"] for node in nodes])
-    receipt = [
-        {"id": id, "digest": outlet.key.text_digest(node["text"])}
-        for id, node in zip(ids, nodes, strict=True)
-    ]
     query_digest = None if budget.query is None else outlet.key.text_digest(budget.query)
     empty_reason = None if nodes else _why_empty(summary, budget)
     return Outcome(
         data={"selected": nodes, "edges": edges, **summary, "empty_reason": empty_reason},
         diagnostics=Diagnostics(view, outlet),
-        details={"selected": receipt, **summary, "query_digest": query_digest},
+        details={"selected": receipt(outlet, nodes), **summary, "query_digest": query_digest},
     )
+
+
+def inactive_nodes(view: View, now: datetime) -> set[int]:
+    """The positions of the allowed nodes that are expired or archived."""
+    expired = {position for position, expiry in view.index.expiries.items() if expiry <= now}
+    return {at for at in expired | view.index.archived if view.verdict(at) == ALLOWED}
+
+
+def shown(view: View, outlet: Outlet, positions: list[int]) -> tuple[list[Any], list[Any]]:
+    """These nodes and the edges between them, scrubbed."""
+    return _nodes(view, outlet, positions), _edges(view, outlet, positions)
+
+
+def receipt(outlet: Outlet, nodes: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
+    ids = outlet.safe_ids([node["id"] for node in nodes])
+    return [
+        {"id": id, "digest": outlet.key.text_digest(node["text"])}
+        for id, node in zip(ids, nodes, strict=True)
+    ]
 
 
 def _nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:

@@ -143,11 +143,25 @@ class Changes(Core):
         return self._on_node(operation, (graph_id, node_id), caller, lifecycle.proposals.archive)
 
     def request_delete(
-        self, graph_id: str | OutsideStore, node_id: str, **caller: Unpack[Changer]
+        self,
+        graph_id: str | OutsideStore,
+        node_id: str,
+        *,
+        review: bool = False,
+        **caller: Unpack[Changer],
     ) -> Envelope:
-        """Erase a node and what derives from it, or an item of a wrapped store."""
+        """Erase a node and what derives from it, or an item of a wrapped store.
+
+        With `review`, it waits for one whatever the profile says.
+        """
+
+        def propose(session: "Session", stored: "Stored") -> "Proposal":
+            proposal = lifecycle.proposals.delete(session, stored)
+            proposal.triggers.update(["requester"] * review)
+            return proposal
+
         operation = MemoryOperation.MEMORY_DELETE_REQUEST
-        return self._on_node(operation, (graph_id, node_id), caller, lifecycle.proposals.delete)
+        return self._on_node(operation, (graph_id, node_id), caller, propose)
 
     def request_overwrite(
         self, outside: OutsideStore, item_id: str, item: Record, **caller: Unpack[Changer]

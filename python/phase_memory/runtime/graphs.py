@@ -12,6 +12,7 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.recall.export import export
 from phase_memory.recall.graph import Graph, Source, build_index, checked_copy
+from phase_memory.recall.presenting import Presenter, present
 from phase_memory.runtime.call import Caller, stored_call
 from phase_memory.runtime.pipeline import Permit
 from phase_memory.runtime.recall import Recall
@@ -19,12 +20,18 @@ from phase_memory.runtime.recall import Recall
 
 class Graphs(Recall):
     def import_graph(
-        self, graph: Graph | str, graph_id: str | None = None, **caller: Unpack[Caller]
+        self,
+        graph: Graph | str,
+        graph_id: str | None = None,
+        *,
+        once: str | None = None,
+        **caller: Unpack[Caller],
     ) -> Envelope:
         """Add nodes and edges under the caller's tenant, all or nothing. A string is a path.
 
         A node that is stored already is replaced, and its earlier version kept. Whatever needs a
-        review is left as it was, and is named in `data["pending"]`.
+        review is left as it was, and is named in `data["pending"]`. If the tenant's graph has
+        had an import of the name `once`, nothing is added and `data["repeated"]` is true.
         """
 
         def work(source: Source, permit: Permit) -> Outcome:
@@ -33,7 +40,7 @@ class Graphs(Recall):
             storage = self._storage
             index = build_index(checked_copy(source), self._layout, self._key)
             return storage.change(
-                lambda s: lifecycle.importing.import_graph(s, target, index), permit
+                lambda s: lifecycle.importing.import_graph(s, target, index, once), permit
             )
 
         named = {} if graph_id is None else {"graph_id": graph_id}
@@ -71,6 +78,21 @@ class Graphs(Recall):
 
             call = stored_call(MemoryOperation.GRAPH_EXPORT, caller, graph_id=graph_id)
             return self._pipeline.run(call._replace(raw=raw, announced=output is not None), work)
+
+    def present_graph(
+        self, graph_id: str, presenter: Presenter, **caller: Unpack[Caller]
+    ) -> Envelope:
+        """As `compile_package`, where `presenter` does the selecting and the rendering.
+
+        It is given only what is visible, and the receipt is for what it returns.
+        """
+
+        def work(session: "lifecycle.session.Session") -> Outcome:
+            view = self._storage.snapshots.view(session, graph_id)
+            return present(view, session.outlet, session.request.context, session.now, presenter)
+
+        call = stored_call(MemoryOperation.PACKAGE_COMPILE, caller, graph_id=graph_id)
+        return self._read(call, work)
 
     def read_node(
         self,

@@ -1,0 +1,52 @@
+"""A real MCP client on a workspace, with calls that block."""
+
+from contextlib import contextmanager
+
+from anyio.from_thread import start_blocking_portal
+from mcp import Client
+
+from phase_memory.integrations.mcp import MemoryTools, create_server
+
+
+class Model:
+    """Stands where a model would, and keeps all that it was sent."""
+
+    def __init__(self, portal, client):
+        self.portal, self.client, self.sent = portal, client, []
+
+    def call(self, tool, /, **arguments):
+        result = self.portal.call(self.client.call_tool, tool, arguments)
+        self.sent.append(result.model_dump_json())
+        return result
+
+    def __call__(self, tool, /, **arguments):
+        result = self.call(tool, **arguments)
+        assert not result.is_error, result.content[0].text
+        return result.structured_content
+
+    def error(self, tool, /, **arguments):
+        result = self.call(tool, **arguments)
+        assert result.is_error
+        return result.content[0].text
+
+
+@contextmanager
+def connect(server, **options):
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(server, **options)) as client,
+    ):
+        yield Model(portal, client)
+
+
+def in_process(runtime, tenant="acme", **options):
+    options.setdefault("policy_context", {"tenant": tenant})
+    return connect(create_server(MemoryTools(runtime, **options)))
+
+
+def entity(name, *observations, kind="person"):
+    return {"name": name, "entityType": kind, "observations": list(observations)}
+
+
+def relation(source, kind, target):
+    return {"from": source, "to": target, "relationType": kind}
