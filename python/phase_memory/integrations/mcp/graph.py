@@ -90,7 +90,11 @@ def answer(entities: list[Entity], relations: list[Relation]) -> Presentation:
 
 
 def parts_of(entities: Iterable[Entity]) -> list[Entity | Observation]:
-    return [part for each in entities for part in (each, *each.observations)]
+    parts: list[Entity | Observation] = []
+    for each in entities:
+        parts.append(each)
+        parts += each.observations
+    return parts
 
 
 def presented(

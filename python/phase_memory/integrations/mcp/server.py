@@ -74,8 +74,8 @@ def serve_stdio(tools: MemoryTools) -> None:
 
     async def serve() -> None:
         server = create_server(tools)
-        async with stdio_server() as streams:
-            await server.run(*streams, server.create_initialization_options())
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(serve)
 
