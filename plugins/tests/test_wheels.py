@@ -119,4 +119,4 @@ def test_a_plugin_is_inert_until_configured_and_missed_once_gone(name, request, 
     clean.pip("uninstall", "--yes", f"phase-memory-{name}")
     refused = clean.recall(tmp_path, config)
     assert (refused.returncode, refused.stdout) == (2, "")
-    assert f"'{name}': is not installed" in refused.stderr
+    assert f"'{name}': is not installed; run `pip install ./plugins/{name}`" in refused.stderr

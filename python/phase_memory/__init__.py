@@ -23,6 +23,7 @@ __all__ = [
     "InvalidInput",
     "MemoryGraph",
     "NotFound",
+    "OptionalSink",
     "PhaseMemoryError",
     "RedactorError",
     "ReviewRecord",
@@ -36,6 +37,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from phase_memory._kernels import backend
+    from phase_memory.audit import OptionalSink
     from phase_memory.model.review import ReviewRecord
     from phase_memory.recall.graph import MemoryGraph
     from phase_memory.recall.tokens import estimate_tokens
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "backend": "_kernels",
+        "OptionalSink": "audit.optional",
         "ReviewRecord": "model.review",
         "MemoryGraph": "recall.graph",
         "estimate_tokens": "recall.tokens",

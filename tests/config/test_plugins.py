@@ -3,12 +3,14 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from commands import run
+from phase_memory.config.plugins import OURS
 from support import EMAIL, jsonl, node
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
@@ -76,3 +78,55 @@ def test_a_bad_plugin_stops_start_up_only_when_it_is_named(tmp_path, name, messa
         assert result.returncode == 2
         assert f"sink '{name}': " in line
         assert message in line
+
+
+def test_the_plugins_that_we_say_are_ours_are_those_in_the_tree():
+    found = {port: [] for port in OURS}
+    for path in sorted(EXAMPLE.parents[1].glob("plugins/*/pyproject.toml")):
+        for group, names in tomllib.loads(path.read_text())["project"]["entry-points"].items():
+            assert [*names] == [path.parent.name]
+            found[group.removeprefix("phase_memory.")] += names
+    assert found == {port: [*names] for port, names in OURS.items()}
+
+
+def test_plugins_lists_options_without_values_and_survives_broken_plugins(tmp_path):
+    site = tmp_path / "site"
+    add_distribution(site, "one", ["noisy"], "print('hi')\ndef Plugin(token='hush', url=''): ...")
+    add_distribution(site, "two", ["broken"], "import absent")
+    add_distribution(site, "three", ["quits"], "raise SystemExit(4)")
+    add_distribution(site, "four", ["number"], "Plugin = 4")
+    (tmp_path / "phase-memory.toml").write_text(
+        'gateway.use = "gone"\nsinks = [{ use = "noisy", token = "hush", url = "${UNSET}" }]'
+    )
+    table, listing = (run("plugins", *j, cwd=tmp_path, PYTHONPATH=site) for j in ([], ["--json"]))
+    assert "token*, url*" in table.stdout
+    assert "hush" not in table.stdout + listing.stdout
+    rows = {row["name"]: row for row in json.loads(listing.stdout)["plugins"]}
+    assert [*rows["noisy"].values()][2:6] == ["one", "1.0", True, ["token", "url"]]
+    assert (rows["jsonl"]["active"], rows["jsonl"]["options"][0]) == (False, "path")
+    problems = {name for name, row in rows.items() if row["problem"]}
+    assert problems == {"broken", "quits", "number", "gone"}
+
+
+def test_doctor_reports_every_adapter_and_not_only_the_first_that_fails(tmp_path):
+    site = tmp_path / "site"
+    source = "class Plugin:\n    def write(self, events): raise OSError('no route')"
+    add_distribution(site, "one", ["down"], source)
+
+    def doctor(config):
+        (tmp_path / "phase-memory.toml").write_text(config)
+        result = run("doctor", "--json", cwd=tmp_path, PYTHONPATH=site)
+        report = json.loads(result.stdout)
+        failed = [each["name"] for each in report["adapters"] if each["problem"]]
+        return result.returncode, failed, len(report["adapters"]), "data" in report
+
+    gateway, log = 'gateway.use = "allow-all"\n', '{ use = "jsonl", path = "log/e.jsonl" }'
+    assert doctor(f"{gateway}sinks = [{log}]") == (0, [], 3, False)
+    assert "1 event sealed" in run("audit", "verify", cwd=tmp_path).stdout
+    optional = f'sinks = [{log}, {{ use = "down", required = false }}]\nstore.use = "memory"'
+    assert doctor(gateway + optional) == (1, ["down"], 5, True)
+    broken = (
+        'gateway = [{ use = "gone" }, { use = "allow-all" }]\n'
+        f'sinks = [{{ use = "down" }}, {log}]\nstore = {{ use = "sqlite", path = "log" }}'
+    )
+    assert doctor(broken) == (1, ["gone", "down", "sqlite"], 6, False)

@@ -5,11 +5,14 @@ import os
 import re
 import sys
 import threading
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from phase_memory import PhaseMemoryError, testing
+from phase_memory.adapters.memory_store import InMemoryStore
 from phase_memory.policy.gate import GatewayFailure
 from phase_memory.ports import Decision, Span
 
@@ -68,6 +71,41 @@ SINKS = {
 }
 
 
+def put_each(store, put, remove=()):
+    store.commit([], remove)
+    for row in put:
+        store.commit([row])
+
+
+def put_changed(change):
+    return lambda store, put, remove=(): store.commit(map(change, put), remove)
+
+
+def remove_last(store, put, remove=()):
+    store.commit(put)
+    store.commit([], remove)
+
+
+def purge_all(store):
+    store.commit([], [row[:4] for row in store.read(["node"], None, None)])
+    return True
+
+
+STORES = {
+    "methods_of_the_port": {"purge": later},
+    "comes_back_exactly": {"commit": put_changed(lambda row: row._replace(body=row.body[:-1]))},
+    "compared_exactly": {"commit": put_changed(lambda row: row._replace(id=row.id.lower()))},
+    "narrowed": {"read": lambda store, shelves, graph, *_: store.read(shelves, graph, None)},
+    "many_ids": {"read": lambda store, *query: store.read(*query)[:32_766]},
+    "skipped_groups": {"read": lambda store, *query: store.read(*query[:4])},
+    "removes_and_then": {"commit": remove_last},
+    "fails_midway": {"commit": put_each},
+    "keeps_out_writers": {"lock": lambda store, wait=True: nullcontext(True)},
+    "no_update_is_lost": {"commit": lambda store, *change: in_thread() or store.commit(*change)},
+    "a_purge": {"purge": purge_all},
+}
+
+
 class NameContract(testing.RedactorContract):
     text, value = "Ask Dana about the invoice.", "Dana"
 
@@ -109,3 +147,15 @@ def test_a_broken_sink_fails(test, tmp_path):
     check(testing.AuditSinkContract(), test, **sink_with(list, tmp_path / "sound") | down)
     with caught():
         check(testing.AuditSinkContract(), test, **sink_with(SINKS[test], tmp_path / "broken"))
+
+
+@pytest.mark.parametrize("test", STORES)
+def test_a_broken_store_fails(test):
+    def store_with(faults):
+        sound, methods = InMemoryStore(), ("read", "groups", "lock", "commit", "purge", "check")
+        broken = {name: partial(fault, sound) for name, fault in faults.items()}
+        return SimpleNamespace(**{name: getattr(sound, name) for name in methods} | broken)
+
+    check(testing.MemoryStoreContract(), test, store=store_with({}), name="x")
+    with caught():
+        check(testing.MemoryStoreContract(), test, store=store_with(STORES[test]), name="x")

@@ -14,6 +14,7 @@ from phase_memory.audit.errors import LogDamaged
 from phase_memory.audit.evidence import prove_event, verify_event
 from phase_memory.audit.group import GroupCommit
 from phase_memory.audit.notes import PublicKey, SigningKey
+from phase_memory.audit.optional import OptionalSink
 from phase_memory.audit.proofs import (
     continues,
     prove_consistency,
@@ -29,6 +30,7 @@ __all__ = [
     "Checkpoint",
     "GroupCommit",
     "LogDamaged",
+    "OptionalSink",
     "PublicKey",
     "SigningKey",
     "Tree",

@@ -20,7 +20,7 @@ _COMMANDS = {
     "explain": "graphs.explain",
     "events": "graphs.events",
     "forget": "changes.forget",
-    "doctor": "graphs.doctor",
+    "doctor": "doctor.doctor",
     "mcp": "mcp.mcp",
     "plugins": "workspace.plugins",
     "bench": "bench.bench",

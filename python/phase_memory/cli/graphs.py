@@ -1,4 +1,4 @@
-"""`import`, `export`, `show`, `explain`, `events` and `doctor`."""
+"""`import`, `export`, `show`, `explain` and `events`."""
 
 import sys
 from typing import Annotated, Any
@@ -8,7 +8,7 @@ import typer
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
 from phase_memory.cli.actions import show_pending, some
-from phase_memory.cli.asking import AnyGraph, Asking, GraphId, NodeId, Raw, asking
+from phase_memory.cli.asking import Asking, GraphId, NodeId, Raw, asking
 from phase_memory.cli.recall import note_oddities, totals
 from phase_memory.cli.terminal import note, say
 from phase_memory.formats.json_text import dump_json
@@ -139,22 +139,3 @@ def events(
             say("There are no changes in scope; check --graph and --tenant.")
 
     ask.show(ask.runtime.read_events(graph, node, **ask.caller), for_people)
-
-
-@asking
-def doctor(ask: Asking, graph: AnyGraph = None) -> None:
-    """Finish interrupted work, check the store for damage, and say how to mend it."""
-    with terminal.progress("Checking"):
-        envelope = ask.runtime.diagnose_store(graph, **ask.caller)
-
-    def for_people(data: dict[str, Any]) -> None:
-        for finding in envelope.diagnostics:
-            say(f"{finding['code']}: {finding['message']}")
-        verdict = "is sound" if data["healthy"] else "needs attention"
-        say(f"The {data['store']} store {verdict}; {data['checked']:,} records checked.")
-        if not envelope.policy_decision.context.all_tenants:
-            note("note: --all-tenants checks every tenant's records")
-
-    ask.show(envelope, for_people)
-    if not envelope.data["healthy"]:
-        raise typer.Exit(1)

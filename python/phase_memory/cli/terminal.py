@@ -39,8 +39,10 @@ def print_json(value: Any) -> None:
     write(dump_json(value) + b"\n")
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns. On a terminal the last is cut to fit; a pipe gets all of it."""
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, whole: bool = False
+) -> None:
+    """Aligned columns. The last is cut to fit a terminal, but not a pipe, unless `whole`."""
     from shutil import get_terminal_size
 
     from rich.cells import cell_len, set_cell_size
@@ -49,7 +51,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)][:-1]
     room = max(get_terminal_size().columns - sum(widths) - 2 * len(widths) - 2, 20)
     for *cells, last in table:
-        if sys.stdout.isatty() and cell_len(last) > room:
+        if not whole and sys.stdout.isatty() and cell_len(last) > room:
             last = set_cell_size(last, room - 1) + "…"
         say("  ".join(["", *map(set_cell_size, cells, widths), last]).rstrip())
 

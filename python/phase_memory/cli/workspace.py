@@ -1,14 +1,18 @@
 """`init` and `plugins`."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from phase_memory.cli import options as o
 from phase_memory.cli.terminal import print_json, print_table, say
-from phase_memory.config.file import find_config, load_config
-from phase_memory.config.plugins import PORTS, installed
+from phase_memory.config.file import PluginTable, find_config, load_config
+from phase_memory.config.plugins import PORTS, installed, options_of
+from phase_memory.model.errors import ConfigError
 from phase_memory.runtime.call import login_name
 
 
@@ -31,28 +35,40 @@ def init(
 
 
 def plugins(config: o.ConfigFile = None, as_json: o.AsJson = False) -> None:
-    """List the installed plugins, and which of them the config activates."""
+    """List the installed plugins with their options, and which of them the config activates."""
     path = config or find_config()
-    tables = load_config(path).plugins if path else {}
-    active = {(port, table.name) for port, named in tables.items() for table in named}
-    found = [plugin for port in PORTS for plugin in installed(port)]
-    listed = [plugin._asdict() | {"active": plugin[:2] in active} for plugin in found] + [
-        {"port": port, "name": name, "distribution": None, "version": None, "active": True}
-        for port, name in sorted(active - {plugin[:2] for plugin in found})
-    ]
+    tables = load_config(path, expand=False).plugins if path else {}
+    listed = [row for port in PORTS for row in _describe(port, tables.get(port, []))]
     if as_json:
         print_json({"plugins": listed})
         return
-    print_table(
-        ("PORT", "NAME", "DISTRIBUTION", "VERSION", "ACTIVE"),
+    rows = (
         (
-            (
-                row["port"],
-                row["name"],
-                row["distribution"] or "not installed",
-                row["version"] or "",
-                "yes" if row["active"] else "",
-            )
-            for row in listed
-        ),
+            row["port"],
+            row["name"],
+            row["distribution"] or "",
+            row["version"] or "",
+            "yes" if row["active"] else "",
+            row["problem"] or ", ".join(n + "*" * (n in row["set"]) for n in row["options"]),
+        )
+        for row in listed
     )
+    headings = ("PORT", "NAME", "DISTRIBUTION", "VERSION", "ACTIVE", "OPTIONS (* = SET)")
+    print_table(headings, rows, whole=True)
+
+
+def _describe(port: str, tables: list[PluginTable]) -> Iterator[dict[str, Any]]:
+    """Options go by name only, since any value or default may be a secret."""
+    found = [plugin._asdict() for plugin in installed(port)]
+    for name in sorted({table.name for table in tables} - {row["name"] for row in found}):
+        found.append({"port": port, "name": name, "distribution": None, "version": None})
+    for row in found:
+        options, problem = [], None
+        try:
+            with redirect_stdout(sys.stderr):  # an import may print
+                options = options_of(port, row["name"])
+        except ConfigError as error:
+            problem = str(error)
+        given = [table.options for table in tables if table.name == row["name"]]
+        stated = sorted({option for each in given for option in each})
+        yield row | {"active": bool(given), "options": options, "set": stated, "problem": problem}

@@ -20,6 +20,10 @@ class PluginTable(NamedTuple):
     name: str
     options: dict[str, Any]
 
+    @property
+    def required(self) -> bool:
+        return self.options.get("required") is not False
+
 
 class Config(NamedTuple):
     path: Path
@@ -51,10 +55,10 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: is not valid TOML: {error}") from None
 
 
-def load_config(path: str | os.PathLike[str]) -> Config:
+def load_config(path: str | os.PathLike[str], *, expand: bool = True) -> Config:
     tables = read_toml(Path(path))
     try:
-        return _check(Path(path).absolute(), _expand(tables))
+        return _check(Path(path).absolute(), _expand(tables) if expand else tables)
     except (ConfigError, InvalidInput) as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -71,9 +75,9 @@ def _check(path: Path, tables: dict[str, Any]) -> Config:
     if not tables.get("sinks"):
         raise ConfigError('names no sink; add [[sinks]] with use = "jsonl" and a path')
     plugins = {
-        "gateways": _plugin_tables(_table(tables, "gateway"), "[gateway]"),
-        "sinks": _plugin_tables(tables["sinks"], "[[sinks]]"),
-        "redactors": _plugin_tables(tables.get("redactors", {"use": "patterns"}), "[[redactors]]"),
+        "gateways": _plugin_tables(tables["gateway"], "[gateway]"),
+        "sinks": _sinks(tables["sinks"]),
+        "redactors": _redactors(tables.get("redactors", {"use": "patterns"})),
         "stores": _plugin_tables(_table(tables, "store") if "store" in tables else [], "[store]"),
     }
     review, writes = _table(tables, "review"), _table(tables, "writes")
@@ -87,6 +91,23 @@ def _table(tables: dict[str, Any], name: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise ConfigError(f"{name} must be one table, written [{name}]")
     return table
+
+
+def _sinks(value: Any) -> list[PluginTable]:
+    sinks = _plugin_tables(value, "[[sinks]]")
+    if not all(isinstance(sink.options.get("required", True), bool) for sink in sinks):
+        raise ConfigError("a sink's `required` must be true or false, without quotes")
+    if not any(sink.required for sink in sinks):
+        raise ConfigError("no sink is required; take `required = false` off the log of record")
+    return sinks
+
+
+def _redactors(value: Any) -> list[PluginTable]:
+    """Adding a redactor never takes away the one that finds credentials."""
+    listed = _plugin_tables(value, "[[redactors]]")
+    if listed and all(table.name != "patterns" for table in listed):
+        return [PluginTable("patterns", {}), *listed]
+    return listed
 
 
 def _plugin_tables(value: Any, heading: str) -> list[PluginTable]:

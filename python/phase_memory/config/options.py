@@ -8,6 +8,10 @@ from typing import Any
 from phase_memory.model.errors import ConfigError, choices
 
 
+def option_names(factory: Callable[..., Any]) -> list[str]:
+    return [name for name in _named(inspect.signature(factory)) if name != "config_folder"]
+
+
 def bind_options(
     factory: Callable[..., Any], options: dict[str, Any], folder: Path
 ) -> dict[str, Any]:
@@ -15,8 +19,8 @@ def bind_options(
 
     A parameter named `config_folder` is no option: it gets the folder of the config file.
     """
-    parameters = inspect.signature(factory, eval_str=bool(options)).parameters.values()
-    named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+    signature = inspect.signature(factory, eval_str=bool(options))
+    named, parameters = _named(signature), signature.parameters.values()
     given = {"config_folder": folder} if named.pop("config_folder", None) else {}
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     for name in options:
@@ -29,6 +33,11 @@ def bind_options(
         name: _anchor(_validate(named[name], value), folder) if name in named else value
         for name, value in options.items()
     } | given
+
+
+def _named(signature: inspect.Signature) -> dict[str, inspect.Parameter]:
+    parameters = signature.parameters.values()
+    return {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
 def _validate(parameter: inspect.Parameter, value: Any) -> Any:

@@ -7,7 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from phase_memory.config.options import bind_options
+from phase_memory.audit import OptionalSink
+from phase_memory.config.options import bind_options, option_names
 from phase_memory.model.errors import AuditError, ConfigError, PhaseMemoryError, choices
 from phase_memory.ports import (
     AuditLog,
@@ -25,6 +26,14 @@ PORTS: dict[str, type] = {
     "stores": MemoryStore,
 }
 """By the last part of their entry-point group."""
+
+OURS = {
+    "gateways": ("cedar", "opa"),
+    "sinks": ("otlp", "postgres"),
+    "redactors": ("presidio",),
+    "stores": ("postgres",),
+}
+"""The plugins that have a folder under plugins/."""
 
 _recipes: dict[int, tuple[Any, ...]] = {}
 
@@ -51,9 +60,11 @@ def activate(
     port: str, name: str, options: dict[str, Any] | None = None, folder: Path | None = None
 ) -> Any:
     """Build and check an adapter. Relative paths among its options start at `folder`."""
+    own = dict(options or {})
+    optional = port == "sinks" and own.pop("required", True) is False
     try:
         factory = _load(port, name)
-        adapter = factory(**bind_options(factory, options or {}, folder or Path()))
+        adapter = factory(**bind_options(factory, own, folder or Path()))
         verify_adapter(adapter, PORTS[port])
     except Exception as error:
         problem = (
@@ -65,7 +76,16 @@ def activate(
     with suppress(TypeError):  # with no weak reference to it, it can only be pickled itself
         weakref.finalize(adapter, _recipes.pop, id(adapter), None)
         _recipes[id(adapter)] = (port, name, options, folder)
-    return adapter
+    return OptionalSink(adapter) if optional else adapter
+
+
+def options_of(port: str, name: str) -> list[str]:
+    """The names of a plugin's options. This imports it, and starts nothing."""
+    factory = _load(port, name)
+    try:
+        return option_names(factory)
+    except (TypeError, ValueError):
+        raise ConfigError("is no class or function; mend its entry point") from None
 
 
 def recipe(adapter: object) -> tuple[Any, ...] | None:
@@ -78,7 +98,8 @@ def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | Non
     try:
         if (opener := getattr(_load("sinks", name), "open_log", None)) is None:
             return None
-        log: AuditLog = opener(**bind_options(opener, options, folder))
+        own = {option: value for option, value in options.items() if option != "required"}
+        log: AuditLog = opener(**bind_options(opener, own, folder))
         if not isinstance(log, AuditLog):
             raise ConfigError("its open_log must return a phase_memory.ports.AuditLog")
     except ConfigError as error:
@@ -102,11 +123,13 @@ def _load(port: str, name: str) -> Callable[..., Any]:
     except NoMatches:
         names = {plugin.name for plugin in installed(port)}
         remedy = f"pip install the package that has it, or {choices(name, names)}"
+        if name in OURS[port]:
+            remedy = f"run `pip install ./plugins/{name}` in a clone of phase-memory"
         raise ConfigError(f"is not installed; {remedy}") from None
     except MultipleMatches:
         owners = " and ".join(p.distribution for p in installed(port) if p.name == name)
         raise ConfigError(f"is provided by both {owners}; pip uninstall one of them") from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         owners = " and ".join(p.distribution for p in installed(port) if p.name == name)
         problem = f"cannot be imported ({type(error).__name__}: {error})"
         raise ConfigError(f"{problem}; reinstall or mend {owners}") from error

@@ -13,7 +13,7 @@ from phase_memory.lifecycle.shelves import EVENT, EVERY_GRAPH, PROFILE, SHARED, 
 from phase_memory.model.errors import Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.policy.gate import ask
+from phase_memory.policy.gate import ask, decider
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.ports import Decision, OutsideStore, PolicyGateway, Request
 from phase_memory.recall.outlet import Outlet
@@ -109,7 +109,8 @@ class Session:
         answers = self.ask(operation, graph, subjects, actor)
         for answer in answers:
             if not answer.allowed:
-                raise Refusal("gateway_denied", answer.reason or "the gateway said no")
+                by = {"gateway": decider(self.gateway, answer), "decision_id": answer.decision_id}
+                raise Refusal("gateway_denied", answer.reason or "the gateway said no", **by)
         names = {name: None for answer in answers for name in answer.obligations}
         self.obligations += names
         return "review" in names or "review" in self.granted

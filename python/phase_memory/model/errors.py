@@ -1,6 +1,7 @@
 """The exceptions we raise. Their messages end up in logs, so none holds memory text."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from phase_memory.model.envelope import PolicyDecision
 
@@ -38,10 +39,14 @@ class NotFound(InvalidInput):
 
 
 class Refusal(Exception):
-    """Raised by an operation's work. The pipeline audits it, and raises `Denied` in its place."""
+    """Raised by an operation's work. The pipeline audits it, and raises `Denied` in its place.
 
-    def __init__(self, code: str, reason: str) -> None:
+    `by` gives the decision's `gateway` and `decision_id`, where they are not the operation's own.
+    """
+
+    def __init__(self, code: str, reason: str, **by: Any) -> None:
         super().__init__(reason)
+        self.by = by
         self.code = code
         self.reason = reason
 

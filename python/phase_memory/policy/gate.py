@@ -27,21 +27,38 @@ REVIEWABLE = frozenset(
 class GatewayFailure(Refusal):
     """The gateway raised or talked nonsense."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__("gateway_error", reason)
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__("gateway_error", f"gateway {name!r} {problem}", gateway=name)
 
 
-def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
+class Veto(Decision):
+    """The no of one gateway among several, which it names."""
+
+    gateway: str
+
+    def __init__(self, gateway: str, refusal: Decision) -> None:
+        reason = f"{gateway}: {refusal.reason or 'the gateway said no'}"
+        super().__init__(False, reason, refusal.obligations, refusal.decision_id)
+        object.__setattr__(self, "gateway", gateway)
+
+
+def decider(gateway: PolicyGateway, decision: Decision) -> str:
+    return decision.gateway if isinstance(decision, Veto) else adapter_name(gateway)
+
+
+def ask(gateway: PolicyGateway, requests: Sequence[Request], name: str = "") -> list[Decision]:
     try:
         decisions = list(gateway.decide(tuple(requests)))
+    except GatewayFailure:  # of one among several, which it names already
+        raise
     except Exception as error:
         problem = f"raised {type(error).__name__}: {error}"
-        raise GatewayFailure(f"gateway {adapter_name(gateway)!r} {problem}") from error
+        raise GatewayFailure(name or adapter_name(gateway), problem) from error
     # Gateways tend to answer a batch with the same few objects.
     distinct = {id(decision): decision for decision in decisions}
     if len(decisions) != len(requests) or not all(map(_is_sound, distinct.values())):
         problem = "did not answer each request with one Decision(bool, str, obligations)"
-        raise GatewayFailure(f"gateway {adapter_name(gateway)!r} {problem}")
+        raise GatewayFailure(name or adapter_name(gateway), problem)
     if any(decision.obligations for decision in distinct.values()):
         return list(map(_enforceable, requests, decisions))
     return decisions
@@ -58,6 +75,8 @@ def _is_sound(decision: object) -> bool:
 
 
 def _enforceable(request: Request, decision: Decision) -> Decision:
+    if isinstance(decision, Veto):
+        return decision
     names = tuple(map(str, decision.obligations))
     understood = UNDERSTOOD_OBLIGATIONS | ({"review"} if request.operation in REVIEWABLE else set())
     if decision.allowed and (unknown := sorted(set(names) - understood)):

@@ -73,3 +73,11 @@ class Diagnostics(Sequence[Diagnostic]):
     def __reduce__(self) -> tuple[type[list[Diagnostic]], tuple[list[Diagnostic]]]:
         # A pickle or a copy must not carry the view, which holds the withheld nodes.
         return list, (list(self),)
+
+
+def with_notices(found: Sequence[Diagnostic], more: list[Diagnostic]) -> Sequence[Diagnostic]:
+    """`found` and then `more`, without building the denials."""
+    if not isinstance(found, Diagnostics):
+        return [*found, *more]
+    found._notices = [*found._notices, *more]
+    return found

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Unpack
 
 from phase_memory import lifecycle
+from phase_memory.audit import OptionalSink
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
@@ -50,8 +51,8 @@ class Changes(Core):
 
         def work(session: "Session") -> Outcome:
             adapters = {
-                "gateways": [self.gateway],
-                "sinks": self.sinks,
+                "gateways": self.gateways,
+                "sinks": [each for each in self.sinks if not isinstance(each, OptionalSink)],
                 "redactors": self.redactors,
                 "stores": [self.store],
             }

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from phase_memory.audit import OptionalSink
 from phase_memory.config.plugins import PORTS, activate
 from phase_memory.digest import Key
 from phase_memory.formats.input import File
@@ -15,6 +16,7 @@ from phase_memory.formats.layout import layout_for
 from phase_memory.formats.output import Output, verify_unowned
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import ConfigError
+from phase_memory.policy.all_of import all_of
 from phase_memory.policy.context import read_policy
 from phase_memory.ports import AuditSink, MemoryStore, PolicyGateway, Redactor, verify_adapter
 from phase_memory.recall.tokens import estimate_tokens
@@ -32,7 +34,7 @@ class Core:
     def __init__(
         self,
         *,
-        gateway: PolicyGateway | None = None,
+        gateway: PolicyGateway | list[PolicyGateway] | tuple[PolicyGateway, ...] | None = None,
         sinks: Iterable[AuditSink] | None = None,
         redactors: Iterable[Redactor] | None = None,
         store: MemoryStore | Literal[False] | None = None,
@@ -44,14 +46,16 @@ class Core:
         count_tokens: Callable[[str], int] = estimate_tokens,
         clock: Callable[[], datetime] = partial(datetime.now, UTC),  # noqa: B008 - holds no state
     ) -> None:
-        self.gateway = activate("gateways", "allow-all") if gateway is None else gateway
+        named = activate("gateways", "allow-all") if gateway is None else gateway
+        self.gateways = tuple(named) if isinstance(named, list | tuple) else (named,)
+        self.gateway = all_of(self.gateways)
         self.sinks = tuple([activate("sinks", "memory")] if sinks is None else sinks)
         self.redactors = tuple(
             [activate("redactors", "patterns")] if redactors is None else redactors
         )
-        if not self.sinks:
-            raise ConfigError("a runtime needs at least one sink")
-        given = {"gateways": [self.gateway], "sinks": self.sinks, "redactors": self.redactors}
+        if all(isinstance(sink, OptionalSink) for sink in self.sinks):
+            raise ConfigError("a runtime needs at least one sink that is not optional")
+        given = {"gateways": self.gateways, "sinks": self.sinks, "redactors": self.redactors}
         for port, adapters in given.items():
             for adapter in adapters:
                 verify_adapter(adapter, PORTS[port])
@@ -113,7 +117,7 @@ class Core:
         except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from error.__cause__
         return cls(
-            gateway=adapters["gateways"][0],
+            gateway=adapters["gateways"],
             sinks=adapters["sinks"],
             redactors=adapters["redactors"],
             key=key,
@@ -130,7 +134,7 @@ class Core:
     def close(self) -> None:
         """Close each adapter that has a `close` method."""
         with ExitStack() as stack:
-            for adapter in (*self.sinks, *self.redactors, self.gateway, *self._opened.values()):
+            for adapter in (*self.sinks, *self.redactors, *self.gateways, *self._opened.values()):
                 if close := getattr(adapter, "close", None):
                     stack.callback(close)
 

@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
+from phase_memory.audit import OptionalSink
 from phase_memory.digest import Key
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
 from phase_memory.model.errors import Denied, Refusal
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.context import Policy, read_policy, tighten
-from phase_memory.policy.gate import ask
+from phase_memory.policy.gate import ask, decider
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.ports import AuditSink, PolicyGateway, Request, adapter_name
+from phase_memory.recall.diagnostics import with_notices
 from phase_memory.recall.outlet import Outlet
 from phase_memory.redaction import Scrubber
 from phase_memory.runtime.call import Call, login_name
@@ -59,7 +61,7 @@ class Pipeline:
             if asked.get("tenant", context.tenant) != context.tenant:
                 reason = "the config's [policy] fixes the tenant; leave `tenant` out of the call"
                 raise Denied("tenant_fixed", replace(decision, reason=reason))
-            decision = self._authorize(request, decision, raw=call.raw)
+            decision = self._authorize(request, raw=call.raw)
             if call.announced:
                 events.write("intent", decision, {})
             rule = ReadRule(self.gateway, request)
@@ -74,20 +76,22 @@ class Pipeline:
             if outcome.publish:
                 outcome.publish()
         except Refusal as failure:
-            refusal = Denied(failure.code, replace(decision, allowed=False, reason=failure.reason))
+            refused = replace(decision, allowed=False, reason=failure.reason, **failure.by)
+            refusal = Denied(failure.code, refused)
             events.abort(refusal, decision)
             raise refusal from failure.__cause__
         except BaseException as error:
             events.abort(error, decision)
             raise
         data, diagnostics, decision = outcome.data, outcome.diagnostics, events.obliged(decision)
+        for sink in self.sinks:
+            if isinstance(sink, OptionalSink) and (failures := sink.diagnostics()):
+                diagnostics = with_notices(diagnostics, failures)
         return Envelope(
             events.operation_id, call.operation, decision, call.dry_run, data, diagnostics
         )
 
-    def _authorize(
-        self, request: Request, undecided: PolicyDecision, *, raw: bool
-    ) -> PolicyDecision:
+    def _authorize(self, request: Request, *, raw: bool) -> PolicyDecision:
         requests = [request]
         if raw or request.context.secrets_allowed or request.context.all_tenants:
             requests.append(request._replace(operation=MemoryOperation.MEMORY_REVEAL))
@@ -97,7 +101,7 @@ class Pipeline:
         reason = deciding.reason or ("allowed" if deciding.allowed else "the gateway said no")
         decision = PolicyDecision(
             deciding.allowed,
-            undecided.gateway,
+            decider(self.gateway, deciding),
             reason,
             obligations,
             request.context,

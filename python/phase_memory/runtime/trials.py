@@ -13,6 +13,7 @@ from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy.all_of import all_of
 from phase_memory.policy.context import read_policy, tighten
 from phase_memory.policy.gate import ask
 from phase_memory.policy.read_rule import ReadRule
@@ -121,5 +122,4 @@ def _start(config: Config, stack: ExitStack) -> tuple[PolicyGateway, list[Redact
             stack.callback(getattr(adapter, "close", lambda: None))
             yield adapter
 
-    (gateway,) = start("gateways")
-    return gateway, [*start("redactors")]
+    return all_of([*start("gateways")]), [*start("redactors")]

@@ -107,7 +107,7 @@ def archive(
     moved: list[Path] | None = None
     with ExitStack() as stack:
         for name, options in loaded.plugins["sinks"]:
-            sink = activate("sinks", name, options, loaded.path.parent)
+            sink = activate("sinks", name, options | {"required": True}, loaded.path.parent)
             stack.callback(getattr(sink, "close", lambda: None))
             if isinstance(sink, ArchivingSink):
                 moved = sink.archive(folder)

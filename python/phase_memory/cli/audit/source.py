@@ -43,13 +43,14 @@ def configured(path: Path | None, remedy: str) -> Config:
 
 
 def find_log(config: Path | None, path: Path | None, archives: list[Path] | None) -> AuditLog:
-    """The log at `path`, else that of the first configured sink that keeps one."""
+    """The log at `path`, else that of the first sink that keeps one, optional sinks last."""
     more = {"archives": [folder.absolute() for folder in archives]} if archives else {}
     if path:
         logs = iter([open_log("jsonl", {"path": path} | more, Path())])
     else:
         loaded = configured(config, "give --config, or --log with the log's folder")
-        tables, folder = loaded.plugins["sinks"], loaded.path.parent
+        tables = sorted(loaded.plugins["sinks"], key=lambda table: not table.required)
+        folder = loaded.path.parent
         logs = (open_log(name, options | more, folder) for name, options in tables)
     for log in logs:
         if log is not None:
