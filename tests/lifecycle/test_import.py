@@ -280,3 +280,73 @@ def test_a_withheld_revision_cannot_be_restored_under_looser_labels():
     assert "zebra" not in str(
         runtime.show_review(pending(runtime.refresh("g", "a", restore=1))).data
     )
+
+
+def item(namespace, key, **value):
+    return {"namespace": namespace, "key": key, "value": value}
+
+
+ITEMS = [
+    item(["memories", "ann"], "k", text="likes tea", phase="beta"),
+    item(["ann", "memories"], "k", food="pizza", contact=EMAIL),
+    item(["memories", "ann"], "pay", text="salary", labels=["restricted"]),
+    item(["memories", "ann"], "sum", text="summary", derived_from=["pay"]),
+    item(["memories", "ann"], "tea", text="drinks", derived_from=["k"]),
+    item(["memories", "ann"], "old", text="expired", expires_at="2020-01-01"),
+    item(["memories", "bob"], "k", text="likes coffee"),
+    item(["memories"], "k", content="shared"),
+]
+
+
+@pytest.mark.parametrize("fields", [{}, {"kind": "value.type"}])
+def test_langgraph_items_keep_their_tenants_restrictions_and_lineage(fields):
+    runtime, restored = Runtime(fields=fields), Runtime(fields=fields)
+    runtime.import_graph(ITEMS, "g", **EVERYONE)
+    assert runtime.import_graph(ITEMS, "g", **EVERYONE).data["unchanged"] == len(ITEMS)
+    restored.import_graph(list(backup(runtime).values()), "g", **EVERYONE)
+    assert backup(restored) == backup(runtime)
+    ann = of("ann", denied_labels=["restricted"])
+    pizza = '{"food":"pizza","contact":"[REDACTED:email]"}'
+    for graph in (ITEMS, "g"):
+        selected = restored.plan_activation(graph, **ann).data["selected"]
+        assert [each["text"] for each in selected] == ["likes tea", pizza, "drinks", "shared"]
+    (pay,) = (id for id, each in backup(restored).items() if each["key"] == "pay")
+    carry_out(restored, restored.request_delete("g", pay, **ann), **ann)
+    assert {"pay", "sum"}.isdisjoint(each["key"] for each in backup(restored).values())
+
+
+def test_a_restriction_beside_a_mapped_field_is_stored_with_its_node():
+    runtime = Runtime(fields={"text": "payload.body"})
+    runtime.import_graph([{"id": "a", "payload": {"body": "salary", "secret": True}}], "g")
+    assert runtime.read_node("g", "a").data["reasons"] == ["secret"]
+    assert runtime.diagnose_store().data["healthy"]
+
+
+def test_a_record_that_could_not_be_read_back_is_not_stored():
+    runtime = Runtime(fields={"phase": "state.phase"})
+    with pytest.raises(InvalidInput, match="phase"):
+        runtime.import_graph([node("a", phase="beta")], "g")
+
+
+@pytest.mark.parametrize(
+    ("hidden", "edge"),
+    [
+        ({"name": "Bo", "observations": []}, {"from": "Bo", "to": "Al", "relationType": "knows"}),
+        (
+            {"name": "Cy", "entityType": "x", "text": "t"},
+            {"from": "Cy", "to": "Al", "relationType": "r"},
+        ),
+        ({"name": "Cy", "observations": [], "id": "c"}, {"source": "c", "target": "Al"}),
+        ({"name": "Cy", "observations": []}, {"source": "Cy", "target": "Al"}),
+        (node("c"), {"source": "Al", "target": "Bo", "derived_from": ["c"]}),
+    ],
+)
+def test_an_edge_is_withheld_and_deleted_with_a_node_by_whatever_name_it_knows_it(hidden, edge):
+    entities = [{"name": name, "observations": []} for name in ("Al", "Bo")]
+    runtime = stocked(*entities, hidden | {"secret": True}, edge)
+    assert runtime.export_graph("g").data["edges"] == []
+    assert runtime.export_graph("g", policy_context={"secrets_allowed": True}).data["edges"]
+    (id,) = (id for id, each in backup(runtime).items() if each.get("secret"))
+    carry_out(runtime, runtime.request_delete("g", id))
+    assert runtime.export_graph("g", raw=True).data["edges"] == []
+    assert runtime.store.read(["link"], None, None) == []

@@ -14,7 +14,9 @@ _GENERIC_PARTS = {"memories", "memory", "users", "user", "facts", "preferences",
 
 
 def is_item(record: Record) -> bool:
-    return "namespace" in record and "key" in record and isinstance(record.get("value"), Mapping)
+    """One with an id and a text of its own has been made a node already, as in a store's export."""
+    shaped = "namespace" in record and "key" in record and isinstance(record.get("value"), Mapping)
+    return shaped and not ("id" in record and "text" in record)
 
 
 def item_name(item: Record, key: str) -> str:

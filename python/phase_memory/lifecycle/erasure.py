@@ -94,4 +94,4 @@ def _remove_edge(session: Session, address: Address, end: Stored, gone: set[Addr
                 continue
         edge = records.READER.read_edge(body_of(row))
         session.draft.remove(address)
-        nodes.link(session, address, [edge.source, edge.target], holds=False)
+        nodes.link(session, address, nodes.edge_ends(edge), holds=False)

@@ -181,11 +181,7 @@ class _Import:
         }
         # What is made from a deleted node, or names one, can carry its content too.
         referring = {at: nodes.source_ids(intake.node(at)) for at in intake.derived if at in marks}
-        referring |= {
-            at: [e.source, e.target]
-            for at, e in intake.edges.items()
-            if intake.owners[at] == tenant
-        }
+        referring |= {at: intake.ends(at) for at in intake.edges if intake.owners[at] == tenant}
         ids = {id for each in referring.values() for id in each}
         ids -= {each.node.id for each in nodes.lookup(session, self._graph, near(tenant), ids)}
         for at, each in referring.items():
@@ -229,7 +225,7 @@ class _Import:
                 held.pop(positions.pop(row.id), None)
             waiting = {intake.ids[at] for at in held if at not in intake.edges}
             for at in positions.values():
-                if not waiting.isdisjoint(intake.edges[at][:2]):
+                if waiting and not waiting.isdisjoint(intake.ends(at)):
                     held.setdefault(at, set())
                 if at not in held:
                     ready.append(at)

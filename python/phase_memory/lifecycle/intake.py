@@ -10,13 +10,13 @@ from typing import Any
 import orjson
 
 from phase_memory.formats.json_text import BOM, dump_json, parse_json
-from phase_memory.lifecycle import records
-from phase_memory.lifecycle.session import Session
+from phase_memory.lifecycle import nodes, records
+from phase_memory.lifecycle.session import Session, near
 from phase_memory.lifecycle.shelves import SHARED
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
-from phase_memory.model.node import Node, NodeClass
+from phase_memory.model.node import Node, NodeClass, Source
 from phase_memory.recall import notices
 from phase_memory.recall.index import NO_CLASS, GraphIndex
 
@@ -59,6 +59,9 @@ class Intake:
 
     def node(self, at: int) -> Node:
         return records.read_node(self.record(at))
+
+    def ends(self, at: int) -> list[str]:
+        return nodes.edge_ends(records.READER.read_edge(self.record(at)))
 
     def set(self, at: int, record: dict[str, Any]) -> None:
         self.bodies[at] = records.verify_size(dump_json(record))
@@ -138,7 +141,14 @@ class Intake:
     def _stored_form(self, at: int) -> dict[str, Any]:
         record, layout, tenant = self.record(at), self.index.reader.layout, self.owners[at]
         if at in self.edges:
-            return records.stored_edge(record, self.edges[at], tenant, layout)
+            edge = self.edges[at]
+            record = records.stored_edge(record, edge, tenant, layout)
+            # A stored node has only its id, so an edge that knew another name derives from it.
+            ends = (id for name in edge.ids() for id in self._also_called(name, tenant))
+            hidden_ends = [Source(id) for id in dict.fromkeys(ends) if id not in edge[:2]]
+            meant = (*self._by_stored_ids(edge.sources, tenant), *hidden_ends)
+            read = records.READER.read_edge(record).sources
+            return record if read == meant else records.with_sources(record, meant, layout)
         # A row's number would be the id of another node in the next file.
         is_number = self.ids[at] == str(at + 1) and "id" not in layout.find(record)
         if is_number and self.ids[at] not in self._referred:
@@ -146,7 +156,33 @@ class Intake:
             id = key.opaque_id(key.content_digest(record))
             self._made[id] += 1
             self.ids[at] = id if self._made[id] == 1 else f"{id}-{self._made[id]}"
-        return records.stored_node(record, self.ids[at], tenant, layout)
+        record = records.stored_node(record, self.ids[at], tenant, layout)
+        linked = self.index.linked.get(at)
+        meant = self._by_stored_ids(linked.sources, tenant) if linked else ()
+        read = records.read_node(record).sources
+        return record if read == meant else records.with_sources(record, meant, layout)
+
+    def _by_stored_ids(self, sources: tuple[Source, ...], tenant: str) -> tuple[Source, ...]:
+        meant: list[Source] = []
+        for each in sources:
+            meant += [Source(id, each.saved) for id in self._also_called(each.id, tenant)] or [each]
+        return tuple(meant)
+
+    def _also_called(self, name: str | None, tenant: str) -> list[str]:
+        """The ids of the nodes that `name` means in this input, if any has it for another name."""
+        positions = self._other_names.get(name or "", ())
+        return [self.ids[at] for at in positions if not tenant or self.owners[at] in near(tenant)]
+
+    @cached_property
+    def _other_names(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for at, node in self.index.linked.items():
+            for name in {node.link, *node.aliases}:
+                positions[name].append(at)
+        for at, id in enumerate(self.ids if positions else ()):
+            if id in positions and at not in positions[id]:
+                positions[id].append(at)
+        return positions
 
     @cached_property
     def _referred(self) -> frozenset[str]:

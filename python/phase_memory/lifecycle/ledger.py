@@ -102,7 +102,7 @@ def open_case(session: Session, proposal: Proposal, case: Case | None, reasons: 
     ids = {node.id for node in (*(each.node for each in proposal.before), *proposal.written)}
     ids.update(*map(nodes.source_ids, proposal.written))
     for edge in proposal.edges.values():
-        ids.update(records.READER.read_edge(edge)[:2])
+        ids.update(nodes.edge_ends(records.READER.read_edge(edge)))
     texts = [] if proposal.content is None else proposal.after
     case.marks = sorted(
         {nodes.id_mark(key, proposal.graph, id) for id in ids}

@@ -21,7 +21,7 @@ from phase_memory.lifecycle.shelves import (
     body_of,
 )
 from phase_memory.model.errors import InvalidInput, NotFound
-from phase_memory.model.node import Node, NodeClass, Record
+from phase_memory.model.node import Edge, Node, NodeClass, Record
 from phase_memory.policy.lineage import Lineage, Link
 from phase_memory.policy.verdict import ALLOWED
 from phase_memory.ports import Address, Row
@@ -194,11 +194,16 @@ def write_edge(session: Session, graph: str, tenant: str, id: str, record: Recor
     edge = records.READER.read_edge(record)
     body = records.verify_size(dump_json(record))
     session.draft.put(Row(EDGE, graph, tenant, id, body, session.draft.positions()))
-    link(session, (EDGE, graph, tenant, id), [edge.source, edge.target])
+    link(session, (EDGE, graph, tenant, id), edge_ends(edge))
 
 
-def source_ids(node: Node) -> list[str]:
+def source_ids(node: Node | Edge) -> list[str]:
     return [source.id for source in node.sources if source.id]
+
+
+def edge_ends(edge: Edge) -> list[str]:
+    """The nodes with any of which it is withheld or deleted."""
+    return [edge.source, edge.target, *source_ids(edge)]
 
 
 def link(session: Session, referrer: Address, ids: Iterable[str], *, holds: bool = True) -> None:

@@ -4,22 +4,24 @@ Otherwise taking a mapping out of the config would lift the restrictions that it
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from phase_memory.formats import mcp
+from phase_memory.formats import langgraph, mcp
+from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json, parse_json
-from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Layout, layout_for
+from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Found, Layout, layout_for
 from phase_memory.formats.plain import copy_records
 from phase_memory.formats.reader import Reader
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
-from phase_memory.model.node import Edge, Node, NodeClass, Record
+from phase_memory.model.node import Edge, Node, NodeClass, Record, Source
 from phase_memory.recall.outlet import Outlet
 
 _PLACEHOLDER = re.compile(rb"\[REDACTED[:\]]")
 _SPELLINGS = {"text": TEXT_FIELDS, "labels": ("labels", "label"), "tenant": ("tenant", "user_id")}
-_UNSCRUBBED = ("id", *POLICY_FIELDS, "derived_from", "source_classes")
+_LINEAGE = ("derived_from", "source_classes")
+_UNSCRUBBED = ("id", *POLICY_FIELDS, *_LINEAGE)
 
 READER = Reader(layout_for(), str)
 """For stored records, which all have their ids."""
@@ -58,12 +60,16 @@ def comparable(text: str) -> str:
 
 def stored_node(record: dict[str, Any], id: str, tenant: str, layout: Layout) -> dict[str, Any]:
     found = layout.find(record)
-    if found.keys().isdisjoint(TEXT_FIELDS):
+    has_text = not found.keys().isdisjoint(TEXT_FIELDS)
+    if (layout.mapped or not has_text) and langgraph.is_item(record):
+        found = langgraph.item_fields(record, found, layout)
+        record = record if has_text else langgraph.item_as_node(record)
+    elif not has_text:
         entity, record = record, mcp.entity_as_node(record)
         # The text has an observation a line, so it cannot tell where those of several lines end.
         if "\\n" in dump_json([entity["name"], entity.get("observations")]).decode():
             record["observations"] = entity.get("observations")
-    record = settled(record, tenant, layout)
+    record = settled(record, tenant, layout, found)
     if (stated := record.get("id")) is not None and str(stated) != id:
         record["original_id"] = stated
     return record if str(stated) == id else {"id": id, **record} | {"id": id}
@@ -77,16 +83,32 @@ def stored_edge(record: dict[str, Any], edge: Edge, tenant: str, layout: Layout)
     return settled(record, tenant, layout)
 
 
-def settled(record: dict[str, Any], tenant: str, layout: Layout) -> dict[str, Any]:
-    found, record = layout.find(record), dict(record)
+def settled(
+    record: dict[str, Any], tenant: str, layout: Layout, found: Found | None = None
+) -> dict[str, Any]:
+    """With all that was found in it stated where the usual layout looks, and with its tenant."""
+    found, record = layout.find(record) if found is None else found, dict(record)
     for field, _ in layout.mapped:
         if field in found:
             if record.get(field) not in (None, found[field][0][1]):
                 record[f"original_{field}"] = record[field]
             record[field] = found[field][0][1]
+    if (usual := READER.layout.find(record)) != found:
+        meant, read = read_class(found).to_dict(), read_class(usual).to_dict()
+        missed = {field: value for field, value in meant.items() if value != read[field]}
+        missed |= {
+            f: found[f][0][1] for f in (*_LINEAGE, "expires_at") if f in found.keys() - usual
+        }
+        record = restate(record, missed, READER.layout) if missed else record
     if tenant and "tenant" not in found and "user_id" not in found:
         record["tenant"] = tenant
     return record
+
+
+def with_sources(record: Record, sources: Sequence[Source], layout: Layout) -> dict[str, Any]:
+    named = {each.id or f"unnamed:{at}": each.saved for at, each in enumerate(sources)}
+    saved = {id: [each.to_dict() for each in classes] for id, classes in named.items() if classes}
+    return restate(record, {"derived_from": [*named], "source_classes": saved or None}, layout)
 
 
 def restate(record: Record, changes: Mapping[str, Any], layout: Layout) -> dict[str, Any]:

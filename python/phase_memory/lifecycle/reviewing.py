@@ -190,7 +190,9 @@ def _changes(session: Session, proposal: Proposal) -> tuple[list[dict[str, Any]]
     listed, withheld = list(changes.values()), any(verdicts)
     if proposal.edges:
         edges = [(records.READER.read_edge(each), each) for each in proposal.edges.values()]
-        ends = nodes.lineage(session, proposal.graph, (id for e, _ in edges for id in e[:2]), new)
+        ends = nodes.lineage(
+            session, proposal.graph, (id for e, _ in edges for id in nodes.edge_ends(e)), new
+        )
         shown = [record for edge, record in edges if session.raw or ends.shows(edge)]
         withheld |= len(shown) < len(edges)
         shown = shown if session.raw else session.outlet.scrub(shown, str)
