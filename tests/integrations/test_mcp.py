@@ -8,7 +8,7 @@ from phase_memory import Runtime
 from phase_memory.digest import Key
 from phase_memory.integrations.mcp import MemoryTools
 from phase_memory.ports import Decision
-from phase_memory.testing import RecordingSink
+from phase_memory.testing import RecordingRedactor, RecordingSink
 from stores import approve, of
 from support import EMAIL, TOKEN, FunctionGateway, jsonl
 
@@ -199,6 +199,11 @@ def test_an_edit_keeps_the_original_that_was_read_scrubbed(runtime, model):
     assert TOKEN not in str(model.sent)
 
 
+def test_a_relation_shows_no_more_than_its_recalled_text(model):
+    made = model("create_relations", relations=[relation("password", "=", "hunter2Xy9abc")])
+    assert made == {"relations": [relation("password", "=", "[REDACTED]")]}
+
+
 def test_entities_with_scrubbed_names_stay_apart(model):
     made = model("create_entities", entities=[entity(EMAIL), entity(f"x{EMAIL}")])["entities"]
     first, second = (each["name"] for each in made)
@@ -287,3 +292,15 @@ def test_a_slow_gateway_leaves_the_event_loop_free_and_its_reason_unsaid():
         text = call.result().content[0].text
     assert "gateway_denied" in text
     assert "Falcon" not in text
+
+
+def test_a_node_is_scrubbed_once_and_again_when_it_changes():
+    redactor = RecordingRedactor({"Dana": "person"})
+    runtime = Runtime(redactors=[redactor])
+    with in_process(runtime) as model:
+        model("create_entities", entities=[BOB])
+        model("read_graph")
+        assert redactor.texts.count("Bob\n- Plays chess") == 1
+        id = json.loads(stored(runtime))[1]["id"]
+        runtime.refresh("memory", id, "Bob\n- Plays Dana", **ACME)
+        assert model("read_graph")["entities"] == [entity("Bob", "Plays [REDACTED:person]")]

@@ -49,6 +49,7 @@ def test_a_restart_neither_repeats_the_import_nor_undoes_a_deletion(tmp_path):
     ada, old = entity("Ada", "One\n- two\r\nthree"), tmp_path / "memory.jsonl"
     old.write_bytes(jsonl([ada, entity("Bob", "Plays chess"), relation("Ada", "knows", "Bob")]))
     with over_stdio(tmp_path, MEMORY_FILE_PATH=str(old)) as model:
+        model("delete_relations", relations=[relation("Ada", "knows", "Bob")])
         model("delete_entities", entityNames=["Bob"])
         assert "delete entity-" in run("review", "list", cwd=tmp_path).stdout
         assert run("review", "approve", "--all", "--apply", cwd=tmp_path).returncode == 0

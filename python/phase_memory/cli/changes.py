@@ -144,13 +144,13 @@ def _ready(actions: list[dict[str, Any]], status: dict[str, str], *, marked: boo
 
 
 def apart(actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those that touch nothing which an earlier one touches. No edit may hold up a deletion."""
+    """The deletions, and the others that touch nothing which an earlier one touches."""
     kept = []
     touched: set[tuple[Any, ...]] = set()
     for action in sorted(actions, key=lambda action: action["kind"] != "delete"):
         claims = {(action["graph_id"], action["tenant"], id) for id in action["nodes"]}
         claims = claims or {(action["kind"],)}
-        if touched.isdisjoint(claims):
+        if action["kind"] == "delete" or touched.isdisjoint(claims):
             kept.append(action)
             touched |= claims
     return kept

@@ -104,11 +104,7 @@ class Intake:
     def _as_given(self) -> list[bytes]:
         if not self.index.chunks:
             return [*map(self._dump, range(len(self.ids)))]
-        return [
-            text.removeprefix(BOM)
-            for chunk, *_ in self.index.chunks
-            for _, text in map(chunk.line, range(chunk.rows))
-        ]
+        return [text.removeprefix(BOM) for text in self.index.lines]
 
     def _dump(self, at: int) -> bytes:
         record = self.index.record(at)

@@ -33,7 +33,7 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         matching = len(scores) - scores.count(0)
         candidates = map(positions.__getitem__, _kernels.active.rank(scores)[:matching])
     chosen = select(candidates, scrubbed_texts, budget)
-    nodes, edges = shown(view, outlet, chosen)
+    nodes, edges = scrubbed_nodes(view, outlet, chosen), scrubbed_edges(view, outlet, chosen)
     summary |= {
         "inactive": len(inactive),
         "unmatched": active - matching,
@@ -56,11 +56,6 @@ def inactive_nodes(view: View, now: datetime) -> set[int]:
     return {at for at in expired | view.index.archived if view.verdict(at) == ALLOWED}
 
 
-def shown(view: View, outlet: Outlet, positions: list[int]) -> tuple[list[Any], list[Any]]:
-    """These nodes and the edges between them, scrubbed."""
-    return _nodes(view, outlet, positions), _edges(view, outlet, positions)
-
-
 def receipt(outlet: Outlet, nodes: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
     ids = outlet.safe_ids([node["id"] for node in nodes])
     return [
@@ -69,7 +64,7 @@ def receipt(outlet: Outlet, nodes: Sequence[dict[str, Any]]) -> list[dict[str, s
     ]
 
 
-def _nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
+def scrubbed_nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
     """Scrubbed copies. The id is the caller's handle on a node, and so is left as it is."""
     index = view.index
     records = [{**index.reader.as_node(index.record(at)), "id": None} for at in positions]
@@ -82,7 +77,7 @@ def _nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, A
     return nodes
 
 
-def _edges(view: View, outlet: Outlet, chosen: list[int]) -> list[dict[str, Any]]:
+def scrubbed_edges(view: View, outlet: Outlet, chosen: list[int]) -> list[dict[str, Any]]:
     """The edges between selected nodes."""
     index, edges = view.index, view.index.edges
     if not edges:

@@ -79,6 +79,11 @@ class GraphIndex:
         return item.handles if item else (self.ids[position],)
 
     @cached
+    def lines(self) -> list[bytes]:
+        """Each record's text, if they came from JSONL."""
+        return [text for chunk, *_ in self.chunks for _, text in map(chunk.line, range(chunk.rows))]
+
+    @cached
     def ranking(self) -> list[int]:
         return _kernels.active.rank(self._scores)
 

@@ -15,7 +15,7 @@ from phase_memory.redaction import Scrubber
 
 
 class Visible(NamedTuple):
-    """All that a recall could select, scrubbed and in the graph's order."""
+    """All that a recall could select, scrubbed and in order. Do not change the nodes."""
 
     nodes: list[dict[str, Any]]
     edges: list[dict[str, Any]]
@@ -35,12 +35,41 @@ class Presentation(NamedTuple):
 Presenter = Callable[[Visible], Presentation]
 
 
+class Scrubbed:
+    """The nodes of the last presentation by their stored JSON, so that each is scrubbed once.
+
+    It keeps no verdict, and no node that the last reader could not see.
+    """
+
+    def __init__(self) -> None:
+        self._last: tuple[Scrubber | None, dict[bytes, dict[str, Any]]] = (None, {})
+
+    def nodes(self, view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
+        scrubber, known = self._last
+        known = known if scrubber is outlet.scrubber else {}
+        lines = view.index.lines
+        new = [at for at in positions if lines[at] not in known]
+        made = activation.scrubbed_nodes(view, outlet, new)
+        known = known | dict(zip(map(lines.__getitem__, new), made, strict=True))
+        kept = {lines[at]: known[lines[at]] for at in positions}
+        self._last = (outlet.scrubber, kept)  # replaced whole, so threads need no lock
+        return [kept[lines[at]] for at in positions]
+
+
 def present(
-    view: View, outlet: Outlet, context: PolicyContext, now: datetime, presenter: Presenter
+    view: View,
+    outlet: Outlet,
+    context: PolicyContext,
+    now: datetime,
+    presenter: Presenter,
+    scrubbed: Scrubbed,
 ) -> Outcome:
     inactive = activation.inactive_nodes(view, now)
-    active = [at for at, each in enumerate(view.verdicts()) if each == ALLOWED]
-    nodes, edges = activation.shown(view, outlet, [at for at in active if at not in inactive])
+    active = [at for at, v in enumerate(view.verdicts()) if v == ALLOWED and at not in inactive]
+    nodes, edges = (
+        scrubbed.nodes(view, outlet, active),
+        activation.scrubbed_edges(view, outlet, active),
+    )
     text, used, query, value = presenter(Visible(nodes, edges, context, outlet.scrubber))
     details = {
         "selected": activation.receipt(outlet, used),

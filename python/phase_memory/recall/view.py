@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import compress, count
 
 from phase_memory.model.cached import cached
@@ -26,9 +27,9 @@ class View:
 
         self._derived: dict[int, int] = {}
         if derived := {at: node for at, node in index.linked.items() if node.sources}:
-            lineage = self._lineage(())
+            judge = cache(self._lineage(()).verdict)  # siblings have one verdict
             for position, node in derived.items():
-                self._derived[position] = verdict = lineage.verdict(node.node_class, node.sources)
+                self._derived[position] = verdict = judge(node.node_class, node.sources)
                 self.counts[self._by_class[index.class_numbers[position]]] -= 1
                 self.counts[verdict] += 1
         # Edges are judged when someone looks, but the gateway is asked within the operation.

@@ -12,7 +12,7 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.recall.export import export
 from phase_memory.recall.graph import Graph, Source, build_index, checked_copy
-from phase_memory.recall.presenting import Presenter, present
+from phase_memory.recall.presenting import Presenter, Scrubbed, present
 from phase_memory.runtime.call import Caller, stored_call
 from phase_memory.runtime.pipeline import Permit
 from phase_memory.runtime.recall import Recall
@@ -80,16 +80,29 @@ class Graphs(Recall):
             return self._pipeline.run(call._replace(raw=raw, announced=output is not None), work)
 
     def present_graph(
-        self, graph_id: str, presenter: Presenter, **caller: Unpack[Caller]
+        self,
+        graph_id: str,
+        presenter: Presenter,
+        *,
+        scrubbed: Scrubbed | None = None,
+        **caller: Unpack[Caller],
     ) -> Envelope:
         """As `compile_package`, where `presenter` does the selecting and the rendering.
 
-        It is given only what is visible, and the receipt is for what it returns.
+        It is given only what is visible, and the receipt is for what it returns. Pass the same
+        `scrubbed` to each call, and only what has changed is scrubbed again.
         """
 
         def work(session: "lifecycle.session.Session") -> Outcome:
             view = self._storage.snapshots.view(session, graph_id)
-            return present(view, session.outlet, session.request.context, session.now, presenter)
+            return present(
+                view,
+                session.outlet,
+                session.request.context,
+                session.now,
+                presenter,
+                scrubbed or Scrubbed(),
+            )
 
         call = stored_call(MemoryOperation.PACKAGE_COMPILE, caller, graph_id=graph_id)
         return self._read(call, work)

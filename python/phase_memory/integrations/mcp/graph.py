@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from phase_memory.integrations.mcp.nodes import BULLET, OBSERVATION, RELATION, Node, is_open_end
+from phase_memory.recall.outlet import REDACTED
 from phase_memory.recall.presenting import Presentation, Visible
 
 
@@ -58,7 +59,7 @@ class KnowledgeGraph:
                         content = node["text"].split(BULLET, 1)[-1]
                         by_id[id].observations.append(Observation(content, node))
                 case {"ends": [str(), str()] as ends, "relation": {"relationType": str(kind)}}:
-                    names = [str(node[RELATION].get(end)) for end in ("from", "to")]
+                    names = [_end_name(node, end) for end in ("from", "to")]
                     for at, id in enumerate(ends):
                         if id in by_id:
                             names[at] = by_id[id].name
@@ -104,6 +105,12 @@ def presented(
     bare = next(iter(result.values())) if len(result) == 1 else result
     text = orjson.dumps(bare, option=orjson.OPT_INDENT_2).decode()
     return Presentation(text, [part.node for part in parts if part.node], value=result)
+
+
+def _end_name(relation: Node, end: str) -> str:
+    """A value may be known for a secret only by the words before it, which the text has."""
+    name, text = str(relation[RELATION].get(end)), relation["text"]
+    return REDACTED if "[REDACTED" in text and name not in text else name
 
 
 def _entity(node: Node) -> Entity:

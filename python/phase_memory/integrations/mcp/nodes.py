@@ -48,7 +48,7 @@ def relation(source: str, target: str, kind: str, ids: dict[str, list[str]]) -> 
     for name in (source, target):
         if not ids.get(name):
             ids[name] = [id := _new_id("entity")]
-            made.append({"id": id, "kind": OPEN_END, "text": id})
+            made.append({"id": id, "kind": OPEN_END, "text": id.removeprefix("entity-")})
     (start, *others), (end, *more) = ids[source], ids[target]
     node = {
         "id": _new_id(RELATION),

@@ -13,7 +13,7 @@ from phase_memory.integrations.mcp import edits, nodes, shapes
 from phase_memory.integrations.mcp.graph import Entity, KnowledgeGraph, answer
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import InvalidInput, choices
-from phase_memory.recall.presenting import Presentation, Presenter, Visible
+from phase_memory.recall.presenting import Presentation, Presenter, Scrubbed, Visible
 from phase_memory.runtime import Runtime
 from phase_memory.runtime.call import Caller
 
@@ -142,6 +142,7 @@ class MemoryTools:
         self._caller = Caller(policy_context=policy_context, actor=actor)
         self._max_tokens = max_tokens
         self._fields = dict(fields or {})
+        self._scrubbed = Scrubbed()
         self._lock = Lock()  # a write builds on the read before it
 
     def import_file(self, path: str | os.PathLike[str]) -> Envelope | None:
@@ -163,7 +164,9 @@ class MemoryTools:
             return done if isinstance(done, Presentation) else Presentation("", value=done)
 
         def present(presenter: Presenter) -> Reply:
-            data = self._runtime.present_graph(self._graph, presenter, **caller).data
+            data = self._runtime.present_graph(
+                self._graph, presenter, scrubbed=self._scrubbed, **caller
+            ).data
             return Reply(data["text"], data["value"])
 
         if name == "recall":
