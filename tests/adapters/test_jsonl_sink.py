@@ -16,7 +16,9 @@ import pytest
 from logs import append, beside, contents, event, lines, verify
 from phase_memory import AuditError, ConfigError, Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
-from phase_memory.audit import LogDamaged, SigningKey
+from phase_memory.audit import LogDamaged, SigningKey, strays
+from phase_memory.audit.checkpoint import stated_size
+from phase_memory.audit.key_file import create_signing_key
 
 forks_beside_threads = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 
@@ -122,8 +124,71 @@ def test_killed_processes_lose_no_acknowledged_event(path, tmp_path):
 def test_a_torn_line_is_kept_as_a_line_of_its_own(path, fragment):
     path.write_bytes(append(path, [1]).read_bytes() + fragment)
     append(append(path, []), [2])
-    assert lines(path) == [event(1).line, fragment, event(2).line]
-    assert verify(path).sealed == 3
+    assert lines(path) == [event(1).line, fragment + strays.ENDING[:-1], event(2).line]
+    assert (verify(path).sealed, verify(path).strays) == (3, (2,))
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_lines_added_by_hand_are_kept_but_never_signed_as_events(path, running):
+    with closing(JsonlSink(path, checkpoint_seconds=60)) as first:
+        first.write([event(1)])
+        path.write_bytes(b"\n".join([*written([1, 8, 9]), b""]))
+        first.write([event(2)]) if running else append(path, [2])
+        first.write([event(3)])
+    one, stray, *rest = lines(path)
+    assert ([one, *rest], strays.split(stray)) == (written([1, 2, 3]), written([8, 9]))
+    assert verify(path).headline() == "Verified: 3 events sealed and intact."
+    assert "at number 2. No writer vouches" in verify(path).remarks()[0]
+
+
+def test_an_old_checkpoint_does_not_get_a_rewritten_history_signed(path):
+    key = SigningKey.generate().secret
+    empty = beside(append(path, [], signing_key=key), "checkpoint").read_bytes()
+    path.write_bytes(append(path, [1, 2], signing_key=key).read_bytes().replace(b"op:1", b"op:9"))
+    beside(path, "checkpoint").write_bytes(empty)
+    status = verify(append(path, [], signing_key=key))
+    assert (status.sealed, status.strays) == (1, (1,))
+
+
+def test_a_key_never_signs_a_second_history(path, tmp_path):
+    options = {"signing_key_file": tmp_path / "keys" / "signing.key"}
+    shutil.copytree(append(path, [1], **options).parent, tmp_path / "old")
+    shutil.rmtree(append(path, [2], **options).parent)
+    with pytest.raises(LogDamaged, match="has signed one"):
+        JsonlSink(path, **options)
+    shutil.copytree(tmp_path / "old", path.parent, dirs_exist_ok=True)
+    with pytest.raises(LogDamaged, match="rolled back or rewritten since its key signed event 2"):
+        JsonlSink(path, **options)
+    next(tmp_path.glob("keys/*.checkpoint")).unlink()  # as the message says
+    assert verify(append(path, [3], **options)).sealed == 2
+
+
+def test_two_logs_of_one_workspace_share_no_key(tmp_path):
+    create_signing_key(tmp_path / "keys" / "signing.key")
+    logs = [append(tmp_path / name / "log", [name], config_folder=tmp_path) for name in "ab"]
+    assert verify(logs[0]).key != verify(logs[1]).key
+
+
+@pytest.mark.parametrize("padding", [0, 300_000])
+def test_lines_are_synced_before_a_write_returns_and_before_they_are_signed(
+    path, monkeypatch, padding
+):
+    synced, real = {}, os.fsync
+
+    def sync(descriptor):
+        status = os.fstat(descriptor)
+        real(descriptor)
+        synced[status.st_ino] = status.st_size, sealed()
+
+    def sealed():
+        return stated_size(beside(path, "checkpoint").read_bytes())
+
+    with closing(JsonlSink(path, checkpoint_seconds=60)) as sink:
+        monkeypatch.setattr(os, "fsync", sync)
+        sink.write([event(1, padding="x" * padding)])
+        assert synced.pop(path.stat().st_ino) == (path.stat().st_size, 0)
+    for file in (path, beside(path, "hashes")):
+        assert synced[file.stat().st_ino] == (file.stat().st_size, 0)
 
 
 def test_a_crash_in_the_middle_of_rotating_is_mended(path):
@@ -178,11 +243,12 @@ def test_going_on_does_not_launder_an_edit(path):
 
 
 def test_a_running_writer_notices_a_rollback(path, tmp_path):
-    shutil.copytree(append(path, [1]).parent, tmp_path / "old")
-    sink = JsonlSink(append(path, [2]))
+    options = {"signing_key": SigningKey.generate().secret}  # so that only its memory can tell
+    shutil.copytree(append(path, [1], **options).parent, tmp_path / "old")
+    sink = JsonlSink(append(path, [2], **options), **options)
     shutil.copytree(tmp_path / "old", path.parent, dirs_exist_ok=True)
     for others in ([], [3, 4]):
-        append(path, others)
+        append(path, others, **options)
         with pytest.raises(LogDamaged, match="rolled back or rewritten"):
             sink.write([event(5)])
 
@@ -220,6 +286,20 @@ def test_a_checkpoint_that_does_not_fit_is_signed_once_there_is_room(path):
     with closing(restarted):
         restarted.write([event(2)])
     assert verify(path).sealed == 2
+
+
+def test_no_room_for_a_new_file_only_delays_the_checkpoint(path, monkeypatch):
+    def full(name, *arguments):
+        if str(name).endswith(".part"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(name, *arguments)
+
+    real, sink = os.open, JsonlSink(path, max_bytes=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", lambda name, flags, mode=0o600: full(name, flags, mode))
+        sink.write([event(1)])
+        sink.close()
+    assert verify(append(path, [2])).sealed == 2
 
 
 def test_a_large_batch_that_does_not_fit_leaves_nothing(path):

@@ -1,6 +1,8 @@
+import os
 import shutil
 import tracemalloc
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -62,6 +64,7 @@ def test_every_changed_byte_and_every_truncation_is_caught(path):
         (lambda a: [a[0], a[5], *a[2:5], a[1], *a[6:]], "line 2: lines were reordered: event 6"),
         (lambda a: a[:6], "after events.jsonl, line 6: events 7 to 8 are missing"),
         (lambda a: [*a[:7], a[7][:-1]], "line 8: event 8 is cut off"),
+        (lambda a: [line[:-1] + b"\r\n" for line in a], "line 1: it was saved with CRLF"),
         (lambda a: [], "at the log's start: events 1 to 8 are missing"),
     ],
 )
@@ -120,15 +123,16 @@ def test_unsealed_events_are_counted_and_left_alone(path, monkeypatch, chunk, se
 
 
 def test_a_kept_checkpoint_exposes_a_rollback_and_a_rewrite(path, tmp_path):
-    early = verify(append(path, range(3))).checkpoint
+    append_signed = partial(append, signing_key=SigningKey.generate().secret)
+    early = verify(append_signed(path, range(3))).checkpoint
     shutil.copytree(path.parent, tmp_path / "old")
-    kept = verify(append(path, range(3, 6))).checkpoint
+    kept = verify(append_signed(path, range(3, 6))).checkpoint
     assert verify(path, kept=early).kept == 3
     old = tmp_path / "old" / path.name
     with pytest.raises(LogDamaged, match="rolled back"):
         verify(old, kept=kept)
     with pytest.raises(LogDamaged, match="rewritten"):
-        verify(append(old, range(50, 60)), kept=kept)
+        verify(append_signed(old, range(50, 60)), kept=kept)
 
 
 def archive(path, folder):
@@ -182,6 +186,22 @@ def test_a_proof_stands_alone_and_no_byte_of_it_can_change(path, segments, tmp_p
     for at, byte in enumerate(proof):
         with pytest.raises(LogDamaged):
             verify_event(proof[:at] + bytes([byte ^ 1]) + proof[at + 1 :], key)
+
+
+def test_a_stray_line_proves_nothing(path):
+    append(path, []).write_bytes(event(1).line + b"\n")
+    with closing(JsonlSink.open_log(append(path, []))) as log:
+        proof = prove_event(log, 0, lines(path)[0])
+    with pytest.raises(LogDamaged, match="stray"):
+        verify_event(proof, verify(path).key)
+
+
+@pytest.mark.parametrize("name", ["events.jsonl", "events.jsonl.checkpoint"])
+def test_a_pipe_in_place_of_a_file_is_not_waited_for(path, name):
+    append(path, [1]).with_name(name).unlink()
+    os.mkfifo(path.with_name(name))
+    with pytest.raises(LogDamaged):
+        verify(path)
 
 
 def test_memory_does_not_grow_with_the_log(path):

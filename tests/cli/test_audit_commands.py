@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from logs import beside, contents
+from logs import beside, contents, lines
 from phase_memory import Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.cli import main
@@ -85,9 +85,38 @@ def test_a_kept_checkpoint_exposes_a_rollback_however_it_was_saved(cli, recalls,
     (tmp_path / "kept").write_bytes(("\ufeff" + kept.strip().replace("\n", "\r\n")).encode())
     assert cli("audit", "verify", "--checkpoint", "kept")[0] == 0
     shutil.rmtree("audit")
+    next(tmp_path.glob("keys/*.checkpoint")).unlink()
     Runtime.from_config("phase-memory.toml").close()
     status, said = cli("audit", "verify", "--checkpoint", "kept")
     assert (status, "rolled back" in said) == (1, True)
+
+
+@pytest.mark.parametrize(("taken_in", "mark"), [(False, "2*"), (True, "2?")])
+def test_a_recall_added_by_hand_is_shown_but_proves_nothing(cli, tmp_path, taken_in, mark):
+    with Runtime.from_config("phase-memory.toml") as runtime:
+        real = runtime.compile_package(NODES[:1], actor="agent:a")
+    copy = shutil.copytree(tmp_path, tmp_path / "copy")
+    with Runtime.from_config(copy / "phase-memory.toml") as runtime:
+        text = runtime.compile_package(NODES, actor="agent:a").data["text"]
+    forged = json.loads(lines(copy / "audit")[-1]) | {"operation_id": real.operation_id}
+    with (tmp_path / "audit/events.jsonl").open("a") as log:
+        print(json.dumps(forged), file=log)
+    if taken_in:
+        Runtime.from_config("phase-memory.toml").close()
+        assert cli("audit", "prove", real.operation_id)[1].count("Proves event 1;") == 1
+    assert mark in cli("audit", "log")[1]
+    (tmp_path / "prompt").write_text(text)
+    status, said = cli("audit", "match", "prompt")
+    assert (status, mark in said) == (1, True)
+    traced = json.loads(cli("audit", "trace", "plan", "--json")[1])["events"]
+    assert [each["sealed"] for each in traced] == [True, False]
+
+
+def test_a_private_key_given_by_mistake_is_not_repeated(cli, recalls, tmp_path):
+    secret = (tmp_path / "keys/signing.key").read_text().strip()
+    for given in (secret, secret[-44:]):
+        status, said = cli("audit", "verify", "--key", given)
+        assert (status, secret[-20:] in said) == (2, False)
 
 
 def test_a_proof_verifies_without_the_log(cli, recalls, tmp_path):
@@ -103,7 +132,8 @@ def test_a_proof_verifies_without_the_log(cli, recalls, tmp_path):
 def test_an_output_never_replaces_the_log_or_a_key(cli, recalls, tmp_path):
     assert cli("audit", "report")[0] == cli("audit", "report")[0] == 0
     before = contents(tmp_path)
-    for target in ("audit/events.jsonl", "audit/events.jsonl.hashes", "keys/signing.key"):
+    log = "audit/events.jsonl"
+    for target in (log, f"{log}.hashes", f"{log}.archived", "keys/signing.key"):
         assert cli("audit", "report", "-o", target)[0] == 2
     assert contents(tmp_path) == before
 

@@ -1,5 +1,6 @@
 """Saying where a log that failed verification differs from what was signed, and how."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import dropwhile, islice
 
@@ -25,10 +26,10 @@ def describe_gap(last: Lines | None, count: int, wanted: int, run: Lines | None,
 def describe_change(log: AuditLog, tree: Tree, run: Lines, size: int) -> str:
     """For the first line of `run` that is not the one stored. `tree` has all before the run."""
     lines = run.data.split(b"\n")[: size - tree.size]
-    compared = zip(map(leaf_hash, lines), _stored_leaves(log, tree.size, size), strict=False)
-    for index, (found, stored) in enumerate(compared, tree.size):
-        if found != stored:
-            how = _how(log, index, found, stored, size)
+    compared = zip(lines, _stored_leaves(log, tree.size, size), strict=False)
+    for index, (line, stored) in enumerate(compared, tree.size):
+        if leaf_hash(line) != stored:
+            how = _how(log, index, line, stored, size)
             return f"{run.source}, line {index - run.first + 1:,}: {how}"
     return (
         f"{run.source}, line {tree.size - run.first + 1:,} or later: the events do not lead to "
@@ -36,11 +37,14 @@ def describe_change(log: AuditLog, tree: Tree, run: Lines, size: int) -> str:
     )
 
 
-def _how(log: AuditLog, index: int, found: bytes, stored: bytes, size: int) -> str:
+def _how(log: AuditLog, index: int, line: bytes, stored: bytes, size: int) -> str:
+    if leaf_hash(line.removeprefix(BOM_UTF8).removesuffix(b"\r")) == stored:
+        return "it was saved with CRLF line ends or a byte order mark; copy the log as binary"
+    found = leaf_hash(line)
     later = enumerate(_stored_leaves(log, index, size), index)
     belongs_at = next((at for at, leaf in later if leaf == found), None)
     following = islice(dropwhile(lambda each: each[0] < index, numbered_lines(log)), _LOOK_AHEAD)
-    comes_later = any(leaf_hash(line) == stored for _, line in following)
+    comes_later = any(leaf_hash(other) == stored for _, other in following)
     if belongs_at is None:
         if comes_later:
             return f"a line was inserted before event {index + 1:,}"

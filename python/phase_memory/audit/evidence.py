@@ -2,6 +2,7 @@
 
 import re
 
+from phase_memory.audit import strays
 from phase_memory.audit.checkpoint import stated_size, verify_checkpoint
 from phase_memory.audit.errors import LogDamaged
 from phase_memory.audit.notes import PublicKey, decode, encode
@@ -36,4 +37,6 @@ def verify_event(proof: bytes, key: PublicKey) -> tuple[int, bytes]:
     line, index = decode(fields[1]), int(fields[2])
     size, root = verify_checkpoint(fields[4].encode(), key, "the proof's checkpoint")
     verify_inclusion(leaf_hash(line), index, size, root, [*map(decode, fields[3].split())])
+    if strays.SEPARATOR in line:
+        raise LogDamaged("the proof is of a stray line, for which no writer vouches")
     return index, line

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from phase_memory.audit import strays
 from phase_memory.ports import AuditLog
 
 VERDICTS = ("allowed", "denied", "failed")
@@ -19,6 +20,12 @@ class Entry(NamedTuple):
     line: bytes
     event: dict[str, Any]
     """Empty for a line that is no event, such as the fragment that a crash left."""
+    stray: bool = False
+    """It is one part of a line of strays, and may be forged."""
+
+    def is_proven(self, sealed: int) -> bool:
+        """Whether a verified checkpoint of that size vouches for it."""
+        return self.number <= sealed and not self.stray
 
     def text(self, *path: str) -> str:
         return value if isinstance(value := self.get(*path), str) else ""
@@ -89,7 +96,11 @@ def entries(log: AuditLog, holding: Iterable[str] = ()) -> Iterator[Entry]:
     for index, line in numbered_lines(log):
         for needle in needles or (b"",):
             if line.find(needle) >= 0:
-                yield read_entry(index, line)
+                if strays.SEPARATOR in line:
+                    parts = (read_entry(index, part) for part in strays.split(line))
+                    yield from (part._replace(stray=True) for part in parts)
+                else:
+                    yield read_entry(index, line)
                 break
 
 

@@ -16,13 +16,11 @@ class Match(NamedTuple):
     selected: int
 
 
-def match(
-    log: AuditLog, packages: Sequence[set[str]], memories: set[str]
-) -> tuple[list[Match], bool]:
-    """The recalls that fit a text best, and whether they account for it.
+def match(log: AuditLog, packages: Sequence[set[str]], memories: set[str]) -> list[Match]:
+    """The recalls that fit a text best.
 
     `packages` has the possible digests of each compiled text in it, and `memories` those of its
-    other pieces. A compiled text that no recall made is never accounted for by its memories.
+    other pieces.
     """
     compiled = memories.union(*packages)  # a presented graph has no fences, and is one piece
     best: list[Match] = []
@@ -36,16 +34,26 @@ def match(
             best, best_fit = [], fit
         if fit == best_fit:
             best.append(Match(entry, exact, found, len(receipt)))
-    made = {each.entry.text("details", "compiled_digest") for each in best}
-    return best, all(made & package for package in packages) if packages else best_fit[2]
+    return best
 
 
-def trace(log: AuditLog, ids: Collection[str]) -> list[tuple[Entry, list[str]]]:
-    """The last event of each operation that names one of `ids`, and the memory's parts in it."""
+def accounts_for(matches: Sequence[Match], packages: Sequence[set[str]]) -> bool:
+    """A compiled text that no recall made is never accounted for by its memories."""
+    if not packages:
+        return any(len(each.found) == each.selected for each in matches)
+    made = {each.entry.text("details", "compiled_digest") for each in matches}
+    return all(made & package for package in packages)
+
+
+def trace(log: AuditLog, ids: Collection[str], sealed: int) -> list[tuple[Entry, list[str]]]:
+    """The last event of each operation that names one of `ids`, and the memory's parts in it.
+
+    An event that is not proven never hides one that is.
+    """
     found = {}
     for entry in entries(log, ids):
         if parts := _parts(entry, ids):
-            found[entry.text("operation_id")] = entry, parts
+            found[entry.text("operation_id"), entry.is_proven(sealed)] = entry, parts
     return sorted(found.values(), key=lambda each: each[0].number)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from phase_memory.audit import strays
 from phase_memory.audit.checkpoint import Checkpoint, resume_tree, verify_checkpoint
 from phase_memory.audit.damage import describe_change, describe_gap
 from phase_memory.audit.errors import LogDamaged
@@ -29,13 +30,22 @@ class Verified(NamedTuple):
     """The length of a last line that its writer did not finish."""
     kept: int | None
     """The size of the checkpoint that was kept elsewhere, which the log continues."""
+    strays: tuple[int, ...] = ()
+    """The numbers of the lines that were sealed as strays, and so prove no event."""
 
     def headline(self) -> str:
-        return f"Verified: {events(self.sealed - self.archived)} sealed and intact."
+        count = self.sealed - self.archived - len(self.strays)
+        return f"Verified: {events(count)} sealed and intact."
 
     def remarks(self) -> list[str]:
         """What a reader must know beside the headline."""
+        some = ", ".join(map(str, self.strays[-10:]))
         remarks = [
+            (
+                self.strays,
+                f"Stray lines, left by a crash or added by hand: {len(self.strays):,}, the latest "
+                f"at number {some}. No writer vouches for them; `audit log` marks them with ?.",
+            ),
             (self.unsealed, f"Not yet sealed, and so not verified: {events(self.unsealed)}."),
             (self.torn_bytes, f"The last line is unfinished, at {self.torn_bytes:,} bytes."),
             (self.archived, f"Archived, and not read without --archive: {events(self.archived)}."),
@@ -72,9 +82,10 @@ def verify_log(
     if archive_note is not None:
         archived = verify_checkpoint(archive_note, trusted, "the archive note", archived=True)
         start = resume_tree(archived, log.hashes)
-    unsealed, torn = _verify_lines(log, start, signed, progress)
+    unsealed, torn, stray = _verify_lines(log, start, signed, progress)
     kept_size = None if kept is None else _verify_kept(log, signed, kept, trusted)
-    return Verified(trusted, key is None, note, signed.size, start.size, unsealed, torn, kept_size)
+    sizes = signed.size, start.size, unsealed, torn, kept_size
+    return Verified(trusted, key is None, note, *sizes, stray)
 
 
 def own_key(log: AuditLog) -> PublicKey:
@@ -86,9 +97,10 @@ def own_key(log: AuditLog) -> PublicKey:
 
 def _verify_lines(
     log: AuditLog, tree: Tree, signed: Checkpoint, progress: Callable[[int], None]
-) -> tuple[int, int]:
+) -> tuple[int, int, tuple[int, ...]]:
     """Only the signed root decides. The stored hashes serve to name the place."""
     unsealed = torn = 0
+    stray: list[int] = []
     suspect: tuple[Tree, Lines] | None = None
     previous: Lines | None = None
     for run in log.lines():
@@ -97,6 +109,7 @@ def _verify_lines(
             if suspect:
                 break
             raise LogDamaged(describe_gap(previous, tree.size + unsealed, run.first, run, torn))
+        stray += (tree.size + at + 1 for at in strays.positions(run.data))
         grown, hashes = tree.extend(run.data)
         if (beyond := grown.size - signed.size) > 0:
             unsealed += beyond
@@ -122,7 +135,7 @@ def _verify_lines(
             f"events 1 to {signed.size:,} do not lead to the signed root: "
             "lines were changed, and their stored hashes with them"
         )
-    return unsealed, torn
+    return unsealed, torn, tuple(number for number in stray if number <= signed.size)
 
 
 def _verify_kept(log: AuditLog, signed: Checkpoint, note: bytes, key: PublicKey) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.tree import HASH_BYTES
-from phase_memory.formats.output import Output
+from phase_memory.formats.output import sync_folder
 
 _CHUNK_BYTES, _PEEK_BYTES = 4 << 20, 4 << 10
 _locks: set[int] = set()
@@ -28,10 +28,12 @@ class LogFiles:
     def __init__(self, path: Path) -> None:
         self.active = path
         self.folder = path.parent
-        self.checkpoint, self.hashes, self.public_key, self.archive_note, self.offset = (
-            path.with_name(f"{path.name}.{suffix}")
-            for suffix in ("checkpoint", "hashes", "pub", "archived", "offset")
-        )
+        self.checkpoint = Path(f"{path}.checkpoint")
+        self.hashes = Path(f"{path}.hashes")
+        self.public_key = Path(f"{path}.pub")
+        self.archive_note = Path(f"{path}.archived")
+        self.offset = Path(f"{path}.offset")
+        self.voucher = Path(f"{path}.voucher")
 
     def segment(self, first: int, end: int) -> Path:
         """Named so that the segments, and then the active file, sort in the log's order."""
@@ -43,7 +45,7 @@ class LogFiles:
         return sorted(
             Segment(int(found[1]) - 1, int(found[2]), path)
             for path in (folder or self.folder).iterdir()
-            if (found := name.fullmatch(path.name))
+            if (found := name.fullmatch(path.name)) and path.is_file()
         )
 
     def before_active(self) -> int:
@@ -54,7 +56,7 @@ class LogFiles:
     def locked(self, flags: int = os.O_RDWR) -> Iterator[int]:
         """The file of hashes, which is never renamed: locked alone to write, shared to read."""
         # Opened each time, so that the lock is never shared between threads or across a fork.
-        descriptor = os.open(self.hashes, flags, 0o600)
+        descriptor = os.open(self.hashes, flags | os.O_NONBLOCK, 0o600)
         _locks.add(descriptor)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_SH if flags == os.O_RDONLY else fcntl.LOCK_EX)
@@ -77,7 +79,7 @@ os.register_at_fork(after_in_child=_drop_inherited_locks)
 def read(path: Path) -> bytes | None:
     """One of the small files, if it is there."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:
         return None
     try:
@@ -87,10 +89,20 @@ def read(path: Path) -> bytes | None:
 
 
 def replace(path: Path, content: bytes) -> None:
-    with Output(path) as output:
-        output.stream.write(content)
-        output.sync()
-        output.publish()
+    """Whole or not at all. Under the lock, one draft serves all, so crashes leave no pile."""
+    draft = path.with_name(f".{path.name}.part")
+    overwrite(draft, content, os.O_TRUNC | os.O_SYNC)
+    draft.replace(path)
+    sync_folder(path.parent)
+
+
+def overwrite(path: Path, content: bytes, flags: int = 0) -> None:
+    """Write over the start of a small file, which takes no new room on a full disk."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | flags, 0o600)
+    try:
+        write_at(descriptor, content, 0)
+    finally:
+        os.close(descriptor)
 
 
 def write_at(descriptor: int, data: bytes, offset: int) -> None:

@@ -4,13 +4,18 @@ import os
 from pathlib import Path
 
 from phase_memory.adapters.jsonl_sink.files import LogFiles, read
-from phase_memory.audit import SigningKey
+from phase_memory.adapters.jsonl_sink.signer import Signer
+from phase_memory.audit import LogDamaged
 from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key, read_signing_key
 from phase_memory.model.errors import ConfigError
 
 
-def find_key(files: LogFiles, named: Path | None, config_folder: Path | None) -> SigningKey:
+def find_signer(files: LogFiles, named: Path | None, config_folder: Path | None) -> Signer:
     """A key is made only for a log that is new. Call it with the log locked."""
+
+    def signer(path: Path) -> Signer:
+        return Signer(files, read_signing_key(path), path.absolute())
+
     note = read(files.checkpoint)
     if named:
         if named.resolve().is_relative_to(files.folder):
@@ -20,17 +25,22 @@ def find_key(files: LogFiles, named: Path | None, config_folder: Path | None) ->
             )
         if note is None:
             create_signing_key(named)
-        return read_signing_key(named)
+            if signer(named).has_signed():
+                raise LogDamaged(
+                    f"there is no log at {files.active}, but {named} has signed one. Restore that "
+                    "log; or move the key and its .pub aside, and a new log starts with a new key"
+                )
+        return signer(named)
     usual = _usual_file(files, config_folder)
     if note is None:
-        if not usual.exists():  # only `init` writes that one; any other log gets its own
+        if not usual.exists() or signer(usual).has_signed():  # `init` made it, for one log
             usual = usual.with_stem(f"{usual.stem}-{os.urandom(8).hex()}")
             create_signing_key(usual)
-        return read_signing_key(usual)
+        return signer(usual)
     origin = note.partition(b"\n")[0]
     for path in sorted(usual.parent.glob(f"{usual.stem}*{usual.suffix}")):
         if b"+%s+" % origin in (read(path) or b""):
-            return read_signing_key(path)
+            return signer(path)
     raise ConfigError(
         f"the key that signs {files.active} is not in {usual.parent}; "
         "restore it there, or name it with signing_key_file or signing_key"

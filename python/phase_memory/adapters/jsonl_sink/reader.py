@@ -55,7 +55,7 @@ class JsonlLog:
 
 def _open(path: Path, opened: ExitStack) -> int:
     """A missing file reads as an empty one: verification says what is lacking."""
-    return opened.enter_context((path if path.exists() else Path(os.devnull)).open("rb")).fileno()
+    return opened.enter_context((path if path.is_file() else Path(os.devnull)).open("rb")).fileno()
 
 
 def _active_file(path: Path) -> Path:

@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from phase_memory.adapters.jsonl_sink import files as io
-from phase_memory.adapters.jsonl_sink.keys import find_key
+from phase_memory.adapters.jsonl_sink.keys import find_signer
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
+from phase_memory.adapters.jsonl_sink.signer import Signer
 from phase_memory.adapters.jsonl_sink.writer import Writer, refusal
-from phase_memory.audit import GroupCommit, SigningKey, Tree, sign_checkpoint
+from phase_memory.audit import GroupCommit, SigningKey, Tree
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog
 
@@ -50,8 +51,8 @@ class JsonlSink:
             raise ConfigError(f"{path} is no plain file; name one, as in audit/events.jsonl")
         self._files = io.LogFiles(self.path)
         self._delay = checkpoint_seconds
-        self._key = self._start(signing_key, signing_key_file, config_folder)
-        self._writer = Writer(self._files, self._key, max_bytes)
+        self._signer = self._start(signing_key, signing_key_file, config_folder)
+        self._writer = Writer(self._files, self._signer, max_bytes)
         self._reset_threads()
         try:
             self._writer.seal()  # takes in what a crashed writer left; damage stops start-up
@@ -72,7 +73,7 @@ class JsonlSink:
     def archive(self, folder: Path) -> list[Path]:
         from phase_memory.adapters.jsonl_sink.archive import archive_segments
 
-        return archive_segments(self._files, self._key, Path(folder))
+        return archive_segments(self._files, self._signer.key, Path(folder))
 
     def close(self) -> None:
         """Seal what was written. If the disk is full, the log's next writer does."""
@@ -83,7 +84,7 @@ class JsonlSink:
                 with suppress(OSError):
                     self._writer.seal()
 
-    def _start(self, secret: str | None, named: Path | None, folder: Path | None) -> SigningKey:
+    def _start(self, secret: str | None, named: Path | None, folder: Path | None) -> Signer:
         """Find the key. A new log gets a checkpoint at once, so that none ever lacks one."""
         files = self._files
         try:
@@ -96,11 +97,13 @@ class JsonlSink:
             length = files.active.stat().st_size if files.active.exists() else 0
             if is_new and (length or os.fstat(hashes).st_size or files.before_active()):
                 raise refusal(files, "the checkpoint is missing")
-            key = key or find_key(files, named and Path(named), folder)
+            signer = (
+                Signer(files, key) if key else find_signer(files, named and Path(named), folder)
+            )
             if is_new:
-                io.replace(files.public_key, f"{key.public}\n".encode())
-                io.replace(files.checkpoint, sign_checkpoint(key, Tree()))
-        return key
+                io.replace(files.public_key, f"{signer.key.public}\n".encode())
+                signer.sign(Tree())
+        return signer
 
     def _commit(self, lines: bytes) -> None:
         self._writer.append(lines)

@@ -1,7 +1,7 @@
 """Appending to a log and sealing it, in turns with other processes.
 
 A writer trusts only its key and its memory. Each turn it looks for a newer checkpoint, and
-goes on only if that continues the tree that it knows.
+goes on only if that continues the tree that it knows. Later lines need a voucher.
 """
 
 import os
@@ -13,15 +13,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from phase_memory.adapters.jsonl_sink import files as io
-from phase_memory.audit import (
-    LogDamaged,
-    SigningKey,
-    Tree,
-    hash_count,
-    resume_tree,
-    sign_checkpoint,
-    verify_checkpoint,
-)
+from phase_memory.adapters.jsonl_sink.signer import Signer
+from phase_memory.audit import LogDamaged, Tree, hash_count, resume_tree, strays, verify_checkpoint
 from phase_memory.audit.proofs import continues
 from phase_memory.audit.tree import HASH_BYTES, leaf_hash
 from phase_memory.formats.output import sync_folder
@@ -46,9 +39,9 @@ class Head(NamedTuple):
 class Writer:
     """For one thread at a time."""
 
-    def __init__(self, files: io.LogFiles, key: SigningKey, max_bytes: int) -> None:
+    def __init__(self, files: io.LogFiles, signer: Signer, max_bytes: int) -> None:
         self._files = files
-        self._key = key
+        self._signer = signer
         self._max_bytes = max_bytes
         self._head = Head()
         self._failure: OSError | None = None
@@ -63,14 +56,16 @@ class Writer:
                         extended = beside.submit(self._extend, head, lines, hashes)
                         io.write_at(log, lines, head.offset)
                         self._sync(log)
-                    self._head = extended.result()
+                    grown = extended.result()
                 else:
                     io.write_at(log, lines, head.offset)
-                    self._head = self._extend(head, lines, hashes)
+                    grown = self._extend(head, lines, hashes)
+                self._signer.vouch(grown.tree, grown.offset)
             except OSError:
                 os.ftruncate(log, head.offset)
                 raise
-            if self._head.offset >= self._max_bytes:
+            self._head = grown
+            if grown.offset >= self._max_bytes:
                 with suppress(OSError):  # the events are kept, and the next turn tries again
                     self._rotate(hashes, log)
             if not is_large:
@@ -114,23 +109,33 @@ class Writer:
             raise LogDamaged("lines were cut off")
         if status.st_size == 0:
             sync_folder(self._files.folder)
-        for lines in io.read_lines(log, head.offset, status.st_size):
-            if not lines.endswith(b"\n"):
-                # A writer died mid-line. Its fragment stays, as a line of its own.
-                io.write_at(log, b"\n", status.st_size)
-                lines += b"\n"
-            head = self._extend(head, lines, hashes)
+        if head.offset < status.st_size:
+            grown, vouched = head, min(self._signer.vouched_offset(), status.st_size)
+            for lines in io.read_lines(log, head.offset, vouched):
+                grown = self._extend(grown, lines, hashes)
+            head = grown if self._signer.vouches_for(grown.tree, grown.offset) else head
         if note != known.checkpoint:
             old, new, stored = known.tree, head.tree, partial(io.read_hashes, hashes)
             same_past = continues(stored, old.size, old.root, new.size, new.root)
             if head.sealed < known.sealed or not same_past:
                 raise LogDamaged("it was rolled back or rewritten while this process ran")
+        if head.offset < status.st_size:
+            head = self._take_in_strays(head, status.st_size, hashes, log)
+        return head
+
+    def _take_in_strays(self, head: Head, stop: int, hashes: int, log: int) -> Head:
+        """Join what follows `head` into one line, in place: after a crash it is done again."""
+        line = strays.join(b"".join(io.read_lines(log, head.offset, stop))) + strays.ENDING
+        io.write_at(log, line, head.offset)
+        head = self._extend(head, line, hashes)
+        self._signer.vouch(head.tree, head.offset)
         return head
 
     def _resume(self, note: bytes, hashes: int, log: int) -> Head:
         """The head at a checkpoint. Of the sealed lines, only the last is read."""
         stored = partial(io.read_hashes, hashes)
-        tree = resume_tree(verify_checkpoint(note, self._key.public), stored)
+        tree = resume_tree(verify_checkpoint(note, self._signer.key.public), stored)
+        self._signer.verify_not_rolled_back(tree, stored)
         first = self._files.before_active()
         if first == tree.size:
             return Head(note, tree.size, tree, first, 0)
@@ -160,10 +165,9 @@ class Writer:
         if head.tree.size > head.sealed:
             self._sync(log)
             self._sync(hashes)
-            with open(self._files.offset, "wb", opener=partial(os.open, mode=0o600)) as file:
-                file.write(b"v1 %d %d\n" % (head.tree.size, head.offset))
-            note = sign_checkpoint(self._key, head.tree)
-            io.replace(self._files.checkpoint, note)
+            hint = b"v1 %d %d\n" % (head.tree.size, head.offset)
+            io.overwrite(self._files.offset, hint, os.O_TRUNC)
+            note = self._signer.sign(head.tree)
             self._head = head._replace(checkpoint=note, sealed=head.tree.size)
 
     def _rotate(self, hashes: int, log: int) -> None:
@@ -186,6 +190,6 @@ class Writer:
 
 def refusal(files: io.LogFiles, problem: object) -> LogDamaged:
     return LogDamaged(
-        f"{files.active} cannot be continued: {problem}; `phase-memory audit verify` names the "
-        "place. Restore the log, or move its files aside to start a new one"
+        f"{files.active} cannot be continued: {problem}. Check it with `phase-memory audit "
+        "verify`, and restore it; or move its files and its key aside to start a new one"
     )

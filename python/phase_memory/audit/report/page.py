@@ -66,7 +66,7 @@ def _status(status: Verified | LogDamaged, summary: Summary) -> Markup:
         heading = tag("h2", "Verification failed")
         return tag("section.status.bad", heading, tag("p", status), tag("p", warning))
     oddities = [
-        (summary.totals["unreadable"], "Lines that are no event, as a crash leaves them"),
+        (summary.totals["unreadable"], "Lines that are no event"),
         (len(summary.unfinished), "Operations that began and have no recorded end"),
     ]
     remarks = [*status.remarks(), *(f"{what}: {count:,}." for count, what in oddities if count)]

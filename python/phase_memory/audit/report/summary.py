@@ -30,6 +30,8 @@ class Summary:
         self.first: datetime | None = None
         self.last: datetime | None = None
         for entry in entries:
+            if entry.stray:
+                continue  # the verification's remarks name it
             if not entry.event:
                 self.totals["unreadable"] += 1
             elif entry.text("stage") == "intent":

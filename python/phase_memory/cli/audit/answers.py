@@ -27,6 +27,10 @@ from phase_memory.model.operations import MemoryOperation
 _TIME = "2027-01-31, 2027-01-31T09:00 (UTC unless it has an offset), or an age: 15m, 24h, 7d"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ROWS_SHOWN = 50
+_MARKS = {
+    "*": "no verified checkpoint covers it",
+    "?": "a stray, left by a crash or added by hand: no writer vouches for it",
+}
 
 
 def log(
@@ -59,10 +63,10 @@ def log(
         found = search(opened, wanted)
         if as_json:
             for entry in deque(found, limit) if limit else found:
-                if entry.event:
+                if entry.event and not entry.stray:
                     terminal.write(entry.line + b"\n")
                 else:
-                    note(f"note: line {entry.number:,} of the log is no event, as after a crash")
+                    note(f"note: left out line {entry.number:,} of the log, a stray or no event")
             return
         latest = deque(enumerate(found, 1), limit or _ROWS_SHOWN)
         _show("GRAPH", [(entry, entry.text("graph_id")) for _, entry in latest], sealed)
@@ -94,7 +98,7 @@ def trace(
         graphs = None if graph is None else spellings(graph)
         found = [
             (entry, parts)
-            for entry, parts in receipts.trace(opened, spellings(node))
+            for entry, parts in receipts.trace(opened, spellings(node), sealed)
             if graphs is None or entry.text("graph_id") in graphs
         ]
         if as_json:
@@ -121,16 +125,20 @@ def match(
     packages = [set(map(digest, spellings)) for spellings in excerpts.packages]
     opened = s.find_log(config, path, archives)
     with s.answering(opened, key) as sealed:
-        found, matched = receipts.match(opened, packages, set(map(digest, excerpts.memories)))
+        found = receipts.match(opened, packages, set(map(digest, excerpts.memories)))
+        matched = receipts.accounts_for(found, packages)
+        proven = receipts.accounts_for([m for m in found if m.entry.is_proven(sealed)], packages)
         if as_json:
             records = [_record(m.entry, sealed, exact=m.exact, found=m.found) for m in found]
-            print_json({"matched": matched, "recalls": records})
+            print_json({"matched": matched, "proven": proven, "recalls": records})
         elif not found:
             say("No recorded recall produced this text.")
         else:
             say("Recalls that fit the text:" if matched else "No recall made all of it. Nearest:")
             _show("FIT", [(each.entry, _fit(each)) for each in found], sealed)
-    if not matched:
+    if matched and not proven:
+        note("note: no sealed event proves it; if the recall is new, try again in a moment")
+    if not proven:
         raise typer.Exit(1)
 
 
@@ -195,12 +203,15 @@ def _fit(found: receipts.Match) -> str:
 
 
 def _record(entry: Entry, sealed: int, **more: Any) -> dict[str, Any]:
-    return {"number": entry.number, "sealed": entry.number <= sealed, **more, "event": entry.event}
+    return {"number": entry.number, "sealed": entry.is_proven(sealed), **more, "event": entry.event}
 
 
 def _show(heading: str, rows: Sequence[tuple[Entry, str]], sealed: int) -> None:
+    def mark(entry: Entry) -> str:
+        return "" if entry.is_proven(sealed) else "?" if entry.stray else "*"
+
     def cells(entry: Entry, last: str) -> tuple[str, ...]:
-        number = f"{entry.number}{'*' if entry.number > sealed else ''}"
+        number = f"{entry.number}{mark(entry)}"
         if not entry.event:
             return number, "", "", "(no event)", "", "", ""
         outcome = "intent" if entry.text("stage") == "intent" else entry.verdict
@@ -209,7 +220,9 @@ def _show(heading: str, rows: Sequence[tuple[Entry, str]], sealed: int) -> None:
         return number, entry.text("timestamp")[:19], actor, kind, outcome, id, last
 
     if not rows:
-        return say("No events were found.")
+        say("No events were found.")
+        return
     headings = ("EVENT", "TIME (UTC)", "ACTOR", "OPERATION", "VERDICT", "OPERATION ID", heading)
     terminal.print_table(headings, (cells(*row) for row in rows))
-    return say("  * no verified checkpoint covers it") if rows[-1][0].number > sealed else None
+    for used in sorted({mark(entry) for entry, _ in rows} - {""}):
+        say(f"  {used} {_MARKS[used]}")

@@ -13,7 +13,7 @@ from phase_memory.cli import options as o
 from phase_memory.cli.audit import source as s
 from phase_memory.cli.terminal import note, print_json, say, write
 from phase_memory.config.plugins import activate
-from phase_memory.formats.output import Output
+from phase_memory.formats.output import Output, verify_unowned
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import ArchivingSink, AuditLog
 
@@ -87,10 +87,11 @@ def prove(
             entry
             for entry in entries(opened, [operation_id])
             if entry.text("operation_id") == operation_id and stage in (None, entry.text("stage"))
+            if not entry.stray
         ]
         if not found:
             more = ", and --archive reads archived ones" if status.archived else ""
-            raise AuditError(f"the log has no such event; `audit log` lists them{more}")
+            raise AuditError(f"the log vouches for no such event; `audit log` lists them{more}")
         proof = prove_event(opened, found[-1].number - 1, found[-1].line)
     verify_event(proof, status.key)
     save(output, proof)
@@ -126,6 +127,9 @@ def save(output: str, content: bytes) -> None:
     """Replaces only a file that starts alike, so that a slip cannot cost a log or a key."""
     if output == "-":
         return write(content)
+    verify_unowned(
+        output, (at.with_suffix("") for at in Path(output).resolve().parent.glob("*.hashes"))
+    )
     if Path(output).is_file():
         with Path(output).open("rb") as present:
             if present.readline(1024) not in (b"", content[: content.index(b"\n") + 1]):

@@ -1,6 +1,6 @@
 """Finding the log that a command is about, and what to check it against."""
 
-import re
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -82,12 +82,15 @@ def answering(log: AuditLog, key: str | None) -> Iterator[int]:
 def read_key(given: str | None) -> PublicKey | None:
     if given is None:
         return None
-    is_key = re.search(r"\+[0-9a-f]{8}\+", given) or not given.strip()
-    text = given if is_key else read_text(given)
+    is_file = given == "-" or os.path.lexists(given)
+    text = read_text(given) if is_file else given
     try:
         return PublicKey.parse(text)
     except InvalidInput as error:
-        raise error.at("--key" if is_key else given) from None
+        # What was typed is never repeated, since it may be a part of a private key.
+        raise (
+            error.at(given) if is_file else InvalidInput(f"names no file, and {error}", "--key")
+        ) from None
 
 
 def read_note(name: str) -> bytes:
