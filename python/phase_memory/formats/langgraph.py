@@ -25,13 +25,19 @@ def item_name(item: Record, key: str) -> str:
 
 
 def item_fields(item: Record, found: Found, layout: Layout) -> Found:
+    """Adds the restrictions in the item's value and, failing one there, its namespace's tenant."""
+    found = value_fields(item, found)
+    if not found.keys() & {"tenant", "user_id"} and "tenant" not in dict(layout.mapped):
+        found |= tenant_in_namespace(_namespace(item))
+    return found
+
+
+def value_fields(item: Record, found: Found) -> Found:
     """Adds the restrictions in the item's value. Its other keys are its owner's, not our fields."""
     found = dict(found)
     for field, stated in layout_for().find(item["value"]).items():
         if field in (*RESTRICTIONS, "expires_at"):
             found[field] = found.get(field, []) + [(f"value.{at}", value) for at, value in stated]
-    if not found.keys() & {"tenant", "user_id"} and "tenant" not in dict(layout.mapped):
-        found |= _tenant_in_namespace(_namespace(item))
     return found
 
 
@@ -50,7 +56,7 @@ def _namespace(item: Record) -> list[str]:
     return [read_field(read_name, part, "namespace") for part in read_list(item["namespace"])]
 
 
-def _tenant_in_namespace(parts: list[str]) -> Found:
+def tenant_in_namespace(parts: list[str]) -> Found:
     """Namespaces are how LangGraph keeps users apart, so none is taken for shared lightly."""
     owners = [part for part in parts if part.lower() not in _GENERIC_PARTS]
     if len(owners) == 1:

@@ -21,6 +21,7 @@ __all__ = [
     "requests",
     "reviewing",
     "session",
+    "wrapped",
 ]
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
         requests,
         reviewing,
         session,
+        wrapped,
     )
 else:
 

@@ -193,7 +193,7 @@ def _verify_apart(listed: Sequence[Proposal]) -> None:
 
 def _leave_pending(session: Session, ruling: Ruling) -> None:
     proposal, case = ruling.proposal, ruling.case
-    if proposal.kind == "delete" and not proposal.is_outside and case.state == ledger.OPEN:
+    if proposal.kind == "delete" and case.state == ledger.OPEN:
         found = nodes.verdicts(session, proposal.graph, [each.node for each in proposal.before])
         visible = [
             each for each, verdict in zip(proposal.before, found, strict=True) if not verdict
@@ -273,5 +273,6 @@ def _write(session: Session, proposal: Proposal) -> None:
 def _replace_outside(session: Session, proposal: Proposal, kept: list[str]) -> None:
     assert session.outside is not None
     record = proposal.after[0] if proposal.after else None
-    kept += session.outside.replace(proposal.tenant or None, proposal.before[0].node.id, record)
+    id = proposal.written[0].id if record else proposal.before[0].node.id
+    kept += session.outside.replace(proposal.tenant or None, id, record)
     session.about["kept"] = sorted({*session.about.get("kept", ()), *kept})

@@ -45,7 +45,9 @@ def erase(session: Session, doomed: Sequence[Stored]) -> None:
         versions = nodes.earlier_versions(session, each)
         texts = [each.record, *map(body_of, versions)]
         marks = {nodes.id_mark(key, graph, id), *(nodes.text_mark(key, text) for text in texts)}
-        for mark in marks:
+        # In a wrapped store, what anyone may delete unreviewed anyone may also put back.
+        is_final = not session.outside or "delete" in session.profile(graph).reviewed
+        for mark in marks if is_final else ():
             draft.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
         if session.outside:
             continue

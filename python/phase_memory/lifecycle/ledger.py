@@ -109,7 +109,7 @@ def open_case(session: Session, proposal: Proposal, case: Case | None, reasons: 
         | {nodes.text_mark(key, record) for record in texts}
     )
     case.content, case.reasons = proposal.content, reasons
-    case.present = proposal.before[0].record if proposal.is_outside else None
+    case.present = proposal.before[0].record if proposal.is_outside and proposal.before else None
     case.spans_tenants = any(each.row.tenant != proposal.tenant for each in proposal.before)
     case.spans_tenants |= any(id.endswith(nodes.SPANNING) for id in proposal.edges)
     case.requested_at = case.requested_at or write_time(session.now)

@@ -164,6 +164,22 @@ def add(session: Session, graph: str, tenant: str, content: Mapping[str, Any]) -
     return proposal.sealed(session, {each.node.id: each.record for each in taken})
 
 
+def add_outside(session: Session, record: Record) -> Proposal:
+    """A new item for the wrapped store."""
+    assert session.outside is not None
+    node = records.read_node(record)
+    tenant = node.node_class.tenant or SHARED
+    session.verify_writable(tenant, session.name(node.id))
+    records.verify_class(node.node_class)
+    if session.outside.fetch(tenant or None, node.id) is not None:
+        raise InvalidInput(f"{session.name(node.id)} is in that store already")
+    revives = nodes.buried(session, tenant, [nodes.text_mark(session.outlet.key, record)])
+    proposal = Proposal("add", session.outside.name, tenant, after=[record])
+    proposal.content, proposal.parameters = {"nodes": [record], "edges": {}}, {"outside": True}
+    proposal.triggers = {"deleted_content"} if revives else set()
+    return proposal.sealed(session)
+
+
 def set_profile(session: Session, graph: str, content: Mapping[str, Any]) -> Proposal:
     session.verify_writable(SHARED, "a profile")
     old, new = session.profile(graph), read_profile(content)
@@ -181,6 +197,8 @@ def rebuild(session: Session, action: Action, content: Any, present: Record | No
     kind, graph, tenant = action["kind"], action["graph_id"] or "", action["tenant"] or SHARED
     if kind == "profile":
         return set_profile(session, graph, content)
+    if kind == "add" and session.outside:
+        return add_outside(session, content["nodes"][0])
     if kind == "add":
         return add(session, graph, tenant, content)
     ids = action["nodes"] if kind == "compact" else action["nodes"][:1]
@@ -207,7 +225,7 @@ def fetch_outside(session: Session, tenant: str, id: str) -> Stored:
     """An item of the wrapped store, as if it were a node of ours."""
     assert session.outside is not None
     if (item := session.outside.fetch(tenant or None, id)) is not None:
-        record = records.stored_node(records.plain(item, "item"), id, SHARED, session.layout)
+        record = records.stored_node(records.plain(item, "item"), id, SHARED, records.READER.layout)
         node = records.read_node(record)
         if (node.node_class.tenant or SHARED) == tenant:
             return Stored(Row(NODE, session.outside.name, tenant, id, b""), record, node)

@@ -80,7 +80,7 @@ def refresh(
 def overwrite(session: Session, stored: Stored, item: Record) -> Proposal:
     """A wrapped store's item is replaced whole."""
     tenant, id = stored.row[2:4]
-    record = records.stored_node(records.plain(item, "item"), id, tenant, session.layout)
+    record = records.stored_node(records.plain(item, "item"), id, tenant, records.READER.layout)
     return proposals.refresh(session, stored, replacement(session, stored, record), renew=False)
 
 

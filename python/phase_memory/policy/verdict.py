@@ -14,6 +14,7 @@ REASONS = (
     "gateway",
     "denied_source",
     "unresolved_source",
+    "invalid",
 )
 
 ALLOWED = 0
@@ -26,6 +27,7 @@ ALLOWED = 0
     GATEWAY,
     DENIED_SOURCE,
     UNRESOLVED_SOURCE,
+    INVALID,  # only in a wrapped store; in any other input it is an error
     OUT_OF_SCOPE,  # another tenant's: it is not named, and has no reasons
 ) = (1 << bit for bit in range(len(REASONS) + 1))
 
@@ -38,6 +40,7 @@ REMEDIES = {
     "gateway": "let the gateway allow node.read to this actor",
     "denied_source": "allow the nodes they derive from",
     "unresolved_source": "include the nodes they derive from, or their source_classes",
+    "invalid": "repair their policy fields",
 }
 
 

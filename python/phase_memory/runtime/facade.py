@@ -4,9 +4,10 @@ from phase_memory.runtime.changes import Changes
 from phase_memory.runtime.graphs import Graphs
 from phase_memory.runtime.reviews import Reviews
 from phase_memory.runtime.trials import Trials
+from phase_memory.runtime.wrapping import Wrapping
 
 
-class Runtime(Graphs, Changes, Reviews, Trials):
+class Runtime(Graphs, Changes, Reviews, Trials, Wrapping):
     """The checkpoint between an agent and its memory. Safe to share among threads and forks.
 
     With no arguments it allows every operation, scrubs with `patterns`, keeps its events and

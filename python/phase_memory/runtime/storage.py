@@ -35,18 +35,18 @@ class Storage:
             raise ConfigError(str(error)) from None
         if self._scrubs and not pipeline.scrubber.redactors:
             raise ConfigError("[writes] scrub needs a redactor; add one under [[redactors]]")
-        self._store = Store(adapter)
+        self.store = Store(adapter)
         self._gateway = pipeline.gateway
         self._layout = layout
         self.snapshots = Snapshots()
-        self.journal = Journal(self._store, pipeline.sinks, pipeline.clock)
-        self._store.verify_key(pipeline.key)
+        self.journal = Journal(self.store, pipeline.sinks, pipeline.clock)
+        self.store.verify_key(pipeline.key)
         self.journal.recover()
 
     def session(self, permit: Permit) -> Session:
         session = Session(
-            store=self._store,
-            draft=Draft(self._store),
+            store=self.store,
+            draft=Draft(self.store),
             gateway=self._gateway,
             request=permit.request,
             rule=permit.rule,
@@ -70,7 +70,7 @@ class Storage:
 
     def change(self, work: Work, permit: Permit) -> Outcome:
         """The work reads, compares and drafts under the lock, so what it saw is what it changes."""
-        with self._store.lock():
+        with self.store.lock():
             self.journal.settle()
             # The wait for the lock may have outlasted an approval.
             session = self.session(permit._replace(now=permit.events.now()))

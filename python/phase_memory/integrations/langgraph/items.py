@@ -1,0 +1,99 @@
+"""A LangGraph store's items, as the runtime asks for them."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+from threading import Lock
+from typing import Any
+
+from langgraph.store.base import BaseStore, GetOp, Op, PutOp
+from langgraph.store.memory import InMemoryStore
+
+from phase_memory.digest import Key
+from phase_memory.formats import langgraph
+from phase_memory.formats.layout import Found, Layout
+from phase_memory.formats.values import read_name
+from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.model.node import Record
+from phase_memory.recall.wrapped import Item
+
+Namespace = tuple[str, ...]
+
+# `InMemoryStore` is not safe across threads, and async callers now reach it from several.
+_IN_MEMORY = Lock()
+
+
+class Items:
+    def __init__(
+        self, store: BaseStore, name: str, position: int | None, shared: Iterable[Namespace]
+    ) -> None:
+        self.name = name
+        self._store = store
+        self._position = position
+        self._shared = list(shared)
+        if position is not None and type(position) is not int:
+            raise ConfigError("tenant_position must be an index into the namespace, such as 1")
+        if not all(isinstance(prefix, tuple) for prefix in self._shared):
+            raise ConfigError('shared must be a list of namespace prefixes, such as [("docs",)]')
+        self._owner_of = lru_cache(maxsize=1 << 14)(self._read_owner)
+        in_memory = isinstance(store, InMemoryStore)
+        self._turn: AbstractContextManager[Any] = _IN_MEMORY if in_memory else nullcontext()
+        embeddings = getattr(store, "embeddings", None) if in_memory else None
+        self._embeds_async = hasattr(embeddings, "afunc") and not hasattr(embeddings, "func")
+
+    def run(self, *ops: Op) -> list[Any]:
+        with self._turn:
+            return (
+                asyncio.run(self._store.abatch(ops))
+                if self._embeds_async
+                else self._store.batch(ops)
+            )
+
+    def narrowed(self, prefix: Namespace, tenant: str | None) -> Namespace:
+        """The prefix with the tenant added, where that leaves out nothing in scope."""
+        size = len(prefix)
+        has_shared = any(each[:size] == prefix[: len(each)] for each in self._shared)
+        is_next = tenant and "." not in tenant and self._position == size and not has_shared
+        return (*prefix, tenant) if tenant and is_next else prefix
+
+    def id(self, address: Item, key: Key) -> str:
+        return key.opaque_id(langgraph.item_name(address, address["key"]))
+
+    def owner(self, address: Item) -> str | None:
+        return self._owner_of(tuple(address["namespace"]))
+
+    def fields(self, item: Item, layout: Layout) -> Found:
+        return langgraph.value_fields(item, layout.find(item) if layout.mapped else {})
+
+    def text(self, value: Record) -> str:
+        return str(langgraph.item_as_node({"value": value})["text"])
+
+    def source(self, item: Item, name: str) -> Item:
+        return {"namespace": item["namespace"], "key": name}
+
+    def fetch(self, address: Item) -> Item | None:
+        (found,) = self.run(GetOp(tuple(address["namespace"]), address["key"], refresh_ttl=False))
+        return found and {"namespace": found.namespace, "key": found.key, "value": found.value}
+
+    def put(self, item: Item) -> Sequence[str]:
+        options = {name: item.get(name) for name in ("index", "ttl")}
+        self.run(PutOp(tuple(item["namespace"]), item["key"], item["value"], **options))
+        # A store keeps the old vector of a field that the new value does not index.
+        return ["embeddings"] if getattr(self._store, "index_config", None) else []
+
+    def delete(self, item: Item) -> Sequence[str]:
+        self.run(PutOp(tuple(item["namespace"]), item["key"], None))
+        return []
+
+    def _read_owner(self, namespace: Namespace) -> str | None:
+        if any(namespace[: len(prefix)] == prefix for prefix in self._shared):
+            return None
+        try:
+            if self._position is not None:
+                return read_name(namespace[self._position])
+            found = langgraph.tenant_in_namespace([*namespace])
+        except (IndexError, InvalidInput):
+            remedy = "give GovernedStore its tenant_position, or list the namespace in `shared`"
+            raise InvalidInput(f"does not show a tenant; {remedy}", field="namespace") from None
+        return read_name(found["tenant"][0][1]) if found else None

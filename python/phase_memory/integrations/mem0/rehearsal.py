@@ -1,0 +1,55 @@
+"""Running mem0's `add` against stand-ins, to learn what it would store.
+
+Its model then sees only the memories that we show it, and nothing is written before a ruling.
+"""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from mem0 import Memory
+
+from phase_memory.integrations.mem0.items import from_payload, text_hash
+from phase_memory.recall.screen import Shown
+from phase_memory.recall.wrapped import Item
+
+Recall = Callable[[Callable[[int], list[Item]], int], Sequence[Shown]]
+
+
+class _Nothing:
+    """A history or an index that keeps nothing.
+
+    mem0 would also show its model the last messages, which have no labels and may be the very
+    ones from which a withheld or deleted memory was made.
+    """
+
+    def __getattr__(self, name: str) -> Callable[..., list[Any]]:
+        return lambda *_, **__: []
+
+
+class Rehearsal:
+    """Stands in for the vector store. It has no method that could change a stored memory."""
+
+    def __init__(self, memory: Memory, recall: Recall) -> None:
+        self._real, self._recall = memory.vector_store, recall
+        self.memory = copy(memory)
+        self.memory.vector_store = self
+        self.memory.db = self.memory._entity_store = _Nothing()
+        self.items: list[Item] = []
+        self.vectors: dict[str, Any] = {}
+
+    def search(self, *, top_k: int, **query: Any) -> list[SimpleNamespace]:
+        return [
+            SimpleNamespace(id=item["id"], payload=value | {"hash": text_hash(value["data"])})
+            for item, value in self._recall(partial(self._nearest, query), top_k)
+        ]
+
+    def insert(self, vectors: list[Any], ids: list[str], payloads: list[dict[str, Any]]) -> None:
+        self.items += map(from_payload, ids, payloads)
+        self.vectors.update(zip((each["data"] for each in payloads), vectors, strict=True))
+
+    def _nearest(self, query: dict[str, Any], size: int) -> list[Item]:
+        rows = self._real.search(**query, top_k=size)
+        return [from_payload(row.id, row.payload or {}) for row in rows]

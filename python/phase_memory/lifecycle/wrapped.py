@@ -1,0 +1,176 @@
+"""Writing to a wrapped system: its items as nodes, so that they go through the door for actions."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from phase_memory.formats.fields import preferred
+from phase_memory.formats.values import read_phase, write_time
+from phase_memory.lifecycle import approval, ledger, proposals, records, requests
+from phase_memory.lifecycle.ledger import Case
+from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.session import Session
+from phase_memory.lifecycle.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, Store, body_of
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import InvalidInput, Refusal
+from phase_memory.model.node import DEFAULT_PHASE, NodeClass, Record
+from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.screen import Screen
+from phase_memory.recall.wrapped import Item, Terms, Wrapped, read_terms
+
+Revise = Callable[[Item | None], Item | None]
+"""From the item that is there, the one that should be. None stands for no item."""
+
+_UNREADABLE = "unreadable policy"
+"""The zone of an item whose policy is invalid. No reader has it, so a change needs a review."""
+
+
+class _Slot:
+    """One address of the wrapped system, as an `OutsideStore`."""
+
+    def __init__(self, session: Session, wrapped: Wrapped, address: Item) -> None:
+        self.name = wrapped.name
+        self._session, self._wrapped = session, wrapped
+        self.present = wrapped.fetch(address)
+
+    def fetch(self, tenant: str | None, id: str) -> Record | None:
+        if self.present is None:
+            return None
+        try:
+            return self.as_node(self.present)
+        except InvalidInput:
+            owner = self._wrapped.owner(self.present)
+            item = self.present | {"value": repr(self.present["value"])}
+            return self._node(
+                item, item["value"], Terms(NodeClass(frozenset(), _UNREADABLE, owner))
+            )
+
+    def replace(self, tenant: str | None, id: str, record: Record | None) -> Sequence[str]:
+        if record is not None:
+            return self._wrapped.put(records.plain(record["item"], "item"))
+        assert self.present is not None
+        return self._wrapped.delete(self.present)
+
+    def as_node(self, item: Item) -> dict[str, Any]:
+        item = records.plain(item, "item")
+        found = self._wrapped.fields(item, self._session.layout)
+        terms = read_terms(found, self._wrapped.owner(item))
+        # Only `[fields]` can make a phase of theirs one of ours.
+        phase = preferred(found, "phase", read_phase, DEFAULT_PHASE)
+        return self._node(item, self._wrapped.text(item["value"]), terms) | {"phase": phase}
+
+    def _node(self, item: Item, text: str, terms: Terms) -> dict[str, Any]:
+        key = self._session.outlet.key
+        # Our store cannot resolve these, so a change to a derived item always needs a review.
+        sources = [[id, [each.to_dict() for each in saved]] for id, saved in terms.sources]
+        stated = {
+            **terms.node_class.to_dict(),
+            "derived_from": [*map(key.content_digest, sources)],
+            "expires_at": terms.expires_at and write_time(terms.expires_at),
+        }
+        node = {"id": self._wrapped.id(item, key), "text": text, "item": item}
+        return node | {field: value for field, value in stated.items() if value}
+
+
+def change(
+    session: Session, wrapped: Wrapped, address: Item, revise: Revise, triggers: Collection[str]
+) -> Outcome:
+    """Add, overwrite or delete. Another tenant's item counts as absent."""
+    session.outside = slot = _Slot(session, wrapped, address)
+    context, id = session.request.context, wrapped.id(address, session.outlet.key)
+    screen = Screen(wrapped, session.layout, session.rule, session.outlet, context, session.now)
+    stored = None
+    if slot.present and screen.reaches(wrapped.owner(slot.present)):
+        record = slot.fetch(None, id)
+        assert record is not None
+        tenant = record.get("tenant", SHARED)
+        session.verify_writable(tenant, session.name(id))
+        stored = proposals.fetch_outside(session, tenant, id)
+    if (item := revise(slot.present if stored else None)) is None:
+        if stored is None:
+            return Outcome({"pending": [], "receipts": []}, [], {})
+        return requests.submit(session, proposals.delete(session, stored))
+
+    value = records.plain(item["value"], "value")
+    for shown in screen.show([slot.present], expired=True) if slot.present else ():
+        restored = _restored(value, shown.value, records.plain(shown.item["value"], "value"))
+        # An old hash is hidden only beside something scrubbed, so it cannot come back alone.
+        value = value if screen.scrub(restored) == restored else restored
+    if stored:
+        records.verify_no_new_placeholder({"": stored.record["item"]["value"]}, {"": value})
+    node = slot.as_node(item | {"value": value})
+    if session.scrubs_writes:
+        strict = Outlet(session.outlet.strict, session.outlet.strict, session.outlet.key)
+        node = slot.as_node(item | {"value": strict.scrub([value], lambda _: "value")[0]})
+    if stored is None:
+        return requests.submit(session, proposals.add_outside(session, node))
+    proposal = proposals.refresh(session, stored, node, renew=False)
+    proposal.triggers.update(triggers)
+    outcome = requests.submit(session, proposal)
+    if outcome.data["applied"] and node["item"]["value"] != stored.record["item"]["value"]:
+        _withdraw_deletions(session, stored)
+    return outcome
+
+
+def approved_cases(store: Store, name: str, tenants: list[str] | None) -> list[Case]:
+    """The open ones with an unused approval. Whether that counts is decided under the lock."""
+    rows = store.read([CASE], EVERY_GRAPH, tenants, None, {*ledger.STATES} - {ledger.OPEN})
+    return [
+        case
+        for case in (Case(**body_of(row)) for row in rows if row.group == ledger.OPEN)
+        if case.action["graph_id"] == name and "outside" in case.action["parameters"]
+        if any(each["approved"] and each["review_id"] not in case.used for each in case.reviews)
+    ]
+
+
+def carry_out(session: Session, wrapped: Wrapped, action: proposals.Action) -> Outcome:
+    """Apply an approved action. One whose item has changed since is withdrawn."""
+    nothing: dict[str, Any] = {"applied": [], "receipts": []}
+    case = ledger.load(session, action["id"], action["tenant"] or SHARED)
+    if not case or case.state != ledger.OPEN or approval.standing(session, case) != "approved":
+        return Outcome(nothing, [], {})
+    session.outside = _Slot(session, wrapped, (case.present or case.content["nodes"][0])["item"])
+    try:
+        proposal = requests.current(session, action)
+    except Refusal as refusal:
+        if refusal.code != "review_stale":
+            raise
+        ledger.close(session, case, ledger.WITHDRAWN)
+        return Outcome(nothing, [], {"withdrawn": [case.id]})
+    outcome = requests.submit(session, proposal)
+    if outcome.data["applied"] and proposal.kind == "refresh":
+        _withdraw_deletions(session, proposal.before[0])
+    return outcome
+
+
+def held(session: Session, name: str) -> set[tuple[str | None, str]]:
+    return {
+        (row.tenant or None, row.id) for row in session.store.read([HOLD], name, session.readable)
+    }
+
+
+def _withdraw_deletions(session: Session, replaced: Stored) -> None:
+    """They were for content that is gone, and would keep the new content out of recall."""
+    for id in session.draft.load((HOLD, *replaced.row[1:4])) or ():
+        if case := ledger.load(session, id, replaced.row.tenant):
+            ledger.close(session, case, ledger.WITHDRAWN)
+            session.about.setdefault("withdrawn", []).append(id)
+
+
+def _restored(new: Any, shown: Any, original: Any) -> Any:
+    """`new`, with the original back wherever it still has what the reader was shown."""
+    if shown == original:
+        return new
+    if new == shown:
+        return original
+    if isinstance(new, dict) and isinstance(shown, dict) and len(shown) == len(original):
+        keys = dict(zip(shown, original, strict=True))
+        return {
+            keys.get(key, key): _restored(v, shown[key], original[keys[key]]) if key in keys else v
+            for key, v in new.items()
+        }
+    if isinstance(new, list) and isinstance(shown, list):
+        # Two values can be scrubbed alike, and then only the unchanged start tells them apart.
+        if new[: len(shown)] == shown:
+            return original + new[len(shown) :]
+        return [original[shown.index(each)] if shown.count(each) == 1 else each for each in new]
+    return new
