@@ -15,6 +15,7 @@ from langgraph.store.memory import InMemoryStore
 from harness import race
 from phase_memory import Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
+from phase_memory.audit import SigningKey
 from phase_memory.integrations.langgraph import GovernedStore
 from phase_memory.integrations.mem0 import GovernedMemory
 
@@ -70,7 +71,9 @@ def mem0(runtimes, folder, count):
 
 
 with TemporaryDirectory() as folder:
-    sink = JsonlSink(Path(folder, "audit", "events.jsonl"))
+    sink = JsonlSink(
+        Path(folder, "audit", "events.jsonl"), signing_key=SigningKey.generate().secret
+    )
     with Runtime(sinks=[sink]) as durable:
         runtimes = {"memory sink": Runtime(), "jsonl sink": durable}
         for tenants in (1, 10):
