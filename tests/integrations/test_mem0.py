@@ -144,8 +144,9 @@ def test_a_tenant_reaches_no_other(memory, inner, runtime, ids, model):
     assert refusal(memory.search, "x", filters={"user_id": "b"}) == "out_of_scope"
     assert refusal(memory.delete, ids["shared"]) == refusal(memory.update, ids["shared"], "x")
     for call in (memory.delete, lambda id: memory.update(id, "x")):
-        with pytest.raises(NotFound):
-            call(ids["theirs"])
+        for id in (ids["theirs"], put(inner, "theirs by metadata", None, tenant="b")):
+            with pytest.raises(NotFound):
+                call(id)
     with pytest.raises(InvalidInput):
         memory.add("x", metadata={"tenant": "b"}, infer=False)
     with pytest.raises(InvalidInput):
@@ -157,6 +158,7 @@ def test_a_tenant_reaches_no_other(memory, inner, runtime, ids, model):
 
 def test_a_deletion_waits_and_its_receipt_names_what_mem0_keeps(memory, inner, runtime, ids):
     assert memory.delete(ids["plain"])["pending"] and inner.get(ids["plain"])
+    assert memory.update(ids["plain"], metadata={"n": 9})["pending"]  # cannot call it off
     assert memory.get(ids["plain"]) is None
     approve_all(runtime)
     (receipt,) = memory.apply_approved()["receipts"]

@@ -79,9 +79,7 @@ def change(
     context, id = session.request.context, wrapped.id(address, session.outlet.key)
     screen = Screen(wrapped, session.layout, session.rule, session.outlet, context, session.now)
     stored = None
-    if slot.present and screen.reaches(wrapped.owner(slot.present)):
-        record = slot.fetch(None, id)
-        assert record is not None
+    if (record := slot.fetch(None, id)) and screen.reaches(record.get("tenant")):
         tenant = record.get("tenant", SHARED)
         session.verify_writable(tenant, session.name(id))
         stored = proposals.fetch_outside(session, tenant, id)
@@ -105,10 +103,11 @@ def change(
         return requests.submit(session, proposals.add_outside(session, node))
     proposal = proposals.refresh(session, stored, node, renew=False)
     proposal.triggers.update(triggers)
-    outcome = requests.submit(session, proposal)
-    if outcome.data["applied"] and node["item"]["value"] != stored.record["item"]["value"]:
-        _withdraw_deletions(session, stored)
-    return outcome
+    # Otherwise any small edit would call off the deletion that a text is waiting for.
+    texts = {records.comparable(each["text"]) for each in (node, stored.record)}
+    if len(texts) == 1 and _deletions(session, stored):
+        proposal.triggers.add("deleted_content")
+    return _submit(session, proposal)
 
 
 def approved_cases(store: Store, name: str, tenants: list[str] | None) -> list[Case]:
@@ -136,10 +135,7 @@ def carry_out(session: Session, wrapped: Wrapped, action: proposals.Action) -> O
             raise
         ledger.close(session, case, ledger.WITHDRAWN)
         return Outcome(nothing, [], {"withdrawn": [case.id]})
-    outcome = requests.submit(session, proposal)
-    if outcome.data["applied"] and proposal.kind == "refresh":
-        _withdraw_deletions(session, proposal.before[0])
-    return outcome
+    return _submit(session, proposal)
 
 
 def held(session: Session, name: str) -> set[tuple[str | None, str]]:
@@ -148,12 +144,19 @@ def held(session: Session, name: str) -> set[tuple[str | None, str]]:
     }
 
 
-def _withdraw_deletions(session: Session, replaced: Stored) -> None:
-    """They were for content that is gone, and would keep the new content out of recall."""
-    for id in session.draft.load((HOLD, *replaced.row[1:4])) or ():
-        if case := ledger.load(session, id, replaced.row.tenant):
-            ledger.close(session, case, ledger.WITHDRAWN)
-            session.about.setdefault("withdrawn", []).append(id)
+def _submit(session: Session, proposal: proposals.Proposal) -> Outcome:
+    """An overwrite withdraws the deletions of what it replaced, or they would hide it."""
+    outcome = requests.submit(session, proposal)
+    if outcome.data["applied"] and proposal.kind == "refresh":
+        for id in _deletions(session, proposal.before[0]):
+            if case := ledger.load(session, id, proposal.tenant):
+                ledger.close(session, case, ledger.WITHDRAWN)
+                session.about.setdefault("withdrawn", []).append(id)
+    return outcome
+
+
+def _deletions(session: Session, stored: Stored) -> list[str]:
+    return list(session.draft.load((HOLD, *stored.row[1:4])) or ())
 
 
 def _restored(new: Any, shown: Any, original: Any) -> Any:

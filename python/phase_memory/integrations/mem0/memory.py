@@ -23,7 +23,8 @@ from phase_memory.recall.wrapped import Item
 from phase_memory.runtime import Runtime
 from phase_memory.runtime.call import Caller
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 Result = dict[str, Any]
 Filters = Mapping[str, Any] | None
 
@@ -58,7 +59,7 @@ class GovernedMemory:
         self._items = Items(memory, name)
         self._governor = Governor(self._items, runtime, policy_context, actor)
 
-    def add(self, messages: Any, **options: Any) -> Result:
+    def add(self, /, messages: Any, **options: Any) -> Result:
         """A memory that waits for a review has the event `PENDING`."""
         caller = self._governor.writer()
         options |= self._own_ids(caller, options)
@@ -120,6 +121,7 @@ class GovernedMemory:
 
     def search(
         self,
+        /,
         query: str,
         *,
         top_k: int = 20,
@@ -240,9 +242,12 @@ class GovernedMemory:
         ids = {key: read_field(read_name, id, key) for key, id in ids_of(given).items()}
         tenant, all_tenants = self._governor.scope(caller)
         if (owner := ids.get("user_id", tenant)) != tenant and not all_tenants:
-            self._governor.read(
-                caller, lambda screen: screen.outcome([], screen.verify_reach(owner))
-            )
+
+            def refuse(screen: Screen) -> Outcome:  # within an operation, so that it is audited
+                screen.verify_reach(owner)
+                return screen.outcome([], None)
+
+            self._governor.read(caller, refuse)
         # mem0 trims an id, which would make it another tenant's.
         if owner and owner != owner.strip():
             raise InvalidInput("cannot begin or end with a space", field="user_id")
