@@ -28,6 +28,7 @@ _FLAGS = {
 _CONTROL = re.compile("[\x01-\x08\x0e-\x1f\x7f]")
 _INVISIBLE = re.compile("[\0\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _LABEL_SEPARATOR = re.compile(r"""[,;|\n\t、]|["']\s+["']""")
+_CLEAN_LABEL = re.compile(r"(?!.*redacted:)[a-z0-9_.:/-]+")
 _LIST_SYNTAX = "()[]{}\"'“”‘’ \t"  # around the items of a list that was saved as a string
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MILLISECONDS_FROM = 1e11  # as seconds, the year 5138; as milliseconds, 1973
@@ -50,6 +51,8 @@ def read_string(value: Any) -> str:
 
 def read_name(value: Any) -> str:
     """An id or a tenant, which is compared exactly."""
+    if type(value) is str and value.isascii() and value:
+        return value
     if isinstance(value, Integral | UUID) and not isinstance(value, bool):
         return str(value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -66,6 +69,8 @@ def read_list(value: Any) -> list[Any]:
 
 def read_word(value: Any) -> str:
     """A label or a zone, in the form in which they are compared."""
+    if type(value) is str and value.isascii() and value.isprintable():
+        return value.strip().lower()
     word = _INVISIBLE.sub("", read_string(value)).strip()
     if _CONTROL.search(word):
         raise InvalidInput("holds a control character, such as a colour code; remove it")
@@ -74,6 +79,12 @@ def read_word(value: Any) -> str:
 
 
 def read_labels(value: Any) -> frozenset[str]:
+    if type(value) is list and len(value) <= MAX_LABELS:
+        try:
+            if all(map(_CLEAN_LABEL.fullmatch, value)):
+                return frozenset(value)
+        except TypeError:
+            pass
     if isinstance(value, str) and value.lstrip().startswith("["):
         with suppress(ValueError):
             value = orjson.loads(value)
@@ -95,7 +106,7 @@ def read_approval(value: Any) -> str | None:
 
 
 def read_flag(value: Any) -> bool:
-    flag = _FLAGS.get(str(value).strip().lower())
+    flag = value if type(value) is bool else _FLAGS.get(str(value).strip().lower())
     if flag is None:
         raise InvalidInput("must be true or false")
     return flag

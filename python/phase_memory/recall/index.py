@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
+from itertools import compress, count
 from typing import TYPE_CHECKING, Any
 
 from phase_memory import _kernels
@@ -124,11 +125,11 @@ class GraphIndex:
         return self.source_ids.union(*(edge.ids() for edge in self.edges.values()))
 
     def find_links(self, wanted: Collection[str]) -> Iterator[Link]:
-        for position, number in enumerate(self.class_numbers if wanted else ()):
-            if node := self.linked.get(position):
-                names = (name for name in (node.link, *node.aliases) if name in wanted)
-                yield from (Link(name, node.node_class, node.sources) for name in names)
-            elif number != NO_CLASS and self.ids[position] in wanted:
+        for node in self.linked.values():
+            names = (name for name in (node.link, *node.aliases) if name in wanted)
+            yield from (Link(name, node.node_class, node.sources) for name in names)
+        for position in compress(count(), map(wanted.__contains__, self.ids if wanted else ())):
+            if (number := self.class_numbers[position]) != NO_CLASS and position not in self.linked:
                 yield Link(self.ids[position], self.classes[number], ())
 
     def verify_ids(self) -> None:
