@@ -151,3 +151,25 @@ def test_the_output_is_on_the_disk_before_it_appears(tmp_path, monkeypatch):
         False,
     )
     assert folder.st_ino == tmp_path.stat().st_ino
+
+
+def test_skipped_lines_are_counted_and_nothing_of_them_is_passed_on():
+    records = [
+        node("good"),
+        node("bad", "hidden", secret="maybe"),
+        {"source": "good", "target": "bad", "kind": "hidden"},
+        node("child", "hidden", derived_from=["bad"], source_classes={"bad": {}}),
+    ]
+    data = b'{"text": "hidden\xff"}\n' + jsonl(records) + b'{"text": "hidden'
+    envelope = Runtime().redact(io.BytesIO(data), output := io.BytesIO(), skip_invalid=True)
+    assert [json.loads(line)["id"] for line in output.getvalue().splitlines()] == ["good", "child"]
+    assert b"hidden" not in output.getvalue()
+    assert envelope.data["skipped"] == 3
+    places = [each["place"] for each in envelope.diagnostics]
+    assert places == [f"<stream>, line {line}" for line in (1, 3, 6)]
+
+
+def test_the_rest_of_an_overlong_line_is_never_taken_for_a_record():
+    data = jsonl([node("a"), node("b")]) + b"x" + b" " * (20 << 20) + jsonl([node("tail")])
+    with pytest.raises(InvalidInput, match="line 3: is longer"):
+        Runtime().redact(io.BytesIO(data), io.BytesIO(), skip_invalid=True)

@@ -110,6 +110,9 @@ def redact(
     output: Annotated[
         str, typer.Option("--output", "-o", help="The JSONL file to write; - for a pipe.")
     ],
+    skip_invalid: Annotated[
+        bool, typer.Option("--skip-invalid", help="Leave out bad lines of JSONL, and count them.")
+    ] = False,
     config: o.ConfigFile = None,
     actor: o.Actor = None,
     policy: o.PolicyFile = None,
@@ -137,6 +140,7 @@ def redact(
                 sys.stdout.buffer if output == "-" else output,
                 policy_context=context,
                 actor=actor,
+                skip_invalid=skip_invalid,
                 progress=advance,
             )
         if as_json:
@@ -190,6 +194,7 @@ def totals(first: str, data: dict[str, Any]) -> str:
         (data.get("unmatched"), "without a word of the query"),
         (data.get("inactive"), "expired or archived"),
         (data["out_of_scope"], "of other tenants left out (see --tenant)"),
+        (data.get("skipped"), "bad lines skipped"),
         (data.get("edges_kept"), "edges kept"),
         (sum(data["scrubbed"].values()), f"scrubbed ({by_name(data['scrubbed'])})"),
     ]

@@ -59,7 +59,7 @@ def print_table(
 def note_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
     """One line for each kind of notice, with its first few places."""
     notices = list(diagnostics)
-    for message, count in Counter(notice["message"] for notice in notices).items():
+    for message, count in Counter(notice["message"] for notice in notices).most_common(10):
         places = [n["place"] for n in notices if n["message"] == message and "place" in n]
         more = f" and {count - _NOTICES_SHOWN} more" if count > _NOTICES_SHOWN else ""
         where = f" ({'; '.join(places[:_NOTICES_SHOWN])}{more})" if places else ""

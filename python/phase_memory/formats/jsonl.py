@@ -1,6 +1,7 @@
 """JSON Lines, read in chunks so that memory stays flat."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from phase_memory import _kernels
@@ -38,7 +39,10 @@ class Lines(NamedTuple):
         return record
 
     def records(self) -> Iterator[Any]:
-        return map(self.record, range(self.chunk.rows))
+        """Those that are JSON. The others are refused when they are read in their turn."""
+        for position in range(self.chunk.rows):
+            with suppress(InvalidInput):
+                yield self.record(position)
 
 
 class LineFile(NamedTuple):
@@ -51,7 +55,10 @@ class LineFile(NamedTuple):
     def scan(self, layout: Layout, workers: Workers) -> Iterator[Lines]:
         sieve = layout.sieve()
         line = row = self.first_row
-        for chunk, size in workers.map(lambda data: (sieve.scan(data), len(data)), self.chunks()):
-            yield Lines(chunk, self.name, line, row, size)
+        for chunk, data in workers.map(lambda data: (sieve.scan(data), data), self.chunks()):
+            # The reader cut this line, and its rest must not be mistaken for a record.
+            if len(data) - data.rfind(b"\n") - 1 > MAX_LINE_BYTES:
+                raise InvalidInput(_TOO_LONG, f"{self.name}, line {line + chunk.newlines}")
+            yield Lines(chunk, self.name, line, row, len(data))
             line += chunk.newlines
             row += chunk.rows

@@ -31,8 +31,10 @@ class Link(NamedTuple):
 
 
 class Lineage:
-    def __init__(self, links: Iterable[Link], rule: ReadRule) -> None:
+    def __init__(self, links: Iterable[Link], rule: ReadRule, *, complete: bool = True) -> None:
+        """Unless the input was `complete`, a node that is not at hand may be a withheld one."""
         self._rule = rule
+        self._complete = complete
         self._taints: dict[_Name, int] = {}
         """For each name, the reasons that it gives to whatever derives from it."""
         links = list(links)
@@ -55,6 +57,8 @@ class Lineage:
             (own,) = self._rule.verdicts([edge.node_class])
             if own & ~MISSING_REQUIRED_LABEL:  # labels are required of nodes, not of edges
                 return False
+        if not self._complete and self.dangles(edge):
+            return False
         ends = (name for id in edge.ids() for name in self._resolve(id, tenant))
         return not (any(map(self._taints.get, ends)) or self._from_sources(edge.sources, tenant))
 
@@ -66,7 +70,7 @@ class Lineage:
         for id, saved in sources:
             found = [self._taints[name] for name in self._resolve(id, tenant)]
             # A number may be the id of another row by now, so its saved class counts as well.
-            if not found or (id and id.isdecimal()):
+            if (id and id.isdecimal()) if found else self._complete:
                 found += map(_inherited, self._rule.verdicts(saved))
             for taint in found or [UNRESOLVED_SOURCE]:
                 reasons |= taint

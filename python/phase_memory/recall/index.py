@@ -29,8 +29,10 @@ NO_CLASS = -1
 class GraphIndex:
     """The records of one input, by position. It knows nothing of any reader's policy."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, *, skip_invalid: bool = False) -> None:
         self.reader = reader
+        self.skipped = 0
+        self._skip_invalid = skip_invalid
         self.ids: list[str] = []
         self.kinds: list[str] = []
         self.class_numbers: list[int] = []
@@ -167,7 +169,10 @@ class GraphIndex:
             try:
                 self._set(start + at, self.reader.read(record(at), first_row + at))
             except InvalidInput as error:
-                raise error.at(place(at)) from None
+                if not self._skip_invalid:
+                    raise error.at(place(at)) from None
+                self.class_numbers[start + at] = NO_CLASS
+                self.skipped += 1
         for at, stated in expiries.items():
             if expiry := read_time(stated):
                 self.expiries[start + at] = expiry

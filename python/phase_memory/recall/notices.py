@@ -1,6 +1,7 @@
-"""Diagnostics about an input that is odd, but from which nothing was lost."""
+"""Diagnostics about an input that is odd, but did not stop the operation."""
 
 from phase_memory.model.envelope import Diagnostic
+from phase_memory.model.errors import InvalidInput
 
 
 def repeated_name(place: str) -> Diagnostic:
@@ -11,3 +12,8 @@ def repeated_name(place: str) -> Diagnostic:
 def dangling_edge(place: str) -> Diagnostic:
     message = "this edge has an end that is not in the graph; exports keep it"
     return {"code": "dangling_edge", "place": place, "message": message}
+
+
+def skipped_line(error: InvalidInput) -> Diagnostic:
+    message = f"skipped: {InvalidInput(error.problem, field=error.field)}"
+    return {"code": "skipped_line", "place": error.place, "message": message}

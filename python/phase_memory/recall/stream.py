@@ -6,10 +6,8 @@ writes from those verdicts. The records that it hands back are read and written 
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from phase_memory.digest import Key
 from phase_memory.formats.fields import read_projection
 from phase_memory.formats.json_text import dump_json, rewrite
 from phase_memory.formats.jsonl import LineFile, Lines
@@ -52,8 +50,12 @@ class StreamRedaction:
         rule: ReadRule,
         outlet: Outlet,
         find_links: Callable[[], Iterable[Link]] | None = None,
+        *,
+        skip_invalid: bool = False,
     ) -> None:
         self._find_links = find_links
+        self._skip_invalid = skip_invalid
+        self._skipped = 0
         self._file = file
         self._layout = layout
         self._rule = rule
@@ -88,6 +90,8 @@ class StreamRedaction:
             "edges_kept": self._edges_kept,
             "scrubbed": self._outlet.scrubbed_kinds(),
         }
+        if self._skip_invalid:
+            summary["skipped"] = self._skipped
         diagnostics = self._notices + self._reader.unmatched_paths()
         return Outcome(summary | {"read_in_python": handed_back}, diagnostics, summary)
 
@@ -127,13 +131,17 @@ class StreamRedaction:
                 records[at] = lines.record(at)
                 items[at] = self._reader.read(records[at], lines.first_row + at)
             except InvalidInput as error:
-                raise error.at(lines.place(at)) from None
+                placed = error.at(lines.place(at))
+                if not self._skip_invalid:
+                    raise placed from None
+                self._skipped += 1
+                self._note(notices.skipped_line(placed))
         by_class = self._rule.verdicts([item.node_class for item in items.values()])
         verdicts = {
             at: self._judge(items[at], verdict, lines, at)
-            for at, verdict in zip(positions, by_class, strict=True)
+            for at, verdict in zip(items, by_class, strict=True)
         }
-        allowed = [at for at in positions if verdicts[at] == ALLOWED]
+        allowed = [at for at in items if verdicts[at] == ALLOWED]
         scrubbed = self._outlet.export(
             [records[at] for at in allowed],
             [items[at].handles for at in allowed],
@@ -166,9 +174,13 @@ class StreamRedaction:
                 verdict = self._lineage.verdict(item.node_class, item.sources)
             self._counts[verdict] += 1
             notice = notices.repeated_name if item.id != item.link else None
-        if notice and verdict != OUT_OF_SCOPE and len(self._notices) < _MOST_NOTICES:
-            self._notices.append(notice(lines.place(position)))
+        if notice and verdict != OUT_OF_SCOPE:
+            self._note(notice(lines.place(position)))
         return verdict
+
+    def _note(self, notice: Diagnostic) -> None:
+        if len(self._notices) < _MOST_NOTICES:
+            self._notices.append(notice)
 
     @cached
     def _lineage(self) -> Lineage:
@@ -178,17 +190,17 @@ class StreamRedaction:
         """
         if self._find_links:
             return Lineage(self._find_links(), self._rule)
-        indexes = partial(chunk_indexes, self._file, self._layout, self._outlet.key, self._workers)
-        wanted = {id for index in indexes() for id in index.references()}
-        return Lineage((link for each in indexes() for link in each.find_links(wanted)), self._rule)
+        wanted: set[str] = set()
+        complete = True
+        for index in self._indexes():
+            wanted |= index.references()
+            complete &= not index.skipped
+        links = (link for index in self._indexes() for link in index.find_links(wanted))
+        return Lineage(links, self._rule, complete=complete)
 
-
-def chunk_indexes(
-    file: LineFile, layout: Layout, key: Key, workers: Workers
-) -> Iterator[GraphIndex]:
-    """An index of each chunk by itself."""
-    reader = Reader(layout, key.opaque_id)
-    for lines in file.scan(layout, workers):
-        index = GraphIndex(reader)
-        index.add_lines(lines)
-        yield index
+    def _indexes(self) -> Iterator[GraphIndex]:
+        reader = Reader(self._layout, self._outlet.key.opaque_id)
+        for lines in self._file.scan(self._layout, self._workers):
+            index = GraphIndex(reader, skip_invalid=self._skip_invalid)
+            index.add_lines(lines)
+            yield index

@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -11,6 +11,7 @@ from phase_memory.config.plugins import activate, recipe
 from phase_memory.digest import Key
 from phase_memory.formats.jsonl import LineFile
 from phase_memory.formats.layout import Layout, layout_for
+from phase_memory.formats.reader import Reader
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.policy.lineage import Link
@@ -18,7 +19,7 @@ from phase_memory.policy.read_rule import ReadRule
 from phase_memory.ports import PolicyGateway, Request
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.outlet import Outlet
-from phase_memory.recall.stream import StreamRedaction, chunk_indexes
+from phase_memory.recall.stream import StreamRedaction
 from phase_memory.redaction import Scrubber
 from phase_memory.runtime.pipeline import Pipeline
 
@@ -65,12 +66,12 @@ class BatchRedactor:
 
     def survey(self, lines: bytes, first_row: int = 1) -> tuple[int, set[str]]:
         """How many records a batch has, and the ids that its edges and derived nodes refer to."""
-        (index,) = self._index(lines, first_row)
+        index = self._index(lines, first_row)
         return len(index.ids), index.references()
 
     def find(self, lines: bytes, wanted: Collection[str], first_row: int = 1) -> list[Link]:
         """What the read rule must know of a batch's nodes among the `wanted` ids."""
-        (index,) = self._index(lines, first_row)
+        index = self._index(lines, first_row)
         return list(index.find_links(wanted))
 
     def knowing(self, links: Iterable[Link]) -> Self:
@@ -85,8 +86,11 @@ class BatchRedactor:
             )
         return self.links
 
-    def _index(self, lines: bytes, first_row: int) -> Iterator[GraphIndex]:
-        return chunk_indexes(_file(lines, first_row), layout_for(self.fields), self.key, Workers())
+    def _index(self, lines: bytes, first_row: int) -> GraphIndex:
+        layout = layout_for(self.fields)
+        index = GraphIndex(Reader(layout, self.key.opaque_id))
+        index.add_lines(next(_file(lines, first_row).scan(layout, Workers())))
+        return index
 
 
 def add_totals(parts: Iterable[Totals]) -> Totals:

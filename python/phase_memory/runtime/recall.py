@@ -78,12 +78,14 @@ class Recall(Core):
         policy_context: Context = None,
         actor: str | None = None,
         source_ref: str | None = None,
+        skip_invalid: bool = False,
         progress: Callable[[int], None] | None = None,
     ) -> Envelope:
         """Every node in scope, in order: scrubbed if allowed, else as a redacted record.
 
         They are in `data["nodes"]`, or are written to `output` as JSONL; from a JSONL file that
         streams. A string is a path. `progress` gets the size of each piece of input that is done.
+        With `skip_invalid`, a stream leaves out the lines that it cannot read, and counts them.
         """
         graph = Path(graph) if isinstance(graph, str) else graph
         verify_distinct(as_file(graph), output)
@@ -97,7 +99,9 @@ class Recall(Core):
                 if isinstance(source, LineFile):
                     from phase_memory.recall.stream import StreamRedaction
 
-                    redaction = StreamRedaction(source, self._layout, permit.rule, permit.outlet)
+                    redaction = StreamRedaction(
+                        source, self._layout, permit.rule, permit.outlet, skip_invalid=skip_invalid
+                    )
                     outcome = redaction.run(target.stream, progress)
                 else:
                     outcome = export(self._view(source, permit), permit.outlet, target.stream)
