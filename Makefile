@@ -7,7 +7,7 @@ RUST_SOURCES := Cargo.toml $(shell find rust -type f)
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: build demo test lint bench dist
+.PHONY: build demo test lint bench bench-all dist
 
 build: $(BUILT)
 
@@ -28,8 +28,10 @@ lint: $(BUILT) .venv/.plugins
 	cargo fmt --check
 	cargo clippy --locked --quiet --all-targets -- -D warnings
 
-bench: $(BUILT) .venv/.plugins
-	$(BIN)/pip install --quiet --group bench --group bench-scrub
+bench: .venv/.peers
+	$(BIN)/python benches/headline.py
+
+bench-all: .venv/.peers .venv/.plugins
 	@for bench in benches/bench_*.py; do $(BIN)/python $$bench || exit 1; done
 
 dist: .venv/.installed
@@ -50,4 +52,8 @@ $(BUILT): .venv/.installed $(RUST_SOURCES)
 
 .venv/.plugins: $(addsuffix pyproject.toml,$(PLUGINS)) | $(BUILT)
 	$(BIN)/pip install --quiet $(addprefix --editable ,$(PLUGINS))
+	@touch $@
+
+.venv/.peers: $(BUILT) .venv/.plugins
+	$(BIN)/pip install --quiet --group bench --group bench-scrub
 	@touch $@

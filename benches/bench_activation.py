@@ -1,7 +1,10 @@
 """`plan_activation` for the best 20 of many nodes, beside a plain loop with the same result."""
 
+import gc
 import heapq
 import sys
+from collections import deque
+from itertools import chain
 from operator import itemgetter
 
 import orjson
@@ -9,6 +12,9 @@ import orjson
 from harness import race, ratio, report
 from nodes import POLICY, make_nodes
 from phase_memory import MemoryGraph, Runtime, _kernels
+from phase_memory.formats.fields import read_class
+from phase_memory.formats.layout import layout_for
+from phase_memory.policy.read_rule import judge
 
 TOP = 20
 
@@ -59,11 +65,14 @@ def ours(runtime: Runtime, graph: object, *, read: bool = True) -> tuple[list, l
     return envelope.data["selected"], list(envelope.diagnostics) if read else []
 
 
-def main(count: int) -> None:
+def measure(count: int) -> dict[str, float]:
     nodes = [orjson.loads(orjson.dumps(node)) for node in make_nodes(count)]
     runtime, graph = Runtime(), MemoryGraph(nodes)
     if ours(runtime, nodes) != plain_loop(nodes, POLICY):
         sys.exit("the plain loop gives another result")
+    envelope = runtime.plan_activation([], policy_context=POLICY)
+    context = envelope.policy_decision.context
+    classes = {read_class(layout_for().find(node)) for node in nodes}
     contenders = {
         "plain loop": lambda: plain_loop(nodes, POLICY),
         "list, diagnostics read": lambda: ours(runtime, nodes),
@@ -71,11 +80,19 @@ def main(count: int) -> None:
         "MemoryGraph, diagnostics read": lambda: ours(runtime, graph),
         "MemoryGraph, diagnostics unread": lambda: ours(runtime, graph, read=False),
         "MemoryGraph, built and called once": lambda: ours(runtime, MemoryGraph(nodes), read=False),
+        "visiting the dicts": lambda: deque(chain.from_iterable(map(dict.items, nodes)), 0),
+        "judging the classes": lambda: [judge(each, context) for each in classes],
     }
-    seconds = race(contenders, rounds=max(5, 5000 // count))
+    # Where a full collection happens to fall would otherwise decide the race.
+    seconds = race(contenders, max(7, 5000 // count), prepare=lambda _: count > 50 and gc.collect())
     with _kernels.using("python"):
         pure = Runtime()
         seconds |= race({"list, diagnostics read, Python twin": lambda: ours(pure, nodes)}, 2)
+    return seconds
+
+
+def main(count: int) -> None:
+    seconds = measure(count)
     report(f"plan_activation: the best {TOP} of {count:,} nodes", seconds, count, "nodes")
     large = count >= 100_000
     ratio(seconds, "list, diagnostics read", ["plain loop"], 1.5 if large else None)

@@ -1,4 +1,4 @@
-"""`redact`, JSONL file to file with scrubbing off, beside peers that write the same bytes.
+"""`redact`, JSONL file to file, beside peers that write the same bytes.
 
 Usage: bench_redact.py [NODES]. The peers know the nodes' exact layout, and check neither for
 repeated keys nor for other spellings of a restriction. Every output is synced to disk.
@@ -6,6 +6,7 @@ repeated keys nor for other spellings of a restriction. Every output is synced t
 
 import filecmp
 import os
+import shutil
 import sys
 import tempfile
 from functools import partial
@@ -17,9 +18,10 @@ import orjson
 import polars as pl
 
 from harness import race, ratio, report
-from nodes import POLICY, make_nodes, write_nodes
+from nodes import POLICY, make_nodes, with_addresses, write_nodes
 from phase_memory import Runtime, _kernels
 from phase_memory.policy import REASONS
+from scrub_peers import hyperscan_bytes
 
 MIDDLE = (
     '","text":"[REDACTED]","labels":"[REDACTED]","trust_zone":"[REDACTED]",'
@@ -67,7 +69,7 @@ class Node(msgspec.Struct, gc=False):
     reauthorization: str | None = None
 
 
-def with_msgspec(source: Path, target: Path) -> None:
+def with_msgspec(source: Path, target: Path, scrub=None) -> None:
     decode, endings = msgspec.json.Decoder(Node).decode, {}
     with source.open("rb", 1 << 20) as lines, target.open("wb", 1 << 20) as out:
         write = out.write
@@ -76,7 +78,10 @@ def with_msgspec(source: Path, target: Path) -> None:
             key = node.labels, node.trust_zone, node.secret, node.reauthorization
             if (end := endings.get(key, ...)) is ...:
                 end = endings[key] = ending(*key)
-            write(f'{{"id":"{node.id}","kind":"{node.kind}'.encode() + end if end else line)
+            if end:
+                write(f'{{"id":"{node.id}","kind":"{node.kind}'.encode() + end)
+            else:
+                write(scrub(line) if scrub else line)
 
 
 def with_duckdb(source: Path, target: Path) -> None:
@@ -151,34 +156,54 @@ def synced(peer, source: Path, target: Path) -> None:
         os.fsync(written.fileno())
 
 
-def main(count: int, folder: Path) -> None:
+def copy(source: Path, target: Path) -> None:
+    with source.open("rb") as original, target.open("wb") as out:
+        shutil.copyfileobj(original, out, 1 << 20)
+
+
+PEERS = {
+    "msgspec": with_msgspec,
+    "DuckDB": with_duckdb,
+    "Polars": with_polars,
+    "plain loop (orjson)": plain_loop,
+}
+
+
+def verify_same(folder: Path, ours: str, *others: str) -> None:
+    for name in others:
+        if not filecmp.cmp(folder / name, folder / ours, shallow=False):
+            sys.exit(f"{name} wrote other bytes than {ours}")
+
+
+def measure(count: int, folder: Path) -> dict[str, float]:
     source = folder / "nodes.jsonl"
-    write_nodes(source, make_nodes(count))
-    peers = {
-        "msgspec": with_msgspec,
-        "DuckDB": with_duckdb,
-        "Polars": with_polars,
-        "plain loop (orjson)": plain_loop,
-    }
+    write_nodes(source, with_addresses(make_nodes(count)))
+    glued = partial(with_msgspec, scrub=hyperscan_bytes())
+    peers = PEERS | {"msgspec + Hyperscan": glued, "copy": copy}
     contenders = {
         name: partial(synced, peer, source, folder / name) for name, peer in peers.items()
     }
-    contenders["rust"] = partial(ours, "rust", source, folder / "rust", [])
-    contenders["rust, scrubbing"] = partial(ours, "rust", source, folder / "rust, scrubbing", None)
+    for name, redactors in (("rust", []), ("rust, scrubbing", None)):
+        contenders[name] = partial(ours, "rust", source, folder / name, redactors)
     seconds = race(contenders, prepare=lambda name: (folder / name).unlink(missing_ok=True))
-    seconds |= race({"python": partial(ours, "python", source, folder / "python", [])}, rounds=1)
-    for name in (*peers, "python"):
-        if not filecmp.cmp(folder / name, folder / "rust", shallow=False):
-            sys.exit(f"{name} wrote other bytes than the Rust twin")
+    verify_same(folder, "rust", *PEERS)
+    verify_same(folder, "rust, scrubbing", "msgspec + Hyperscan")
+    return seconds
 
-    totals = contenders["rust"]()
+
+def main(count: int, folder: Path) -> None:
+    seconds, source = measure(count, folder), folder / "nodes.jsonl"
+    seconds |= race({"python": partial(ours, "python", source, folder / "python", [])}, rounds=1)
+    verify_same(folder, "rust", "python")
+    totals = ours("rust", source, folder / "rust", [])
     title = (
         f"redact: {count:,} nodes of {source.stat().st_size / count:.0f} bytes, "
         f"{totals['withheld'] / count:.0%} denied, "
         f"{totals['read_in_python'] / count:.1%} handed back to Python"
     )
     report(title, seconds, count, "nodes")
-    ratio(seconds, "rust", list(peers), 3)
+    ratio(seconds, "rust", list(PEERS), 3)
+    ratio(seconds, "rust, scrubbing", ["msgspec + Hyperscan"], 4)
 
 
 if __name__ == "__main__":

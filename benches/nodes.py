@@ -50,6 +50,12 @@ def make_nodes(count: int, prose: str = PROSE, teams: int = 333) -> Iterator[dic
         yield node
 
 
+def with_addresses(nodes: Iterator[dict]) -> Iterator[dict]:
+    """One text in fifty gets an e-mail address."""
+    for number, node in enumerate(nodes):
+        yield node if number % 50 else node | {"text": f"Ask u{number}@example.com. {node['text']}"}
+
+
 def write_nodes(path: Path, nodes: Iterator[dict]) -> None:
     with path.open("wb") as file:
         file.writelines(orjson.dumps(node) + b"\n" for node in nodes)

@@ -13,7 +13,7 @@ _PREFIXES = (
 # What someone would write for a Hyperscan pipeline: forty patterns, with no validators.
 HYPERSCAN_PATTERNS = {
     "email": r"[A-Za-z0-9._%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,}",
-    "phone": r"\+\d{1,3}[ -]?\d{2,4}[ -]?\d{3,4}[ -]?\d{3,4}\b",
+    "phone": r"\+[1-9]\d{0,2}[ -]?\d{2,4}[ -]?\d{3,4}[ -]?\d{3,4}\b",
     "us_phone": r"\b\d{3}[-.]\d{3}[-.]\d{4}\b",
     "card": r"\b[3-6]\d{3}[ -]?\d{4}[ -]?\d{4}[ -]?\d{3,4}\b",
     "iban": r"\b[A-Z]{2}\d\d[A-Z0-9]{11,30}\b",
@@ -43,7 +43,7 @@ def replace(text, spans):
     return text[:0].join([*parts, text[copied:]])
 
 
-def hyperscan(two_passes):
+def _hyperscan():
     """Tracking where matches start slows a scan, so it pays to ask first if there are any."""
     import hyperscan
 
@@ -56,13 +56,34 @@ def hyperscan(two_passes):
     detect = compiled(hyperscan.HS_FLAG_SINGLEMATCH)
     locate = compiled(hyperscan.HS_FLAG_SOM_LEFTMOST)
     labels = [f"[REDACTED:{kind}]".encode() for kind in HYPERSCAN_PATTERNS]
+    spans = []
+
+    def on_match(number, start, end, flags, context):
+        spans.append((start, end, labels[number]))
+
+    return detect, locate, on_match, spans
+
+
+def hyperscan_bytes():
+    detect, locate, on_match, spans = _hyperscan()
+
+    def scrub(data):
+        detect(data, on_match)
+        if spans:
+            spans.clear()
+            locate(data, on_match)
+            data = replace(data, spans)
+            spans.clear()
+        return data
+
+    return scrub
+
+
+def hyperscan(two_passes=True):
+    detect, locate, on_match, spans = _hyperscan()
 
     def scrub_many(texts):
-        spans, scrubbed = [], []
-
-        def on_match(number, start, end, flags, context):
-            spans.append((start, end, labels[number]))
-
+        scrubbed = []
         for text in texts:
             data = text.encode()
             if two_passes:
