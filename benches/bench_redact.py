@@ -187,7 +187,13 @@ def measure(count: int, folder: Path) -> dict[str, float]:
         contenders[name] = partial(ours, "rust", source, folder / name, redactors)
     seconds = race(contenders, prepare=lambda name: (folder / name).unlink(missing_ok=True))
     verify_same(folder, "rust", *PEERS)
-    verify_same(folder, "rust, scrubbing", "msgspec + Hyperscan")
+    # Two sets of patterns cannot agree on every run of digits.
+    with (
+        (folder / "rust, scrubbing").open("rb") as a,
+        (folder / "msgspec + Hyperscan").open("rb") as b,
+    ):
+        if sum(ours != theirs for ours, theirs in zip(a, b, strict=True)) > count / 100_000:
+            sys.exit("Hyperscan scrubbed more than one line in 100,000 differently")
     return seconds
 
 
