@@ -41,7 +41,15 @@ class PostgresServer:
         if os.geteuid() == 0:  # the server refuses to run as root
             shutil.chown(self.folder, "nobody")
             self._as_owner["user"] = "nobody"
-        command = [find_postgres() / "initdb", "--no-sync", "--no-locale", "-E", "UTF8", "-U"]
+        command = [
+            find_postgres() / "initdb",
+            "--no-sync",
+            "--auth=trust",
+            "--no-locale",
+            "-E",
+            "UTF8",
+            "-U",
+        ]
         subprocess.run(
             [*command, "admin", self.data], check=True, stdout=subprocess.DEVNULL, **self._as_owner
         )

@@ -25,7 +25,7 @@ _SETTINGS = """
 SET statement_timeout = {limit}; SET idle_in_transaction_session_timeout = {limit};
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
 SET tcp_user_timeout = 25000; SET default_transaction_isolation = 'read committed';
-SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
+SET enable_seqscan = off; SET jit = off;
 SET search_path = "{schema}";
 SELECT set_config('synchronous_commit', 'on', false)
 WHERE current_setting('synchronous_commit') = 'off'

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import sha256
-from itertools import islice
+from itertools import islice, takewhile
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -31,9 +31,12 @@ ALTER TABLE rows ALTER body SET STATISTICS 0
 """
 _TYPES = [*["bytea"] * 5, "int8", "bytea", "bytea", "int8", "int8", "bytea[]"]
 _DELETE = """
-DELETE FROM rows USING unnest(%b::bytea[], %b::bytea[], %b::bytea[], %b::bytea[]) AS k(s, g, t, i)
-WHERE (shelf, graph, tenant, id) = (s, g, t, i)
+DELETE FROM rows WHERE ctid = ANY(ARRAY(
+    SELECT (SELECT ctid FROM rows WHERE (shelf, graph, tenant, id) = (s, g, t, i))
+    FROM unnest(%b::bytea[], %b::bytea[], %b::bytea[], %b::bytea[]) AS key(s, g, t, i)
+))
 """
+_LIST = "(SELECT unnest(%b::bytea[]))"
 _TRY_LOCK = f"SELECT 1 WHERE pg_try_advisory_lock({tables.LOCK_CLASS}, 'rows'::regclass::int)"
 _UNSAFE = "SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'"
 
@@ -78,18 +81,18 @@ class PostgresStore:
         ids: Collection[str] | None = None,
         skip: Collection[str] = (),
     ) -> list[Row]:
-        where, values = _where(shelves, graph, tenants, ids)
+        source, values = _matching(shelves, graph, tenants, ids)
         body = "body"
         if skip:
-            body = """CASE WHEN "group" = ANY(%b) THEN '' ELSE body END"""
+            body = f"""CASE WHEN "group" IN {_LIST} THEN '' ELSE body END"""
             values.insert(0, [group.encode() for group in skip])
         columns = f'shelf, graph, tenant, id, {body}, position, "group", kind, revision, stored_at'
-        found = self._query(f"SELECT {columns}, long_address FROM rows WHERE {where}", values)
+        found = self._query(f"SELECT {columns}, long_address FROM {source}", values)
         return sorted(map(_decode, found), key=attrgetter("position"))
 
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
-        where, values = _where([shelf], graph, tenants, None)
-        found = self._query(f'SELECT DISTINCT "group" FROM rows WHERE {where}', values)
+        source, values = _matching([shelf], graph, tenants, None)
+        found = self._query(f'SELECT DISTINCT "group" FROM {source}', values)
         return {group.decode() for (group,) in found}
 
     @contextmanager
@@ -186,19 +189,27 @@ def _decode(fields: tuple[Any, ...]) -> Row:
     return row
 
 
-def _where(
+def _matching(
     shelves: Sequence[str],
     graph: str | None,
     tenants: Sequence[str] | None,
     ids: Collection[str] | None,
 ) -> tuple[str, list[Any]]:
+    """A FROM clause, and its values.
+
+    Given a list for a column, the planner may scan every tenant's rows and filter them. So each
+    combination of the key's leading columns is looked up by itself, which OFFSET 0 enforces.
+    """
     graphs = None if graph is None else [graph]
     columns = {"shelf": shelves, "graph": graphs, "tenant": tenants, "id": ids}
-    given = {column: [*map(_key, names)] for column, names in columns.items() if names is not None}
-    tests = (
-        f"{column} = {'%b' if len(keys) == 1 else 'ANY(%b)'}" for column, keys in given.items()
-    )
-    return " AND ".join(tests), [keys[0] if len(keys) == 1 else keys for keys in given.values()]
+    given = {name: [*{*map(_key, names)}] for name, names in columns.items() if names is not None}
+    leading = [*takewhile(given.__contains__, columns)]
+    lists = "".join(f"unnest(%b::bytea[]) AS each_{name}, " for name in leading)
+    equal = " AND ".join(f"{name} = each_{name}" for name in leading)
+    # IS TRUE makes the other lists hash tables, and not joins.
+    rest = "".join(f" AND ({name} IN {_LIST}) IS TRUE" for name in given if name not in leading)
+    lookup = f"LATERAL (SELECT * FROM rows WHERE {equal} OFFSET 0) AS found"
+    return f"{lists}{lookup} WHERE true{rest}", [*given.values()]
 
 
 def _delete(session: Session, keys: Iterable[Sequence[bytes]]) -> None:

@@ -39,6 +39,19 @@ def test_long_names_that_start_alike_stay_apart(store):
     assert store.read(["node"], None, None) == rows[:1]
 
 
+def test_one_tenants_work_touches_no_other_tenants_rows(store):
+    commit(store, [row(str(number), f"t{number % 100}") for number in range(2000)])
+    touched = (
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'rows'"
+    )
+    with store.lock(), store._pool.session() as session, session.transaction():
+        (before,) = session.execute(touched).fetchone()
+        store.groups("node", "g", ["t7", ""])
+        store.read(["node", "edge"], "g", ["t7", ""])
+        store.commit([row("7", "t7")])
+        assert session.execute(touched).fetchone()[0] - before == 20 + 20 + 1
+
+
 def test_a_writer_gives_up_after_its_timeout(store, postgres):
     other = PostgresStore(postgres.url, lock_timeout=0.05)
     with closing(other), store.lock(), pytest.raises(StoreError, match="another writer"):
