@@ -181,3 +181,32 @@ def test_the_ledger_serves_a_store_that_is_only_wrapped():
     (receipt,) = runtime.apply_lifecycle([action], outside=wrapped, **own).data["receipts"]
     assert (wrapped.items, receipt["kept"], receipt["erased"]) == ({"a": None}, ["history"], False)
     assert "zebra" not in str(rows(runtime, "case"))
+
+
+def test_a_revision_goes_with_the_source_that_it_had(tmp_path):
+    nodes = [node("a", "zebra"), node("b", "about the zebra", derived_from=["a"])]
+    with stocked(*nodes, store=open_store("sqlite", tmp_path)) as runtime:
+        runtime.refresh("g", "b", "more about the zebra")
+        carry_out(runtime, runtime.refresh("g", "b", "apart", fields={"derived_from": None}))
+        runtime.refresh("g", "b", "further apart")
+        carry_out(runtime, runtime.request_delete("g", "a"))
+        assert b"zebra" not in on_disk(tmp_path)
+        assert runtime.read_node("g", "b", revision=3).data["node"]["text"] == "apart"
+        with pytest.raises(NotFound, match="erased"):
+            runtime.refresh("g", "b", restore=1)
+        assert runtime.store.read(["link"], None, None) == []
+
+
+@pytest.mark.parametrize("method", ["import_graph", "refresh"])
+def test_rejecting_the_return_of_deleted_text_erases_it_again(tmp_path, method):
+    arguments = ("g", "b", "zebra") if method == "refresh" else ([node("a", "zebra")], "g")
+    with stocked(node("a", "zebra"), node("b"), store=open_store("sqlite", tmp_path)) as runtime:
+        carry_out(runtime, runtime.request_delete("g", "a"))
+        action = pending(getattr(runtime, method)(*arguments))
+        approve(runtime, action, approved=False)
+        assert b"zebra" not in on_disk(tmp_path)
+        assert refusal(runtime.apply_lifecycle, [action]) == "review_rejected"
+        again = getattr(runtime, method)(*arguments)
+        assert runtime.list_reviews().data["status"] == {action["id"]: "rejected"}
+        carry_out(runtime, again)
+        assert "zebra" in [each["text"] for each in backup(runtime).values()]

@@ -14,7 +14,7 @@ NODES = [
     node("child", "2", derived_from=["scratch"]),
     node("lapsed", "3", expires_at="2027-01-20T00:00:00Z"),
     node("twin", "Same words", labels=["x"], expires_at="2030-01-01T00:00:00Z"),
-    node("twin too", "same  words", labels=["X"]),
+    node("twin too", "same  words", labels=["X"], expires_at="2030-01-01T00:00:00Z"),
     node("no twin", "same words", updated_at="2027-02-01", created_at="2027-02-01"),
     node("old", "4", updated_at="2020-01-01"),
     node("settling", "5", created_at="whenever"),
@@ -42,6 +42,7 @@ def test_the_built_in_profile_expires_compacts_archives_and_stabilizes():
     (summary,) = runtime.apply_lifecycle(actions, approval_marker="m").data["created"]
     assert recalled(runtime) == ["no twin", "settling", "rigid", summary]
     assert backup(runtime)[summary]["expires_at"].startswith("2030-01-01")
+    assert backup(runtime)[summary]["text"] == "Same words"
     assert runtime.plan_lifecycle("g").data["actions"] == []
 
 
@@ -113,3 +114,17 @@ def test_a_profile_plan_names_the_adapters_that_are_missing():
 def test_a_mistyped_profile_is_an_error(tables, hint):
     with pytest.raises(InvalidInput, match=hint):
         Runtime().import_profile({"id": "p", **tables})
+
+
+@pytest.mark.parametrize("brief", [{"phase": "ephemeral"}, {"expires_at": "2030-01-01"}])
+def test_a_lasting_node_is_not_merged_with_one_that_will_expire(brief):
+    assert planned(0, [node("a", "same"), node("b", "same", **brief)])[1] == []
+
+
+def test_a_merged_text_does_not_tell_whether_hidden_values_match():
+    def merged(other):
+        runtime = stocked(node("a", EMAIL), node("b", other))
+        (id,) = runtime.compact("g", ["a", "b"], approval_marker="m").data["created"]
+        return runtime.read_node("g", id).data["node"]["text"]
+
+    assert merged(EMAIL) == merged(f"x{EMAIL}")

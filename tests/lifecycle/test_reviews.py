@@ -299,3 +299,14 @@ def test_an_encrypted_key_takes_its_passphrase(tmp_path):
     with pytest.raises(InvalidInput, match="passphrase is wrong"):
         load_signing_key(file, "guess")
     assert load_signing_key(file, "open sesame").public_key() == key.public_key()
+
+
+@pytest.mark.parametrize("hidden", [node("a", "zebra", secret=True), node("a", EMAIL)])
+def test_an_edit_does_not_confirm_a_guess_at_what_is_hidden(hidden):
+    runtime = stocked(hidden)
+
+    def digest(text):
+        envelope = runtime.refresh("g", "a", text, fields={"seen": 1}, dry_run=True)
+        return envelope.data["actions"][0]["content_digest"]
+
+    assert digest(None) != digest(hidden["text"])

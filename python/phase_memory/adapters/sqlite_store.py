@@ -29,6 +29,16 @@ CREATE TABLE rows (
 ) WITHOUT ROWID
 """
 
+# Steps from one tenant to the next, so that looking for an id among all does not scan the graph.
+_TENANTS = """
+WITH RECURSIVE found (name) AS (
+    SELECT min(tenant) FROM rows WHERE shelf = ? AND graph = ?
+    UNION ALL
+    SELECT (SELECT min(tenant) FROM rows WHERE shelf = ? AND graph = ? AND tenant > name)
+    FROM found WHERE name IS NOT NULL
+) SELECT name FROM found
+"""
+_FEW_IDS = 100
 _VALUES_PER_QUERY = 10_000  # SQLite binds at most 32,766
 _READERS_WAIT_MS = 2000
 _as_row = partial(tuple.__new__, Row)
@@ -100,6 +110,17 @@ class SqliteStore:
         with self._connection.transaction("BEGIN") as db:
             for batch in [None] if ids is None else _batches(list(set(ids))):
                 where, values = _where(shelves, graph, tenants, batch)
+                if (
+                    tenants is None
+                    and graph is not None
+                    and batch
+                    and len(batch) <= _FEW_IDS
+                    and len(shelves) == 1
+                ):
+                    where, values = (
+                        f"{where} AND tenant IN ({_TENANTS})",
+                        values + [*shelves, graph] * 2,
+                    )
                 found = db.execute(f"SELECT {columns} FROM rows WHERE {where}", skipped + values)
                 rows += map(_as_row, found)
         if len(skip) > len(skipped):

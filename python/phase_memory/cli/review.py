@@ -118,7 +118,7 @@ def reject(
     key: KeyFile = None,
 ) -> None:
     """Reject an action. Nodes that waited for their deletion come back into recall."""
-    chosen = _chosen(ask, action, every, graph, ("pending", "approved", "stale"))
+    chosen = _chosen(ask, action, every, graph, ("pending", "approved", "stale", "rejected"))
     _print_json(ask, _record(ask, chosen, key, {"approved": False, "reason": reason}), every)
 
 

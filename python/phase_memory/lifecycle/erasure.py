@@ -1,7 +1,7 @@
 """Deleting a node with everything that holds its text, or was made from it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from phase_memory.lifecycle import nodes, records
 from phase_memory.lifecycle.nodes import SPANNING, Stored
@@ -13,6 +13,7 @@ from phase_memory.lifecycle.shelves import (
     NODE,
     SHARED,
     TOMBSTONE,
+    VERSION,
     body_of,
 )
 from phase_memory.model.errors import Refusal
@@ -51,9 +52,10 @@ def erase(session: Session, doomed: Sequence[Stored]) -> None:
             draft.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
         if session.outside:
             continue
-        for address in (each.row[:4], (HOLD, graph, tenant, id), *(row[:4] for row in versions)):
-            draft.remove(address)
-        nodes.link(session, each.row[:4], nodes.source_ids(each.node), holds=False)
+        draft.remove((HOLD, graph, tenant, id))
+        for stored in (each, *map(Stored.of, versions), *_versions_made_from(session, each)):
+            draft.remove(stored.row[:4])
+            nodes.link(session, stored.row[:4], nodes.source_ids(stored.node), holds=False)
         for address in _referring(session, each, EDGE):
             _remove_edge(session, address, each, gone)
 
@@ -70,6 +72,14 @@ def _referring(session: Session, stored: Stored, shelf: str) -> list[Address]:
     _, graph, tenant, id = stored.row[:4]
     tenants = near(tenant) if tenant else None
     return [address for _, address in nodes.referrers(session, graph, tenants, [id], shelf)]
+
+
+def _versions_made_from(session: Session, source: Stored) -> Iterator[Stored]:
+    """A node that no longer derives from `source` can still have its text in a revision."""
+    for _, graph, tenant, id in _referring(session, source, VERSION):
+        if tenant != SHARED or source.row.tenant == SHARED:  # a tenant cannot change what is shared
+            found = map(Stored.of, session.store.read([VERSION], graph, [tenant], [id]))
+            yield from (each for each in found if _derives(session, each, source))
 
 
 def _derives(session: Session, child: Stored, parent: Stored) -> bool:

@@ -96,7 +96,8 @@ def find(session: Session, abbreviation: str) -> Case:
 def open_case(session: Session, proposal: Proposal, case: Case | None, reasons: list[str]) -> Case:
     """The proposal's case, not yet saved. One that was settled is opened again."""
     case = case or Case(proposal.action)
-    if case.state in (APPLIED, WITHDRAWN):
+    emptied = case.state == REJECTED and case.content is None and proposal.content is not None
+    if emptied or case.state in (APPLIED, WITHDRAWN):
         case = Case(proposal.action, reviews=case.reviews, used=case.used)
     key = session.outlet.key
     ids = {node.id for node in (*(each.node for each in proposal.before), *proposal.written)}

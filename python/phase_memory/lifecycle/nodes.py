@@ -165,6 +165,8 @@ def at_revision(session: Session, stored: Stored, revision: int) -> Stored:
         return stored
     for row in session.store.read([VERSION], graph, [tenant], [f"{revision}:{id}"]):
         return Stored.of(row)
+    if revision in range(1, stored.row.revision):
+        raise NotFound(f"that revision of {session.name(id)} was erased with a source of it")
     raise NotFound(f"{session.name(id)} has revisions 1 to {stored.row.revision}; name one of them")
 
 
@@ -175,7 +177,12 @@ def write_node(
     node = records.read_node(record)
     tenant = node.node_class.tenant or SHARED
     if replaces:
-        session.draft.put(replaces._replace(shelf=VERSION, id=f"{replaces.revision}:{node.id}"))
+        session.draft.put(
+            earlier := replaces._replace(shelf=VERSION, id=f"{replaces.revision}:{node.id}")
+        )
+        old_sources = source_ids(Stored.of(replaces).node)
+        link(session, replaces[:4], old_sources, holds=False)
+        link(session, earlier[:4], old_sources)
     row = replaces or Row(
         *(NODE, graph, tenant, node.id, b"", position or session.draft.positions()),
         stored_at=int(session.now.timestamp()),
@@ -185,8 +192,6 @@ def write_node(
     session.draft.put(
         row._replace(body=body, group=group, kind=node.kind, revision=row.revision + 1)
     )
-    if replaces:
-        link(session, replaces[:4], source_ids(Stored.of(replaces).node), holds=False)
     link(session, row[:4], source_ids(node))
 
 
@@ -214,7 +219,7 @@ def link(session: Session, referrer: Address, ids: Iterable[str], *, holds: bool
 def referrers(
     session: Session, graph: str, tenants: Sequence[str] | None, ids: Iterable[str], shelf: str
 ) -> list[tuple[str, Address]]:
-    """The derived nodes, or the edges, that refer to these ids, each after the id."""
+    """The derived nodes, earlier versions or edges that refer to these ids, each after the id."""
     names = {session.outlet.key.opaque_id(id): id for id in ids}
     return [
         (names[row.id], (shelf, graph, row.tenant, id))

@@ -112,13 +112,13 @@ def _propose(
 
 
 def _duplicates(session: Session, nodes: Sequence[Stored]) -> list[list[Stored]]:
-    """Texts with something to scrub are left alone: a plan must not tell whether two match."""
-    texts = [records.text_of(each.record) for each in nodes]
-    scrubbed, _ = session.outlet.scrubber.scrub(texts)
+    """They must also last equally long, since a summary goes when any of its sources does."""
     groups = defaultdict(list)
-    for each, text, clean in zip(nodes, texts, scrubbed, strict=True):
-        if text == clean and each.node.phase != "rigid":
-            groups[each.node.node_class, each.node.kind, records.comparable(text)].append(each)
+    for each, likeness in zip(nodes, proposals.likenesses(session, nodes), strict=True):
+        node = each.node
+        if node.phase != "rigid":
+            life = (node.expires_at, node.phase == "ephemeral")
+            groups[node.node_class, node.kind, life, likeness].append(each)
     return [twins for twins in groups.values() if len(twins) > 1]
 
 

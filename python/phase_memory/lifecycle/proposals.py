@@ -77,6 +77,8 @@ class Proposal:
             namesake, digest = digests.get(each.node.id), each.digest(key)
             digests[each.node.id] = key.content_digest([namesake, digest]) if namesake else digest
         ids = [each.node.id for each in self.before] or [node.id for node in self.written]
+        edit = self.parameters.get("edit")
+        content = self.content if edit is None else [edit, self.content]
         action = {
             "kind": self.kind,
             "graph_id": self.graph or None,
@@ -84,7 +86,7 @@ class Proposal:
             "nodes": session.safe(dict.fromkeys(ids)),
             "parameters": self.parameters,
             "source_digests": dict(zip(session.safe(digests), digests.values(), strict=True)),
-            "content_digest": None if self.content is None else key.content_digest(self.content),
+            "content_digest": None if content is None else key.content_digest(content),
         }
         self.action = {"id": action_id(action), **action}
         return self
@@ -102,8 +104,14 @@ def archive(session: Session, stored: Stored) -> Proposal:
     return _on(session, "archive", [stored], [_archived(session, stored)])
 
 
-def refresh(session: Session, stored: Stored, content: Record | None, *, renew: bool) -> Proposal:
-    """With `renew`, `updated_at` becomes the time at which the action is applied."""
+def refresh(
+    session: Session, stored: Stored, content: Record | None, *, renew: bool, edit: Any = None
+) -> Proposal:
+    """With `renew`, `updated_at` becomes the time at which the action is applied.
+
+    `edit` is the digest of the request, where `content` also has what the requester did not give.
+    Without it, two edits with the same result would confirm a guess at a withheld value.
+    """
     after = stored.record if content is None else content
     old, new = stored.node, records.read_node(after)
     records.verify_class(new.node_class)
@@ -119,7 +127,8 @@ def refresh(session: Session, stored: Stored, content: Record | None, *, renew: 
         "deleted_content": _revives(session, after, [stored]),
     }
     triggers = {name for name, holds in changed.items() if holds}
-    return _on(session, "refresh", [stored], [after], triggers, {"renew": renew}, content)
+    parameters = {"renew": renew} if edit is None else {"renew": renew, "edit": edit}
+    return _on(session, "refresh", [stored], [after], triggers, parameters, content)
 
 
 def compact(session: Session, sources: Sequence[Stored], summary: str | None) -> Proposal:
@@ -129,10 +138,12 @@ def compact(session: Session, sources: Sequence[Stored], summary: str | None) ->
     if len({node.node_class for node in members}) > 1:
         raise InvalidInput("these nodes differ in their policy fields; compact each class apart")
     key, first = session.outlet.key, sources[0].row
-    texts = dict.fromkeys(records.text_of(each.record) for each in sources)
+    texts: dict[str | int, str] = {}
+    for each, likeness in zip(sources, likenesses(session, sources), strict=True):
+        texts.setdefault(likeness, records.text_of(each.record))
     merged: dict[str, Any] = {
         "id": key.opaque_id(key.content_digest([summary, *(s.digest(key) for s in sources)])),
-        "text": "\n".join(texts) if summary is None else summary,
+        "text": "\n".join(texts.values()) if summary is None else summary,
         "kind": members[0].kind if len({node.kind for node in members}) == 1 else "summary",
         "score": max(node.score for node in members),
         "phase": max((node.phase for node in members), key=PHASES.index),
@@ -149,6 +160,14 @@ def compact(session: Session, sources: Sequence[Stored], summary: str | None) ->
     after = [merged, *(_archived(session, each) for each in sources)]
     triggers = {"archive", "deleted_content"} if _revives(session, merged, sources) else {"archive"}
     return _on(session, "compact", sources, after, triggers, content=summary)
+
+
+def likenesses(session: Session, stored: Sequence[Stored]) -> list[str | int]:
+    """Equal for duplicates. A text with something to scrub is like no other, or merging them
+    would tell whether the hidden values match."""
+    texts = [records.text_of(each.record) for each in stored]
+    pairs = enumerate(zip(texts, session.outlet.strict.scrub(texts)[0], strict=True))
+    return [records.comparable(text) if text == clean else at for at, (text, clean) in pairs]
 
 
 def delete(session: Session, stored: Stored) -> Proposal:
@@ -214,8 +233,9 @@ def rebuild(session: Session, action: Action, content: Any, present: Record | No
     if kind == "compact":
         return compact(session, [found[id] for id in ids], content)
     if kind == "refresh":
-        renew = action["parameters"].get("renew") is True
-        return refresh(session, found[ids[0]], content, renew=renew)
+        renew, edit = map(action["parameters"].get, ("renew", "edit"))
+        edit = None if content is None else edit
+        return refresh(session, found[ids[0]], content, renew=renew is True, edit=edit)
     return {"stabilize": stabilize, "archive": archive, "delete": delete}[kind](
         session, found[ids[0]]
     )

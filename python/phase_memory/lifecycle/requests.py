@@ -23,7 +23,10 @@ def submit(session: Session, proposal: Proposal, marker: str | None = None) -> O
     """Apply it if it may be, and otherwise leave it pending. A rejection stands."""
     applying.describe(session, [proposal.action])
     ruling = applying.decide(session, proposal, marker=marker, requested=True)
-    if ruling.waits and (marker is not None or ruling.waits.code == "review_rejected"):
+    # A rejection that erased the proposed text can be lifted only once that is in the ledger again.
+    refiled = proposal.content is not None and not ruling.case.position
+    rejected = ruling.waits and ruling.waits.code == "review_rejected" and not refiled
+    if ruling.waits and (marker is not None or rejected):
         raise ruling.waits
     return applying.conclude(session, [ruling])
 
@@ -74,7 +77,10 @@ def refresh(
     if "derived_from" in changes and "source_classes" not in changes:
         record = records.restate(record, {"source_classes": None}, session.layout)
         record = with_source_classes(session, stored.row.graph, record)
-    return proposals.refresh(session, stored, replacement(session, base, record), renew=True)
+    record, edit = replacement(session, base, record), [restore, changes]
+    return proposals.refresh(
+        session, stored, record, renew=True, edit=session.outlet.key.content_digest(edit)
+    )
 
 
 def overwrite(session: Session, stored: Stored, item: Record) -> Proposal:
@@ -140,6 +146,9 @@ def current(session: Session, action: Action) -> Proposal:
     refusal = approval.stale(id)
     if case and case.state == ledger.APPLIED:
         refusal = Refusal("review_used", f"action {approval.short(id)} has been applied already")
+    elif case and case.state == ledger.REJECTED and content is None and action["content_digest"]:
+        remedy = "was rejected, and its text erased; to have it reviewed anew, ask for it again"
+        refusal = Refusal("review_rejected", f"action {approval.short(id)} {remedy}")
     elif case is None and action["content_digest"] is not None:
         remedy = "is not in the ledger, which keeps an action's text; ask for the change again"
         refusal = Refusal("review_required", f"action {approval.short(id)} {remedy}")

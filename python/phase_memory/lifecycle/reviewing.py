@@ -113,8 +113,13 @@ def record_review(
     case.state = ledger.OPEN if approved else ledger.REJECTED
     if not approved:
         ledger.release(session, case)
+    data = {"review": review.to_dict(), "actions": [case.action]}
+    if not approved and "deleted_content" in case.reasons:
+        # Nothing else could erase this copy, as the node that it was of is gone already.
+        ledger.close(session, case, ledger.REJECTED)
+        return Outcome(data, [], {"deleted": []})
     ledger.save(session, case)
-    return Outcome({"review": review.to_dict(), "actions": [case.action]}, [], {})
+    return Outcome(data, [], {})
 
 
 def _case_to_review(session: Session, action: Action, approved: bool) -> Case:
