@@ -13,6 +13,8 @@ RUNNABLE = [
     "docs/lifecycle.md",
     "docs/integrations.md",
     "docs/mcp.md",
+    "docs/digests.md",
+    "docs/scrubbing.md",
 ]
 
 

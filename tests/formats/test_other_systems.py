@@ -30,9 +30,10 @@ def test_a_mem0_export_keeps_its_tenants_and_restrictions():
 
 def test_a_hash_or_an_embedding_goes_with_the_value_that_it_betrays():
     traces = {"hash": "9e107d9d", "embedding": [0.25, -1.5]}
-    records = [node("a", EMAIL, **traces), node("b", **traces)]
+    records = [node("a", EMAIL, **traces), node("b", **traces), node("c", EMAIL, x=[{"y": traces}])]
     blank = {"hash": "[REDACTED]", "embedding": [0, 0]}
     expected = [node("a", "[REDACTED:email]", **blank), records[1]]
+    expected.append(node("c", "[REDACTED:email]", x=[{"y": blank}]))
     assert redact_records(records) == activate(records).data["selected"] == expected
 
 

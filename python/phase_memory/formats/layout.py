@@ -125,6 +125,8 @@ def layout_for(mapped: tuple[tuple[str, str], ...] = ()) -> Layout:
             raise ConfigError(f"[fields] has no key {field!r}; {choices(field, _FIELDS)}")
         if not isinstance(path, str) or not all(map(fold, path.split("."))):
             raise ConfigError(f'[fields] {field} must be a path, such as "metadata.tags"')
+        if any(map(is_trace, path.split("."))):
+            raise ConfigError(f"[fields] {field} cannot be at {path}, which may be blanked")
     return _shared_layout(mapped)
 
 

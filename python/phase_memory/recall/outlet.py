@@ -61,8 +61,8 @@ class Outlet:
         self.found.update(found)
         copies = _kernels.active.rebuild(plain, clean)
         for original, copy in zip(plain, copies, strict=True) if found else ():
-            if isinstance(copy, dict) and copy != original:
-                copy |= {key: _blank(value) for key, value in copy.items() if is_trace(key)}
+            if copy != original:
+                _blank_traces(copy)
         return copies
 
     def export(
@@ -78,6 +78,14 @@ class Outlet:
                 texts = [renamed.get(text, text) for text in texts]
                 (records[position],) = _kernels.active.rebuild(plain, texts)
         return self.scrub(records, place)
+
+
+def _blank_traces(value: Any) -> None:
+    if isinstance(value, dict):
+        value |= {key: _blank(item) for key, item in value.items() if is_trace(key)}
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        _blank_traces(item)
 
 
 def _blank(value: Any) -> Any:

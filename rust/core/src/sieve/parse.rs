@@ -90,7 +90,8 @@ impl<'a> Parser<'a> {
         let end = quoted(bytes, start)?;
         let text = string::text_of(&self.text[start + 1..end - 1])?;
         let end = word(bytes, peek(bytes, end)?.1, b":")?;
-        let role = level.and_then(|level| self.roles.of(level, &text));
+        let trace = self.roles.of(0, &text).filter(|&role| role == Role::Trace); // at any depth
+        let role = trace.or_else(|| self.roles.of(level?, &text));
         Some((self.shapes.add(after, &bytes[start..end], text, role)?, end))
     }
 
