@@ -40,7 +40,7 @@ def match(log: AuditLog, packages: Sequence[set[str]], memories: set[str]) -> li
 def accounts_for(matches: Sequence[Match], packages: Sequence[set[str]]) -> bool:
     """A compiled text that no recall made is never accounted for by its memories."""
     if not packages:
-        return any(len(each.found) == each.selected for each in matches)
+        return any(each.exact or len(each.found) == each.selected for each in matches)
     made = {each.entry.text("details", "compiled_digest") for each in matches}
     return all(made & package for package in packages)
 

@@ -44,7 +44,7 @@ def mcp(
 ) -> None:
     """Serve a stored graph to an MCP client, in place of the reference memory server."""
     if find_spec("mcp") is None:
-        raise ConfigError("the MCP server needs an extra: pip install 'phase-memory[mcp]'")
+        raise ConfigError("the MCP server needs an extra: in a clone, pip install '.[mcp]'")
     if (config := config or find_config()) is None:
         raise ConfigError(
             "the MCP server needs a workspace; make one with `phase-memory init DIR`, and pass "
