@@ -26,9 +26,10 @@ _NODE_WORDS = re.compile(
 
 # spaCy's vocabulary changes as it reads, so threads take turns, and a fork waits for its own.
 _turn = threading.Lock()
-os.register_at_fork(
-    before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
+    )
 
 
 class PresidioRedactor:

@@ -1,12 +1,12 @@
 """The store of `Runtime()`, for tests and local work."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
 from threading import Lock
 from weakref import WeakSet
 
+from phase_memory.adapters._system import on_fork
 from phase_memory.ports import Address, Row
 
 _STORES: WeakSet["InMemoryStore"] = WeakSet()
@@ -78,4 +78,4 @@ def _after_fork() -> None:
         store._make_locks()  # the threads that held the old ones are not in this process
 
 
-os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)

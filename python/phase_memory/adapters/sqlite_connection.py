@@ -4,7 +4,6 @@ A child that inherits an open connection believes that it holds the parent's fil
 can corrupt the database. So every connection is closed before a fork, and reopened on demand.
 """
 
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from pathlib import Path
 from threading import Lock, RLock
 from weakref import WeakSet
 
+from phase_memory.adapters._system import on_fork
 from phase_memory.model.errors import StoreError
 
 _SETTINGS = """
@@ -95,4 +95,4 @@ def _resume() -> None:
     _REGISTRY.release()
 
 
-os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)
+on_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)

@@ -1,6 +1,5 @@
 """The embedded store: one private SQLite file, shared by the processes of one host."""
 
-import fcntl
 import os
 import sqlite3
 import time
@@ -11,6 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from phase_memory.adapters._system import lock_file, require_posix
 from phase_memory.adapters.sqlite_connection import Connection
 from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import StoreError
@@ -50,6 +50,7 @@ class SqliteStore:
     name = "sqlite"
 
     def __init__(self, path: Path, timeout: float = 60) -> None:
+        require_posix()
         self.path = Path(path).resolve()  # so that every name for the file shares one lock
         self._timeout = timeout
         self._connection = Connection(self.path, timeout)
@@ -135,20 +136,14 @@ class SqliteStore:
 
     @contextmanager
     def lock(self, *, wait: bool = True) -> Iterator[bool]:
-        # Opened each time, so that threads exclude one another too. The kernel frees the lock
-        # of a process that dies.
-        descriptor = os.open(f"{self.path}-lock", os.O_CREAT | os.O_RDWR, 0o600)
-        try:
+        with lock_file(Path(f"{self.path}-lock"), os.O_CREAT | os.O_RDWR) as file:
             deadline = time.monotonic() + self._timeout
-            while not (held := _try_lock(descriptor)) and wait:
+            while not (held := file.try_take()) and wait:
                 if time.monotonic() > deadline:
                     problem = f"another writer has held it for {self._timeout:g} s"
                     raise StoreError(f"{self.path}: {problem}; try again, or raise `timeout`")
                 time.sleep(0.002)
             yield held
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may have a copy of the descriptor
-            os.close(descriptor)
 
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
         with self._connection.transaction("BEGIN IMMEDIATE") as db:
@@ -203,14 +198,6 @@ def _marks(values: Sequence[str]) -> str:
 
 def _batches(ids: list[str]) -> list[list[str]]:
     return [ids[at : at + _VALUES_PER_QUERY] for at in range(0, len(ids), _VALUES_PER_QUERY)]
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _empty_log(db: sqlite3.Connection) -> bool:

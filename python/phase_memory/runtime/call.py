@@ -67,5 +67,5 @@ def login_name() -> str:
     """The actor of a call that names none."""
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container may run as a user that has no name
+    except (ImportError, KeyError, OSError):  # a container may run as a user that has no name
         return "unknown"

@@ -1,6 +1,5 @@
 """The files of one log, and the lock that its writers and readers share."""
 
-import fcntl
 import os
 import re
 from collections.abc import Iterator
@@ -8,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from phase_memory.adapters._system import lock_file, require_posix
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.tree import HASH_BYTES
 from phase_memory.formats.output import sync_folder
 
 _CHUNK_BYTES, _PEEK_BYTES = 4 << 20, 4 << 10
-_locks: set[int] = set()
 
 
 class Segment(NamedTuple):
@@ -26,6 +25,7 @@ class Segment(NamedTuple):
 
 class LogFiles:
     def __init__(self, path: Path) -> None:
+        require_posix()
         self.active = path
         self.folder = path.parent
         self.checkpoint = Path(f"{path}.checkpoint")
@@ -55,25 +55,9 @@ class LogFiles:
     @contextmanager
     def locked(self, flags: int = os.O_RDWR) -> Iterator[int]:
         """The file of hashes, which is never renamed: locked alone to write, shared to read."""
-        # Opened each time, so that the lock is never shared between threads or across a fork.
-        descriptor = os.open(self.hashes, flags | os.O_NONBLOCK, 0o600)
-        _locks.add(descriptor)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH if flags == os.O_RDONLY else fcntl.LOCK_EX)
-            yield descriptor
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            _locks.discard(descriptor)
-            os.close(descriptor)
-
-
-def _drop_inherited_locks() -> None:
-    # Left open in a child, a lock would outlive a parent that is killed while it holds it.
-    while _locks:
-        os.close(_locks.pop())
-
-
-os.register_at_fork(after_in_child=_drop_inherited_locks)
+        with lock_file(self.hashes, flags | os.O_NONBLOCK) as hashes:
+            hashes.take(shared=flags == os.O_RDONLY)
+            yield hashes.descriptor
 
 
 def read(path: Path) -> bytes | None:

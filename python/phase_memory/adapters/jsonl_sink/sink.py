@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from phase_memory.adapters._system import on_fork
 from phase_memory.adapters.jsonl_sink import files as io
 from phase_memory.adapters.jsonl_sink.keys import find_signer
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
@@ -149,4 +150,4 @@ def _after_fork() -> None:
         sink._reset_threads()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)
