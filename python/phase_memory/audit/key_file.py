@@ -4,6 +4,7 @@ from pathlib import Path
 
 from phase_memory.audit.notes import SigningKey
 from phase_memory.formats.output import create_file, create_key_folder
+from phase_memory.formats.settings_file import read_small
 from phase_memory.model.errors import ConfigError, InvalidInput
 
 SIGNING_KEY_FILE = "keys/signing.key"
@@ -22,9 +23,10 @@ def create_signing_key(path: Path) -> bool:
 
 def read_signing_key(path: Path) -> SigningKey:
     try:
-        return SigningKey.parse(path.read_text(encoding="utf-8-sig", errors="replace"))
-    except OSError as error:
-        problem = f"cannot be read ({error.strerror}); restore the key that signs the log"
-        raise ConfigError(f"{path}: {problem}") from None
+        line = read_small(path).decode("utf-8-sig", "replace")
+    except InvalidInput as error:
+        raise ConfigError(f"{error}; restore the key that signs the log") from None
+    try:
+        return SigningKey.parse(line)
     except InvalidInput as error:
         raise ConfigError(f"{path}: {error}") from None

@@ -8,8 +8,9 @@ import typer
 
 from phase_memory import Runtime
 from phase_memory.cli.terminal import note
-from phase_memory.config.file import CONFIG_NAME, find_config, read_toml
+from phase_memory.config.file import CONFIG_NAME, find_config
 from phase_memory.formats.json_text import parse_json
+from phase_memory.formats.settings_file import parse_toml, read_small
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.policy.context import Policy, read_policy
 
@@ -85,10 +86,7 @@ def policy_context(
 
 
 def _read_policy_file(path: Path) -> Any:
-    try:
-        is_toml = path.suffix.lower() == ".toml"
-        stated = read_toml(path) if is_toml else parse_json(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InvalidInput(f"cannot be read ({error.strerror})", str(path)) from None
+    parse = parse_toml if path.suffix.lower() == ".toml" else parse_json
+    stated = parse(read_small(path), str(path))
     # As in the config, the keys may stand under a heading.
     return stated["policy"] if isinstance(stated, dict) and [*stated] == ["policy"] else stated

@@ -2,11 +2,11 @@
 
 import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from phase_memory.formats.layout import layout_for
+from phase_memory.formats.settings_file import parse_toml, read_small
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
 from phase_memory.policy.context import read_policy
 
@@ -46,13 +46,9 @@ def find_config() -> Path | None:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot be read ({error.strerror})") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path}: is not UTF-8; save the file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path}: is not valid TOML: {error}") from None
+        return parse_toml(read_small(path), str(path))
+    except InvalidInput as error:
+        raise ConfigError(str(error)) from None
 
 
 def load_config(path: str | os.PathLike[str], *, expand: bool = True) -> Config:

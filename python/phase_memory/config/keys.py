@@ -5,6 +5,7 @@ from typing import Any
 
 from phase_memory.digest import Key
 from phase_memory.formats.output import create_file, create_key_folder
+from phase_memory.formats.settings_file import read_small
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
 
 DEFAULT_KEY_FILE = "keys/digest.key"
@@ -24,7 +25,7 @@ def load_key(table: dict[str, Any], folder: Path, *, create: bool = True) -> Key
     try:
         if create and not table:
             create_key(path)
-        return _parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
+        return _parse(read_small(path).decode("utf-8-sig", "replace"), str(path))
     except (OSError, InvalidInput) as error:
         raise ConfigError(
             f"the key file cannot be used ({error}); restore it, or give "

@@ -44,13 +44,16 @@ def open_input(file: File) -> Iterator[Document | LineFile]:
             raise InvalidInput("is open as text; open it in binary mode", name)
         # A compressed stream says that it can seek, but starts over to do so.
         if isinstance(getattr(file, "raw", file), io.FileIO | io.BytesIO) and file.seekable():
-            lines = LineFile(name, partial(_file_chunks, file, file.tell()))
+            start = file.tell()
+            known_size = file.seek(0, os.SEEK_END) - start
+            lines = LineFile(name, partial(_file_chunks, file, start))
         else:
             from phase_memory.formats.spool import Spool
 
+            known_size = 0
             lines = LineFile(name, stack.enter_context(closing(Spool(_pipe_chunks(file)))).chunks)
         if _is_document(next(lines.chunks(), b"")):
-            yield parse_document(_whole(lines), name)
+            yield parse_document(_whole(lines, known_size), name)
         else:
             yield lines
 
@@ -91,11 +94,11 @@ def _is_document(head: bytes) -> bool:
         return first_line.startswith(b"{")
 
 
-def _whole(lines: LineFile) -> bytes:
+def _whole(lines: LineFile, known_size: int) -> bytes:
     chunks, size = [], 0
     for chunk in lines.chunks():
         chunks.append(chunk)
-        if (size := size + len(chunk)) > MAX_DOCUMENT_BYTES:
-            limit = f"{MAX_DOCUMENT_BYTES >> 20} MiB"
+        if max(known_size, size := size + len(chunk)) > MAX_DOCUMENT_BYTES:
+            limit = f"{MAX_DOCUMENT_BYTES >> 20} MiB, which is the limit"
             raise InvalidInput(f"is one JSON value of over {limit}; save it as JSONL", lines.name)
     return b"".join(chunks)

@@ -15,6 +15,7 @@ from uuid import UUID
 
 import orjson
 
+from phase_memory.formats.json_text import TOO_DEEP
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LABELS
 from phase_memory.model.node import PHASES, SCRUBBED_LABEL
@@ -39,6 +40,8 @@ def read_field(read: Callable[[Any], T], value: Any, field: str) -> T:
         return read(value)
     except InvalidInput as error:
         raise InvalidInput(error.problem, field=field) from None
+    except RecursionError:
+        raise InvalidInput(TOO_DEEP, field=field) from None
 
 
 def read_string(value: Any) -> str:
@@ -88,14 +91,12 @@ def read_labels(value: Any) -> frozenset[str]:
     if isinstance(value, str) and value.lstrip().startswith("["):
         with suppress(ValueError):
             value = orjson.loads(value)
-    labels = {
-        part.strip().strip(_LIST_SYNTAX)
-        for item in read_list(value)
-        if item is not None
-        for part in _LABEL_SEPARATOR.split(read_word(item))
-    }
-    if len(labels) > MAX_LABELS:
-        raise InvalidInput(f"has more than {MAX_LABELS} labels, which is the limit")
+    labels: set[str] = set()
+    for item in read_list(value):
+        for part in () if item is None else _LABEL_SEPARATOR.split(read_word(item)):
+            labels.add(part.strip().strip(_LIST_SYNTAX))
+            if len(labels) > MAX_LABELS:
+                raise InvalidInput(f"has more than {MAX_LABELS} labels, which is the limit")
     if any("redacted:" in label for label in labels):
         labels.add(SCRUBBED_LABEL)
     return frozenset(labels - {""})

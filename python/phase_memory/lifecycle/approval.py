@@ -13,6 +13,7 @@ from phase_memory.lifecycle.proposals import OPERATIONS, Proposal
 from phase_memory.lifecycle.session import Session, Subject
 from phase_memory.lifecycle.settings import read_table
 from phase_memory.model.errors import InvalidInput, Refusal
+from phase_memory.model.limits import MAX_SETTINGS_BYTES
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import ReviewRecord
 
@@ -140,7 +141,11 @@ def read_review(given: ReviewRecord | Mapping[str, Any], place: str = "review") 
     for name in ("review_id", "reviewed_action_id", "reviewer", "approved", "timestamp"):
         if name not in fields:
             raise InvalidInput("is missing", place, name)
-    return ReviewRecord(**fields)
+    review = ReviewRecord(**fields)
+    if len("".join([review.reason, *review.obligations]).encode()) > MAX_SETTINGS_BYTES:
+        limit = f"{MAX_SETTINGS_BYTES >> 20} MiB, which is the limit"
+        raise InvalidInput(f"its reason and obligations are over {limit}; shorten them", place)
+    return review
 
 
 def _verdict(value: Any) -> bool:

@@ -1,14 +1,14 @@
 """Profiles: when memory moves on, the default budgets, and what needs review."""
 
 import os
-import tomllib
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from phase_memory.formats.json_text import parse_json
+from phase_memory.formats.json_text import BOM, parse_json
+from phase_memory.formats.settings_file import parse_toml, read_small
 from phase_memory.formats.values import read_flag, read_list, read_name, read_word
 from phase_memory.lifecycle.settings import read_duration, read_table
 from phase_memory.model.errors import InvalidInput, choices
@@ -35,7 +35,6 @@ ALWAYS_REVIEWED = {
     "requester": "its requester asks for a review",
 }
 
-_LARGEST_FILE = 1 << 20
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "lifecycle": {
         "expire_ephemeral_after": "1d",
@@ -133,20 +132,9 @@ def stored_profile(body: bytes) -> Profile:
 
 
 def _read_file(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
-        if len(data) > _LARGEST_FILE:
-            raise InvalidInput("is over 1 MiB, which is the limit for a profile", str(path))
-        text = data.decode("utf-8-sig")
-        is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
-        return parse_json(data, str(path)) if is_json else tomllib.loads(text)
-    except OSError as error:
-        raise InvalidInput(f"cannot be read ({error.strerror})", str(path)) from None
-    except UnicodeDecodeError:
-        raise InvalidInput("is not UTF-8; save the file as UTF-8", str(path)) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InvalidInput(f"is not valid TOML: {error}", str(path)) from None
+    data = read_small(path)
+    is_json = path.suffix.lower() == ".json" or data.removeprefix(BOM).lstrip().startswith(b"{")
+    return (parse_json if is_json else parse_toml)(data, str(path))
 
 
 BUILT_IN = read_profile({"id": "default"})

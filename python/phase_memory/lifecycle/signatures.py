@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key, load_ssh_public_key
 
 from phase_memory.digest import canonical_json
+from phase_memory.formats.settings_file import read_small
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.review import ReviewRecord
 
@@ -38,11 +39,9 @@ def load_signing_key(key: SigningKey, passphrase: str | None = None) -> Ed25519P
     # A key that was pasted in place of its path must not be quoted.
     place = str(path) if "PRIVATE KEY" not in str(path) else "signing_key"
     try:
-        loaded = load_ssh_private_key(
-            path.read_bytes(), passphrase.encode() if passphrase else None
-        )
-    except OSError as error:
-        raise InvalidInput(f"cannot be read ({error.strerror})", place) from None
+        loaded = load_ssh_private_key(read_small(path), passphrase.encode() if passphrase else None)
+    except InvalidInput as error:
+        raise InvalidInput(error.problem, place) from None
     except (TypeError, ValueError, UnsupportedAlgorithm) as error:
         if passphrase is None and "password" in str(error).lower():
             raise PassphraseNeeded("is encrypted; load it with its passphrase", place) from None
