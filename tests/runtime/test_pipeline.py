@@ -214,3 +214,14 @@ def test_a_runtime_is_shared_by_threads_and_forks(monkeypatch):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_gateways_stray_exception_does_not_quote_a_withheld_label():
+    def decide(request):
+        return {None: Decision(True)}[request.node_class]
+
+    runtime = Runtime(gateway=FunctionGateway(decide))
+    with pytest.raises(Denied, match="raised KeyError") as raised:
+        runtime.plan_activation([node("n", labels=["merger"])])
+    assert "merger" not in f"{raised.value} {runtime.sinks[0].events}"
+    assert raised.value.__cause__ is raised.value.__context__.__context__ is None

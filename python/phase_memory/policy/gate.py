@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from phase_memory.model.errors import Refusal
+from phase_memory.model.errors import PhaseMemoryError, Refusal
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.ports import Decision, PolicyGateway, Request, adapter_name
 
@@ -47,13 +47,7 @@ def decider(gateway: PolicyGateway, decision: Decision) -> str:
 
 
 def ask(gateway: PolicyGateway, requests: Sequence[Request], name: str = "") -> list[Decision]:
-    try:
-        decisions = list(gateway.decide(tuple(requests)))
-    except GatewayFailure:  # of one among several, which it names already
-        raise
-    except Exception as error:
-        problem = f"raised {type(error).__name__}: {error}"
-        raise GatewayFailure(name or adapter_name(gateway), problem) from error
+    decisions = _decide(gateway, requests, name)
     # Gateways tend to answer a batch with the same few objects.
     distinct = {id(decision): decision for decision in decisions}
     if len(decisions) != len(requests) or not all(map(_is_sound, distinct.values())):
@@ -62,6 +56,19 @@ def ask(gateway: PolicyGateway, requests: Sequence[Request], name: str = "") -> 
     if any(decision.obligations for decision in distinct.values()):
         return list(map(_enforceable, requests, decisions))
     return decisions
+
+
+def _decide(gateway: PolicyGateway, requests: Sequence[Request], name: str) -> list[Decision]:
+    try:
+        return list(gateway.decide(tuple(requests)))
+    except GatewayFailure:  # of one among several, which it names already
+        raise
+    except Exception as error:
+        name, problem = name or adapter_name(gateway), f"raised {type(error).__name__}"
+        if isinstance(error, PhaseMemoryError) or all(r.node_class is None for r in requests):
+            raise GatewayFailure(name, f"{problem}: {error}") from error
+    # A stray exception, such as a KeyError, can quote the labels of a withheld node.
+    raise GatewayFailure(name, f"{problem} for a class of nodes, whose labels it could quote")
 
 
 def _is_sound(decision: object) -> bool:

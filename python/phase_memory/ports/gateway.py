@@ -42,4 +42,5 @@ class PolicyGateway(Protocol):
 
         May be called from several threads. Raising, or any other answer than one `Decision`
         for each request, refuses the whole operation. A remote gateway sets its own timeout.
+        If a request has a class, only a `PhaseMemoryError` keeps its message.
         """
