@@ -1,6 +1,5 @@
 """`import`, `export`, `show`, `explain` and `events`."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -55,7 +54,7 @@ def export(
     """Write a stored graph as JSONL: scrubbed, with withheld nodes as redacted records."""
     if ask.as_json and output == "-":
         raise InvalidInput("--json and -o - would share standard output; write to a file")
-    piped = None if ask.as_json else sys.stdout.buffer
+    piped = None if ask.as_json else terminal.output_stream()
     target = piped if output in (None, "-") else output
     envelope = ask.runtime.export_graph(graph, target, raw=raw, **ask.caller)
 

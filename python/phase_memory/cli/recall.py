@@ -1,6 +1,5 @@
 """`activate`, `compile` and `redact`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
@@ -137,7 +136,7 @@ def redact(
         with terminal.progress("Redacting", size) as advance:
             envelope = runtime.redact(
                 source,
-                sys.stdout.buffer if output == "-" else output,
+                terminal.output_stream() if output == "-" else output,
                 policy_context=context,
                 actor=actor,
                 skip_invalid=skip_invalid,

@@ -1,17 +1,19 @@
 """Printing. Users' text stays text: no escape code or markup in it reaches the terminal."""
 
+import io
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO, cast
 
 from phase_memory.formats.json_text import dump_json
 from phase_memory.model.envelope import Diagnostic
 
 _CONTROLS = "\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 _UNPRINTABLE = re.compile(f"[{_CONTROLS}\ud800-\udfff]")
+_INSIDE_LINES = re.compile(f"[{_CONTROLS}](?<![\n\t])")
 _NOTICES_SHOWN = 3
 
 
@@ -31,8 +33,25 @@ def note(text: str) -> None:
 
 
 def write(data: bytes) -> None:
+    """A pipe gets the bytes as they are. A terminal gets control characters as JSON's escapes."""
+    if sys.stdout.isatty():
+        text = data.decode(errors="replace")
+        data = _INSIDE_LINES.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
+
+
+class _Screen(io.RawIOBase):
+    name = "<stdout>"
+
+    def write(self, data: Any) -> int:
+        write(bytes(data))
+        return len(data)
+
+
+def output_stream() -> BinaryIO:
+    """Standard output, for an operation that writes JSONL."""
+    return cast("BinaryIO", _Screen()) if sys.stdout.isatty() else sys.stdout.buffer
 
 
 def print_json(value: Any) -> None:
