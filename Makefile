@@ -7,7 +7,7 @@ RUST_SOURCES := Cargo.toml $(shell find rust -type f)
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: build demo test lint bench bench-all dist
+.PHONY: build demo test lint bench bench-all fuzz dist
 
 build: $(BUILT)
 
@@ -33,6 +33,10 @@ bench: .venv/.peers
 
 bench-all: .venv/.peers .venv/.plugins
 	@for bench in benches/bench_*.py; do $(BIN)/python $$bench || exit 1; done
+
+fuzz: $(BUILT)
+	$(BIN)/pip install --quiet --group fuzz
+	fuzz/run
 
 dist: .venv/.installed
 	rm -rf dist
