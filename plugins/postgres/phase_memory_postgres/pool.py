@@ -12,6 +12,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from phase_memory import ConfigError, PhaseMemoryError
+from phase_memory.ports import on_fork
 from phase_memory_postgres.server import Server, Session, is_silence
 
 _REST_SECONDS = 0.5
@@ -119,4 +120,4 @@ def _after_fork() -> None:
             pool._start_afresh()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)

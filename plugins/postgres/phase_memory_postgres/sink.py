@@ -4,7 +4,6 @@ A writer trusts only its key and its memory. It appends in one statement, on con
 checkpoint is the one that it knows. If another has written since, it locks the log and catches up.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from weakref import WeakSet
@@ -22,7 +21,7 @@ from phase_memory.audit import (
     sign_checkpoint,
     verify_checkpoint,
 )
-from phase_memory.ports import AuditEvent, AuditLog
+from phase_memory.ports import AuditEvent, AuditLog, on_fork
 from phase_memory_postgres import tables
 from phase_memory_postgres.log import TABLES, PostgresLog
 from phase_memory_postgres.pool import Pool
@@ -141,4 +140,4 @@ def _after_fork() -> None:
         sink._group = GroupCommit(sink._commit)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)

@@ -1,13 +1,12 @@
 """Finding names and places in a batch of texts. A model guesses, so it misses some."""
 
-import os
 import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from phase_memory import ConfigError
-from phase_memory.ports import Span
+from phase_memory.ports import Span, on_fork
 from phase_memory_presidio.engine import LABELS, build_analyzer, load_model
 
 # spaCy refuses a long text, and Presidio is quadratic in its findings. A name that the end of
@@ -26,10 +25,7 @@ _NODE_WORDS = re.compile(
 
 # spaCy's vocabulary changes as it reads, so threads take turns, and a fork waits for its own.
 _turn = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release
-    )
+on_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn.release)
 
 
 class PresidioRedactor:

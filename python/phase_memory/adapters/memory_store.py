@@ -6,8 +6,7 @@ from operator import attrgetter
 from threading import Lock
 from weakref import WeakSet
 
-from phase_memory.adapters._system import on_fork
-from phase_memory.ports import Address, Row
+from phase_memory.ports import Address, Row, on_fork
 
 _STORES: WeakSet["InMemoryStore"] = WeakSet()
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from threading import Lock, RLock
 from weakref import WeakSet
 
-from phase_memory.adapters._system import on_fork
 from phase_memory.model.errors import StoreError
+from phase_memory.ports import on_fork
 
 _SETTINGS = """
 PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF;

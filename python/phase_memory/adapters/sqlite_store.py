@@ -10,11 +10,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from phase_memory.adapters._system import lock_file, require_posix
 from phase_memory.adapters.sqlite_connection import Connection
 from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import StoreError
 from phase_memory.ports import Address, Row
+from phase_memory.ports.system import lock_file, require_posix
 
 APPLICATION_ID = int.from_bytes(b"PhMe")
 FORMAT_VERSION = 1

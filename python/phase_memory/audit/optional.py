@@ -1,7 +1,6 @@
 """A sink that operations do not wait for. What it cannot deliver is dropped, counted and told."""
 
 import atexit
-import os
 import threading
 import time
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from contextlib import suppress
 from weakref import WeakSet
 
 from phase_memory.model.envelope import Diagnostic
-from phase_memory.ports import AuditEvent, AuditSink, adapter_name, verify_adapter
+from phase_memory.ports import AuditEvent, AuditSink, adapter_name, on_fork, verify_adapter
 
 _BATCH = 500
 _IDLE_SECONDS = 5.0
@@ -146,4 +145,4 @@ def _after_fork() -> None:
         sink._start_afresh()  # what is queued is the parent's to deliver
 
 
-os.register_at_fork(after_in_child=_after_fork)
+on_fork(after_in_child=_after_fork)

@@ -12,6 +12,7 @@ from phase_memory.ports.outside import OutsideStore
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
 from phase_memory.ports.sink import AuditSink
 from phase_memory.ports.store import Address, MemoryStore, Row
+from phase_memory.ports.system import on_fork
 
 __all__ = [
     "Address",
@@ -36,5 +37,6 @@ __all__ = [
     "Span",
     "StoreError",
     "adapter_name",
+    "on_fork",
     "verify_adapter",
 ]

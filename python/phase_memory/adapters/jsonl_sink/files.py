@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from phase_memory.adapters._system import lock_file, require_posix
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.tree import HASH_BYTES
 from phase_memory.formats.output import sync_folder
+from phase_memory.ports.system import lock_file, require_posix
 
 _CHUNK_BYTES, _PEEK_BYTES = 4 << 20, 4 << 10
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from phase_memory.adapters._system import on_fork
 from phase_memory.adapters.jsonl_sink import files as io
 from phase_memory.adapters.jsonl_sink.keys import find_signer
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
@@ -17,7 +16,7 @@ from phase_memory.adapters.jsonl_sink.signer import Signer
 from phase_memory.adapters.jsonl_sink.writer import Writer, refusal
 from phase_memory.audit import GroupCommit, SigningKey, Tree
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
-from phase_memory.ports import AuditEvent, AuditLog
+from phase_memory.ports import AuditEvent, AuditLog, on_fork
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

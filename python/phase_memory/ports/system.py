@@ -1,4 +1,4 @@
-"""File locks and fork hooks: what the built-in adapters need of a POSIX system.
+"""File locks and fork hooks: what adapters need of a POSIX system.
 
 A portable lock would not be enough for Windows, where the log could not rename a file that a
 reader has open, and no mode makes a file private.
@@ -24,7 +24,7 @@ def require_posix() -> None:
         raise ConfigError("needs POSIX file locks, which this system lacks; on Windows, use WSL")
 
 
-def on_fork(**hooks: Callable[[], None]) -> None:
+def on_fork(**hooks: Callable[[], object]) -> None:
     """Takes the keywords of `os.register_at_fork`. A system with no fork needs no hooks."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
