@@ -108,7 +108,7 @@ def test_scrub_takes_text_of_any_shape(unit, tmp_path):
 @pytest.mark.parametrize(
     ("case", "command"),
     [
-        *((case, "doctor --config") for case in SETTINGS),
+        *((case, "review list --config") for case in SETTINGS),
         *(("dotted key", each) for each in ["activate good.jsonl --policy", "profile import"]),
     ],
 )

@@ -51,7 +51,7 @@ def test_the_file_commands_need_no_posix_call(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("command", "sink"),
-    [("doctor", "jsonl"), ("doctor", "memory"), ("audit verify", "jsonl")],
+    [("review list", "jsonl"), ("review list", "memory"), ("audit verify", "jsonl")],
 )
 def test_what_needs_posix_says_so_in_one_line(command, sink, tmp_path):
     run("init", cwd=tmp_path)
