@@ -97,7 +97,8 @@ def test_nothing_leaks_grows_or_is_lost_under_faults(tmp_path):
     config = create_shared_workspace(tmp_path)
     (folder := tmp_path / "outputs").mkdir()
     workers = soak(config, folder)
-    assert [line for worker in workers for line in worker.wrong][:30] == []
+    wrong = [line for worker in workers for line in worker.wrong]
+    assert not wrong, "".join(wrong[:30])
     assert [worker.process.returncode for worker in workers[:3]] == [0, 0, -9]
 
     faults = sum((worker.faults for worker in workers), Counter())
