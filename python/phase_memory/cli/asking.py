@@ -1,8 +1,9 @@
-"""The options that every command on the store takes, declared once."""
+"""The options that commands share, declared once."""
 
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -20,6 +21,13 @@ Raw = Annotated[
     bool, typer.Option("--raw", help="Withhold and scrub nothing; needs memory.reveal.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]
+
+
+class Shared(NamedTuple):
+    config: Path | None
+    caller: Caller
+    has_policy: bool
+    as_json: bool
 
 
 class Asking(NamedTuple):
@@ -45,7 +53,18 @@ class Asking(NamedTuple):
 
 
 def asking(command: Callable[..., None]) -> Callable[..., None]:
-    """Puts the shared options in place of the command's first parameter, an `Asking`."""
+    """For a command on the store, whose first parameter is an `Asking`."""
+
+    @wraps(command)
+    def run(shared: Shared, **own: Any) -> None:
+        with o.open_workspace(shared.config) as runtime:
+            command(Asking(runtime, shared.caller, shared.as_json), **own)
+
+    return with_options(run)
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the shared options in place of the command's first parameter, a `Shared`."""
 
     def run(
         *,
@@ -60,8 +79,8 @@ def asking(command: Callable[..., None]) -> Callable[..., None]:
         **own: Any,
     ) -> None:
         context = o.policy_context(policy, required, denied, tenant, all_tenants)
-        with o.open_workspace(config) as runtime:
-            command(Asking(runtime, Caller(policy_context=context, actor=actor), as_json), **own)
+        caller = Caller(policy_context=context, actor=actor)
+        command(Shared(config, caller, bool(context or policy), as_json), **own)
 
     shared = [*inspect.signature(run).parameters.values()][:-1]
     parameters = [*inspect.signature(command).parameters.values()][1:] + shared

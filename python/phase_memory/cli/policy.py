@@ -7,6 +7,7 @@ import typer
 
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
+from phase_memory.cli.asking import Shared, with_options
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.errors import InvalidInput
 
@@ -22,7 +23,9 @@ _ROWS_SHOWN = 20
 
 
 @app.command()
+@with_options
 def diff(
+    shared: Shared,
     candidate: Annotated[Path, typer.Argument(metavar="CANDIDATE", help="The config to try.")],
     file: Annotated[
         str | None, typer.Argument(metavar="[FILE]", help="Memories to try it on; - for a pipe.")
@@ -31,25 +34,14 @@ def diff(
     reader: Annotated[
         str | None, typer.Option(help="Whose view to compare, as in agent:a. Default: the actor's.")
     ] = None,
-    config: o.ConfigFile = None,
-    actor: o.Actor = None,
-    policy: o.PolicyFile = None,
-    required: o.RequiredLabels = None,
-    denied: o.DeniedLabels = None,
-    tenant: o.Tenant = None,
-    all_tenants: o.AllTenants = False,
-    as_json: o.AsJson = False,
 ) -> None:
     """Show what a candidate config would newly withhold or expose. No memory text is shown."""
     if (file is None) == (graph is None):
         raise InvalidInput("give the candidate config, and then either FILE or --graph ID")
-    context = o.policy_context(policy, required, denied, tenant, all_tenants)
-    with o.open_runtime(config) as runtime, terminal.progress("Comparing"):
+    with o.open_runtime(shared.config) as runtime, terminal.progress("Comparing"):
         source = o.input_file(file) if file is not None else graph or ""
-        envelope = runtime.diff_policy(
-            candidate, source, reader=reader, policy_context=context, actor=actor
-        )
-    if as_json:
+        envelope = runtime.diff_policy(candidate, source, reader=reader, **shared.caller)
+    if shared.as_json:
         terminal.print_json(envelope.to_dict())
     else:
         _show(envelope.data)

@@ -7,6 +7,7 @@ import typer
 
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
+from phase_memory.cli.asking import Shared, with_options
 from phase_memory.cli.terminal import note, say
 from phase_memory.config.file import find_config
 from phase_memory.model.envelope import Envelope
@@ -28,35 +29,23 @@ Query = Annotated[
 _SELECTED_SHOWN, _WITHHELD_SHOWN = 200, 20
 
 
+@with_options
 def activate(
+    shared: Shared,
     file: AnyFile = None,
     graph: Stored = None,
     max_items: MaxItems = None,
     max_tokens: MaxTokens = None,
     query: Query = None,
-    config: o.ConfigFile = None,
-    actor: o.Actor = None,
-    policy: o.PolicyFile = None,
-    required: o.RequiredLabels = None,
-    denied: o.DeniedLabels = None,
-    tenant: o.Tenant = None,
-    all_tenants: o.AllTenants = False,
-    as_json: o.AsJson = False,
 ) -> None:
     """Show which memories may enter a prompt, and which are withheld and why."""
-    context = o.policy_context(policy, required, denied, tenant, all_tenants)
     source = _source(file, graph)
-    with (o.open_runtime if graph is None else o.open_workspace)(config) as runtime:
+    with (o.open_runtime if graph is None else o.open_workspace)(shared.config) as runtime:
         with terminal.progress("Selecting"):
             envelope = runtime.plan_activation(
-                source,
-                max_items=max_items,
-                max_tokens=max_tokens,
-                query=query,
-                policy_context=context,
-                actor=actor,
+                source, max_items=max_items, max_tokens=max_tokens, query=query, **shared.caller
             )
-        if as_json:
+        if shared.as_json:
             terminal.print_json(envelope.to_dict())
         else:
             _show_activation(envelope)
@@ -64,36 +53,24 @@ def activate(
                 note("note: check --graph and --tenant; other tenants' memories are not counted")
 
 
+@with_options
 def compile_package(
+    shared: Shared,
     file: AnyFile = None,
     graph: Stored = None,
     max_items: MaxItems = None,
     max_tokens: MaxTokens = None,
     query: Query = None,
-    config: o.ConfigFile = None,
-    actor: o.Actor = None,
-    policy: o.PolicyFile = None,
-    required: o.RequiredLabels = None,
-    denied: o.DeniedLabels = None,
-    tenant: o.Tenant = None,
-    all_tenants: o.AllTenants = False,
-    as_json: o.AsJson = False,
 ) -> None:
     """Print the selected memories as prompt text, each fenced as data."""
-    context = o.policy_context(policy, required, denied, tenant, all_tenants)
     source = _source(file, graph)
-    with (o.open_runtime if graph is None else o.open_workspace)(config) as runtime:
+    with (o.open_runtime if graph is None else o.open_workspace)(shared.config) as runtime:
         with terminal.progress("Compiling"):
             envelope = runtime.compile_package(
-                source,
-                max_items=max_items,
-                max_tokens=max_tokens,
-                query=query,
-                policy_context=context,
-                actor=actor,
+                source, max_items=max_items, max_tokens=max_tokens, query=query, **shared.caller
             )
         data = envelope.data
-        if as_json:
+        if shared.as_json:
             terminal.print_json(envelope.to_dict())
             return
         if data["empty_reason"]:
@@ -104,7 +81,9 @@ def compile_package(
         note_oddities(envelope)
 
 
+@with_options
 def redact(
+    shared: Shared,
     file: o.File,
     output: Annotated[
         str, typer.Option("--output", "-o", help="The JSONL file to write; - for a pipe.")
@@ -112,37 +91,27 @@ def redact(
     skip_invalid: Annotated[
         bool, typer.Option("--skip-invalid", help="Leave out bad lines of JSONL, and count them.")
     ] = False,
-    config: o.ConfigFile = None,
-    actor: o.Actor = None,
-    policy: o.PolicyFile = None,
-    required: o.RequiredLabels = None,
-    denied: o.DeniedLabels = None,
-    tenant: o.Tenant = None,
-    all_tenants: o.AllTenants = False,
-    as_json: o.AsJson = False,
 ) -> None:
     """Copy memories to JSONL: allowed ones scrubbed, withheld ones as redacted records."""
-    context = o.policy_context(policy, required, denied, tenant, all_tenants)
-    if not (context or policy or config or find_config()):
+    if not (shared.has_policy or shared.config or find_config()):
         raise InvalidInput(
             "redact needs a policy: give --deny-label, --require-label or --policy FILE, "
             "or run `phase-memory init`"
         )
-    if as_json and output == "-":
+    if shared.as_json and output == "-":
         raise InvalidInput("--json and -o - would share standard output; write to a file")
     source = o.input_file(file)
     size = source.stat().st_size if isinstance(source, Path) and source.is_file() else None
-    with o.open_runtime(config) as runtime:
+    with o.open_runtime(shared.config) as runtime:
         with terminal.progress("Redacting", size) as advance:
             envelope = runtime.redact(
                 source,
                 terminal.output_stream() if output == "-" else output,
-                policy_context=context,
-                actor=actor,
                 skip_invalid=skip_invalid,
                 progress=advance,
+                **shared.caller,
             )
-        if as_json:
+        if shared.as_json:
             terminal.print_json(envelope.to_dict())
         else:
             note(totals(f"{envelope.data['allowed']:,} allowed", envelope.data))

@@ -4,7 +4,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import orjson
@@ -13,6 +12,7 @@ from phase_memory.formats.json_text import BOM, dump_json, parse_json
 from phase_memory.lifecycle import nodes, records
 from phase_memory.lifecycle.session import Session, near
 from phase_memory.lifecycle.shelves import SHARED
+from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
@@ -66,7 +66,7 @@ class Intake:
     def set(self, at: int, record: dict[str, Any]) -> None:
         self.bodies[at] = records.verify_size(dump_json(record))
 
-    @cached_property
+    @cached
     def nodes_by_tenant(self) -> dict[str, list[int]]:
         positions = defaultdict(list)
         for at, tenant in enumerate(self.owners):
@@ -169,7 +169,7 @@ class Intake:
         positions = self._other_names.get(name or "", ())
         return [self.ids[at] for at in positions if not tenant or self.owners[at] in near(tenant)]
 
-    @cached_property
+    @cached
     def _other_names(self) -> dict[str, list[int]]:
         positions = defaultdict(list)
         for at, node in self.index.linked.items():
@@ -180,7 +180,7 @@ class Intake:
                 positions[id].append(at)
         return positions
 
-    @cached_property
+    @cached
     def _referred(self) -> frozenset[str]:
         return frozenset(self.index.references())
 

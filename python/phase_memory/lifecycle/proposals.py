@@ -6,7 +6,6 @@ nodes and parameters, and counts only if the two have the same id.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from phase_memory.digest import action_id
@@ -16,6 +15,7 @@ from phase_memory.lifecycle.nodes import Stored
 from phase_memory.lifecycle.profile import read_profile
 from phase_memory.lifecycle.session import Session, near
 from phase_memory.lifecycle.shelves import NODE, SHARED
+from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import PHASES, Node, Record
 from phase_memory.model.operations import MemoryOperation
@@ -62,7 +62,7 @@ class Proposal:
         """The edges that it writes, by id."""
         return self.content["edges"] if self.kind == "add" else {}
 
-    @cached_property
+    @cached
     def written(self) -> list[Node]:
         return list(map(records.read_node, self.after))
 
