@@ -109,6 +109,7 @@ def work_a_round(runtime, graph, folder, seed):
 
 def report_resources(runtime):
     runtime.sinks[0].close()  # so that no checkpoint is being written
+    runtime._storage.snapshots.clear()  # bounded, but it fills with each new graph
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     report(
