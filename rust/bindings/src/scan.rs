@@ -4,9 +4,8 @@ use std::iter;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use foldhash::HashMap;
 use phase_memory_core::parallel;
-use phase_memory_core::scan::{self, Checksum, Pattern, Tally};
+use phase_memory_core::scan::{self, Checksum, Patterns, Tally};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
@@ -46,39 +45,23 @@ struct Rule {
     pseudonym: bool,
 }
 
-/// Rules share most of their vetoes, and each is compiled once.
-#[derive(Default)]
-struct Patterns(HashMap<String, Pattern>);
-
-impl Patterns {
-    fn get(&mut self, source: String) -> Pattern {
-        let entry = self.0.entry(source);
-        entry
-            .or_insert_with_key(|source| Pattern::new(source.clone()))
-            .clone()
-    }
-
-    fn optional(&mut self, source: String) -> Option<Pattern> {
-        (!source.is_empty()).then(|| self.get(source))
-    }
-
-    fn rule(&mut self, rule: Rule) -> scan::Rule {
-        let unless = rule.unless.iter().map(|source| format!(r"(?:{source})\z"));
-        scan::Rule {
-            kind: rule.kind,
-            triggers: rule.triggers,
-            pattern: self.get(rule.pattern),
-            not_behind: rule.not_behind,
-            back: self.optional(rule.back),
-            reach: rule.reach,
-            not_after: self.optional(rule.not_after),
-            not_before: self.optional(rule.not_before),
-            unless: unless.map(|source| self.get(source)).collect(),
-            checksums: rule.checksums.into_iter().map(checksum).collect(),
-            keyed: rule.keyed,
-            credential: rule.credential,
-            pseudonym: rule.pseudonym,
-        }
+fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
+    let mut optional = |source: String| (!source.is_empty()).then(|| patterns.get(source));
+    let unless = rule.unless.iter().map(|source| format!(r"(?:{source})\z"));
+    scan::Rule {
+        kind: rule.kind,
+        triggers: rule.triggers,
+        not_behind: rule.not_behind,
+        back: optional(rule.back),
+        reach: rule.reach,
+        not_after: optional(rule.not_after),
+        not_before: optional(rule.not_before),
+        pattern: patterns.get(rule.pattern),
+        unless: unless.map(|source| patterns.get(source)).collect(),
+        checksums: rule.checksums.into_iter().map(checksum).collect(),
+        keyed: rule.keyed,
+        credential: rule.credential,
+        pseudonym: rule.pseudonym,
     }
 }
 
@@ -105,13 +88,16 @@ impl Scanner {
     #[new]
     fn new(program: Program) -> Self {
         let mut patterns = Patterns::default();
-        let rules = program.rules.into_iter().map(|rule| patterns.rule(rule));
+        let rules = program
+            .rules
+            .into_iter()
+            .map(|each| rule(each, &mut patterns));
         let core = scan::Scanner::new(scan::Program {
             rules: rules.collect(),
             shape: program.shape,
             folds: program.folds.into_iter().collect(),
-            json_before: Pattern::new(program.json_before),
-            json_after: Pattern::new(program.json_after),
+            json_before: patterns.get(program.json_before),
+            json_after: patterns.get(program.json_after),
             key: program.key,
         });
         Self { core }
@@ -133,11 +119,11 @@ impl Scanner {
             // A new thread starts late and with cold caches, so each takes shares as it can.
             let next = AtomicUsize::new(0);
             let work = |_: &[()]| {
-                let mut tally = Tally::default();
+                let (mut worker, mut tally) = (self.core.worker(), Tally::default());
                 let mine = iter::from_fn(|| step.get(next.fetch_add(1, Relaxed)).cloned());
                 let changed = mine.flatten().filter_map(|index| {
                     let key = keys.as_ref().map_or("", |keys| &keys[index]);
-                    Some((index, self.core.scrub(&texts[index], key, &mut tally)?))
+                    Some((index, worker.scrub(&texts[index], key, &mut tally)?))
                 });
                 (changed.collect::<Vec<_>>(), tally)
             };
@@ -169,7 +155,9 @@ impl Scanner {
     ) -> PyResult<Vec<(usize, usize, &str, bool)>> {
         let (text, key) = (utf8(text)?, key.map(utf8).transpose()?);
         let key = key.as_deref().unwrap_or("");
-        let spans = py.detach(|| self.core.find(&text, key)).into_iter();
+        let spans = py
+            .detach(|| self.core.worker().find(&text, key))
+            .into_iter();
         Ok(spans
             .map(|(start, end, rule)| (start, end, rule.kind.as_str(), rule.credential))
             .collect())

@@ -6,14 +6,18 @@
 mod checksums;
 mod folding;
 mod matching;
+mod pattern;
 mod replacing;
 mod triggers;
 
 use std::cmp::Reverse;
+use std::sync::MutexGuard;
 
 pub use checksums::Checksum;
 use folding::{Folds, KEY_END};
-pub use matching::{Pattern, Rule};
+pub use matching::Rule;
+use pattern::{Caches, Shelf};
+pub use pattern::{Pattern, Patterns};
 use triggers::{Hit, Triggers};
 
 const MAX_ROUNDS: usize = 32;
@@ -31,6 +35,15 @@ pub struct Scanner {
     program: Program,
     folds: Folds,
     triggers: Triggers,
+    shelf: Shelf,
+}
+
+/// A scanner in the hands of one thread.
+pub struct Worker<'a> {
+    program: &'a Program,
+    folds: &'a Folds,
+    triggers: &'a Triggers,
+    caches: MutexGuard<'a, Caches>,
 }
 
 /// How many values each rule has replaced. It allocates at the first of them.
@@ -65,13 +78,47 @@ impl Scanner {
             program,
             folds,
             triggers,
+            shelf: Shelf::default(),
         }
+    }
+
+    pub fn worker(&self) -> Worker<'_> {
+        Worker {
+            program: &self.program,
+            folds: &self.folds,
+            triggers: &self.triggers,
+            caches: self.shelf.take(),
+        }
+    }
+
+    /// The tally by kind, sorted.
+    pub fn counts(&self, tally: &Tally) -> Vec<(String, usize)> {
+        let mut counts = std::collections::BTreeMap::new();
+        for (rule, &count) in self.program.rules.iter().zip(&tally.0) {
+            if count > 0 {
+                *counts.entry(rule.kind.clone()).or_default() += count;
+            }
+        }
+        counts.into_iter().collect()
+    }
+}
+
+impl<'a> Worker<'a> {
+    /// The name of a JSON key, if that could mean something to a rule; else nothing.
+    #[inline]
+    pub fn context<'k>(&self, key: &'k str) -> &'k str {
+        if key.is_empty() {
+            return key;
+        }
+        let is_keyed = |hit: &Hit| self.program.rules[hit.rule].keyed;
+        let hits = self.triggers.find(key.as_bytes());
+        if hits.iter().any(is_keyed) { key } else { "" }
     }
 
     /// `text` with placeholders for its values, or `None` if it has none. `key` names the JSON
     /// key that holds it, or is empty.
     #[inline]
-    pub fn scrub(&self, text: &str, key: &str, tally: &mut Tally) -> Option<String> {
+    pub fn scrub(&mut self, text: &str, key: &str, tally: &mut Tally) -> Option<String> {
         let (context, bytes) = (self.context(key), text.as_bytes());
         let foldable = self.folds.next_place(bytes, 0);
         let hits = (foldable.is_none() && context.is_empty()).then(|| self.triggers.find(bytes));
@@ -83,12 +130,12 @@ impl Scanner {
         if findings.is_empty() {
             return None;
         }
-        let once = replacing::replace(&self.program, &folded, &findings, tally);
+        let once = replacing::replace(self.program, &folded, &findings, tally, &mut self.caches);
         Some(self.scrub_again(once, context, tally))
     }
 
     /// Each value's start and end in code points, and its rule.
-    pub fn find(&self, text: &str, key: &str) -> Vec<(usize, usize, &Rule)> {
+    pub fn find(&mut self, text: &str, key: &str) -> Vec<(usize, usize, &'a Rule)> {
         let folded = self.folds.fold(text, 0);
         let findings = self.examine(&folded.text, self.context(key), None);
         let (mut bytes, mut points) = (0, 0);
@@ -105,42 +152,21 @@ impl Scanner {
             .collect()
     }
 
-    /// The tally by kind, sorted.
-    pub fn counts(&self, tally: &Tally) -> Vec<(String, usize)> {
-        let mut counts = std::collections::BTreeMap::new();
-        for (rule, &count) in self.program.rules.iter().zip(&tally.0) {
-            if count > 0 {
-                *counts.entry(rule.kind.clone()).or_default() += count;
-            }
-        }
-        counts.into_iter().collect()
-    }
-
-    #[inline]
-    fn context<'a>(&self, key: &'a str) -> &'a str {
-        if key.is_empty() {
-            return key;
-        }
-        let is_keyed = |hit: &Hit| self.program.rules[hit.rule].keyed;
-        let hits = self.triggers.find(key.as_bytes());
-        if hits.iter().any(is_keyed) { key } else { "" }
-    }
-
     /// A replacement can expose its neighbour.
-    fn scrub_again(&self, mut text: String, context: &str, tally: &mut Tally) -> String {
+    fn scrub_again(&mut self, mut text: String, context: &str, tally: &mut Tally) -> String {
         for _ in 1..MAX_ROUNDS {
             let folded = self.folds.fold(&text, 0);
             let findings = self.examine(&folded.text, context, None);
             if findings.is_empty() {
                 return text;
             }
-            text = replacing::replace(&self.program, &folded, &findings, tally);
+            text = replacing::replace(self.program, &folded, &findings, tally, &mut self.caches);
         }
         "[REDACTED]".into()
     }
 
     /// `hits` are those of the text, if it has no context and they are known already.
-    fn examine(&self, text: &[u8], context: &str, hits: Option<Vec<Hit>>) -> Vec<Finding> {
+    fn examine(&mut self, text: &[u8], context: &str, hits: Option<Vec<Hit>>) -> Vec<Finding> {
         let joined;
         let whole = if context.is_empty() {
             text
@@ -155,7 +181,7 @@ impl Scanner {
         let mut found_up_to = Hit { rule: 0, at: 0 };
         for hit @ Hit { rule, at } in hits {
             if hit >= found_up_to
-                && let Some(span) = self.program.rules[rule].try_at(whole, at)
+                && let Some(span) = self.program.rules[rule].try_at(whole, at, &mut self.caches)
             {
                 found_up_to = Hit { rule, at: span.end };
                 if span.end > skip {

@@ -2,6 +2,7 @@
 
 use super::folding::{Folded, INNER_QUOTE, INNERMOST_QUOTE};
 use super::matching::backwards;
+use super::pattern::Caches;
 use super::{Finding, Program, Rule, Tally};
 
 pub fn replace(
@@ -9,12 +10,13 @@ pub fn replace(
     folded: &Folded,
     findings: &[Finding],
     tally: &mut Tally,
+    caches: &mut Caches,
 ) -> String {
     let mut out = String::with_capacity(folded.original.len() + 32);
     let mut copied = 0;
     for finding in findings {
         let rule = &program.rules[finding.rule];
-        let quote = json_quote(program, &folded.text, finding).unwrap_or("");
+        let quote = json_quote(program, &folded.text, finding, caches).unwrap_or("");
         let kept = &folded.original[copied..folded.unfold(finding.start)];
         out.extend([kept, quote, "[REDACTED:", &rule.kind]);
         if rule.pseudonym {
@@ -40,17 +42,24 @@ fn pseudonym(key: &[u8; 32], rule: &Rule, value: &[u8]) -> blake3::Hash {
 }
 
 /// The quote that keeps JSON valid where a placeholder takes the place of a number.
-fn json_quote(program: &Program, text: &[u8], finding: &Finding) -> Option<&'static str> {
+fn json_quote(
+    program: &Program,
+    text: &[u8],
+    finding: &Finding,
+    caches: &mut Caches,
+) -> Option<&'static str> {
     let mut value = text[finding.start..finding.end].iter();
     let is_number =
         value.all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'+' | b'-' | b'e' | b'E'));
-    if !is_number || !program.json_after.matches(&text[finding.end..]) {
+    if !is_number || !program.json_after.matches(&text[finding.end..], caches) {
         return None;
     }
     let before = backwards(text, finding.start);
-    Some(match before[program.json_before.value(&before)?.0] {
-        [INNER_QUOTE] => r#"\""#,
-        [INNERMOST_QUOTE] => r#"\\\""#,
-        _ => "\"",
-    })
+    Some(
+        match before[program.json_before.value(&before, caches)?.0] {
+            [INNER_QUOTE] => r#"\""#,
+            [INNERMOST_QUOTE] => r#"\\\""#,
+            _ => "\"",
+        },
+    )
 }

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use foldhash::HashMap;
+
 use super::chunk::{Chunk, Fields};
 use crate::json::string;
-use crate::scan::{Scanner, Tally};
+use crate::scan::{Scanner, Tally, Worker};
 
 const KEEP: u8 = 0;
 const DROP: u8 = 254;
@@ -41,7 +43,10 @@ impl Chunk {
                 settled: vec![0; 256],
                 ..Emitted::default()
             },
+            scanner: verdicts.scanner.map(Scanner::worker),
+            id_scanner: verdicts.id_scanner.map(Scanner::worker),
             uncounted: Tally::default(),
+            harmless_keys: HashMap::default(),
             values: Vec::new(),
             contexts: Vec::new(),
         };
@@ -64,8 +69,12 @@ struct Writer<'a> {
     data: &'a [u8],
     verdicts: &'a Verdicts<'a>,
     emitted: Emitted,
+    scanner: Option<Worker<'a>>,
+    id_scanner: Option<Worker<'a>>,
     /// For finds that only decide whether a record is handed back.
     uncounted: Tally,
+    /// Lines repeat their keys, so each is scanned once. With it, whether it is context.
+    harmless_keys: HashMap<Cow<'a, str>, bool>,
     /// The present line's strings and long integers, each with the key above it.
     values: Vec<(Range<usize>, Cow<'a, str>, Cow<'a, str>)>,
     /// The key above each list or object that is open.
@@ -80,10 +89,10 @@ impl<'a> Writer<'a> {
             DROP => {}
             KEEP => {
                 if verdicts.id_scanner.is_some() {
-                    self.harmless(verdicts.id_scanner, &fields.id(self.data, row), "")?;
+                    self.harmless_id(&fields.id(self.data, row))?;
                 }
                 match verdicts.scanner {
-                    Some(scanner) => self.scrub(line, fields, scanner)?,
+                    Some(_) => self.scrub(line, fields)?,
                     None => self.emitted.output.extend_from_slice(line),
                 }
                 self.emitted.output.push(b'\n');
@@ -98,8 +107,8 @@ impl<'a> Writer<'a> {
         let id = fields.id(self.data, row);
         let kind = fields.kind.text(self.data);
         let kind = kind.as_deref().unwrap_or(self.verdicts.default_kind);
-        self.harmless(self.verdicts.id_scanner, &id, "")?;
-        self.harmless(self.verdicts.id_scanner, kind, "")?;
+        self.harmless_id(&id)?;
+        self.harmless_id(kind)?;
         let output = &mut self.emitted.output;
         output.extend_from_slice(b"{\"id\":");
         string::write(output, &id);
@@ -109,15 +118,33 @@ impl<'a> Writer<'a> {
         Some(())
     }
 
-    fn harmless(&mut self, scanner: Option<&Scanner>, text: &str, key: &str) -> Option<()> {
-        let found = scanner.and_then(|scanner| scanner.scrub(text, key, &mut self.uncounted));
+    fn harmless_id(&mut self, text: &str) -> Option<()> {
+        let scanner = self.id_scanner.as_mut();
+        let found = scanner.and_then(|scanner| scanner.scrub(text, "", &mut self.uncounted));
         found.is_none().then_some(())
     }
 
-    fn scrub(&mut self, line: &'a [u8], fields: &Fields, scanner: &Scanner) -> Option<()> {
+    /// What a key means for the values under it. `None` if the key needs scrubbing.
+    fn context(&mut self, key: Cow<'a, str>) -> Option<Cow<'a, str>> {
+        let is_context = match self.harmless_keys.get(&key) {
+            Some(&known) => known,
+            None => {
+                let scanner = self.scanner.as_mut()?;
+                let found = scanner.scrub(&key, "", &mut self.uncounted);
+                found.is_none().then_some(())?;
+                let is_context = !scanner.context(&key).is_empty();
+                self.harmless_keys.insert(key.clone(), is_context);
+                is_context
+            }
+        };
+        Some(if is_context { key } else { Cow::Borrowed("") })
+    }
+
+    fn scrub(&mut self, line: &'a [u8], fields: &Fields) -> Option<()> {
         let line = simdutf8::basic::from_utf8(line).ok()?;
         // Doubts first: once a value is counted, the record can no longer be handed back.
         self.collect_values(line)?;
+        let scanner = self.scanner.as_mut()?;
         if fields.has_trace {
             let mut found = self
                 .values
@@ -156,8 +183,7 @@ impl<'a> Writer<'a> {
                     at = string::skip(bytes, start)?;
                     let text = string::text_of(&line[start + 1..at - 1])?;
                     if bytes[at..].trim_ascii_start().starts_with(b":") {
-                        self.harmless(self.verdicts.scanner, &text, "")?;
-                        key = text;
+                        key = self.context(text)?;
                     } else {
                         self.values.push((start..at, text, key.clone()));
                     }
