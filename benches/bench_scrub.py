@@ -27,7 +27,6 @@ def in_python(texts):
 
 
 def compare(title, texts, contenders, rounds=25):
-    """Many rounds, since worker threads take about eight calls to warm their regex caches."""
     seconds = race({name: partial(work, texts) for name, work in contenders.items()}, rounds)
     report(title, seconds, sum(len(text.encode()) for text in texts) / 1000, "kB")
     return seconds

@@ -140,6 +140,25 @@ def test_a_card_stored_as_a_number_is_scrubbed(number):
     assert exported["card"] == "[REDACTED:card]"
 
 
+@pytest.mark.parametrize(
+    ("metadata", "is_secret"),
+    [
+        ('{"db_password":{"set":true,"value":"%s"}}', True),
+        ('{"env":[{"name":"DB_PASSWORD","tags":{"name":"x"},"value":"%s"}]}', True),
+        ('{"Key":"password","Value":["%s"]}', True),
+        ('{"env":[{"name":"DB_PASSWORD"},{"value":"%s"}]}', False),
+        ('{"name":["password"],"value":"%s"}', False),
+        ('{"env":[{"name":null},"password",{"value":"%s"}]}', False),
+    ],
+)
+def test_a_value_goes_by_the_name_beside_or_above_it(metadata, is_secret):
+    line = '{"text":"","metadata":' + metadata + "}\n"
+    given = line % "opensesame"
+    expected = line % "[REDACTED:password]" if is_secret else given
+    assert redact_bytes(given.encode())[0].decode() == expected
+    assert Runtime().redact([json.loads(given)]).data["nodes"] == [json.loads(expected)]
+
+
 def test_the_output_is_on_the_disk_before_it_appears(tmp_path, monkeypatch):
     synced, target = [], tmp_path / "out"
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd), target.exists())))

@@ -120,3 +120,15 @@ def test_scrub_many_takes_any_iterable_but_a_string():
     assert scrub_many(text for text in ["a@example.com"]) == ["[REDACTED:email]"]
     with pytest.raises(InvalidInput, match="call scrub"):
         scrub_many("a@example.com")
+
+
+@pytest.mark.parametrize("number", ["+1 415 555 0123", "+1 (415) 555-0123", "+442079460958"])
+def test_an_allowed_phone_number_stays_whole(number):
+    texts = [f"dial {number}", "+1 415 555 0124"]
+    assert list(map(len, PatternsRedactor(allow=[number]).find(texts))) == [0, 1]
+
+
+@pytest.mark.parametrize("network", ["10.1.0.0/16", "2001:db8::/32"])
+def test_a_network_in_allow_is_refused_since_it_would_match_nothing(network):
+    with pytest.raises(ValueError, match="takes no network"):
+        PatternsRedactor(allow=[network])

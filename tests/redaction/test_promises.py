@@ -70,6 +70,17 @@ def test_a_chain_of_values_that_expose_each_other_is_withheld_whole():
     assert scrub("+14155550123" * 50) == "[REDACTED]"
 
 
+@pytest.mark.parametrize("gap", [",", ", ", "\n", "\t", ";", "|", "/", "、", '","'])
+@pytest.mark.parametrize(
+    "value",
+    ["4111 1111 1111 1111", "ann@example.com", "203.0.113.9", "+14155550123", "07700900123"],
+)
+def test_a_dense_list_is_scrubbed_value_by_value(value, gap):
+    # In a long row of numbers, which could be JSON, placeholders are quoted.
+    scrubbed = scrub(gap.join([value] * 50)).replace('"', "")
+    assert scrubbed == gap.replace('"', "").join([scrub(value)] * 50)
+
+
 @pytest.mark.parametrize("layout", [{}, {"indent": 2}, {"separators": (",", ":")}])
 @pytest.mark.parametrize("ensure_ascii", [True, False])
 def test_json_stays_valid_at_every_level(layout, ensure_ascii):

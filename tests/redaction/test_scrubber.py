@@ -5,8 +5,9 @@ import pytest
 
 from phase_memory import InvalidInput, RedactorError
 from phase_memory.adapters.patterns import PatternsRedactor
+from phase_memory.model.scan import Rule
 from phase_memory.ports import Span
-from phase_memory.redaction import Scrubber
+from phase_memory.redaction import Scrubber, term_rule
 from twins import assert_twins_agree
 
 KEY = bytes(range(32))
@@ -28,6 +29,11 @@ class Finder:
 class Answer:
     def __init__(self, answer):
         self.find = answer
+
+
+class Rules(Finder):
+    def __init__(self, *rules):
+        self.kernel_rules = lambda: rules
 
 
 def test_values_are_replaced_and_counted_by_kind():
@@ -92,6 +98,20 @@ def test_a_plugin_that_fails_or_talks_nonsense_stops_the_work_and_shows_no_text(
         Scrubber([Answer(find)], KEY).scrub(["private words"])
     assert "private" not in str(caught.value)
     assert caught.value.__cause__ is caught.value.__context__ is None
+
+
+def test_a_plugin_may_give_rules_of_its_own_and_pass_others_on():
+    plugin = Rules(term_rule("name", "Zed"), *PatternsRedactor().kernel_rules())
+    assert Scrubber([plugin], KEY).scrub([f"Zed {CARD}"])[0] == ["[REDACTED:name] [REDACTED:card]"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ["Zed", Rule("name", (b"z",), "("), term_rule("name", "Zed")._replace(pattern="(?=Z)Zed")],
+)
+def test_a_rule_that_was_not_checked_is_refused_at_start_up(rule):
+    with pytest.raises(RedactorError, match="redactor Rules gave a rule that is not as"):
+        Scrubber([Rules(rule)], KEY)
 
 
 @pytest.mark.parametrize("more", [[], [Finder("a")]])

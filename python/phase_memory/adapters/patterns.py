@@ -1,9 +1,10 @@
 """The `patterns` redactor: the built-in rules, as the config adjusts them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import final
 
-from phase_memory.model.scan import LONG_VALUE_BYTES, Rule
+from phase_memory.model.scan import LONG_VALUE_BYTES, CheckedRule, Rule
 from phase_memory.ports.redactor import Span
 from phase_memory.redaction import pattern_rule, term_rule
 from phase_memory.redaction.program import fold, scanner
@@ -39,7 +40,7 @@ class PatternsRedactor:
         if allow or pseudonyms:
             allowed = (f"(?is:{'|'.join(map(_allowed, allow))})",) if allow else ()
             rules = [r._replace(unless=r.unless + allowed, pseudonym=pseudonyms) for r in rules]
-        self._rules = tuple(rules)
+        self._rules = tuple(CheckedRule(*rule) for rule in rules)
 
     def kernel_rules(self) -> Sequence[Rule]:
         return self._rules
@@ -67,4 +68,9 @@ def _allowed(value: str) -> str:
         raise ValueError(
             f"each value in allow needs 1 to {LONG_VALUE_BYTES} bytes, with at most one *"
         )
+    if re.fullmatch(r"[\da-fA-F.:]+[.:]\d*/\d+", value):
+        raise ValueError(f"allow takes no network such as {value!r}; write it like '10.1.*'")
+    # Other rules find a phone number without its plus, or without its country.
+    if phone := re.fullmatch(r"\+(\d{1,3}[ .-]|)([\d ().-]{7,})", fold(value).strip()):
+        return rf"(?:\+?{escape(phone[1])})?{escape(phone[2])}"
     return ".*".join(map(escape, pieces))

@@ -30,7 +30,10 @@ def scrub(
     path = config or find_config()
     with Runtime.from_config(path) if path else Runtime() as runtime, ExitStack() as stack:
         if not runtime.redactors:
-            raise ConfigError(f"{path}: has no redactors, so nothing would be scrubbed; name one")
+            raise ConfigError(
+                f"{path}: `redactors = []` turns scrubbing off, so the text would come out as it "
+                "went in; remove that line, or give another --config"
+            )
         source = o.input_file(file)
         name = file_name(source)
         if isinstance(source, Path):

@@ -4,7 +4,8 @@ Patterns are ASCII regular expressions that run on the UTF-8 bytes of folded tex
 on which Python and Rust agree. An empty pattern is no pattern.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 TRIGGER_BYTES = 8
 """How much of a trigger is compared."""
@@ -58,6 +59,17 @@ class Rule(NamedTuple):
     """Whether its trigger in a JSON key makes that key context for the key's value."""
     credential: bool = False
     pseudonym: bool = False
+
+
+class CheckedRule(Rule):
+    """A rule on which the twins agree, and that runs in linear time. Plugins may give no other."""
+
+    __slots__ = ()
+
+    @classmethod
+    def _make(cls, fields: Iterable[Any]) -> Rule:  # type: ignore[override]
+        """What `_replace` gives has not been checked."""
+        return Rule(*fields)
 
 
 class Program(NamedTuple):

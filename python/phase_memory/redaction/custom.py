@@ -4,7 +4,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 
-from phase_memory.model.scan import LONG_VALUE_BYTES, LOOK_BACK_BYTES, TRIGGER_BYTES, Rule
+from phase_memory.model.scan import (
+    LONG_VALUE_BYTES,
+    LOOK_BACK_BYTES,
+    TRIGGER_BYTES,
+    CheckedRule,
+    Rule,
+)
 from phase_memory.redaction import syntax
 from phase_memory.redaction.plugins import KIND
 from phase_memory.redaction.program import fold, shapes
@@ -38,14 +44,14 @@ def pattern_rule(kind: str, pattern: str, *, credential: bool = False) -> Rule:
     if ends_word and not open_ended:
         value = written if re.compile(written).groups else f"({written})"
         written = value + "(?:[^A-Za-z0-9]|(?m:$))"
-    return Rule(
+    return CheckedRule(
         kind,
         tuple(sorted(triggers)),
         written,
         back=f"(?s:.{{{offset}}})" if offset else "",
         not_after=_ALNUM if starts_word else "",
         not_before=_ALNUM if ends_word and open_ended else "",
-        credential=credential,
+        credential=credential is True,
     )
 
 

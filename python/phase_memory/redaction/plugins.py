@@ -9,7 +9,7 @@ from operator import index
 from typing import TypeVar
 
 from phase_memory.model.errors import RedactorError
-from phase_memory.model.scan import Rule
+from phase_memory.model.scan import CheckedRule, Rule
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
 
 KIND = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 def rules_of(source: RuleSource) -> list[Rule]:
     rules = _ask(source, lambda: list(source.kernel_rules()))
-    if not all(isinstance(rule, Rule) for rule in rules):
-        raise _failure(source, "gave something that is not a rule")
+    if not all(isinstance(rule, CheckedRule) for rule in rules):
+        raise _failure(source, "gave a rule that is not as pattern_rule or term_rule made it")
     return rules
 
 

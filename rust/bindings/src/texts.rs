@@ -1,6 +1,6 @@
 //! `leaves` and `rebuild`.
 
-use phase_memory_core::sieve::float_digits;
+use phase_memory_core::sieve::{float_digits, holds_name, holds_value};
 use pyo3::exceptions::PyStopIteration;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -43,10 +43,18 @@ impl<'py> Found<'_, 'py> {
             }
         } else if let Ok(members) = value.cast_exact::<PyDict>() {
             let levels = levels.checked_sub(1)?;
+            let mut named = key.clone();
             for (name, item) in members {
                 let name = name.cast_exact::<PyString>().ok()?;
-                self.add(name.clone(), self.no_key)?;
-                self.visit(&item, name, levels)?;
+                let word = name.to_str().ok()?;
+                self.texts.push(name.clone());
+                self.keys.push(self.no_key.clone());
+                self.visit(&item, if holds_value(word) { &named } else { name }, levels)?;
+                if holds_name(word)
+                    && let Ok(text) = item.cast_into_exact::<PyString>()
+                {
+                    named = text;
+                }
             }
         } else if let Some(digits) = digits(value) {
             self.add(digits.ok()?, key)?;

@@ -19,6 +19,7 @@ def _digits(value: Any) -> str | None:
 def leaves(values: list[Any], max_depth: int) -> tuple[list[str], list[str]] | None:
     """Every text in order, and for each the nearest key above it ("" for a key itself).
 
+    A member called "value" goes by the "name" or "key" before it, or else by its object's key.
     None unless all is valid Unicode, of the exact JSON types and within `max_depth`.
     """
     texts: list[str] = []
@@ -33,10 +34,14 @@ def leaves(values: list[Any], max_depth: int) -> tuple[list[str], list[str]] | N
         if kind is list and levels_left:
             return all(visit(item, key, levels_left - 1) for item in value)
         if kind is dict and levels_left:
-            return all(
-                type(name) is str and visit(name, "", 0) and visit(item, name, levels_left - 1)
-                for name, item in value.items()
-            )
+            for name, item in value.items():
+                if not (type(name) is str and visit(name, "", 0)):
+                    return False
+                if not visit(item, key if name in ("value", "Value") else name, levels_left - 1):
+                    return False
+                if name in ("name", "Name", "key", "Key") and type(item) is str:
+                    key = item
+            return True
         return value is None or kind in (bool, int, float)
 
     try:

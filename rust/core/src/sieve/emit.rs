@@ -77,8 +77,8 @@ struct Writer<'a> {
     harmless_keys: HashMap<Cow<'a, str>, bool>,
     /// The present line's strings and long integers, each with the key above it.
     values: Vec<(Range<usize>, Cow<'a, str>, Cow<'a, str>)>,
-    /// The key above each list or object that is open.
-    contexts: Vec<Cow<'a, str>>,
+    /// For each list or object that is open: the key above it, and what its "value" goes by.
+    contexts: Vec<(Cow<'a, str>, Cow<'a, str>)>,
 }
 
 impl<'a> Writer<'a> {
@@ -173,18 +173,30 @@ impl<'a> Writer<'a> {
         self.contexts.clear();
         let bytes = line.as_bytes();
         let (mut at, mut key) = (0, Cow::Borrowed(""));
+        let mut name_follows = false;
         while let Some(&byte) = bytes.get(at) {
             let start = at;
             at += 1;
             match byte {
-                b'{' | b'[' => self.contexts.push(key.clone()),
-                b'}' | b']' => key = self.contexts.pop()?,
+                b'{' | b'[' => {
+                    self.contexts.push((key.clone(), key.clone()));
+                    name_follows = false;
+                }
+                b'}' | b']' => (key, name_follows) = (self.contexts.pop()?.0, false),
                 b'"' => {
                     at = string::skip(bytes, start)?;
                     let text = string::text_of(&line[start + 1..at - 1])?;
                     if bytes[at..].trim_ascii_start().starts_with(b":") {
+                        let is_value = holds_value(&text);
+                        name_follows = holds_name(&text);
                         key = self.context(text)?;
+                        if is_value {
+                            key = self.contexts.last()?.1.clone();
+                        }
                     } else {
+                        if name_follows {
+                            self.contexts.last_mut()?.1 = text.clone();
+                        }
                         self.values.push((start..at, text, key.clone()));
                     }
                 }
@@ -200,6 +212,15 @@ impl<'a> Writer<'a> {
         }
         Some(())
     }
+}
+
+/// These two keys make a pair, as in `{"name": "DB_PASSWORD", "value": "..."}`.
+pub fn holds_name(key: &str) -> bool {
+    matches!(key, "name" | "Name" | "key" | "Key")
+}
+
+pub fn holds_value(key: &str) -> bool {
+    matches!(key, "value" | "Value")
 }
 
 /// The digits of a whole number that is long enough to be scanned.
