@@ -50,7 +50,7 @@ def test_the_config_adjusts_the_rules(run, tmp_path):
 @pytest.mark.parametrize(
     ("head", "tail", "message"),
     [
-        ("redactors = []\n", "", "nothing would be scrubbed"),
+        ("redactors = []\n", "", "turns scrubbing off"),
         ("", '[[redactors]]\nuse = "patterns"\npatterns = { a = "(a+)+b" }', "could run away"),
     ],
 )
