@@ -52,3 +52,14 @@ class FunctionGateway:
     def decide(self, requests):
         self.batches.append(list(requests))
         return [self.answer(request) for request in requests]
+
+
+def keeping_restricted():
+    """A gateway that lets only `ops` delete what is restricted."""
+
+    def answer(request):
+        is_kept = request.node_class and "restricted" in request.node_class.labels
+        deletes = request.operation == "memory.delete_request"
+        return Decision(not (deletes and is_kept) or request.actor == "ops")
+
+    return FunctionGateway(answer)

@@ -22,7 +22,7 @@ from langgraph.store.base import GetOp, ListNamespacesOp, MatchCondition, PutOp,
 from langgraph.store.memory import InMemoryStore
 
 from commands import run
-from phase_memory import Denied, InvalidInput, Runtime
+from phase_memory import ConfigError, Denied, InvalidInput, Runtime
 from phase_memory.integrations.langgraph import GovernedStore
 from stores import refusal
 
@@ -333,3 +333,37 @@ def test_an_agent_of_a_new_workspace_asks_and_a_person_approves(inner, tmp_path)
         (receipt,) = store.apply_approved()["receipts"]
     assert receipt["erased"] and inner.get(A, "key") is None
     assert not any(KEY.encode() in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file())
+
+
+@pytest.mark.parametrize(
+    ("original", "edit"),
+    [
+        ({"text": KEY, "vector": [0.5]}, lambda shown: shown | {"text": "clean"}),
+        ({"text": KEY, "old": "[REDACTED]"}, lambda shown: {"text": shown["text"] + "!"}),
+    ],
+)
+def test_no_stand_in_is_stored_in_place_of_an_original(store, inner, original, edit):
+    inner.put(A, "k", deepcopy(original))
+    store.put(A, "k", store.get(A, "k").value)
+    with pytest.raises(InvalidInput, match="placeholder"):
+        store.put(A, "k", edit(store.get(A, "k").value))
+    assert inner.get(A, "k").value == original
+
+
+def test_a_namespace_keyed_by_user_is_shared_only_if_listed(inner, runtime):
+    inner.put(("users",), "b", {"text": "of b"})
+    store = GovernedStore(inner, runtime, policy_context={"tenant": "a"})
+    assert store.get(("users",), "b") is None and "of b" not in str(store.search(()))
+    assert governed(inner, tenant_position=None, shared=[("users",)]).get(("users",), "b")
+
+
+def test_a_dotted_filter_is_a_path(store, inner):
+    inner.put(A, "deep", {"size": {"cups": 2}})
+    assert keys(store.search(A, filter={"size.cups": {"$gt": 1}})) == ["deep"]
+
+
+def test_bad_arguments_are_named(store, inner):
+    with pytest.raises(ConfigError, match="Runtime"):
+        GovernedStore(inner, {"tenant": "a"})
+    with pytest.raises(InvalidInput, match="limit"):
+        store.search(A, limit=None)

@@ -9,8 +9,8 @@ from phase_memory.digest import Key
 from phase_memory.integrations.mcp import MemoryTools
 from phase_memory.ports import Decision
 from phase_memory.testing import RecordingRedactor, RecordingSink
-from stores import approve, of
-from support import EMAIL, TOKEN, FunctionGateway, jsonl
+from stores import approve, of, refusal
+from support import EMAIL, TOKEN, FunctionGateway, jsonl, keeping_restricted
 
 ADA, BOB = entity("Ada", "Likes tea", "Two\n- lines"), entity("Bob", "Plays chess")
 KNOWS = relation("Ada", "knows", "Bob")
@@ -304,3 +304,17 @@ def test_a_node_is_scrubbed_once_and_again_when_it_changes():
         id = json.loads(stored(runtime))[1]["id"]
         runtime.refresh("memory", id, "Bob\n- Plays Dana", **ACME)
         assert model("read_graph")["entities"] == [entity("Bob", "Plays [REDACTED:person]")]
+
+
+def test_a_refusal_by_class_neither_tells_of_a_withheld_descendant_nor_lapses(tmp_path):
+    answers = []
+    for hidden in ([], [KNOWS | {"labels": ["restricted"]}]):
+        runtime = Runtime(gateway=keeping_restricted(), policy={"denied_labels": ["restricted"]})
+        load(runtime, tmp_path / "memory.jsonl", [ADA, BOB, *hidden])
+        with in_process(runtime) as model:
+            answers.append([model("delete_entities", entityNames=["Ada"]), model("read_graph")])
+    assert answers[0] == answers[1]
+    (action,) = waiting(runtime)
+    approve(runtime, action, **ACME)
+    assert refusal(runtime.apply_lifecycle, [action], **ACME) == "gateway_denied"
+    assert runtime.apply_lifecycle([action], actor="ops", **ACME).data["receipts"]

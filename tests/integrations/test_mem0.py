@@ -21,6 +21,7 @@ from phase_memory import InvalidInput
 from phase_memory.integrations.mem0 import GovernedMemory
 from phase_memory.model.errors import NotFound
 from stores import refusal
+from support import keeping_restricted
 
 SCRUBBED = "use [REDACTED:aws_token]"
 
@@ -240,3 +241,39 @@ def test_async_calls_leave_the_loop_running(tmp_path):
 
     sink.run(main)
     offline.close(inner)
+
+
+def test_an_action_id_confirms_no_guess(memory, runtime, ids):
+    unchanged = memory.update(ids["hidden"], metadata={})["pending"]
+    assert unchanged != memory.update(ids["hidden"], "leaving")["pending"]
+    assert unchanged == memory.update(ids["hidden"], metadata={})["pending"]
+    shown = memory.update(ids["key"], SCRUBBED, {"labels": ["new"]})["pending"]
+    assert shown != memory.update(ids["key"], f"use {KEY}", {"labels": ["new"]})["pending"]
+
+
+def test_history_confirms_no_guess(memory, ids):
+    for guess in (OTHER_KEY, KEY):
+        memory.update(ids["key"], f"use {guess}")
+    *earlier, last = memory.history(ids["key"])
+    assert [row["new_memory"] for row in earlier] == ["[REDACTED]"] * 2
+    assert (last["old_memory"], last["new_memory"]) == ("[REDACTED]", SCRUBBED)
+
+
+def test_a_refusal_by_class_neither_tells_of_a_withheld_memory_nor_lapses(inner, ids):
+    runtime = strict(gateway=keeping_restricted())
+    memory = GovernedMemory(inner, runtime, {"tenant": "a"})
+    memory.delete(ids["hidden"])
+    memory.delete_all("a")
+    assert len(waiting(runtime)) == 4
+    approve_all(runtime)
+    assert refusal(memory.apply_approved) == "gateway_denied"
+    assert len(waiting(runtime)) == 1
+    memory.add("next", infer=False)
+    assert texts(inner.get_all(filters={"user_id": "a"})) == ["leaving", "next"]
+    assert memory.apply_approved(actor="ops")["receipts"] and not inner.get(ids["hidden"])
+
+
+@pytest.mark.parametrize("filters", ["tea", {1: 2}])
+def test_bad_filters_are_named(memory, filters):
+    with pytest.raises(InvalidInput, match="filters"):
+        memory.get_all(filters=filters)

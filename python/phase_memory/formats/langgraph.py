@@ -10,7 +10,9 @@ from phase_memory.formats.values import read_field, read_list, read_name
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
 
-_GENERIC_PARTS = {"memories", "memory", "users", "user", "facts", "preferences", "profile"}
+# Alone, these are mostly keyed by user, as in `store.get(("users",), user_id)`.
+_PERSONAL_PARTS = {"users", "user", "preferences", "profile"}
+_GENERIC_PARTS = {"memories", "memory", "facts", *_PERSONAL_PARTS}
 
 
 def is_item(record: Record) -> bool:
@@ -61,7 +63,7 @@ def tenant_in_namespace(parts: list[str]) -> Found:
     owners = [part for part in parts if part.lower() not in _GENERIC_PARTS]
     if len(owners) == 1:
         return {"tenant": [("namespace", owners[0])]}
-    if len(parts) > 1:
+    if len(parts) > 1 or not _PERSONAL_PARTS.isdisjoint(map(str.lower, parts)):
         remedy = 'name its position in the config, as in [fields] tenant = "namespace.1"'
         raise InvalidInput(f"does not show which part is the tenant; {remedy}", field="namespace")
     return {}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from phase_memory.formats.layout import is_trace
 from phase_memory.model.envelope import Envelope, Outcome
-from phase_memory.model.errors import InvalidInput, code_of
+from phase_memory.model.errors import Denied, InvalidInput, code_of
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.recall.screen import Screen
 from phase_memory.recall.wrapped import Item, Wrapped
@@ -111,5 +111,12 @@ class Governor:
 
     def apply_approved(self, context: Context, actor: str | None) -> dict[str, list[Any]]:
         calls = self._runtime._approved_wrapped(self._wrapped, self.caller(context, actor))
-        done = [apply().data for apply in calls]
+        done, refusals = [], []
+        for apply in calls:
+            try:
+                done.append(apply().data)
+            except Denied as refusal:  # which must not hold up the other actions
+                refusals.append(refusal)
+        if refusals:
+            raise refusals[0]
         return {key: [x for each in done for x in each[key]] for key in ("applied", "receipts")}

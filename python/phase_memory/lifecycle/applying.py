@@ -10,7 +10,7 @@ from phase_memory.formats.values import write_time
 from phase_memory.lifecycle import approval, erasure, ledger, nodes, proposals, records
 from phase_memory.lifecycle.ledger import Case
 from phase_memory.lifecycle.proposals import Proposal
-from phase_memory.lifecycle.session import Session
+from phase_memory.lifecycle.session import Session, Subject
 from phase_memory.lifecycle.shelves import EVERY_GRAPH, PROFILE, SHARED
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
@@ -52,6 +52,9 @@ def decide(
 ) -> Ruling:
     """Ask the gateway and the ledger. `requested` makes the actor one of its requesters."""
     own, *implied = approval.questions(proposal)
+    if requested and (unseen := _unseen(session, proposal)):
+        implied.append((own[0], [each for each in own[1] if each in unseen]))
+        own = (own[0], [each for each in own[1] if each not in unseen])
     asks = [session.authorize(own[0], proposal.graph, own[1])]
     # One who may edit, and not stabilize or archive, can still propose an edit that does.
     answers = [each for op, on in implied for each in session.ask(op, proposal.graph, on)]
@@ -139,6 +142,18 @@ def note_review(session: Session, case: Case, review: ReviewRecord) -> dict[str,
         "nodes": ids,
         "actions": [{"id": case.id, "kind": case.action["kind"], "nodes": ids}],
     }
+
+
+def _unseen(session: Session, proposal: Proposal) -> set[Subject]:
+    """The withheld nodes of a deletion, if its requester is not to learn that they exist.
+
+    A refusal would tell, so the gateway's word on them counts only once the action is applied.
+    """
+    if proposal.kind != "delete" or not (proposal.is_outside or "requester" in proposal.triggers):
+        return set()
+    doomed = [each.node for each in proposal.before]
+    found = zip(doomed, nodes.verdicts(session, proposal.graph, doomed), strict=True)
+    return {(node.id, node.node_class) for node, verdict in found if verdict}
 
 
 def _marker_record(session: Session, case: Case, marker: str) -> ReviewRecord:

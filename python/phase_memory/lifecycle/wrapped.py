@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from phase_memory.formats.fields import preferred
+from phase_memory.formats.plain import take_apart
 from phase_memory.formats.values import read_phase, write_time
 from phase_memory.lifecycle import approval, ledger, proposals, records, requests
 from phase_memory.lifecycle.ledger import Case
@@ -14,7 +15,7 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import DEFAULT_PHASE, NodeClass, Record
 from phase_memory.recall.outlet import Outlet
-from phase_memory.recall.screen import Screen
+from phase_memory.recall.screen import Screen, Shown
 from phase_memory.recall.wrapped import Item, Terms, Wrapped, read_terms
 
 Revise = Callable[[Item | None], Item | None]
@@ -90,9 +91,7 @@ def change(
 
     value = records.plain(item["value"], "value")
     for shown in screen.show([slot.present], expired=True) if slot.present else ():
-        restored = _restored(value, shown.value, records.plain(shown.item["value"], "value"))
-        # An old hash is hidden only beside something scrubbed, so it cannot come back alone.
-        value = value if screen.scrub(restored) == restored else restored
+        value = _written_back(screen, value, shown)
     if stored:
         records.verify_no_new_placeholder({"": stored.record["item"]["value"]}, {"": value})
     node = slot.as_node(item | {"value": value})
@@ -101,7 +100,10 @@ def change(
         node = slot.as_node(item | {"value": strict.scrub([value], lambda _: "value")[0]})
     if stored is None:
         return requests.submit(session, proposals.add_outside(session, node))
-    proposal = proposals.refresh(session, stored, node, renew=False)
+    # What was asked for, apart from what is there: or equal ids would confirm a guess at that.
+    asked = revise(item | {"value": {}}) or item
+    edit = session.outlet.key.content_digest(records.plain(asked["value"], "value"))
+    proposal = proposals.refresh(session, stored, node, renew=False, edit=edit)
     proposal.triggers.update(triggers)
     # Otherwise any small edit would call off the deletion that a text is waiting for.
     texts = {records.comparable(each["text"]) for each in (node, stored.record)}
@@ -157,6 +159,23 @@ def _submit(session: Session, proposal: proposals.Proposal) -> Outcome:
 
 def _deletions(session: Session, stored: Stored) -> list[str]:
     return list(session.draft.load((HOLD, *stored.row[1:4])) or ())
+
+
+def _written_back(screen: Screen, value: dict[str, Any], shown: Shown) -> dict[str, Any]:
+    """`value` with its originals. Raises if a stand-in would be stored in place of one."""
+    original = records.plain(shown.item["value"], "value")
+    if shown.value == original:
+        return value
+    restored: dict[str, Any] = _restored(value, shown.value, original)
+    old, new = ({*take_apart([each], lambda _: "value")[1]} for each in (original, restored))
+    records.verify_no_new_placeholder({}, {"": [*new - old]})
+    # An old hash is hidden only beside something scrubbed, so it cannot come back alone.
+    if restored != value and screen.scrub(restored) == restored:
+        raise InvalidInput(
+            "keeps the placeholder of a hash or an embedding, and nothing that was scrubbed; "
+            "give a new one, or leave that field out"
+        )
+    return restored
 
 
 def _restored(new: Any, shown: Any, original: Any) -> Any:

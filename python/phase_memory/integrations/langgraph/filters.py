@@ -12,12 +12,19 @@ _OPERATORS = {"$eq": operator.eq, "$ne": operator.ne, **_ORDERS}
 
 
 def matches(value: Mapping[str, Any], conditions: Mapping[str, Any]) -> bool:
-    return all(_fits(value.get(key), wanted) for key, wanted in conditions.items())
+    return all(_fits(_at(value, key), wanted) for key, wanted in conditions.items())
+
+
+def _at(value: Any, path: str) -> Any:
+    """A dotted key is a path, as in the SQLite store."""
+    for key in [path] if path in value else str(path).split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
 
 
 def _fits(value: Any, wanted: Any) -> bool:
     if isinstance(wanted, Mapping):
-        if any(key.startswith("$") for key in wanted):
+        if any(str(key).startswith("$") for key in wanted):
             return all(_holds(value, name, operand) for name, operand in wanted.items())
         return isinstance(value, dict) and matches(value, wanted)
     if isinstance(wanted, list | tuple):

@@ -12,7 +12,7 @@ from phase_memory.integrations._governor import Actor, Context, Governor, narrow
 from phase_memory.integrations.langgraph import filters
 from phase_memory.integrations.langgraph.items import Items, Namespace
 from phase_memory.model.envelope import Outcome
-from phase_memory.model.errors import InvalidInput
+from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.recall.screen import Screen, Shown
 from phase_memory.recall.wrapped import Item
@@ -41,6 +41,8 @@ class GovernedStore(BaseStore):
         actor: Actor = "agent:langgraph",
         name: str = "langgraph",
     ) -> None:
+        if not isinstance(store, BaseStore) or not isinstance(runtime, Runtime):
+            raise ConfigError("give a LangGraph store and then a Runtime")
         path = dict(runtime._layout.mapped).get("tenant", "").removeprefix("namespace.")
         if tenant_position is None and path.isdecimal():
             tenant_position = int(path)
@@ -76,7 +78,7 @@ class GovernedStore(BaseStore):
     def _read(self, caller: Caller, op: GetOp | SearchOp | ListNamespacesOp) -> Any:
         if isinstance(op, GetOp):
             return self._governor.read(caller, partial(self._get, op), one=True)
-        if op.limit < 0 or op.offset < 0:
+        if not all(isinstance(n, int) and n >= 0 for n in (op.limit, op.offset)):
             raise InvalidInput("limit and offset must be whole numbers from 0 up")
         if isinstance(op, SearchOp):
             return self._governor.read(caller, partial(self._search, op))

@@ -24,7 +24,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def read_filters(filters: Any) -> Test:
-    if not isinstance(filters, Mapping):
+    if not isinstance(filters, Mapping) or not all(isinstance(key, str) for key in filters):
         raise InvalidInput("must be a mapping, with a list under AND, OR and NOT", "filters")
     tests = [test for key, wanted in filters.items() for test in _conditions(key, wanted)]
     return lambda payload: all(test(payload) for test in tests)

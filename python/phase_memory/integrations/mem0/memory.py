@@ -97,14 +97,17 @@ class GovernedMemory:
         the labels that they had."""
 
         def changes(shown: Shown) -> list[Result]:
-            original, value = shown.item["value"], shown.value
-            texts = {None: None, original["data"]: value["data"]}
-            return [
+            value = shown.value
+            rows = [
                 row
-                | {key: texts.get(row[key], REDACTED) for key in ("old_memory", "new_memory")}
+                | {key: row[key] and REDACTED for key in ("old_memory", "new_memory")}
                 | {key: row[key] and value.get(key) for key in ("actor_id", "role", "created_at")}
                 for row in self._memory.history(memory_id)
             ]
+            # By place: showing each text that equals the present one would confirm a guess.
+            if rows:
+                rows[-1]["new_memory"] = value["data"]
+            return rows
 
         return self._read_one(memory_id, changes) or []
 
@@ -216,9 +219,8 @@ class GovernedMemory:
     ) -> list[Shown]:
         if limit is not None and (type(limit) is not int or limit < 0):
             raise InvalidInput("must be a whole number from 0 up", field="top_k")
-        filters = {
-            k: str(v) if k in IDS and type(v) is int else v for k, v in dict(filters or {}).items()
-        }
+        read_filters(filters := filters or {})
+        filters = {k: str(v) if k in IDS and type(v) is int else v for k, v in filters.items()}
         matches = read_filters(filters)
         narrowing = {k: v for k, v in filters.items() if narrows_safely(k, v) and v != "*"}
         if "user_id" in narrowing:
