@@ -6,6 +6,7 @@ import pytest
 from mcp_clients import entity, in_process, relation
 from phase_memory import Runtime
 from phase_memory.digest import Key
+from phase_memory.formats.reader import Reader
 from phase_memory.integrations.mcp import MemoryTools
 from phase_memory.ports import Decision
 from phase_memory.testing import RecordingRedactor, RecordingSink
@@ -318,3 +319,15 @@ def test_a_refusal_by_class_neither_tells_of_a_withheld_descendant_nor_lapses(tm
     approve(runtime, action, **ACME)
     assert refusal(runtime.apply_lifecycle, [action], **ACME) == "gateway_denied"
     assert runtime.apply_lifecycle([action], actor="ops", **ACME).data["receipts"]
+
+
+def test_a_write_rereads_only_the_nodes_that_changed(runtime, model, monkeypatch):
+    nodes = runtime.export_graph("memory", raw=True).data["nodes"]
+    tea, chess = (n["id"] for n in nodes if n["text"].endswith(("tea", "chess")))
+    restricted = {"fields": {"labels": ["restricted"]}, "approval_marker": "test"}
+    runtime.refresh("memory", tea, **restricted, **ACME)
+    seen, read = [], Reader.read
+    monkeypatch.setattr(Reader, "read", lambda *a: seen.append(a[1]["id"]) or read(*a))
+    shown = str(model("read_graph"))
+    assert "chess" in shown and "tea" not in shown
+    assert tea in seen and chess not in seen

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from itertools import compress, count
 from typing import TYPE_CHECKING, Any
@@ -60,11 +60,14 @@ class GraphIndex:
             except InvalidInput as error:
                 raise error.at(self.place(position)) from None
 
-    def add_lines(self, lines: Lines) -> None:
+    def add_lines(self, lines: Lines, known: Mapping[bytes, Node] | None = None) -> None:
+        """`known` has nodes by their text, which are then not read again."""
         self.chunks.append(lines)
         self.reader.look_for_mapped_paths(lines.records())
         columns = lines.chunk.columns(lines.first_row, DEFAULT_KIND)
-        self._add(lines.chunk.projections(), columns, lines.first_row, lines.record, lines.place)
+        earlier = (lambda at: known.get(lines.chunk.line(at)[1])) if known else None
+        projections = lines.chunk.projections()
+        self._add(projections, columns, lines.first_row, lines.record, lines.place, earlier)
 
     def record(self, position: int) -> Any:
         part = bisect_right(self._starts, position) - 1
@@ -153,6 +156,7 @@ class GraphIndex:
         first_row: int,
         record: Callable[[int], Any],
         place: Place,
+        earlier: Callable[[int], Node | None] | None = None,
     ) -> None:
         start = self._start_part(record, place)
         projected, ids, kinds, scores, expiries, handed_back = columns
@@ -167,7 +171,8 @@ class GraphIndex:
         self._scores += scores
         for at in handed_back:
             try:
-                self._set(start + at, self.reader.read(record(at), first_row + at))
+                node = earlier(at) if earlier else None
+                self._set(start + at, node or self.reader.read(record(at), first_row + at))
             except InvalidInput as error:
                 if not self._skip_invalid:
                     raise error.at(place(at)) from None
