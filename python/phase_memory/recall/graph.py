@@ -95,7 +95,7 @@ def build_index(
     if isinstance(source, Document):
         index.add_document(source)
     else:
-        known = earlier and {earlier.lines[at]: node for at, node in earlier.linked.items()}
+        known = {earlier.lines[at]: node for at, node in earlier.linked.items()} if earlier else {}
         with Workers() as workers:
             for lines in source.scan(layout, workers):
                 index.add_lines(lines, known)
