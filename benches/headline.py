@@ -46,7 +46,8 @@ class Row(NamedTuple):
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.0f} µs" if seconds < 1e-3 else f"{seconds * 1e3:,.3g} ms"
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
 
 
 def redaction(folder: Path) -> list[Row]:

@@ -40,7 +40,7 @@ class Diagnostics(Sequence[Diagnostic]):
             verdicts[start:stop],
         )
         built: list[Diagnostic] = [
-            {"code": POLICY_DENIED, "node_id": r["id"], "reasons": [*r["reasons"]], "record": r}
+            {"code": POLICY_DENIED, "node_id": r["id"], "reasons": r["reasons"], "record": r}
             for r in records
         ]
         return built + self._notices[max(start - self._denials, 0) : max(stop - self._denials, 0)]
