@@ -100,6 +100,21 @@ def test_json_stays_valid_at_every_level(layout, ensure_ascii):
         json.loads(json.loads(scrub(json.dumps({"arguments": inner})))["arguments"])
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"row": ",4111111111111111,paid"},
+        {"a": "<password>", "b": [1], "c": "</password>"},
+        {"a": "password = `", "b": [1], "c": "`"},
+        {"a:": ["b@tcp(db)"]},
+    ],
+)
+def test_json_stays_valid_where_a_string_looks_like_its_surroundings(value):
+    inner = json.dumps(value, separators=(",", ":"))
+    assert json.loads(scrub(inner)).keys() == value.keys()
+    assert json.loads(json.loads(scrub(json.dumps(inner)))).keys() == value.keys()
+
+
 def test_a_number_in_json_becomes_a_string():
     text = '{"cards": [4111111111111111, 7], "pin": 4821, "note": "see [4111111111111111]"}'
     assert json.loads(scrub(text)) == {

@@ -32,7 +32,7 @@ _JSON_BEFORE = (
     rf"""\s*(?:[\[,]{_NO_STRING}*?[,:\]}}]|[,:])\s*(["\xfd\xfe])"""
     rf"|\s*(?:,{_NO_STRING}*)?\[\n|\s*,[-.\d, ]{{100}}"
 )
-_JSON_AFTER = r"\s{0,64}[,}\]]"
+_JSON_AFTER = r"""\s{0,64}(?:[}\]]|,\s{0,64}(?:[-\d\s\[{"\xfa-\xfe]|true|false|null|NaN|(?m:$)))"""
 
 
 def shapes(triggers: Iterable[str | bytes]) -> tuple[bytes, ...]:
