@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-LEFT, PER_DOUBLING, ROW, TOP = 450, 52, 30, 50
+LEFT, PER_DOUBLING, ROW, TOP = 480, 52, 30, 50
 TICKS = (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64)
 
 
