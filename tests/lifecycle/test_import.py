@@ -193,6 +193,13 @@ def test_nothing_that_was_redacted_can_be_written_back():
     assert rows(runtime) == before
 
 
+def test_an_old_placeholder_does_not_cover_for_a_new_one():
+    runtime = stocked(node("a", f"was [REDACTED:email], is {EMAIL}"), node("b", "[REDACTED:email]"))
+    with pytest.raises(InvalidInput, match="placeholder"):
+        runtime.refresh("g", "a", "is [REDACTED:email]")
+    assert runtime.refresh("g", "b", "[REDACTED:email] has moved").data["applied"]
+
+
 def test_scrubbed_writes_keep_secrets_out_of_the_store_and_tenants_apart():
     runtime, own = Runtime(writes={"scrub": True}), of(EMAIL)
     graph = {

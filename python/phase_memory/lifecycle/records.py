@@ -11,7 +11,7 @@ from phase_memory.formats import langgraph, mcp
 from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json, parse_json
 from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Found, Layout, layout_for
-from phase_memory.formats.plain import copy_records
+from phase_memory.formats.plain import copy_records, take_apart
 from phase_memory.formats.reader import Reader
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
@@ -191,3 +191,9 @@ def verify_no_new_placeholder(old: Record, new: Record) -> None:
             "would put a [REDACTED] placeholder in place of a stored value; "
             "give the real value, or leave that field out of the change"
         )
+
+
+def verify_no_placeholder_in_new_text(old: Record, new: Record) -> None:
+    """For a record that is read scrubbed: dropping an old placeholder must not hide a new one."""
+    before, after = ({*take_apart([each], lambda _: "value")[1]} for each in (old, new))
+    verify_no_new_placeholder({}, {"": [*after - before]})

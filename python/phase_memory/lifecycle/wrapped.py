@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from phase_memory.formats.fields import preferred
-from phase_memory.formats.plain import take_apart
 from phase_memory.formats.values import read_phase, write_time
 from phase_memory.lifecycle import approval, ledger, proposals, records, requests
 from phase_memory.lifecycle.ledger import Case
@@ -167,8 +166,7 @@ def _written_back(screen: Screen, value: dict[str, Any], shown: Shown) -> dict[s
     if shown.value == original:
         return value
     restored: dict[str, Any] = _restored(value, shown.value, original)
-    old, new = ({*take_apart([each], lambda _: "value")[1]} for each in (original, restored))
-    records.verify_no_new_placeholder({}, {"": [*new - old]})
+    records.verify_no_placeholder_in_new_text(original, restored)
     # An old hash is hidden only beside something scrubbed, so it cannot come back alone.
     if restored != value and screen.scrub(restored) == restored:
         raise InvalidInput(
