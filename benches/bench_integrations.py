@@ -78,5 +78,5 @@ with TemporaryDirectory() as folder:
         runtimes = {"memory sink": Runtime(), "jsonl sink": durable}
         for tenants in (1, 10):
             langgraph(runtimes, tenants)
-        for count in (200, 1000):
+        for count in (200, 1000, 5000):
             mem0(runtimes, folder, count)
