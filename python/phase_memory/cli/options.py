@@ -24,13 +24,15 @@ ConfigFile = Annotated[
 Actor = Annotated[str | None, typer.Option("--actor", help="Who asks. Default: the login name.")]
 PolicyFile = Annotated[
     list[Path] | None,
-    typer.Option("--policy", help="A policy context, as JSON or as a .toml file."),
+    typer.Option("--policy", metavar="FILE", help="A policy context, as JSON or as a .toml file."),
 ]
 RequiredLabels = Annotated[
-    list[str] | None, typer.Option("--require-label", help="Withhold nodes without this label.")
+    list[str] | None,
+    typer.Option("--require-label", metavar="LABEL", help="Withhold nodes without this label."),
 ]
 DeniedLabels = Annotated[
-    list[str] | None, typer.Option("--deny-label", help="Withhold nodes with this label.")
+    list[str] | None,
+    typer.Option("--deny-label", metavar="LABEL", help="Withhold nodes with this label."),
 ]
 Tenant = Annotated[
     str | None, typer.Option("--tenant", help="See this tenant's nodes beside the shared ones.")
