@@ -155,7 +155,7 @@ def _remove(value: Any, path: str) -> None:
 
 def without_secrets(record: dict[str, Any], outlet: Outlet) -> dict[str, Any]:
     """Scrubbed for keeping. Ids and policy fields stay, or two tenants could become one."""
-    strict = Outlet(outlet.strict, outlet.strict, outlet.key)
+    strict = outlet.strictly()
     (clean,) = strict.scrub([record], lambda _: "node")
     if clean == record:
         return record

@@ -14,7 +14,6 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal, choices
 from phase_memory.model.node import Record
 from phase_memory.model.review import ReviewRecord
-from phase_memory.recall.outlet import Outlet
 
 Actions = Iterable[Mapping[str, Any] | str] | Mapping[str, Any] | str
 Reviews = Iterable[ReviewRecord | Mapping[str, Any]]
@@ -93,8 +92,7 @@ def overwrite(session: Session, stored: Stored, item: Record) -> Proposal:
 
 def replacement(session: Session, old: Stored, record: dict[str, Any]) -> dict[str, Any]:
     records.verify_no_new_placeholder(old.record, record)
-    strict = Outlet(session.outlet.strict, session.outlet.strict, session.outlet.key)
-    if records.without_secrets(old.record, strict) != old.record:
+    if records.without_secrets(old.record, session.outlet.strictly()) != old.record:
         records.verify_no_placeholder_in_new_text(old.record, record)
     return records.without_secrets(record, session.outlet) if session.scrubs_writes else record
 

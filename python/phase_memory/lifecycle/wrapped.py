@@ -13,7 +13,6 @@ from phase_memory.lifecycle.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, Stor
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import DEFAULT_PHASE, NodeClass, Record
-from phase_memory.recall.outlet import Outlet
 from phase_memory.recall.screen import Screen, Shown
 from phase_memory.recall.wrapped import Item, Terms, Wrapped, read_terms
 
@@ -95,7 +94,7 @@ def change(
         records.verify_no_new_placeholder({"": stored.record["item"]["value"]}, {"": value})
     node = slot.as_node(item | {"value": value})
     if session.scrubs_writes:
-        strict = Outlet(session.outlet.strict, session.outlet.strict, session.outlet.key)
+        strict = session.outlet.strictly()
         node = slot.as_node(item | {"value": strict.scrub([value], lambda _: "value")[0]})
     if stored is None:
         return requests.submit(session, proposals.add_outside(session, node))

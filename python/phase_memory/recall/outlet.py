@@ -36,6 +36,10 @@ class Outlet:
         self.key = key
         self.found: Counter[str] = Counter()
 
+    def strictly(self) -> "Outlet":
+        """An outlet that `secrets_allowed` does not lift, and that keeps its own counts."""
+        return Outlet(self.strict, self.strict, self.key)
+
     def scrubbed_kinds(self) -> dict[str, int]:
         """How many values of each kind were scrubbed from what went out."""
         return dict(sorted(self.found.items()))

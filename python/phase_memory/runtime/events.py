@@ -18,6 +18,10 @@ from phase_memory.runtime.call import Call
 _HEADINGS = ("graph_id", "subject_id", "profile_id")
 
 
+def new_operation_id() -> str:
+    return f"op:{os.urandom(16).hex()}"
+
+
 class Events:
     def __init__(
         self,
@@ -27,7 +31,7 @@ class Events:
         actor: str,
         outlet: Outlet,
     ) -> None:
-        self.operation_id = f"op:{os.urandom(16).hex()}"
+        self.operation_id = new_operation_id()
         if call.source_ref is not None:
             read_field(read_string, call.source_ref, "source_ref")
         self._sinks = sinks

@@ -12,7 +12,6 @@ Whoever next holds the lock does steps 4 and 5 for an entry that is left. A writ
 between those two leaves its last event in the log twice, the second time marked `settled`.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -29,7 +28,7 @@ from phase_memory.model.errors import AuditError, PhaseMemoryError, code_of
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.ports import AuditSink, Row
 from phase_memory.runtime.call import login_name
-from phase_memory.runtime.events import Events
+from phase_memory.runtime.events import Events, new_operation_id
 
 Event = dict[str, Any]
 
@@ -111,7 +110,11 @@ class Journal:
             was = done["details"]
             details = {"nodes": was["deleted"], "erased": not was.get("kept"), "completes": row.id}
             operation = MemoryOperation.STORE_REPAIR_DIAGNOSTICS
-            repair = {"operation_id": _new_id(), "operation_kind": operation, "actor": login_name()}
+            repair = {
+                "operation_id": new_operation_id(),
+                "operation_kind": operation,
+                "actor": login_name(),
+            }
             self._write(done | repair | {"details": details})
             self._store.commit([], [row[:4]])
 
@@ -122,15 +125,11 @@ class Journal:
 def _review_event(done: Event, details: dict[str, Any]) -> Event:
     """For a marker or a record that came with the change, as if it had been recorded apart."""
     return done | {
-        "operation_id": _new_id(),
+        "operation_id": new_operation_id(),
         "operation_kind": MemoryOperation.REVIEW_RECORD,
         "planned_action_id": details["actions"][0]["id"],
         "details": details | {"within": done["operation_id"]},
     }
-
-
-def _new_id() -> str:
-    return f"op:{os.urandom(16).hex()}"
 
 
 def _row(shelf: str, id: str, body: Any) -> Row:
