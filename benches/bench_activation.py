@@ -81,7 +81,7 @@ def measure(count: int) -> dict[str, float]:
         "MemoryGraph, diagnostics unread": lambda: ours(runtime, graph, read=False),
         "MemoryGraph, built and called once": lambda: ours(runtime, MemoryGraph(nodes), read=False),
         "visiting the dicts": lambda: deque(chain.from_iterable(map(dict.items, nodes)), 0),
-        "judging the classes": lambda: [judge(each, context) for each in classes],
+        "judging the classes": lambda: judge(classes, context),
     }
     # Where a full collection happens to fall would otherwise decide the race.
     seconds = race(contenders, max(7, 5000 // count), prepare=lambda _: count > 50 and gc.collect())

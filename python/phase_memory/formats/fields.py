@@ -1,10 +1,7 @@
 """From the fields that a layout found to their values: a class, a lineage, a text."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any, TypeVar
-
-import orjson
 
 from phase_memory.formats import values
 from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Found, layout_for
@@ -13,15 +10,16 @@ from phase_memory.model.node import DEFAULT_ZONE, NodeClass, Source
 
 T = TypeVar("T")
 Saved = dict[str, tuple[NodeClass, ...]] | list[tuple[NodeClass, ...]]
+_NO_LABELS: frozenset[str] = frozenset()
 
 
 def agreed(found: Found, field: str, read: Callable[[Any], T], default: T) -> T:
     """A restriction's value. It may be stated in several places, but all must say the same."""
     if field not in found:
         return default
-    (first_path, first), *others = found[field]
+    first_path, first = (stated := found[field])[0]
     value = values.read_field(read, first, first_path)
-    for path, other in others:
+    for path, other in stated[1:]:
         if values.read_field(read, other, path) != value:
             raise InvalidInput(f"disagrees with '{first_path}'; keep one of the two", field=path)
     return value
@@ -48,31 +46,30 @@ def _text(value: Any) -> str:
 
 
 def read_class(found: Found) -> NodeClass:
-    none: frozenset[str] = frozenset()
-    single = (values.read_field(values.read_labels, v, at) for at, v in found.get("label", ()))
-    return NodeClass(
-        agreed(found, "labels", values.read_labels, none).union(*single),
-        agreed(found, "trust_zone", values.read_word, "") or DEFAULT_ZONE,
-        agreed(found, "tenant" if "tenant" in found else "user_id", values.read_name, None),
-        agreed(found, "secret", values.read_flag, False),
-        agreed(found, "reauthorization", values.read_approval, None),
-    )
+    return NodeClass(*(read(found) for read in CLASS_READERS.values()))
 
 
-@lru_cache(maxsize=1 << 14)
-def read_projection(projection: bytes) -> NodeClass | None:
-    """The class of the records that the sieve gave this projection: `[slot, value, ...]`.
+def _labels(found: Found) -> frozenset[str]:
+    labels = agreed(found, "labels", values.read_labels, _NO_LABELS)
+    for path, value in found.get("label", ()):
+        labels |= values.read_field(values.read_labels, value, path)
+    return labels
 
-    None if it cannot be read, and so its records must go to the reader, which says why.
-    """
-    found: Found = {}
-    items = iter(orjson.loads(projection))
-    for slot, value in zip(items, items, strict=True):
-        found.setdefault(POLICY_FIELDS[slot], []).append(("", value))
-    try:
-        return read_class(found)
-    except InvalidInput:
-        return None
+
+CLASS_READERS: dict[tuple[str, ...], Callable[[Found], Any]] = {
+    ("labels", "label"): _labels,
+    ("trust_zone",): lambda found: (
+        agreed(found, "trust_zone", values.read_word, "") or DEFAULT_ZONE
+    ),
+    ("tenant", "user_id"): lambda found: agreed(
+        found, "tenant" if "tenant" in found else "user_id", values.read_name, None
+    ),
+    ("secret",): lambda found: agreed(found, "secret", values.read_flag, False),
+    ("reauthorization",): lambda found: agreed(
+        found, "reauthorization", values.read_approval, None
+    ),
+}
+"""Each part of a class, by the fields that it is read from."""
 
 
 def read_sources(found: Found) -> tuple[Source, ...]:

@@ -22,8 +22,8 @@ Found = dict[str, list[tuple[str, Any]]]
 
 POLICY_FIELDS = ("labels", "label", "trust_zone", "tenant", "user_id", "secret", "reauthorization")
 TEXT_FIELDS = ("text", "content", "memory")
-_LINEAGE_FIELDS = ("derived_from", "source_classes")
-RESTRICTIONS = POLICY_FIELDS + _LINEAGE_FIELDS
+LINEAGE_FIELDS = ("derived_from", "source_classes")
+RESTRICTIONS = POLICY_FIELDS + LINEAGE_FIELDS
 _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
 _FIELDS = RESTRICTIONS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
@@ -42,12 +42,12 @@ _SYNONYMS = {
 _CONTAINERS = ("metadata", "policy")
 
 # What the sieve does with a field. A number puts the value into the record's projection, from
-# which Python reads its class; the last three name the only value that the sieve settles alone.
+# which Python reads its class; the last two name the only value that the sieve settles alone.
 _SIEVE_ROLES: dict[str, str | int] = {
     **{field: slot for slot, field in enumerate(POLICY_FIELDS)},
     **{field: field for field in ("id", "kind", "score", "phase", "expires_at", "trace")},
     **dict.fromkeys(TEXT_FIELDS, "text"),
-    **dict.fromkeys(_LINEAGE_FIELDS, "empty_list"),
+    **{field: field for field in LINEAGE_FIELDS},
     "archived": "false",
     "shape": "null",
 }

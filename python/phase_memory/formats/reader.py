@@ -10,7 +10,7 @@ from phase_memory.formats.fields import agreed, preferred, read_class, read_sour
 from phase_memory.formats.layout import TEXT_FIELDS, Found, Layout, fold
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_KIND, DEFAULT_PHASE, Edge, Node, Record, Source
+from phase_memory.model.node import DEFAULT_KIND, DEFAULT_PHASE, Edge, Node, Record, source_ids
 
 _NO_TEXT = "is missing; give `text`, `content` or `memory`, or map it in the config's [fields]"
 
@@ -80,7 +80,8 @@ class Reader:
         )
         found = self.layout.find(record)
         sources = read_sources(found)
-        return Edge(source, target, read_class(found), _handles(names, sources), sources, aliases)
+        handles = *names, *source_ids(sources)
+        return Edge(source, target, read_class(found), handles, sources, aliases)
 
     def as_node(self, record: Record) -> Record:
         """A node that was read, with its memory under the key `text`."""
@@ -137,12 +138,8 @@ def _node(found: Found, id: str, kind: str, link: str, handle: str) -> Node:
         agreed(found, "expires_at", values.read_time, None),
         agreed(found, "archived", values.read_flag, False),
         link,
-        _handles((handle,), sources),
+        (handle, *source_ids(sources)),
     )
-
-
-def _handles(own: tuple[str, ...], sources: tuple[Source, ...]) -> tuple[str, ...]:
-    return *own, *(source.id for source in sources if source.id is not None)
 
 
 def _ends(record: Record) -> tuple[str, str] | None:

@@ -44,7 +44,6 @@ class Snapshots:
         # Read before the rows, so that an index is never older than its stamps.
         stamps = sorted(session.store.read([STAMP], graph, session.readable))
         snapshot = self._kept.get(scope)
-        earlier = next(iter(snapshot.indexes.values()), None) if snapshot else None
         if snapshot is None or snapshot.stamps != stamps:
             groups = session.store.groups(NODE, graph, session.readable) - {DERIVED}
             classes = {each: read_class(READER.layout.find(orjson.loads(each))) for each in groups}
@@ -54,7 +53,7 @@ class Snapshots:
             g for g, verdict in zip(snapshot.classes, verdicts, strict=True) if verdict
         )
         if (index := snapshot.indexes.get(withheld)) is None:
-            index = read_index(session, graph, withheld, earlier)
+            index = read_index(session, graph, withheld)
             others = snapshot.indexes if len(snapshot.indexes) < _MOST_INDEXES else {}
             self._keep(scope, snapshot._replace(indexes=others | {withheld: index}))
         return View(index, session.rule)
@@ -79,23 +78,19 @@ def rows_in_scope(session: Session, graph: str, skip: frozenset[str] = frozenset
     return [row for row in rows if row.shelf != EDGE or not row.id.endswith(SPANNING)]
 
 
-def index_rows(
-    session: Session, graph: str, rows: Sequence[Row], earlier: GraphIndex | None = None
-) -> GraphIndex:
+def index_rows(session: Session, graph: str, rows: Sequence[Row]) -> GraphIndex:
     lines = LineFile(f"graph {session.safe([graph])[0]!r}", partial(_chunks, rows))
     try:
-        return build_index(lines, READER.layout, session.outlet.key, earlier)
+        return build_index(lines, READER.layout, session.outlet.key)
     except InvalidInput:
         raise StoreError("a stored node is damaged; run `phase-memory doctor`") from None
 
 
-def read_index(
-    session: Session, graph: str, withheld: frozenset[str], earlier: GraphIndex | None = None
-) -> GraphIndex:
+def read_index(session: Session, graph: str, withheld: frozenset[str]) -> GraphIndex:
     rows = rows_in_scope(session, graph, withheld)
     if held := {row[2:4] for row in rows if row.shelf == HOLD}:
         rows = [row for row in rows if row.shelf != HOLD]
-    index = index_rows(session, graph, rows, earlier)
+    index = index_rows(session, graph, rows)
     if held:
         index.archived.update(at for at, r in enumerate(rows) if r.shelf == NODE and r[2:4] in held)
     return index

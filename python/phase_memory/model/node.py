@@ -37,6 +37,10 @@ class Source(NamedTuple):
     """Its class at the time, and those of its own sources. Used when it is not at hand."""
 
 
+def source_ids(sources: tuple[Source, ...]) -> list[str]:
+    return [id for id, _ in sources if id is not None]
+
+
 class Node(NamedTuple):
     id: str
     kind: str

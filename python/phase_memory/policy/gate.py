@@ -49,7 +49,7 @@ def decider(gateway: PolicyGateway, decision: Decision) -> str:
 def ask(gateway: PolicyGateway, requests: Sequence[Request], name: str = "") -> list[Decision]:
     decisions = _decide(gateway, requests, name)
     # Gateways tend to answer a batch with the same few objects.
-    distinct = {id(decision): decision for decision in decisions}
+    distinct = dict(zip(map(id, decisions), decisions, strict=True))
     if len(decisions) != len(requests) or not all(map(_is_sound, distinct.values())):
         problem = "did not answer each request with one Decision(bool, str, obligations)"
         raise GatewayFailure(name or adapter_name(gateway), problem)

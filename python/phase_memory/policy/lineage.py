@@ -17,6 +17,7 @@ from phase_memory.policy.verdict import (
     UNRESOLVED_SOURCE,
 )
 
+_NO_FIELDS = NodeClass()
 _ANYONE = ""  # no tenant has an empty name
 _Name = tuple[str | None, str | None]
 """An id and a tenant. It stands for all the nodes at hand that have both."""
@@ -46,17 +47,16 @@ class Lineage:
         )
 
     def verdict(self, node_class: NodeClass, sources: tuple[Source, ...]) -> int:
-        (verdict,) = self._rule.verdicts([node_class])
+        verdict = self._rule.verdict(node_class)
         if verdict == OUT_OF_SCOPE:
             return verdict
         return verdict | self._from_sources(sources, node_class.tenant)
 
     def shows(self, edge: Edge) -> bool:
         tenant = edge.node_class.tenant
-        if edge.node_class != NodeClass():
-            (own,) = self._rule.verdicts([edge.node_class])
-            if own & ~MISSING_REQUIRED_LABEL:  # labels are required of nodes, not of edges
-                return False
+        own = edge.node_class != _NO_FIELDS and self._rule.verdict(edge.node_class)
+        if own & ~MISSING_REQUIRED_LABEL:  # labels are required of nodes, not of edges
+            return False
         if not self._complete and self.dangles(edge):
             return False
         ends = (name for id in edge.ids() for name in self._resolve(id, tenant))

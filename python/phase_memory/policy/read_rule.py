@@ -1,6 +1,7 @@
 """The read rule: which classes of nodes one reader may see. It guards every way out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 
 from phase_memory.model.context import PolicyContext
 from phase_memory.model.node import SCRUBBED_LABEL, NodeClass
@@ -8,6 +9,8 @@ from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy import verdict
 from phase_memory.policy.gate import ask
 from phase_memory.ports import PolicyGateway, Request
+
+_request = tuple.__new__  # three times as fast as `Request(...)`, and there is one for each class
 
 
 class ReadRule:
@@ -18,18 +21,24 @@ class ReadRule:
         self._request = request
         self._decided: dict[NodeClass, int] = {}
 
+    def verdict(self, node_class: NodeClass) -> int:
+        found = self._decided.get(node_class)
+        return self.verdicts([node_class])[0] if found is None else found
+
     def verdicts(self, classes: Sequence[NodeClass]) -> list[int]:
         """The gateway is asked, in one batch, about the new classes that the context allows."""
-        _, actor, context, graph_id, subject_id, _ = self._request
-        new = {each: judge(each, context) for each in classes if each not in self._decided}
-        if passed := [each for each, found in new.items() if found == verdict.ALLOWED]:
-            read = MemoryOperation.NODE_READ
-            requests = [Request(read, actor, context, graph_id, subject_id, c) for c in passed]
-            for each, decision in zip(passed, ask(self._gateway, requests), strict=True):
-                if not decision.allowed:
-                    new[each] = verdict.GATEWAY
-        self._decided |= new
-        return [self._decided[each] for each in classes]
+        if new := [*filterfalse(self._decided.__contains__, dict.fromkeys(classes))]:
+            found = judge(new, self._request.context)
+            if passed := [at for at, reasons in enumerate(found) if not reasons]:
+                asker = MemoryOperation.NODE_READ, *self._request[1:-1]
+                requests = [_request(Request, (*asker, new[at])) for at in passed]
+                for at, decision in zip(passed, ask(self._gateway, requests), strict=True):
+                    if not decision.allowed:
+                        found[at] = verdict.GATEWAY
+            self._decided.update(zip(new, found, strict=True))
+            if len(new) == len(classes):
+                return found
+        return [*map(self._decided.__getitem__, classes)]
 
     @property
     def remembered(self) -> int:
@@ -40,22 +49,24 @@ class ReadRule:
         self._decided.clear()
 
 
-def judge(node_class: NodeClass, context: PolicyContext) -> int:
-    """Every reason for which the context alone withholds a class."""
-    labels, zone, tenant, secret, reauthorization = node_class
-    if tenant is not None and tenant != context.tenant and not context.all_tenants:
-        return verdict.OUT_OF_SCOPE
-    found = verdict.ALLOWED
-    if not context.required_labels <= labels:
-        found |= verdict.MISSING_REQUIRED_LABEL
-    if (denied := context.denied_labels) and (
-        not denied.isdisjoint(labels) or SCRUBBED_LABEL in labels
-    ):
-        found |= verdict.DENIED_LABEL
-    if zone not in context.trust_zone:
-        found |= verdict.TRUST_ZONE
-    if secret and not context.secrets_allowed:
-        found |= verdict.SECRET
-    if reauthorization is not None and reauthorization not in context.approved_reauthorizations:
-        found |= verdict.REAUTHORIZATION_REQUIRED
-    return found
+def judge(classes: Iterable[NodeClass], context: PolicyContext) -> list[int]:
+    """For each class, every reason for which the context alone withholds it."""
+    required, denied, zones, secrets_allowed, approved, own_tenant, all_tenants = context
+    denied = denied and denied | {SCRUBBED_LABEL}
+    verdicts = []
+    for labels, zone, tenant, secret, reauthorization in classes:
+        found = verdict.ALLOWED
+        if not required <= labels:
+            found |= verdict.MISSING_REQUIRED_LABEL
+        if not denied.isdisjoint(labels):
+            found |= verdict.DENIED_LABEL
+        if zone not in zones:
+            found |= verdict.TRUST_ZONE
+        if secret and not secrets_allowed:
+            found |= verdict.SECRET
+        if reauthorization is not None and reauthorization not in approved:
+            found |= verdict.REAUTHORIZATION_REQUIRED
+        if tenant is not None and tenant != own_tenant and not all_tenants:
+            found = verdict.OUT_OF_SCOPE
+        verdicts.append(found)
+    return verdicts

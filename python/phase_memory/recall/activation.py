@@ -1,5 +1,6 @@
 """Planning an activation: which memories enter a prompt, and the receipt for it."""
 
+from array import array
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -31,7 +32,7 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         positions = list(candidates)
         scores = relevances(budget.query, scrubbed_texts(positions))
         matching = len(scores) - scores.count(0)
-        candidates = map(positions.__getitem__, _kernels.active.rank(scores)[:matching])
+        candidates = map(positions.__getitem__, _kernels.active.rank(array("d", scores), matching))
     chosen = select(candidates, scrubbed_texts, budget)
     nodes, edges = scrubbed_nodes(view, outlet, chosen), scrubbed_edges(view, outlet, chosen)
     summary |= {

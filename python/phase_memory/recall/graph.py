@@ -84,20 +84,15 @@ def _copy(given: Document) -> Document:
     )
 
 
-def build_index(
-    source: Source, layout: Layout, key: Key, earlier: GraphIndex | None = None
-) -> GraphIndex:
-    """`earlier` is an index of much the same lines, all with ids. Its derived nodes, which are
-    slow to read, are taken over where their lines are unchanged."""
+def build_index(source: Source, layout: Layout, key: Key) -> GraphIndex:
     if isinstance(source, MemoryGraph):
         return source._index(layout, key)
     index = GraphIndex(Reader(layout, key.opaque_id))
     if isinstance(source, Document):
         index.add_document(source)
     else:
-        known = {earlier.lines[at]: node for at, node in earlier.linked.items()} if earlier else {}
         with Workers() as workers:
             for lines in source.scan(layout, workers):
-                index.add_lines(lines, known)
+                index.add_lines(lines)
     index.verify_ids()
     return index

@@ -1,29 +1,41 @@
 """A graph as columns, so that a call costs a decision per class and not a step per node."""
 
+from array import array
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
-from itertools import compress, count
-from typing import TYPE_CHECKING, Any
+from itertools import compress, count, filterfalse, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
-from phase_memory.formats.fields import read_projection
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.plain import Place
+from phase_memory.formats.projections import read_lineage, read_projection
 from phase_memory.formats.reader import Reader
 from phase_memory.formats.values import read_time
 from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
 from phase_memory.policy.lineage import Link
 
 if TYPE_CHECKING:
-    from phase_memory._kernels.pure.sieve import Columns
+    from phase_memory._kernels.pure.sieve import Columns, Derived
 
 NO_CLASS = -1
 """The class number of an edge."""
+_FIRST_RANKED = 256
+
+
+class Linked(NamedTuple):
+    """The part of a `Node` that ties it to others."""
+
+    id: str
+    node_class: NodeClass
+    sources: tuple[Source, ...]
+    link: str
+    handles: tuple[str, ...]
+    aliases: tuple[str, ...] = ()
 
 
 class GraphIndex:
@@ -35,24 +47,26 @@ class GraphIndex:
         self._skip_invalid = skip_invalid
         self.ids: list[str] = []
         self.kinds: list[str] = []
-        self.class_numbers: list[int] = []
+        self.class_numbers = array("i")
         self.classes: list[NodeClass] = []
         self.expiries: dict[int, datetime] = {}
         self.archived: set[int] = set()
         self.edges: dict[int, Edge] = {}
-        self.linked: dict[int, Node] = {}
+        self.linked: dict[int, Linked] = {}
         """The nodes that have sources, or are known by another name than their id."""
         self.chunks: list[Lines] = []
         """The records as text, if they came from JSONL."""
-        self._scores: list[float] = []
+        self._scores = array("d")
+        self._ranked: list[int] = []
         self._numbers: dict[NodeClass, int] = {}
+        self._projected: dict[bytes, int] = {}
         self._starts: list[int] = []
         self._parts: list[tuple[Callable[[int], Any], Place]] = []
 
     def add_document(self, document: Document) -> None:
         self.reader.look_for_mapped_paths(document.nodes)
-        projections, columns = self.reader.layout.sieve().group(document.nodes, DEFAULT_KIND)
-        self._add(projections, columns, 1, document.nodes.__getitem__, document.node_place)
+        sieved = self.reader.layout.sieve().group(document.nodes, DEFAULT_KIND)
+        self._add(*sieved, 1, document.nodes.__getitem__, document.node_place)
         start = self._start_part(document.edges.__getitem__, document.edge_place)
         for position, record in enumerate(document.edges, start):
             try:
@@ -60,14 +74,12 @@ class GraphIndex:
             except InvalidInput as error:
                 raise error.at(self.place(position)) from None
 
-    def add_lines(self, lines: Lines, known: Mapping[bytes, Node] | None = None) -> None:
-        """`known` has nodes by their text, which are then not read again."""
+    def add_lines(self, lines: Lines) -> None:
         self.chunks.append(lines)
         self.reader.look_for_mapped_paths(lines.records())
-        columns = lines.chunk.columns(lines.first_row, DEFAULT_KIND)
-        earlier = (lambda at: known.get(lines.chunk.line(at)[1])) if known else None
-        projections = lines.chunk.projections()
-        self._add(projections, columns, lines.first_row, lines.record, lines.place, earlier)
+        chunk, first_row = lines.chunk, lines.first_row
+        sieved = chunk.projections(), chunk.columns(first_row, DEFAULT_KIND), chunk.derived()
+        self._add(*sieved, first_row, lines.record, lines.place)
 
     def record(self, position: int) -> Any:
         part = bisect_right(self._starts, position) - 1
@@ -89,14 +101,19 @@ class GraphIndex:
         """Each record's text, if they came from JSONL."""
         return [text for chunk, *_ in self.chunks for _, text in map(chunk.line, range(chunk.rows))]
 
-    @cached
-    def ranking(self) -> list[int]:
-        return _kernels.active.rank(self._scores)
+    def ranking(self) -> Iterator[int]:
+        """Positions by score. Most callers want the first few, so it sorts as far as they go."""
+        done = 0
+        while done < len(self._scores):
+            if len(ranked := self._ranked) <= done:
+                wanted = max(_FIRST_RANKED, 32 * done)
+                self._ranked = ranked = _kernels.active.rank(self._scores, wanted)
+            yield from islice(ranked, done, None)
+            done = len(ranked)
 
     @cached
     def class_sizes(self) -> list[int]:
-        sizes = Counter(self.class_numbers)
-        return [sizes[number] for number in range(len(self.classes))]
+        return _kernels.active.tally(self.class_numbers, len(self.classes))
 
     @cached
     def links(self) -> dict[str, list[Link]]:
@@ -107,14 +124,14 @@ class GraphIndex:
         return links
 
     @cached
-    def source_ids(self) -> set[str]:
-        derived: list[Node | Edge] = [*self.linked.values(), *self.edges.values()]
-        return {source.id for item in derived for source in item.sources if source.id}
+    def derived_from(self) -> set[str]:
+        derived: list[Linked | Edge] = [*self.linked.values(), *self.edges.values()]
+        return {id for item in derived for id in source_ids(item.sources)}
 
     @cached
     def other_classes(self) -> list[NodeClass]:
         """The classes of edges and the saved ones of sources, which no node need have."""
-        items: list[Node | Edge] = [*self.linked.values(), *self.edges.values()]
+        items: list[Linked | Edge] = [*self.linked.values(), *self.edges.values()]
         saved = (each for item in items for source in item.sources for each in source.saved)
         own = (edge.node_class for edge in self.edges.values() if edge.node_class != NodeClass())
         return list(dict.fromkeys([*own, *saved]))
@@ -127,7 +144,7 @@ class GraphIndex:
         return positions
 
     def references(self) -> set[str]:
-        return self.source_ids.union(*(edge.ids() for edge in self.edges.values()))
+        return self.derived_from.union(*(edge.ids() for edge in self.edges.values()))
 
     def find_links(self, wanted: Collection[str]) -> Iterator[Link]:
         for node in self.linked.values():
@@ -153,26 +170,30 @@ class GraphIndex:
         self,
         projections: list[bytes],
         columns: "Columns",
+        derived: "Derived",
         first_row: int,
         record: Callable[[int], Any],
         place: Place,
-        earlier: Callable[[int], Node | None] | None = None,
     ) -> None:
         start = self._start_part(record, place)
-        projected, ids, kinds, scores, expiries, handed_back = columns
-        numbers = [self._number(read_projection(projection)) for projection in projections]
+        packed, ids, kinds, scores, expiries, handed_back = columns
+        projected, numbers = array("i", packed), self._numbers_of(projections)
         if NO_CLASS in numbers:
-            unread = (at for at, each in enumerate(projected) if numbers[each] == NO_CLASS)
-            handed_back = sorted({*handed_back, *unread})
-        same = numbers == list(range(len(numbers)))
-        self.class_numbers += projected if same else map(numbers.__getitem__, projected)
+            handed_back += (at for at, each in enumerate(projected) if numbers[each] == NO_CLASS)
+        self.class_numbers.frombytes(_kernels.active.look_up(projected, numbers or [NO_CLASS]))
         self.ids += ids
         self.kinds += kinds
-        self._scores += scores
-        for at in handed_back:
+        self._scores.frombytes(scores)
+        for at, projection, lineage in derived:
+            if numbers[projection] == NO_CLASS or (sources := read_lineage(lineage)) is None:
+                handed_back.append(at)
+            elif sources:
+                id, node_class = ids[at], self.classes[numbers[projection]]
+                handles = id, *source_ids(sources)
+                self.linked[start + at] = Linked(id, node_class, sources, id, handles)
+        for at in sorted(set(handed_back)):
             try:
-                node = earlier(at) if earlier else None
-                self._set(start + at, node or self.reader.read(record(at), first_row + at))
+                self._set(start + at, self.reader.read(record(at), first_row + at))
             except InvalidInput as error:
                 if not self._skip_invalid:
                     raise error.at(place(at)) from None
@@ -201,7 +222,14 @@ class GraphIndex:
         if item.archived:
             self.archived.add(position)
         if item.sources or item.aliases or item.handles != (item.id,):
-            self.linked[position] = item
+            self.linked[position] = Linked(*(getattr(item, name) for name in Linked._fields))
+
+    def _numbers_of(self, projections: list[bytes]) -> list[int]:
+        """A file's chunks mostly have the same projections, so each is read once."""
+        known = self._projected
+        for projection in filterfalse(known.__contains__, projections):
+            known[projection] = self._number(read_projection(projection))
+        return [*map(known.__getitem__, projections)]
 
     def _number(self, node_class: NodeClass | None) -> int:
         if node_class is None:

@@ -1,7 +1,8 @@
 """The way out for records: allowed ones scrubbed, withheld ones as redacted records."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from phase_memory import _kernels
@@ -52,11 +53,19 @@ class Outlet:
         pairs = zip(ids, scrubbed, strict=True)
         return [id if id == clean else self.key.opaque_id(id) for id, clean in pairs]
 
+    def renamed(self, ids: Iterable[str]) -> dict[str, str]:
+        """The unsafe ones among `ids`, with what stands for each."""
+        ids = list(dict.fromkeys(ids))
+        return {id: safe for id, safe in zip(ids, self.safe_ids(ids), strict=True) if id != safe}
+
     def withhold(
         self, ids: list[str], kinds: list[str], verdicts: Sequence[int]
     ) -> list[dict[str, Any]]:
-        clean_kinds, _ = self.strict.scrub(kinds)
-        return list(map(redacted_record, self.safe_ids(ids), clean_kinds, verdicts))
+        distinct = list(set(kinds))
+        clean = dict(zip(distinct, self.strict.scrub(distinct)[0], strict=True))
+        return list(
+            map(redacted_record, self.safe_ids(ids), map(clean.__getitem__, kinds), verdicts)
+        )
 
     def scrub(self, records: Sequence[Any], place: Place) -> list[Any]:
         """Deep copies, with every key and value scrubbed."""
@@ -73,8 +82,7 @@ class Outlet:
         self, records: Sequence[Any], handles: Sequence[tuple[str, ...]], place: Place
     ) -> list[Any]:
         """As `scrub`, with each record's unsafe ids replaced so that references still hold."""
-        ids = list({handle: None for each in handles for handle in each})
-        unsafe = {id: safe for id, safe in zip(ids, self.safe_ids(ids), strict=True) if id != safe}
+        unsafe = self.renamed(chain.from_iterable(handles))
         records = list(records)
         for position, own in enumerate(handles if unsafe else ()):
             if renamed := {handle: unsafe[handle] for handle in own if handle in unsafe}:

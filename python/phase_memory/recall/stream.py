@@ -6,37 +6,38 @@ writes from those verdicts. The records that it hands back are read and written 
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import compress, filterfalse
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from phase_memory.formats.fields import read_projection
 from phase_memory.formats.json_text import dump_json, rewrite
 from phase_memory.formats.jsonl import LineFile, Lines
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.plain import among
+from phase_memory.formats.projections import read_lineage, read_projection
 from phase_memory.formats.reader import Reader
 from phase_memory.formats.workers import Workers
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_KIND, Edge, Node
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node, source_ids
 from phase_memory.policy.lineage import Lineage, Link
 from phase_memory.policy.read_rule import ReadRule
-from phase_memory.policy.verdict import ALLOWED, DENIED_SOURCE, OUT_OF_SCOPE, is_denied, summarize
+from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE, is_denied, summarize
 from phase_memory.recall import notices
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.outlet import Outlet, redacted_record
 
 if TYPE_CHECKING:
-    from phase_memory._kernels.pure.sieve import Emitted
+    from phase_memory._kernels.pure.sieve import Derived, Emitted
 
 # The sieve's action for a class is its verdict, or one of these.
 _DROP, _HAND_BACK = 254, 255
 _ENDINGS = [
     dump_json(redacted_record("", "", verdict)).removeprefix(b'{"id":"","kind":""') + b"\n"
-    for verdict in range(DENIED_SOURCE)
+    for verdict in range(_DROP)
 ]
 _BATCH = 1024
-_MOST_REMEMBERED = 40_000
+_MOST_REMEMBERED = 130_000
 _MOST_NOTICES = 1000
 
 
@@ -95,29 +96,39 @@ class StreamRedaction:
         diagnostics = self._notices + self._reader.unmatched_paths()
         return Outcome(summary | {"read_in_python": handed_back}, diagnostics, summary)
 
-    def _decide(self, lines: Lines) -> tuple[Lines, bytes]:
+    def _decide(self, lines: Lines) -> tuple[Lines, tuple[bytes, bytes]]:
         self._reader.look_for_mapped_paths(lines.records())
         if self._rule.remembered + len(self._actions) > _MOST_REMEMBERED:
             self._actions.clear()
             self._rule.forget()
         projections = lines.chunk.projections()
-        try:
-            return lines, bytes(map(self._actions.__getitem__, projections))
-        except KeyError:
-            new = set(projections).difference(self._actions)
-        self._learn([each for each in projections if each in new])
-        return lines, bytes(map(self._actions.__getitem__, projections))
+        if new := [*filterfalse(self._actions.__contains__, projections)]:
+            self._learn(new)
+        by_projection = bytes(map(self._actions.__getitem__, projections))
+        return lines, (by_projection, self._decide_derived(lines.chunk.derived(), projections))
 
     def _learn(self, projections: list[bytes]) -> None:
+        classes = [*map(read_projection, projections)]
         self._actions |= dict.fromkeys(projections, _HAND_BACK)
-        classes = {each: found for each in projections if (found := read_projection(each))}
-        for each, verdict in zip(classes, self._rule.verdicts([*classes.values()]), strict=True):
-            if verdict == OUT_OF_SCOPE:
-                self._actions[each] = _DROP
-            elif self._sieve_scrubs:
-                self._actions[each] = verdict
+        verdicts = self._rule.verdicts([*filter(None, classes)])
+        actions = map(self._action, verdicts)
+        self._actions.update(zip(compress(projections, classes), actions, strict=True))
 
-    def _emit(self, decided: tuple[Lines, bytes]) -> tuple[Lines, "Emitted"]:
+    def _decide_derived(self, derived: "Derived", projections: list[bytes]) -> bytes:
+        read = [(read_projection(projections[n]), read_lineage(each)) for _, n, each in derived]
+        # The sieve copies a line's references, and cannot give an unsafe one its other name.
+        unsafe = self._outlet.renamed(id for _, each in read for id in source_ids(each or ()))
+        return bytes(
+            self._action(self._lineage.verdict(node_class, sources))
+            if node_class and sources and not (unsafe and unsafe.keys() & source_ids(sources))
+            else _HAND_BACK
+            for node_class, sources in read
+        )
+
+    def _action(self, verdict: int) -> int:
+        return _DROP if verdict == OUT_OF_SCOPE else verdict if self._sieve_scrubs else _HAND_BACK
+
+    def _emit(self, decided: tuple[Lines, tuple[bytes, bytes]]) -> tuple[Lines, "Emitted"]:
         lines, actions = decided
         scanners = self._outlet.scrubber.scanner, self._outlet.strict.scanner
         return lines, lines.chunk.emit(lines.first_row, DEFAULT_KIND, actions, _ENDINGS, *scanners)

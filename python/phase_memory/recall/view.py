@@ -1,15 +1,16 @@
 """An index as one reader sees it: the read rule applied to every node and edge."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import compress, count
 
+from phase_memory import _kernels
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.policy.lineage import Lineage
 from phase_memory.policy.read_rule import ReadRule
-from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE, is_denied
+from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE
 from phase_memory.recall import notices
 from phase_memory.recall.index import GraphIndex
 
@@ -37,7 +38,7 @@ class View:
 
     def _lineage(self, ids: Iterable[str]) -> Lineage:
         links = self.index.links
-        wanted = self.index.source_ids.union(ids)
+        wanted = self.index.derived_from.union(ids)
         return Lineage((link for id in wanted for link in links.get(id, ())), self._rule)
 
     @cached
@@ -59,22 +60,22 @@ class View:
     def verdict(self, position: int) -> int:
         return self._derived.get(position) or self._by_class[self.index.class_numbers[position]]
 
-    def verdicts(self) -> list[int]:
-        verdicts = list(map(self._by_class.__getitem__, self.index.class_numbers))
+    def verdicts(self) -> "array[int]":
+        verdicts = array("i", _kernels.active.look_up(self.index.class_numbers, self._by_class))
         for position, verdict in self._derived.items():
             verdicts[position] = verdict
         return verdicts
 
     def denied(self) -> tuple[list[int], list[int]]:
         """The positions of the nodes that are in scope and withheld, and their verdicts."""
-        verdicts, denials = self.verdicts(), set(filter(is_denied, self.counts))
-        positions = list(compress(count(), map(denials.__contains__, verdicts)))
+        verdicts = self.verdicts()
+        positions = _kernels.active.between(verdicts, ALLOWED, OUT_OF_SCOPE)
         return positions, list(map(verdicts.__getitem__, positions))
 
     def best_first(self) -> Iterator[int]:
         """The positions of the allowed nodes, by score."""
         by_class, numbers, derived = self._by_class, self.index.class_numbers, self._derived
-        for position in self.index.ranking if self.counts[ALLOWED] else ():
+        for position in self.index.ranking() if self.counts[ALLOWED] else ():
             if not by_class[numbers[position]] and not derived.get(position):
                 yield position
 

@@ -3,80 +3,149 @@
 use phase_memory_core::json::string;
 use phase_memory_core::sieve::{Layout, Projections, Role, Roles, Seen};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString};
 
-use crate::columns::{Columns, Entry, PyColumns};
+use crate::columns::{Columns, Entry, PyColumns, PyDerived, to_bytes, with_lineages};
+use crate::members::{Keys, Members, Object};
 
-const SIGNALS_EVERY: usize = 1 << 16;
+const BATCH: usize = 16;
+const SIGNALS_EVERY: usize = BATCH << 12;
+/// As deep as saved classes go: by source, a list of classes, a class, its labels.
+const PROJECTED_LEVELS: usize = 4;
+/// A few lists that share their items can stand for terabytes.
+const PROJECTED_BYTES: usize = 1 << 20;
+
+pub type Grouped<'py> = (Vec<Bound<'py, PyBytes>>, PyColumns<'py>, PyDerived<'py>);
 
 pub fn group<'py>(
     layout: &Layout,
     records: &Bound<'py, PyList>,
     default_kind: Bound<'py, PyString>,
-) -> PyResult<(Vec<Box<[u8]>>, PyColumns<'py>)> {
+) -> PyResult<Grouped<'py>> {
+    let py = records.py();
     let mut columns = Columns::new(records.len(), default_kind);
-    let mut walker = Walker {
-        layout,
-        roles: Roles::new(layout),
-        projections: Projections::default(),
-    };
-    for (position, record) in records.iter().enumerate() {
-        columns.push(walker.record(&record))?;
-        if position % SIGNALS_EVERY == SIGNALS_EVERY - 1 {
-            records.py().check_signals()?;
+    let mut walker = Walker::new(layout);
+    let (mut batch, mut members, mut derived) = (Vec::new(), Members::default(), Vec::new());
+    let mut rest = records.iter();
+    for start in (0..records.len()).step_by(BATCH) {
+        batch.clear();
+        batch.extend(rest.by_ref().take(BATCH));
+        members.gather(py, &batch, &walker.keys[0]);
+        let mut all = members.all.drain(..);
+        for (at, count) in members.counts.drain(..).enumerate() {
+            walker.start();
+            let mut is_clean = true;
+            for (key, value) in all.by_ref().take(count) {
+                is_clean = is_clean && walker.member(0, key, value).is_some();
+            }
+            let entry = (is_clean && walker.seen.has_text()).then(|| walker.finish());
+            if let Some(entry) = &entry
+                && walker.lineages.says_something()
+            {
+                derived.push((start + at, entry.projection, walker.lineages.finish()));
+            }
+            columns.push(entry)?;
+        }
+        if start % SIGNALS_EVERY == 0 {
+            py.check_signals()?;
         }
     }
-    Ok((walker.projections.into_list(), columns.finish()))
+    Ok((
+        to_bytes(py, &walker.projections.into_list()),
+        columns.finish(),
+        with_lineages(py, derived.into_iter(), &walker.lineages.into_list()),
+    ))
 }
 
-struct Walker<'a> {
+struct Walker<'a, 'py> {
     layout: &'a Layout,
     roles: Roles<'a>,
+    /// By level.
+    keys: Vec<Keys<'py>>,
+    /// By the number that `keys` has for each.
+    meanings: Vec<Option<Role>>,
     projections: Projections,
+    lineages: Projections,
+    entry: Entry<'py>,
+    seen: Seen,
 }
 
-impl Walker<'_> {
-    fn record<'py>(&mut self, record: &Bound<'py, PyAny>) -> Option<Entry<'py>> {
-        let (mut entry, mut seen) = (Entry::default(), Seen::default());
-        self.projections.start();
-        self.members(record, 0, &mut entry, &mut seen)?;
-        seen.has_text().then(|| Entry {
-            projection: self.projections.finish(),
-            ..entry
-        })
+impl<'a, 'py> Walker<'a, 'py> {
+    fn new(layout: &'a Layout) -> Self {
+        Self {
+            layout,
+            roles: Roles::new(layout),
+            keys: layout.levels.iter().map(|_| Keys::new()).collect(),
+            meanings: vec![None],
+            projections: Projections::default(),
+            lineages: Projections::default(),
+            entry: Entry::default(),
+            seen: Seen::default(),
+        }
     }
 
-    fn members<'py>(
+    fn start(&mut self) {
+        (self.entry, self.seen) = Default::default();
+        self.projections.start();
+        self.lineages.start();
+    }
+
+    fn finish(&mut self) -> Entry<'py> {
+        self.entry.projection = self.projections.finish();
+        std::mem::take(&mut self.entry)
+    }
+
+    #[inline]
+    fn member(
         &mut self,
-        object: &Bound<'py, PyAny>,
         level: usize,
-        entry: &mut Entry<'py>,
-        seen: &mut Seen,
+        key: Result<usize, Object<'py>>,
+        value: Object<'py>,
     ) -> Option<()> {
+        let meaning = key.map_or_else(|key| self.learn(level, key), Some)?;
+        self.field(self.meanings[meaning], value)
+    }
+
+    #[cold]
+    fn learn(&mut self, level: usize, key: Object<'py>) -> Option<usize> {
+        let role = self.roles.of(level, text(&key)?);
+        let known = self.meanings.iter().position(|&each| each == role);
+        let meaning = known.unwrap_or_else(|| {
+            self.meanings.push(role);
+            self.meanings.len() - 1
+        });
+        self.keys[level].learn(key, meaning);
+        Some(meaning)
+    }
+
+    fn nested(&mut self, object: &Bound<'py, PyAny>, level: usize) -> Option<()> {
         for (key, value) in object.cast_exact::<PyDict>().ok()? {
-            let role = self.roles.of(level, text(&key)?);
-            let Some(role) = role.filter(|_| !value.is_none()) else {
-                continue;
-            };
-            seen.note(role)?;
-            match role {
-                Role::Text => value.is_exact_instance_of::<PyString>().then_some(())?,
-                Role::Id => entry.id = Some(id(value)?),
-                Role::Kind => entry.kind = Some(checked(value, |_| true)?),
-                Role::Score => entry.score = number(&value)?,
-                Role::Phase => self.layout.is_phase(text(&value)?).then_some(())?,
-                Role::Expiry => entry.expiry = Some(checked(value, Layout::is_time)?),
-                Role::Trace => {}
-                Role::Null => return None,
-                Role::False => (!value.cast_exact::<PyBool>().ok()?.is_true()).then_some(())?,
-                Role::EmptyList => value
-                    .cast_exact::<PyList>()
-                    .ok()?
-                    .is_empty()
-                    .then_some(())?,
-                Role::Policy(slot) => write_policy_value(self.projections.field(slot), &value)?,
-                Role::Nested(below) => self.members(&value, below, entry, seen)?,
-            }
+            let key = self.keys[level].meaning(key.as_ptr()).ok_or(key);
+            self.member(level, key, value)?;
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn field(&mut self, role: Option<Role>, value: Bound<'py, PyAny>) -> Option<()> {
+        let Some(role) = role.filter(|_| !value.is_none()) else {
+            return Some(());
+        };
+        self.seen.note(role)?;
+        let entry = &mut self.entry;
+        match role {
+            Role::Text => value.is_exact_instance_of::<PyString>().then_some(())?,
+            Role::Id => entry.id = Some(id(value)?),
+            Role::Kind => entry.kind = Some(checked(value, |_| true)?),
+            Role::Score => entry.score = number(&value)?,
+            Role::Phase => self.layout.is_phase(text(&value)?).then_some(())?,
+            Role::Expiry => entry.expiry = Some(checked(value, Layout::is_time)?),
+            Role::Trace => {}
+            Role::Null => return None,
+            Role::False => (!value.cast_exact::<PyBool>().ok()?.is_true()).then_some(())?,
+            Role::Policy(slot) => write(self.projections.field(slot), &value, PROJECTED_LEVELS)?,
+            Role::Lineage(slot) => write(self.lineages.field(slot), &value, PROJECTED_LEVELS)?,
+            Role::Nested(below) => self.nested(&value, below)?,
         }
         Some(())
     }
@@ -111,22 +180,38 @@ fn number(value: &Bound<PyAny>) -> Option<f64> {
     }
 }
 
-fn write_policy_value(out: &mut Vec<u8>, value: &Bound<PyAny>) -> Option<()> {
+/// As JSON, if it has no float and is small enough to be a class or a lineage.
+fn write(out: &mut Vec<u8>, value: &Bound<PyAny>, levels: usize) -> Option<()> {
+    (out.len() < PROJECTED_BYTES).then_some(())?;
     if let Some(text) = text(value) {
         string::write(out, text);
     } else if let Ok(flag) = value.cast_exact::<PyBool>() {
         out.extend_from_slice(if flag.is_true() { b"true" } else { b"false" });
     } else if let Ok(list) = value.cast_exact::<PyList>() {
         out.push(b'[');
-        for (position, item) in list.iter().enumerate() {
-            if position > 0 {
-                out.push(b',');
-            }
-            string::write(out, text(&item)?);
+        for item in list {
+            write(out, &item, levels.checked_sub(1)?)?;
+            out.push(b',');
         }
-        out.push(b']');
+        close(out, b']');
+    } else if let Ok(members) = value.cast_exact::<PyDict>() {
+        out.push(b'{');
+        for (key, item) in members {
+            string::write(out, text(&key)?);
+            out.push(b':');
+            write(out, &item, levels.checked_sub(1)?)?;
+            out.push(b',');
+        }
+        close(out, b'}');
+    } else if value.is_none() {
+        out.extend_from_slice(b"null");
     } else {
         out.extend_from_slice(integer(value)?.to_string().as_bytes());
     }
     Some(())
+}
+
+fn close(out: &mut Vec<u8>, bracket: u8) {
+    out.pop_if(|last| *last == b',');
+    out.push(bracket);
 }

@@ -7,6 +7,7 @@ mod columns;
 mod digest;
 pub mod errors;
 mod group;
+mod members;
 pub mod scan;
 mod sieve;
 mod tape;
@@ -16,11 +17,13 @@ mod tree;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
+    use crate::columns::{between, look_up, rank, tally};
+    #[pymodule_export]
     use crate::digest::{action_id, action_ids, canonical_json};
     #[pymodule_export]
     use crate::scan::Scanner;
     #[pymodule_export]
-    use crate::sieve::{Chunk, Sieve, rank};
+    use crate::sieve::{Chunk, Sieve};
     #[pymodule_export]
     use crate::texts::{leaves, rebuild};
     #[pymodule_export]

@@ -1,13 +1,13 @@
-//! `Sieve`, `Chunk` and `rank`.
+//! `Sieve` and `Chunk`.
 
 use foldhash::HashMap;
-use phase_memory_core::sieve::{self, Layout, Role, Verdicts};
+use phase_memory_core::sieve::{self, Layout, Role, SLOTS, Verdicts};
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 
-use crate::columns::{Columns, Entry, PyColumns};
+use crate::columns::{Columns, Entry, PyColumns, PyDerived, to_bytes, with_lineages};
 use crate::errors::invalid_input;
 use crate::group;
 use crate::scan::Scanner;
@@ -46,9 +46,8 @@ impl Sieve {
         &self,
         records: &Bound<'py, PyList>,
         default_kind: Bound<'py, PyString>,
-    ) -> PyResult<(Vec<Bound<'py, PyBytes>>, PyColumns<'py>)> {
-        let (projections, columns) = group::group(&self.0, records, default_kind)?;
-        Ok((to_bytes(records.py(), &projections), columns))
+    ) -> PyResult<group::Grouped<'py>> {
+        group::group(&self.0, records, default_kind)
     }
 }
 
@@ -59,7 +58,7 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
     for (key, role) in roles {
         let role = if let Ok(below) = role.cast::<PyDict>() {
             Role::Nested(add_level(below, levels)?)
-        } else if let Ok(slot @ 0..10) = role.extract() {
+        } else if let Ok(slot @ 0..SLOTS) = role.extract() {
             Role::Policy(slot)
         } else {
             match role.extract()? {
@@ -72,17 +71,14 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
                 "trace" => Role::Trace,
                 "null" => Role::Null,
                 "false" => Role::False,
-                "empty_list" => Role::EmptyList,
+                "derived_from" => Role::Lineage(0),
+                "source_classes" => Role::Lineage(1),
                 other => return Err(PyValueError::new_err(format!("unknown role {other}"))),
             }
         };
         levels[level].insert(key.extract()?, role);
     }
     Ok(level)
-}
-
-fn to_bytes<'py>(py: Python<'py>, list: &[Box<[u8]>]) -> Vec<Bound<'py, PyBytes>> {
-    list.iter().map(|bytes| PyBytes::new(py, bytes)).collect()
 }
 
 #[pyclass(frozen)]
@@ -105,6 +101,10 @@ impl Chunk {
 
     fn projections<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {
         to_bytes(py, &self.index.projections)
+    }
+
+    fn derived<'py>(&self, py: Python<'py>) -> PyDerived<'py> {
+        with_lineages(py, self.index.derived(), &self.index.lineages)
     }
 
     fn line(&self, position: usize) -> PyResult<(u32, &[u8])> {
@@ -136,7 +136,7 @@ impl Chunk {
         &self,
         first_row: usize,
         default_kind: &Bound<'py, PyString>,
-        actions: &[u8],
+        actions: (PyBackedBytes, PyBackedBytes),
         endings: Vec<PyBackedBytes>,
         scanner: Option<&Scanner>,
         id_scanner: Option<&Scanner>,
@@ -145,7 +145,8 @@ impl Chunk {
         let endings: Vec<&[u8]> = endings.iter().map(AsRef::as_ref).collect();
         let verdicts = Verdicts {
             default_kind: default_kind.to_str()?,
-            actions,
+            actions: &actions.0,
+            derived_actions: &actions.1,
             endings: &endings,
             scanner: scanner.map(|scanner| &scanner.core),
             id_scanner: id_scanner.map(|scanner| &scanner.core),
@@ -166,14 +167,4 @@ impl Chunk {
         }
         Ok((pieces.collect(), positions, emitted.settled, scrubbed))
     }
-}
-
-#[pyfunction]
-pub fn rank(py: Python, scores: Vec<f64>) -> Vec<usize> {
-    py.detach(|| {
-        // Adding zero turns -0.0 into 0.0, which Python holds equal.
-        let mut ranked: Vec<_> = scores.iter().map(|score| score + 0.0).zip(0..).collect();
-        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-        ranked.into_iter().map(|(_, position)| position).collect()
-    })
 }

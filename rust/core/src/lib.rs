@@ -1,5 +1,7 @@
 //! The hot loops of phase-memory. Rules arrive from Python as data; none is decided here.
 
+#![forbid(unsafe_code)]
+
 pub mod hash;
 
 pub mod json;

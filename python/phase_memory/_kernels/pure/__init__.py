@@ -1,8 +1,9 @@
 """The readable definition of every kernel. `phase_memory._native` does the same, faster."""
 
 from phase_memory._kernels.pure.canonical import action_id, action_ids, canonical_json
+from phase_memory._kernels.pure.columns import between, look_up, rank, tally
 from phase_memory._kernels.pure.scan import Scanner
-from phase_memory._kernels.pure.sieve import Chunk, Sieve, rank
+from phase_memory._kernels.pure.sieve import Chunk, Sieve
 from phase_memory._kernels.pure.texts import leaves, rebuild
 from phase_memory._kernels.pure.tree import extend_tree
 
@@ -12,9 +13,12 @@ __all__ = [
     "Sieve",
     "action_id",
     "action_ids",
+    "between",
     "canonical_json",
     "extend_tree",
     "leaves",
+    "look_up",
     "rank",
     "rebuild",
+    "tally",
 ]

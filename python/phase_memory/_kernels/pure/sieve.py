@@ -6,9 +6,9 @@ right exactly when the operations' results do not depend on which twin ran.
 
 In Rust a record is clean when it is strict JSON, or plain Python objects, with one string text
 and at most one id (a string or a natural number), kind (a string), score (a number), phase (one
-of `phases`) and expiry (RFC 3339), and when it has no lineage and is not archived. Its policy
-fields may be spelled in any way: they are copied into a projection, and Python reads each
-distinct one.
+of `phases`) and expiry (RFC 3339), and when it is not archived. Its policy fields and its lineage
+may be spelled in any way: each is copied into a projection, and Python reads the distinct ones.
+A projection has seven lines, one for each slot, with that slot's JSON values and commas between.
 """
 
 from collections.abc import Sequence
@@ -16,9 +16,13 @@ from typing import Any
 
 from phase_memory._kernels.pure.scan import Scanner
 
-Columns = tuple[list[int], list[str], list[str], list[float], dict[int, str], list[int]]
-"""For each record its projection's number, id, kind and score. Then the expiry of those that
-have one, and the positions of the records handed back, whose entries are placeholders."""
+Columns = tuple[bytes, list[str], list[str], bytes, dict[int, str], list[int]]
+"""For each record its projection's number, id, kind and score; the numbers as the bytes of an
+`array`. Then the expiry of those that have one, and the positions of the records handed back,
+whose entries are placeholders."""
+
+Derived = list[tuple[int, int, bytes]]
+"""For each clean record that has a lineage: its position, its projection's number and that."""
 
 Emitted = tuple[list[bytes], list[int], list[int], dict[str, int]]
 """The output before, between and after the records handed back; their positions; how many
@@ -26,7 +30,7 @@ records each action settled; and the scrubbed values by kind."""
 
 
 def _hand_back(count: int) -> Columns:
-    return [0] * count, [""] * count, [""] * count, [0.0] * count, {}, list(range(count))
+    return bytes(4 * count), [""] * count, [""] * count, bytes(8 * count), {}, list(range(count))
 
 
 class Chunk:
@@ -39,7 +43,10 @@ class Chunk:
         self.newlines = data.count(b"\n")
 
     def projections(self) -> list[bytes]:
-        """The distinct projections, each a JSON list of slots and values in turn."""
+        """The distinct projections of the policy fields."""
+        return []
+
+    def derived(self) -> Derived:
         return []
 
     def line(self, position: int) -> tuple[int, bytes]:
@@ -54,12 +61,12 @@ class Chunk:
         self,
         first_row: int,
         default_kind: str,
-        actions: bytes,
+        actions: tuple[bytes, bytes],
         endings: Sequence[bytes],
         scanner: Scanner | None,
         id_scanner: Scanner | None,
     ) -> Emitted:
-        """Write each record as `actions` says for its projection.
+        """Write each record as `actions` says: by projection, and for the derived ones in turn.
 
         0 keeps it, 254 drops it, 255 hands it back, and any other withholds it with that ending.
         A kept line is copied, with what `scanner` finds replaced. A withheld one becomes its id,
@@ -78,11 +85,6 @@ class Sieve:
     def scan(self, data: bytes) -> Chunk:
         return Chunk(data)
 
-    def group(self, records: list[Any], default_kind: str) -> tuple[list[bytes], Columns]:
-        """The projections and columns of Python objects."""
-        return [], _hand_back(len(records))
-
-
-def rank(scores: list[float]) -> list[int]:
-    """Positions by falling score, and in order where scores are equal."""
-    return sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+    def group(self, records: list[Any], default_kind: str) -> tuple[list[bytes], Columns, Derived]:
+        """What a chunk tells of its lines, for Python objects."""
+        return [], _hand_back(len(records)), []

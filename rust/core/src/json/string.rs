@@ -13,9 +13,18 @@ pub fn find_special(bytes: &[u8], mut from: usize) -> Option<usize> {
             mask => return Some(from + mask.trailing_zeros() as usize),
         }
     }
-    let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..0x20);
+    let is_special = |&byte: &u8| IS_SPECIAL[usize::from(byte)];
     Some(from + bytes[from..].iter().position(is_special)?)
 }
+
+const IS_SPECIAL: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 0x80 {
+        table[byte as usize] = matches!(byte, b'"' | b'\\' | ..0x20);
+        byte += 1;
+    }
+    table
+};
 
 /// Appends `text` in quotes, with the fewest and shortest escapes (RFC 8785, section 3.2.2.2).
 pub fn write(out: &mut Vec<u8>, text: &str) {

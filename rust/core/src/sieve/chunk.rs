@@ -33,6 +33,7 @@ impl Span {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Fields {
     pub projection: u32,
+    pub lineage: Option<u32>,
     pub id: Span,
     pub kind: Span,
     pub score: Span,
@@ -66,6 +67,7 @@ pub struct Chunk {
     pub(super) rows: Vec<Row>,
     pub newlines: usize,
     pub projections: Vec<Box<[u8]>>,
+    pub lineages: Vec<Box<[u8]>>,
 }
 
 impl Chunk {
@@ -88,11 +90,21 @@ impl Chunk {
             start = end + 1;
             lines_before += 1;
         }
+        let (projections, lineages) = parser
+            .map(|parser| (parser.projections.into_list(), parser.lineages.into_list()))
+            .unwrap_or_default();
         Some(Self {
             rows,
             newlines: lines_before as usize - 1,
-            projections: parser.map_or_else(Vec::new, |parser| parser.projections.into_list()),
+            projections,
+            lineages,
         })
+    }
+
+    /// For each derived record: its position, and the numbers of its projection and lineage.
+    pub fn derived(&self) -> impl Iterator<Item = (usize, u32, u32)> {
+        let rows = self.rows.iter().enumerate();
+        rows.filter_map(|(at, row)| Some((at, row.fields?.projection, row.fields?.lineage?)))
     }
 
     pub fn row_count(&self) -> usize {
@@ -161,7 +173,7 @@ mod tests {
             "{\"id\":7,\"text\":\"b\",\"Metadata\":{\"\\u004cabels\":[\"x\"]}}"
         );
         let chunk = scan(data);
-        assert_eq!(chunk.projections, [Box::from(*b"[0,[\"x\"]]")]);
+        assert_eq!(chunk.projections, [Box::from(*b"[\"x\"]\n\n\n\n\n\n")]);
         let ids: Vec<_> = chunk.columns(data.as_bytes(), 1).flatten().collect();
         assert_eq!([&ids[0].id, &ids[1].id], ["1", "7"]);
         assert_eq!(chunk.line(data.as_bytes(), 1).unwrap().0, 2);

@@ -17,6 +17,8 @@ pub struct Verdicts<'a> {
     pub default_kind: &'a str,
     /// By projection.
     pub actions: &'a [u8],
+    /// For the derived records, in order.
+    pub derived_actions: &'a [u8],
     /// By action. An action that has none hands its records back.
     pub endings: &'a [&'a [u8]],
     pub scanner: Option<&'a Scanner>,
@@ -50,12 +52,17 @@ impl Chunk {
             values: Vec::new(),
             contexts: Vec::new(),
         };
+        let mut derived_actions = verdicts.derived_actions.iter();
         for (position, row) in self.rows.iter().enumerate() {
             let offset = writer.emitted.output.len();
             let line = &data[row.line.range()];
-            let written = row
-                .fields
-                .and_then(|fields| writer.record(line, &fields, first_row + position));
+            let written = row.fields.and_then(|fields| {
+                let action = match fields.lineage {
+                    Some(_) => derived_actions.next(),
+                    None => verdicts.actions.get(fields.projection as usize),
+                };
+                writer.record(line, &fields, first_row + position, *action?)
+            });
             if written.is_none() {
                 writer.emitted.output.truncate(offset);
                 writer.emitted.handed_back.push((position, offset));
@@ -82,9 +89,8 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn record(&mut self, line: &'a [u8], fields: &Fields, row: usize) -> Option<()> {
+    fn record(&mut self, line: &'a [u8], fields: &Fields, row: usize, action: u8) -> Option<()> {
         let verdicts = self.verdicts;
-        let action = *verdicts.actions.get(fields.projection as usize)?;
         match action {
             DROP => {}
             KEEP => {

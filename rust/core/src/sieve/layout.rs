@@ -16,10 +16,10 @@ pub enum Role {
     Null,
     /// Clean only as `false`.
     False,
-    /// Clean only as `[]`.
-    EmptyList,
-    /// Copied into the projection, under this slot.
+    /// Copied into the record's projection, under this slot.
     Policy(u8),
+    /// The same for its lineage.
+    Lineage(u8),
     /// An object whose keys have the roles of this level.
     Nested(usize),
 }

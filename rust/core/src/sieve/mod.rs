@@ -13,4 +13,4 @@ mod shapes;
 pub use chunk::{Chunk, Columns};
 pub use emit::{Emitted, Verdicts, float_digits, holds_name, holds_value};
 pub use layout::{Layout, Role, Roles, Seen};
-pub use projection::Projections;
+pub use projection::{Projections, SLOTS};

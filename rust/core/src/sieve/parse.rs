@@ -19,6 +19,7 @@ pub struct Parser<'a> {
     seen: Seen,
     fields: Fields,
     pub projections: Projections,
+    pub lineages: Projections,
 }
 
 impl<'a> Parser<'a> {
@@ -31,6 +32,7 @@ impl<'a> Parser<'a> {
             seen: Seen::default(),
             fields: Fields::default(),
             projections: Projections::default(),
+            lineages: Projections::default(),
         }
     }
 
@@ -39,11 +41,13 @@ impl<'a> Parser<'a> {
         self.seen = Seen::default();
         self.fields = Fields::default();
         self.projections.start();
+        self.lineages.start();
         let (line, root) = (line.range(), self.shapes.root());
         let end = self.object(self.text.as_bytes(), line.start, root, Some(0), 1)?;
         let is_whole = end == line.end && line.len() <= self.layout.max_line;
         (is_whole && self.seen.has_text()).then(|| Fields {
             projection: self.projections.finish(),
+            lineage: (self.lineages.says_something()).then(|| self.lineages.finish()),
             ..self.fields
         })
     }
@@ -129,7 +133,11 @@ impl<'a> Parser<'a> {
             }
             Role::Null => None,
             Role::False => word(bytes, at, b"false"),
-            Role::EmptyList => word(bytes, at, b"[]"),
+            Role::Lineage(slot) => {
+                let end = self.value(bytes, at, key, depth)?;
+                self.lineages.field(slot).extend(&bytes[at..end]);
+                Some(end)
+            }
             Role::Policy(slot) => {
                 let end = self.value(bytes, at, key, depth)?;
                 self.projections
