@@ -200,6 +200,30 @@ def test_updates_keep_what_was_scrubbed_and_wait_where_protected(memory, inner, 
     assert [row["new_memory"] for row in memory.history(ids["hidden"])] == ["[REDACTED]", "staying"]
 
 
+@pytest.mark.parametrize("first", [{"text": f"use {KEY}"}, {"text": "leaving", **RESTRICTED}])
+def test_a_nested_hash_does_not_outlive_what_hid_it(memory, inner, runtime, first):
+    id = put(inner, **first, source={"hash": "5eed", "parts": [{"vector": [0.25]}]})
+    memory.update(id, "harmless", {"labels": []})
+    approve_all(runtime)
+    memory.apply_approved()
+    assert memory.get(id)["metadata"]["source"] == {"parts": [{}]}
+    shown = str([memory.get_all(), memory.search("harmless")])
+    assert "harmless" in shown and "'5eed'" not in shown and "[0.25]" not in shown
+    assert texts(memory.get_all(filters={"source.hash": "5eed"})) == []
+
+
+def test_writing_back_keeps_the_hashes_that_were_not_shown(memory, inner):
+    parts = [{"t": t, "hash": str(n)} for n, t in enumerate(["a", KEY, "a", "b", "c"])]
+    id = memory.add("x", metadata={"doc": {"hash": "h", "parts": parts}}, infer=False)
+    id = id["results"][0]["id"]
+    a, key, again, b, _ = memory.get(id)["metadata"]["doc"]["parts"]
+    memory.update(id, metadata={"doc": {"parts": [key, a, again, b | {"n": 1}]}})
+    kept = [parts[1], parts[0], parts[2], parts[3] | {"n": 1}]
+    assert inner.get(id)["metadata"] == {"doc": {"hash": "h", "parts": kept}}
+    memory.update(id, metadata={"doc": {"hash": "new"}})
+    assert inner.get(id)["metadata"] == {"doc": {"hash": "new"}}
+
+
 def test_an_inferring_add_shows_its_model_nothing_withheld(memory, inner, model, ids):
     inner.add("my diagnosis", user_id="a", metadata=RESTRICTED)  # mem0 keeps the message
     model.answer = '{"memory": [{"text": "tea"}, {"text": "leaving"}, {"text": "likes rain"}]}'

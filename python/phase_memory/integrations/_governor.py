@@ -42,7 +42,7 @@ def narrows_safely(key: str, wanted: Any) -> bool:
     condition would tell of the original by what it leaves out, or by the error that it raises.
     """
     is_plain = isinstance(wanted, str | int) and "[" not in f"{key}{wanted}"
-    return is_plain and not is_trace(key)
+    return is_plain and not any(map(is_trace, str(key).split(".")))
 
 
 class Governor:

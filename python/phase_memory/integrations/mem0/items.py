@@ -1,6 +1,6 @@
 """mem0's memories, as the runtime asks for them.
 
-An item's value is mem0's payload, without the ids and without what is computed from the text.
+An item's value is mem0's payload without the ids and, if it is a stored one, without its traces.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,13 @@ from mem0.memory.main import _build_session_scope
 from mem0.utils.lemmatization import lemmatize_for_bm25
 
 from phase_memory.digest import Key
-from phase_memory.formats.layout import Found, Layout, is_trace
+from phase_memory.formats.layout import Found, Layout
 from phase_memory.formats.values import read_field, read_name, read_string
+from phase_memory.integrations.mem0.traces import with_traces, without_traces
 from phase_memory.model.node import Record
 from phase_memory.recall.wrapped import Item
+
+Result = dict[str, Any]
 
 IDS = ("user_id", "agent_id", "run_id")
 _NOT_IN_VALUE = {*IDS, "id", "hash", "text_lemmatized"}
@@ -24,20 +27,25 @@ _PROMOTED = ("actor_id", "role", "attributed_to", "expiration_date")
 _NOT_METADATA = {"data", *_TIMES, *_PROMOTED}
 
 
-def from_payload(id: Any, payload: Mapping[str, Any]) -> Item:
-    value = {key: each for key, each in payload.items() if key not in _NOT_IN_VALUE}
-    return {"id": str(id), **ids_of(payload), "value": value}
+def value_of(payload: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: each for key, each in payload.items() if key not in _NOT_IN_VALUE}
+
+
+def from_row(row: Any) -> Item:
+    """From a row of the vector store."""
+    payload = row.payload or {}
+    return {"id": str(row.id), **ids_of(payload), "value": without_traces(value_of(payload))}
 
 
 def from_result(result: Mapping[str, Any]) -> Item:
     stated = {key: result[key] for key in (*_TIMES, *_PROMOTED) if key in result}
-    value = {**(result["metadata"] or {}), "data": result["memory"], **stated}
+    value = {**without_traces(result["metadata"] or {}), "data": result["memory"], **stated}
     scores = {key: result[key] for key in ("score", "score_details") if key in result}
     return {"id": result["id"], **ids_of(result), "value": value, "scores": scores}
 
 
-def as_result(item: Item, value: Mapping[str, Any]) -> dict[str, Any]:
-    metadata = {key: each for key, each in untraced(value).items() if key not in _NOT_METADATA}
+def as_result(item: Item, value: Mapping[str, Any]) -> Result:
+    metadata = {key: each for key, each in value.items() if key not in _NOT_METADATA}
     return {
         "id": item["id"],
         "memory": value.get("data", ""),
@@ -47,11 +55,6 @@ def as_result(item: Item, value: Mapping[str, Any]) -> dict[str, Any]:
         **ids_of(item),
         **{key: value[key] for key in _PROMOTED if key in value},
     }
-
-
-def untraced(value: Mapping[str, Any]) -> dict[str, Any]:
-    """Without a hash or an embedding, which may be of a text that had a secret in it."""
-    return {key: each for key, each in value.items() if not is_trace(key)}
 
 
 def ids_of(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,7 +77,7 @@ class Items:
         rows = self._memory.vector_store.list(filters=dict(filters) or None, top_k=size) or []
         # Most of mem0's vector stores wrap their rows in another sequence.
         rows = rows[0] if rows and isinstance(rows[0], list | tuple) else rows
-        return [from_payload(row.id, row.payload or {}) for row in rows]
+        return list(map(from_row, rows))
 
     def id(self, address: Item, key: Key) -> str:
         return str(address["id"])
@@ -95,15 +98,24 @@ class Items:
 
     def fetch(self, address: Item) -> Item | None:
         row = self._memory.vector_store.get(vector_id=address["id"])
-        return from_payload(row.id, row.payload or {}) if row else None
+        return from_row(row) if row else None
 
     def put(self, item: Item) -> Sequence[str]:
+        if not (row := self._memory.vector_store.get(vector_id=item["id"])):
+            self._insert(item)
+            return []
+        metadata = with_traces(item["value"], value_of(row.payload or {}))
+        self._memory.update(item["id"], metadata.pop("data"), metadata)
+        return self._kept(item)
+
+    def delete(self, item: Item) -> Sequence[str]:
+        self._memory.delete(item["id"])
+        return self._kept(item)
+
+    def _insert(self, item: Item) -> None:
+        """mem0's own `add` would choose another id than the one that is in the log."""
         memory, id, value = self._memory, item["id"], item["value"]
         text = value["data"]
-        if self.fetch(item):
-            memory.update(id, text, {key: each for key, each in value.items() if key != "data"})
-            return self._kept(item)
-        # mem0's own `add` would choose another id than the one that is in the log.
         traces = {"hash": text_hash(text), "text_lemmatized": lemmatize_for_bm25(text)}
         if (vector := self.vectors.get(text)) is None:
             vector = memory.embedding_model.embed(text, "add")
@@ -113,11 +125,6 @@ class Items:
         memory.db.add_history(id, None, text, "ADD", **facts)
         if "role" not in value:  # mem0 links the entities of inferred memories alone
             memory._link_entities_for_memory(id, text, ids_of(item))
-        return []
-
-    def delete(self, item: Item) -> Sequence[str]:
-        self._memory.delete(item["id"])
-        return self._kept(item)
 
     def _kept(self, item: Item) -> list[str]:
         places = {

@@ -11,7 +11,7 @@ from typing import Any
 
 from mem0 import Memory
 
-from phase_memory.integrations.mem0.items import from_payload, text_hash
+from phase_memory.integrations.mem0.items import from_row, ids_of, text_hash, value_of
 from phase_memory.recall.screen import Shown
 from phase_memory.recall.wrapped import Item
 
@@ -47,9 +47,9 @@ class Rehearsal:
         ]
 
     def insert(self, vectors: list[Any], ids: list[str], payloads: list[dict[str, Any]]) -> None:
-        self.items += map(from_payload, ids, payloads)
-        self.vectors.update(zip((each["data"] for each in payloads), vectors, strict=True))
+        for vector, id, payload in zip(vectors, ids, payloads, strict=True):
+            self.items.append({"id": id, **ids_of(payload), "value": value_of(payload)})
+            self.vectors[payload["data"]] = vector
 
     def _nearest(self, query: dict[str, Any], size: int) -> list[Item]:
-        rows = self._real.search(**query, top_k=size)
-        return [from_payload(row.id, row.payload or {}) for row in rows]
+        return list(map(from_row, self._real.search(**query, top_k=size)))

@@ -1,0 +1,126 @@
+"""mem0's methods that read, each as one of our operations."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from mem0 import Memory
+
+from phase_memory.formats.values import read_time
+from phase_memory.integrations._governor import Governor, narrows_safely
+from phase_memory.integrations.mem0.filters import read_filters
+from phase_memory.integrations.mem0.items import IDS, Items, Result, as_result, from_result, ids_of
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import InvalidInput
+from phase_memory.recall.outlet import REDACTED
+from phase_memory.recall.screen import Screen, Shown
+from phase_memory.recall.wrapped import Item
+
+Filters = Mapping[str, Any] | None
+
+
+class Reads:
+    _memory: Memory
+    _items: Items
+    _governor: Governor
+
+    def get(self, memory_id: str) -> Result | None:
+        found: Result | None = self._read_one(memory_id, lambda shown: as_result(*shown))
+        return found
+
+    def history(self, memory_id: str) -> list[Result]:
+        """Only of a memory that may be read. Earlier texts are redacted, since mem0 does not keep
+        the labels that they had."""
+
+        def changes(shown: Shown) -> list[Result]:
+            value = shown.value
+            rows = [
+                row
+                | {key: row[key] and REDACTED for key in ("old_memory", "new_memory")}
+                | {key: row[key] and value.get(key) for key in ("actor_id", "role", "created_at")}
+                for row in self._memory.history(memory_id)
+            ]
+            # By place: showing each text that equals the present one would confirm a guess.
+            if rows:
+                rows[-1]["new_memory"] = value["data"]
+            return rows
+
+        return self._read_one(memory_id, changes) or []
+
+    def get_all(
+        self, *, filters: Filters = None, top_k: int | None = None, show_expired: bool = False
+    ) -> Result:
+        """Without `top_k`, all of them."""
+
+        def work(screen: Screen) -> Outcome:
+            page = self._page(screen, self._items.first, filters, top_k, show_expired)
+            return screen.outcome(page, [as_result(*each) for each in page])
+
+        return {"results": self._governor.read(self._governor.caller(), work)}
+
+    def search(
+        self,
+        /,
+        query: str,
+        *,
+        top_k: int = 20,
+        filters: Filters = None,
+        rerank: bool = False,
+        show_expired: bool = False,
+        **options: Any,
+    ) -> Result:
+        def work(screen: Screen) -> Outcome:
+            search = partial(self._memory.search, asked := screen.query(query), **options)
+
+            def first(narrowing: Mapping[str, Any], size: int) -> list[Item]:
+                found = search(top_k=size, filters=dict(narrowing), show_expired=True)
+                return list(map(from_result, found["results"]))
+
+            page = self._page(screen, first, filters, top_k, show_expired)
+            return screen.outcome(page, (asked, [as_result(*each) for each in page]))
+
+        asked, results = self._governor.read(self._governor.caller(), work)
+        # A reranker is a model too, and so gets only what the receipt names.
+        if rerank and results and self._memory.reranker:
+            results = self._memory.reranker.rerank(asked, results, top_k)
+        return {"results": results}
+
+    def _read_one(self, memory_id: str, present: Callable[[Shown], Any]) -> Any:
+        def work(screen: Screen) -> Outcome:
+            item = self._items.fetch({"id": memory_id})
+            page = screen.show([item] if item else [], expired=True)
+            return screen.outcome(page, present(page[0]) if page else None)
+
+        return self._governor.read(self._governor.caller(), work, one=True)
+
+    def _page(
+        self,
+        screen: Screen,
+        first: Callable[[Mapping[str, Any], int], list[Item]],
+        filters: Filters,
+        limit: int | None,
+        expired: bool,
+    ) -> list[Shown]:
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise InvalidInput("must be a whole number from 0 up", field="top_k")
+        read_filters(filters := filters or {})
+        filters = {k: str(v) if k in IDS and type(v) is int else v for k, v in filters.items()}
+        matches = read_filters(filters)
+        narrowing = {k: v for k, v in filters.items() if narrows_safely(k, v) and v != "*"}
+        if "user_id" in narrowing:
+            screen.verify_reach(self._items.owner(narrowing))
+        if not ids_of(narrowing):
+            narrowing |= (
+                {"user_id": screen.context.tenant} if screen.context.tenant else ids_of(filters)
+            )
+        # A memory lasts through the day that mem0 has as its expiry.
+        yesterday = screen.now - timedelta(days=1)
+
+        def wanted(shown: Shown) -> bool:
+            stated = not expired and shown.value.get("expiration_date")
+            if stated and (last_day := read_time(stated)) and last_day <= yesterday:
+                return False
+            return matches(shown.value | ids_of(shown.item))
+
+        return screen.page(partial(first, narrowing), 0, limit, wanted, expired=True)
