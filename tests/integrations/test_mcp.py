@@ -1,12 +1,13 @@
 import json
+import random
 import threading
+from contextlib import suppress
 
 import pytest
 
 from mcp_clients import entity, in_process, relation
-from phase_memory import Runtime
+from phase_memory import PhaseMemoryError, Runtime
 from phase_memory.digest import Key
-from phase_memory.formats.reader import Reader
 from phase_memory.integrations.mcp import MemoryTools
 from phase_memory.ports import Decision
 from phase_memory.testing import RecordingRedactor, RecordingSink
@@ -48,6 +49,11 @@ def approve_one_by_one(runtime):
     while actions := waiting(runtime):
         approve(runtime, actions[0], **ACME)
         runtime.apply_lifecycle([actions[0]], **ACME)
+
+
+def restrict(runtime, name, nth=0):
+    id = [n["id"] for n in json.loads(stored(runtime)) if n.get("name") == name][nth]
+    runtime.refresh("memory", id, fields={"labels": ["restricted"]}, approval_marker="t", **ACME)
 
 
 def load(runtime, path, records, tenant="acme"):
@@ -182,10 +188,77 @@ def test_restricting_an_entity_hides_a_relation_that_came_before_it(runtime, mod
     model("create_relations", relations=[owns])
     assert model("read_graph") == {"entities": [ADA, BOB], "relations": [KNOWS, owns]}
     model("create_entities", entities=[entity("Falcon", "Closes in May")])
-    (id,) = (n["id"] for n in json.loads(stored(runtime)) if n.get("name") == "Falcon")
-    runtime.refresh("memory", id, fields={"labels": ["restricted"]}, approval_marker="t", **ACME)
+    restrict(runtime, "Falcon")
     assert model("read_graph") == {"entities": [ADA, BOB], "relations": [KNOWS]}
     assert model("recall", query="Falcon May") == {"text": "", "over_budget": 0}
+
+
+@pytest.mark.parametrize("nth", [0, 1, 2])
+def test_an_imported_relation_derives_from_every_entity_of_its_name(runtime, model, tmp_path, nth):
+    runtime.import_graph([entity("Bob", "Another")], "memory", **ACME)
+    load(runtime, tmp_path / "old", [owes := relation("Cy", "owes", "Bob"), entity("Bob")])
+    assert owes in model("read_graph")["relations"]
+    restrict(runtime, "Bob", nth)
+    assert owes not in model("read_graph")["relations"]
+    assert not model("recall", query="owes")["text"]
+
+
+def test_an_imported_entity_guards_the_relations_that_waited_for_it(runtime, model, tmp_path):
+    model("create_relations", relations=[owns := relation("Ada", "owns", "Falcon")])
+    load(runtime, tmp_path / "old", [entity("Falcon"), likes := relation("Bob", "likes", "Falcon")])
+    assert model("read_graph")["relations"] == [KNOWS, owns, likes]
+    restrict(runtime, "Falcon")
+    assert model("read_graph")["relations"] == [KNOWS]
+
+
+def test_an_imported_restriction_counts_at_once_for_a_name_in_use(runtime, model, tmp_path):
+    model("create_relations", relations=[relation("Ada", "owns", "Falcon")])
+    falcon = entity("Falcon", "Closes in May") | {"labels": ["restricted"]}
+    load(runtime, tmp_path / "old", [falcon, relation("Bob", "sells", "Falcon")])
+    assert not any(word in str(model("read_graph")) for word in ("sells", "May"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_server_that_has_run_for_long_answers_as_a_new_one(runtime, seed):
+    rng, old = random.Random(seed), MemoryTools(runtime, **ACME)
+
+    def change_from_outside():
+        if nodes := json.loads(stored(runtime)):
+            node = rng.choice([rng.choice(nodes), nodes[-1]])
+            fields = rng.choice([{"labels": ["restricted"]}, {"labels": []}, {"archived": True}])
+            runtime.refresh("memory", node["id"], fields=fields, approval_marker="t", **ACME)
+
+    for step in range(60):
+        a, b = rng.choices(["Ada", "Bob", "Cy", "Di"], k=2)
+        tool, arguments = rng.choice(
+            [
+                ("create_entities", {"entities": [entity(a, f"Fact {step}")]}),
+                ("create_relations", {"relations": [relation(a, f"met {step}", b)]}),
+                ("add_observations", {"observations": [{"entityName": a, "contents": [b]}]}),
+            ]
+        )
+        with suppress(PhaseMemoryError):
+            old.call(tool, arguments) if rng.random() < 0.7 else change_from_outside()
+        new = MemoryTools(runtime, **ACME)
+        for call in (("read_graph", {}), ("search_nodes", {"query": b})):
+            assert old.call(*call) == new.call(*call)
+    assert old.call("read_graph", {}).result["entities"]
+
+
+def test_an_entity_that_comes_after_its_observation_gets_it(runtime, model):
+    fact = {"id": "o", "kind": "observation", "text": "Cy\n- Rows", "derived_from": ["e"]}
+    classes = {"source_classes": {"e": [{"tenant": "acme"}]}}
+    runtime.import_graph([fact | classes], "memory", **ACME)
+    assert model("recall", query="rows")["text"] and model("read_graph")["entities"] == [ADA, BOB]
+    cy = {"id": "e", "kind": "person", "name": "Cy", "text": "Cy"}
+    runtime.import_graph([cy], "memory", **ACME)
+    approve_one_by_one(runtime)
+    assert model("read_graph")["entities"] == [ADA, BOB, entity("Cy", "Rows")]
+
+
+def test_a_search_does_not_match_across_two_texts(model):
+    assert model("search_nodes", query="two\n- l")["entities"] == [ADA]
+    assert model("search_nodes", query="tea\ntwo")["entities"] == []
 
 
 def test_an_edit_keeps_the_original_that_was_read_scrubbed(runtime, model):
@@ -321,13 +394,7 @@ def test_a_refusal_by_class_neither_tells_of_a_withheld_descendant_nor_lapses(tm
     assert runtime.apply_lifecycle([action], actor="ops", **ACME).data["receipts"]
 
 
-def test_a_write_rereads_only_the_nodes_that_changed(runtime, model, monkeypatch):
-    nodes = runtime.export_graph("memory", raw=True).data["nodes"]
-    tea, chess = (n["id"] for n in nodes if n["text"].endswith(("tea", "chess")))
-    restricted = {"fields": {"labels": ["restricted"]}, "approval_marker": "test"}
-    runtime.refresh("memory", tea, **restricted, **ACME)
-    seen, read = [], Reader.read
-    monkeypatch.setattr(Reader, "read", lambda *a: seen.append(a[1]["id"]) or read(*a))
-    shown = str(model("read_graph"))
-    assert "chess" in shown and "tea" not in shown
-    assert tea in seen and chess not in seen
+def test_restricting_an_observation_hides_it_alone(runtime, model):
+    (tea,) = (n["id"] for n in json.loads(stored(runtime)) if n["text"].endswith("tea"))
+    runtime.refresh("memory", tea, fields={"labels": ["restricted"]}, approval_marker="t", **ACME)
+    assert model("read_graph")["entities"] == [entity("Ada", "Two\n- lines"), BOB]

@@ -1,7 +1,8 @@
 """The MCP memory server's tools, on our store. It needs the extra `mcp`.
 
-`shapes` are the tools' arguments and results; `nodes` and `graph` translate them to nodes and back;
-`tools` puts each call to the runtime; `server` speaks the protocol.
+`server` speaks the protocol, and `tools` puts each call to the runtime. `catalog` lists the tools,
+with their arguments in `shapes` and their work in `answers` and `edits`. `nodes` makes nodes of
+entities and relations, and `graph` is the way back.
 """
 
 from phase_memory.integrations.mcp.server import create_server

@@ -7,13 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from phase_memory.integrations.mcp import nodes, shapes
-from phase_memory.integrations.mcp.graph import (
-    KnowledgeGraph,
-    Observation,
-    Relation,
-    parts_of,
-    presented,
-)
+from phase_memory.integrations.mcp.answers import parts_of, presented
+from phase_memory.integrations.mcp.graph import KnowledgeGraph, Observation, Relation
 from phase_memory.integrations.mcp.nodes import Node
 from phase_memory.lifecycle.records import verify_no_new_placeholder
 from phase_memory.model.errors import InvalidInput, NotFound
@@ -29,32 +24,30 @@ class Edit(NamedTuple):
 
 def create_entities(graph: KnowledgeGraph, given: shapes.Entities) -> Edit:
     made: list[Node] = []
-    taken = set(graph.named)
+    taken: set[str] = set()
     for each in given.entities:
-        if each.name not in taken:
+        if each.name not in graph.named and each.name not in taken:
             taken.add(each.name)
             _verify_real(each.name, each.entity_type, *each.observations)
             head = nodes.entity(each.name, each.entity_type, *graph.open_ends.get(each.name, ()))
-            made += [
-                head,
-                *(nodes.observation(head["id"], each.name, o) for o in each.observations),
-            ]
+            made.append(head)
+            made += (nodes.observation(head["id"], each.name, o) for o in each.observations)
 
     def reply(after: KnowledgeGraph) -> Presentation:
-        ids = {node["id"] for node in made}
-        new = [each for each in after.entities if each.node["id"] in ids]
+        new = [after.entities[node["id"]] for node in made if node["id"] in after.entities]
         return presented({"entities": [each.to_dict() for each in new]}, parts_of(new))
 
     return Edit(reply, made)
 
 
 def create_relations(graph: KnowledgeGraph, given: shapes.Relations) -> Edit:
-    ids = graph.open_ends | {name: [e.node["id"] for e in all] for name, all in graph.named.items()}
+    keys = dict.fromkeys(map(_key, given.relations))
+    ids = {name: graph.ids_of(name) for key in keys for name in key[:2]}
     known = {each.key for each in graph.relations}
     made: list[Node] = []
-    for key in dict.fromkeys(map(_key, given.relations)):
+    for key in keys:
         if key not in known:
-            strangers = [name for name in key[:2] if name not in ids]
+            strangers = [name for name in key[:2] if not ids[name]]
             _verify_real(key[2], *strangers)
             if graph.scrubber.scrub(strangers)[1]:  # it would miss the entity that is meant
                 raise InvalidInput("a name is one that is scrubbed; give it as it is shown")
@@ -75,15 +68,16 @@ def add_observations(graph: KnowledgeGraph, given: shapes.Additions) -> Edit:
         if each.entity_name not in graph.named:
             problem = "entity not found; create it, or give its name as `search_nodes` shows it"
             raise NotFound(problem, f"observations[{at}]", "entityName")
-        name, head, _ = entity = graph.named[each.entity_name][0]
+        name = each.entity_name
+        entity = graph.named[name][0]
         seen = known.setdefault(name, set(entity.contents))
         new = [content for content in dict.fromkeys(each.contents) if content not in seen]
         seen.update(new)
         _verify_real(*new)
-        batches.append((name, [nodes.observation(head["id"], name, content) for content in new]))
+        batches.append((name, [nodes.observation(entity.node["id"], name, o) for o in new]))
 
     def reply(after: KnowledgeGraph) -> Presentation:
-        shown = {o.node["id"]: o for each in after.entities for o in each.observations if o.node}
+        shown = after.observations
         added = [[shown[n["id"]] for n in batch if n["id"] in shown] for _, batch in batches]
         results = [
             {"entityName": name, "addedObservations": [each.content for each in new]}

@@ -1,13 +1,18 @@
 """From visible nodes back to entities and relations. Nothing withheld or unscrubbed gets here."""
 
-from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import orjson
-
-from phase_memory.integrations.mcp.nodes import BULLET, OBSERVATION, RELATION, Node, is_open_end
+from phase_memory.integrations.mcp.nodes import (
+    BULLET,
+    OBSERVATION,
+    RELATION,
+    RELATION_KEYS,
+    Node,
+    is_open_end,
+)
 from phase_memory.recall.outlet import REDACTED
-from phase_memory.recall.presenting import Presentation, Visible
+from phase_memory.recall.presenting import Visible
 
 
 class Observation(NamedTuple):
@@ -16,18 +21,32 @@ class Observation(NamedTuple):
     """None if it is a line of its entity's text, as `phase-memory import` stores it."""
 
 
-class Entity(NamedTuple):
+@dataclass(slots=True)
+class Entity:
     name: str
+    kind: str
     node: Node
     observations: list[Observation]
+    _lowered: str = ""
 
     @property
     def contents(self) -> list[str]:
         return [each.content for each in self.observations]
 
+    def add(self, observation: Observation) -> None:
+        self.observations.append(observation)
+        self._lowered = ""
+
+    def mentions(self, lowered: str) -> bool:
+        """One look at all its texts together rules out most entities."""
+        self._lowered = self._lowered or "\n".join(self._texts())
+        return lowered in self._lowered and any(lowered in text for text in self._texts())
+
     def to_dict(self) -> dict[str, Any]:
-        kind = self.node.get("kind") or ""
-        return {"name": self.name, "entityType": kind, "observations": self.contents}
+        return {"name": self.name, "entityType": self.kind, "observations": self.contents}
+
+    def _texts(self) -> list[str]:
+        return [text.lower() for text in (self.name, self.kind, *self.contents)]
 
 
 class Relation(NamedTuple):
@@ -37,79 +56,97 @@ class Relation(NamedTuple):
     """None if it is an edge, as `phase-memory import` stores it."""
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(zip(("from", "to", "relationType"), self.key, strict=True))
+        return dict(zip(RELATION_KEYS, self.key, strict=True))
 
 
 class KnowledgeGraph:
+    """It follows from what is visible and from nothing else, however it was reached."""
+
     def __init__(self, visible: Visible) -> None:
-        by_id = {n["id"]: _entity(n) for n in visible.nodes if isinstance(n.get("name"), str)}
-        open_ends = {node["id"]: node for node in visible.nodes if is_open_end(node)}
         self.scrubber = visible.scrubber
-        self.entities = list(by_id.values())
-        self.relations: list[Relation] = []
+        self.nodes: dict[str, Node] = {}
+        self.entities: dict[str, Entity] = {}
+        self.observations: dict[str, Observation] = {}
         self.named: dict[str, list[Entity]] = {}
         self.open_ends: dict[str, list[str]] = {}
         """For each name that only relations have, the ids of the caller's own open ends."""
-        for each in self.entities:
+        self._visible = visible
+        self._relations: list[Relation] = []
+        self._wanted: set[str] = set()
+        """The ids that a node refers to, and that are not visible."""
+        self._add(visible.nodes)
+
+    def updated(self, visible: Visible) -> "KnowledgeGraph":
+        """The graph of `visible`. It is this one, grown, if nodes were only added at the end."""
+        before = self._visible
+        old, new = visible.nodes[: len(before.nodes)], visible.nodes[len(before.nodes) :]
+        # Lists compare by identity first, and an unchanged node is the same object.
+        if visible._replace(nodes=old) != before or any(
+            node["id"] in self.nodes or node["id"] in self._wanted for node in new
+        ):
+            return KnowledgeGraph(visible)
+        self._add(new)
+        self._visible = visible
+        return self
+
+    @property
+    def relations(self) -> list[Relation]:
+        return self._relations + [
+            Relation((start.name, end.name, str(edge.get("kind") or "")), None)
+            for edge in self._visible.edges
+            if (start := self.entities.get(edge["source"]))
+            and (end := self.entities.get(edge["target"]))
+        ]
+
+    def ids_of(self, name: str) -> list[str]:
+        """What a relation to this name derives from: its entities, or else its open ends."""
+        entities = self.named.get(name, ())
+        return [each.node["id"] for each in entities] or [*self.open_ends.get(name, ())]
+
+    def _add(self, nodes: list[Node]) -> None:
+        self.nodes.update((node["id"], node) for node in nodes)
+        entities = {n["id"]: _entity(n) for n in nodes if isinstance(n.get("name"), str)}
+        self.entities |= entities
+        for each in entities.values():
             self.named.setdefault(each.name, []).append(each)
-        for node in visible.nodes:
-            match node:
-                case {"kind": kind, "derived_from": [str(id)]} if kind == OBSERVATION:
-                    if id in by_id:
-                        content = node["text"].split(BULLET, 1)[-1]
-                        by_id[id].observations.append(Observation(content, node))
-                case {"ends": [str(), str()] as ends, "relation": {"relationType": str(kind)}}:
-                    names = [_end_name(node, end) for end in ("from", "to")]
-                    for at, id in enumerate(ends):
-                        if id in by_id:
-                            names[at] = by_id[id].name
-                        elif id not in open_ends:
-                            break  # it is archived or expired
-                        elif ("tenant" in open_ends[id]) == bool(visible.context.tenant):
-                            self.open_ends.setdefault(names[at], [id])
-                    else:
-                        self.relations.append(Relation((names[0], names[1], kind), node))
-        for edge in visible.edges:
-            if (start := by_id.get(edge["source"])) and (end := by_id.get(edge["target"])):
-                key = (start.name, end.name, str(edge.get("kind") or ""))
-                self.relations.append(Relation(key, None))
+        for node in nodes:
+            if node.get("kind") == OBSERVATION:
+                self._add_observation(node)
+            elif RELATION in node:
+                self._add_relation(node)
 
-    def part(self, wanted: Callable[[Entity], bool], query: str) -> Presentation:
-        """The wanted entities, and the relations that have an end among them."""
-        entities = list(filter(wanted, self.entities))
-        names = {each.name for each in entities}
-        relations = [each for each in self.relations if not names.isdisjoint(each.key[:2])]
-        return answer(entities, relations)._replace(query=query)
+    def _add_observation(self, node: Node) -> None:
+        match node.get("derived_from"):
+            case [str(id)] if id in self.entities:
+                observation = Observation(node["text"].split(BULLET, 1)[-1], node)
+                self.observations[node["id"]] = observation
+                self.entities[id].add(observation)
+            case [str(id)]:
+                self._wanted.add(id)
 
+    def _add_relation(self, node: Node) -> None:
+        match node:
+            case {"ends": [str(start), str(end)], "relation": {"relationType": str(kind)}}:
+                source, target = self._end(node, "from", start), self._end(node, "to", end)
+                if source is not None and target is not None:
+                    self._relations.append(Relation((source, target, kind), node))
 
-def answer(entities: list[Entity], relations: list[Relation]) -> Presentation:
-    result = {
-        "entities": [each.to_dict() for each in entities],
-        "relations": [each.to_dict() for each in relations],
-    }
-    return presented(result, [*parts_of(entities), *relations])
+    def _end(self, relation: Node, side: str, id: str) -> str | None:
+        """The name of one end, or None if that is archived or expired."""
+        if id in self.entities:
+            return self.entities[id].name
+        if not is_open_end(end := self.nodes.get(id, {})):
+            self._wanted.add(id)
+            return None
+        name = _stated_name(relation, side)
+        if ("tenant" in end) == bool(self._visible.context.tenant):
+            self.open_ends.setdefault(name, [id])
+        return name
 
 
-def parts_of(entities: Iterable[Entity]) -> list[Entity | Observation]:
-    parts: list[Entity | Observation] = []
-    for each in entities:
-        parts.append(each)
-        parts += each.observations
-    return parts
-
-
-def presented(
-    result: dict[str, Any], parts: Iterable[Entity | Observation | Relation]
-) -> Presentation:
-    """As on the reference server, a result that is one list has just that list for its text."""
-    bare = next(iter(result.values())) if len(result) == 1 else result
-    text = orjson.dumps(bare, option=orjson.OPT_INDENT_2).decode()
-    return Presentation(text, [part.node for part in parts if part.node], value=result)
-
-
-def _end_name(relation: Node, end: str) -> str:
+def _stated_name(relation: Node, side: str) -> str:
     """A value may be known for a secret only by the words before it, which the text has."""
-    name, text = str(relation[RELATION].get(end)), relation["text"]
+    name, text = str(relation[RELATION].get(side)), relation["text"]
     return REDACTED if "[REDACTED" in text and name not in text else name
 
 
@@ -119,4 +156,5 @@ def _entity(node: Node) -> Entity:
         name += f" #{node['id'][-6:]}" if node["id"].startswith(("entity-", "id:")) else ""
     lines = node.get("observations")
     lines = lines if isinstance(lines, list) else node["text"].split(BULLET)[1:]
-    return Entity(name, node, [Observation(each, None) for each in lines if isinstance(each, str)])
+    observations = [Observation(each, None) for each in lines if isinstance(each, str)]
+    return Entity(name, node.get("kind") or "", node, observations)

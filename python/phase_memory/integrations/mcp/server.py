@@ -10,7 +10,8 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from phase_memory.integrations.mcp.tools import TOOLS, MemoryTools, Reply
+from phase_memory.integrations.mcp.catalog import TOOLS
+from phase_memory.integrations.mcp.tools import MemoryTools, Reply
 from phase_memory.model.errors import Denied, InvalidInput, PhaseMemoryError, code_of
 
 GRAPH_URI = "memory://knowledge-graph"
