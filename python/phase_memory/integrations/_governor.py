@@ -18,7 +18,7 @@ from phase_memory.runtime import Runtime
 from phase_memory.runtime.call import Caller
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.wrapped import Revise
+    from phase_memory.lifecycle.operations.wrapped import Revise
 
 T = TypeVar("T")
 Context = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None

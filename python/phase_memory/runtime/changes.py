@@ -18,11 +18,11 @@ from phase_memory.runtime.call import Caller, Changer, stored_call
 from phase_memory.runtime.core import Core
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.nodes import Stored
+    from phase_memory.lifecycle.actions.given import Actions, Reviews
+    from phase_memory.lifecycle.actions.proposals import Proposal
     from phase_memory.lifecycle.profile import ProfileSource
-    from phase_memory.lifecycle.proposals import Proposal
-    from phase_memory.lifecycle.requests import Actions, Reviews
-    from phase_memory.lifecycle.session import Session
+    from phase_memory.lifecycle.stored.nodes import Stored
+    from phase_memory.lifecycle.stored.session import Session
 
 
 class Changes(Core):
@@ -89,9 +89,7 @@ class Changes(Core):
 
         def work(session: "Session") -> Outcome:
             session.outside = outside
-            return lifecycle.requests.apply(
-                session, actions, reviews, caller.get("approval_marker")
-            )
+            return lifecycle.given.apply(session, actions, reviews, caller.get("approval_marker"))
 
         return self._change(stored_call(MemoryOperation.LIFECYCLE_APPLY, caller, Changer), work)
 

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from phase_memory import lifecycle
 from phase_memory.formats.input import File
@@ -16,6 +16,9 @@ from phase_memory.recall.presenting import Presenter, Scrubbed, present
 from phase_memory.runtime.call import Caller, stored_call
 from phase_memory.runtime.pipeline import Permit
 from phase_memory.runtime.recall import Recall
+
+if TYPE_CHECKING:
+    from phase_memory.lifecycle.stored.session import Session
 
 
 class Graphs(Recall):
@@ -93,7 +96,7 @@ class Graphs(Recall):
         `scrubbed` to each call, and only what has changed is scrubbed again.
         """
 
-        def work(session: "lifecycle.session.Session") -> Outcome:
+        def work(session: "Session") -> Outcome:
             view = self._storage.snapshots.view(session, graph_id)
             return present(
                 view,
@@ -138,7 +141,7 @@ class Graphs(Recall):
     def diagnose_store(self, graph_id: str | None = None, **caller: Unpack[Caller]) -> Envelope:
         """Finish what a dead writer left, then list the damage in scope, each with its remedy."""
 
-        def work(session: "lifecycle.session.Session") -> Outcome:
+        def work(session: "Session") -> Outcome:
             self._storage.journal.recover()
             return lifecycle.doctor.diagnose_store(session, graph_id)
 

@@ -21,8 +21,15 @@ import orjson
 
 from phase_memory.audit import trail
 from phase_memory.formats.values import write_time
-from phase_memory.lifecycle.session import Session
-from phase_memory.lifecycle.shelves import EVERY_GRAPH, JOURNAL, SHARED, UNERASED, Store, body_of
+from phase_memory.lifecycle.stored.session import Session
+from phase_memory.lifecycle.stored.shelves import (
+    EVERY_GRAPH,
+    JOURNAL,
+    SHARED,
+    UNERASED,
+    Store,
+    body_of,
+)
 from phase_memory.model.envelope import PolicyDecision
 from phase_memory.model.errors import AuditError, PhaseMemoryError, code_of
 from phase_memory.model.operations import MemoryOperation

@@ -22,7 +22,7 @@ from phase_memory.runtime.core import Context, Core
 from phase_memory.runtime.pipeline import Permit
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.session import Session
+    from phase_memory.lifecycle.stored.session import Session
     from phase_memory.runtime.batches import BatchRedactor, Totals
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.values import read_flag
-from phase_memory.lifecycle.session import Session
 from phase_memory.lifecycle.settings import read_review_rules, read_table
-from phase_memory.lifecycle.shelves import EVERY_GRAPH, Draft, Store
-from phase_memory.lifecycle.snapshots import Snapshots
+from phase_memory.lifecycle.stored.draft import Draft
+from phase_memory.lifecycle.stored.session import Session
+from phase_memory.lifecycle.stored.shelves import EVERY_GRAPH, Store
+from phase_memory.lifecycle.stored.snapshots import Snapshots
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.operations import MemoryOperation

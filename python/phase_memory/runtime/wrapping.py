@@ -16,8 +16,8 @@ from phase_memory.runtime.core import Core
 from phase_memory.runtime.pipeline import Permit
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.session import Session
-    from phase_memory.lifecycle.wrapped import Revise
+    from phase_memory.lifecycle.operations.wrapped import Revise
+    from phase_memory.lifecycle.stored.session import Session
 
 
 class Wrapping(Core):

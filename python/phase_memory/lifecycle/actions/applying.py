@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from phase_memory.formats.values import write_time
-from phase_memory.lifecycle import approval, erasure, ledger, nodes, proposals, records
-from phase_memory.lifecycle.ledger import Case
-from phase_memory.lifecycle.proposals import Proposal
-from phase_memory.lifecycle.session import Session, Subject
-from phase_memory.lifecycle.shelves import EVERY_GRAPH, PROFILE, SHARED
+from phase_memory.lifecycle.actions import approval, erasure, ledger, proposals
+from phase_memory.lifecycle.actions.ledger import Case
+from phase_memory.lifecycle.actions.proposals import Proposal
+from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored.session import Session, Subject
+from phase_memory.lifecycle.stored.shelves import EVERY_GRAPH, PROFILE, SHARED
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation

@@ -7,12 +7,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from phase_memory.formats.values import read_time
-from phase_memory.lifecycle import applying, approval, ledger, proposals, records, snapshots
-from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.actions import applying, approval, ledger, proposals
+from phase_memory.lifecycle.actions.proposals import Proposal
 from phase_memory.lifecycle.profile import TRIGGERS, Profile
-from phase_memory.lifecycle.proposals import Proposal
-from phase_memory.lifecycle.session import Session
-from phase_memory.lifecycle.shelves import HOLD, NODE
+from phase_memory.lifecycle.stored import records, snapshots
+from phase_memory.lifecycle.stored.nodes import Stored
+from phase_memory.lifecycle.stored.session import Session
+from phase_memory.lifecycle.stored.shelves import HOLD, NODE
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation

@@ -9,7 +9,8 @@ from phase_memory.formats.layout import Layout
 from phase_memory.formats.values import write_time
 from phase_memory.lifecycle.profile import BUILT_IN, Profile, stored_profile
 from phase_memory.lifecycle.settings import ReviewRules
-from phase_memory.lifecycle.shelves import EVENT, EVERY_GRAPH, PROFILE, SHARED, Draft, Store
+from phase_memory.lifecycle.stored.draft import Draft
+from phase_memory.lifecycle.stored.shelves import EVENT, EVERY_GRAPH, PROFILE, SHARED, Store
 from phase_memory.model.errors import Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import MemoryOperation

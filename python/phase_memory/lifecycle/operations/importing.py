@@ -9,12 +9,21 @@ from functools import partial
 from itertools import compress, count, repeat
 from typing import Any
 
-from phase_memory.lifecycle import applying, nodes, proposals, records, requests
-from phase_memory.lifecycle.applying import Ruling
-from phase_memory.lifecycle.intake import Intake
-from phase_memory.lifecycle.nodes import Stored
-from phase_memory.lifecycle.session import MOST_IDS, Session, near
-from phase_memory.lifecycle.shelves import EDGE, EVERY_GRAPH, META, NODE, SHARED, STAMP, TOMBSTONE
+from phase_memory.lifecycle.actions import applying, proposals, requests
+from phase_memory.lifecycle.actions.applying import Ruling
+from phase_memory.lifecycle.operations.intake import Intake
+from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored.nodes import Stored
+from phase_memory.lifecycle.stored.session import MOST_IDS, Session, near
+from phase_memory.lifecycle.stored.shelves import (
+    EDGE,
+    EVERY_GRAPH,
+    META,
+    NODE,
+    SHARED,
+    STAMP,
+    TOMBSTONE,
+)
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Node
 from phase_memory.model.operations import MemoryOperation

@@ -5,15 +5,17 @@ from typing import Any
 
 from phase_memory.formats.fields import preferred
 from phase_memory.formats.values import read_phase, write_time
-from phase_memory.lifecycle import approval, ledger, proposals, records, requests
-from phase_memory.lifecycle.ledger import Case
-from phase_memory.lifecycle.nodes import Stored
-from phase_memory.lifecycle.session import Session
-from phase_memory.lifecycle.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, Store, body_of
+from phase_memory.lifecycle.actions import approval, given, ledger, proposals, requests
+from phase_memory.lifecycle.actions.ledger import Case
+from phase_memory.lifecycle.actions.writing_back import with_originals
+from phase_memory.lifecycle.stored import records
+from phase_memory.lifecycle.stored.nodes import Stored
+from phase_memory.lifecycle.stored.session import Session
+from phase_memory.lifecycle.stored.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, Store, body_of
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import DEFAULT_PHASE, NodeClass, Record
-from phase_memory.recall.screen import Screen, Shown
+from phase_memory.recall.screen import Screen
 from phase_memory.recall.wrapped import Item, Terms, Wrapped, read_terms
 
 Revise = Callable[[Item | None], Item | None]
@@ -89,7 +91,7 @@ def change(
 
     value = records.plain(item["value"], "value")
     for shown in screen.show([slot.present], expired=True) if slot.present else ():
-        value = _written_back(screen, value, shown)
+        value = with_originals(screen, value, shown)
     if stored:
         records.verify_no_new_placeholder({"": stored.record["item"]["value"]}, {"": value})
     node = slot.as_node(item | {"value": value})
@@ -129,7 +131,7 @@ def carry_out(session: Session, wrapped: Wrapped, action: proposals.Action) -> O
         return Outcome(nothing, [], {})
     session.outside = _Slot(session, wrapped, (case.present or case.content["nodes"][0])["item"])
     try:
-        proposal = requests.current(session, action)
+        proposal = given.current(session, action)
     except Refusal as refusal:
         if refusal.code != "review_stale":
             raise
@@ -157,39 +159,3 @@ def _submit(session: Session, proposal: proposals.Proposal) -> Outcome:
 
 def _deletions(session: Session, stored: Stored) -> list[str]:
     return list(session.draft.load((HOLD, *stored.row[1:4])) or ())
-
-
-def _written_back(screen: Screen, value: dict[str, Any], shown: Shown) -> dict[str, Any]:
-    """`value` with its originals. Raises if a stand-in would be stored in place of one."""
-    original = records.plain(shown.item["value"], "value")
-    if shown.value == original:
-        return value
-    restored: dict[str, Any] = _restored(value, shown.value, original)
-    records.verify_no_placeholder_in_new_text(original, restored)
-    # An old hash is hidden only beside something scrubbed, so it cannot come back alone.
-    if restored != value and screen.scrub(restored) == restored:
-        raise InvalidInput(
-            "keeps the placeholder of a hash or an embedding, and nothing that was scrubbed; "
-            "give a new one, or leave that field out"
-        )
-    return restored
-
-
-def _restored(new: Any, shown: Any, original: Any) -> Any:
-    """`new`, with the original back wherever it still has what the reader was shown."""
-    if shown == original:
-        return new
-    if new == shown:
-        return original
-    if isinstance(new, dict) and isinstance(shown, dict) and len(shown) == len(original):
-        keys = dict(zip(shown, original, strict=True))
-        return {
-            keys.get(key, key): _restored(v, shown[key], original[keys[key]]) if key in keys else v
-            for key, v in new.items()
-        }
-    if isinstance(new, list) and isinstance(shown, list):
-        # Two values can be scrubbed alike, and then only the unchanged start tells them apart.
-        if new[: len(shown)] == shown:
-            return original + new[len(shown) :]
-        return [original[shown.index(each)] if shown.count(each) == 1 else each for each in new]
-    return new

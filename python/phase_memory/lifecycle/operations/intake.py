@@ -9,9 +9,9 @@ from typing import Any
 import orjson
 
 from phase_memory.formats.json_text import BOM, dump_json, parse_json
-from phase_memory.lifecycle import nodes, records
-from phase_memory.lifecycle.session import Session, near
-from phase_memory.lifecycle.shelves import SHARED
+from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored.session import Session, near
+from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput

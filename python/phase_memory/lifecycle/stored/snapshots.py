@@ -8,10 +8,10 @@ import orjson
 
 from phase_memory.formats.fields import read_class
 from phase_memory.formats.jsonl import LineFile
-from phase_memory.lifecycle.nodes import DERIVED, SPANNING
-from phase_memory.lifecycle.records import READER
-from phase_memory.lifecycle.session import Session
-from phase_memory.lifecycle.shelves import EDGE, HOLD, NODE, STAMP
+from phase_memory.lifecycle.stored.nodes import DERIVED, SPANNING
+from phase_memory.lifecycle.stored.records import READER
+from phase_memory.lifecycle.stored.session import Session
+from phase_memory.lifecycle.stored.shelves import EDGE, HOLD, NODE, STAMP
 from phase_memory.model.errors import InvalidInput, StoreError
 from phase_memory.model.node import NodeClass
 from phase_memory.ports import Row

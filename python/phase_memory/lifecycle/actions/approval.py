@@ -1,19 +1,16 @@
 """Whether an action needs a review, and whether it has one that counts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any
 
 from phase_memory.formats import values
-from phase_memory.lifecycle import nodes
-from phase_memory.lifecycle.ledger import OPEN, REJECTED, Case
+from phase_memory.lifecycle.actions.ledger import OPEN, REJECTED, Case
+from phase_memory.lifecycle.actions.proposals import OPERATIONS, Proposal
 from phase_memory.lifecycle.profile import ALWAYS_REVIEWED, TRIGGERS
-from phase_memory.lifecycle.proposals import OPERATIONS, Proposal
-from phase_memory.lifecycle.session import Session, Subject
-from phase_memory.lifecycle.settings import read_table
-from phase_memory.model.errors import InvalidInput, Refusal
-from phase_memory.model.limits import MAX_SETTINGS_BYTES
+from phase_memory.lifecycle.stored import nodes
+from phase_memory.lifecycle.stored.session import Session, Subject
+from phase_memory.model.errors import Refusal
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import ReviewRecord
 
@@ -132,48 +129,6 @@ def marker_id(session: Session, action_id: str) -> str:
 
 def is_marker(session: Session, review: ReviewRecord) -> bool:
     return review.review_id == marker_id(session, review.reviewed_action_id)
-
-
-def read_review(given: ReviewRecord | Mapping[str, Any], place: str = "review") -> ReviewRecord:
-    fields = read_table(
-        given.to_dict() if isinstance(given, ReviewRecord) else given, _FIELDS, place
-    )
-    for name in ("review_id", "reviewed_action_id", "reviewer", "approved", "timestamp"):
-        if name not in fields:
-            raise InvalidInput("is missing", place, name)
-    review = ReviewRecord(**fields)
-    if len("".join([review.reason, *review.obligations]).encode()) > MAX_SETTINGS_BYTES:
-        limit = f"{MAX_SETTINGS_BYTES >> 20} MiB, which is the limit"
-        raise InvalidInput(f"its reason and obligations are over {limit}; shorten them", place)
-    return review
-
-
-def _verdict(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise InvalidInput("must be True or False")
-    return value
-
-
-def _timestamp(value: Any) -> str:
-    if (time := values.read_time(value)) is None:
-        raise InvalidInput("is empty")
-    return value if isinstance(value, str) else values.write_time(time)
-
-
-def _digests(value: Any) -> dict[str, str]:
-    if not isinstance(value, Mapping):
-        raise InvalidInput("must be the action's source_digests")
-    return {values.read_name(id): values.read_string(digest) for id, digest in value.items()}
-
-
-_FIELDS: dict[str, Any] = {
-    **dict.fromkeys(("review_id", "reviewed_action_id", "reviewer"), values.read_name),
-    **dict.fromkeys(("reason", "signature"), values.read_string),
-    "approved": _verdict,
-    "timestamp": _timestamp,
-    "obligations": lambda names: tuple(map(values.read_name, values.read_list(names))),
-    "source_digests": _digests,
-}
 
 
 def _time(review: ReviewRecord) -> datetime:

@@ -2,10 +2,11 @@
 
 from typing import Any, BinaryIO
 
-from phase_memory.lifecycle import nodes, requests, snapshots
-from phase_memory.lifecycle.nodes import Stored
-from phase_memory.lifecycle.session import Session
-from phase_memory.lifecycle.shelves import EDGE, EVENT, HOLD, NODE, UNERASED, body_of
+from phase_memory.lifecycle.actions import requests
+from phase_memory.lifecycle.stored import nodes, snapshots
+from phase_memory.lifecycle.stored.nodes import Stored
+from phase_memory.lifecycle.stored.session import Session
+from phase_memory.lifecycle.stored.shelves import EDGE, EVENT, HOLD, NODE, UNERASED, body_of
 from phase_memory.model.envelope import Outcome
 from phase_memory.policy.verdict import ALLOWED, REMEDIES, reasons, summarize
 from phase_memory.recall.diagnostics import POLICY_DENIED

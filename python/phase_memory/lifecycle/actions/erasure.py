@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from phase_memory.lifecycle import nodes, records
-from phase_memory.lifecycle.nodes import SPANNING, Stored
-from phase_memory.lifecycle.session import Session, near
-from phase_memory.lifecycle.shelves import (
+from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored.nodes import SPANNING, Stored
+from phase_memory.lifecycle.stored.session import Session, near
+from phase_memory.lifecycle.stored.shelves import (
     EDGE,
     EVERY_GRAPH,
     HOLD,

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from difflib import unified_diff
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.values import write_time
-from phase_memory.lifecycle import applying, approval, ledger, nodes, records, requests
-from phase_memory.lifecycle.ledger import Case
-from phase_memory.lifecycle.proposals import Action, Proposal
-from phase_memory.lifecycle.session import Session
-from phase_memory.lifecycle.shelves import SHARED
+from phase_memory.lifecycle.actions import applying, approval, diffs, given, ledger
+from phase_memory.lifecycle.actions.ledger import Case
+from phase_memory.lifecycle.actions.proposals import Action, Proposal
+from phase_memory.lifecycle.actions.review_records import read_review
+from phase_memory.lifecycle.stored import nodes
+from phase_memory.lifecycle.stored.session import Session
+from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import Refusal
 from phase_memory.model.node import Record
@@ -51,13 +51,13 @@ def list_reviews(session: Session, graph: str | None, settled: bool) -> Outcome:
     return Outcome(data, [], {"listed": len(found)})
 
 
-def show_review(session: Session, given: Mapping[str, Any] | str) -> Outcome:
-    case = ledger.find(session, requests.read_action(session, given)["id"])
+def show_review(session: Session, named: Mapping[str, Any] | str) -> Outcome:
+    case = ledger.find(session, given.read_action(session, named)["id"])
     applying.describe(session, [case.action])
     for operation in (MemoryOperation.EVENT_READ, *[MemoryOperation.MEMORY_REVEAL] * session.raw):
         session.authorize(operation, case.action["graph_id"] or "")
     proposal = _proposal(session, case)
-    changes, withheld = _changes(session, proposal) if proposal else ([], False)
+    changes, withheld = diffs.changes(session, proposal) if proposal else ([], False)
     # A reviewer's words may quote the nodes, so they show only where those do.
     readable = session.raw or (not withheld and (proposal or _is_readable(session, case)))
     reviews = [
@@ -72,7 +72,7 @@ def show_review(session: Session, given: Mapping[str, Any] | str) -> Outcome:
         **_summary(session, case, proposal),
         "reviews": reviews,
         "changes": changes,
-        "diff": [line for change in changes for line in _diff(**change)],
+        "diff": [line for change in changes for line in diffs.as_lines(**change)],
         "exact": not withheld and not scrubbed,
     }
     return Outcome(data, [], {"scrubbed": scrubbed})
@@ -80,13 +80,13 @@ def show_review(session: Session, given: Mapping[str, Any] | str) -> Outcome:
 
 def record_review(
     session: Session,
-    given: Mapping[str, Any] | str,
+    named: Mapping[str, Any] | str,
     approved: bool,
     reason: str,
     obligations: Sequence[str],
     signing_key: "SigningKey | None",
 ) -> Outcome:
-    action = requests.read_action(session, given)
+    action = given.read_action(session, named)
     applying.describe(session, [action])
     session.about.update(reviewer=session.actor, approved=approved is True, marker=False)
     session.verify_writable(action["tenant"] or SHARED, f"action {approval.short(action['id'])}")
@@ -99,7 +99,7 @@ def record_review(
         timestamp=write_time(session.now),
         source_digests=action["source_digests"],
     )
-    review = approval.read_review(review.to_dict() | {"reason": reason, "obligations": obligations})
+    review = read_review(review.to_dict() | {"reason": reason, "obligations": obligations})
     (reason, *names), _ = session.outlet.strict.scrub([review.reason, *review.obligations])
     review = replace(review, reason=reason, obligations=tuple(names))
     if signing_key is not None:
@@ -135,7 +135,7 @@ def _case_to_review(session: Session, action: Action, approved: bool) -> Case:
 def _current(session: Session, action: Action, case: Case | None) -> Proposal:
     if case and "outside" in action["parameters"]:
         session = replace(session, outside=_Remembered(action["graph_id"], case.present))
-    return requests.current(session, action)
+    return given.current(session, action)
 
 
 def _proposal(session: Session, case: Case) -> Proposal | None:
@@ -169,63 +169,3 @@ def _summary(session: Session, case: Case, proposal: Proposal | None) -> dict[st
         "requested_at": case.requested_at,
         "reasons": case.reasons,
     }
-
-
-def _changes(session: Session, proposal: Proposal) -> tuple[list[dict[str, Any]], bool]:
-    """Each thing before and after, and whether any of it is withheld."""
-    if proposal.kind == "profile":
-        sides = [
-            records.plain(each, "profile")
-            for each in (session.profile(proposal.graph).stated, proposal.content)
-        ]
-        return [{"id": "profile", "before": sides[0], "after": sides[1]}], False
-    old, new = [each.node for each in proposal.before], proposal.written
-    verdicts = nodes.verdicts(session, proposal.graph, old + new, beside=new if not old else ())
-    # What an action writes is made from what it replaces, and so is withheld along with that.
-    inherited = next(filter(None, verdicts[: len(old)]), 0)
-    changes: dict[tuple[str | None, str], dict[str, Any]] = {}
-    both = [*(each.record for each in proposal.before), *proposal.after]
-    for at, (node, record) in enumerate(zip(old + new, both, strict=True)):
-        side = "before" if at < len(old) else "after"
-        verdict = verdicts[at] or (inherited if side == "after" else 0)
-        (name,) = [node.id] if session.raw else session.safe([node.id])
-        blank = {"id": name, "before": None, "after": None}
-        change = changes.setdefault((node.node_class.tenant, node.id), blank)
-        change[side] = nodes.shown(session, record, node, verdict) | {"id": name}
-    listed, withheld = list(changes.values()), any(verdicts)
-    if proposal.edges:
-        edges = [(records.READER.read_edge(each), each) for each in proposal.edges.values()]
-        ends = nodes.lineage(
-            session, proposal.graph, (id for e, _ in edges for id in nodes.edge_ends(e)), new
-        )
-        shown = [record for edge, record in edges if session.raw or ends.shows(edge)]
-        withheld |= len(shown) < len(edges)
-        shown = shown if session.raw else session.outlet.scrub(shown, str)
-        listed += ({"id": "edge", "before": None, "after": edge} for edge in shown)
-    return listed, withheld
-
-
-def _diff(id: str, before: Record | None, after: Record | None) -> list[str]:
-    was, becomes = (
-        f"{id} ({'before' if before else 'new'})",
-        f"{id} ({'after' if after else 'deleted'})",
-    )
-    old, new = _lines(before), _lines(after)
-    lines = list(unified_diff(old, new, was, becomes, n=len(old) + len(new), lineterm=""))
-    return [line for line in lines if not line.startswith("@@")] or [f"=== {id}: no visible change"]
-
-
-def _lines(record: Record | None) -> list[str]:
-    """A field a line, as JSON, so that no text can pass for a line of the diff."""
-    flat: dict[tuple[str, ...], Any] = {}
-    for name, value in (record or {}).items():
-        members = value.items() if isinstance(value, dict) and value else [(None, value)]
-        flat |= {(name,) if key is None else (name, key): item for key, item in members}
-    return [
-        f"{'.'.join(map(_key, path))}: {dump_json(value).decode()}"
-        for path, value in sorted(flat.items())
-    ]
-
-
-def _key(name: str) -> str:
-    return name if name.isidentifier() else dump_json(name).decode()

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from phase_memory.formats.values import write_time
-from phase_memory.lifecycle import nodes, records
-from phase_memory.lifecycle.nodes import Stored
-from phase_memory.lifecycle.proposals import Action, Proposal
-from phase_memory.lifecycle.session import Session, near
-from phase_memory.lifecycle.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, body_of
+from phase_memory.lifecycle.actions.proposals import Action, Proposal
+from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored.nodes import Stored
+from phase_memory.lifecycle.stored.session import Session, near
+from phase_memory.lifecycle.stored.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, body_of
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.review import ReviewRecord
 

@@ -2,11 +2,20 @@
 
 from collections.abc import Iterator
 
-from phase_memory.lifecycle import nodes, records
-from phase_memory.lifecycle.nodes import Stored
-from phase_memory.lifecycle.session import Session, near
-from phase_memory.lifecycle.shelves import CASE, EDGE, HOLD, NODE, SHARED, STAMP, UNERASED, body_of
-from phase_memory.lifecycle.snapshots import rows_in_scope
+from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored.nodes import Stored
+from phase_memory.lifecycle.stored.session import Session, near
+from phase_memory.lifecycle.stored.shelves import (
+    CASE,
+    EDGE,
+    HOLD,
+    NODE,
+    SHARED,
+    STAMP,
+    UNERASED,
+    body_of,
+)
+from phase_memory.lifecycle.stored.snapshots import rows_in_scope
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, StoreError
 from phase_memory.ports import Row

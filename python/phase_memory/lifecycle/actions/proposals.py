@@ -10,11 +10,12 @@ from typing import Any
 
 from phase_memory.digest import action_id
 from phase_memory.formats.values import write_time
-from phase_memory.lifecycle import erasure, nodes, records
-from phase_memory.lifecycle.nodes import Stored
+from phase_memory.lifecycle.actions import erasure
 from phase_memory.lifecycle.profile import read_profile
-from phase_memory.lifecycle.session import Session, near
-from phase_memory.lifecycle.shelves import NODE, SHARED
+from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored.nodes import Stored
+from phase_memory.lifecycle.stored.session import Session, near
+from phase_memory.lifecycle.stored.shelves import NODE, SHARED
 from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import PHASES, Node, Record

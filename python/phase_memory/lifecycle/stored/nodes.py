@@ -8,9 +8,9 @@ import orjson
 
 from phase_memory.digest import Key
 from phase_memory.formats.json_text import dump_json
-from phase_memory.lifecycle import records
-from phase_memory.lifecycle.session import Session, near
-from phase_memory.lifecycle.shelves import (
+from phase_memory.lifecycle.stored import records
+from phase_memory.lifecycle.stored.session import Session, near
+from phase_memory.lifecycle.stored.shelves import (
     EDGE,
     EVERY_GRAPH,
     LINK,

@@ -1,0 +1,100 @@
+"""The changes that one operation has yet to commit."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import orjson
+
+from phase_memory.formats.json_text import dump_json
+from phase_memory.lifecycle.stored.shelves import (
+    EDGE,
+    EVERY_GRAPH,
+    HOLD,
+    LINK,
+    META,
+    NODE,
+    SHARED,
+    STAMP,
+    Store,
+    body_of,
+)
+from phase_memory.ports import Address, Row
+
+_RECALLED = (NODE, EDGE, HOLD)
+
+
+class Draft:
+    """Nothing of it reaches the store unless all of it does."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rows: dict[Address, Row | None] = {}
+        self._bulk: list[Iterable[Row]] = []
+        self._recalled: set[tuple[str, str]] = set()
+        self._links: dict[tuple[str, str], dict[str, dict[tuple[str, str], bool]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._rows or self._bulk)
+
+    def load(self, address: Address) -> Any:
+        """A row's body as this draft would leave it, or None."""
+        shelf, graph, tenant, id = address
+        if address in self._rows:
+            row = self._rows[address]
+        else:
+            row = next(iter(self._store.read([shelf], graph, [tenant], [id])), None)
+        return None if row is None else body_of(row)
+
+    def rows(self, shelf: str) -> dict[Address, Row]:
+        return {at: row for at, row in self._rows.items() if row and row.shelf == shelf}
+
+    def save(self, address: Address, body: Any, position: int = 0, group: str = "") -> None:
+        self.put(Row(*address, dump_json(body), position, group))
+
+    def put(self, row: Row) -> None:
+        self._set(row[:4], row)
+
+    def remove(self, address: Address) -> None:
+        self._set(address, None)
+
+    def put_nodes(self, graph: str, tenants: Iterable[str], rows: Iterable[Row]) -> None:
+        """New nodes in bulk, which are made only as the store takes them."""
+        self._bulk.append(rows)
+        self._recalled.update((graph, tenant) for tenant in tenants)
+
+    def link(self, target: str, referrer: Address, *, holds: bool = True) -> None:
+        """Note that a node or an edge refers to the node with this opaque id, or no longer does."""
+        shelf, graph, tenant, id = referrer
+        self._links.setdefault((graph, tenant), {}).setdefault(target, {})[shelf, id] = holds
+
+    def positions(self, count: int = 1) -> int:
+        """The first of `count` new places in the store's order."""
+        address = (META, EVERY_GRAPH, SHARED, "position")
+        first: int = self.load(address) or 1
+        self.save(address, first + count)
+        return first
+
+    def commit(self, operation_id: str, *also: Row) -> None:
+        self._merge_links()
+        stamp = orjson.dumps(operation_id)
+        stamps = [Row(STAMP, graph, tenant, "", stamp) for graph, tenant in self._recalled]
+        removed = [address for address, row in self._rows.items() if row is None]
+        put = chain(*self._bulk, filter(None, self._rows.values()), stamps, also)
+        self._store.commit(put, removed)
+
+    def _merge_links(self) -> None:
+        for (graph, tenant), targets in self._links.items():
+            rows = self._store.read([LINK], graph, [tenant], targets)
+            known = {row.id: dict.fromkeys(map(tuple, body_of(row)), True) for row in rows}
+            for target, changes in targets.items():
+                merged = known.get(target, {}) | changes
+                if referrers := [each for each, holds in merged.items() if holds]:
+                    self.save((LINK, graph, tenant, target), referrers)
+                else:
+                    self.remove((LINK, graph, tenant, target))
+
+    def _set(self, address: Address, row: Row | None) -> None:
+        self._rows[address] = row
+        if address[0] in _RECALLED:
+            self._recalled.add(address[1:3])
