@@ -23,6 +23,7 @@ from phase_memory.policy import MemoryOperation
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "3"))
 HERE = Path(__file__).parent
+PATHS = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
 
 
 class Worker(threading.Thread):
@@ -30,11 +31,11 @@ class Worker(threading.Thread):
 
     def __init__(self, config, folder, seed, seconds):
         super().__init__()
-        self.started = threading.Event()
+        self.seed, self.started = seed, threading.Event()
         self.done, self.faults, self.resources, self.wrong = set(), Counter(), [], []
         self.process = subprocess.Popen(
             [sys.executable, HERE / "worker.py", config, folder, str(seed), str(seconds)],
-            env=os.environ | {"TMPDIR": str(folder), "PYTHONPATH": str(HERE.parent)},
+            env=os.environ | {"TMPDIR": str(folder), "PYTHONPATH": PATHS},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -45,12 +46,16 @@ class Worker(threading.Thread):
         with self.process:
             for line in self.process.stdout:
                 self.started.set()
-                if MARK in line or not line.startswith(("{", "DEBUG:stevedore")):
+                try:
+                    self._hear(line)
+                except ValueError:
                     self.wrong.append(line)
-                elif line.startswith("{") and line.endswith("\n"):
-                    self._hear(json.loads(line))
 
-    def _hear(self, report):
+    def _hear(self, line):
+        if MARK in line:
+            raise ValueError
+        is_cut_short = line.startswith("{") and not line.endswith("\n")
+        report = {} if is_cut_short or line.startswith("DEBUG:stevedore") else json.loads(line)
         if "done" in report:
             self.done.add(report["done"])
         elif "fault" in report:
@@ -86,19 +91,21 @@ def soak(config, folder):
             victim.kill()
             assert not marked_files(folder)
             assert time.monotonic() < deadline, "a worker is stuck"
+            assert not any(worker.wrong for worker in workers), "see what the workers printed"
             if not any(worker.is_alive() for worker in workers):
                 return workers
     finally:
         for worker in workers:
             worker.kill()
+            if worker.wrong:
+                print(f"worker {worker.seed} printed:\n", *worker.wrong, sep="")
 
 
 def test_nothing_leaks_grows_or_is_lost_under_faults(tmp_path):
     config = create_shared_workspace(tmp_path)
     (folder := tmp_path / "outputs").mkdir()
     workers = soak(config, folder)
-    wrong = [line for worker in workers for line in worker.wrong]
-    assert not wrong, "".join(wrong[:30])
+    assert not any(worker.wrong for worker in workers), "see what the workers printed"
     assert [worker.process.returncode for worker in workers[:3]] == [0, 0, -9]
 
     faults = sum((worker.faults for worker in workers), Counter())
@@ -109,7 +116,7 @@ def test_nothing_leaks_grows_or_is_lost_under_faults(tmp_path):
         print(early, last)
         assert last["files"] <= early["files"]
         assert last["blocks"] - early["blocks"] < 5000
-        assert last["resident"] - early["resident"] < 72 << 20  # SQLite may cache 64 MiB
+        assert last["resident"] - early["resident"] < 16 << 20
 
     with Runtime.from_config(config) as runtime:
         assert runtime.diagnose_store(**EVERYONE).data["healthy"]

@@ -68,17 +68,27 @@ def full_disk(room):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+def size_of(log):
+    try:
+        return log.stat().st_size
+    except FileNotFoundError:  # another process is rotating it
+        return 0
+
+
 def open_runtime(path, rng):
     """The config's adapters, with an unreliable one beside each and a log of small segments."""
     config, folder = load_config(path), path.parent
     (gateway,), (sink,), (store,) = (config.plugins[p] for p in ("gateways", "sinks", "stores"))
     unreliable = Unreliable(activate("gateways", *gateway), rng)
     log = activate("sinks", sink.name, sink.options | {"max_bytes": 200_000}, folder)
+    store = activate("stores", *store, folder)
+    with store._connection.use() as db:  # a cache that is full early hides no leak
+        db.execute("PRAGMA cache_size = -512")
     return Runtime(
         gateway=unreliable,
         sinks=[log, unreliable],
         redactors=[activate("redactors", "patterns"), *[unreliable] * rng.randrange(2)],
-        store=activate("stores", *store, folder),
+        store=store,
         key=load_key(config.keys, folder),
         policy=config.policy,
     )
@@ -121,6 +131,7 @@ def report_resources(runtime):
 
 def main(config, folder, seed, seconds):
     logging.basicConfig(level=logging.DEBUG)
+    sys.dont_write_bytecode = True  # on a full disk, Python 3.11 leaves a cut-off .pyc for all
     rng = random.Random(seed)
     with open_runtime(config, rng) as runtime:
         report(started=os.getpid())
@@ -137,8 +148,7 @@ def main(config, folder, seed, seconds):
             if (rounds := rounds + 1) % 3:
                 work_a_round(runtime, graph, folder, f"{seed} {rounds}")
             else:
-                written = log.stat().st_size if log.exists() else 0
-                with full_disk(rng.choice([300, written + 5000])):
+                with full_disk(rng.choice([300, size_of(log) + 5000])):
                     work_a_round(runtime, graph, folder, f"{seed} {rounds}")
             report_resources(runtime)
 
