@@ -34,6 +34,11 @@ jobs:
         run: |
           pip install dist/*.whl
           phase-memory activate examples/demo/memories.jsonl --deny-label restricted
+      - name: Try the log and the store on this system
+        shell: bash
+        run: |
+          pip install pytest hypothesis
+          pytest tests/adapters/test_portability.py tests/released
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}

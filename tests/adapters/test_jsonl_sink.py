@@ -16,6 +16,7 @@ import pytest
 from logs import append, beside, contents, event, lines, verify
 from phase_memory import AuditError, ConfigError, Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
+from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.audit import LogDamaged, SigningKey, strays
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.key_file import create_signing_key
@@ -197,16 +198,37 @@ def test_a_crash_in_the_middle_of_rotating_is_mended(path):
     assert verify(append(path, [3])).sealed == 4
 
 
+@pytest.mark.parametrize("looks", [1, 2, 3])
+def test_a_sink_starts_while_another_is_rotating(path, monkeypatch, looks):
+    def look(name, **options):
+        status = real(name, **options)
+        if name == path and next(seen) == looks:
+            path.rename(path.with_stem("events.000000000001-000000000001"))
+        return status
+
+    def lock(*arguments):
+        monkeypatch.undo()  # the other writer's turn is over
+        return LogFiles.locked(*arguments)
+
+    append(path, [1])
+    real, seen = os.stat, count(1)
+    monkeypatch.setattr(os, "stat", look)
+    monkeypatch.setattr(LogFiles, "locked", lock)
+    assert verify(append(path, [2])).sealed == 2
+
+
 def test_opening_reads_only_the_end(path, monkeypatch):
     with closing(JsonlSink(path)) as sink:
         sink.write([event(number) for number in range(50_000)])
-    sizes, real = [], os.pread
-    monkeypatch.setattr(os, "pread", lambda *a: sizes.append(a[1]) or real(*a))
+    sizes, real = [], os.read
+    monkeypatch.setattr(os, "read", lambda *a: sizes.append(len(data := real(*a))) or data)
     append(path, [1])
     assert 0 < sum(sizes) < 10_000
 
 
-@pytest.mark.parametrize("noted", [b"", b"v1 3 24\n", b"v1 3 99999\n", b"v1 3", b"\xff"])
+@pytest.mark.parametrize(
+    "noted", [b"", b"v1 3 24\n", b"v1 3 99999\n", b"v1 3 " + b"9" * 18, b"v1 3", b"\xff"]
+)
 def test_the_noted_offset_is_only_a_hint(path, noted):
     beside(append(path, range(3)), "offset").write_bytes(noted)
     assert verify(append(path, [3])).sealed == 4

@@ -19,7 +19,8 @@ class TestInMemoryStore(MemoryStoreContract):
 class TestSqliteStore(MemoryStoreContract):
     @pytest.fixture
     def store(self, tmp_path):
-        with closing(SqliteStore(tmp_path / "a ?#% folder" / "memory.db", timeout=5)) as store:
+        folder = "a #% folder" if os.name == "nt" else "a ?#% folder"
+        with closing(SqliteStore(tmp_path / folder / "memory.db", timeout=5)) as store:
             yield store
 
     def test_its_files_are_private_and_it_keeps_a_write_ahead_log(self, store):

@@ -10,11 +10,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from phase_memory.adapters.descriptors import is_exposed
+from phase_memory.adapters.file_lock import lock_file
 from phase_memory.adapters.sqlite_connection import Connection
 from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import StoreError
 from phase_memory.ports import Address, Row
-from phase_memory.ports.system import lock_file, require_posix
 
 APPLICATION_ID = int.from_bytes(b"PhMe")
 FORMAT_VERSION = 1
@@ -50,7 +51,6 @@ class SqliteStore:
     name = "sqlite"
 
     def __init__(self, path: Path, timeout: float = 60) -> None:
-        require_posix()
         self.path = Path(path).resolve()  # so that every name for the file shares one lock
         self._timeout = timeout
         self._connection = Connection(self.path, timeout)
@@ -138,7 +138,7 @@ class SqliteStore:
     def lock(self, *, wait: bool = True) -> Iterator[bool]:
         with lock_file(Path(f"{self.path}-lock"), os.O_CREAT | os.O_RDWR) as file:
             deadline = time.monotonic() + self._timeout
-            while not (held := file.try_take()) and wait:
+            while not (held := file.take(wait=False)) and wait:
                 if time.monotonic() > deadline:
                     problem = f"another writer has held it for {self._timeout:g} s"
                     raise StoreError(f"{self.path}: {problem}; try again, or raise `timeout`")
@@ -177,7 +177,7 @@ class SqliteStore:
         exposed = []
         for file in (Path(f"{self.path}{suffix}") for suffix in ("", "-wal", "-shm")):
             with suppress(FileNotFoundError):
-                if file.stat().st_mode & 0o077:
+                if is_exposed(file.stat()):
                     exposed.append(file)
         return exposed
 

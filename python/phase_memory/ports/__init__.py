@@ -6,13 +6,13 @@ from phase_memory.model.event import AuditEvent
 from phase_memory.model.node import NodeClass
 from phase_memory.ports.adapter import adapter_name, verify_adapter
 from phase_memory.ports.endpoint import Endpoint, EndpointError
+from phase_memory.ports.fork import on_fork
 from phase_memory.ports.gateway import Decision, PolicyGateway, Request
 from phase_memory.ports.log import ArchivingSink, AuditLog, Lines, Seal
 from phase_memory.ports.outside import OutsideStore
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
 from phase_memory.ports.sink import AuditSink
 from phase_memory.ports.store import Address, MemoryStore, Row
-from phase_memory.ports.system import on_fork
 
 __all__ = [
     "Address",

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+from unittest import SkipTest
 
 T = TypeVar("T")
 
@@ -28,6 +29,8 @@ def in_threads(work: Callable[[int], T]) -> list[T]:
 
 def across_a_fork(work: Callable[[int], None]) -> None:
     """Run `work(0)`, then fork, and run `work(1)` here while the child runs `work(2)`."""
+    if "fork" not in multiprocessing.get_all_start_methods():
+        raise SkipTest("this system has no fork")
     work(0)
     child = multiprocessing.get_context("fork").Process(target=work, args=(2,))
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

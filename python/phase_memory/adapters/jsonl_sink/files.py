@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from phase_memory.adapters.descriptors import NO_LINK, open_private, read_at, write_all
+from phase_memory.adapters.file_lock import LOCKS_BAR_READING, lock_file
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.tree import HASH_BYTES
 from phase_memory.formats.output import sync_folder
-from phase_memory.ports.system import lock_file, require_posix
 
 _CHUNK_BYTES, _PEEK_BYTES = 4 << 20, 4 << 10
 
@@ -25,7 +26,6 @@ class Segment(NamedTuple):
 
 class LogFiles:
     def __init__(self, path: Path) -> None:
-        require_posix()
         self.active = path
         self.folder = path.parent
         self.checkpoint = Path(f"{path}.checkpoint")
@@ -55,15 +55,22 @@ class LogFiles:
     @contextmanager
     def locked(self, flags: int = os.O_RDWR) -> Iterator[int]:
         """The file of hashes, which is never renamed: locked alone to write, shared to read."""
-        with lock_file(self.hashes, flags | os.O_NONBLOCK) as hashes:
-            hashes.take(shared=flags == os.O_RDONLY)
-            yield hashes.descriptor
+        shared = flags == os.O_RDONLY
+        with lock_file(self.hashes, flags) as hashes:
+            if LOCKS_BAR_READING:  # readers go on with the hashes after their turn
+                stand_in = Path(f"{self.active}.lock")
+                with lock_file(stand_in, flags if shared else flags | os.O_CREAT) as lock:
+                    lock.take(shared=shared)
+                    yield hashes.descriptor
+            else:
+                hashes.take(shared=shared)
+                yield hashes.descriptor
 
 
 def read(path: Path) -> bytes | None:
     """One of the small files, if it is there."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = open_private(path, os.O_RDONLY)
     except FileNotFoundError:
         return None
     try:
@@ -75,40 +82,36 @@ def read(path: Path) -> bytes | None:
 def replace(path: Path, content: bytes) -> None:
     """Whole or not at all. Under the lock, one draft serves all, so crashes leave no pile."""
     draft = path.with_name(f".{path.name}.part")
-    overwrite(draft, content, os.O_TRUNC | os.O_SYNC)
+    overwrite(draft, content, os.O_TRUNC, sync=True)
     draft.replace(path)
     sync_folder(path.parent)
 
 
-def overwrite(path: Path, content: bytes, flags: int = 0) -> None:
+def overwrite(path: Path, content: bytes, flags: int = 0, *, sync: bool = False) -> None:
     """Write over the start of a small file, which takes no new room on a full disk."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | flags, 0o600)
+    descriptor = open_private(path, os.O_RDWR | os.O_CREAT | NO_LINK | flags)
     try:
-        write_at(descriptor, content, 0)
+        write_all(descriptor, content)
+        if sync:
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
 
-def write_at(descriptor: int, data: bytes, offset: int) -> None:
-    done = os.pwrite(descriptor, data, offset)
-    while done < len(data):  # a full disk cuts one write short, and fails the next
-        done += os.pwrite(descriptor, data[done:], offset + done)
-
-
 def read_hashes(descriptor: int, start: int, count: int) -> bytes:
-    return os.pread(descriptor, count * HASH_BYTES, min(start * HASH_BYTES, 1 << 62))
+    return read_at(descriptor, start * HASH_BYTES, count * HASH_BYTES)
 
 
 def read_lines(descriptor: int, start: int, stop: int) -> Iterator[bytes]:
     """Runs of whole lines. Only the last can end without an LF."""
     while start < stop:
         end = start + _CHUNK_BYTES  # finding a run's end first saves copying it
-        while end < stop and (ahead := os.pread(descriptor, _PEEK_BYTES, end)):
+        while end < stop and (ahead := read_at(descriptor, end, _PEEK_BYTES)):
             rest, found, _ = ahead.partition(b"\n")
             end += len(rest) + len(found)
             if found:
                 break
-        yield os.pread(descriptor, min(end, stop) - start, start)
+        yield read_at(descriptor, start, min(end, stop) - start)
         start = end
 
 
@@ -117,7 +120,7 @@ def line_before(descriptor: int, offset: int) -> bytes | None:
     length = _PEEK_BYTES
     while True:
         start = max(offset - length, 0)
-        data = os.pread(descriptor, offset - start, start)
+        data = read_at(descriptor, start, offset - start)
         if len(data) < offset - start or not data.endswith(b"\n"):
             return None
         _, found, line = data[:-1].rpartition(b"\n")

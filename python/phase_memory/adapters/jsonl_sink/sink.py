@@ -3,6 +3,7 @@
 import atexit
 import errno
 import os
+import stat
 import threading
 import weakref
 from collections.abc import Sequence
@@ -47,8 +48,9 @@ class JsonlSink:
         if max_bytes < 1 or not 0 < checkpoint_seconds <= 86_400:
             raise ConfigError("max_bytes must be above 0, and checkpoint_seconds from 0 to 86400")
         self.path = Path(path).resolve()
-        if self.path.exists() and not self.path.is_file():
-            raise ConfigError(f"{path} is no plain file; name one, as in audit/events.jsonl")
+        with suppress(FileNotFoundError):  # one look, since another writer may rename it meanwhile
+            if not stat.S_ISREG(self.path.stat().st_mode):
+                raise ConfigError(f"{path} is no plain file; name one, as in audit/events.jsonl")
         self._files = io.LogFiles(self.path)
         self._delay = checkpoint_seconds
         self._signer = self._start(signing_key, signing_key_file, config_folder)

@@ -6,12 +6,12 @@ goes on only if that continues the tree that it knows. Later lines need a vouche
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from phase_memory.adapters.descriptors import is_exposed, open_private, write_at
 from phase_memory.adapters.jsonl_sink import files as io
 from phase_memory.adapters.jsonl_sink.signer import Signer
 from phase_memory.audit import LogDamaged, Tree, hash_count, resume_tree, strays, verify_checkpoint
@@ -36,6 +36,15 @@ class Head(NamedTuple):
     """Where the tree's last line ends in the active file."""
 
 
+class Turn(NamedTuple):
+    """The open files of a writer that holds the lock. It may let go of either early."""
+
+    hashes: int
+    log: int
+    unlock: Callable[[], None]
+    close_log: Callable[[], None]
+
+
 class Writer:
     """For one thread at a time."""
 
@@ -48,61 +57,68 @@ class Writer:
 
     def append(self, lines: bytes) -> None:
         """Return once the lines are durable. If they do not fit, none of them stays."""
-        with self._turn() as (hashes, log, unlock):
-            head, is_large = self._head, len(lines) >= _WORTH_A_THREAD
+        is_large = len(lines) >= _WORTH_A_THREAD
+        with self._turn() as turn:
+            head = self._head
             try:
                 if is_large:
-                    with ThreadPoolExecutor(1) as beside:
-                        extended = beside.submit(self._extend, head, lines, hashes)
-                        io.write_at(log, lines, head.offset)
-                        self._sync(log)
-                    grown = extended.result()
+                    grown = self._write_and_sync(head, lines, turn)
                 else:
-                    io.write_at(log, lines, head.offset)
-                    grown = self._extend(head, lines, hashes)
+                    write_at(turn.log, head.offset, lines)
+                    grown = self._extend(head, lines, turn.hashes)
                 self._signer.vouch(grown.tree, grown.offset)
             except OSError:
-                os.ftruncate(log, head.offset)
+                os.ftruncate(turn.log, head.offset)
                 raise
             self._head = grown
-            if grown.offset >= self._max_bytes:
-                with suppress(OSError):  # the events are kept, and the next turn tries again
-                    self._rotate(hashes, log)
+            is_full = grown.offset >= self._max_bytes
+            if not is_full:
+                turn.unlock()  # other processes append meanwhile, and the kernel merges our syncs
             if not is_large:
-                unlock()  # other processes append meanwhile, and the kernel merges our syncs
-                self._sync(log)
+                self._sync(turn.log)
+            if is_full:
+                with suppress(OSError):  # the events are kept, and the next append tries again
+                    self._rotate(turn)
 
     def seal(self) -> None:
         """Sign a checkpoint, if there is anything new."""
-        with self._turn() as (hashes, log, _):
-            self._seal(hashes, log)
+        with self._turn() as turn:
+            self._seal(turn)
+
+    def _write_and_sync(self, head: Head, lines: bytes, turn: Turn) -> Head:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as beside:
+            extended = beside.submit(self._extend, head, lines, turn.hashes)
+            write_at(turn.log, head.offset, lines)
+            self._sync(turn.log)
+        return extended.result()
 
     @contextmanager
-    def _turn(self) -> Iterator[tuple[int, int, Callable[[], None]]]:
-        """Lock the log and catch up with it: the file of hashes, the active file, and unlock."""
+    def _turn(self) -> Iterator[Turn]:
+        """Lock the log and catch up with it."""
         if self._failure:
             raise AuditError(
                 f"the disk failed to sync the log ({self._failure.strerror}) and may have lost "
                 "data; run `phase-memory audit verify`, then restart"
             )
-        with ExitStack() as stack:
-            lock = stack.enter_context(ExitStack())
+        with ExitStack() as lock, ExitStack() as active:
             hashes = lock.enter_context(self._files.locked())
-            log = os.open(self._files.active, os.O_RDWR | os.O_CREAT, 0o600)
-            stack.callback(os.close, log)
+            log = open_private(self._files.active, os.O_RDWR | os.O_CREAT)
+            active.callback(os.close, log)
             try:
                 self._head = self._catch_up(hashes, log)
             except LogDamaged as error:
                 raise refusal(self._files, error) from None
-            yield hashes, log, lock.close
+            yield Turn(hashes, log, lock.close, active.close)
 
     def _catch_up(self, hashes: int, log: int) -> Head:
         known = head = self._head
         if (note := io.read(self._files.checkpoint)) is None:
             raise LogDamaged("the checkpoint is missing")
         status = os.fstat(log)
-        if status.st_mode & 0o077:
-            os.fchmod(log, 0o600)
+        if is_exposed(status):
+            self._files.active.chmod(0o600)
         if note != known.checkpoint:
             head = self._resume(note, hashes, log)
         if status.st_size < head.offset:
@@ -126,7 +142,7 @@ class Writer:
     def _take_in_strays(self, head: Head, stop: int, hashes: int, log: int) -> Head:
         """Join what follows `head` into one line, in place: after a crash it is done again."""
         line = strays.join(b"".join(io.read_lines(log, head.offset, stop))) + strays.ENDING
-        io.write_at(log, line, head.offset)
+        write_at(log, head.offset, line)
         head = self._extend(head, line, hashes)
         self._signer.vouch(head.tree, head.offset)
         return head
@@ -152,27 +168,32 @@ class Writer:
         if noted[:2] == [b"v1", b"%d" % size] and noted[-1].isdigit() and len(noted[-1]) < 19:
             yield int(noted[-1])
         with open(log, "rb", closefd=False) as file:
+            file.seek(0)
             if next(islice(file, size - first - 1, None), None):
                 yield file.tell()
 
     def _extend(self, head: Head, lines: bytes, hashes: int) -> Head:
         tree, new = head.tree.extend(lines)
-        io.write_at(hashes, new, hash_count(head.tree.size) * HASH_BYTES)
+        write_at(hashes, hash_count(head.tree.size) * HASH_BYTES, new)
         return Head(head.checkpoint, head.sealed, tree, head.first, head.offset + len(lines))
 
-    def _seal(self, hashes: int, log: int) -> None:
+    def _seal(self, turn: Turn) -> None:
         head = self._head
         if head.tree.size > head.sealed:
-            self._sync(log)
-            self._sync(hashes)
+            self._sync(turn.log)
+            self._sync(turn.hashes)
             hint = b"v1 %d %d\n" % (head.tree.size, head.offset)
             io.overwrite(self._files.offset, hint, os.O_TRUNC)
             note = self._signer.sign(head.tree)
             self._head = head._replace(checkpoint=note, sealed=head.tree.size)
 
-    def _rotate(self, hashes: int, log: int) -> None:
-        """Always follows an append, so that others learn of it from the new checkpoint."""
-        self._seal(hashes, log)
+    def _rotate(self, turn: Turn) -> None:
+        """Always follows an append, so that others learn of it from the new checkpoint.
+
+        Windows renames no file that is open, so there it fails for as long as a reader has it.
+        """
+        self._seal(turn)
+        turn.close_log()
         head = self._head
         self._head = head._replace(checkpoint=b"")  # the next turn finds its place anew
         self._files.active.rename(self._files.segment(head.first, head.sealed))
