@@ -50,6 +50,8 @@ class Rule(NamedTuple):
     """How far `back` sees."""
     not_after: str = ""
     """Vetoes if it matches the text before the match, read backwards."""
+    but_not: str = ""
+    """Vetoes if it matches where `pattern` would."""
     not_before: str = ""
     """Vetoes if it matches the text after the match."""
     unless: tuple[str, ...] = ()

@@ -75,10 +75,7 @@ class _Reader:
         if label := pattern("label"):
             about, rest = self._parts["about_it"], self._parts["rest_of_name"]
             main = f"{label}(?:{about}()|{rest}{main})"
-        if but_not := pattern("but_not"):
-            main = f"(?:{but_not})()|{main}"
-        if entry.get("upper_case"):
-            main = f"[^=]{{0,40}}[a-z]()|{main}"
+        vetoes = [pattern("but_not"), "[^=]{0,40}[a-z]" if entry.get("upper_case") else ""]
         triggers = entry["triggers"]
         return Rule(
             kind=entry["kind"],
@@ -87,6 +84,7 @@ class _Reader:
             not_behind=_WORD_LETTERS if entry.get("starts_word") and "back" not in entry else b"",
             back=pattern("back"),
             not_after=pattern("not_after"),
+            but_not="|".join(filter(None, vetoes)),
             not_before=pattern("not_before"),
             unless=tuple(map(self._expand, entry.get("unless", ()))),
             checksums=tuple(map(self._checksum, entry.get("checksums", ()))),

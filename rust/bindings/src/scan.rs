@@ -2,7 +2,7 @@
 
 use std::iter;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use phase_memory_core::parallel;
 use phase_memory_core::scan::{self, Checksum, Patterns, Tally};
@@ -15,8 +15,10 @@ use crate::errors::invalid_input;
 const SHARE_BYTES: usize = 16 << 10;
 /// The least work that repays starting a thread.
 const THREAD_SHARES: usize = 6;
-/// Signals are checked after this much work.
-const STEP_SHARES: usize = 1024;
+/// Less than this is done sooner than the GIL can change hands.
+const SMALL_BYTES: usize = 32 << 10;
+/// From this size on, the calling thread only waits for Ctrl-C.
+const LONG_BYTES: usize = 2 << 20;
 
 #[derive(FromPyObject)]
 struct Program {
@@ -37,6 +39,7 @@ struct Rule {
     back: String,
     reach: usize,
     not_after: String,
+    but_not: String,
     not_before: String,
     unless: Vec<String>,
     checksums: Vec<(String, Vec<i64>, i64, Vec<u8>)>,
@@ -55,6 +58,7 @@ fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
         back: optional(rule.back),
         reach: rule.reach,
         not_after: optional(rule.not_after),
+        but_not: optional(rule.but_not),
         not_before: optional(rule.not_before),
         pattern: patterns.get(rule.pattern),
         unless: unless.map(|source| patterns.get(source)).collect(),
@@ -114,34 +118,31 @@ impl Scanner {
         if keys.as_ref().is_some_and(|keys| keys.len() != texts.len()) {
             return Err(invalid_input("there must be one key for each text"));
         }
-        let (mut changes, mut tally) = (Vec::new(), Tally::default());
-        for step in shares(&texts).chunks(STEP_SHARES) {
-            // A new thread starts late and with cold caches, so each takes shares as it can.
-            let next = AtomicUsize::new(0);
-            let work = |_: &[()]| {
-                let (mut worker, mut tally) = (self.core.worker(), Tally::default());
-                let mine = iter::from_fn(|| step.get(next.fetch_add(1, Relaxed)).cloned());
-                let changed = mine.flatten().filter_map(|index| {
-                    let key = keys.as_ref().map_or("", |keys| &keys[index]);
-                    Some((index, worker.scrub(&texts[index], key, &mut tally)?))
-                });
-                (changed.collect::<Vec<_>>(), tally)
-            };
-            let threads = parallel::threads().min(step.len() / THREAD_SHARES);
-            let outcomes = match step {
-                // Handing over the GIL would cost more than the work.
-                [small] if texts[small.end - 1].len() < SHARE_BYTES => vec![work(&[])],
-                _ => py.detach(|| parallel::map_slices(&vec![(); threads], threads, work)),
-            };
-            for (changed, counted) in outcomes {
-                changes.extend(changed);
-                tally.absorb(&counted);
+        let (shares, bytes) = shares(&texts);
+        // A new thread starts late and with cold caches, so each takes shares as it can.
+        let next = AtomicUsize::new(0);
+        let work = |stop: &AtomicBool| {
+            let (mut worker, mut tally) = (self.core.worker(Some(stop)), Tally::default());
+            let mine = iter::from_fn(|| shares.get(next.fetch_add(1, Relaxed)).cloned());
+            let wanted = mine.take_while(|_| !stop.load(Relaxed)).flatten();
+            let changed = wanted.filter_map(|index| {
+                let context = keys
+                    .as_ref()
+                    .map_or("", |keys| worker.context(&keys[index]));
+                Some((index, worker.scrub_in(context, &texts[index], &mut tally)?))
+            });
+            (changed.collect::<Vec<_>>(), tally)
+        };
+        let threads = parallel::threads().min(shares.len() / THREAD_SHARES);
+        let outcomes = run(py, bytes, |stop| {
+            parallel::map_slices(&vec![(); threads], threads, |_| work(stop))
+        })?;
+        let (results, mut tally) = (PyList::new(py, texts)?, Tally::default());
+        for (changed, counted) in outcomes {
+            tally.absorb(&counted);
+            for (index, scrubbed) in changed {
+                results.set_item(index, scrubbed)?;
             }
-            py.check_signals()?;
-        }
-        let results = PyList::new(py, texts)?;
-        for (index, scrubbed) in changes {
-            results.set_item(index, scrubbed)?;
         }
         Ok((results, self.core.counts(&tally).into_py_dict(py)?))
     }
@@ -152,29 +153,50 @@ impl Scanner {
         py: Python<'_>,
         text: Bound<'_, PyAny>,
         key: Option<Bound<'_, PyAny>>,
-    ) -> PyResult<Vec<(usize, usize, &str, bool)>> {
+    ) -> PyResult<Vec<(usize, usize, String, bool)>> {
         let (text, key) = (utf8(text)?, key.map(utf8).transpose()?);
         let key = key.as_deref().unwrap_or("");
-        let spans = py
-            .detach(|| self.core.worker().find(&text, key))
-            .into_iter();
-        Ok(spans
-            .map(|(start, end, rule)| (start, end, rule.kind.as_str(), rule.credential))
-            .collect())
+        run(py, text.len(), |stop| {
+            let spans = self.core.worker(Some(stop)).find(&text, key).into_iter();
+            spans
+                .map(|(start, end, rule)| (start, end, rule.kind.clone(), rule.credential))
+                .collect()
+        })
     }
 }
 
-/// Runs of texts with about `SHARE_BYTES` in each.
-fn shares(texts: &[PyBackedStr]) -> Vec<Range<usize>> {
-    let (mut shares, mut start, mut bytes) = (Vec::new(), 0, 0);
+/// Work on so many `bytes`. If a signal's handler raises meanwhile, it is told to stop.
+fn run<R: Send>(
+    py: Python,
+    bytes: usize,
+    work: impl FnOnce(&AtomicBool) -> R + Send,
+) -> PyResult<R> {
+    let (stop, mut outcome) = (AtomicBool::new(false), Ok(()));
+    let watch = || {
+        if outcome.is_ok() {
+            outcome = Python::attach(|py| py.check_signals());
+            stop.store(outcome.is_err(), Relaxed);
+        }
+    };
+    let result = match bytes {
+        ..SMALL_BYTES => work(&stop),
+        SMALL_BYTES..LONG_BYTES => py.detach(|| work(&stop)),
+        _ => py.detach(|| parallel::watched(|| work(&stop), watch)),
+    };
+    outcome.map(|()| result)
+}
+
+/// Runs of texts with about `SHARE_BYTES` in each, and the size of all.
+fn shares(texts: &[PyBackedStr]) -> (Vec<Range<usize>>, usize) {
+    let (mut shares, mut start, mut shared, mut bytes) = (Vec::new(), 0, 0, 0);
     for (index, text) in texts.iter().enumerate() {
         bytes += text.len() + size_of::<PyBackedStr>();
-        if bytes >= SHARE_BYTES || index + 1 == texts.len() {
+        if bytes - shared >= SHARE_BYTES || index + 1 == texts.len() {
             shares.push(start..index + 1);
-            (start, bytes) = (index + 1, 0);
+            (start, shared) = (index + 1, bytes);
         }
     }
-    shares
+    (shares, bytes)
 }
 
 /// Each object is touched once, since in a large batch that is a cache miss.

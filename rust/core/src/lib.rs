@@ -10,6 +10,8 @@ pub mod parallel;
 
 pub mod scan;
 
+pub mod shelf;
+
 pub mod sieve;
 
 pub mod tree;

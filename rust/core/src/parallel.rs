@@ -4,6 +4,8 @@
 //! inherits it without its threads and hangs.
 
 use std::sync::OnceLock;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 use std::{panic, thread};
 
 /// How many threads a batch may use: `PHASE_MEMORY_THREADS`, else one for each core.
@@ -39,6 +41,21 @@ pub fn map_slices<T: Sync, R: Send>(
             results.push(handle.join().unwrap_or_else(|e| panic::resume_unwind(e)));
         }
         results
+    })
+}
+
+/// Runs `work` on another thread, while this one calls `watch` every few milliseconds.
+pub fn watched<R: Send>(work: impl FnOnce() -> R + Send, mut watch: impl FnMut()) -> R {
+    let (running, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let handle = scope.spawn(|| {
+            let _until_the_end = running;
+            work()
+        });
+        while ended.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
+            watch();
+        }
+        handle.join().unwrap_or_else(|e| panic::resume_unwind(e))
     })
 }
 

@@ -6,20 +6,16 @@ use super::Checksum;
 use super::folding::PLACEHOLDER;
 use super::pattern::{Caches, Pattern};
 
-const LOOK_BACK_BYTES: usize = 128;
+pub const LOOK_BACK_BYTES: usize = 128;
 const LONG_VALUE_BYTES: usize = 512;
 
-/// The text before `at`, last byte first.
-pub fn backwards(text: &[u8], at: usize) -> [u8; LOOK_BACK_BYTES] {
-    let mut behind = [b'\n'; LOOK_BACK_BYTES];
-    fill_backwards(&mut behind, &text[..at]);
-    behind
+pub fn forwards(text: &[u8]) -> impl Iterator<Item = u8> {
+    text.iter().copied()
 }
 
-fn fill_backwards<'a>(behind: &'a mut [u8], text: &[u8]) -> &'a [u8] {
-    let pairs = behind.iter_mut().zip(text.iter().rev());
-    pairs.for_each(|(place, &byte)| *place = byte);
-    behind
+/// Exactly `reach` bytes: the text from its end, and then line feeds.
+pub fn backwards(text: &[u8], reach: usize) -> impl Iterator<Item = u8> {
+    (1..reach + 1).map(|steps| *text.get(text.len().wrapping_sub(steps)).unwrap_or(&b'\n'))
 }
 
 pub struct Rule {
@@ -30,6 +26,7 @@ pub struct Rule {
     pub back: Option<Pattern>,
     pub reach: usize,
     pub not_after: Option<Pattern>,
+    pub but_not: Option<Pattern>,
     pub not_before: Option<Pattern>,
     /// These end with `\z`.
     pub unless: Vec<Pattern>,
@@ -48,14 +45,13 @@ impl Rule {
         caches: &mut Caches,
     ) -> Option<Range<usize>> {
         if let Some(back) = &self.back {
-            let length = match self.reach {
-                LOOK_BACK_BYTES => back.end(&backwards(text, at), caches),
-                reach => back.end(fill_backwards(&mut vec![b'\n'; reach], &text[..at]), caches),
-            };
-            at = at.saturating_sub(length?);
+            at = at.saturating_sub(back.end(backwards(&text[..at], self.reach), caches)?);
         }
-        if (self.not_after.as_ref()).is_some_and(|veto| veto.matches(&backwards(text, at), caches))
-        {
+        let (behind, ahead) = (
+            backwards(&text[..at], LOOK_BACK_BYTES),
+            forwards(&text[at..]),
+        );
+        if vetoes(&self.not_after, behind, caches) || vetoes(&self.but_not, ahead, caches) {
             return None;
         }
         let (span, matched) = self.pattern.value(&text[at..], caches)?;
@@ -63,10 +59,12 @@ impl Rule {
         let value = &text[start..end];
         if value.len() <= LONG_VALUE_BYTES
             && (value.iter().all(|&byte| byte == PLACEHOLDER)
-                || (self.not_before.as_ref())
-                    .is_some_and(|veto| veto.matches(&text[at + matched..], caches))
+                || vetoes(&self.not_before, forwards(&text[at + matched..]), caches)
                 || !self.checksums.iter().all(|checksum| checksum.holds(value))
-                || self.unless.iter().any(|veto| veto.matches(value, caches)))
+                || self
+                    .unless
+                    .iter()
+                    .any(|veto| veto.matches(forwards(value), caches)))
         {
             return None;
         }
@@ -79,4 +77,9 @@ impl Rule {
         }
         Some(start..end)
     }
+}
+
+fn vetoes(veto: &Option<Pattern>, bytes: impl Iterator<Item = u8>, caches: &mut Caches) -> bool {
+    veto.as_ref()
+        .is_some_and(|veto| veto.matches(bytes, caches))
 }

@@ -9,16 +9,21 @@ mod matching;
 mod pattern;
 mod replacing;
 mod triggers;
+mod words;
 
 use std::cmp::Reverse;
 use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use checksums::Checksum;
 use folding::{Folds, KEY_END};
 pub use matching::Rule;
-use pattern::{Caches, Shelf};
+use pattern::Caches;
 pub use pattern::{Pattern, Patterns};
 use triggers::{Hit, Triggers};
+use words::{Facts, Word, Words};
+
+use crate::shelf::Shelf;
 
 const MAX_ROUNDS: usize = 32;
 
@@ -35,7 +40,13 @@ pub struct Scanner {
     program: Program,
     folds: Folds,
     triggers: Triggers,
-    shelf: Shelf,
+    shelf: Shelf<Learned>,
+}
+
+#[derive(Default)]
+struct Learned {
+    caches: Caches,
+    words: Words,
 }
 
 /// A scanner in the hands of one thread.
@@ -43,7 +54,8 @@ pub struct Worker<'a> {
     program: &'a Program,
     folds: &'a Folds,
     triggers: &'a Triggers,
-    caches: MutexGuard<'a, Caches>,
+    learned: MutexGuard<'a, Learned>,
+    stop: Option<&'a AtomicBool>,
 }
 
 /// How many values each rule has replaced. It allocates at the first of them.
@@ -82,12 +94,14 @@ impl Scanner {
         }
     }
 
-    pub fn worker(&self) -> Worker<'_> {
+    /// Once `stop` is set, the worker soon returns, and its results must not be used.
+    pub fn worker<'a>(&'a self, stop: Option<&'a AtomicBool>) -> Worker<'a> {
         Worker {
             program: &self.program,
             folds: &self.folds,
             triggers: &self.triggers,
-            caches: self.shelf.take(),
+            learned: self.shelf.take(),
+            stop,
         }
     }
 
@@ -104,40 +118,89 @@ impl Scanner {
 }
 
 impl<'a> Worker<'a> {
-    /// The name of a JSON key, if that could mean something to a rule; else nothing.
+    /// Whether `text`, with no key above it, has nothing to scrub.
     #[inline]
-    pub fn context<'k>(&self, key: &'k str) -> &'k str {
-        if key.is_empty() {
-            return key;
-        }
-        let is_keyed = |hit: &Hit| self.program.rules[hit.rule].keyed;
-        let hits = self.triggers.find(key.as_bytes());
-        if hits.iter().any(is_keyed) { key } else { "" }
+    pub fn is_harmless(&mut self, text: &str) -> bool {
+        self.scrub_in("", text, &mut Tally::default()).is_none()
     }
 
-    /// `text` with placeholders for its values, or `None` if it has none. `key` names the JSON
-    /// key that holds it, or is empty.
+    /// The name of a JSON key, if that could mean something to a rule; else nothing.
     #[inline]
-    pub fn scrub(&mut self, text: &str, key: &str, tally: &mut Tally) -> Option<String> {
-        let (context, bytes) = (self.context(key), text.as_bytes());
+    pub fn context<'k>(&mut self, key: &'k str) -> &'k str {
+        let is_context = match self.facts(key) {
+            Some(facts) => facts.is_context,
+            None => !key.is_empty() && self.is_keyed(&self.triggers.find(key.as_bytes())),
+        };
+        if is_context { key } else { "" }
+    }
+
+    /// `text` with placeholders for its values, or `None` if it has none.
+    #[inline]
+    pub fn scrub_in(&mut self, context: &str, text: &str, tally: &mut Tally) -> Option<String> {
+        if context.is_empty() && self.facts(text).is_some_and(|facts| facts.is_harmless) {
+            return None;
+        }
+        self.scan(context, text, tally)
+    }
+
+    /// `None` unless `text` is short.
+    #[inline]
+    fn facts(&mut self, text: &str) -> Option<Facts> {
+        let word = Word::new(text.as_bytes())?;
+        self.learned
+            .words
+            .get(&word)
+            .or_else(|| self.learn(word, text))
+    }
+
+    fn learn(&mut self, word: Word, text: &str) -> Option<Facts> {
+        let hits = self.triggers.find(text.as_bytes());
+        let is_quiet = hits.is_empty() && self.folds.next_place(text.as_bytes(), 0).is_none();
+        let facts = Facts {
+            is_harmless: is_quiet || self.find(text, "").is_empty(),
+            is_context: self.is_keyed(&hits),
+        };
+        // A word with something to scrub is not kept, and neither is a search that was cut short.
+        if facts.is_harmless && !self.is_stopped() {
+            self.learned.words.set(word, facts);
+        }
+        Some(facts)
+    }
+
+    fn is_keyed(&self, hits: &[Hit]) -> bool {
+        hits.iter().any(|hit| self.program.rules[hit.rule].keyed)
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_some_and(|stop| stop.load(Relaxed))
+    }
+
+    fn scan(&mut self, context: &str, text: &str, tally: &mut Tally) -> Option<String> {
+        let bytes = text.as_bytes();
         let foldable = self.folds.next_place(bytes, 0);
         let hits = (foldable.is_none() && context.is_empty()).then(|| self.triggers.find(bytes));
         if hits.as_ref().is_some_and(Vec::is_empty) {
-            return None; // nearly every short string ends here
+            return None;
         }
         let folded = self.folds.fold(text, foldable.unwrap_or(text.len()));
         let findings = self.examine(&folded.text, context, hits);
         if findings.is_empty() {
             return None;
         }
-        let once = replacing::replace(self.program, &folded, &findings, tally, &mut self.caches);
+        let once = replacing::replace(
+            self.program,
+            &folded,
+            &findings,
+            tally,
+            &mut self.learned.caches,
+        );
         Some(self.scrub_again(once, context, tally))
     }
 
     /// Each value's start and end in code points, and its rule.
     pub fn find(&mut self, text: &str, key: &str) -> Vec<(usize, usize, &'a Rule)> {
-        let folded = self.folds.fold(text, 0);
-        let findings = self.examine(&folded.text, self.context(key), None);
+        let (folded, context) = (self.folds.fold(text, 0), self.context(key));
+        let findings = self.examine(&folded.text, context, None);
         let (mut bytes, mut points) = (0, 0);
         let mut count_to = |offset| {
             let offset = folded.unfold(offset);
@@ -160,7 +223,13 @@ impl<'a> Worker<'a> {
             if findings.is_empty() {
                 return text;
             }
-            text = replacing::replace(self.program, &folded, &findings, tally, &mut self.caches);
+            text = replacing::replace(
+                self.program,
+                &folded,
+                &findings,
+                tally,
+                &mut self.learned.caches,
+            );
         }
         "[REDACTED]".into()
     }
@@ -180,8 +249,12 @@ impl<'a> Worker<'a> {
         let mut findings = Vec::new();
         let mut found_up_to = Hit { rule: 0, at: 0 };
         for hit @ Hit { rule, at } in hits {
+            if self.is_stopped() {
+                return Vec::new();
+            }
             if hit >= found_up_to
-                && let Some(span) = self.program.rules[rule].try_at(whole, at, &mut self.caches)
+                && let Some(span) =
+                    self.program.rules[rule].try_at(whole, at, &mut self.learned.caches)
             {
                 found_up_to = Hit { rule, at: span.end };
                 if span.end > skip {

@@ -1,7 +1,7 @@
 //! Writing placeholders over what was found.
 
 use super::folding::{Folded, INNER_QUOTE, INNERMOST_QUOTE};
-use super::matching::backwards;
+use super::matching::{LOOK_BACK_BYTES, backwards, forwards};
 use super::pattern::Caches;
 use super::{Finding, Program, Rule, Tally};
 
@@ -51,10 +51,14 @@ fn json_quote(
     let mut value = text[finding.start..finding.end].iter();
     let is_number =
         value.all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'+' | b'-' | b'e' | b'E'));
-    if !is_number || !program.json_after.matches(&text[finding.end..], caches) {
+    if !is_number
+        || !program
+            .json_after
+            .matches(forwards(&text[finding.end..]), caches)
+    {
         return None;
     }
-    let before = backwards(text, finding.start);
+    let before: Vec<_> = backwards(&text[..finding.start], LOOK_BACK_BYTES).collect();
     Some(
         match before[program.json_before.value(&before, caches)?.0] {
             [INNER_QUOTE] => r#"\""#,

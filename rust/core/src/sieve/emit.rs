@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use foldhash::HashMap;
-
 use super::chunk::{Chunk, Fields};
 use crate::json::string;
 use crate::scan::{Scanner, Tally, Worker};
@@ -45,10 +43,8 @@ impl Chunk {
                 settled: vec![0; 256],
                 ..Emitted::default()
             },
-            scanner: verdicts.scanner.map(Scanner::worker),
-            id_scanner: verdicts.id_scanner.map(Scanner::worker),
-            uncounted: Tally::default(),
-            harmless_keys: HashMap::default(),
+            scanner: verdicts.scanner.map(|scanner| scanner.worker(None)),
+            id_scanner: verdicts.id_scanner.map(|scanner| scanner.worker(None)),
             values: Vec::new(),
             contexts: Vec::new(),
         };
@@ -78,10 +74,6 @@ struct Writer<'a> {
     emitted: Emitted,
     scanner: Option<Worker<'a>>,
     id_scanner: Option<Worker<'a>>,
-    /// For finds that only decide whether a record is handed back.
-    uncounted: Tally,
-    /// Lines repeat their keys, so each is scanned once. With it, whether it is context.
-    harmless_keys: HashMap<Cow<'a, str>, bool>,
     /// The present line's strings and long integers, each with the key above it.
     values: Vec<(Range<usize>, Cow<'a, str>, Cow<'a, str>)>,
     /// For each list or object that is open: the key above it, and what its "value" goes by.
@@ -126,24 +118,20 @@ impl<'a> Writer<'a> {
 
     fn harmless_id(&mut self, text: &str) -> Option<()> {
         let scanner = self.id_scanner.as_mut();
-        let found = scanner.and_then(|scanner| scanner.scrub(text, "", &mut self.uncounted));
-        found.is_none().then_some(())
+        scanner
+            .is_none_or(|scanner| scanner.is_harmless(text))
+            .then_some(())
     }
 
     /// What a key means for the values under it. `None` if the key needs scrubbing.
     fn context(&mut self, key: Cow<'a, str>) -> Option<Cow<'a, str>> {
-        let is_context = match self.harmless_keys.get(&key) {
-            Some(&known) => known,
-            None => {
-                let scanner = self.scanner.as_mut()?;
-                let found = scanner.scrub(&key, "", &mut self.uncounted);
-                found.is_none().then_some(())?;
-                let is_context = !scanner.context(&key).is_empty();
-                self.harmless_keys.insert(key.clone(), is_context);
-                is_context
-            }
-        };
-        Some(if is_context { key } else { Cow::Borrowed("") })
+        let scanner = self.scanner.as_mut()?;
+        scanner.is_harmless(&key).then_some(())?;
+        Some(if scanner.context(&key).is_empty() {
+            Cow::Borrowed("")
+        } else {
+            key
+        })
     }
 
     fn scrub(&mut self, line: &'a [u8], fields: &Fields) -> Option<()> {
@@ -155,7 +143,7 @@ impl<'a> Writer<'a> {
             let mut found = self
                 .values
                 .iter()
-                .map(|(_, text, key)| scanner.scrub(text, key, &mut self.uncounted));
+                .map(|(_, text, key)| scanner.scrub_in(key, text, &mut Tally::default()));
             found.all(|clean| clean.is_none()).then_some(())?;
         }
         let Emitted {
@@ -163,7 +151,7 @@ impl<'a> Writer<'a> {
         } = &mut self.emitted;
         let mut copied = 0;
         for (token, text, key) in self.values.drain(..) {
-            if let Some(clean) = scanner.scrub(&text, &key, scrubbed) {
+            if let Some(clean) = scanner.scrub_in(&key, &text, scrubbed) {
                 output.extend_from_slice(&line.as_bytes()[copied..token.start]);
                 string::write(output, &clean);
                 copied = token.end;
@@ -201,7 +189,9 @@ impl<'a> Writer<'a> {
                         }
                     } else {
                         if name_follows {
-                            self.contexts.last_mut()?.1 = text.clone();
+                            let is_context = !self.scanner.as_mut()?.context(&text).is_empty();
+                            self.contexts.last_mut()?.1 =
+                                if is_context { text.clone() } else { "".into() };
                         }
                         self.values.push((start..at, text, key.clone()));
                     }

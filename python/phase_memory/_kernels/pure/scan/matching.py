@@ -33,6 +33,8 @@ def try_rule(rule: Rule, text: bytes, at: int) -> tuple[int, int] | None:
         at = max(0, at - behind.end())
     if rule.not_after and match_backwards(rule.not_after, text, at):
         return None
+    if rule.but_not and compiled(rule.but_not).match(text, at):
+        return None
     if not (found := compiled(rule.pattern).match(text, at)):
         return None
     start, end = value_span(found)
