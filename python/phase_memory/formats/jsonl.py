@@ -52,10 +52,14 @@ class LineFile(NamedTuple):
     chunks: Callable[[], Iterator[bytes]]
     first_row: int = 1
 
-    def scan(self, layout: Layout, workers: Workers) -> Iterator[Lines]:
+    def scan(
+        self, layout: Layout, workers: Workers, scanner: "_kernels.active.Scanner | None" = None
+    ) -> Iterator[Lines]:
         sieve = layout.sieve()
         line = row = self.first_row
-        for chunk, data in workers.map(lambda data: (sieve.scan(data), data), self.chunks()):
+        for chunk, data in workers.map(
+            lambda data: (sieve.scan(data, scanner), data), self.chunks()
+        ):
             # The reader cut this line, and its rest must not be mistaken for a record.
             if len(data) - data.rfind(b"\n") - 1 > MAX_LINE_BYTES:
                 raise InvalidInput(_TOO_LONG, f"{self.name}, line {line + chunk.newlines}")

@@ -73,7 +73,8 @@ class StreamRedaction:
     def run(self, output: BinaryIO, progress: Callable[[int], None] | None) -> Outcome:
         handed_back = 0
         with self._workers as workers:
-            decided = map(self._decide, self._file.scan(self._layout, workers))
+            scanned = self._file.scan(self._layout, workers, self._outlet.scrubber.scanner)
+            decided = map(self._decide, scanned)
             for lines, (pieces, positions, settled, found) in workers.map(self._emit, decided):
                 output.write(pieces[0])
                 for start in range(0, len(positions), _BATCH):
@@ -102,9 +103,11 @@ class StreamRedaction:
             self._actions.clear()
             self._rule.forget()
         projections = lines.chunk.projections()
-        if new := [*filterfalse(self._actions.__contains__, projections)]:
-            self._learn(new)
-        by_projection = bytes(map(self._actions.__getitem__, projections))
+        try:
+            by_projection = bytes(map(self._actions.__getitem__, projections))
+        except KeyError:
+            self._learn([*filterfalse(self._actions.__contains__, projections)])
+            by_projection = bytes(map(self._actions.__getitem__, projections))
         return lines, (by_projection, self._decide_derived(lines.chunk.derived(), projections))
 
     def _learn(self, projections: list[bytes]) -> None:
@@ -130,8 +133,8 @@ class StreamRedaction:
 
     def _emit(self, decided: tuple[Lines, tuple[bytes, bytes]]) -> tuple[Lines, "Emitted"]:
         lines, actions = decided
-        scanners = self._outlet.scrubber.scanner, self._outlet.strict.scanner
-        return lines, lines.chunk.emit(lines.first_row, DEFAULT_KIND, actions, _ENDINGS, *scanners)
+        for_ids = self._outlet.strict.scanner
+        return lines, lines.chunk.emit(lines.first_row, DEFAULT_KIND, actions, _ENDINGS, for_ids)
 
     def _write(self, lines: Lines, positions: list[int]) -> list[bytes]:
         """The output, which may be empty, for each record that was handed back."""

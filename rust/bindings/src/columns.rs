@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::{PyDict, PyString};
 
 type Text<'py> = Bound<'py, PyString>;
 
@@ -17,8 +17,6 @@ pub type PyColumns<'py> = (
     Bound<'py, PyDict>,
     Vec<usize>,
 );
-
-pub type PyDerived<'py> = Vec<(usize, u32, Bound<'py, PyBytes>)>;
 
 #[derive(Default)]
 pub struct Entry<'py> {
@@ -71,21 +69,6 @@ impl<'py> Columns<'py> {
     pub fn finish(self) -> PyColumns<'py> {
         self.lists
     }
-}
-
-pub fn to_bytes<'py>(py: Python<'py>, list: &[Box<[u8]>]) -> Vec<Bound<'py, PyBytes>> {
-    list.iter().map(|bytes| PyBytes::new(py, bytes)).collect()
-}
-
-/// `derived` numbers the lineages, and the result has them in place.
-pub fn with_lineages<'py>(
-    py: Python<'py>,
-    derived: impl Iterator<Item = (usize, u32, u32)>,
-    lineages: &[Box<[u8]>],
-) -> PyDerived<'py> {
-    let lineages = to_bytes(py, lineages);
-    let spell = |(at, projection, lineage)| (at, projection, lineages[lineage as usize].clone());
-    derived.map(spell).collect()
 }
 
 #[pyfunction]

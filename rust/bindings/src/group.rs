@@ -5,8 +5,9 @@ use phase_memory_core::sieve::{Layout, Projections, Role, Roles, Seen};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString};
 
-use crate::columns::{Columns, Entry, PyColumns, PyDerived, to_bytes, with_lineages};
+use crate::columns::{Columns, Entry, PyColumns};
 use crate::members::{Keys, Members, Object};
+use crate::projections::{Interner, PyDerived, with_lineages};
 
 const BATCH: usize = 16;
 const SIGNALS_EVERY: usize = BATCH << 12;
@@ -19,6 +20,7 @@ pub type Grouped<'py> = (Vec<Bound<'py, PyBytes>>, PyColumns<'py>, PyDerived<'py
 
 pub fn group<'py>(
     layout: &Layout,
+    interner: &Interner,
     records: &Bound<'py, PyList>,
     default_kind: Bound<'py, PyString>,
 ) -> PyResult<Grouped<'py>> {
@@ -51,9 +53,9 @@ pub fn group<'py>(
         }
     }
     Ok((
-        to_bytes(py, &walker.projections.into_list()),
+        interner.objects(py, &walker.projections),
         columns.finish(),
-        with_lineages(py, derived.into_iter(), &walker.lineages.into_list()),
+        with_lineages(py, derived.into_iter(), &walker.lineages),
     ))
 }
 

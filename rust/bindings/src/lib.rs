@@ -5,10 +5,11 @@
 
 mod columns;
 mod digest;
-pub mod errors;
+mod errors;
 mod group;
 mod members;
-pub mod scan;
+mod projections;
+mod scan;
 mod sieve;
 mod tape;
 mod texts;

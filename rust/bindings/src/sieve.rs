@@ -7,9 +7,10 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 
-use crate::columns::{Columns, Entry, PyColumns, PyDerived, to_bytes, with_lineages};
+use crate::columns::{Columns, Entry, PyColumns};
 use crate::errors::invalid_input;
 use crate::group;
+use crate::projections::{Interner, PyDerived, with_lineages};
 use crate::scan::Scanner;
 
 type PyEmitted<'py> = (
@@ -20,7 +21,10 @@ type PyEmitted<'py> = (
 );
 
 #[pyclass(frozen)]
-pub struct Sieve(Layout);
+pub struct Sieve {
+    layout: Layout,
+    interner: Interner,
+}
 
 #[pymethods]
 impl Sieve {
@@ -28,18 +32,33 @@ impl Sieve {
     fn new(roles: &Bound<PyDict>, phases: Vec<String>, max_line: usize) -> PyResult<Self> {
         let mut levels = Vec::new();
         add_level(roles, &mut levels)?;
-        Ok(Self(Layout {
+        let layout = Layout {
             levels,
             phases,
             max_line,
-        }))
+        };
+        Ok(Self {
+            layout,
+            interner: Interner::default(),
+        })
     }
 
-    fn scan(&self, py: Python, data: PyBackedBytes) -> PyResult<Chunk> {
-        let index = py
-            .detach(|| sieve::Chunk::scan(&data, &self.0))
-            .ok_or_else(|| invalid_input("a chunk of lines must be under 4 GiB"))?;
-        Ok(Chunk { data, index })
+    fn scan(
+        sieve: Bound<Self>,
+        data: PyBackedBytes,
+        scanner: Option<Py<Scanner>>,
+    ) -> PyResult<Chunk> {
+        let (layout, core) = (&sieve.get().layout, scanner.as_ref().map(|s| &s.get().core));
+        let index = (sieve
+            .py()
+            .detach(|| sieve::Chunk::scan(&data, layout, core)))
+        .ok_or_else(|| invalid_input("a chunk of lines must be under 4 GiB"))?;
+        Ok(Chunk {
+            sieve: sieve.unbind(),
+            scanner,
+            data,
+            index,
+        })
     }
 
     fn group<'py>(
@@ -47,7 +66,7 @@ impl Sieve {
         records: &Bound<'py, PyList>,
         default_kind: Bound<'py, PyString>,
     ) -> PyResult<group::Grouped<'py>> {
-        group::group(&self.0, records, default_kind)
+        group::group(&self.layout, &self.interner, records, default_kind)
     }
 }
 
@@ -83,6 +102,8 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
 
 #[pyclass(frozen)]
 pub struct Chunk {
+    sieve: Py<Sieve>,
+    scanner: Option<Py<Scanner>>,
     data: PyBackedBytes,
     index: sieve::Chunk,
 }
@@ -100,7 +121,10 @@ impl Chunk {
     }
 
     fn projections<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {
-        to_bytes(py, &self.index.projections)
+        self.sieve
+            .get()
+            .interner
+            .objects(py, &self.index.projections)
     }
 
     fn derived<'py>(&self, py: Python<'py>) -> PyDerived<'py> {
@@ -138,7 +162,6 @@ impl Chunk {
         default_kind: &Bound<'py, PyString>,
         actions: (PyBackedBytes, PyBackedBytes),
         endings: Vec<PyBackedBytes>,
-        scanner: Option<&Scanner>,
         id_scanner: Option<&Scanner>,
     ) -> PyResult<PyEmitted<'py>> {
         let py = default_kind.py();
@@ -148,7 +171,7 @@ impl Chunk {
             actions: &actions.0,
             derived_actions: &actions.1,
             endings: &endings,
-            scanner: scanner.map(|scanner| &scanner.core),
+            scanner: self.scanner.as_ref().map(|scanner| &scanner.get().core),
             id_scanner: id_scanner.map(|scanner| &scanner.core),
         };
         let emitted = py.detach(|| self.index.emit(&self.data, first_row, &verdicts));

@@ -1,6 +1,6 @@
 //! `leaves` and `rebuild`.
 
-use phase_memory_core::sieve::{float_digits, holds_name, holds_value};
+use phase_memory_core::scan::{float_digits, holds_name, holds_value};
 use pyo3::exceptions::PyStopIteration;
 use pyo3::intern;
 use pyo3::prelude::*;

@@ -63,15 +63,14 @@ class Chunk:
         default_kind: str,
         actions: tuple[bytes, bytes],
         endings: Sequence[bytes],
-        scanner: Scanner | None,
         id_scanner: Scanner | None,
     ) -> Emitted:
         """Write each record as `actions` says: by projection, and for the derived ones in turn.
 
         0 keeps it, 254 drops it, 255 hands it back, and any other withholds it with that ending.
-        A kept line is copied, with what `scanner` finds replaced. A withheld one becomes its id,
-        its kind and an ending. A record is handed back if there is something to scrub in one of
-        its keys, beside a "trace" key or, by `id_scanner`, in its id or its withheld kind.
+        A kept line is copied, with what the chunk's scanner finds replaced. A withheld one becomes
+        its id, its kind and an ending. A record is handed back if there is something to scrub in
+        one of its keys, beside a "trace" key or, by `id_scanner`, in its id or its withheld kind.
         """
         return [b""] * (self.rows + 1), list(range(self.rows)), [0] * 256, {}
 
@@ -82,7 +81,8 @@ class Sieve:
     def __init__(self, roles: dict[str, Any], phases: Sequence[str], max_line: int) -> None:
         pass
 
-    def scan(self, data: bytes) -> Chunk:
+    def scan(self, data: bytes, scanner: Scanner | None) -> Chunk:
+        """`scanner` is the one to scrub with, if the chunk is to be emitted."""
         return Chunk(data)
 
     def group(self, records: list[Any], default_kind: str) -> tuple[list[bytes], Columns, Derived]:

@@ -140,21 +140,25 @@ fn specials(part: &[u8; 16]) -> u32 {
     (marks | controls(part)).to_bitmask()
 }
 
-/// The text that `body`, a string without its quotes, stands for.
-pub fn text_of(mut body: &str) -> Option<Cow<'_, str>> {
-    let mut text = String::new();
-    while let Some(at) = memchr::memchr(b'\\', body.as_bytes()) {
-        let (character, length) = read_escape(&body.as_bytes()[at..])?;
-        text.reserve(body.len());
-        text.push_str(&body[..at]);
-        text.push(character);
-        body = &body[at + length..];
+/// The text that `body`, a checked string without its quotes, stands for.
+#[inline]
+pub fn text_of(body: &str) -> Option<Cow<'_, str>> {
+    match find_special(body.as_bytes(), 0) {
+        None => Some(body.into()),
+        Some(first) => unescape(body, first).map(Cow::Owned),
     }
-    Some(if text.is_empty() {
-        body.into()
-    } else {
-        (text + body).into()
-    })
+}
+
+fn unescape(body: &str, mut at: usize) -> Option<String> {
+    let (mut text, mut copied) = (String::with_capacity(body.len()), 0);
+    while at < body.len() {
+        let (character, length) = read_escape(&body.as_bytes()[at..])?;
+        text.push_str(&body[copied..at]);
+        text.push(character);
+        copied = at + length;
+        at = find_special(body.as_bytes(), copied).unwrap_or(body.len());
+    }
+    Some(text + &body[copied..])
 }
 
 #[cfg(test)]

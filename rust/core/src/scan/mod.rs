@@ -5,6 +5,7 @@
 
 mod checksums;
 mod folding;
+mod leaves;
 mod matching;
 mod pattern;
 mod replacing;
@@ -17,6 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use checksums::Checksum;
 use folding::{Folds, KEY_END};
+pub use leaves::{float_digits, holds_name, holds_value, number_digits};
 pub use matching::Rule;
 use pattern::Caches;
 pub use pattern::{Pattern, Patterns};

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::Layout;
 use super::parse::Parser;
+use super::{Layout, Projections};
 use crate::json::string;
+use crate::scan::Scanner;
 
 /// Byte offsets into a chunk, which is never near 4 GiB. Empty for a field that is absent.
 #[derive(Clone, Copy, Default)]
@@ -21,13 +22,21 @@ impl Span {
     }
 
     /// The text of the checked string or number here.
-    pub fn text(self, data: &[u8]) -> Option<Cow<'_, str>> {
-        match &data[self.range()] {
+    #[inline]
+    pub fn text(self, data: &str) -> Option<Cow<'_, str>> {
+        let token = &data[self.range()];
+        match token.as_bytes() {
             [] => None,
-            [b'"', body @ .., b'"'] => string::text_of(str::from_utf8(body).ok()?),
-            number => str::from_utf8(number).ok().map(Cow::Borrowed),
+            [b'"', .., b'"'] => string::text_of(&token[1..token.len() - 1]),
+            _ => Some(token.into()),
         }
     }
+}
+
+/// A string or a number to scan, and the string that names it.
+pub(super) struct Value {
+    pub token: Span,
+    pub context: Span,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -38,11 +47,14 @@ pub(super) struct Fields {
     pub kind: Span,
     pub score: Span,
     pub expiry: Span,
+    /// Its part of the chunk's values.
+    pub values: Span,
     pub has_trace: bool,
+    pub has_unsafe_key: bool,
 }
 
 impl Fields {
-    pub fn id<'a>(&self, data: &'a [u8], row: usize) -> Cow<'a, str> {
+    pub fn id<'a>(&self, data: &'a str, row: usize) -> Cow<'a, str> {
         self.id.text(data).unwrap_or_else(|| row.to_string().into())
     }
 }
@@ -65,18 +77,21 @@ pub struct Columns<'a> {
 
 pub struct Chunk {
     pub(super) rows: Vec<Row>,
+    /// `None` unless it was scanned for scrubbing.
+    pub(super) values: Option<Vec<Value>>,
     pub newlines: usize,
-    pub projections: Vec<Box<[u8]>>,
-    pub lineages: Vec<Box<[u8]>>,
+    pub projections: Projections,
+    pub lineages: Projections,
 }
 
 impl Chunk {
     /// `None` if `data` is too long for a chunk.
-    pub fn scan(data: &[u8], layout: &Layout) -> Option<Self> {
+    pub fn scan(data: &[u8], layout: &Layout, scanner: Option<&Scanner>) -> Option<Self> {
         u32::try_from(data.len()).ok()?;
         // Bad UTF-8 stops the operation, so finding its line can be left to Python.
         let text = simdutf8::basic::from_utf8(data).ok();
-        let mut parser = text.map(|text| Parser::new(text, layout));
+        let mut parser =
+            text.map(|text| Parser::new(text, layout, scanner.map(|s| s.worker(None))));
         let (mut rows, mut start, mut lines_before) = (Vec::new(), 0, 0);
         for end in memchr::memchr_iter(b'\n', data).chain([data.len()]) {
             if let Some(line) = trim(data, start..end) {
@@ -90,11 +105,12 @@ impl Chunk {
             start = end + 1;
             lines_before += 1;
         }
-        let (projections, lineages) = parser
-            .map(|parser| (parser.projections.into_list(), parser.lineages.into_list()))
+        let (projections, lineages, values) = parser
+            .map(|parser| (parser.projections, parser.lineages, parser.values))
             .unwrap_or_default();
         Some(Self {
             rows,
+            values: scanner.and(Some(values)),
             newlines: lines_before as usize - 1,
             projections,
             lineages,
@@ -123,7 +139,8 @@ impl Chunk {
         data: &'a [u8],
         first_row: usize,
     ) -> impl Iterator<Item = Option<Columns<'a>>> {
-        self.rows.iter().zip(first_row..).map(|(row, number)| {
+        let data = as_text(data);
+        self.rows.iter().zip(first_row..).map(move |(row, number)| {
             let fields = row.fields?;
             let score = fields.score.text(data);
             Some(Columns {
@@ -135,6 +152,11 @@ impl Chunk {
             })
         })
     }
+}
+
+/// Empty unless it is UTF-8, in which case no row has fields that would point into it.
+pub(super) fn as_text(data: &[u8]) -> &str {
+    simdutf8::basic::from_utf8(data).unwrap_or_default()
 }
 
 /// The line without the spaces around it, unless it is blank.
@@ -163,7 +185,7 @@ mod tests {
             phases: Vec::new(),
             max_line: 1000,
         };
-        Chunk::scan(data.as_bytes(), &layout).unwrap()
+        Chunk::scan(data.as_bytes(), &layout, None).unwrap()
     }
 
     #[test]
@@ -173,7 +195,7 @@ mod tests {
             "{\"id\":7,\"text\":\"b\",\"Metadata\":{\"\\u004cabels\":[\"x\"]}}"
         );
         let chunk = scan(data);
-        assert_eq!(chunk.projections, [Box::from(*b"[\"x\"]\n\n\n\n\n\n")]);
+        assert_eq!(chunk.projections.drafts().count(), 1);
         let ids: Vec<_> = chunk.columns(data.as_bytes(), 1).flatten().collect();
         assert_eq!([&ids[0].id, &ids[1].id], ["1", "7"]);
         assert_eq!(chunk.line(data.as_bytes(), 1).unwrap().0, 2);

@@ -11,6 +11,6 @@ mod projection;
 mod shapes;
 
 pub use chunk::{Chunk, Columns};
-pub use emit::{Emitted, Verdicts, float_digits, holds_name, holds_value};
+pub use emit::{Emitted, Verdicts};
 pub use layout::{Layout, Role, Roles, Seen};
 pub use projection::{Projections, SLOTS};

@@ -2,14 +2,25 @@
 //!
 //! Each method takes the offset at which a value starts, and returns the offset after it.
 
-use super::chunk::{Fields, Span};
-use super::shapes::{Shapes, Step};
+use std::ops::Range;
+
+use super::chunk::{Fields, Span, Value};
+use super::shapes::{Meaning, Shapes, Step};
 use super::{Layout, Projections, Role, Roles, Seen};
 use crate::json::scalar::{natural, number, peek, word};
 use crate::json::string;
+use crate::scan::{Worker, holds_name, holds_value};
 
 /// Well inside what the Python reader accepts.
 const MAX_DEPTH: usize = 64;
+
+/// Where a value stands.
+#[derive(Clone, Copy)]
+struct Under {
+    key: Step,
+    /// The string that names it for the scanner, if that means something.
+    context: Span,
+}
 
 pub struct Parser<'a> {
     text: &'a str,
@@ -20,10 +31,13 @@ pub struct Parser<'a> {
     fields: Fields,
     pub projections: Projections,
     pub lineages: Projections,
+    /// Given one, the parser also lists the values that it will have to scan.
+    scanner: Option<Worker<'a>>,
+    pub values: Vec<Value>,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(text: &'a str, layout: &'a Layout) -> Self {
+    pub fn new(text: &'a str, layout: &'a Layout, scanner: Option<Worker<'a>>) -> Self {
         Self {
             text,
             layout,
@@ -33,6 +47,8 @@ impl<'a> Parser<'a> {
             fields: Fields::default(),
             projections: Projections::default(),
             lineages: Projections::default(),
+            scanner,
+            values: Vec::new(),
         }
     }
 
@@ -42,26 +58,31 @@ impl<'a> Parser<'a> {
         self.fields = Fields::default();
         self.projections.start();
         self.lineages.start();
-        let (line, root) = (line.range(), self.shapes.root());
+        let (line, first_value) = (line.range(), self.values.len());
+        let root = Under {
+            key: self.shapes.root(),
+            context: Span::default(),
+        };
         let end = self.object(self.text.as_bytes(), line.start, root, Some(0), 1)?;
         let is_whole = end == line.end && line.len() <= self.layout.max_line;
         (is_whole && self.seen.has_text()).then(|| Fields {
             projection: self.projections.finish(),
             lineage: (self.lineages.says_something()).then(|| self.lineages.finish()),
+            values: Span::new(first_value..self.values.len()),
             ..self.fields
         })
     }
 
-    /// An object in the value of `key`. `level` is the layout's, if its keys can have roles.
+    /// `level` is the layout's, if its keys can have roles.
     fn object(
         &mut self,
         bytes: &[u8],
         start: usize,
-        key: Step,
+        under: Under,
         level: Option<usize>,
         depth: usize,
     ) -> Option<usize> {
-        let mut step = self.shapes.inside(key);
+        let (mut step, mut name) = (self.shapes.inside(under.key), under.context);
         let (first, mut at) = peek(bytes, word(bytes, start, b"{")?)?;
         if first == b'}' {
             return Some(at + 1);
@@ -72,10 +93,24 @@ impl<'a> Parser<'a> {
                 None => self.new_key(at, step, level)?,
             };
             let (first, value) = peek(bytes, at)?;
-            let end = match self.shapes.role(step) {
-                Some(role) if first != b'n' => self.field(bytes, value, role, step, depth)?,
-                _ => self.value(bytes, value, step, depth)?,
+            let meaning = *self.shapes.meaning(step);
+            let context = if meaning.holds_value {
+                name
+            } else {
+                meaning.context
             };
+            let under = Under { key: step, context };
+            let end = match meaning.role {
+                Some(role) if first != b'n' => self.field(bytes, value, role, under, depth)?,
+                _ => self.value(bytes, value, under, depth)?,
+            };
+            if self.scanner.is_some() {
+                self.list_value(first, value..end, context);
+                self.fields.has_unsafe_key |= meaning.needs_scrubbing;
+                if meaning.holds_name && first == b'"' {
+                    name = self.context(Span::new(value..end));
+                }
+            }
             match peek(bytes, end)? {
                 (b',', comma) => (_, at) = peek(bytes, comma + 1)?,
                 (closing, at) => return (closing == b'}').then_some(at + 1),
@@ -93,10 +128,37 @@ impl<'a> Parser<'a> {
         let bytes = self.text.as_bytes();
         let end = quoted(bytes, start)?;
         let text = string::text_of(&self.text[start + 1..end - 1])?;
+        let context = self.context(Span::new(start..end));
         let end = word(bytes, peek(bytes, end)?.1, b":")?;
         let trace = self.roles.of(0, &text).filter(|&role| role == Role::Trace); // at any depth
-        let role = trace.or_else(|| self.roles.of(level?, &text));
-        Some((self.shapes.add(after, &bytes[start..end], text, role)?, end))
+        let meaning = Meaning {
+            role: trace.or_else(|| self.roles.of(level?, &text)),
+            context,
+            needs_scrubbing: (self.scanner.as_mut()).is_some_and(|s| !s.is_harmless(&text)),
+            holds_name: holds_name(&text),
+            holds_value: holds_value(&text),
+        };
+        Some((
+            self.shapes.add(after, &bytes[start..end], text, meaning)?,
+            end,
+        ))
+    }
+
+    /// The string at `span`, if it could mean something to a rule as the name of a value.
+    fn context(&mut self, span: Span) -> Span {
+        let scanner = self.scanner.as_mut();
+        let name = scanner.and_then(|scanner| Some((span.text(self.text)?, scanner)));
+        let is_context = name.is_some_and(|(name, scanner)| !scanner.context(&name).is_empty());
+        if is_context { span } else { Span::default() }
+    }
+
+    /// Strings are scanned, and so are numbers unless they are short.
+    #[inline(always)]
+    fn list_value(&mut self, first: u8, token: Range<usize>, context: Span) {
+        if first == b'"' || (matches!(first, b'-' | b'0'..=b'9') && token.len() >= 3) {
+            let token = Span::new(token);
+            self.values.push(Value { token, context });
+        }
     }
 
     #[inline(always)]
@@ -105,7 +167,7 @@ impl<'a> Parser<'a> {
         bytes: &[u8],
         at: usize,
         role: Role,
-        key: Step,
+        under: Under,
         depth: usize,
     ) -> Option<usize> {
         self.seen.note(role)?;
@@ -129,35 +191,35 @@ impl<'a> Parser<'a> {
             }
             Role::Trace => {
                 self.fields.has_trace = true;
-                self.value(bytes, at, key, depth)
+                self.value(bytes, at, under, depth)
             }
             Role::Null => None,
             Role::False => word(bytes, at, b"false"),
             Role::Lineage(slot) => {
-                let end = self.value(bytes, at, key, depth)?;
+                let end = self.value(bytes, at, under, depth)?;
                 self.lineages.field(slot).extend(&bytes[at..end]);
                 Some(end)
             }
             Role::Policy(slot) => {
-                let end = self.value(bytes, at, key, depth)?;
+                let end = self.value(bytes, at, under, depth)?;
                 self.projections
                     .field(slot)
                     .extend_from_slice(&bytes[at..end]);
                 Some(end)
             }
-            Role::Nested(level) => self.object(bytes, at, key, Some(level), depth + 1),
+            Role::Nested(level) => self.object(bytes, at, under, Some(level), depth + 1),
         }
     }
 
     #[inline(always)]
-    fn value(&mut self, bytes: &[u8], at: usize, key: Step, depth: usize) -> Option<usize> {
+    fn value(&mut self, bytes: &[u8], at: usize, under: Under, depth: usize) -> Option<usize> {
         if bytes[at] == b'"' {
             return quoted(bytes, at);
         }
         match bytes[at] {
             b'{' | b'[' if depth >= MAX_DEPTH => None,
-            b'{' => self.object(bytes, at, key, None, depth + 1),
-            b'[' => self.list(bytes, at, key, depth + 1),
+            b'{' => self.object(bytes, at, under, None, depth + 1),
+            b'[' => self.list(bytes, at, under, depth + 1),
             b't' => word(bytes, at, b"true"),
             b'f' => word(bytes, at, b"false"),
             b'n' => word(bytes, at, b"null"),
@@ -165,13 +227,17 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn list(&mut self, bytes: &[u8], start: usize, key: Step, depth: usize) -> Option<usize> {
+    fn list(&mut self, bytes: &[u8], start: usize, under: Under, depth: usize) -> Option<usize> {
         let (first, mut at) = peek(bytes, start + 1)?;
         if first == b']' {
             return Some(at + 1);
         }
         loop {
-            match peek(bytes, self.value(bytes, at, key, depth)?)? {
+            let end = self.value(bytes, at, under, depth)?;
+            if self.scanner.is_some() {
+                self.list_value(bytes[at], at..end, under.context);
+            }
+            match peek(bytes, end)? {
                 (b',', comma) => (_, at) = peek(bytes, comma + 1)?,
                 (closing, at) => return (closing == b']').then_some(at + 1),
             }

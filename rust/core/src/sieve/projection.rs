@@ -2,16 +2,24 @@
 //! values of that slot as JSON, with commas between them. Records with equal projections agree
 //! in those fields, whatever the fields mean.
 
-use foldhash::HashMap;
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
 pub const SLOTS: u8 = 7;
 
-/// Numbers the distinct projections of a batch.
+/// Numbers the distinct projections of a batch. It keeps them as drafts, which have the fields as
+/// they came: a line feed, the slot and the value for each.
 #[derive(Default)]
 pub struct Projections {
-    numbers: HashMap<Box<[u8]>, u32>,
-    /// The fields as they came: a line feed, the slot and the value for each.
     draft: Vec<u8>,
+    /// The distinct drafts end to end, and the place of each.
+    joined: Vec<u8>,
+    places: Vec<Range<usize>>,
+    numbers: HashTable<u32>,
+    hasher: RandomState,
 }
 
 impl Projections {
@@ -33,35 +41,38 @@ impl Projections {
     }
 
     pub fn finish(&mut self) -> u32 {
-        if let Some(&number) = self.numbers.get(self.draft.as_slice()) {
-            return number;
+        let draft = |&number: &u32| &self.joined[self.places[number as usize].clone()];
+        let hash = |draft: &[u8]| self.hasher.hash_one(draft);
+        let (new, is_same) = (self.places.len() as u32, |n: &u32| draft(n) == self.draft);
+        let entry = (self.numbers).entry(hash(&self.draft), is_same, |n| hash(draft(n)));
+        let number = *entry.or_insert(new).get();
+        if number == new {
+            let start = self.joined.len();
+            self.joined.extend_from_slice(&self.draft);
+            self.places.push(start..self.joined.len());
         }
-        let number = self.numbers.len() as u32;
-        self.numbers.insert(self.draft.as_slice().into(), number);
         number
     }
 
-    /// The projections, by number.
-    pub fn into_list(self) -> Vec<Box<[u8]>> {
-        let mut list = vec![Box::default(); self.numbers.len()];
-        let (mut sorted, mut lines) = (Vec::new(), Vec::new());
-        for (draft, &number) in &self.numbers {
-            sorted.extend(fields(draft));
-            sorted.sort_by_key(|&(slot, _)| slot);
-            lines.clear();
-            let mut line = 0;
-            for (slot, value) in sorted.drain(..) {
-                match slot - line {
-                    0 if !lines.is_empty() => lines.push(b','),
-                    skipped => lines.resize(lines.len() + usize::from(skipped), b'\n'),
-                }
+    /// By number.
+    pub fn drafts(&self) -> impl Iterator<Item = &[u8]> {
+        self.places.iter().map(|place| &self.joined[place.clone()])
+    }
+
+    /// The projection that a draft stands for.
+    pub fn spell(draft: &[u8]) -> Vec<u8> {
+        let mut lines = Vec::with_capacity(draft.len() + usize::from(SLOTS));
+        let fields: Vec<_> = fields(draft).collect();
+        for line in 0..SLOTS {
+            for (_, value) in fields.iter().filter(|(slot, _)| *slot == line) {
                 lines.extend_from_slice(value);
-                line = slot;
+                lines.push(b',');
             }
-            lines.resize(lines.len() + usize::from(SLOTS - 1 - line), b'\n');
-            list[number as usize] = lines.as_slice().into();
+            lines.pop_if(|last| *last == b',');
+            lines.push(b'\n');
         }
-        list
+        lines.pop();
+        lines
     }
 }
 
@@ -81,6 +92,9 @@ mod tests {
             projections.field(slot).extend(value.bytes());
         }
         projections.finish();
-        assert_eq!(&*projections.into_list()[0], b"[]\n\n\n1,\"a\"\n\n\n");
+        assert_eq!(
+            Projections::spell(projections.drafts().next().unwrap()),
+            b"[]\n\n\n1,\"a\"\n\n\n"
+        );
     }
 }

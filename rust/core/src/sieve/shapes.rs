@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use super::Role;
+use super::chunk::Span;
 
 /// Keys that are data, such as ids, never repeat; these bound what they cost.
 const MOST_STEPS: usize = 4096;
@@ -15,6 +16,17 @@ const MOST_MEMBERS: usize = 256;
 /// A place in an object: its start, or the end of one of its keys.
 pub type Step = usize;
 
+/// What a key means.
+#[derive(Clone, Copy, Default)]
+pub struct Meaning {
+    pub role: Option<Role>,
+    /// Where it first stood, if it is context for scrubbing the values under it.
+    pub context: Span,
+    pub needs_scrubbing: bool,
+    pub holds_name: bool,
+    pub holds_value: bool,
+}
+
 #[derive(Default)]
 struct Key<'a> {
     /// As written, from its opening quote to its colon.
@@ -22,7 +34,7 @@ struct Key<'a> {
     /// A token of up to 16 bytes, and the mask that compares it in one step.
     packed: Option<(u128, u128)>,
     text: Cow<'a, str>,
-    role: Option<Role>,
+    meaning: Meaning,
     previous: Option<Step>,
     /// The newest key to follow this one, and the next older alternative to this one.
     next: Option<Step>,
@@ -57,8 +69,8 @@ impl<'a> Shapes<'a> {
     }
 
     #[inline]
-    pub fn role(&self, step: Step) -> Option<Role> {
-        self.0[step].role
+    pub fn meaning(&self, step: Step) -> &Meaning {
+        &self.0[step].meaning
     }
 
     /// The known key after `step` that `bytes` starts with, and the length of its token.
@@ -85,7 +97,7 @@ impl<'a> Shapes<'a> {
         step: Step,
         token: &'a [u8],
         text: Cow<'a, str>,
-        role: Option<Role>,
+        meaning: Meaning,
     ) -> Option<Step> {
         (self.0.len() < 8 * MOST_STEPS).then_some(())?;
         let (mut earlier, mut members) = (&self.0[step], 0);
@@ -108,7 +120,7 @@ impl<'a> Shapes<'a> {
             token,
             packed,
             text,
-            role,
+            meaning,
             previous: Some(step),
             alternative,
             ..Key::default()

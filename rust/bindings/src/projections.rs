@@ -1,0 +1,51 @@
+//! Projections as Python sees them.
+
+use foldhash::HashMap;
+use phase_memory_core::shelf::Shelf;
+use phase_memory_core::sieve::Projections;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+const MOST_BYTES: usize = 4 << 20;
+
+/// A position, the number of a projection, and a lineage.
+pub type PyDerived<'py> = Vec<(usize, u32, Bound<'py, PyBytes>)>;
+
+/// Gives a projection that comes again the same object, which Python looks up without reading it.
+#[derive(Default)]
+pub struct Interner(Shelf<(HashMap<Box<[u8]>, Py<PyBytes>>, usize)>);
+
+impl Interner {
+    pub fn objects<'py>(&self, py: Python<'py>, all: &Projections) -> Vec<Bound<'py, PyBytes>> {
+        let (known, size) = &mut *self.0.take();
+        let objects = all.drafts().map(|draft| {
+            if let Some(object) = known.get(draft) {
+                return object.bind(py).clone();
+            }
+            let object = spelled(py, draft);
+            *size += draft.len();
+            known.insert(draft.into(), object.clone().unbind());
+            object
+        });
+        let objects = objects.collect();
+        if *size > MOST_BYTES {
+            (*known, *size) = Default::default();
+        }
+        objects
+    }
+}
+
+/// `derived` numbers the lineages, and the result has them in place.
+pub fn with_lineages<'py>(
+    py: Python<'py>,
+    derived: impl Iterator<Item = (usize, u32, u32)>,
+    lineages: &Projections,
+) -> PyDerived<'py> {
+    let lineages: Vec<_> = lineages.drafts().map(|draft| spelled(py, draft)).collect();
+    let place = |(at, projection, lineage)| (at, projection, lineages[lineage as usize].clone());
+    derived.map(place).collect()
+}
+
+fn spelled<'py>(py: Python<'py>, draft: &[u8]) -> Bound<'py, PyBytes> {
+    PyBytes::new(py, &Projections::spell(draft))
+}
