@@ -7,6 +7,7 @@ from support import EMAIL, node
 
 GATEWAY = '[gateway]\nuse = "allow-all"\n'
 SINK = '[[sinks]]\nuse = "memory"\n'
+PATTERNS = GATEWAY + SINK + '[[redactors]]\nuse = "patterns"\n'
 RULES = '[gateway]\nuse = "rules"\n'
 
 
@@ -31,7 +32,15 @@ def start(tmp_path):
             GATEWAY + SINK + "max_event = 5",
             "sink 'memory': has no option 'max_event'; did you mean",
         ),
-        (GATEWAY + SINK + 'max_events = "many"', "option 'max_events' is wrong: .*integer"),
+        (GATEWAY + SINK + 'max_events = "many"', "option 'max_events': must be a whole number"),
+        (PATTERNS + "terms = [5]", "option 'terms', item 1: must be text, in quotes$"),
+        (PATTERNS + 'terms = { a = ["x", 5] }', "option 'terms', key 'a', item 2: must be text"),
+        (PATTERNS + 'terms = { a = "x" }', "option 'terms', key 'a': must be a list"),
+        (PATTERNS + 'terms = "x"', "option 'terms': must be a list"),
+        (PATTERNS + "off = 5", "option 'off': must be a list"),
+        (PATTERNS + 'patterns = ["x"]', "option 'patterns': must be a table"),
+        (PATTERNS + 'pseudonyms = "maybe"', "option 'pseudonyms': must be true or false"),
+        (GATEWAY + '[[sinks]]\nuse = "jsonl"\npath = 5', "option 'path': must be a path"),
         (GATEWAY + SINK + "[[redactors]]\n", "must name its plugin"),
         (GATEWAY + SINK + '[keys]\ndigest_file = "lost.key"', "key file cannot be used"),
         (GATEWAY + SINK + '[keys]\ndigest_hex = "abc"', "must be 64 hex digits"),

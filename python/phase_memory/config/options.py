@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from phase_memory.config.option_types import read_option
 from phase_memory.model.errors import ConfigError, choices
 
 
@@ -30,7 +31,7 @@ def bind_options(
         if parameter.default is parameter.empty and name not in options:
             raise ConfigError(f"needs the option {name!r}; add it to the plugin's table")
     return {
-        name: _anchor(_validate(named[name], value), folder) if name in named else value
+        name: _anchor(_read(named[name], value), folder) if name in named else value
         for name, value in options.items()
     } | given
 
@@ -40,17 +41,10 @@ def _named(signature: inspect.Signature) -> dict[str, inspect.Parameter]:
     return {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
 
 
-def _validate(parameter: inspect.Parameter, value: Any) -> Any:
+def _read(parameter: inspect.Parameter, value: Any) -> Any:
     if parameter.annotation is parameter.empty:
         return value
-    from pydantic import TypeAdapter, ValidationError
-
-    try:
-        return TypeAdapter(parameter.annotation).validate_python(value)
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-    where = ".".join(map(str, (parameter.name, *first["loc"])))
-    raise ConfigError(f"option {where!r} is wrong: {first['msg']}")
+    return read_option(parameter.name, parameter.annotation, value)
 
 
 def _anchor(value: Any, folder: Path) -> Any:
