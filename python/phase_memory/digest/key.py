@@ -80,6 +80,7 @@ class Key:
 
 
 def _utf8(text: str) -> bytes:
-    if not isinstance(text, str):
-        raise InvalidInput(f"expected a str, not {type(text).__name__}")
-    return text.encode("utf-8", "surrogatepass")
+    try:
+        return str.encode(text, "utf-8", "surrogatepass")
+    except TypeError:
+        raise InvalidInput(f"expected a str, not {type(text).__name__}") from None

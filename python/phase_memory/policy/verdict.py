@@ -1,6 +1,5 @@
 """A node's verdict is a small integer: one bit for each reason to withhold it."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -55,14 +54,14 @@ def reasons(verdict: int) -> tuple[str, ...]:
 
 def summarize(counts: Mapping[int, int]) -> dict[str, Any]:
     """From how many nodes had each verdict, the totals that envelopes and events report."""
-    denied = {verdict: count for verdict, count in counts.items() if is_denied(verdict) and count}
-    by_reason: Counter[str] = Counter()
-    for verdict, count in denied.items():
+    withheld, by_reason = 0, dict.fromkeys(REASONS, 0)
+    for verdict, count in counts.items():
+        withheld += count * is_denied(verdict)
         for reason in reasons(verdict):
             by_reason[reason] += count
     return {
         "allowed": counts.get(ALLOWED, 0),
-        "withheld": sum(denied.values()),
-        "withheld_by_reason": {name: by_reason[name] for name in REASONS if name in by_reason},
+        "withheld": withheld,
+        "withheld_by_reason": {name: count for name, count in by_reason.items() if count},
         "out_of_scope": counts.get(OUT_OF_SCOPE, 0),
     }

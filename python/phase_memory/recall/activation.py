@@ -3,6 +3,8 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import filterfalse
+from operator import itemgetter
 from typing import Any
 
 from phase_memory import _kernels
@@ -26,7 +28,7 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         return outlet.scrubber.scrub(texts, ["text"] * len(texts))[0]
 
     summary = summarize(view.counts)
-    candidates: Iterator[int] = (at for at in view.best_first() if at not in inactive)
+    candidates: Iterator[int] = filterfalse(inactive.__contains__, view.best_first())
     active = matching = summary["allowed"] - len(inactive)
     if budget.query is not None:
         positions = list(candidates)
@@ -39,7 +41,7 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         "inactive": len(inactive),
         "unmatched": active - matching,
         "over_budget": matching - len(chosen),
-        "tokens": sum(budget.cost(node["text"]) for node in nodes),
+        "tokens": sum(map(budget.cost, map(itemgetter("text"), nodes))),
         "scrubbed": outlet.scrubbed_kinds(),
     }
     query_digest = None if budget.query is None else outlet.key.text_digest(budget.query)

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from itertools import compress, count, filterfalse, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -58,7 +58,7 @@ class GraphIndex:
         """The records as text, if they came from JSONL."""
         self._scores = array("d")
         self._ranked: list[int] = []
-        self._numbers: dict[NodeClass, int] = {}
+        self._numbers: dict[NodeClass | None, int] = {None: NO_CLASS}
         self._projected: dict[bytes, int] = {}
         self._starts: list[int] = []
         self._parts: list[tuple[Callable[[int], Any], Place]] = []
@@ -216,7 +216,7 @@ class GraphIndex:
         self.ids[position] = item.id
         self.kinds[position] = item.kind
         self._scores[position] = item.score
-        self.class_numbers[position] = self._number(item.node_class)
+        (self.class_numbers[position],) = self._number([item.node_class])
         if item.expires_at:
             self.expiries[position] = item.expires_at
         if item.archived:
@@ -227,14 +227,13 @@ class GraphIndex:
     def _numbers_of(self, projections: list[bytes]) -> list[int]:
         """A file's chunks mostly have the same projections, so each is read once."""
         known = self._projected
-        for projection in filterfalse(known.__contains__, projections):
-            known[projection] = self._number(read_projection(projection))
+        if new := [*filterfalse(known.__contains__, projections)]:
+            known.update(zip(new, self._number(map(read_projection, new)), strict=True))
         return [*map(known.__getitem__, projections)]
 
-    def _number(self, node_class: NodeClass | None) -> int:
-        if node_class is None:
-            return NO_CLASS
-        number = self._numbers.setdefault(node_class, len(self.classes))
-        if number == len(self.classes):
-            self.classes.append(node_class)
-        return number
+    def _number(self, classes: Iterable[NodeClass | None]) -> Iterator[int]:
+        for each in classes:
+            number = self._numbers.setdefault(each, len(self.classes))
+            if each and number == len(self.classes):
+                self.classes.append(each)
+            yield number

@@ -71,11 +71,12 @@ class Outlet:
         """Deep copies, with every key and value scrubbed."""
         plain, texts, keys = take_apart(records, place)
         clean, found = self.scrubber.scrub(texts, keys)
-        self.found.update(found)
         copies = _kernels.active.rebuild(plain, clean)
-        for original, copy in zip(plain, copies, strict=True) if found else ():
-            if copy != original:
-                _blank_traces(copy)
+        if found:
+            self.found.update(found)
+            for original, copy in zip(plain, copies, strict=True):
+                if copy != original:
+                    _blank_traces(copy)
         return copies
 
     def export(

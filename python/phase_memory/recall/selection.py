@@ -36,7 +36,9 @@ class Budget:
         )
 
     def cost(self, text: str) -> int:
-        if not _is_count(tokens := self.count_tokens(text)):
+        if type(tokens := self.count_tokens(text)) is int and tokens >= 0:
+            return tokens
+        if not _is_count(tokens):
             raise InvalidInput("count_tokens must return a whole number, such as len(tokens)")
         return as_integer(tokens)
 

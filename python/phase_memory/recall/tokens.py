@@ -4,6 +4,8 @@ It leans high, because a prompt that overflows costs more than one memory left o
 docs/tokens.md compares it with real tokenizers, and says where it falls short.
 """
 
+from phase_memory import _kernels
+
 # Sixteenths of a token for each byte of UTF-8. A later row overrides an earlier one.
 _COSTS = [
     (range(0x80), 10),  # capitals, punctuation and line breaks
@@ -26,4 +28,4 @@ _TABLE = bytes(_COST_OF[byte] for byte in range(256))
 
 def estimate_tokens(text: str) -> int:
     """Roughly how many tokens a language model makes of `text`: 0 only if it is empty."""
-    return (sum(text.encode("utf-8", "surrogatepass").translate(_TABLE)) + 15) // 16
+    return (_kernels.active.weigh(text.encode("utf-8", "surrogatepass"), _TABLE) + 15) // 16

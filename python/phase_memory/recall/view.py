@@ -1,7 +1,7 @@
 """An index as one reader sees it: the read rule applied to every node and edge."""
 
 from array import array
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -20,7 +20,7 @@ class View:
         self.index = index
         self._rule = rule
         self._by_class = rule.verdicts(index.classes)
-        self.counts: Counter[int] = Counter()
+        self.counts: defaultdict[int, int] = defaultdict(int)
         """How many nodes have each verdict."""
         for verdict, size in zip(self._by_class, index.class_sizes, strict=True):
             self.counts[verdict] += size
@@ -34,7 +34,8 @@ class View:
                 self.counts[self._by_class[index.class_numbers[position]]] -= 1
                 self.counts[verdict] += 1
         # Edges are judged when someone looks, but the gateway is asked within the operation.
-        rule.verdicts(index.other_classes)
+        if derived or index.edges:
+            rule.verdicts(index.other_classes)
 
     def _lineage(self, ids: Iterable[str]) -> Lineage:
         links = self.index.links
@@ -75,7 +76,7 @@ class View:
     def best_first(self) -> Iterator[int]:
         """The positions of the allowed nodes, by score."""
         by_class, numbers, derived = self._by_class, self.index.class_numbers, self._derived
-        for position in self.index.ranking() if self.counts[ALLOWED] else ():
+        for position in self.index.ranking() if self.counts.get(ALLOWED) else ():
             if not by_class[numbers[position]] and not derived.get(position):
                 yield position
 

@@ -26,7 +26,7 @@ mod _native {
     #[pymodule_export]
     use crate::sieve::{Chunk, Sieve};
     #[pymodule_export]
-    use crate::texts::{leaves, rebuild};
+    use crate::texts::{leaves, rebuild, weigh};
     #[pymodule_export]
     use crate::tree::extend_tree;
 }

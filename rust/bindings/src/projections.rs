@@ -13,23 +13,29 @@ pub type PyDerived<'py> = Vec<(usize, u32, Bound<'py, PyBytes>)>;
 
 /// Gives a projection that comes again the same object, which Python looks up without reading it.
 #[derive(Default)]
-pub struct Interner(Shelf<(HashMap<Box<[u8]>, Py<PyBytes>>, usize)>);
+pub struct Interner(Shelf<Known>);
+
+#[derive(Default)]
+struct Known {
+    objects: HashMap<Box<[u8]>, Py<PyBytes>>,
+    bytes: usize,
+}
 
 impl Interner {
     pub fn objects<'py>(&self, py: Python<'py>, all: &Projections) -> Vec<Bound<'py, PyBytes>> {
-        let (known, size) = &mut *self.0.take();
+        let mut known = self.0.take();
         let objects = all.drafts().map(|draft| {
-            if let Some(object) = known.get(draft) {
+            if let Some(object) = known.objects.get(draft) {
                 return object.bind(py).clone();
             }
             let object = spelled(py, draft);
-            *size += draft.len();
-            known.insert(draft.into(), object.clone().unbind());
+            known.bytes += draft.len();
+            known.objects.insert(draft.into(), object.clone().unbind());
             object
         });
         let objects = objects.collect();
-        if *size > MOST_BYTES {
-            (*known, *size) = Default::default();
+        if known.bytes > MOST_BYTES {
+            *known = Known::default();
         }
         objects
     }

@@ -1,11 +1,11 @@
-//! `leaves` and `rebuild`.
+//! `leaves`, `rebuild` and `weigh`.
 
 use phase_memory_core::scan::{float_digits, holds_name, holds_value};
 use pyo3::exceptions::PyStopIteration;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::iter::BoundListIterator;
-use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
+use pyo3::types::{IntoPyDict, PyBool, PyDict, PyFloat, PyInt, PyList, PyString};
 
 type Text<'py> = Bound<'py, PyString>;
 
@@ -106,13 +106,20 @@ fn copy<'py>(
         let items = list.iter().map(|item| copy(item, texts));
         Ok(PyList::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any())
     } else if let Ok(original) = value.cast_exact::<PyDict>() {
-        let members = PyDict::new(py);
-        for (_, item) in original {
+        let (mut members, mut is_same) = (original.copy()?, true);
+        for (at, (name, item)) in original.iter().enumerate() {
             let mut key = next(texts)?;
-            while members.contains(&key)? {
+            if is_same && !key.is(&name) {
+                // A key cannot be renamed in its place, so the rest is added anew.
+                (members, is_same) = (members.iter().take(at).into_py_dict(py)?, false);
+            }
+            while !is_same && members.contains(&key)? {
                 key = PyString::new(py, &format!("{key} #{}", members.len() + 1)).into_any();
             }
-            members.set_item(key, copy(item, texts)?)?;
+            let copied = copy(item.clone(), texts)?;
+            if !(is_same && copied.is(&item)) {
+                members.set_item(key, copied)?;
+            }
         }
         Ok(members.into_any())
     } else if let Some(digits) = digits(&value) {
@@ -121,4 +128,10 @@ fn copy<'py>(
     } else {
         Ok(value)
     }
+}
+
+#[pyfunction]
+pub fn weigh(data: &[u8], weights: &[u8]) -> usize {
+    let weight = |&byte: &u8| usize::from(weights[usize::from(byte)]);
+    data.iter().map(weight).sum()
 }

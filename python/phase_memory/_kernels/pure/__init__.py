@@ -4,7 +4,7 @@ from phase_memory._kernels.pure.canonical import action_id, action_ids, canonica
 from phase_memory._kernels.pure.columns import between, look_up, rank, tally
 from phase_memory._kernels.pure.scan import Scanner
 from phase_memory._kernels.pure.sieve import Chunk, Sieve
-from phase_memory._kernels.pure.texts import leaves, rebuild
+from phase_memory._kernels.pure.texts import leaves, rebuild, weigh
 from phase_memory._kernels.pure.tree import extend_tree
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "rank",
     "rebuild",
     "tally",
+    "weigh",
 ]

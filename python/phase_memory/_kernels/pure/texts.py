@@ -79,3 +79,8 @@ def _rebuild(value: Any, texts: Iterator[str]) -> Any:
             members[key] = _rebuild(item, texts)
         return members
     return value
+
+
+def weigh(data: bytes, weights: bytes) -> int:
+    """The sum over `data`, where `weights` has an entry for each of the 256 bytes."""
+    return sum(data.translate(weights))
