@@ -21,8 +21,13 @@ _COMPARISONS = ("==", "!=", "contains", "containsAll", "containsAny", "like")
 
 
 @cache
+def _schema_text() -> str:
+    return (files(__package__) / "schema.cedarschema").read_text()
+
+
+@cache
 def _schema() -> cedarpy.Schema:
-    return cedarpy.Schema.from_str((files(__package__) / "schema.cedarschema").read_text())
+    return cedarpy.Schema.from_str(_schema_text())
 
 
 def parse_policies(content: bytes, groups: Collection[str]) -> cedarpy.PolicySet:
@@ -42,12 +47,32 @@ def parse_policies(content: bytes, groups: Collection[str]) -> cedarpy.PolicySet
     if tree["templates"]:
         raise ConfigError("holds a template, which nothing links; write it as a policy")
     for part in _objects(tree):
-        if part.get("type") == "Group" and part["id"] not in groups:
-            raise ConfigError(f"names the group {part['id']!r}; add it to the option `groups`")
-        for word in _compared_words(part):
-            if word != (folded := normalize("NFKC", normalize("NFKD", word).casefold())):
-                raise ConfigError(f"no label or zone can equal {word!r}; write {folded!r}")
+        _verify_names(part, groups)
+        _verify_words(part)
     return policies
+
+
+def _verify_names(part: dict[str, Any], groups: Collection[str]) -> None:
+    """Cedar's own validation lets these pass, as conditions that are never met."""
+    if part.get("type") == "Group" and part["id"] not in groups:
+        raise ConfigError(f"names the group {part['id']!r}; add it to the option `groups`")
+    if part.get("type") == "NodeClass":
+        raise ConfigError("a NodeClass has no name; write `resource is NodeClass` and a condition")
+    if isinstance(test := part.get("has"), dict):
+        known = re.findall(r"(\w+)\??: (?:String|Set|Bool)", _schema_text())
+        if test["attr"] not in known:
+            raise ConfigError(f"nothing has the attribute {test['attr']!r}; see the schema")
+
+
+def _verify_words(part: dict[str, Any]) -> None:
+    for field, word in _compared_words(part):
+        folded = normalize("NFKC", normalize("NFKD", word).casefold())
+        if "like" not in part:  # whose pattern comes a character at a time
+            folded = folded.strip()
+        if word != folded:
+            raise ConfigError(f"no label or zone can equal {word!r}; write {folded!r}")
+        if field != "trust_zone" and re.search("[,;|]", word):
+            raise ConfigError(f"no label can equal {word!r}; list several with `containsAny`")
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
@@ -78,14 +103,16 @@ def _parses(statement: str) -> bool:
     return True
 
 
-def _compared_words(part: dict[str, Any]) -> Iterator[str]:
-    """The strings that this expression compares with a label or a zone."""
+def _compared_words(part: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The strings that this expression compares with labels or a zone, each after that field."""
     for sides in (part[name] for name in _COMPARISONS if isinstance(part.get(name), dict)):
-        operands = (side for side in sides.values() if isinstance(side, dict))
-        if any(side.get(".", {}).get("attr") in _FOLDED_FIELDS for side in operands):
+        fields = (
+            side.get(".", {}).get("attr") for side in sides.values() if isinstance(side, dict)
+        )
+        if field := next((each for each in fields if each in _FOLDED_FIELDS), None):
             for inner in _objects(sides):
                 if isinstance(word := inner.get("Value", inner.get("Literal")), str):
-                    yield word
+                    yield field, word
 
 
 def _objects(value: Any) -> Iterator[dict[str, Any]]:

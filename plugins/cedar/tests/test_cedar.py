@@ -134,11 +134,26 @@ def test_a_broken_file_denies_until_it_is_mended(policy, content):
         (forbid('resource.labels.containsAny(["a", "PII"])'), "write 'pii'"),
         (forbid('["Web"].contains(resource.trust_zone)'), "write 'web'"),
         (forbid('resource["trust_zone"] like "Web*"'), "write 'w'"),
+        (forbid('resource.labels.contains("pii ")'), "write 'pii'"),
+        (forbid('resource.labels.contains("hr, pii")'), "containsAny"),
+        (forbid('context has tennant && context.tennant == "a"'), "attribute 'tennant'"),
+        (forbid('resource has label && resource.label == "a"'), "attribute 'label'"),
+        (forbid('resource == NodeClass::"pii"'), "has no name"),
+        ('forbid (principal, action, resource == NodeClass::"pii");', "has no name"),
     ],
 )
 def test_a_policy_that_could_never_apply_stops_start_up(policy, text, message):
     with pytest.raises(ConfigError, match=f"(?s)policy.cedar: .*{re.escape(message)}"):
         governed(policy, text)
+
+
+def test_words_with_spaces_and_optional_attributes_are_accepted(policy):
+    zone = 'resource.trust_zone like "a b*" || resource.trust_zone == "a, b"'
+    text = forbid(f'{zone} || resource has reauthorization || resource.labels.contains("a a")')
+    assert recalled(governed(policy, text), [*NODES, {"text": "t", "labels": ["A a"]}]) == [
+        "aaa",
+        "bbb",
+    ]
 
 
 def test_a_file_saved_on_windows_means_the_same(policy):
