@@ -1,6 +1,5 @@
 """Finding names and places in a batch of texts. A model guesses, so it misses some."""
 
-import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,20 +7,9 @@ from pathlib import Path
 from phase_memory import ConfigError
 from phase_memory.ports import Span, on_fork
 from phase_memory_presidio.engine import LABELS, build_analyzer, load_model
+from phase_memory_presidio.passages import passages
 
-# spaCy refuses a long text, and Presidio is quadratic in its findings. A name that the end of
-# one window cuts lies whole in the next.
-WINDOW = 10_000
-_OVERLAP = 300
-
-# Keys and ids come here too. With no sentence to go by, the model takes "metadata" and one in
-# twenty ids such as "n10" for a person, which would break the node.
-_HANDLE = re.compile(r"(?=.*\d)([a-z\d_:.-]+|[A-Z\d_:.-]+)", re.ASCII)
-_NODE_WORDS = re.compile(
-    "id|text|content|memory|kind|score|phase|labels|trust_zone|tenant|user_id|secret|policy"
-    "|reauthorization|derived_from|source_classes|created_at|updated_at|expires_at|source|target"
-    "|metadata|note|local|ephemeral|fluid|stabilized|rigid"
-)
+_BATCH = 64
 
 # spaCy's vocabulary changes as it reads, so threads take turns, and a fork waits for its own.
 _turn = threading.Lock()
@@ -52,19 +40,22 @@ class PresidioRedactor:
         self._analyzer = build_analyzer(self._nlp, wanted)
 
     def find(self, texts: Sequence[str]) -> list[list[Span]]:
-        spans: dict[str, set[Span]] = {text: set() for text in texts}  # keys and labels repeat
-        windows = [
-            (text, start)
-            for text in spans
-            if not (_HANDLE.fullmatch(text) or _NODE_WORDS.fullmatch(text))
-            for start in range(0, max(len(text) - _OVERLAP, 1), WINDOW - _OVERLAP)
+        cut = {text: list(passages(text)) for text in texts}
+        distinct = list({part: None for parts in cut.values() for _, part in parts})  # keys repeat
+        found: dict[str, list[Span]] = {}
+        for first in range(0, len(distinct), _BATCH):
+            batch = distinct[first : first + _BATCH]
+            found.update(zip(batch, self._analyze(batch), strict=True))
+        return [
+            sorted(
+                {
+                    Span(at + span.start, at + span.end, span.kind)
+                    for at, part in cut[text]
+                    for span in found[part]
+                }
+            )
+            for text in texts
         ]
-        for first in range(0, len(windows), 64):
-            batch = windows[first : first + 64]
-            found = self._analyze([text[start : start + WINDOW] for text, start in batch])
-            for (text, start), own in zip(batch, found, strict=True):
-                spans[text].update(Span(start + s.start, start + s.end, s.kind) for s in own)
-        return [sorted(spans[text]) for text in texts]
 
     def _analyze(self, texts: list[str]) -> list[list[Span]]:
         language = str(self._nlp.lang)

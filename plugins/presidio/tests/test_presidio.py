@@ -1,12 +1,14 @@
+import json
 import socket
 
 import pytest
 import spacy
 
 from phase_memory import ConfigError, Runtime
+from phase_memory.integrations.mcp.nodes import entity, observation
 from phase_memory.testing import RedactorContract
 from phase_memory_presidio import PresidioRedactor
-from phase_memory_presidio.redactor import WINDOW
+from phase_memory_presidio.passages import WINDOW, passages
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -61,6 +63,26 @@ def test_ids_are_not_taken_for_names(redactor):
     ids = [f"{prefix}{number}" for prefix in ("n", "mem-", "N") for number in range(100)]
     assert not any(redactor.find([*ids, "82ef4b44-a52e-464a-9181-002d42c76a68"]))
     assert all(redactor.find(["Alice", "Berlin", "Dana Reyes, room 12"]))
+
+
+def test_the_ids_that_the_mcp_server_makes_are_not_read():
+    node = observation(entity("Ada", "person")["id"], "Ada", "Rows")
+    assert not [*passages(node["id"]), *passages(node["derived_from"][0])]
+
+
+@pytest.mark.parametrize("layout", [{}, {"indent": 2}, {"separators": (",", ":")}])
+def test_names_in_json_are_found_and_it_stays_json(redactor, layout):
+    def record(who, where, other):
+        return {"who": who, "n": [1, None], "trip": {"to": [where], "with": other}, "ok": True}
+
+    text = json.dumps(record("Dana Reyes", "Lisbon", "Maria Garcia"), **layout)
+    (plain, nested), _ = Runtime(redactors=[redactor]).scrubber.scrub([text, json.dumps([text])])
+    expected = record("[REDACTED:person]", "[REDACTED:location]", "[REDACTED:person]")
+    assert json.loads(plain) == json.loads(json.loads(nested)[0]) == expected
+
+
+def test_a_name_does_not_run_into_the_next_item_of_a_list(redactor):
+    assert redactor.find(["Dana Reyes\n- Likes tea"]) == [[(0, 10, "person", False)]]
 
 
 @pytest.mark.parametrize("shift", [-14, -7, -2, 0])
