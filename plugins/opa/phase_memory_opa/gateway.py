@@ -84,7 +84,9 @@ class OpaGateway:
         if not answer.keys() <= _ANSWER_KEYS:  # a mistyped obligation must not be dropped
             raise EndpointError(f"{self._rule} may answer only with allow, reason and obligations")
         plain = yes if answer.get("allow") is True else no
-        reason, obligations = answer.get("reason", plain.reason), answer.get("obligations", ())
+        reason, obligations = answer.get("reason", plain.reason), answer.get("obligations", [])
+        if not isinstance(reason, str) or not isinstance(obligations, list):
+            raise EndpointError(f"{self._rule} must give reason as a string, obligations as a list")
         return Decision(plain.allowed, reason, obligations, plain.decision_id)
 
 

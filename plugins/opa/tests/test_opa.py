@@ -62,7 +62,8 @@ def test_a_faulty_policy_refuses_and_says_why(start_opa):
         answering('{"allow": false, "reason": "not on Sundays"}'): "not on Sundays",
         answering('{"allow": true, "obligations": ["notify"]}'): "not understood: notify",
         answering('{"allow": true, "obligation": ["notify"]}'): "may answer only with",
-        answering('{"allow": true, "obligations": "notify"}'): "gateway_error",
+        answering('{"allow": true, "obligations": "notify"}'): "obligations as a list",
+        answering('{"allow": true, "reason": null}'): "reason as a string",
     }.items():
         opa.replace_policy(policy)
         with pytest.raises(Denied, match=message):
