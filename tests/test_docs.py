@@ -15,6 +15,7 @@ RUNNABLE = [
     "docs/mcp.md",
     "docs/digests.md",
     "docs/scrubbing.md",
+    "docs/tokens.md",
 ]
 
 
