@@ -1,8 +1,12 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from phase_memory import ConfigError, Denied, Runtime
+from phase_memory.config.file import load_config
+from phase_memory.config.variables import expand_variables
 from support import EMAIL, node
 
 GATEWAY = '[gateway]\nuse = "allow-all"\n'
@@ -64,6 +68,34 @@ def test_paths_start_at_the_config_and_variables_come_from_the_environment(
         log = tmp_path / "logs" / "events.jsonl"
         assert json.loads(log.read_bytes())["operation_id"] == envelope.operation_id
     assert log.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("label", ["${HUSH:-x}", "${ HUSH }", "${HUSH", "${env.HUSH}", "${{HUSH}}"])
+def test_a_misspelt_variable_is_never_taken_for_a_label(start, label):
+    with pytest.raises(ConfigError, match=r"'denied_labels' has a \$\{ that is no plain") as raised:
+        start(f'{GATEWAY}{SINK}[policy]\ndenied_labels = ["{label}"]')
+    assert "HUSH" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"), [("$${A}", "${A}"), ("$${A:-b}", "${A:-b}"), ("a${2}$B", "a${2}$B")]
+)
+def test_a_dollar_can_be_text(written, meant):
+    assert expand_variables({"key": [written]}) == {"key": [meant]}
+
+
+def test_the_manuals_config_does_what_it_says(start, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "config.md").read_text(encoding="utf-8")
+    whole, gateways = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    nodes = [node("open"), node("closed", labels=["restricted"])]
+    with start(whole) as runtime:
+        selected = runtime.plan_activation(nodes, actor="agent:a").data["selected"]
+        assert [each["id"] for each in selected] == ["open"]
+        with pytest.raises(Denied):
+            runtime.compile_package(nodes, actor="agent:a")
+    config = tmp_path / "phase-memory.toml"
+    config.write_text(gateways + SINK)
+    assert [table.name for table in load_config(config).plugins["gateways"]] == ["rules", "opa"]
 
 
 def test_scrubbing_is_on_unless_the_config_turns_it_off(start):

@@ -22,7 +22,7 @@ _COMMANDS = {
     "forget": "changes.forget",
     "doctor": "doctor.doctor",
     "mcp": "mcp.mcp",
-    "plugins": "workspace.plugins",
+    "plugins": "plugins.plugins",
     "bench": "bench.bench",
     "profile": "changes.profile_app",
     "lifecycle": "changes.lifecycle_app",

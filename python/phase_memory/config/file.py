@@ -1,10 +1,10 @@
 """Reading `phase-memory.toml`. Nothing here imports a plugin."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from phase_memory.config.variables import expand_variables
 from phase_memory.formats.layout import layout_for
 from phase_memory.formats.settings_file import parse_toml, read_small
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
@@ -13,7 +13,6 @@ from phase_memory.policy.context import read_policy
 CONFIG_NAME = "phase-memory.toml"
 
 _TABLES = ("policy", "fields", "keys", "gateway", "sinks", "redactors", "store", "review", "writes")
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
 
 
 class PluginTable(NamedTuple):
@@ -44,17 +43,13 @@ def find_config() -> Path | None:
     return next(filter(os.path.lexists, candidates), None)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def load_config(path: str | os.PathLike[str], *, expand: bool = True) -> Config:
     try:
-        return parse_toml(read_small(path), str(path))
+        tables = parse_toml(read_small(Path(path)), str(path))
     except InvalidInput as error:
         raise ConfigError(str(error)) from None
-
-
-def load_config(path: str | os.PathLike[str], *, expand: bool = True) -> Config:
-    tables = read_toml(Path(path))
     try:
-        return _check(Path(path).absolute(), _expand(tables) if expand else tables)
+        return _check(Path(path).absolute(), expand_variables(tables) if expand else tables)
     except (ConfigError, InvalidInput) as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -114,22 +109,3 @@ def _plugin_tables(value: Any, heading: str) -> list[PluginTable]:
         options = {key: option for key, option in table.items() if key != "use"}
         plugins.append(PluginTable(table["use"], options))
     return plugins
-
-
-def _expand(value: Any) -> Any:
-    """Put the environment in place of `${NAME}`. `$${NAME}` stands for those very characters."""
-    if isinstance(value, dict):
-        return {key: _expand(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_expand(item) for item in value]
-    return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
-
-
-def _variable(reference: re.Match[str]) -> str:
-    escaped, name = reference.groups()
-    if escaped:
-        return reference[0][1:]
-    # An empty label or tenant would quietly lift a restriction.
-    if not (value := os.environ.get(name)):
-        raise ConfigError(f"${{{name}}} is unset or empty; set that environment variable")
-    return value

@@ -1,15 +1,14 @@
-"""From a name in the config to an adapter. Only the plugins that are named get imported."""
+"""From a name in the config to an adapter."""
 
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from phase_memory.audit import OptionalSink
+from phase_memory.config.entry_points import load_factory
 from phase_memory.config.options import bind_options, option_names
-from phase_memory.model.errors import AuditError, ConfigError, PhaseMemoryError, choices
+from phase_memory.model.errors import AuditError, ConfigError, PhaseMemoryError
 from phase_memory.ports import (
     AuditLog,
     AuditSink,
@@ -27,33 +26,8 @@ PORTS: dict[str, type] = {
 }
 """By the last part of their entry-point group."""
 
-OURS = {
-    "gateways": ("cedar", "opa"),
-    "sinks": ("otlp", "postgres"),
-    "redactors": ("presidio",),
-    "stores": ("postgres",),
-}
-"""The plugins that have a folder under plugins/."""
-
 _recipes: dict[int, tuple[Any, ...]] = {}
-
-
-class Installed(NamedTuple):
-    port: str
-    name: str
-    distribution: str
-    version: str
-
-
-def installed(port: str) -> list[Installed]:
-    """The plugins of one port, none of which is imported."""
-    from importlib.metadata import entry_points
-
-    return sorted(
-        Installed(port, entry.name, entry.dist.name, entry.dist.version)
-        for entry in entry_points(group=f"phase_memory.{port}")
-        if entry.dist
-    )
+"""By the `id` of each living adapter, which need not be hashable."""
 
 
 def activate(
@@ -63,7 +37,7 @@ def activate(
     own = dict(options or {})
     optional = port == "sinks" and own.pop("required", True) is False
     try:
-        factory = _load(port, name)
+        factory = load_factory(port, name)
         adapter = factory(**bind_options(factory, own, folder or Path()))
         verify_adapter(adapter, PORTS[port])
     except Exception as error:
@@ -81,7 +55,7 @@ def activate(
 
 def options_of(port: str, name: str) -> list[str]:
     """The names of a plugin's options. This imports it, and starts nothing."""
-    factory = _load(port, name)
+    factory = load_factory(port, name)
     try:
         return option_names(factory)
     except (TypeError, ValueError):
@@ -96,7 +70,7 @@ def recipe(adapter: object) -> tuple[Any, ...] | None:
 def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | None:
     """The log of a sink, if it keeps one that can be verified. The sink itself is not started."""
     try:
-        if (opener := getattr(_load("sinks", name), "open_log", None)) is None:
+        if (opener := getattr(load_factory("sinks", name), "open_log", None)) is None:
             return None
         own = {option: value for option, value in options.items() if option != "required"}
         log: AuditLog = opener(**bind_options(opener, own, folder))
@@ -110,28 +84,3 @@ def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | Non
         problem = f"its log cannot be read ({type(error).__name__}: {error})"
         raise AuditError(f"sink {name!r}: {problem}") from error
     return log
-
-
-@cache
-def _load(port: str, name: str) -> Callable[..., Any]:
-    # Of stevedore's managers, only this one fails on a missing, broken or duplicate plugin.
-    from stevedore import DriverManager
-    from stevedore.exception import MultipleMatches, NoMatches
-
-    try:
-        manager: DriverManager[Any] = DriverManager(f"phase_memory.{port}", name)
-    except NoMatches:
-        names = {plugin.name for plugin in installed(port)}
-        remedy = f"pip install the package that has it, or {choices(name, names)}"
-        if name in OURS[port]:
-            remedy = f"run `pip install ./plugins/{name}` in a clone of phase-memory"
-        raise ConfigError(f"is not installed; {remedy}") from None
-    except MultipleMatches:
-        owners = " and ".join(p.distribution for p in installed(port) if p.name == name)
-        raise ConfigError(f"is provided by both {owners}; pip uninstall one of them") from None
-    except (Exception, SystemExit) as error:
-        owners = " and ".join(p.distribution for p in installed(port) if p.name == name)
-        problem = f"cannot be imported ({type(error).__name__}: {error})"
-        raise ConfigError(f"{problem}; reinstall or mend {owners}") from error
-    factory: Callable[..., Any] = manager.extensions[0].plugin
-    return factory
