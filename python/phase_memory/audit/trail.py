@@ -20,7 +20,8 @@ def record(sinks: Sequence[AuditSink], fields: dict[str, Any]) -> None:
                 raise TypeError(f"write() must return None, not {type(answer).__name__}")
         except Exception as error:
             failures.append((sink, error))
-    for sink, cause in failures:
+    if failures:
+        sink, cause = failures[0]
         raise AuditError(
             f"sink {adapter_name(sink)!r} did not keep the audit event "
             f"({type(cause).__name__}: {cause}); nothing is returned until it does"

@@ -35,23 +35,27 @@ class Verified(NamedTuple):
 
     def headline(self) -> str:
         count = self.sealed - self.archived - len(self.strays)
-        return f"Verified: {events(count)} sealed and intact."
+        return f"Verified: {count_events(count)} sealed and intact."
 
     def remarks(self) -> list[str]:
         """What a reader must know beside the headline."""
         some = ", ".join(map(str, self.strays[-10:]))
+        kept = count_events(self.kept or 0)
         remarks = [
             (
                 self.strays,
                 f"Stray lines, left by a crash or added by hand: {len(self.strays):,}, the latest "
                 f"at number {some}. No writer vouches for them; `audit log` marks them with ?.",
             ),
-            (self.unsealed, f"Not yet sealed, and so not verified: {events(self.unsealed)}."),
+            (self.unsealed, f"Not yet sealed, and so not verified: {count_events(self.unsealed)}."),
             (self.torn_bytes, f"The last line is unfinished, at {self.torn_bytes:,} bytes."),
-            (self.archived, f"Archived, and not read without --archive: {events(self.archived)}."),
+            (
+                self.archived,
+                f"Archived, and not read without --archive: {count_events(self.archived)}.",
+            ),
             (
                 self.kept is not None,
-                f"The log continues the checkpoint that you kept, of {events(self.kept or 0)}.",
+                f"The log continues the checkpoint that you kept, of {kept}.",
             ),
             (
                 self.trusted_own_key,
@@ -62,7 +66,7 @@ class Verified(NamedTuple):
         return [remark for applies, remark in remarks if applies]
 
 
-def events(count: int) -> str:
+def count_events(count: int) -> str:
     return f"{count:,} event{'' if count == 1 else 's'}"
 
 
@@ -76,7 +80,7 @@ def verify_log(
     note, _, archive_note = log.seal()
     if note is None:
         raise LogDamaged("the checkpoint is missing, so nothing vouches for the events")
-    trusted = key or own_key(log)
+    trusted = key or _own_key(log)
     signed = verify_checkpoint(note, trusted)
     start = Tree()
     if archive_note is not None:
@@ -84,11 +88,20 @@ def verify_log(
         start = resume_tree(archived, log.hashes)
     unsealed, torn, stray = _verify_lines(log, start, signed, progress)
     kept_size = None if kept is None else _verify_kept(log, signed, kept, trusted)
-    sizes = signed.size, start.size, unsealed, torn, kept_size
-    return Verified(trusted, key is None, note, *sizes, stray)
+    return Verified(
+        key=trusted,
+        trusted_own_key=key is None,
+        checkpoint=note,
+        sealed=signed.size,
+        archived=start.size,
+        unsealed=unsealed,
+        torn_bytes=torn,
+        kept=kept_size,
+        strays=stray,
+    )
 
 
-def own_key(log: AuditLog) -> PublicKey:
+def _own_key(log: AuditLog) -> PublicKey:
     try:
         return PublicKey.parse((log.seal().public_key or b"").decode(errors="replace"))
     except InvalidInput:
@@ -98,7 +111,10 @@ def own_key(log: AuditLog) -> PublicKey:
 def _verify_lines(
     log: AuditLog, tree: Tree, signed: Checkpoint, progress: Callable[[int], None]
 ) -> tuple[int, int, tuple[int, ...]]:
-    """Only the signed root decides. The stored hashes serve to name the place."""
+    """How many lines are unsealed, the length of a torn one, and the numbers of the strays.
+
+    Only the signed root decides. The stored hashes serve to name the place.
+    """
     unsealed = torn = 0
     stray: list[int] = []
     suspect: tuple[Tree, Lines] | None = None

@@ -6,7 +6,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from phase_memory.adapters.jsonl_sink import files as io
+from phase_memory.adapters.jsonl_sink import disk
+from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.audit import SigningKey, Tree, sign_checkpoint, verify_log
 from phase_memory.audit.checkpoint import stated_size
@@ -14,7 +15,7 @@ from phase_memory.formats.output import Output
 from phase_memory.model.errors import InvalidInput
 
 
-def archive_segments(files: io.LogFiles, key: SigningKey, folder: Path) -> list[Path]:
+def archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Path]:
     """Copies, signs and only then removes, so that a crash at any point loses nothing."""
     if folder.resolve() == files.folder:
         raise InvalidInput("is the log's own folder; archive to another", str(folder))
@@ -26,9 +27,9 @@ def archive_segments(files: io.LogFiles, key: SigningKey, folder: Path) -> list[
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     copies = [_copy(segment.path, folder / segment.path.name) for segment in segments]
     with files.locked() as hashes:
-        if segments[-1].end > stated_size(io.read(files.archive_note)):
-            tree = Tree.stored(partial(io.read_hashes, hashes), segments[-1].end)
-            io.replace(files.archive_note, sign_checkpoint(key, tree, archived=True))
+        if segments[-1].end > stated_size(disk.read(files.archive_note)):
+            tree = Tree.stored(partial(disk.read_hashes, hashes), segments[-1].end)
+            disk.replace(files.archive_note, sign_checkpoint(key, tree, archived=True))
         for segment in segments:
             segment.path.unlink(missing_ok=True)
     return copies

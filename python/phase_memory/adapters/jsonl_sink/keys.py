@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from phase_memory.adapters.jsonl_sink.files import LogFiles, read
+from phase_memory.adapters.jsonl_sink import disk
+from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.adapters.jsonl_sink.signer import Signer
 from phase_memory.audit import LogDamaged
 from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key, read_signing_key
@@ -16,7 +17,7 @@ def find_signer(files: LogFiles, named: Path | None, config_folder: Path | None)
     def signer(path: Path) -> Signer:
         return Signer(files, read_signing_key(path), path.absolute())
 
-    note = read(files.checkpoint)
+    note = disk.read(files.checkpoint)
     if named:
         if named.resolve().is_relative_to(files.folder):
             raise ConfigError(
@@ -39,7 +40,7 @@ def find_signer(files: LogFiles, named: Path | None, config_folder: Path | None)
         return signer(usual)
     origin = note.partition(b"\n")[0]
     for path in sorted(usual.parent.glob(f"{usual.stem}*{usual.suffix}")):
-        if b"+%s+" % origin in (read(path) or b""):
+        if b"+%s+" % origin in (disk.read(path) or b""):
             return signer(path)
     raise ConfigError(
         f"the key that signs {files.active} is not in {usual.parent}; "

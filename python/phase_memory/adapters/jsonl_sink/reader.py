@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from phase_memory.adapters.jsonl_sink.files import LogFiles, read, read_hashes, read_lines
+from phase_memory.adapters.jsonl_sink import disk
+from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.model.errors import InvalidInput
 from phase_memory.ports import Lines, Seal
@@ -26,8 +27,8 @@ class JsonlLog:
         with ExitStack() as lock, ExitStack() as opened:
             with suppress(FileNotFoundError):
                 lock.enter_context(files.locked(os.O_RDONLY))
-            note = None if archives else read(files.archive_note)
-            self._seal = Seal(read(files.checkpoint), read(files.public_key), note)
+            note = None if archives else disk.read(files.archive_note)
+            self._seal = Seal(disk.read(files.checkpoint), disk.read(files.public_key), note)
             found = {s[:2]: s for at in (*archives, files.folder) for s in files.segments(at)}
             self._segments = [s for s in sorted(found.values()) if s.end > stated_size(note)]
             self._first = files.before_active()
@@ -41,13 +42,13 @@ class JsonlLog:
     def lines(self) -> Iterator[Lines]:
         for first, _, path in self._segments:
             with path.open("rb") as file:
-                for data in read_lines(file.fileno(), 0, path.stat().st_size):
+                for data in disk.read_lines(file.fileno(), 0, path.stat().st_size):
                     yield Lines(data, path.name, first)
-        for data in read_lines(self._active, 0, self._length):
+        for data in disk.read_lines(self._active, 0, self._length):
             yield Lines(data, self._files.active.name, self._first)
 
     def hashes(self, start: int, count: int) -> bytes:
-        return read_hashes(self._hashes, start, count)
+        return disk.read_hashes(self._hashes, start, count)
 
     def close(self) -> None:
         self._opened.close()

@@ -5,7 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from phase_memory.adapters.jsonl_sink import files as io
+from phase_memory.adapters.jsonl_sink import disk
+from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.audit import LogDamaged, SigningKey, Tree, sign_checkpoint, verify_checkpoint
 from phase_memory.audit.proofs import continues
 from phase_memory.audit.tree import ReadHashes
@@ -20,7 +21,7 @@ class Signer:
     checkpoint beside the key's file, where a rollback of the log's folder does not reach.
     """
 
-    def __init__(self, files: io.LogFiles, key: SigningKey, key_file: Path | None = None) -> None:
+    def __init__(self, files: LogFiles, key: SigningKey, key_file: Path | None = None) -> None:
         self.key = key
         self._files = files
         self._secret = key.secret.encode()
@@ -32,15 +33,16 @@ class Signer:
     def sign(self, tree: Tree) -> bytes:
         """Make `tree`, whose lines and hashes are durable, the log's checkpoint."""
         note = sign_checkpoint(self.key, tree)
-        io.replace(self._files.checkpoint, note)
+        disk.replace(self._files.checkpoint, note)
         if self.witness:
             # A witness that lags does no harm, and keys may be mounted read-only.
             with suppress(OSError):
-                (io.overwrite if self.has_signed() else io.replace)(self.witness, note)
+                write = disk.overwrite if self.has_signed() else disk.replace
+                write(self.witness, note)
         return note
 
     def verify_not_rolled_back(self, signed: Tree, hashes: ReadHashes) -> None:
-        if self.witness and (note := io.read(self.witness)):
+        if self.witness and (note := disk.read(self.witness)):
             last = verify_checkpoint(note, self.key.public, str(self.witness))
             if not continues(hashes, *last, signed.size, signed.root):
                 raise LogDamaged(
@@ -50,16 +52,16 @@ class Signer:
 
     def vouch(self, tree: Tree, offset: int) -> None:
         """Say that the lines up to `offset` are ours. A second sync would halve the speed."""
-        io.overwrite(self._files.voucher, self._voucher(tree, offset))
+        disk.overwrite(self._files.voucher, self._voucher(tree, offset))
 
     def vouched_offset(self) -> int:
         """Where the voucher claims that our lines end; `vouches_for` checks the claim."""
-        found = _VOUCHER.match(io.read(self._files.voucher) or b"")
+        found = _VOUCHER.match(disk.read(self._files.voucher) or b"")
         return int(found[1]) if found else 0
 
     def vouches_for(self, tree: Tree, offset: int) -> bool:
         voucher = self._voucher(tree, offset)
-        return hmac.compare_digest(voucher, (io.read(self._files.voucher) or b"")[: len(voucher)])
+        return hmac.compare_digest(voucher, (disk.read(self._files.voucher) or b"")[: len(voucher)])
 
     def _voucher(self, tree: Tree, offset: int) -> bytes:
         code = hmac.digest(self._secret, b"voucher %d %b" % tree, "sha256")

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from phase_memory.adapters.jsonl_sink import files as io
+from phase_memory.adapters.jsonl_sink import disk
+from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.adapters.jsonl_sink.keys import find_signer
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.adapters.jsonl_sink.signer import Signer
@@ -51,9 +52,10 @@ class JsonlSink:
         with suppress(FileNotFoundError):  # one look, since another writer may rename it meanwhile
             if not stat.S_ISREG(self.path.stat().st_mode):
                 raise ConfigError(f"{path} is no plain file; name one, as in audit/events.jsonl")
-        self._files = io.LogFiles(self.path)
+        self._files = LogFiles(self.path)
         self._delay = checkpoint_seconds
-        self._signer = self._start(signing_key, signing_key_file, config_folder)
+        key_file = Path(signing_key_file) if signing_key_file else None
+        self._signer = self._start(signing_key, key_file, config_folder)
         self._writer = Writer(self._files, self._signer, max_bytes)
         self._reset_threads()
         try:
@@ -86,7 +88,7 @@ class JsonlSink:
                 with suppress(OSError):
                     self._writer.seal()
 
-    def _start(self, secret: str | None, named: Path | None, folder: Path | None) -> Signer:
+    def _start(self, secret: str | None, key_file: Path | None, folder: Path | None) -> Signer:
         """Find the key. A new log gets a checkpoint at once, so that none ever lacks one."""
         files = self._files
         try:
@@ -99,11 +101,9 @@ class JsonlSink:
             length = files.active.stat().st_size if files.active.exists() else 0
             if is_new and (length or os.fstat(hashes).st_size or files.before_active()):
                 raise refusal(files, "the checkpoint is missing")
-            signer = (
-                Signer(files, key) if key else find_signer(files, named and Path(named), folder)
-            )
+            signer = Signer(files, key) if key else find_signer(files, key_file, folder)
             if is_new:
-                io.replace(files.public_key, f"{signer.key.public}\n".encode())
+                disk.replace(files.public_key, f"{signer.key.public}\n".encode())
                 signer.sign(Tree())
         return signer
 

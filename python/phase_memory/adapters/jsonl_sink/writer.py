@@ -12,7 +12,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from phase_memory.adapters.descriptors import is_exposed, open_private, write_at
-from phase_memory.adapters.jsonl_sink import files as io
+from phase_memory.adapters.jsonl_sink import disk
+from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.adapters.jsonl_sink.signer import Signer
 from phase_memory.audit import LogDamaged, Tree, hash_count, resume_tree, strays, verify_checkpoint
 from phase_memory.audit.proofs import continues
@@ -48,7 +49,7 @@ class Turn(NamedTuple):
 class Writer:
     """For one thread at a time."""
 
-    def __init__(self, files: io.LogFiles, signer: Signer, max_bytes: int) -> None:
+    def __init__(self, files: LogFiles, signer: Signer, max_bytes: int) -> None:
         self._files = files
         self._signer = signer
         self._max_bytes = max_bytes
@@ -114,7 +115,7 @@ class Writer:
 
     def _catch_up(self, hashes: int, log: int) -> Head:
         known = head = self._head
-        if (note := io.read(self._files.checkpoint)) is None:
+        if (note := disk.read(self._files.checkpoint)) is None:
             raise LogDamaged("the checkpoint is missing")
         status = os.fstat(log)
         if is_exposed(status):
@@ -127,11 +128,11 @@ class Writer:
             sync_folder(self._files.folder)
         if head.offset < status.st_size:
             grown, vouched = head, min(self._signer.vouched_offset(), status.st_size)
-            for lines in io.read_lines(log, head.offset, vouched):
+            for lines in disk.read_lines(log, head.offset, vouched):
                 grown = self._extend(grown, lines, hashes)
             head = grown if self._signer.vouches_for(grown.tree, grown.offset) else head
         if note != known.checkpoint:
-            old, new, stored = known.tree, head.tree, partial(io.read_hashes, hashes)
+            old, new, stored = known.tree, head.tree, partial(disk.read_hashes, hashes)
             same_past = continues(stored, old.size, old.root, new.size, new.root)
             if head.sealed < known.sealed or not same_past:
                 raise LogDamaged("it was rolled back or rewritten while this process ran")
@@ -141,7 +142,7 @@ class Writer:
 
     def _take_in_strays(self, head: Head, stop: int, hashes: int, log: int) -> Head:
         """Join what follows `head` into one line, in place: after a crash it is done again."""
-        line = strays.join(b"".join(io.read_lines(log, head.offset, stop))) + strays.ENDING
+        line = strays.join(b"".join(disk.read_lines(log, head.offset, stop))) + strays.ENDING
         write_at(log, head.offset, line)
         head = self._extend(head, line, hashes)
         self._signer.vouch(head.tree, head.offset)
@@ -149,7 +150,7 @@ class Writer:
 
     def _resume(self, note: bytes, hashes: int, log: int) -> Head:
         """The head at a checkpoint. Of the sealed lines, only the last is read."""
-        stored = partial(io.read_hashes, hashes)
+        stored = partial(disk.read_hashes, hashes)
         tree = resume_tree(verify_checkpoint(note, self._signer.key.public), stored)
         self._signer.verify_not_rolled_back(tree, stored)
         first = self._files.before_active()
@@ -157,14 +158,14 @@ class Writer:
             return Head(note, tree.size, tree, first, 0)
         if first < tree.size:
             for offset in self._likely_offsets(log, tree.size, first):
-                line = io.line_before(log, offset)
+                line = disk.line_before(log, offset)
                 if line is not None and leaf_hash(line) == stored(hash_count(tree.size - 1), 1):
                     return Head(note, tree.size, tree, first, offset)
         raise LogDamaged(f"its last sealed event, number {tree.size:,}, is not in its place")
 
     def _likely_offsets(self, log: int, size: int, first: int) -> Iterator[int]:
         """Where the sealed lines end: as noted, else as counted, for a crash can lose the note."""
-        noted = (io.read(self._files.offset) or b"").split()
+        noted = (disk.read(self._files.offset) or b"").split()
         if noted[:2] == [b"v1", b"%d" % size] and noted[-1].isdigit() and len(noted[-1]) < 19:
             yield int(noted[-1])
         with open(log, "rb", closefd=False) as file:
@@ -183,7 +184,7 @@ class Writer:
             self._sync(turn.log)
             self._sync(turn.hashes)
             hint = b"v1 %d %d\n" % (head.tree.size, head.offset)
-            io.overwrite(self._files.offset, hint, os.O_TRUNC)
+            disk.overwrite(self._files.offset, hint, os.O_TRUNC)
             note = self._signer.sign(head.tree)
             self._head = head._replace(checkpoint=note, sealed=head.tree.size)
 
@@ -209,7 +210,7 @@ class Writer:
             raise AuditError(f"the disk failed to sync the log ({error.strerror})") from None
 
 
-def refusal(files: io.LogFiles, problem: object) -> LogDamaged:
+def refusal(files: LogFiles, problem: object) -> LogDamaged:
     return LogDamaged(
         f"{files.active} cannot be continued: {problem}. Check it with `phase-memory audit "
         "verify`, and restore it; or move its files and its key aside to start a new one"

@@ -1,11 +1,8 @@
 """`audit log`, `trace`, `match` and `report`."""
 
-import re
 from collections import deque
-from collections.abc import Iterable, Sequence
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,21 +13,16 @@ from phase_memory.audit.query import VERDICTS, Entry, Filter, entries, search
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
 from phase_memory.cli.audit import source as s
-from phase_memory.cli.audit.proving import OutputFile, save
+from phase_memory.cli.audit.saving import OutputFile, save
+from phase_memory.cli.audit.table import print_events
+from phase_memory.cli.audit.typed import TIME_FORMS, read_names, read_text, read_time
 from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.file import find_config
 from phase_memory.config.keys import load_key
 from phase_memory.digest import Key
-from phase_memory.model.errors import InvalidInput, choices
 from phase_memory.model.operations import MemoryOperation
 
-_TIME = "2027-01-31, 2027-01-31T09:00 (UTC unless it has an offset), or an age: 15m, 24h, 7d"
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _ROWS_SHOWN = 50
-_MARKS = {
-    "*": "no verified checkpoint covers it",
-    "?": "a stray, left by a crash or added by hand: no writer vouches for it",
-}
 
 
 def log(
@@ -39,7 +31,7 @@ def log(
         list[str] | None, typer.Option(help="Only this operation, as in memory.archive or memory.*")
     ] = None,
     verdict: Annotated[list[str] | None, typer.Option(help="allowed, denied or failed.")] = None,
-    since: Annotated[str | None, typer.Option(help=f"From this time: {_TIME}.")] = None,
+    since: Annotated[str | None, typer.Option(help=f"From this time: {TIME_FORMS}.")] = None,
     until: Annotated[str | None, typer.Option(help="Up to this time, or through this day.")] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, help=f"The latest N. Default: {_ROWS_SHOWN}; --json: all.")
@@ -53,10 +45,10 @@ def log(
     """List events, oldest first."""
     wanted = Filter(
         actor or (),
-        _known("--operation", operation, MemoryOperation),
-        _known("--verdict", verdict, VERDICTS),
-        _moment("--since", since, timedelta()),
-        _moment("--until", until, timedelta(days=1)),
+        read_names("--operation", operation, MemoryOperation),
+        read_names("--verdict", verdict, VERDICTS),
+        read_time("--since", since, timedelta()),
+        read_time("--until", until, timedelta(days=1)),
     )
     opened = s.find_log(config, path, archives)
     with s.answering(opened, key) as sealed:
@@ -69,7 +61,7 @@ def log(
                     note(f"note: left out line {entry.number:,} of the log, a stray or no event")
             return
         latest = deque(enumerate(found, 1), limit or _ROWS_SHOWN)
-        _show("GRAPH", [(entry, entry.text("graph_id")) for _, entry in latest], sealed)
+        print_events("GRAPH", [(entry, entry.text("graph_id")) for _, entry in latest], sealed)
         if latest and (total := latest[-1][0]) > len(latest):
             say(f"These are the latest {len(latest):,} of {total:,}; --limit shows more.")
 
@@ -104,7 +96,7 @@ def trace(
         if as_json:
             print_json({"events": [_record(e, sealed, parts=parts) for e, parts in found]})
         else:
-            _show("PART", [(entry, _where(entry, parts)) for entry, parts in found], sealed)
+            print_events("PART", [(entry, _where(entry, parts)) for entry, parts in found], sealed)
 
 
 def match(
@@ -121,7 +113,7 @@ def match(
     from phase_memory.recall.excerpts import find_excerpts
 
     digest = _digest_key(config).text_digest
-    excerpts = find_excerpts(s.read_text(file))
+    excerpts = find_excerpts(read_text(file))
     packages = [set(map(digest, spellings)) for spellings in excerpts.packages]
     opened = s.find_log(config, path, archives)
     with s.answering(opened, key) as sealed:
@@ -135,7 +127,7 @@ def match(
             say("No recorded recall produced this text.")
         else:
             say("Recalls that fit the text:" if matched else "No recall made all of it. Nearest:")
-            _show("FIT", [(each.entry, _fit(each)) for each in found], sealed)
+            print_events("FIT", [(each.entry, _fit(each)) for each in found], sealed)
     if matched and not proven:
         note("note: no sealed event proves it; if the recall is new, try again in a moment")
     if not proven:
@@ -169,29 +161,6 @@ def _digest_key(config: Path | None) -> Key:
     return load_key(loaded.keys, loaded.path.parent, create=False)
 
 
-def _known(option: str, patterns: list[str] | None, names: Iterable[str]) -> set[str]:
-    """A mistyped name is an error: an empty list would read as "this never happened"."""
-    chosen: set[str] = set()
-    for pattern in patterns or ():
-        if not (matches := {str(name) for name in names if fnmatchcase(name, pattern.lower())}):
-            raise InvalidInput(f"{pattern!r} is unknown; {choices(pattern, names)}", option)
-        chosen |= matches
-    return chosen
-
-
-def _moment(option: str, typed: str | None, into_a_day: timedelta) -> datetime | None:
-    if typed is None:
-        return None
-    try:
-        if age := re.fullmatch(r"([0-9]+) ?([smhdw])", typed := typed.strip()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-        time = datetime.fromisoformat(typed.upper())
-        time += into_a_day if len(typed) <= len("2027-01-31") else timedelta()
-    except (ValueError, OverflowError):
-        raise InvalidInput(f"is no time; write {_TIME}", option) from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
-
-
 def _where(entry: Entry, parts: list[str]) -> str:
     graph = entry.text("graph_id")
     return ", ".join(parts) + (f" ({graph})" if graph else "")
@@ -204,25 +173,3 @@ def _fit(found: receipts.Match) -> str:
 
 def _record(entry: Entry, sealed: int, **more: Any) -> dict[str, Any]:
     return {"number": entry.number, "sealed": entry.is_proven(sealed), **more, "event": entry.event}
-
-
-def _show(heading: str, rows: Sequence[tuple[Entry, str]], sealed: int) -> None:
-    def mark(entry: Entry) -> str:
-        return "" if entry.is_proven(sealed) else "?" if entry.stray else "*"
-
-    def cells(entry: Entry, last: str) -> tuple[str, ...]:
-        number = f"{entry.number}{mark(entry)}"
-        if not entry.event:
-            return number, "", "", "(no event)", "", "", ""
-        outcome = "intent" if entry.text("stage") == "intent" else entry.verdict
-        outcome += f": {code}" if (code := entry.text("details", "code")) else ""
-        actor, kind, id = map(entry.text, ("actor", "operation_kind", "operation_id"))
-        return number, entry.text("timestamp")[:19], actor, kind, outcome, id, last
-
-    if not rows:
-        say("No events were found.")
-        return
-    headings = ("EVENT", "TIME (UTC)", "ACTOR", "OPERATION", "VERDICT", "OPERATION ID", heading)
-    terminal.print_table(headings, (cells(*row) for row in rows))
-    for used in sorted({mark(entry) for entry, _ in rows} - {""}):
-        say(f"  {used} {_MARKS[used]}")

@@ -8,18 +8,15 @@ import typer
 
 from phase_memory.audit import LogDamaged, Verified, prove_event, verify_event
 from phase_memory.audit.query import entries, read_entry
-from phase_memory.audit.verify import events
+from phase_memory.audit.verify import count_events
 from phase_memory.cli import options as o
 from phase_memory.cli.audit import source as s
-from phase_memory.cli.terminal import note, print_json, say, write
+from phase_memory.cli.audit.saving import OutputFile, save
+from phase_memory.cli.audit.typed import read_key, read_note
+from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.plugins import activate
-from phase_memory.formats.output import Output, verify_unowned
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import ArchivingSink, AuditLog
-
-OutputFile = Annotated[
-    str, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - for a pipe.")
-]
 
 
 def verify(
@@ -66,7 +63,7 @@ def checkpoint(
     if not as_json or output != "-":
         save(output, status.checkpoint)
     if status.unsealed:
-        note(f"note: not yet sealed, and so not covered: {events(status.unsealed)}")
+        note(f"note: not yet sealed, and so not covered: {count_events(status.unsealed)}")
 
 
 def prove(
@@ -123,23 +120,6 @@ def archive(
         say(f"archived {path}")
 
 
-def save(output: str, content: bytes) -> None:
-    """Replaces only a file that starts alike, so that a slip cannot cost a log or a key."""
-    if output == "-":
-        return write(content)
-    verify_unowned(
-        output, (at.with_suffix("") for at in Path(output).resolve().parent.glob("*.hashes"))
-    )
-    if Path(output).is_file():
-        with Path(output).open("rb") as present:
-            if present.readline(1024) not in (b"", content[: content.index(b"\n") + 1]):
-                raise InvalidInput("holds something else; write to another file", output)
-    with Output(output) as file:
-        file.stream.write(content)
-        file.sync()
-        return file.publish()
-
-
 def _intact(log: AuditLog, key: str | None, kept: str | None = None) -> Verified:
     if isinstance(status := s.check(log, key, kept), LogDamaged):
         raise status
@@ -147,10 +127,10 @@ def _intact(log: AuditLog, key: str | None, kept: str | None = None) -> Verified
 
 
 def _verify_proof(name: str, key: str | None, as_json: bool) -> None:
-    if (public := s.read_key(key)) is None:
+    if (public := read_key(key)) is None:
         raise InvalidInput("--proof needs --key, with the public key of the log")
     try:
-        entry = read_entry(*verify_event(s.read_note(name), public))
+        entry = read_entry(*verify_event(read_note(name), public))
     except LogDamaged as damage:
         _fail(damage, as_json)
     if as_json:

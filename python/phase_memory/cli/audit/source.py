@@ -1,7 +1,5 @@
 """Finding the log that a command is about, and what to check it against."""
 
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from phase_memory.audit import LogDamaged, PublicKey, Verified, verify_log
-from phase_memory.audit.verify import events
+from phase_memory.audit import LogDamaged, Verified, verify_log
+from phase_memory.audit.verify import count_events
 from phase_memory.cli import terminal
+from phase_memory.cli.audit.typed import read_key, read_note
 from phase_memory.config.file import CONFIG_NAME, Config, find_config, load_config
 from phase_memory.config.plugins import open_log
-from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.model.errors import ConfigError
 from phase_memory.ports import AuditLog
 
 Log = Annotated[
@@ -32,8 +31,6 @@ Kept = Annotated[
     str | None,
     typer.Option("--checkpoint", metavar="FILE", help="A checkpoint that was kept elsewhere."),
 ]
-
-_MAX_TEXT_BYTES = 256 << 20
 
 
 def configured(path: Path | None, remedy: str) -> Config:
@@ -76,36 +73,6 @@ def answering(log: AuditLog, key: str | None) -> Iterator[int]:
     if isinstance(status, LogDamaged):
         raise LogDamaged(f"do not rely on this answer, since the log is damaged: {status}")
     if status.archived:
-        terminal.note(f"note: not searched without --archive: {events(status.archived)} archived")
-
-
-def read_key(given: str | None) -> PublicKey | None:
-    if given is None:
-        return None
-    is_file = given == "-" or os.path.lexists(given)
-    text = read_text(given) if is_file else given
-    try:
-        return PublicKey.parse(text)
-    except InvalidInput as error:
-        # What was typed is never repeated, since it may be a part of a private key.
-        raise (
-            error.at(given) if is_file else InvalidInput(f"names no file, and {error}", "--key")
-        ) from None
-
-
-def read_note(name: str) -> bytes:
-    """A checkpoint or a proof, without what saving and pasting do to line ends."""
-    return "".join(line.strip() + "\n" for line in read_text(name).strip().splitlines()).encode()
-
-
-def read_text(name: str) -> str:
-    try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            saved = file.read(_MAX_TEXT_BYTES + 1)
-        if len(saved) > _MAX_TEXT_BYTES:
-            raise InvalidInput(f"is over {_MAX_TEXT_BYTES >> 20} MiB; give a smaller part", name)
-        return saved.decode("utf-8-sig")
-    except OSError as error:
-        raise InvalidInput(f"cannot be read ({error.strerror})", name) from None
-    except UnicodeDecodeError:
-        raise InvalidInput("is not UTF-8; save the file as UTF-8", name) from None
+        terminal.note(
+            f"note: not searched without --archive: {count_events(status.archived)} archived"
+        )
