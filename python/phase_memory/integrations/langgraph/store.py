@@ -99,10 +99,8 @@ class GovernedStore(BaseStore):
             filter={k: v for k, v in conditions.items() if narrows_safely(k, v)} or None,
             query=op.query and screen.query(op.query),
         )
-        first = partial(self._first, asked)
-        page = screen.page(
-            first, op.offset, op.limit, lambda s: filters.matches(s.value, conditions)
-        )
+        matches = (lambda shown: filters.matches(shown.value, conditions)) if conditions else None
+        page = screen.page(partial(self._first, asked), op.offset, op.limit, matches)
         self._renew(page, op.refresh_ttl)
         found = [base.SearchItem(**_fields(s), score=s.item["found"].score) for s in page]
         return screen.outcome(page, found)
@@ -115,9 +113,8 @@ class GovernedStore(BaseStore):
         def visible() -> Iterator[Namespace]:
             listed = set()
             for namespace in self._namespaces(op):
-                if (cut := namespace[: op.max_depth]) not in listed and self._shows(
-                    namespace, screen
-                ):
+                cut = namespace[: op.max_depth]
+                if cut not in listed and self._shows(namespace, screen):
                     listed.add(cut)
                     yield cut
 
@@ -166,10 +163,8 @@ class GovernedStore(BaseStore):
             operation, item = MemoryOperation.MEMORY_DELETE_REQUEST, None
         else:
             options = {"index": op.index, "ttl": op.ttl}
-            item = (
-                address | {"value": op.value} | {k: v for k, v in options.items() if v is not None}
-            )
-            operation = MemoryOperation.GRAPH_IMPORT
+            stated = {name: each for name, each in options.items() if each is not None}
+            operation, item = MemoryOperation.GRAPH_IMPORT, {**address, "value": op.value, **stated}
         # A short life would be a deletion that nobody had reviewed.
         expires = op.ttl not in (None, (self.ttl_config or {}).get("default_ttl"))
         self._governor.change(

@@ -27,7 +27,7 @@ def read_filters(filters: Any) -> Test:
     if not isinstance(filters, Mapping) or not all(isinstance(key, str) for key in filters):
         raise InvalidInput("must be a mapping, with a list under AND, OR and NOT", "filters")
     tests = [test for key, wanted in filters.items() for test in _conditions(key, wanted)]
-    return lambda payload: all(test(payload) for test in tests)
+    return tests[0] if len(tests) == 1 else lambda payload: all(test(payload) for test in tests)
 
 
 def _conditions(key: str, wanted: Any) -> list[Test]:
@@ -57,8 +57,10 @@ def _condition(key: str, name: str, operand: Any) -> Test:
 
 
 def _values(payload: Mapping[str, Any], path: str) -> list[Any]:
+    if path in payload:
+        return [] if payload[path] is None else read_list(payload[path])
     values: list[Any] = [payload]
-    for key in [path] if path in payload else path.split("."):
+    for key in path.split("."):
         found = (each.get(key) for each in values if isinstance(each, Mapping))
         values = [value for each in found if each is not None for value in read_list(each)]
     return values

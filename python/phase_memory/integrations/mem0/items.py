@@ -23,8 +23,8 @@ Result = dict[str, Any]
 IDS = ("user_id", "agent_id", "run_id")
 _NOT_IN_VALUE = {*IDS, "id", "hash", "text_lemmatized"}
 _TIMES = ("created_at", "updated_at")
-_PROMOTED = ("actor_id", "role", "attributed_to", "expiration_date")
-_NOT_METADATA = {"data", *_TIMES, *_PROMOTED}
+_BESIDE_METADATA = (*_TIMES, "actor_id", "role", "attributed_to", "expiration_date")
+_NOT_METADATA = {"data", *_BESIDE_METADATA}
 
 
 def value_of(payload: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,23 +38,19 @@ def from_row(row: Any) -> Item:
 
 
 def from_result(result: Mapping[str, Any]) -> Item:
-    stated = {key: result[key] for key in (*_TIMES, *_PROMOTED) if key in result}
-    value = {**without_traces(result["metadata"] or {}), "data": result["memory"], **stated}
-    scores = {key: result[key] for key in ("score", "score_details") if key in result}
+    value = without_traces(result["metadata"] or {})
+    value["data"] = result["memory"]
+    _copy(result, _BESIDE_METADATA, value)
+    scores = _copy(result, ("score", "score_details"), {})
     return {"id": result["id"], **ids_of(result), "value": value, "scores": scores}
 
 
 def as_result(item: Item, value: Mapping[str, Any]) -> Result:
     metadata = {key: each for key, each in value.items() if key not in _NOT_METADATA}
-    return {
-        "id": item["id"],
-        "memory": value.get("data", ""),
-        "metadata": metadata or None,
-        **item.get("scores", {}),
-        **{key: value.get(key) for key in _TIMES},
-        **ids_of(item),
-        **{key: value[key] for key in _PROMOTED if key in value},
-    }
+    result = {"id": item["id"], "memory": value.get("data", ""), "metadata": metadata or None}
+    result |= item.get("scores", ())
+    result["created_at"] = result["updated_at"] = None  # mem0's results always have these
+    return _copy(value, _BESIDE_METADATA, _copy(item, IDS, result))
 
 
 def ids_of(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,6 +60,14 @@ def ids_of(record: Mapping[str, Any]) -> dict[str, Any]:
 def text_hash(text: str) -> str:
     """By which mem0 knows a duplicate."""
     return md5(text.encode(), usedforsecurity=False).hexdigest()
+
+
+def _copy(source: Mapping[str, Any], keys: Sequence[str], target: dict[str, Any]) -> dict[str, Any]:
+    """Those of `keys` that `source` has, into `target`."""
+    for key in keys:
+        if key in source:
+            target[key] = source[key]
+    return target
 
 
 class Items:

@@ -104,16 +104,8 @@ class Reads:
     ) -> list[Shown]:
         if limit is not None and (type(limit) is not int or limit < 0):
             raise InvalidInput("must be a whole number from 0 up", field="top_k")
-        read_filters(filters := filters or {})
-        filters = {k: str(v) if k in IDS and type(v) is int else v for k, v in filters.items()}
+        filters = _with_string_ids(filters or {})
         matches = read_filters(filters)
-        narrowing = {k: v for k, v in filters.items() if narrows_safely(k, v) and v != "*"}
-        if "user_id" in narrowing:
-            screen.verify_reach(self._items.owner(narrowing))
-        if not ids_of(narrowing):
-            narrowing |= (
-                {"user_id": screen.context.tenant} if screen.context.tenant else ids_of(filters)
-            )
         # A memory lasts through the day that mem0 has as its expiry.
         yesterday = screen.now - timedelta(days=1)
 
@@ -123,4 +115,22 @@ class Reads:
                 return False
             return matches(shown.value | ids_of(shown.item))
 
-        return screen.page(partial(first, narrowing), 0, limit, wanted, expired=True)
+        narrowed = partial(first, self._narrowing(screen, filters))
+        return screen.page(narrowed, 0, limit, wanted, expired=True)
+
+    def _narrowing(self, screen: Screen, filters: Mapping[str, Any]) -> dict[str, Any]:
+        """The conditions that mem0 itself may apply. It insists on one of its ids among them."""
+        narrowing = {k: v for k, v in filters.items() if narrows_safely(k, v) and v != "*"}
+        if "user_id" in narrowing:
+            screen.verify_reach(self._items.owner(narrowing))
+        if ids_of(narrowing):
+            return narrowing
+        tenant = screen.context.tenant
+        return narrowing | ({"user_id": tenant} if tenant else ids_of(filters))
+
+
+def _with_string_ids(filters: Any) -> Any:
+    """mem0 stores a numeric id as a string."""
+    if not isinstance(filters, Mapping):
+        return filters
+    return {k: str(v) if k in IDS and type(v) is int else v for k, v in filters.items()}
