@@ -1,12 +1,8 @@
-"""What the wrappers share: who is calling, the way into the runtime, and the worker threads."""
+"""What the wrappers share: who is calling, and the way into the runtime."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from phase_memory.formats.layout import is_trace
 from phase_memory.model.envelope import Envelope, Outcome
@@ -20,19 +16,10 @@ from phase_memory.runtime.call import Caller
 if TYPE_CHECKING:
     from phase_memory.lifecycle.operations.wrapped import Revise
 
-T = TypeVar("T")
 Context = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
 Actor = str | Callable[[], str]
 
 _log = logging.getLogger("phase_memory")
-# Not the loop's own pool: a wrapped store may need that while our threads wait for the store.
-_WORKERS = ThreadPoolExecutor(thread_name_prefix="phase-memory")
-
-
-async def off_loop(work: Callable[..., T], /, *args: Any, **keywords: Any) -> T:
-    """On a worker thread, with the caller's context variables, which tell the current run."""
-    call = partial(copy_context().run, work, *args, **keywords)
-    return await asyncio.get_running_loop().run_in_executor(_WORKERS, call)
 
 
 def narrows_safely(key: str, wanted: Any) -> bool:

@@ -20,7 +20,6 @@ from phase_memory.recall.wrapped import Item
 
 Namespace = tuple[str, ...]
 
-_MOST_REMEMBERED = 1 << 14
 # `InMemoryStore` is not safe across threads, and async callers now reach it from several.
 _IN_MEMORY = Lock()
 
@@ -37,8 +36,7 @@ class Items:
             raise ConfigError("tenant_position must be an index into the namespace, such as 1")
         if not all(isinstance(prefix, tuple) for prefix in self._shared):
             raise ConfigError('shared must be a list of namespace prefixes, such as [("docs",)]')
-        self._owner_of = lru_cache(_MOST_REMEMBERED)(self._read_owner)
-        self._id_of = lru_cache(_MOST_REMEMBERED, typed=True)(_make_id)
+        self._owner_of = lru_cache(maxsize=1 << 14)(self._read_owner)
         in_memory = isinstance(store, InMemoryStore)
         self._turn: AbstractContextManager[Any] = _IN_MEMORY if in_memory else nullcontext()
         embeddings = getattr(store, "embeddings", None) if in_memory else None
@@ -59,7 +57,7 @@ class Items:
         return prefix if has_shared else (*prefix, tenant)
 
     def id(self, address: Item, key: Key) -> str:
-        return self._id_of(tuple(address["namespace"]), address["key"], key)
+        return key.opaque_id(langgraph.item_name(address, address["key"]))
 
     def owner(self, address: Item) -> str | None:
         return self._owner_of(tuple(address["namespace"]))
@@ -98,7 +96,3 @@ class Items:
             remedy = "give GovernedStore its tenant_position, or list the namespace in `shared`"
             raise InvalidInput(f"does not show a tenant; {remedy}", field="namespace") from None
         return read_name(found["tenant"][0][1]) if found else None
-
-
-def _make_id(namespace: Namespace, name: str, key: Key) -> str:
-    return key.opaque_id(langgraph.item_name({"namespace": namespace}, name))

@@ -8,7 +8,8 @@ from typing import Any
 from langgraph.store import base
 from langgraph.store.base import BaseStore, GetOp, ListNamespacesOp, Op, PutOp, Result, SearchOp
 
-from phase_memory.integrations._governor import Actor, Context, Governor, narrows_safely, off_loop
+from phase_memory.integrations._governor import Actor, Context, Governor, narrows_safely
+from phase_memory.integrations._threads import off_loop
 from phase_memory.integrations.langgraph import filters
 from phase_memory.integrations.langgraph.items import Items, Namespace
 from phase_memory.model.envelope import Outcome

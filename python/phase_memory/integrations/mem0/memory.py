@@ -6,7 +6,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mem0 import AsyncMemory, Memory
 
-from phase_memory.integrations._governor import Actor, Context, Governor, off_loop
+from phase_memory.integrations._governor import Actor, Context, Governor
+from phase_memory.integrations._threads import off_loop
 from phase_memory.integrations.mem0.changes import Changes
 from phase_memory.integrations.mem0.items import Items
 from phase_memory.integrations.mem0.reads import Reads
