@@ -71,12 +71,12 @@ def scrubbed_nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dic
     """Scrubbed copies. The id is the caller's handle on a node, and so is left as it is."""
     index = view.index
     records = [{**index.reader.as_node(index.record(at)), "id": None} for at in positions]
-    for record, position in zip(records, positions, strict=True):
-        if index.kinds[position] != DEFAULT_KIND:  # the record may have it under another key
-            record["kind"] = index.kinds[position]
+    for record, kind in zip(records, index.kinds.take(positions), strict=True):
+        if kind != DEFAULT_KIND:  # the record may have it under another key
+            record["kind"] = kind
     nodes = outlet.scrub(records, among(positions, index.place))
-    for node, position in zip(nodes, positions, strict=True):
-        node["id"] = index.ids[position]
+    for node, id in zip(nodes, index.ids.take(positions), strict=True):
+        node["id"] = id
     return nodes
 
 

@@ -35,8 +35,8 @@ class Diagnostics(Sequence[Diagnostic]):
         positions, verdicts = self._denied if start < self._denials else ([], [])
         positions = positions[start:stop]
         records = self._outlet.withhold(
-            list(map(index.ids.__getitem__, positions)),
-            list(map(index.kinds.__getitem__, positions)),
+            index.ids.take(positions),
+            index.kinds.take(positions),
             verdicts[start:stop],
         )
         built: list[Diagnostic] = [

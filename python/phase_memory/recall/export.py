@@ -42,9 +42,7 @@ def _batches(view: View, outlet: Outlet) -> Iterator[tuple[str, list[Any]]]:
         allowed = [at for at in batch if verdicts[at] == ALLOWED]
         denied = [at for at in batch if is_denied(verdicts[at])]
         withheld = outlet.withhold(
-            [index.ids[at] for at in denied],
-            [index.kinds[at] for at in denied],
-            [verdicts[at] for at in denied],
+            index.ids.take(denied), index.kinds.take(denied), [verdicts[at] for at in denied]
         )
         made = dict(zip(allowed + denied, scrubbed(allowed) + withheld, strict=True))
         yield "nodes", [made[at] for at in batch if at in made]

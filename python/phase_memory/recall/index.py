@@ -45,8 +45,8 @@ class GraphIndex:
         self.reader = reader
         self.skipped = 0
         self._skip_invalid = skip_invalid
-        self.ids: list[str] = []
-        self.kinds: list[str] = []
+        self.ids = _kernels.active.Names()
+        self.kinds = _kernels.active.Names()
         self.class_numbers = array("i")
         self.classes: list[NodeClass] = []
         self.expiries: dict[int, datetime] = {}
@@ -150,16 +150,19 @@ class GraphIndex:
         for node in self.linked.values():
             names = (name for name in (node.link, *node.aliases) if name in wanted)
             yield from (Link(name, node.node_class, node.sources) for name in names)
-        for position in compress(count(), map(wanted.__contains__, self.ids if wanted else ())):
+        for position in compress(
+            count(), map(wanted.__contains__, self.ids.to_list() if wanted else ())
+        ):
             if (number := self.class_numbers[position]) != NO_CLASS and position not in self.linked:
                 yield Link(self.ids[position], self.classes[number], ())
 
     def verify_ids(self) -> None:
         """Raise if two nodes of one tenant have the same id."""
-        if len(set(self.ids)) == len(self.ids):
+        if not self.ids.may_repeat():
             return
         seen: dict[tuple[str | None, str], int] = {}
-        for position, (id, number) in enumerate(zip(self.ids, self.class_numbers, strict=True)):
+        numbered = zip(self.ids.to_list(), self.class_numbers, strict=True)
+        for position, (id, number) in enumerate(numbered):
             if number != NO_CLASS:
                 first = seen.setdefault((self.classes[number].tenant, id), position)
                 if first != position:
@@ -181,8 +184,8 @@ class GraphIndex:
         if NO_CLASS in numbers:
             handed_back += (at for at, each in enumerate(projected) if numbers[each] == NO_CLASS)
         self.class_numbers.frombytes(_kernels.active.look_up(projected, numbers or [NO_CLASS]))
-        self.ids += ids
-        self.kinds += kinds
+        self.ids.extend(ids)
+        self.kinds.extend(kinds)
         self._scores.frombytes(scores)
         for at, projection, lineage in derived:
             if numbers[projection] == NO_CLASS or (sources := read_lineage(lineage)) is None:
@@ -199,7 +202,7 @@ class GraphIndex:
                     raise error.at(place(at)) from None
                 self.class_numbers[start + at] = NO_CLASS
                 self.skipped += 1
-        for at, stated in expiries.items():
+        for at, stated in expiries:
             if expiry := read_time(stated):
                 self.expiries[start + at] = expiry
 

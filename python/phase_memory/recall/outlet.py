@@ -13,19 +13,21 @@ from phase_memory.policy.verdict import reasons
 from phase_memory.redaction import Scrubber
 
 REDACTED = "[REDACTED]"
+_REDACTED_RECORD: dict[str, Any] = dict.fromkeys(
+    ("id", "kind", "text", "labels", "trust_zone", "metadata", "reasons"), REDACTED
+)
 
 
-def redacted_record(id: str, kind: str, verdict: int) -> dict[str, Any]:
-    """Built from an allow-list, so that no field of the node can slip through."""
-    return {
-        "id": id,
-        "kind": kind,
-        "text": REDACTED,
-        "labels": REDACTED,
-        "trust_zone": REDACTED,
-        "metadata": REDACTED,
-        "reasons": [*reasons(verdict)],
-    }
+def redacted_records(
+    ids: Iterable[str], kinds: Iterable[str], verdicts: Iterable[int]
+) -> list[dict[str, Any]]:
+    """Built from an allow-list, so that no field of a node can slip through."""
+    records, blank = [], _REDACTED_RECORD.copy
+    for id, kind, why in zip(ids, kinds, map(reasons, verdicts), strict=True):
+        record = blank()
+        record["id"], record["kind"], record["reasons"] = id, kind, [*why]
+        records.append(record)
+    return records
 
 
 class Outlet:
@@ -63,9 +65,7 @@ class Outlet:
     ) -> list[dict[str, Any]]:
         distinct = list(set(kinds))
         clean = dict(zip(distinct, self.strict.scrub(distinct)[0], strict=True))
-        return list(
-            map(redacted_record, self.safe_ids(ids), map(clean.__getitem__, kinds), verdicts)
-        )
+        return redacted_records(self.safe_ids(ids), map(clean.__getitem__, kinds), verdicts)
 
     def scrub(self, records: Sequence[Any], place: Place) -> list[Any]:
         """Deep copies, with every key and value scrubbed."""

@@ -25,7 +25,7 @@ from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE, is_denied, summarize
 from phase_memory.recall import notices
 from phase_memory.recall.index import GraphIndex
-from phase_memory.recall.outlet import Outlet, redacted_record
+from phase_memory.recall.outlet import Outlet, redacted_records
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.sieve import Derived, Emitted
@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 # The sieve's action for a class is its verdict, or one of these.
 _DROP, _HAND_BACK = 254, 255
 _ENDINGS = [
-    dump_json(redacted_record("", "", verdict)).removeprefix(b'{"id":"","kind":""') + b"\n"
-    for verdict in range(_DROP)
+    dump_json(record).removeprefix(b'{"id":"","kind":""') + b"\n"
+    for record in redacted_records([""] * _DROP, [""] * _DROP, range(_DROP))
 ]
 _BATCH = 1024
 _MOST_REMEMBERED = 130_000

@@ -2,72 +2,61 @@
 
 use std::cmp::Reverse;
 
+use phase_memory_core::sieve::Entry;
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
 
-type Text<'py> = Bound<'py, PyString>;
+use crate::gil::release;
+use crate::names::Names;
 
-pub type PyColumns<'py> = (
+pub type PyColumns = (
     Vec<u8>,
-    Vec<Text<'py>>,
-    Vec<Text<'py>>,
+    Names,
+    Names,
     Vec<u8>,
-    Bound<'py, PyDict>,
+    Vec<(usize, String)>,
     Vec<usize>,
 );
 
 #[derive(Default)]
-pub struct Entry<'py> {
-    pub projection: u32,
-    pub id: Option<Text<'py>>,
-    pub kind: Option<Text<'py>>,
-    pub score: f64,
-    pub expiry: Option<Text<'py>>,
+pub struct Columns {
+    projections: Vec<u8>,
+    ids: Names,
+    kinds: Names,
+    scores: Vec<u8>,
+    expiries: Vec<(usize, String)>,
+    handed_back: Vec<usize>,
 }
 
-pub struct Columns<'py> {
-    lists: PyColumns<'py>,
-    default_kind: Text<'py>,
-}
-
-impl<'py> Columns<'py> {
-    pub fn new(rows: usize, default_kind: Text<'py>) -> Self {
-        let lists = (
-            Vec::with_capacity(rows * size_of::<u32>()),
-            Vec::with_capacity(rows),
-            Vec::with_capacity(rows),
-            Vec::with_capacity(rows * size_of::<f64>()),
-            PyDict::new(default_kind.py()),
-            Vec::new(),
-        );
-        Self {
-            lists,
-            default_kind,
+impl Columns {
+    /// `None` hands the record back.
+    #[inline]
+    pub fn push(&mut self, entry: Option<Entry>, default_kind: &str) {
+        let position = self.ids.__len__();
+        let entry = entry.unwrap_or_else(|| {
+            self.handed_back.push(position);
+            Entry::default()
+        });
+        self.projections.extend(entry.projection.to_ne_bytes());
+        self.ids.push(&entry.id);
+        self.kinds
+            .push(entry.kind.as_deref().unwrap_or(default_kind));
+        self.scores.extend(entry.score.to_ne_bytes());
+        if let Some(expiry) = entry.expiry {
+            self.expiries.push((position, expiry.into()));
         }
     }
 
-    /// `None` hands the record back.
-    pub fn push(&mut self, entry: Option<Entry<'py>>) -> PyResult<()> {
-        let (projections, ids, kinds, scores, expiries, handed_back) = &mut self.lists;
-        let position = ids.len();
-        let entry = entry.unwrap_or_else(|| {
-            handed_back.push(position);
-            Entry::default()
-        });
-        let row_number = || PyString::new(self.default_kind.py(), &(position + 1).to_string());
-        projections.extend(entry.projection.to_ne_bytes());
-        ids.push(entry.id.unwrap_or_else(row_number));
-        kinds.push(entry.kind.unwrap_or_else(|| self.default_kind.clone()));
-        scores.extend(entry.score.to_ne_bytes());
-        entry
-            .expiry
-            .map_or(Ok(()), |expiry| expiries.set_item(position, expiry))
-    }
-
-    pub fn finish(self) -> PyColumns<'py> {
-        self.lists
+    pub fn finish(self) -> PyColumns {
+        (
+            self.projections,
+            self.ids,
+            self.kinds,
+            self.scores,
+            self.expiries,
+            self.handed_back,
+        )
     }
 }
 
@@ -75,7 +64,7 @@ impl<'py> Columns<'py> {
 pub fn rank(scores: &Bound<PyAny>, count: usize) -> PyResult<Vec<usize>> {
     let keys = items(scores)?.into_iter().map(sort_key).map(Reverse);
     let mut ranked: Vec<_> = keys.zip(0..).collect();
-    Ok(scores.py().detach(|| {
+    Ok(release(scores.py(), size_of_val(&ranked[..]), || {
         if count < ranked.len() {
             ranked.select_nth_unstable(count);
             ranked.truncate(count);

@@ -1,11 +1,13 @@
 //! The sieve over Python objects. Only the exact JSON types are clean, so no Python code runs.
 
+use std::borrow::Cow;
+
 use phase_memory_core::json::string;
-use phase_memory_core::sieve::{Layout, Projections, Role, Roles, Seen};
+use phase_memory_core::sieve::{Entry, Layout, Projections, Role, Roles, Seen};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString};
 
-use crate::columns::{Columns, Entry, PyColumns};
+use crate::columns::{Columns, PyColumns};
 use crate::members::{Keys, Members, Object};
 use crate::projections::{Interner, PyDerived, with_lineages};
 
@@ -16,16 +18,16 @@ const PROJECTED_LEVELS: usize = 4;
 /// A few lists that share their items can stand for terabytes.
 const PROJECTED_BYTES: usize = 1 << 20;
 
-pub type Grouped<'py> = (Vec<Bound<'py, PyBytes>>, PyColumns<'py>, PyDerived<'py>);
+pub type Grouped<'py> = (Vec<Bound<'py, PyBytes>>, PyColumns, PyDerived<'py>);
 
 pub fn group<'py>(
     layout: &Layout,
     interner: &Interner,
     records: &Bound<'py, PyList>,
-    default_kind: Bound<'py, PyString>,
+    default_kind: &str,
 ) -> PyResult<Grouped<'py>> {
     let py = records.py();
-    let mut columns = Columns::new(records.len(), default_kind);
+    let mut columns = Columns::default();
     let mut walker = Walker::new(layout);
     let (mut batch, mut members, mut derived) = (Vec::new(), Members::default(), Vec::new());
     let mut rest = records.iter();
@@ -40,13 +42,12 @@ pub fn group<'py>(
             for (key, value) in all.by_ref().take(count) {
                 is_clean = is_clean && walker.member(0, key, value).is_some();
             }
-            let entry = (is_clean && walker.seen.has_text()).then(|| walker.finish());
-            if let Some(entry) = &entry
-                && walker.lineages.says_something()
-            {
-                derived.push((start + at, entry.projection, walker.lineages.finish()));
+            let entry = is_clean.then(|| walker.finish(start + at + 1)).flatten();
+            let projection = entry.as_ref().map(|entry| entry.projection);
+            columns.push(entry, default_kind);
+            if let Some(projection) = projection.filter(|_| walker.lineages.says_something()) {
+                derived.push((start + at, projection, walker.lineages.finish()));
             }
-            columns.push(entry)?;
         }
         if start % SIGNALS_EVERY == 0 {
             py.check_signals()?;
@@ -59,6 +60,15 @@ pub fn group<'py>(
     ))
 }
 
+/// Those of the present record.
+#[derive(Default)]
+struct Fields<'py> {
+    id: Option<Object<'py>>,
+    kind: Option<Object<'py>>,
+    score: f64,
+    expiry: Option<Object<'py>>,
+}
+
 struct Walker<'a, 'py> {
     layout: &'a Layout,
     roles: Roles<'a>,
@@ -68,7 +78,7 @@ struct Walker<'a, 'py> {
     meanings: Vec<Option<Role>>,
     projections: Projections,
     lineages: Projections,
-    entry: Entry<'py>,
+    fields: Fields<'py>,
     seen: Seen,
 }
 
@@ -81,20 +91,35 @@ impl<'a, 'py> Walker<'a, 'py> {
             meanings: vec![None],
             projections: Projections::default(),
             lineages: Projections::default(),
-            entry: Entry::default(),
+            fields: Fields::default(),
             seen: Seen::default(),
         }
     }
 
     fn start(&mut self) {
-        (self.entry, self.seen) = Default::default();
+        (self.fields, self.seen) = Default::default();
         self.projections.start();
         self.lineages.start();
     }
 
-    fn finish(&mut self) -> Entry<'py> {
-        self.entry.projection = self.projections.finish();
-        std::mem::take(&mut self.entry)
+    #[inline]
+    fn finish(&mut self, row: usize) -> Option<Entry<'_>> {
+        self.seen.has_text().then_some(())?;
+        let Fields {
+            id,
+            kind,
+            score,
+            expiry,
+        } = &self.fields;
+        Some(Entry {
+            id: id
+                .as_ref()
+                .map_or_else(|| Some(row.to_string().into()), name)?,
+            kind: checked(kind, |_| true)?,
+            score: *score,
+            expiry: checked(expiry, Layout::is_time)?,
+            projection: self.projections.finish(),
+        })
     }
 
     #[inline]
@@ -134,14 +159,14 @@ impl<'a, 'py> Walker<'a, 'py> {
             return Some(());
         };
         self.seen.note(role)?;
-        let entry = &mut self.entry;
+        let fields = &mut self.fields;
         match role {
             Role::Text => value.is_exact_instance_of::<PyString>().then_some(())?,
-            Role::Id => entry.id = Some(id(value)?),
-            Role::Kind => entry.kind = Some(checked(value, |_| true)?),
-            Role::Score => entry.score = number(&value)?,
+            Role::Id => fields.id = Some(value),
+            Role::Kind => fields.kind = Some(value),
+            Role::Score => fields.score = number(&value)?,
             Role::Phase => self.layout.is_phase(text(&value)?).then_some(())?,
-            Role::Expiry => entry.expiry = Some(checked(value, Layout::is_time)?),
+            Role::Expiry => fields.expiry = Some(value),
             Role::Trace => {}
             Role::Null => return None,
             Role::False => (!value.cast_exact::<PyBool>().ok()?.is_true()).then_some(())?,
@@ -157,21 +182,25 @@ fn text<'a>(value: &'a Bound<PyAny>) -> Option<&'a str> {
     value.cast_exact::<PyString>().ok()?.to_str().ok()
 }
 
-fn checked<'py>(
-    value: Bound<'py, PyAny>,
+/// The text of a field that may be absent. `None` if it is there and not clean.
+fn checked<'a>(
+    field: &'a Option<Object>,
     is_clean: fn(&str) -> bool,
-) -> Option<Bound<'py, PyString>> {
-    is_clean(text(&value)?).then(|| value.cast_into_exact().ok())?
+) -> Option<Option<Cow<'a, str>>> {
+    let Some(value) = field else {
+        return Some(None);
+    };
+    Some(Some(text(value).filter(|text| is_clean(text))?.into()))
 }
 
 fn integer(value: &Bound<PyAny>) -> Option<i64> {
     value.cast_exact::<PyInt>().ok()?.extract().ok()
 }
 
-fn id(value: Bound<PyAny>) -> Option<Bound<PyString>> {
-    match integer(&value) {
-        Some(_) => value.str().ok(),
-        None => checked(value, |id| !id.is_empty()),
+fn name<'a>(value: &'a Object) -> Option<Cow<'a, str>> {
+    match text(value) {
+        Some(name) => (!name.is_empty()).then_some(name.into()),
+        None => integer(value).map(|number| number.to_string().into()),
     }
 }
 

@@ -6,8 +6,10 @@
 mod columns;
 mod digest;
 mod errors;
+mod gil;
 mod group;
 mod members;
+mod names;
 mod projections;
 mod scan;
 mod sieve;
@@ -21,6 +23,8 @@ mod _native {
     use crate::columns::{between, look_up, rank, tally};
     #[pymodule_export]
     use crate::digest::{action_id, action_ids, canonical_json};
+    #[pymodule_export]
+    use crate::names::Names;
     #[pymodule_export]
     use crate::scan::Scanner;
     #[pymodule_export]

@@ -25,14 +25,18 @@ impl<'py> Keys<'py> {
     }
 
     pub fn learn(&mut self, key: Object<'py>, meaning: usize) {
+        // A pair of slots, so that two keys which share one do not keep driving each other out.
         let slot = slot(key.as_ptr());
-        self.0[slot] = Some((key, meaning));
+        self.0[slot ^ usize::from(self.0[slot].is_some())] = Some((key, meaning));
     }
 
     #[inline]
     pub fn meaning(&self, key: *mut PyObject) -> Option<usize> {
-        let (known, meaning) = self.0[slot(key)].as_ref()?;
-        (known.as_ptr() == key).then_some(*meaning)
+        let at = |slot: usize| {
+            let (known, meaning) = self.0[slot].as_ref()?;
+            (known.as_ptr() == key).then_some(*meaning)
+        };
+        at(slot(key)).or_else(|| at(slot(key) ^ 1))
     }
 }
 

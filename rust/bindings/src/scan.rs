@@ -11,14 +11,11 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
 
 use crate::errors::invalid_input;
+use crate::gil::interruptible;
 
 const SHARE_BYTES: usize = 16 << 10;
 /// The least work that repays starting a thread.
 const THREAD_SHARES: usize = 6;
-/// Less than this is done sooner than the GIL can change hands.
-const SMALL_BYTES: usize = 32 << 10;
-/// From this size on, the calling thread only waits for Ctrl-C.
-const LONG_BYTES: usize = 2 << 20;
 
 #[derive(FromPyObject)]
 struct Program {
@@ -134,7 +131,7 @@ impl Scanner {
             (changed.collect::<Vec<_>>(), tally)
         };
         let threads = parallel::threads().min(shares.len() / THREAD_SHARES);
-        let outcomes = run(py, bytes, |stop| {
+        let outcomes = interruptible(py, bytes, |stop| {
             parallel::map_slices(&vec![(); threads], threads, |_| work(stop))
         })?;
         let (results, mut tally) = (PyList::new(py, texts)?, Tally::default());
@@ -156,34 +153,13 @@ impl Scanner {
     ) -> PyResult<Vec<(usize, usize, String, bool)>> {
         let (text, key) = (utf8(text)?, key.map(utf8).transpose()?);
         let key = key.as_deref().unwrap_or("");
-        run(py, text.len(), |stop| {
+        interruptible(py, text.len(), |stop| {
             let spans = self.core.worker(Some(stop)).find(&text, key).into_iter();
             spans
                 .map(|(start, end, rule)| (start, end, rule.kind.clone(), rule.credential))
                 .collect()
         })
     }
-}
-
-/// Work on so many `bytes`. If a signal's handler raises meanwhile, it is told to stop.
-fn run<R: Send>(
-    py: Python,
-    bytes: usize,
-    work: impl FnOnce(&AtomicBool) -> R + Send,
-) -> PyResult<R> {
-    let (stop, mut outcome) = (AtomicBool::new(false), Ok(()));
-    let watch = || {
-        if outcome.is_ok() {
-            outcome = Python::attach(|py| py.check_signals());
-            stop.store(outcome.is_err(), Relaxed);
-        }
-    };
-    let result = match bytes {
-        ..SMALL_BYTES => work(&stop),
-        SMALL_BYTES..LONG_BYTES => py.detach(|| work(&stop)),
-        _ => py.detach(|| parallel::watched(|| work(&stop), watch)),
-    };
-    outcome.map(|()| result)
 }
 
 /// Runs of texts with about `SHARE_BYTES` in each, and the size of all.

@@ -7,8 +7,9 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 
-use crate::columns::{Columns, Entry, PyColumns};
+use crate::columns::{Columns, PyColumns};
 use crate::errors::invalid_input;
+use crate::gil::release;
 use crate::group;
 use crate::projections::{Interner, PyDerived, with_lineages};
 use crate::scan::Scanner;
@@ -64,7 +65,7 @@ impl Sieve {
     fn group<'py>(
         &self,
         records: &Bound<'py, PyList>,
-        default_kind: Bound<'py, PyString>,
+        default_kind: &str,
     ) -> PyResult<group::Grouped<'py>> {
         group::group(&self.layout, &self.interner, records, default_kind)
     }
@@ -137,23 +138,14 @@ impl Chunk {
             .ok_or_else(|| PyIndexError::new_err("list index out of range"))
     }
 
-    fn columns<'py>(
-        &self,
-        first_row: usize,
-        default_kind: Bound<'py, PyString>,
-    ) -> PyResult<PyColumns<'py>> {
-        let py = default_kind.py();
-        let mut columns = Columns::new(self.rows(), default_kind);
-        for row in self.index.columns(&self.data, first_row) {
-            columns.push(row.map(|row| Entry {
-                projection: row.projection,
-                id: Some(PyString::new(py, &row.id)),
-                kind: row.kind.map(|kind| PyString::intern(py, &kind)),
-                score: row.score,
-                expiry: row.expiry.map(|expiry| PyString::new(py, &expiry)),
-            }))?;
-        }
-        Ok(columns.finish())
+    fn columns(&self, py: Python, first_row: usize, default_kind: &str) -> PyColumns {
+        release(py, self.data.len(), || {
+            let mut columns = Columns::default();
+            for entry in self.index.entries(&self.data, first_row) {
+                columns.push(entry, default_kind);
+            }
+            columns.finish()
+        })
     }
 
     fn emit<'py>(

@@ -1,7 +1,7 @@
 """The readable definition of every kernel. `phase_memory._native` does the same, faster."""
 
 from phase_memory._kernels.pure.canonical import action_id, action_ids, canonical_json
-from phase_memory._kernels.pure.columns import between, look_up, rank, tally
+from phase_memory._kernels.pure.columns import Names, between, look_up, rank, tally
 from phase_memory._kernels.pure.scan import Scanner
 from phase_memory._kernels.pure.sieve import Chunk, Sieve
 from phase_memory._kernels.pure.texts import leaves, rebuild, weigh
@@ -9,6 +9,7 @@ from phase_memory._kernels.pure.tree import extend_tree
 
 __all__ = [
     "Chunk",
+    "Names",
     "Scanner",
     "Sieve",
     "action_id",

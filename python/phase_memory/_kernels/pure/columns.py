@@ -1,7 +1,45 @@
-"""Loops over a column of numbers, which has one for each record."""
+"""Columns, which have an entry for each record, and the loops over them."""
 
 from array import array
 from collections import Counter
+from collections.abc import Sequence
+
+
+class Names:
+    """Strings by position. Rust makes no object for one until it is asked for: a list of millions
+    would cost their memory, and a visit at each garbage collection."""
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __getitem__(self, position: int) -> str:
+        return self._names[position]
+
+    def __setitem__(self, position: int, name: str) -> None:
+        self._names[position] = name
+
+    def extend(self, names: "Names") -> None:
+        self._names += names._names
+
+    def take(self, positions: Sequence[int]) -> list[str]:
+        return [self._names[position] for position in positions]
+
+    def to_list(self) -> list[str]:
+        return self._names.copy()
+
+    def may_repeat(self) -> bool:
+        """False only if all that are not empty are distinct."""
+        names = [*filter(None, self._names)]
+        return len(set(names)) < len(names)
+
+
+def blank_names(count: int) -> Names:
+    names = Names()
+    names._names = [""] * count
+    return names
 
 
 def rank(scores: "array[float]", count: int) -> list[int]:

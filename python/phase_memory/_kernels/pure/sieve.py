@@ -14,12 +14,13 @@ A projection has seven lines, one for each slot, with that slot's JSON values an
 from collections.abc import Sequence
 from typing import Any
 
+from phase_memory._kernels.pure.columns import Names, blank_names
 from phase_memory._kernels.pure.scan import Scanner
 
-Columns = tuple[bytes, list[str], list[str], bytes, dict[int, str], list[int]]
+Columns = tuple[bytes, Names, Names, bytes, list[tuple[int, str]], list[int]]
 """For each record its projection's number, id, kind and score; the numbers as the bytes of an
-`array`. Then the expiry of those that have one, and the positions of the records handed back,
-whose entries are placeholders."""
+`array`. Then the position and expiry of those that have one, and the positions of the records
+handed back, whose entries are placeholders."""
 
 Derived = list[tuple[int, int, bytes]]
 """For each clean record that has a lineage: its position, its projection's number and that."""
@@ -30,7 +31,8 @@ records each action settled; and the scrubbed values by kind."""
 
 
 def _hand_back(count: int) -> Columns:
-    return bytes(4 * count), [""] * count, [""] * count, bytes(8 * count), {}, list(range(count))
+    ids, kinds = blank_names(count), blank_names(count)
+    return bytes(4 * count), ids, kinds, bytes(8 * count), [], list(range(count))
 
 
 class Chunk:

@@ -33,7 +33,10 @@ class Intake:
         self.index, self.edges = index, index.edges
         # A document's edges come after its nodes, and the index has no columns for them.
         rest = sum(at >= len(index.ids) for at in index.edges)
-        self.ids, self.kinds = index.ids + [""] * rest, index.kinds + [""] * rest
+        self.ids, self.kinds = (
+            index.ids.to_list() + [""] * rest,
+            index.kinds.to_list() + [""] * rest,
+        )
         self.class_numbers = [*index.class_numbers, *[NO_CLASS] * rest]
         self.derived = [at for at, node in index.linked.items() if node.sources]
         self.classes = [self._owned(each, number) for number, each in enumerate(index.classes)]

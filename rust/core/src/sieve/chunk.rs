@@ -67,7 +67,8 @@ pub(super) struct Row {
 }
 
 /// What selection needs to know of a clean record.
-pub struct Columns<'a> {
+#[derive(Default)]
+pub struct Entry<'a> {
     pub projection: u32,
     pub id: Cow<'a, str>,
     pub kind: Option<Cow<'a, str>>,
@@ -133,17 +134,17 @@ impl Chunk {
         Some((row.lines_before, &data[row.line.range()]))
     }
 
-    /// For each record its columns, or `None` if it is handed back.
-    pub fn columns<'a>(
+    /// For each record its entry, or `None` if it is handed back.
+    pub fn entries<'a>(
         &'a self,
         data: &'a [u8],
         first_row: usize,
-    ) -> impl Iterator<Item = Option<Columns<'a>>> {
+    ) -> impl Iterator<Item = Option<Entry<'a>>> {
         let data = as_text(data);
         self.rows.iter().zip(first_row..).map(move |(row, number)| {
             let fields = row.fields?;
             let score = fields.score.text(data);
-            Some(Columns {
+            Some(Entry {
                 projection: fields.projection,
                 id: fields.id(data, number),
                 kind: fields.kind.text(data),
@@ -196,7 +197,7 @@ mod tests {
         );
         let chunk = scan(data);
         assert_eq!(chunk.projections.drafts().count(), 1);
-        let ids: Vec<_> = chunk.columns(data.as_bytes(), 1).flatten().collect();
+        let ids: Vec<_> = chunk.entries(data.as_bytes(), 1).flatten().collect();
         assert_eq!([&ids[0].id, &ids[1].id], ["1", "7"]);
         assert_eq!(chunk.line(data.as_bytes(), 1).unwrap().0, 2);
     }

@@ -10,7 +10,7 @@ mod parse;
 mod projection;
 mod shapes;
 
-pub use chunk::{Chunk, Columns};
+pub use chunk::{Chunk, Entry};
 pub use emit::{Emitted, Verdicts};
 pub use layout::{Layout, Role, Roles, Seen};
 pub use projection::{Projections, SLOTS};
