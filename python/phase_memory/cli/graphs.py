@@ -21,10 +21,18 @@ def import_graph(
     graph: Annotated[
         str | None, typer.Option("--graph", metavar="ID", help="Default: the file's own id.")
     ] = None,
+    skip_invalid: Annotated[
+        bool,
+        typer.Option(
+            "--skip-invalid", help="Leave out bad lines of JSONL, and what may refer to them."
+        ),
+    ] = False,
 ) -> None:
     """Add a file's memories to a stored graph. What needs a review is left pending."""
     with terminal.progress("Importing"):
-        envelope = ask.runtime.import_graph(o.input_file(file), graph, **ask.caller)
+        envelope = ask.runtime.import_graph(
+            o.input_file(file), graph, skip_invalid=skip_invalid, **ask.caller
+        )
 
     def for_people(data: dict[str, Any]) -> None:
         counts = {
@@ -33,6 +41,7 @@ def import_graph(
             "edges added": data["edges_added"],
             "values scrubbed": sum(data["scrubbed"].values()),
             "pending": len(data["pending"]),
+            "lines skipped": data.get("skipped"),
         }
         parts = [f"{count:,} {what}" for what, count in counts.items() if count]
         say(", ".join([f"Graph {data['graph_id']}: {data['added']:,} added", *parts]) + ".")

@@ -12,7 +12,15 @@ _MODULES = {
     ".": ["profile"],
     ".stored.": ["snapshots"],
     ".actions.": ["approval", "given", "ledger", "proposals", "requests"],
-    ".operations.": ["doctor", "importing", "planning", "reading", "reviewing", "wrapped"],
+    ".operations.": [
+        "doctor",
+        "importing",
+        "planning",
+        "reading",
+        "reviewing",
+        "skipping",
+        "wrapped",
+    ],
 }
 
 if TYPE_CHECKING:
@@ -27,6 +35,7 @@ if TYPE_CHECKING:
     from phase_memory.lifecycle.operations import planning as planning
     from phase_memory.lifecycle.operations import reading as reading
     from phase_memory.lifecycle.operations import reviewing as reviewing
+    from phase_memory.lifecycle.operations import skipping as skipping
     from phase_memory.lifecycle.operations import wrapped as wrapped
     from phase_memory.lifecycle.stored import snapshots as snapshots
 else:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from phase_memory import lifecycle
 from phase_memory.formats.input import File
+from phase_memory.formats.jsonl import LineFile
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
@@ -28,6 +29,7 @@ class Graphs(Recall):
         graph_id: str | None = None,
         *,
         once: str | None = None,
+        skip_invalid: bool = False,
         **caller: Unpack[Caller],
     ) -> Envelope:
         """Add nodes and edges under the caller's tenant, all or nothing. A string is a path.
@@ -35,16 +37,26 @@ class Graphs(Recall):
         A node that is stored already is replaced, and its earlier version kept. Whatever needs a
         review is left as it was, and is named in `data["pending"]`. If the tenant's graph has
         had an import of the name `once`, nothing is added and `data["repeated"]` is true.
+        With `skip_invalid`, the bad lines of JSONL are left out, with those that may refer to
+        them, and counted in `data["skipped"]`.
         """
 
         def work(source: Source, permit: Permit) -> Outcome:
             if (target := permit.call.graph_id) is None:
                 raise InvalidInput("name the graph to import into: graph_id, or --graph")
-            storage = self._storage
-            index = build_index(checked_copy(source), self._layout, self._key)
-            return storage.change(
-                lambda s: lifecycle.importing.import_graph(s, target, index, once), permit
-            )
+            storage, skipped = self._storage, None
+            if skip_invalid and isinstance(source, LineFile):
+                index, skipped = lifecycle.skipping.index_good_lines(
+                    source, self._layout, self._key, permit.request.context.tenant
+                )
+            else:
+                index = build_index(checked_copy(source), self._layout, self._key)
+
+            def add(session: "Session") -> Outcome:
+                outcome = lifecycle.importing.import_graph(session, target, index, once)
+                return skipped.added_to(outcome) if skipped else outcome
+
+            return storage.change(add, permit)
 
         named = {} if graph_id is None else {"graph_id": graph_id}
         call = stored_call(MemoryOperation.GRAPH_IMPORT, caller, **named)

@@ -87,9 +87,10 @@ def overwrite(session: Session, stored: Stored, item: Record) -> Proposal:
 
 
 def replacement(session: Session, old: Stored, record: dict[str, Any]) -> dict[str, Any]:
-    records.verify_no_new_placeholder(old.record, record)
-    if records.without_secrets(old.record, session.outlet.strictly()) != old.record:
-        records.verify_no_placeholder_in_new_text(old.record, record)
+    if record != old.record:
+        records.verify_no_new_placeholder(old.record, record)
+        if records.without_secrets(old.record, session.outlet.strictly()) != old.record:
+            records.verify_no_placeholder_in_new_text(old.record, record)
     return records.without_secrets(record, session.outlet) if session.scrubs_writes else record
 
 

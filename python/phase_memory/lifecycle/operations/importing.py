@@ -268,7 +268,14 @@ class _Import:
                     nodes.write_node(session, graph, intake.record(at), None, first + at)
         groups = [*map(nodes.group_of, intake.classes), ""]
         columns = zip(
-            *(repeat(NODE), repeat(graph), intake.owners, intake.ids, intake.bodies, count(first)),
+            *(
+                repeat(NODE),
+                repeat(graph),
+                intake.owners,
+                intake.ids,
+                intake.bodies(),
+                count(first),
+            ),
             map(groups.__getitem__, intake.class_numbers),
             *(intake.kinds, repeat(1), repeat(int(session.now.timestamp()))),
             strict=False,

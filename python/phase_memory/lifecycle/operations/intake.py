@@ -1,14 +1,16 @@
 """An import's records in the form in which they would be stored, before the store is consulted."""
 
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import orjson
 
-from phase_memory.formats.json_text import BOM, dump_json, parse_json
+from phase_memory.formats.json_text import dump_json, parse_json
 from phase_memory.lifecycle.stored import nodes, records
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import SHARED
@@ -20,12 +22,26 @@ from phase_memory.model.node import Node, NodeClass, Source
 from phase_memory.recall import notices
 from phase_memory.recall.index import NO_CLASS, GraphIndex
 
+REPEATED_ID = "has the same id as another node of its tenant; give each node its own"
+
 _OPENS_WITH_ID = re.compile(rb'\{\s*"id"\s*:\s*["\d]')
 _MAY_NAME_TENANT = re.compile(rb'"tenant"|\\u00[67]')
 
 
+def repeated_ids(index: GraphIndex, owners: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """Pairs of positions whose nodes would be stored in one place."""
+    if len(set(index.ids)) < len(index.ids):
+        seen: dict[tuple[str, str], int] = {}
+        for at, (id, number) in enumerate(zip(index.ids, index.class_numbers, strict=True)):
+            if number != NO_CLASS and (first := seen.setdefault((owners[at], id), at)) != at:
+                yield first, at
+
+
 class Intake:
-    """Columns by position in the input: each record's id, tenant and JSON."""
+    """Columns by position in the input: each record's id, tenant and JSON.
+
+    Only the records that had to be rewritten are copied. The others stay in the index.
+    """
 
     def __init__(self, session: Session, index: GraphIndex) -> None:
         self._session = session
@@ -45,19 +61,24 @@ class Intake:
         for at, edge in self.edges.items():
             self.owners[at] = self._owned(edge.node_class, NO_CLASS, at).tenant or SHARED
         self.tenants = set(self.owners)
-        self.bodies = self._as_given()
-        irregular = self._irregular()
-        self._name_tenant(irregular)
-        for at in sorted(irregular):
+        self._unowned = {n for n, each in enumerate(index.classes) if each != self.classes[n]}
+        """The classes whose records get the caller's tenant."""
+        for first, at in repeated_ids(index, self.owners) if self._unowned else ():
+            raise InvalidInput(f"{REPEATED_ID} (see {index.place(first)})", index.place(at))
+        self._ending = b',"tenant":' + orjson.dumps(session.tenant) + b"}"
+        self._starts = [0, *accumulate(lines.chunk.rows for lines in index.chunks)]
+        self._rewritten: dict[int, bytes] = {}
+        for at in sorted(self._irregular()):
             with self.placed(at):
                 self.set(at, self._stored_form(at))
-        if max(map(len, self.bodies), default=0) > MAX_LINE_BYTES:
-            for at, body in enumerate(self.bodies):
-                with self.placed(at):
-                    records.verify_size(body)
+
+    def bodies(self) -> Iterator[bytes]:
+        """Each record's JSON, as it is to be stored."""
+        for at, text in enumerate(self._as_given()):
+            yield self._body(at, text)
 
     def record(self, at: int) -> dict[str, Any]:
-        record: dict[str, Any] = parse_json(self.bodies[at], "record")
+        record: dict[str, Any] = parse_json(self._body(at, self._given(at)), "record")
         return record
 
     def node(self, at: int) -> Node:
@@ -67,7 +88,7 @@ class Intake:
         return nodes.edge_ends(records.READER.read_edge(self.record(at)))
 
     def set(self, at: int, record: dict[str, Any]) -> None:
-        self.bodies[at] = records.verify_size(dump_json(record))
+        self._rewritten[at] = records.verify_size(dump_json(record))
 
     @cached
     def nodes_by_tenant(self) -> dict[str, list[int]]:
@@ -102,43 +123,42 @@ class Intake:
             with self.placed(at):
                 records.verify_class(node_class)
             session.verify_writable(tenant, f"{self.index.place(at)}: this record's tenant")
-        return node_class._replace(tenant=tenant or None)
+        return node_class if node_class.tenant else node_class._replace(tenant=tenant or None)
 
-    def _as_given(self) -> list[bytes]:
+    def _as_given(self) -> Iterator[bytes]:
         if not self.index.chunks:
-            return [*map(self._dump, range(len(self.ids)))]
-        return [text.removeprefix(BOM) for text in self.index.lines]
+            return map(self._given, range(len(self.ids)))
+        return (lines.text(at) for lines in self.index.chunks for at in range(lines.chunk.rows))
 
-    def _dump(self, at: int) -> bytes:
-        record = self.index.record(at)
-        try:
-            return orjson.dumps(record)
-        except TypeError:
-            return dump_json(records.plain(record, self.index.place(at)))
+    def _given(self, at: int) -> bytes:
+        if not self.index.chunks:
+            return dump_json(self.index.record(at))
+        part = bisect_right(self._starts, at) - 1
+        return self.index.chunks[part].text(at - self._starts[part])
 
-    def _irregular(self) -> "Positions":
-        """The records that cannot be stored as they are."""
-        index, bodies = self.index, self.bodies
-        if index.reader.layout.mapped:
-            return {*range(len(bodies))}
-        numbered = (at for at, id in enumerate(self.ids) if id.isdecimal())
-        unnamed = (at for at in numbered if not _OPENS_WITH_ID.match(bodies[at]))
-        return {*unnamed, *index.linked, *self.edges}
+    def _body(self, at: int, given: bytes) -> bytes:
+        if at in self._rewritten:
+            return self._rewritten[at]
+        return given[:-1] + self._ending if self.class_numbers[at] in self._unowned else given
 
-    def _name_tenant(self, irregular: "Positions") -> None:
-        if not (tenant := self._session.tenant):
-            return
-        ending, bodies = b',"tenant":' + orjson.dumps(tenant) + b"}", self.bodies
-        lacking = {n for n, each in enumerate(self.index.classes) if each.tenant is None}
-        for at, number in enumerate(self.index.class_numbers if lacking else ()):
-            if number in lacking and at not in irregular:
-                if _MAY_NAME_TENANT.search(bodies[at]):  # as null, and a key may not stand twice
-                    irregular.add(at)
-                else:
-                    bodies[at] = bodies[at][:-1] + ending
+    def _irregular(self) -> Collection[int]:
+        """The records that cannot be stored as they are, or with just a tenant appended."""
+        if self.index.reader.layout.mapped:
+            return range(len(self.ids))
+        found, longest = {*self.index.linked, *self.edges}, MAX_LINE_BYTES - len(self._ending)
+        for at, (id, number, text) in enumerate(
+            zip(self.ids, self.class_numbers, self._as_given(), strict=True)
+        ):
+            may_lack_id = id.isdecimal() and not _OPENS_WITH_ID.match(text)
+            # It may name its tenant as null, and a key may not stand twice.
+            may_have_key = number in self._unowned and _MAY_NAME_TENANT.search(text)
+            if may_lack_id or may_have_key or len(text) > longest:
+                found.add(at)
+        return found
 
     def _stored_form(self, at: int) -> dict[str, Any]:
-        record, layout, tenant = self.record(at), self.index.reader.layout, self.owners[at]
+        record: dict[str, Any] = parse_json(self._given(at), "record")
+        layout, tenant = self.index.reader.layout, self.owners[at]
         if at in self.edges:
             edge = self.edges[at]
             record = records.stored_edge(record, edge, tenant, layout)
@@ -149,7 +169,7 @@ class Intake:
             read = records.READER.read_edge(record).sources
             return record if read == meant else records.with_sources(record, meant, layout)
         # A row's number would be the id of another node in the next file.
-        is_number = self.ids[at] == str(at + 1) and "id" not in layout.find(record)
+        is_number = self.ids[at].isdecimal() and "id" not in layout.find(record)
         if is_number and self.ids[at] not in self._referred:
             key = self._session.outlet.key
             id = key.opaque_id(key.content_digest(record))
@@ -186,6 +206,3 @@ class Intake:
     @cached
     def _referred(self) -> frozenset[str]:
         return frozenset(self.index.references())
-
-
-Positions = set[int]

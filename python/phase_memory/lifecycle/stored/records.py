@@ -23,6 +23,11 @@ _SPELLINGS = {"text": TEXT_FIELDS, "labels": ("labels", "label"), "tenant": ("te
 _LINEAGE = ("derived_from", "source_classes")
 _UNSCRUBBED = ("id", *POLICY_FIELDS, *_LINEAGE)
 
+IS_REDACTED = (
+    "is a redacted record, or has a placeholder for a policy field; "
+    "import the original, or a raw export (export --raw)"
+)
+
 READER = Reader(layout_for(), str)
 """For stored records, which all have their ids."""
 
@@ -178,10 +183,7 @@ def is_redacted(node_class: NodeClass) -> bool:
 
 def verify_class(node_class: NodeClass) -> None:
     if is_redacted(node_class):
-        raise InvalidInput(
-            "is a redacted record, or has a placeholder for a policy field; "
-            "import the original, or a raw export (export --raw)"
-        )
+        raise InvalidInput(IS_REDACTED)
 
 
 def verify_no_new_placeholder(old: Record, new: Record) -> None:

@@ -1,0 +1,157 @@
+"""Setting the bad lines of an import aside, with every line that may refer to one.
+
+A bad line may be any node, under any restriction. What derives from it, or points to it, would
+be stored without that restriction. The import gets an index that has none of these lines.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from itertools import groupby
+from typing import NamedTuple
+
+from phase_memory.digest import Key
+from phase_memory.formats.jsonl import LineFile, Lines
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.reader import Reader
+from phase_memory.formats.values import read_name
+from phase_memory.formats.workers import Workers
+from phase_memory.lifecycle.operations.intake import REPEATED_ID, repeated_ids
+from phase_memory.lifecycle.stored import records
+from phase_memory.lifecycle.stored.session import near
+from phase_memory.lifecycle.stored.shelves import SHARED
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import NodeClass, source_ids
+from phase_memory.recall import notices
+from phase_memory.recall.index import NO_CLASS, GraphIndex
+
+_MOST_NOTICES = 1000
+_DEPENDS = "refers to a node that is skipped or is not in this file; mend the bad lines"
+_ANYONE = None
+_Name = tuple[str, str | None]
+"""What a record calls a node, and that node's tenant or `_ANYONE`."""
+
+
+class Skipped(NamedTuple):
+    lines: int
+    errors: list[InvalidInput]
+    """Of the first lines."""
+
+    def added_to(self, outcome: Outcome) -> Outcome:
+        return outcome._replace(
+            data=outcome.data | {"skipped": self.lines},
+            diagnostics=[*outcome.diagnostics, *map(notices.skipped_line, self.errors)],
+            details=outcome.details | {"skipped": self.lines},
+        )
+
+
+def index_good_lines(
+    file: LineFile, layout: Layout, key: Key, tenant: str | None
+) -> tuple[GraphIndex, Skipped]:
+    """`tenant` is the caller's, who gets the records that name none."""
+    whole = GraphIndex(Reader(layout, key.opaque_id), skip_invalid=True)
+    with Workers() as workers:
+        for lines in file.scan(layout, workers):
+            whole.add_lines(lines)
+    tenants = [each.tenant or tenant or SHARED for each in (*whole.classes, NodeClass())]
+    owners = [tenants[number] for number in whole.class_numbers]
+    for at, edge in whole.edges.items():
+        owners[at] = edge.node_class.tenant or owners[at]
+    if not (bad := _bad_lines(whole, owners)):
+        return whole, Skipped(0, [])
+    skipped = dict.fromkeys(_with_dependents(whole, owners, bad), _DEPENDS) | bad
+    good = GraphIndex(Reader(layout, key.opaque_id))
+    for run in _runs(whole, skipped):
+        good.add_lines(run)
+    errors = [_error(whole, at, skipped[at]) for at in sorted(skipped)[:_MOST_NOTICES]]
+    return good, Skipped(len(skipped), errors)
+
+
+def _bad_lines(index: GraphIndex, owners: list[str]) -> dict[int, str]:
+    """The problem at each position. It is empty where the reader can tell it."""
+    bad: dict[int, str] = {}
+    for pair in repeated_ids(index, owners):  # both go, as either may be the restricted one
+        bad |= dict.fromkeys(pair, REPEATED_ID)
+    redacted = [*map(records.is_redacted, index.classes)]
+    for at, number in enumerate(index.class_numbers):
+        edge = index.edges.get(at)
+        if number == NO_CLASS and edge is None:
+            bad[at] = ""
+        elif records.is_redacted(edge.node_class) if edge else redacted[number]:
+            bad[at] = records.IS_REDACTED
+    return bad
+
+
+def _error(index: GraphIndex, at: int, problem: str) -> InvalidInput:
+    if not problem:
+        try:
+            index.reader.read(index.record(at), at + 1)
+        except InvalidInput as error:
+            return error.at(index.place(at))
+    return InvalidInput(problem, index.place(at))
+
+
+def _with_dependents(index: GraphIndex, owners: list[str], bad: Collection[int]) -> set[int]:
+    """A stored node does not stand in for an absent one: the bad line may have restricted it."""
+    wanted = index.references()
+    names: dict[int, list[_Name]] = defaultdict(list)
+    for at in range(len(owners)) if wanted else ():
+        for name in wanted.intersection(_names_of(index, at)):
+            # The tenant of a line that cannot be read is unknown, so it counts as shared.
+            owner = SHARED if index.class_numbers[at] == NO_CLASS else owners[at]
+            names[at] += (name, owner), (name, _ANYONE)
+    present = {name for each in names.values() for name in each}
+    waiting, referrers = [*bad], defaultdict(list)
+    for at, spellings in _references(index):
+        reach = near(owners[at]) if owners[at] else [_ANYONE]
+        meant = present.intersection((name, owner) for name in spellings for owner in reach)
+        for each in meant:
+            referrers[each].append(at)
+        if not meant:
+            waiting.append(at)
+    found = set()
+    while waiting:
+        found.add(at := waiting.pop())
+        for each in names.pop(at, ()):
+            waiting += referrers.pop(each, ())
+    return found
+
+
+def _names_of(index: GraphIndex, at: int) -> list[str]:
+    if node := index.linked.get(at):
+        return [node.id, node.link, *node.aliases]
+    if index.class_numbers[at] != NO_CLASS:
+        return [index.ids[at]]
+    names = []  # a bad line's too, as far as they can be made out, lest a namesake pass for it
+    with suppress(InvalidInput):
+        if at not in index.edges and isinstance(record := index.record(at), Mapping):
+            names.append(str(record.get("name", "")))
+            names += (read_name(id) for _, id in index.reader.layout.find(record).get("id", ()))
+    return names
+
+
+def _references(index: GraphIndex) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """For each source or end of a record, its position and the names that may be meant."""
+    for at, node in index.linked.items():
+        yield from ((at, (id,)) for id in source_ids(node.sources))
+    for at, edge in index.edges.items():
+        yield from ((at, (id,)) for id in source_ids(edge.sources))
+        yield from ((at, end) for end in zip(edge[:2], edge.aliases, strict=True))
+
+
+def _runs(index: GraphIndex, skipped: Collection[int]) -> Iterator[Lines]:
+    """The stretches between skipped lines. They keep their line and row numbers, which are ids."""
+    sieve = index.reader.layout.sieve()
+    for lines in index.chunks:
+        start = lines.first_row - 1
+        for is_skipped, run in groupby(
+            range(start, start + lines.chunk.rows), skipped.__contains__
+        ):
+            if not is_skipped:
+                positions = [at - start for at in run]
+                texts = dict(map(lines.chunk.line, positions))
+                offsets = range(min(texts), max(texts) + 1)
+                data = b"".join(texts.get(offset, b"") + b"\n" for offset in offsets)
+                first = lines.first_line + offsets[0], lines.first_row + positions[0]
+                yield Lines(sieve.scan(data), lines.file, *first, len(data))
