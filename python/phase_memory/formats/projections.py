@@ -44,8 +44,13 @@ _sources = _reader(LINEAGE_FIELDS, read_sources)
 def read_projection(projection: bytes) -> NodeClass | None:
     labels, label, zone, tenant, user_id, secret, approval = projection.split(b"\n")
     try:
-        parts = _labels(labels, label), _zone(zone), _tenant(tenant, user_id)
-        return NodeClass(*parts, _secret(secret), _approval(approval))
+        return NodeClass(
+            _labels(labels, label),
+            _zone(zone),
+            _tenant(tenant, user_id),
+            _secret(secret),
+            _approval(approval),
+        )
     except InvalidInput:
         return None
 

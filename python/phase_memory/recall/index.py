@@ -2,28 +2,27 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
-from itertools import compress, count, filterfalse, islice
+from itertools import compress, count, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.plain import Place
-from phase_memory.formats.projections import read_lineage, read_projection
+from phase_memory.formats.projections import read_lineage
 from phase_memory.formats.reader import Reader
 from phase_memory.formats.values import read_time
 from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
 from phase_memory.policy.lineage import Link
+from phase_memory.recall.classes import NO_CLASS, Classes
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.sieve import Columns, Derived
 
-NO_CLASS = -1
-"""The class number of an edge."""
 _FIRST_RANKED = 256
 
 
@@ -41,14 +40,16 @@ class Linked(NamedTuple):
 class GraphIndex:
     """The records of one input, by position. It knows nothing of any reader's policy."""
 
-    def __init__(self, reader: Reader, *, skip_invalid: bool = False) -> None:
+    def __init__(
+        self, reader: Reader, classes: Classes | None = None, *, skip_invalid: bool = False
+    ) -> None:
         self.reader = reader
         self.skipped = 0
         self._skip_invalid = skip_invalid
         self.ids = _kernels.active.Names()
         self.kinds = _kernels.active.Names()
         self.class_numbers = array("i")
-        self.classes: list[NodeClass] = []
+        self.classes = Classes() if classes is None else classes
         self.expiries: dict[int, datetime] = {}
         self.archived: set[int] = set()
         self.edges: dict[int, Edge] = {}
@@ -58,8 +59,6 @@ class GraphIndex:
         """The records as text, if they came from JSONL."""
         self._scores = array("d")
         self._ranked: list[int] = []
-        self._numbers: dict[NodeClass | None, int] = {None: NO_CLASS}
-        self._projected: dict[bytes, int] = {}
         self._starts: list[int] = []
         self._parts: list[tuple[Callable[[int], Any], Place]] = []
 
@@ -150,11 +149,10 @@ class GraphIndex:
         for node in self.linked.values():
             names = (name for name in (node.link, *node.aliases) if name in wanted)
             yield from (Link(name, node.node_class, node.sources) for name in names)
-        for position in compress(
-            count(), map(wanted.__contains__, self.ids.to_list() if wanted else ())
-        ):
+        ids = self.ids.to_list() if wanted else []
+        for position in compress(count(), map(wanted.__contains__, ids)):
             if (number := self.class_numbers[position]) != NO_CLASS and position not in self.linked:
-                yield Link(self.ids[position], self.classes[number], ())
+                yield Link(ids[position], self.classes[number], ())
 
     def verify_ids(self) -> None:
         """Raise if two nodes of one tenant have the same id."""
@@ -180,23 +178,22 @@ class GraphIndex:
     ) -> None:
         start = self._start_part(record, place)
         packed, ids, kinds, scores, expiries, handed_back = columns
-        projected, numbers = array("i", packed), self._numbers_of(projections)
+        projected, numbers = array("i", packed), self.classes.projected(projections)
         if NO_CLASS in numbers:
             handed_back += (at for at, each in enumerate(projected) if numbers[each] == NO_CLASS)
         self.class_numbers.frombytes(_kernels.active.look_up(projected, numbers or [NO_CLASS]))
         self.ids.extend(ids)
         self.kinds.extend(kinds)
         self._scores.frombytes(scores)
-        for at, projection, lineage in derived:
-            if numbers[projection] == NO_CLASS or (sources := read_lineage(lineage)) is None:
-                handed_back.append(at)
-            elif sources:
-                id, node_class = ids[at], self.classes[numbers[projection]]
-                handles = id, *source_ids(sources)
-                self.linked[start + at] = Linked(id, node_class, sources, id, handles)
-        for at in sorted(set(handed_back)):
+        lineages = {at: read_lineage(lineage) for at, _, lineage in derived}
+        for at in sorted({*handed_back, *lineages}):
             try:
-                self._set(start + at, self.reader.read(record(at), first_row + at))
+                if (sources := lineages.get(at)) and (number := numbers[projected[at]]) != NO_CLASS:
+                    id = ids[at]
+                    handles = id, *source_ids(sources)
+                    self.linked[start + at] = Linked(id, self.classes[number], sources, id, handles)
+                else:
+                    self._set(start + at, self.reader.read(record(at), first_row + at))
             except InvalidInput as error:
                 if not self._skip_invalid:
                     raise error.at(place(at)) from None
@@ -219,24 +216,10 @@ class GraphIndex:
         self.ids[position] = item.id
         self.kinds[position] = item.kind
         self._scores[position] = item.score
-        (self.class_numbers[position],) = self._number([item.node_class])
+        (self.class_numbers[position],) = self.classes.numbers([item.node_class])
         if item.expires_at:
             self.expiries[position] = item.expires_at
         if item.archived:
             self.archived.add(position)
         if item.sources or item.aliases or item.handles != (item.id,):
             self.linked[position] = Linked(*(getattr(item, name) for name in Linked._fields))
-
-    def _numbers_of(self, projections: list[bytes]) -> list[int]:
-        """A file's chunks mostly have the same projections, so each is read once."""
-        known = self._projected
-        if new := [*filterfalse(known.__contains__, projections)]:
-            known.update(zip(new, self._number(map(read_projection, new)), strict=True))
-        return [*map(known.__getitem__, projections)]
-
-    def _number(self, classes: Iterable[NodeClass | None]) -> Iterator[int]:
-        for each in classes:
-            number = self._numbers.setdefault(each, len(self.classes))
-            if each and number == len(self.classes):
-                self.classes.append(each)
-            yield number

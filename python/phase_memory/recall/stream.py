@@ -24,6 +24,7 @@ from phase_memory.policy.lineage import Lineage, Link
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE, is_denied, summarize
 from phase_memory.recall import notices
+from phase_memory.recall.classes import Classes
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.outlet import Outlet, redacted_records
 
@@ -37,7 +38,8 @@ _ENDINGS = [
     for record in redacted_records([""] * _DROP, [""] * _DROP, range(_DROP))
 ]
 _BATCH = 1024
-_MOST_REMEMBERED = 130_000
+_MOST_CLASSES = 65_000
+"""To remember. A stream may bring a new one with every node."""
 _MOST_NOTICES = 1000
 
 
@@ -99,7 +101,7 @@ class StreamRedaction:
 
     def _decide(self, lines: Lines) -> tuple[Lines, tuple[bytes, bytes]]:
         self._reader.look_for_mapped_paths(lines.records())
-        if self._rule.remembered + len(self._actions) > _MOST_REMEMBERED:
+        if max(self._rule.remembered, len(self._actions)) > _MOST_CLASSES:
             self._actions.clear()
             self._rule.forget()
         projections = lines.chunk.projections()
@@ -213,8 +215,9 @@ class StreamRedaction:
         return Lineage(links, self._rule, complete=complete)
 
     def _indexes(self) -> Iterator[GraphIndex]:
-        reader = Reader(self._layout, self._outlet.key.opaque_id)
+        reader, classes = Reader(self._layout, self._outlet.key.opaque_id), Classes()
         for lines in self._file.scan(self._layout, self._workers):
-            index = GraphIndex(reader, skip_invalid=self._skip_invalid)
+            classes = classes if len(classes) < _MOST_CLASSES else Classes()
+            index = GraphIndex(reader, classes, skip_invalid=self._skip_invalid)
             index.add_lines(lines)
             yield index

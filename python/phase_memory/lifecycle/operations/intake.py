@@ -20,7 +20,8 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import Node, NodeClass, Source
 from phase_memory.recall import notices
-from phase_memory.recall.index import NO_CLASS, GraphIndex
+from phase_memory.recall.classes import NO_CLASS
+from phase_memory.recall.index import GraphIndex
 
 REPEATED_ID = "has the same id as another node of its tenant; give each node its own"
 
