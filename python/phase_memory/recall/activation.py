@@ -14,7 +14,7 @@ from phase_memory.model.node import DEFAULT_KIND
 from phase_memory.policy.verdict import ALLOWED, REMEDIES, summarize
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.outlet import Outlet
-from phase_memory.recall.relevance import relevances
+from phase_memory.recall.relevance import relevances, searchable
 from phase_memory.recall.selection import Budget, select
 from phase_memory.recall.view import View
 
@@ -32,7 +32,10 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
     active = matching = summary["allowed"] - len(inactive)
     if budget.query is not None:
         positions = list(candidates)
-        scores = relevances(budget.query, scrubbed_texts(positions))
+        # The kernel always scrubs a text alike, which a plugin need not.
+        basis = positions, outlet.scrubber.scanner or object()
+        texts = index.searched.get(basis, lambda: searchable(scrubbed_texts(positions)))
+        scores = relevances(budget.query, texts)
         matching = len(scores) - scores.count(0)
         candidates = map(positions.__getitem__, _kernels.active.rank(array("d", scores), matching))
     chosen = select(candidates, scrubbed_texts, budget)

@@ -14,7 +14,7 @@ from phase_memory.formats.plain import Place
 from phase_memory.formats.projections import read_lineage
 from phase_memory.formats.reader import Reader
 from phase_memory.formats.values import read_time
-from phase_memory.model.cached import cached
+from phase_memory.model.cached import Latest, cached
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
 from phase_memory.policy.lineage import Link
@@ -38,7 +38,7 @@ class Linked(NamedTuple):
 
 
 class GraphIndex:
-    """The records of one input, by position. It knows nothing of any reader's policy."""
+    """The records of one input, by position. It serves every reader, whatever their policy."""
 
     def __init__(
         self, reader: Reader, classes: Classes | None = None, *, skip_invalid: bool = False
@@ -57,6 +57,10 @@ class GraphIndex:
         """The nodes that have sources, or are known by another name than their id."""
         self.chunks: list[Lines] = []
         """The records as text, if they came from JSONL."""
+        self.judged: Latest[tuple[dict[int, int], dict[int, int]]] = Latest()
+        """What a view last made of the verdicts on the classes."""
+        self.searched: Latest[list[str]] = Latest()
+        """The texts that the last query was run on."""
         self._scores = array("d")
         self._ranked: list[int] = []
         self._starts: list[int] = []

@@ -9,7 +9,10 @@ from phase_memory import _kernels
 from phase_memory.digest import Key
 from phase_memory.formats.layout import is_trace
 from phase_memory.formats.plain import Place, among, take_apart
+from phase_memory.model.cached import cached
+from phase_memory.model.context import PolicyContext
 from phase_memory.policy.verdict import reasons
+from phase_memory.ports import Redactor
 from phase_memory.redaction import Scrubber
 
 REDACTED = "[REDACTED]"
@@ -91,6 +94,22 @@ class Outlet:
                 texts = [renamed.get(text, text) for text in texts]
                 (records[position],) = _kernels.active.rebuild(plain, texts)
         return self.scrub(records, place)
+
+
+class Outlets:
+    """Opens an outlet for each operation, on one set of redactors."""
+
+    def __init__(self, redactors: Sequence[Redactor], key: Key) -> None:
+        self.key = key
+        self.strict = Scrubber(redactors, key.secret)
+
+    def open(self, context: PolicyContext) -> Outlet:
+        scrubber = self._lifted if context.secrets_allowed else self.strict
+        return Outlet(scrubber, self.strict, self.key)
+
+    @cached
+    def _lifted(self) -> Scrubber:
+        return Scrubber(self.strict.redactors, self.key.secret, keep_credentials=True)
 
 
 def _blank_traces(value: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from phase_memory.model.cached import Latest
 from phase_memory.model.context import PolicyContext
 from phase_memory.model.envelope import Outcome
 from phase_memory.policy.verdict import ALLOWED, summarize
@@ -38,13 +39,26 @@ Presenter = Callable[[Visible], Presentation]
 class Scrubbed:
     """The nodes of the last presentation by their stored JSON, so that each is scrubbed once.
 
-    It keeps no verdict, and no node that the last reader could not see.
+    Nothing is reused unless the present operation allows it too.
     """
 
     def __init__(self) -> None:
+        self._visible: Latest[tuple[list[int], list[dict[str, Any]]]] = Latest()
         self._last: tuple[Scrubber | None, dict[bytes, dict[str, Any]]] = (None, {})
 
-    def nodes(self, view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
+    def visible(
+        self, view: View, outlet: Outlet, now: datetime
+    ) -> tuple[list[int], list[dict[str, Any]]]:
+        """The positions of the nodes that a recall could select, and those nodes."""
+        verdicts, inactive = view.verdicts(), activation.inactive_nodes(view, now)
+
+        def compute() -> tuple[list[int], list[dict[str, Any]]]:
+            active = [at for at, v in enumerate(verdicts) if v == ALLOWED and at not in inactive]
+            return active, self._nodes(view, outlet, active)
+
+        return self._visible.get((view.index, verdicts, inactive, outlet.scrubber), compute)
+
+    def _nodes(self, view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
         scrubber, known = self._last
         known = known if scrubber is outlet.scrubber else {}
         lines = view.index.lines
@@ -64,12 +78,8 @@ def present(
     presenter: Presenter,
     scrubbed: Scrubbed,
 ) -> Outcome:
-    inactive = activation.inactive_nodes(view, now)
-    active = [at for at, v in enumerate(view.verdicts()) if v == ALLOWED and at not in inactive]
-    nodes, edges = (
-        scrubbed.nodes(view, outlet, active),
-        activation.scrubbed_edges(view, outlet, active),
-    )
+    active, nodes = scrubbed.visible(view, outlet, now)
+    edges = activation.scrubbed_edges(view, outlet, active)
     text, used, query, value = presenter(Visible(nodes, edges, context, outlet.scrubber))
     details = {
         "selected": activation.receipt(outlet, used),

@@ -27,17 +27,20 @@ _FILLER = re.compile(
 )
 
 
+def searchable(texts: list[str]) -> list[str]:
+    return [_fold(_PLACEHOLDER.sub(" ", text)) for text in texts]
+
+
 def relevances(query: str, texts: list[str]) -> list[float]:
-    """For each text, how well it answers `query`; 0 if it has none of its words."""
-    folded = [_fold(_PLACEHOLDER.sub(" ", text)) for text in texts]
-    mean_length = sum(map(len, folded)) / max(len(folded), 1)
+    """For each `searchable` text, how well it answers `query`; 0 if it has none of its words."""
+    mean_length = sum(map(len, texts)) / max(len(texts), 1)
     scores = [0.0] * len(texts)
     for stem, pattern in _terms(query).items():
-        counts = {at: len(pattern.findall(text)) for at, text in enumerate(folded) if stem in text}
+        counts = {at: len(pattern.findall(text)) for at, text in enumerate(texts) if stem in text}
         counts = {at: count for at, count in counts.items() if count}
         rarity = math.log(1 + (len(texts) - len(counts) + 0.5) / (len(counts) + 0.5))
         for at, count in counts.items():
-            length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(folded[at]) / mean_length
+            length = 1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * len(texts[at]) / mean_length
             scores[at] += rarity * count / (count + _SATURATION * length)
     return scores
 

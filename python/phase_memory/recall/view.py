@@ -19,23 +19,26 @@ class View:
     def __init__(self, index: GraphIndex, rule: ReadRule) -> None:
         self.index = index
         self._rule = rule
-        self._by_class = rule.verdicts(index.classes)
-        self.counts: defaultdict[int, int] = defaultdict(int)
-        """How many nodes have each verdict."""
-        for verdict, size in zip(self._by_class, index.class_sizes, strict=True):
-            self.counts[verdict] += size
-        self._by_class.append(OUT_OF_SCOPE)  # last, for NO_CLASS: an edge is no one's node
-
-        self._derived: dict[int, int] = {}
-        if derived := {at: node for at, node in index.linked.items() if node.sources}:
-            judge = cache(self._lineage(()).verdict)  # siblings have one verdict
-            for position, node in derived.items():
-                self._derived[position] = verdict = judge(node.node_class, node.sources)
-                self.counts[self._by_class[index.class_numbers[position]]] -= 1
-                self.counts[verdict] += 1
+        self._by_class = [*rule.verdicts(index.classes), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.
-        if derived or index.edges:
-            rule.verdicts(index.other_classes)
+        others = rule.verdicts(index.other_classes) if index.linked or index.edges else []
+        # Each operation decides the classes anew. The rest follows from those verdicts alone.
+        self._derived, self.counts = index.judged.get((self._by_class, others), self._judge)
+
+    def _judge(self) -> tuple[dict[int, int], dict[int, int]]:
+        """The verdicts of the derived nodes by position, and how many nodes have each verdict."""
+        index = self.index
+        counts: defaultdict[int, int] = defaultdict(int)
+        for verdict, size in zip(self._by_class, index.class_sizes, strict=False):
+            counts[verdict] += size
+        derived = {}
+        if nodes := {at: node for at, node in index.linked.items() if node.sources}:
+            judge = cache(self._lineage(()).verdict)  # siblings have one verdict
+            for position, node in nodes.items():
+                derived[position] = verdict = judge(node.node_class, node.sources)
+                counts[self._by_class[index.class_numbers[position]]] -= 1
+                counts[verdict] += 1
+        return derived, dict(counts)
 
     def _lineage(self, ids: Iterable[str]) -> Lineage:
         links = self.index.links

@@ -18,9 +18,8 @@ from phase_memory.policy.lineage import Link
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.ports import PolicyGateway, Request
 from phase_memory.recall.index import GraphIndex
-from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.outlet import Outlets
 from phase_memory.recall.stream import StreamRedaction
-from phase_memory.redaction import Scrubber
 from phase_memory.runtime.pipeline import Pipeline
 
 Totals = dict[str, Any]
@@ -50,16 +49,15 @@ class BatchRedactor:
     def of(cls, pipeline: Pipeline, request: Request, layout: Layout) -> Self:
         adapters = io.BytesIO()
         try:
-            _RecipePickler(adapters).dump((pipeline.gateway, pipeline.scrubber.redactors))
+            _RecipePickler(adapters).dump((pipeline.gateway, pipeline.outlets.strict.redactors))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             remedy = "activate it through the config, or make it picklable"
             raise ConfigError(f"a gateway or redactor cannot travel ({error}); {remedy}") from None
-        return cls(adapters.getvalue(), request, pipeline.key, layout.mapped)
+        return cls(adapters.getvalue(), request, pipeline.outlets.key, layout.mapped)
 
     def __call__(self, lines: bytes, first_row: int = 1) -> Redacted:
-        lifted = self.request.context.secrets_allowed
-        gateway, scrubber, strict = _start(self.adapters, self.key, lifted)
-        rule, outlet = ReadRule(gateway, self.request), Outlet(scrubber, strict, self.key)
+        gateway, outlets = _start(self.adapters, self.key)
+        rule, outlet = ReadRule(gateway, self.request), outlets.open(self.request.context)
         file, layout, output = _file(lines, first_row), layout_for(self.fields), io.BytesIO()
         outcome = StreamRedaction(file, layout, rule, outlet, self._known_links).run(output, None)
         return Redacted(output.getvalue(), outcome.details)
@@ -116,7 +114,6 @@ class _RecipePickler(pickle.Pickler):
 
 
 @lru_cache(maxsize=4)
-def _start(adapters: bytes, key: Key, lifted: bool) -> tuple[PolicyGateway, Scrubber, Scrubber]:
+def _start(adapters: bytes, key: Key) -> tuple[PolicyGateway, Outlets]:
     gateway, redactors = pickle.loads(adapters)
-    strict = Scrubber(redactors, key.secret)
-    return gateway, Scrubber(redactors, key.secret, keep_credentials=lifted), strict
+    return gateway, Outlets(redactors, key)

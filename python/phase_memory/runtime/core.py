@@ -19,8 +19,8 @@ from phase_memory.model.errors import ConfigError
 from phase_memory.policy.all_of import all_of
 from phase_memory.policy.context import read_policy
 from phase_memory.ports import AuditSink, MemoryStore, PolicyGateway, Redactor, verify_adapter
+from phase_memory.recall.outlet import Outlets
 from phase_memory.recall.tokens import estimate_tokens
-from phase_memory.redaction import Scrubber
 from phase_memory.runtime.call import Call
 from phase_memory.runtime.pipeline import Pipeline
 
@@ -62,16 +62,10 @@ class Core:
         self._key = key if isinstance(key, Key) else Key.fixed() if key is None else Key(key)
         self._layout = layout_for(tuple((fields or {}).items()))
         self._count_tokens = count_tokens
-        self.scrubber = Scrubber(self.redactors, self._key.secret)
-        self._pipeline = Pipeline(
-            self.gateway,
-            self.sinks,
-            self.scrubber,
-            Scrubber(self.redactors, self._key.secret, keep_credentials=True),
-            self._key,
-            read_policy(policy, "policy"),
-            clock,
-        )
+        outlets = Outlets(self.redactors, self._key)
+        self.scrubber = outlets.strict
+        floor = read_policy(policy, "policy")
+        self._pipeline = Pipeline(self.gateway, self.sinks, outlets, floor, clock)
         self._tables = ({"allow_marker": True} if review is None else review, writes or {})
         self._opened: dict[str, Any] = {}
         self._has_store = store is not False

@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import NamedTuple
 
 from phase_memory.audit import OptionalSink
-from phase_memory.digest import Key
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
 from phase_memory.model.errors import Denied, Refusal
@@ -16,8 +15,7 @@ from phase_memory.policy.gate import ask, decider
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.ports import AuditSink, PolicyGateway, Request, adapter_name
 from phase_memory.recall.diagnostics import with_notices
-from phase_memory.recall.outlet import Outlet
-from phase_memory.redaction import Scrubber
+from phase_memory.recall.outlet import Outlet, Outlets
 from phase_memory.runtime.call import Call, login_name
 from phase_memory.runtime.events import Events
 
@@ -39,10 +37,7 @@ class Permit(NamedTuple):
 class Pipeline:
     gateway: PolicyGateway
     sinks: Sequence[AuditSink]
-    scrubber: Scrubber
-    lifted_scrubber: Scrubber
-    """Leaves credentials in, for `secrets_allowed`."""
-    key: Key
+    outlets: Outlets
     floor: Policy
     clock: Callable[[], datetime]
 
@@ -53,8 +48,7 @@ class Pipeline:
         context = tighten(self.floor, asked)
         actor = login_name() if call.actor is None else read_field(read_name, call.actor, "actor")
         request = Request(call.operation, actor, context, call.graph_id, call.subject_id)
-        scrubber = self.lifted_scrubber if context.secrets_allowed else self.scrubber
-        outlet = Outlet(scrubber, self.scrubber, self.key)
+        outlet = self.outlets.open(context)
         events = Events(self.sinks, self.clock, call, actor, outlet)
         decision = PolicyDecision(False, adapter_name(self.gateway), "not decided", (), context)
         try:

@@ -34,14 +34,14 @@ class Storage:
             self._scrubs = read_table(writes, {"scrub": read_flag}, "[writes]").get("scrub", False)
         except InvalidInput as error:
             raise ConfigError(str(error)) from None
-        if self._scrubs and not pipeline.scrubber.redactors:
+        if self._scrubs and not pipeline.outlets.strict.redactors:
             raise ConfigError("[writes] scrub needs a redactor; add one under [[redactors]]")
         self.store = Store(adapter)
         self._gateway = pipeline.gateway
         self._layout = layout
         self.snapshots = Snapshots()
         self.journal = Journal(self.store, pipeline.sinks, pipeline.clock)
-        self.store.verify_key(pipeline.key)
+        self.store.verify_key(pipeline.outlets.key)
         self.journal.recover()
 
     def session(self, permit: Permit) -> Session:

@@ -21,9 +21,8 @@ from phase_memory.ports import PolicyGateway, Redactor, Request
 from phase_memory.recall.comparison import Side, compare
 from phase_memory.recall.graph import Graph, Source, build_index
 from phase_memory.recall.index import GraphIndex
-from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.outlet import Outlets
 from phase_memory.recall.view import View
-from phase_memory.redaction import Scrubber
 from phase_memory.runtime.call import Caller, stored_call
 from phase_memory.runtime.pipeline import Permit
 from phase_memory.runtime.recall import Recall
@@ -104,9 +103,7 @@ class Trials(Recall):
         index: GraphIndex,
     ) -> tuple[Side, set[str]]:
         """The reader's view under one config, and the operations that its gateway allows them."""
-        strict = Scrubber(redactors, self._key.secret)
-        lifted = Scrubber(redactors, self._key.secret, keep_credentials=True)
-        outlet = Outlet(lifted if request.context.secrets_allowed else strict, strict, self._key)
+        outlet = Outlets(redactors, self._key).open(request.context)
         answers = ask(gateway, [request._replace(operation=each) for each in MemoryOperation])
         allowed = {each.value for each, yes in zip(MemoryOperation, answers, strict=True) if yes}
         return Side(View(index, ReadRule(gateway, request)), outlet), allowed
