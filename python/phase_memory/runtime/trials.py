@@ -85,7 +85,7 @@ class Trials(Recall):
 
         def from_store(permit: Permit) -> Outcome:
             session = self._storage.session(permit)
-            index = lifecycle.snapshots.read_index(session, permit.call.graph_id or "", frozenset())
+            index = lifecycle.snapshots.whole_index(session, permit.call.graph_id or "")
             return trial(permit, index, index)
 
         ids = {"graph_id": graph} if isinstance(graph, str) else {}

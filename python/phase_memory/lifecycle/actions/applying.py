@@ -12,7 +12,7 @@ from phase_memory.lifecycle.actions.ledger import Case
 from phase_memory.lifecycle.actions.proposals import Proposal
 from phase_memory.lifecycle.stored import nodes, records
 from phase_memory.lifecycle.stored.session import Session, Subject
-from phase_memory.lifecycle.stored.shelves import EVERY_GRAPH, PROFILE, SHARED
+from phase_memory.lifecycle.stored.shelves import EDGE, EVERY_GRAPH, PROFILE, SHARED
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation
@@ -282,8 +282,11 @@ def _write(session: Session, proposal: Proposal) -> None:
         if proposal.parameters.get("renew"):
             record = records.restate(record, {"updated_at": now}, session.layout)
         nodes.write_node(session, proposal.graph, record, replaced.get(node.id))
+    stored = session.store.read([EDGE], proposal.graph, [proposal.tenant], proposal.edges)
+    taken = {row.id for row in stored}  # imported while this waited, and they keep their places
     for id, edge in proposal.edges.items():
-        nodes.write_edge(session, proposal.graph, proposal.tenant, id, edge)
+        if id not in taken:
+            nodes.write_edge(session, proposal.graph, proposal.tenant, id, edge)
 
 
 def _replace_outside(session: Session, proposal: Proposal, kept: list[str]) -> None:

@@ -31,9 +31,10 @@ _MAY_NAME_TENANT = re.compile(rb'"tenant"|\\u00[67]')
 
 def repeated_ids(index: GraphIndex, owners: Sequence[str]) -> Iterator[tuple[int, int]]:
     """Pairs of positions whose nodes would be stored in one place."""
-    if len(set(index.ids)) < len(index.ids):
+    if index.ids.may_repeat():
         seen: dict[tuple[str, str], int] = {}
-        for at, (id, number) in enumerate(zip(index.ids, index.class_numbers, strict=True)):
+        numbered = zip(index.ids.to_list(), index.class_numbers, strict=True)
+        for at, (id, number) in enumerate(numbered):
             if number != NO_CLASS and (first := seen.setdefault((owners[at], id), at)) != at:
                 yield first, at
 

@@ -24,7 +24,8 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import NodeClass, source_ids
 from phase_memory.recall import notices
-from phase_memory.recall.index import NO_CLASS, GraphIndex
+from phase_memory.recall.classes import NO_CLASS
+from phase_memory.recall.index import GraphIndex
 
 _MOST_NOTICES = 1000
 _DEPENDS = "refers to a node that is skipped or is not in this file; mend the bad lines"
@@ -154,4 +155,4 @@ def _runs(index: GraphIndex, skipped: Collection[int]) -> Iterator[Lines]:
                 offsets = range(min(texts), max(texts) + 1)
                 data = b"".join(texts.get(offset, b"") + b"\n" for offset in offsets)
                 first = lines.first_line + offsets[0], lines.first_row + positions[0]
-                yield Lines(sieve.scan(data), lines.file, *first, len(data))
+                yield Lines(sieve.scan(data, None), lines.file, *first, len(data))

@@ -1,12 +1,12 @@
 """The changes that one operation has yet to commit."""
 
+from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-import orjson
-
 from phase_memory.formats.json_text import dump_json
+from phase_memory.lifecycle.stored import stamps
 from phase_memory.lifecycle.stored.shelves import (
     EDGE,
     EVERY_GRAPH,
@@ -21,8 +21,6 @@ from phase_memory.lifecycle.stored.shelves import (
 )
 from phase_memory.ports import Address, Row
 
-_RECALLED = (NODE, EDGE, HOLD)
-
 
 class Draft:
     """Nothing of it reaches the store unless all of it does."""
@@ -31,7 +29,8 @@ class Draft:
         self._store = store
         self._rows: dict[Address, Row | None] = {}
         self._bulk: list[Iterable[Row]] = []
-        self._recalled: set[tuple[str, str]] = set()
+        self._written: dict[tuple[str, str], set[str] | None] = {}
+        """For the stamp of each graph and tenant whose recall changes."""
         self._links: dict[tuple[str, str], dict[str, dict[tuple[str, str], bool]]] = {}
 
     def __bool__(self) -> bool:
@@ -58,10 +57,14 @@ class Draft:
     def remove(self, address: Address) -> None:
         self._set(address, None)
 
-    def put_nodes(self, graph: str, tenants: Iterable[str], rows: Iterable[Row]) -> None:
-        """New nodes in bulk, which are made only as the store takes them."""
-        self._bulk.append(rows)
-        self._recalled.update((graph, tenant) for tenant in tenants)
+    def put_nodes(self, graph: str, counts: Counter[str], rows: Iterable[Row]) -> None:
+        """New nodes, and how many each tenant gets. Many are made only as the store takes them."""
+        if counts.total() > stamps.MOST_IDS:
+            self._bulk.append(rows)
+            self._written |= {(graph, tenant): None for tenant in counts}
+        else:
+            for row in rows:
+                self.put(row)
 
     def link(self, target: str, referrer: Address, *, holds: bool = True) -> None:
         """Note that a node or an edge refers to the node with this opaque id, or no longer does."""
@@ -77,11 +80,18 @@ class Draft:
 
     def commit(self, operation_id: str, *also: Row) -> None:
         self._merge_links()
-        stamp = orjson.dumps(operation_id)
-        stamps = [Row(STAMP, graph, tenant, "", stamp) for graph, tenant in self._recalled]
         removed = [address for address, row in self._rows.items() if row is None]
-        put = chain(*self._bulk, filter(None, self._rows.values()), stamps, also)
+        put = chain(
+            *self._bulk, filter(None, self._rows.values()), self._stamps(operation_id), also
+        )
         self._store.commit(put, removed)
+
+    def _stamps(self, operation_id: str) -> list[Row]:
+        rows = []
+        for (graph, tenant), ids in self._written.items():
+            old = next(iter(self._store.read([STAMP], graph, [tenant]) if ids else ()), None)
+            rows.append(Row(STAMP, graph, tenant, "", stamps.next_stamp(old, operation_id, ids)))
+        return rows
 
     def _merge_links(self) -> None:
         for (graph, tenant), targets in self._links.items():
@@ -96,5 +106,10 @@ class Draft:
 
     def _set(self, address: Address, row: Row | None) -> None:
         self._rows[address] = row
-        if address[0] in _RECALLED:
-            self._recalled.add(address[1:3])
+        shelf, graph, tenant, id = address
+        if shelf in (NODE, EDGE, HOLD):
+            ids = self._written.setdefault((graph, tenant), set())
+            if row is None or shelf == HOLD or ids is None or len(ids) >= stamps.MOST_IDS:
+                self._written[graph, tenant] = None
+            else:
+                ids.add(id)

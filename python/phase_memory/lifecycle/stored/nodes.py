@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from phase_memory.digest import Key
+from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json
 from phase_memory.lifecycle.stored import records
 from phase_memory.lifecycle.stored.session import Session, near
@@ -49,6 +50,11 @@ class Stored(NamedTuple):
 @lru_cache(maxsize=1 << 14)
 def group_of(node_class: NodeClass) -> str:
     return orjson.dumps({k: v for k, v in node_class.to_dict().items() if v}).decode()
+
+
+@lru_cache(maxsize=1 << 14)
+def class_of(group: str) -> NodeClass:
+    return read_class(records.READER.layout.find(orjson.loads(group)))
 
 
 def lookup(

@@ -1,19 +1,22 @@
 """A stored graph as one scope sees it, in the index that every other graph is read through."""
 
-from collections.abc import Iterator, Sequence
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import compress
+from operator import attrgetter
 from typing import NamedTuple
 
 import orjson
 
-from phase_memory.formats.fields import read_class
 from phase_memory.formats.jsonl import LineFile
-from phase_memory.lifecycle.stored.nodes import DERIVED, SPANNING
+from phase_memory.lifecycle.stored.nodes import DERIVED, SPANNING, class_of
 from phase_memory.lifecycle.stored.records import READER
 from phase_memory.lifecycle.stored.session import Session
 from phase_memory.lifecycle.stored.shelves import EDGE, HOLD, NODE, STAMP
+from phase_memory.lifecycle.stored.stamps import written_between
 from phase_memory.model.errors import InvalidInput, StoreError
-from phase_memory.model.node import NodeClass
 from phase_memory.ports import Row
 from phase_memory.recall.graph import build_index
 from phase_memory.recall.index import GraphIndex
@@ -25,83 +28,125 @@ _MOST_SCOPES, _MOST_NODES, _MOST_INDEXES = 1000, 1_000_000, 4
 
 class _Snapshot(NamedTuple):
     stamps: list[Row]
-    classes: dict[str, NodeClass]
-    indexes: dict[frozenset[str], GraphIndex]
-    """By the classes that were withheld, whose text was not read."""
+    groups: frozenset[str]
+    withheld: frozenset[str]
+    """The groups whose text was not read."""
+    positions: "array[int]"
+    """The store's position of each record in the index."""
+    held: list[int]
+    """The records that wait for their deletion."""
+    indexed: GraphIndex
 
 
 class Snapshots:
-    """Keeps indexes until a commit, by any process, restamps their scope. No verdict is kept."""
+    """Keeps indexes, and catches up with the commits of any process. No verdict is kept."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[str, str | None], _Snapshot] = {}
+        self._kept: dict[tuple[str, str | None], list[_Snapshot]] = {}
 
     def clear(self) -> None:
         self._kept = {}
 
     def view(self, session: Session, graph: str) -> View:
         scope = (graph, None if session.all_tenants else session.tenant)
+        kept = self._kept.get(scope, [])
         # Read before the rows, so that an index is never older than its stamps.
         stamps = sorted(session.store.read([STAMP], graph, session.readable))
-        snapshot = self._kept.get(scope)
-        if snapshot is None or snapshot.stamps != stamps:
-            groups = session.store.groups(NODE, graph, session.readable) - {DERIVED}
-            classes = {each: read_class(READER.layout.find(orjson.loads(each))) for each in groups}
-            snapshot = _Snapshot(stamps, classes, {})
-        verdicts = session.rule.verdicts(list(snapshot.classes.values()))
-        withheld = frozenset(
-            g for g, verdict in zip(snapshot.classes, verdicts, strict=True) if verdict
-        )
-        if (index := snapshot.indexes.get(withheld)) is None:
-            index = read_index(session, graph, withheld)
-            others = snapshot.indexes if len(snapshot.indexes) < _MOST_INDEXES else {}
-            self._keep(scope, snapshot._replace(indexes=others | {withheld: index}))
-        return View(index, session.rule)
+        usable = [each for each in kept if written_between(each.stamps, stamps) is not None]
+        old = next((s for s in usable if s.withheld == _withheld(session, s.groups)), None)
+        if old and old.stamps == stamps:
+            return View(old.indexed, session.rule)
+        if not (new := old and _caught_up(session, graph, old, stamps)):
+            groups = frozenset(session.store.groups(NODE, graph, session.readable))
+            new = _read(session, graph, stamps, groups)
+        others = [each for each in usable if each is not old]
+        self._keep(scope, [new, *others[: _MOST_INDEXES - 1]])
+        return View(new.indexed, session.rule)
 
-    def _keep(self, scope: tuple[str, str | None], snapshot: _Snapshot) -> None:
+    def _keep(self, scope: tuple[str, str | None], snapshots: list[_Snapshot]) -> None:
         """The newest stay. The mapping is replaced whole, so threads need no lock."""
         kept, size = {}, 0
         older = [pair for pair in reversed(self._kept.items()) if pair[0] != scope]
-        for each, held in [(scope, snapshot), *older[: _MOST_SCOPES - 1]]:
+        for each, held in [(scope, snapshots), *older[: _MOST_SCOPES - 1]]:
             if size > _MOST_NODES:
                 break
             kept[each] = held
-            size += sum(len(index.ids) for index in held.indexes.values())
+            size += sum(len(snapshot.positions) for snapshot in held)
         self._kept = dict(reversed(kept.items()))
 
 
 def rows_in_scope(session: Session, graph: str, skip: frozenset[str] = frozenset()) -> list[Row]:
     """Nodes, edges and holds, as they were at one moment."""
     rows = session.store.read([NODE, EDGE, HOLD], graph, session.readable, None, skip)
+    return _within(session, rows)
+
+
+def index_rows(session: Session, graph: str, rows: Iterable[Row]) -> GraphIndex:
+    return _index(session, graph, [row.body or _without_text(row) for row in rows])
+
+
+def whole_index(session: Session, graph: str) -> GraphIndex:
+    """With the text of every class."""
+    return _read(session, graph, [], frozenset()).indexed
+
+
+def _read(session: Session, graph: str, stamps: list[Row], groups: frozenset[str]) -> _Snapshot:
+    withheld = _withheld(session, groups)
+    rows, held = rows_in_scope(session, graph, withheld), []
+    if holds := {row[2:4] for row in rows if row.shelf == HOLD}:
+        rows = [row for row in rows if row.shelf != HOLD]
+        held = [at for at, row in enumerate(rows) if row.shelf == NODE and row[2:4] in holds]
+    index = index_rows(session, graph, rows)
+    index.archived.update(held)
+    positions = array("q", map(attrgetter("position"), rows))
+    return _Snapshot(stamps, groups, withheld, positions, held, index)
+
+
+def _caught_up(session: Session, graph: str, old: _Snapshot, stamps: list[Row]) -> _Snapshot | None:
+    """Reads only what was written since. None if yet another commit has come between."""
+    ids = {"", *(written_between(old.stamps, stamps) or ())}  # a stamp's id is empty
+    found = session.store.read([STAMP, NODE, EDGE], graph, session.readable, ids, old.withheld)
+    if sorted(row for row in found if row.shelf == STAMP) != stamps:
+        return None
+    rows = _within(session, [row for row in found if row.shelf != STAMP])
+    groups = old.groups.union(row.group for row in rows)
+    withheld = _withheld(session, groups)
+    positions, lines = old.positions[:], old.indexed.lines[:]
+    for row in rows:
+        # A row keeps its position for life, and a new one comes after all others.
+        at = bisect_left(positions, row.position)
+        positions[at : at + 1] = array("q", [row.position])
+        lines[at : at + 1] = [_without_text(row) if row.group in withheld else row.body]
+    index = _index(session, graph, lines)
+    index.lines = lines  # for the next time
+    index.archived.update(old.held)
+    return _Snapshot(stamps, groups, withheld, positions, old.held, index)
+
+
+def _withheld(session: Session, groups: frozenset[str]) -> frozenset[str]:
+    listed = [*groups - {DERIVED}]
+    return frozenset(compress(listed, session.rule.verdicts([*map(class_of, listed)])))
+
+
+def _within(session: Session, rows: list[Row]) -> list[Row]:
     if session.all_tenants:
         return rows
     return [row for row in rows if row.shelf != EDGE or not row.id.endswith(SPANNING)]
 
 
-def index_rows(session: Session, graph: str, rows: Sequence[Row]) -> GraphIndex:
-    lines = LineFile(f"graph {session.safe([graph])[0]!r}", partial(_chunks, rows))
+def _index(session: Session, graph: str, lines: Sequence[bytes]) -> GraphIndex:
+    file = LineFile(f"graph {session.safe([graph])[0]!r}", partial(_chunks, lines))
     try:
-        return build_index(lines, READER.layout, session.outlet.key)
+        return build_index(file, READER.layout, session.outlet.key)
     except InvalidInput:
         raise StoreError("a stored node is damaged; run `phase-memory doctor`") from None
 
 
-def read_index(session: Session, graph: str, withheld: frozenset[str]) -> GraphIndex:
-    rows = rows_in_scope(session, graph, withheld)
-    if held := {row[2:4] for row in rows if row.shelf == HOLD}:
-        rows = [row for row in rows if row.shelf != HOLD]
-    index = index_rows(session, graph, rows)
-    if held:
-        index.archived.update(at for at, r in enumerate(rows) if r.shelf == NODE and r[2:4] in held)
-    return index
-
-
-def _chunks(rows: Sequence[Row]) -> Iterator[bytes]:
-    bodies = [row.body or _without_text(row) for row in rows]
-    small = max(map(len, bodies), default=0) < 1 << 12
+def _chunks(lines: Sequence[bytes]) -> Iterator[bytes]:
+    small = max(map(len, lines), default=0) < 1 << 12
     step = _ROWS_PER_CHUNK * (64 if small else 1)
-    for start in range(0, len(bodies), step):
-        yield b"\n".join(bodies[start : start + step]) + b"\n"
+    for start in range(0, len(lines), step):
+        yield b"\n".join([*lines[start : start + step], b""])
 
 
 def _without_text(row: Row) -> bytes:
