@@ -53,6 +53,28 @@ def test_without_a_config_commands_say_so_and_redact_wants_a_policy(run):
     assert "needs a policy" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("p.toml", "", "states nothing"),
+        ("p.toml", '# denied_labels = ["restricted"]', "states nothing"),
+        ("p.json", "null", "states nothing"),
+        ("p.toml", 'denied_labels =\xa0["restricted"]', "no-break"),
+        ("p.toml", "denied_labels = [“restricted”]", "straight quotes"),
+        ("p.toml", '```toml\ndenied_labels = ["restricted"]\n```', "Markdown fence"),
+        ("p.toml", "[policy]", None),
+        ("p.json", "{}", None),
+    ],
+)
+def test_only_a_policy_file_that_says_so_restricts_nothing(run, tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content.encode())
+    result = run("redact", "m.jsonl", "-o", "-", "--policy", name)
+    assert (result.returncode, "zqxmarkzqx" in result.stdout) == (
+        (2, False) if message else (0, True)
+    )
+    assert (message or "allowed") in result.stderr
+
+
 def test_options_add_to_the_policy_file(run, tmp_path):
     (tmp_path / "p.toml").write_text('[policy]\ndenied_labels = ["restricted"]')
     options = ["--policy", "p.toml", "--deny-label", "other", "--tenant", "acme", "--json"]

@@ -68,9 +68,8 @@ def policy_context(
 ) -> Policy:
     """The policy file with the options added to it."""
     file = files[0] if files else None
-    if (
-        files and files[1:]
-    ):  # keeping only the last, as is usual, would drop the first one's restrictions
+    # Keeping only the last, as is usual, would drop the first one's restrictions.
+    if files and files[1:]:
         raise InvalidInput("--policy is given more than once; merge the files")
     policy = read_policy(_read_policy_file(file), str(file)) if file else {}
     for key, labels in (("required_labels", required_labels), ("denied_labels", denied_labels)):
@@ -90,5 +89,8 @@ def policy_context(
 def _read_policy_file(path: Path) -> Any:
     parse = parse_toml if path.suffix.lower() == ".toml" else parse_json
     stated = parse(read_small(path), str(path))
+    if stated is None or (parse is parse_toml and not stated):  # as from a failed download
+        problem = "states nothing; for no restrictions, write {} in JSON or [policy] in TOML"
+        raise InvalidInput(problem, str(path))
     # As in the config, the keys may stand under a heading.
     return stated["policy"] if isinstance(stated, dict) and [*stated] == ["policy"] else stated

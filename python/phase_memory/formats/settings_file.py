@@ -13,6 +13,12 @@ _TOO_DEEP = f"is nested deeper than {MAX_TOML_DEPTH} levels, which is the limit;
 # The parser's time and memory grow with the square of a dotted key's parts.
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\."""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}){{{MAX_TOML_DEPTH}}}", re.MULTILINE)
+# What comes along when a file is pasted from a page or a chat.
+_HINTS = [
+    (r"(?m)^\s*```", "remove the Markdown fence"),
+    ("[\xa0\u3000]", "replace its no-break or wide spaces with plain ones"),
+    ("[“”‘’]", "use straight quotes"),
+]
 
 
 def read_small(path: Path) -> bytes:
@@ -38,7 +44,8 @@ def parse_toml(data: bytes, file: str) -> dict[str, Any]:
     except RecursionError:
         problem = _TOO_DEEP
     except tomllib.TOMLDecodeError as error:
-        problem = f"is not valid TOML: {error}"
+        hints = (f"; {hint}" for pasted, hint in _HINTS if re.search(pasted, text))
+        problem = f"is not valid TOML: {error}{''.join(hints)}"
     except ValueError:
         problem = "has a number with too many digits; shorten it, or put it in quotes"
     raise InvalidInput(problem, file)
