@@ -24,7 +24,6 @@ lint: $(BUILT) .venv/.plugins
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/stubtest phase_memory._native
 	$(BIN)/lint-imports --no-logo
 	cargo fmt --check
 	cargo clippy --locked --quiet --all-targets -- -D warnings

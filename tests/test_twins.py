@@ -21,6 +21,10 @@ def test_an_unknown_twin_is_refused():
         _kernels.load("go")
 
 
+def test_the_stub_has_every_name_of_the_extension():
+    assert sorted(_kernels.load("rust").__all__) == sorted(pure.__all__)
+
+
 @pytest.mark.parametrize("name", pure.__all__)
 def test_twins_have_the_same_signatures(name):
     defined, native = getattr(pure, name), getattr(_kernels.load("rust"), name)

@@ -8,7 +8,8 @@ import pytest
 
 from phase_memory import InvalidInput, MemoryGraph, Runtime
 from phase_memory.digest import Key
-from support import EMAIL, TOKEN, activate, jsonl, node, selected_ids
+from phase_memory.ports import Decision
+from support import EMAIL, TOKEN, FunctionGateway, activate, jsonl, node, selected_ids
 
 
 def words(text):
@@ -143,3 +144,33 @@ def test_a_memory_cannot_leave_its_fence():
 
 def test_an_empty_selection_compiles_to_nothing():
     assert Runtime().compile_package([node("n", secret=True)]).data["text"] == ""
+
+
+def test_an_indexed_graph_keeps_nothing_from_an_earlier_verdict():
+    nodes = [
+        node("source", "plan", labels=["a"]),
+        node("child", "plan", derived_from=["source"]),
+        node("saved", "plan", derived_from=["gone"], source_classes={"gone": {"labels": ["b"]}}),
+    ]
+    refused = set()
+    gateway = FunctionGateway(
+        lambda r: Decision(not (r.node_class and r.node_class.labels & refused))
+    )
+    graph, runtime = MemoryGraph(nodes), Runtime(gateway=gateway)
+    for labels, ids in [("", "source child saved"), ("a", "saved"), ("b", "source child")] * 2:
+        refused = set(labels)
+        assert selected_ids(runtime.plan_activation(graph, query="plan")) == ids.split()
+
+
+def test_a_query_on_an_indexed_graph_searches_what_this_caller_may_read():
+    graph, runtime = MemoryGraph([node("n", "password: opensesame")]), Runtime()
+    for lifted in (True, False, True):
+        context = {"secrets_allowed": lifted}
+        found = runtime.plan_activation(graph, query="opensesame", policy_context=context)
+        assert selected_ids(found) == ["n"] * lifted
+
+
+def test_the_best_allowed_nodes_are_found_behind_any_number_of_withheld_ones():
+    nodes = [node(f"n{at}", score=-(at // 3), secret=at < 9000) for at in range(9010)]
+    found = Runtime().plan_activation(nodes[::-1], max_items=4)
+    assert selected_ids(found) == ["n9002", "n9001", "n9000", "n9005"]

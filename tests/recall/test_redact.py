@@ -192,3 +192,22 @@ def test_the_rest_of_an_overlong_line_is_never_taken_for_a_record():
     data = jsonl([node("a"), node("b")]) + b"x" + b" " * (20 << 20) + jsonl([node("tail")])
     with pytest.raises(InvalidInput, match="line 3: is longer"):
         Runtime().redact(io.BytesIO(data), io.BytesIO(), skip_invalid=True)
+
+
+def test_rust_settles_derived_nodes_alone():
+    records = [
+        node("child", derived_from=["open", 7]),
+        node("open"),
+        {"id": 7, "text": "", "secret": True},
+        node("saved", metadata={"derivedFrom": "gone", "source_classes": {"gone": {}}}),
+        node("orphan", derived_from=["gone"], secret=True),
+    ]
+    output, envelope = redact_bytes(jsonl(records))
+    assert [json.loads(line).get("reasons") for line in output.splitlines()] == [
+        ["denied_source"],
+        None,
+        ["secret"],
+        None,
+        ["secret", "unresolved_source"],
+    ]
+    assert envelope.data["read_in_python"] == (0 if backend() == "rust" else 5)

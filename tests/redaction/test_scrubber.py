@@ -1,5 +1,7 @@
+import itertools
 import os
 import re
+import signal
 
 import pytest
 
@@ -138,3 +140,32 @@ def test_a_forked_child_can_scrub_on_several_threads():
     if (child := os.fork()) == 0:
         os._exit(scrubber.scrub(texts) != expected)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs timers")
+@pytest.mark.parametrize("more", [[], [Finder("x")]])
+def test_ctrl_c_stops_the_scrubbing_of_one_huge_text(more):
+    scrubber, signals = Scrubber([PatternsRedactor(), *more], KEY), itertools.count(1)
+    text = "a@" * (5 << 20)
+
+    def handler(*_):
+        # Signals that have to wait for the end of a call arrive as one.
+        if next(signals) == 3:
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as stop:
+            signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+            scrubber.scrub([text])
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert "spans_of" not in [frame.name for frame in stop.traceback]
+    assert scrubber.scrub([CARD])[0] == ["[REDACTED:card]"]
+
+
+def test_a_short_word_is_judged_anew_under_each_key():
+    scrubber = Scrubber([PatternsRedactor()], KEY)
+    scrubbed, _ = scrubber.scrub(["opensesame"] * 3, ["note", "password", "note"])
+    assert scrubbed == ["opensesame", "[REDACTED:password]", "opensesame"]

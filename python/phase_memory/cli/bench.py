@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from phase_memory import Runtime, _kernels
-from phase_memory.cli import options as o
 from phase_memory.cli import samples, terminal
+from phase_memory.cli.asking import Shared, with_options
 from phase_memory.config.file import find_config, load_config
 from phase_memory.digest import action_ids
 from phase_memory.model.errors import ConfigError, InvalidInput
@@ -24,25 +24,20 @@ class _Discard(io.BytesIO):
         return len(data)
 
 
+@with_options
 def bench(
+    shared: Shared,
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="Your memories. Default: made-up ones.")
     ] = None,
-    config: o.ConfigFile = None,
-    policy: o.PolicyFile = None,
-    required: o.RequiredLabels = None,
-    denied: o.DeniedLabels = None,
-    tenant: o.Tenant = None,
-    all_tenants: o.AllTenants = False,
-    as_json: o.AsJson = False,
 ) -> None:
     """Measure redaction and digest throughput on both twins. Nothing is written or logged."""
     settings: dict[str, Any] = {}
-    if file and (path := config or find_config()):
+    if file and (path := shared.config or find_config()):
         loaded = load_config(path)
         settings = {"policy": loaded.policy, "fields": loaded.fields}
-    context = o.policy_context(policy, required, denied, tenant, all_tenants)
-    context = {"all_tenants": True} | (context or ({} if file else samples.POLICY))
+    asked = shared.caller["policy_context"] or ({} if file else samples.POLICY)
+    context = {"all_tenants": True, **asked}
     if file and not file.is_file():
         raise InvalidInput("is no file; give one that can be read several times", str(file))
     data = b"" if file else samples.nodes(30_000)
@@ -66,7 +61,7 @@ def bench(
                 seconds, _ = _best(partial(action_ids, actions))
                 rows.append(_row("action ids", backend, len(actions) / seconds))
     rows.sort(key=lambda row: row["work"], reverse=True)
-    if as_json:
+    if shared.as_json:
         terminal.print_json({"input_bytes": size, "threads": _kernels.threads(), "results": rows})
     else:
         _show(rows, f"{file or 'Made-up nodes'}, {size / 1e6:,.1f} MB")
