@@ -58,8 +58,8 @@ def bare_import(source: Path, target: Path) -> None:
             db.executemany("INSERT INTO rows VALUES ('node','g',?,?,?,?,?,?,1,0)", rows())
 
 
-def recall(runtime: Runtime, *, after_a_change: bool) -> list:
-    if after_a_change:
+def recall(runtime: Runtime, *, first: bool) -> list:
+    if first:
         runtime._storage.snapshots.clear()
     context = {"tenant": TENANT, "denied_labels": ["restricted"]}
     return runtime.plan_activation("g", max_items=10, policy_context=context).data["selected"]
@@ -85,21 +85,25 @@ def main(folder: Path) -> None:
         Runtime(store=SqliteStore(folder / "ours" / "0.db")) as among_all,
         Runtime(store=SqliteStore(folder / "alone.db")) as by_itself,
     ):
-        assert (
-            recall(among_all, after_a_change=True) == recall(by_itself, after_a_change=True) != []
-        )
-        for title, changed in (("first after a change", True), ("repeated", False)):
+        assert recall(among_all, first=True) == recall(by_itself, first=True) != []
+        for title, changed in (("with no index kept", True), ("repeated", False)):
             contenders = {
-                "among all tenants": lambda c=changed: recall(among_all, after_a_change=c),
-                "alone in its store": lambda c=changed: recall(by_itself, after_a_change=c),
+                "among all tenants": lambda c=changed: recall(among_all, first=c),
+                "alone in its store": lambda c=changed: recall(by_itself, first=c),
             }
             seconds = race(contenders, rounds=50)
             report(f"One tenant's recall, {title}", seconds, 1, "recalls")
             ratio(seconds, "among all tenants", ["alone in its store"], 0.5)
 
         caller = {"policy_context": {"tenant": TENANT}, "approval_marker": "bench"}
-        id = recall(among_all, after_a_change=False)[0]["id"]
+        id = recall(among_all, first=False)[0]["id"]
         seconds = race({"refresh": lambda: among_all.refresh("g", id, "edited", **caller)}, 20)
+        edits = (f"edit {n}" for n in count())
+        seconds |= race(
+            {"the tenant's recall after that": lambda: recall(among_all, first=False)},
+            20,
+            prepare=lambda _: among_all.refresh("g", id, next(edits), **caller),
+        )
         seconds |= race(
             {"delete and erase": lambda: among_all.request_delete("g", id, **caller)}, 1
         )

@@ -46,6 +46,26 @@ def test_the_built_in_profile_expires_compacts_archives_and_stabilizes():
     assert runtime.plan_lifecycle("g").data["actions"] == []
 
 
+def test_a_node_whose_last_update_cannot_be_read_is_not_taken_for_stale():
+    runtime, actions = planned(1, [node("a", created_at="2026-12-20", updated_at="2026-12-21")])
+    assert not runtime.plan_lifecycle("g").diagnostics
+    old = node("a", phase="stabilized", created_at="2020-01-01", updated_at="12/21/2026")
+    runtime, actions = planned(1, [old])
+    (notice,) = runtime.plan_lifecycle("g").diagnostics
+    assert (actions, notice["code"]) == ([], "unreadable_time")
+    assert "node 'a': field 'updated_at'" in notice["message"]
+
+
+def test_a_capital_m_is_refused_as_it_may_mean_months():
+    runtime = stocked(node("a"))
+    with pytest.raises(InvalidInput, match=r"stale_after.*months"):
+        runtime.import_profile({"id": "p", "lifecycle": {"stale_after": "6M"}})
+    runtime.import_profile({"id": "p", "lifecycle": {"stale_after": "6m"}})
+    (row,) = runtime.store.read(["profile"], None, None)
+    runtime.store.commit([row._replace(body=row.body.replace(b"6m", b"6M"))])
+    assert runtime.plan_profile().data["profile"]["lifecycle"]["stale_after"] == "6m"
+
+
 def test_planning_is_deterministic_and_changes_no_memory():
     runtime, actions = planned()
     before = rows(runtime, "hold")

@@ -235,6 +235,26 @@ def test_a_verdict_is_a_boolean(verdict):
         approve(runtime, action, approved=verdict)
 
 
+@pytest.mark.parametrize(("yes", "no"), [("True", "FALSE"), (1, 0), ("yes", "no")])
+def test_a_saved_record_may_spell_its_verdict_in_other_ways(yes, no):
+    runtime, action = asked()
+    saved = record(action).to_dict()
+    given = [saved | {"approved": no}]
+    assert refusal(runtime.apply_lifecycle, [action], reviews=given) == "review_rejected"
+    for unclear in ("", "maybe", None, 2):
+        with pytest.raises(InvalidInput, match="approved"):
+            runtime.apply_lifecycle([action], reviews=[saved | {"approved": unclear}])
+    assert runtime.apply_lifecycle([action], reviews=[saved | {"approved": yes}]).data["applied"]
+
+
+def test_an_action_that_was_saved_without_its_nulls_is_the_same_action():
+    runtime, action = asked()
+    approve(runtime, action)
+    saved = {name: value for name, value in action.items() if value is not None}
+    assert saved != action
+    assert runtime.apply_lifecycle([saved]).data["applied"] == [action["id"]]
+
+
 def test_an_unknown_abbreviation_is_not_found():
     runtime, action = asked()
     with pytest.raises(NotFound):

@@ -36,11 +36,22 @@ DELETE FROM rows WHERE ctid = ANY(ARRAY(
     FROM unnest(%b::bytea[], %b::bytea[], %b::bytea[], %b::bytea[]) AS key(s, g, t, i)
 ))
 """
+# Steps from one tenant to the next, so that looking for an id among all does not scan the graph.
+_NEXT_TENANT = "SELECT tenant FROM rows WHERE shelf = each_shelf AND graph = each_graph"
+_TENANTS = f"""LATERAL (
+    WITH RECURSIVE owners (name) AS (
+        ({_NEXT_TENANT} ORDER BY tenant LIMIT 1)
+        UNION ALL
+        SELECT ({_NEXT_TENANT} AND tenant > name ORDER BY tenant LIMIT 1)
+        FROM owners WHERE name IS NOT NULL
+    ) SELECT name FROM owners
+) AS every (each_tenant)"""
 _LIST = "(SELECT unnest(%b::bytea[]))"
 _TRY_LOCK = f"SELECT 1 WHERE pg_try_advisory_lock({tables.LOCK_CLASS}, 'rows'::regclass::int)"
 _UNSAFE = "SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'"
 
 _BATCH = 5000
+_FEW_IDS = 100
 _LONGEST_KEY = 500
 _as_row = partial(tuple.__new__, Row)
 
@@ -203,8 +214,11 @@ def _matching(
     graphs = None if graph is None else [graph]
     columns = {"shelf": shelves, "graph": graphs, "tenant": tenants, "id": ids}
     given = {name: [*{*map(_key, names)}] for name, names in columns.items() if names is not None}
-    leading = [*takewhile(given.__contains__, columns)]
-    lists = "".join(f"unnest(%b::bytea[]) AS each_{name}, " for name in leading)
+    sources = {name: f"unnest(%b::bytea[]) AS each_{name}" for name in given}
+    if tenants is None and ids is not None and len(ids) <= _FEW_IDS:
+        sources["tenant"] = _TENANTS
+    leading = [*takewhile(sources.__contains__, columns)]
+    lists = "".join(f"{sources[name]}, " for name in leading)
     equal = " AND ".join(f"{name} = each_{name}" for name in leading)
     # IS TRUE makes the other lists hash tables, and not joins.
     rest = "".join(f" AND ({name} IN {_LIST}) IS TRUE" for name in given if name not in leading)

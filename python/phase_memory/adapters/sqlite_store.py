@@ -111,17 +111,6 @@ class SqliteStore:
         with self._connection.transaction("BEGIN") as db:
             for batch in [None] if ids is None else _batches(list(set(ids))):
                 where, values = _where(shelves, graph, tenants, batch)
-                if (
-                    tenants is None
-                    and graph is not None
-                    and batch
-                    and len(batch) <= _FEW_IDS
-                    and len(shelves) == 1
-                ):
-                    where, values = (
-                        f"{where} AND tenant IN ({_TENANTS})",
-                        values + [*shelves, graph] * 2,
-                    )
                 found = db.execute(f"SELECT {columns} FROM rows WHERE {where}", skipped + values)
                 rows += map(_as_row, found)
         if len(skip) > len(skipped):
@@ -189,7 +178,10 @@ def _where(
     columns = {"shelf": shelves, "graph": graphs, "tenant": tenants, "id": ids}
     given = {name: values for name, values in columns.items() if values is not None}
     where = " AND ".join(f"{name} IN ({_marks(values)})" for name, values in given.items())
-    return where, [value for values in given.values() for value in values]
+    bound = [value for values in given.values() for value in values]
+    if tenants is None and graph is not None and len(shelves) == 1 and ids and len(ids) <= _FEW_IDS:
+        return f"{where} AND tenant IN ({_TENANTS})", bound + [*shelves, graph] * 2
+    return where, bound
 
 
 def _marks(values: Sequence[str]) -> str:

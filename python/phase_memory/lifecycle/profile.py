@@ -128,7 +128,12 @@ def read_profile(source: ProfileSource) -> Profile:
 
 @lru_cache(maxsize=64)
 def stored_profile(body: bytes) -> Profile:
-    return read_profile(parse_json(body, "the stored profile"))
+    stated = parse_json(body, "the stored profile")
+    # A store can hold the unit M, which counts there as minutes.
+    rules = {
+        k: v.replace("M", "m") if isinstance(v, str) else v for k, v in stated["lifecycle"].items()
+    }
+    return read_profile(stated | {"lifecycle": rules})
 
 
 def _read_file(path: Path) -> Any:

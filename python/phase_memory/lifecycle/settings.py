@@ -42,6 +42,8 @@ def read_duration(value: Any) -> timedelta | None:
     text = str(value).strip().lower()
     if text == "never":
         return None
+    if _DURATION.fullmatch(text) and str(value).rstrip()[-1] == "M":
+        raise InvalidInput('has the unit M, which may mean months; write "minutes", or give days')
     if (found := _DURATION.fullmatch(text)) and found[2] in _UNITS:
         return timedelta(**{_UNITS[found[2]]: float(found[1])})
     raise InvalidInput('must be a time with its unit, such as "12h" or "30d", or "never"')

@@ -156,7 +156,8 @@ class Changes(Core):
 
         def propose(session: "Session", stored: "Stored") -> "Proposal":
             proposal = lifecycle.proposals.delete(session, stored)
-            proposal.triggers.update(["requester"] * review)
+            if review:
+                proposal.triggers.add("requester")
             return proposal
 
         operation = MemoryOperation.MEMORY_DELETE_REQUEST

@@ -63,6 +63,14 @@ class MemoryStoreContract:
         assert ids(store.read(["node"], "g", None, ["a", "a", "missing"])) == ["a"]
         assert store.read(["node"], "g", []) == store.read(["node"], "g", None, []) == []
 
+    def test_an_id_is_found_among_all_tenants(self, store: MemoryStore) -> None:
+        rows = [row("a", tenant, at) for at, tenant in enumerate(["u", "", "x" * 5000, "t"])]
+        rows += [row("a", "v", 4, "edge"), row("a", "w", 5, graph="h")]
+        commit(store, [*rows, row("b", "s")])
+        assert store.read(["node"], "g", None, ["a"]) == rows[:4]
+        assert store.read(["node", "edge"], "g", None, ["a"]) == rows[:5]
+        assert store.read(["node", "edge"], None, None, ["a"]) == rows
+
     def test_many_ids_can_be_read_at_once(self, store: MemoryStore) -> None:
         wanted = [str(number) for number in range(40_000)]
         commit(store, (row(id, position=int(id)) for id in wanted))

@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from phase_memory.formats.values import write_time
-from phase_memory.lifecycle.actions import approval, erasure, ledger, proposals
+from phase_memory.lifecycle.actions import approval, effects, erasure, ledger, proposals
 from phase_memory.lifecycle.actions.ledger import Case
 from phase_memory.lifecycle.actions.proposals import Proposal
-from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored import nodes
 from phase_memory.lifecycle.stored.session import Session, Subject
-from phase_memory.lifecycle.stored.shelves import EDGE, EVERY_GRAPH, PROFILE, SHARED
+from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation
@@ -101,7 +100,9 @@ def conclude(session: Session, rulings: Sequence[Ruling]) -> Outcome:
             _leave_pending(session, ruling)
         # Deletions go last, so that no other action writes after them.
         for ruling in sorted(ready, key=lambda each: each.proposal.kind == "delete"):
-            receipts += _carry_out(session, ruling)
+            if ruling.case.position or ruling.case.reviews:
+                ledger.close(session, ruling.case, ledger.APPLIED)
+            receipts += effects.carry_out(session, ruling.proposal, ruling.approvals)
     if receipts:
         ledger.forget(session, erasure.buried_now(session))
         _ask_again(session, [each.proposal for each in ready if each.proposal.kind == "delete"])
@@ -109,25 +110,16 @@ def conclude(session: Session, rulings: Sequence[Ruling]) -> Outcome:
         "applied": [] if session.dry_run else [ruling.proposal.id for ruling in ready],
         "pending": [ruling.proposal.id for ruling in waiting],
     }
-    details = {**status, "reviews": [r.review_id for each in ready for r in each.approvals]}
-    details["reviews"] = session.safe(details["reviews"])
+    used = session.safe(review.review_id for each in ready for review in each.approvals)
+    details = {**status, "reviews": used}
     if receipts:
         details["deleted"] = [*dict.fromkeys(id for each in receipts for id in each["deleted"])]
     data = {"actions": [each.proposal.action for each in rulings], **status, "receipts": receipts}
-    data["created"] = created = (
-        []
-        if session.dry_run
-        else [each.proposal.after[0]["id"] for each in ready if each.proposal.kind == "compact"]
-    )
+    done = [] if session.dry_run else [each.proposal for each in ready]
+    data["created"] = created = [each.after[0]["id"] for each in done if each.kind == "compact"]
     if created:
         details["created"] = session.safe(created)
-    return Outcome(data, [pending_notice(each.case, each.waits) for each in waiting], details)
-
-
-def pending_notice(case: Case, refusal: Refusal | None) -> Diagnostic:
-    assert refusal is not None
-    facts = {"action_id": case.id, "reasons": case.reasons}
-    return {"code": refusal.code, **facts, "message": refusal.reason}
+    return Outcome(data, [_notice(r.case, r.waits) for r in rulings if r.waits], details)
 
 
 def note_review(session: Session, case: Case, review: ReviewRecord) -> dict[str, Any]:
@@ -143,6 +135,11 @@ def note_review(session: Session, case: Case, review: ReviewRecord) -> dict[str,
         "nodes": ids,
         "actions": [{"id": case.id, "kind": case.action["kind"], "nodes": ids}],
     }
+
+
+def _notice(case: Case, waits: Refusal) -> Diagnostic:
+    facts = {"action_id": case.id, "reasons": case.reasons}
+    return {"code": waits.code, **facts, "message": waits.reason}
 
 
 def _unseen(session: Session, proposal: Proposal) -> set[Subject]:
@@ -239,59 +236,3 @@ def _ask_again(session: Session, deletions: Sequence[Proposal]) -> None:
                     ledger.save(session, case)
                 else:
                     _leave_pending(session, Ruling(rest, case))
-
-
-def _carry_out(session: Session, ruling: Ruling) -> list[dict[str, Any]]:
-    """Returns the receipt, if it is a deletion."""
-    proposal, case, approvals, _ = ruling
-    graph, facts = (
-        proposal.graph,
-        {"action_id": case.id, "reviewers": [r.reviewer for r in approvals]},
-    )
-    if case.position or case.reviews:
-        ledger.close(session, case, ledger.APPLIED)
-    kept: list[str] = []
-    if proposal.is_outside:
-        session.effects.append(partial(_replace_outside, session, proposal, kept))
-    elif proposal.kind == "profile":
-        session.draft.save((PROFILE, EVERY_GRAPH, SHARED, graph), proposal.content)
-    else:
-        _write(session, proposal)
-    by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
-    if proposal.kind == "delete":
-        erasure.erase(session, proposal.before)
-        if retained := session.store.retains:
-            kept += retained
-            session.about["kept"] = facts["kept"] = retained
-        for each in proposal.before:
-            by_tenant.setdefault(each.row.tenant, []).append(each.node.id)
-    if not proposal.is_outside:
-        for tenant, ids in by_tenant.items():
-            session.remember(graph, tenant, proposal.kind, nodes=session.safe(ids), **facts)
-    if proposal.kind != "delete":
-        return []
-    deleted = proposal.action["nodes"]
-    when = {"operation_id": session.operation_id, "timestamp": write_time(session.now)}
-    return [{**facts, **when, "deleted": deleted, "erased": False, "kept": kept}]
-
-
-def _write(session: Session, proposal: Proposal) -> None:
-    replaced = {each.node.id: each.row for each in proposal.before}
-    now = write_time(session.now)
-    for record, node in zip(proposal.after, proposal.written, strict=True):
-        if proposal.parameters.get("renew"):
-            record = records.restate(record, {"updated_at": now}, session.layout)
-        nodes.write_node(session, proposal.graph, record, replaced.get(node.id))
-    stored = session.store.read([EDGE], proposal.graph, [proposal.tenant], proposal.edges)
-    taken = {row.id for row in stored}  # imported while this waited, and they keep their places
-    for id, edge in proposal.edges.items():
-        if id not in taken:
-            nodes.write_edge(session, proposal.graph, proposal.tenant, id, edge)
-
-
-def _replace_outside(session: Session, proposal: Proposal, kept: list[str]) -> None:
-    assert session.outside is not None
-    record = proposal.after[0] if proposal.after else None
-    id = proposal.written[0].id if record else proposal.before[0].node.id
-    kept += session.outside.replace(proposal.tenant or None, id, record)
-    session.about["kept"] = sorted({*session.about.get("kept", ()), *kept})

@@ -83,9 +83,10 @@ def read_action(session: Session, passed: Mapping[str, Any] | str) -> Action:
     """An action, or the one in the ledger that an id names. Its own `id` is not believed."""
     if isinstance(passed, str):
         return ledger.find(session, passed).action
-    action = records.plain(passed, "action")
+    # Some writers of JSON leave out what is null.
+    action: Action = {**dict.fromkeys(_ACTION_FIELDS), **records.plain(passed, "action")}
     for name, types in _ACTION_FIELDS.items():
-        if name not in action or not isinstance(action[name], types):
+        if not isinstance(action[name], types):
             raise InvalidInput(
                 "is missing or changed; pass the action on as it was", "action", name
             )

@@ -25,9 +25,9 @@ def read_review(given: ReviewRecord | Mapping[str, Any], place: str = "review") 
 
 
 def _verdict(value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise InvalidInput("must be True or False")
-    return value
+    if isinstance(value, str) and not value.strip():
+        raise InvalidInput("is empty; give true or false")
+    return values.read_flag(value)
 
 
 def _timestamp(value: Any) -> str:

@@ -49,7 +49,9 @@ class _Import:
 
     def __init__(self, session: Session, graph: str, intake: Intake) -> None:
         self._session, self._graph, self._intake = session, graph, intake
-        self._stocked = {row.tenant for row in session.store.read([STAMP], graph, None)}
+        # What is shared bears on every tenant.
+        concerned = session.readable if session.tenant else None
+        self._stocked = {row.tenant for row in session.store.read([STAMP], graph, concerned)}
         self._new = [at not in intake.edges for at in range(len(intake.ids))]
         self._held: dict[str, dict[int, set[str]]] = defaultdict(dict)
         self._edge_ids: dict[int, str] = {}
@@ -181,7 +183,8 @@ class _Import:
 
     def _hold_revivals(self, tenant: str) -> None:
         session, intake, key = self._session, self._intake, self._session.outlet.key
-        if not session.store.groups(TOMBSTONE, EVERY_GRAPH, near(tenant)):
+        is_large = len(intake.ids) > MOST_IDS  # then a look at all tombstones may save the digests
+        if is_large and not session.store.groups(TOMBSTONE, EVERY_GRAPH, near(tenant)):
             return
         positions = self._new_of(tenant)
         marks = {
@@ -223,9 +226,8 @@ class _Import:
         for at in intake.edges:
             digest = session.outlet.key.content_digest(intake.record(at))[:32]
             seen[digest] += 1
-            self._edge_ids[at] = f"{digest}-{seen[digest]}" + nodes.SPANNING * (
-                at in self._spanning
-            )
+            ending = nodes.SPANNING if at in self._spanning else ""
+            self._edge_ids[at] = f"{digest}-{seen[digest]}{ending}"
             by_tenant[intake.owners[at]][self._edge_ids[at]] = at
         ready = []
         for tenant, positions in by_tenant.items():
@@ -267,18 +269,18 @@ class _Import:
                 with intake.placed(at):
                     nodes.write_node(session, graph, intake.record(at), None, first + at)
         groups = [*map(nodes.group_of, intake.classes), ""]
+        # A column for each field of `Row`, since a loop in Python would be most of the work.
         columns = zip(
-            *(
-                repeat(NODE),
-                repeat(graph),
-                intake.owners,
-                intake.ids,
-                intake.bodies(),
-                count(first),
-            ),
+            repeat(NODE),
+            repeat(graph),
+            intake.owners,
+            intake.ids,
+            intake.bodies(),
+            count(first),
             map(groups.__getitem__, intake.class_numbers),
-            *(intake.kinds, repeat(1), repeat(int(session.now.timestamp()))),
-            strict=False,
+            intake.kinds,
+            repeat(1),
+            repeat(int(session.now.timestamp())),
         )
         rows = map(partial(tuple.__new__, Row), compress(columns, plain))
         session.draft.put_nodes(graph, added, rows)

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
-from phase_memory.formats.values import read_time
+from phase_memory.formats.values import read_field, read_time
 from phase_memory.lifecycle.actions import applying, approval, ledger, proposals
 from phase_memory.lifecycle.actions.proposals import Proposal
 from phase_memory.lifecycle.profile import TRIGGERS, Profile
@@ -17,6 +16,7 @@ from phase_memory.lifecycle.stored.shelves import HOLD, NODE
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.ports import Decision
 from phase_memory.recall.view import View
 
 
@@ -28,7 +28,7 @@ def plan_lifecycle(session: Session, graph: str) -> Outcome:
     verdicts = View(snapshots.index_rows(session, graph, rows), session.rule).verdicts()
     own = [at for at, row in enumerate(rows) if session.all_tenants or row.tenant == session.tenant]
     visible = [Stored.of(rows[at]) for at in own if not verdicts[at] and rows[at][2:4] not in held]
-    diagnostics: list[Diagnostic] = []
+    diagnostics = _unreadable_times(session, visible)
     planned = list(_propose(session, session.profile(graph), visible, diagnostics))
     always = _asks_review(session.ask(MemoryOperation.LIFECYCLE_APPLY, graph))
     status = {each.id: _file(session, each, always) for each in planned}
@@ -66,27 +66,13 @@ def _propose(
     session: Session, profile: Profile, nodes: list[Stored], diagnostics: list[Diagnostic]
 ) -> Iterator[Proposal]:
     """Expiry goes first, then compaction, staleness and stabilizing. A node gets one of them."""
-
-    def older(time: datetime, limit: timedelta | None) -> bool:
-        return limit is not None and session.now - time >= limit
-
     taken: set[tuple[str, str]] = set()
+    expire = proposals.delete if profile.on_expiry == "delete" else proposals.archive
     for each in nodes:
-        node = each.node
-        if node.expires_at:
-            expired = node.expires_at <= session.now
-        else:
-            expired = node.phase == "ephemeral" and older(
-                _touched(each), profile.expire_ephemeral_after
-            )
-        if (
-            not expired
-            or each.row[2:4] in taken
-            or (node.archived and profile.on_expiry == "archive")
-        ):
+        is_done = each.row[2:4] in taken or (each.node.archived and profile.on_expiry == "archive")
+        if is_done or not _has_expired(session, profile, each):
             continue
         try:
-            expire = proposals.delete if profile.on_expiry == "delete" else proposals.archive
             proposal = expire(session, each)
         except Refusal as refusal:
             diagnostics.append({"code": refusal.code, "message": refusal.reason})
@@ -101,15 +87,26 @@ def _propose(
     for each in live:
         if each.row[2:4] in taken or each.node.phase not in ("fluid", "stabilized"):
             continue
-        if older(_touched(each), profile.stale_after):
-            renew = profile.on_stale == "refresh"
-            yield (
-                proposals.refresh(session, each, None, renew=True)
-                if renew
-                else proposals.archive(session, each)
-            )
-        elif each.node.phase == "fluid" and older(_created(each), profile.stabilize_after):
+        is_stale = _is_older(session, _touched(each), profile.stale_after)
+        if is_stale and profile.on_stale == "refresh":
+            yield proposals.refresh(session, each, None, renew=True)
+        elif is_stale:
+            yield proposals.archive(session, each)
+        elif each.node.phase == "fluid" and _is_older(
+            session, _created(each), profile.stabilize_after
+        ):
             yield proposals.stabilize(session, each)
+
+
+def _has_expired(session: Session, profile: Profile, stored: Stored) -> bool:
+    if stored.node.expires_at:
+        return stored.node.expires_at <= session.now
+    limit = profile.expire_ephemeral_after
+    return stored.node.phase == "ephemeral" and _is_older(session, _touched(stored), limit)
+
+
+def _is_older(session: Session, time: datetime, limit: timedelta | None) -> bool:
+    return limit is not None and session.now - time >= limit
 
 
 def _duplicates(session: Session, nodes: Sequence[Stored]) -> list[list[Stored]]:
@@ -124,21 +121,42 @@ def _duplicates(session: Session, nodes: Sequence[Stored]) -> list[list[Stored]]
 
 
 def _created(stored: Stored) -> datetime:
-    return _time(stored, "created_at") or datetime.fromtimestamp(stored.row.stored_at, UTC)
+    return _time(stored, "created_at")
 
 
 def _touched(stored: Stored) -> datetime:
-    return _time(stored, "updated_at") or _created(stored)
+    return _time(stored, "updated_at", "created_at")
 
 
-def _time(stored: Stored, field: str) -> datetime | None:
-    for _, value in records.READER.layout.find(stored.record).get(field, ()):
-        with suppress(InvalidInput):  # a time that cannot be read is unknown
-            return read_time(value)
-    return None
+def _time(stored: Stored, *fields: str) -> datetime:
+    """The first that it states. One that cannot be read may be later than the next in line."""
+    with suppress(InvalidInput):
+        for time in _stated_times(stored, fields):
+            return time
+    return datetime.fromtimestamp(stored.row.stored_at, UTC)
 
 
-def _asks_review(answers: Sequence[Any]) -> bool:
+def _stated_times(stored: Stored, fields: Sequence[str]) -> Iterator[datetime]:
+    found = records.READER.layout.find(stored.record)
+    stated = ((field, value) for field in fields for _, value in found.get(field, ()))
+    return filter(None, (read_field(read_time, value, field) for field, value in stated))
+
+
+def _unreadable_times(session: Session, nodes: Sequence[Stored]) -> list[Diagnostic]:
+    unreadable = []
+    for each in nodes:
+        try:
+            list(_stated_times(each, ("created_at", "updated_at")))
+        except InvalidInput as error:
+            unreadable.append((each.node.id, str(error)))
+    if not unreadable:
+        return []
+    id, problem = unreadable[0]
+    effect = f"nodes with such a time ({len(unreadable):,}) count from when they were stored"
+    return [{"code": "unreadable_time", "message": f"{session.name(id)}: {problem}; {effect}"}]
+
+
+def _asks_review(answers: Sequence[Decision]) -> bool:
     return any("review" in answer.obligations for answer in answers)
 
 

@@ -14,7 +14,7 @@ from phase_memory.lifecycle.stored import nodes
 from phase_memory.lifecycle.stored.session import Session
 from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.envelope import Outcome
-from phase_memory.model.errors import Refusal
+from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Record
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import ReviewRecord
@@ -54,8 +54,9 @@ def list_reviews(session: Session, graph: str | None, settled: bool) -> Outcome:
 def show_review(session: Session, named: Mapping[str, Any] | str) -> Outcome:
     case = ledger.find(session, given.read_action(session, named)["id"])
     applying.describe(session, [case.action])
-    for operation in (MemoryOperation.EVENT_READ, *[MemoryOperation.MEMORY_REVEAL] * session.raw):
-        session.authorize(operation, case.action["graph_id"] or "")
+    session.authorize(MemoryOperation.EVENT_READ, case.action["graph_id"] or "")
+    if session.raw:
+        session.authorize(MemoryOperation.MEMORY_REVEAL, case.action["graph_id"] or "")
     proposal = _proposal(session, case)
     changes, withheld = diffs.changes(session, proposal) if proposal else ([], False)
     # A reviewer's words may quote the nodes, so they show only where those do.
@@ -86,12 +87,14 @@ def record_review(
     obligations: Sequence[str],
     signing_key: "SigningKey | None",
 ) -> Outcome:
+    if not isinstance(approved, bool):
+        raise InvalidInput("must be True or False", field="approved")
     action = given.read_action(session, named)
     applying.describe(session, [action])
-    session.about.update(reviewer=session.actor, approved=approved is True, marker=False)
+    session.about.update(reviewer=session.actor, approved=approved, marker=False)
     session.verify_writable(action["tenant"] or SHARED, f"action {approval.short(action['id'])}")
     session.authorize(session.request.operation, action["graph_id"] or "", [(action["id"], None)])
-    case = _case_to_review(session, action, approved is True)
+    case = _case_to_review(session, action, approved)
     review = ReviewRecord(
         reviewed_action_id=case.id,
         reviewer=session.actor,
@@ -106,8 +109,7 @@ def record_review(
         from phase_memory.lifecycle.signatures import sign_review
 
         review = sign_review(review, signing_key)
-    # With no requester yet, whoever applies the action will count as one.
-    approval.verify_review(session, replace(case, requesters=case.requesters or [""]), review)
+    approval.verify_review(session, _for_any_applier(case), review)
     session.about.update(applying.note_review(session, case, review))
     session.obligations += review.obligations
     case.state = ledger.OPEN if approved else ledger.REJECTED
@@ -130,6 +132,11 @@ def _case_to_review(session: Session, action: Action, approved: bool) -> Case:
     proposal = _current(session, action, case)
     reasons = approval.review_reasons(session, proposal, case, False)
     return ledger.open_case(session, proposal, case, reasons or (case.reasons if case else []))
+
+
+def _for_any_applier(case: Case) -> Case:
+    """With no requester yet, whoever applies the action will count as one, and not the caller."""
+    return replace(case, requesters=case.requesters or [""])
 
 
 def _current(session: Session, action: Action, case: Case | None) -> Proposal:
@@ -155,14 +162,9 @@ def _is_readable(session: Session, case: Case) -> bool:
 
 
 def _summary(session: Session, case: Case, proposal: Proposal | None) -> dict[str, Any]:
-    if case.state != ledger.OPEN:
-        status = case.state
-    else:
-        status = (
-            approval.standing(session, replace(case, requesters=case.requesters or [""]))
-            if proposal
-            else "stale"
-        )
+    status = case.state
+    if status == ledger.OPEN:
+        status = approval.standing(session, _for_any_applier(case)) if proposal else "stale"
     return {
         "status": status,
         "requesters": case.requesters,

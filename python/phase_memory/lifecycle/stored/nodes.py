@@ -114,9 +114,8 @@ def verdicts(
 ) -> list[int]:
     if session.raw:
         return [ALLOWED] * len(nodes)
-    session.rule_in(graph).verdicts(
-        [node.node_class for node in nodes]
-    )  # one batch for the gateway
+    classes = [node.node_class for node in nodes]
+    session.rule_in(graph).verdicts(classes)  # so that the gateway gets them in one batch
     sources = lineage(session, graph, (id for node in nodes for id in source_ids(node)), beside)
     return [sources.verdict(node.node_class, node.sources) for node in nodes]
 
@@ -183,9 +182,8 @@ def write_node(
     node = records.read_node(record)
     tenant = node.node_class.tenant or SHARED
     if replaces:
-        session.draft.put(
-            earlier := replaces._replace(shelf=VERSION, id=f"{replaces.revision}:{node.id}")
-        )
+        earlier = replaces._replace(shelf=VERSION, id=f"{replaces.revision}:{node.id}")
+        session.draft.put(earlier)
         old_sources = source_ids(Stored.of(replaces).node)
         link(session, replaces[:4], old_sources, holds=False)
         link(session, earlier[:4], old_sources)

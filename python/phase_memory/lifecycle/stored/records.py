@@ -177,8 +177,10 @@ def without_secrets(record: dict[str, Any], outlet: Outlet) -> dict[str, Any]:
 def is_redacted(node_class: NodeClass) -> bool:
     labels, zone, tenant, _, approval = node_class
     # Reading a label takes off its brackets.
-    words = [zone, tenant, approval, *(f"[{label}" for label in labels if ":" in label)]
-    return bool(_PLACEHOLDER.search(str(words).upper().encode()))
+    words = "".join(
+        [f"{zone} {tenant} {approval}", *[f" [{each}" for each in labels if ":" in each]]
+    )
+    return "[" in words and bool(_PLACEHOLDER.search(words.upper().encode()))
 
 
 def verify_class(node_class: NodeClass) -> None:

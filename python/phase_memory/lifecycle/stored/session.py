@@ -134,7 +134,7 @@ class Session:
         """A node, for a message."""
         return f"node {self.safe([id])[0]!r}"
 
-    def remember(self, graph: str, tenant: str, kind: str, **facts: Any) -> dict[str, Any]:
+    def remember(self, graph: str, tenant: str, kind: str, **facts: Any) -> None:
         """Add to the graph's history of changes, which holds no memory text."""
         event = {
             "kind": kind,
@@ -145,7 +145,6 @@ class Session:
         }
         position = self.draft.positions()
         self.draft.save((EVENT, graph, tenant, str(position)), event, position)
-        return event
 
 
 def near(tenant: str) -> list[str]:

@@ -24,6 +24,7 @@ from phase_memory.recall.view import View
 
 _ROWS_PER_CHUNK = 250  # so that a chunk of the largest records stays under the sieve's 4 GiB
 _MOST_SCOPES, _MOST_NODES, _MOST_INDEXES = 1000, 1_000_000, 4
+_MOST_TENANTS = 20  # to catch up with, as each id is looked for in each of them
 
 
 class _Snapshot(NamedTuple):
@@ -103,10 +104,14 @@ def _read(session: Session, graph: str, stamps: list[Row], groups: frozenset[str
 
 
 def _caught_up(session: Session, graph: str, old: _Snapshot, stamps: list[Row]) -> _Snapshot | None:
-    """Reads only what was written since. None if yet another commit has come between."""
+    """Reads only what was written since. None if that is much, or yet another commit has come."""
     ids = {"", *(written_between(old.stamps, stamps) or ())}  # a stamp's id is empty
-    found = session.store.read([STAMP, NODE, EDGE], graph, session.readable, ids, old.withheld)
-    if sorted(row for row in found if row.shelf == STAMP) != stamps:
+    changed = [new for new, was in zip(stamps, old.stamps, strict=True) if new != was]
+    tenants = [row.tenant for row in changed]
+    if len(tenants) > _MOST_TENANTS:
+        return None
+    found = session.store.read([STAMP, NODE, EDGE], graph, tenants, ids, old.withheld)
+    if sorted(row for row in found if row.shelf == STAMP) != changed:
         return None
     rows = _within(session, [row for row in found if row.shelf != STAMP])
     groups = old.groups.union(row.group for row in rows)
