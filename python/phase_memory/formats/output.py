@@ -50,6 +50,10 @@ class Output:
         self._draft = self._path.with_name(f".{self._path.name[:64]}.{os.urandom(6).hex()}.part")
         return _Draft(io.FileIO(self._draft, "x", opener=partial(os.open, mode=0o600)))
 
+    @property
+    def is_draft(self) -> bool:
+        return self._draft is not None
+
     def sync(self) -> None:
         """Have all that was written on the disk, so that a crash cannot publish a part."""
         self.stream.flush()

@@ -47,6 +47,19 @@ class Workers:
         while running:
             yield running.popleft().result()
 
+    def drain(self, work: Callable[[T], object], items: Iterable[T]) -> None:
+        """`work` on one item after another, while the next is being made."""
+        running = None
+        for item in items:
+            if running:
+                running.result()
+            if self._pool:
+                running = self._pool.submit(work, item)
+            else:
+                work(item)
+        if running:
+            running.result()
+
     def __enter__(self) -> Self:
         return self
 

@@ -6,7 +6,7 @@ writes from those verdicts. The records that it hands back are read and written 
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import compress, filterfalse
+from itertools import compress, count, filterfalse
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from phase_memory.formats.json_text import dump_json, rewrite
@@ -58,7 +58,7 @@ class StreamRedaction:
     ) -> None:
         self._find_links = find_links
         self._skip_invalid = skip_invalid
-        self._skipped = 0
+        self._skipped = self._handed_back = 0
         self._file = file
         self._layout = layout
         self._rule = rule
@@ -72,24 +72,18 @@ class StreamRedaction:
         # The sieve can scrub only with redactors that gave it their rules.
         self._sieve_scrubs = outlet.scrubber.scanner is not None or not outlet.scrubber.redactors
 
-    def run(self, output: BinaryIO, progress: Callable[[int], None] | None) -> Outcome:
-        handed_back = 0
+    def run(
+        self, output: BinaryIO, progress: Callable[[int], None] | None, *, is_ours: bool = False
+    ) -> Outcome:
+        """A caller's stream may block, or mind its thread. Only one that `is_ours` is written to
+        from a worker."""
         with self._workers as workers:
-            scanned = self._file.scan(self._layout, workers, self._outlet.scrubber.scanner)
-            decided = map(self._decide, scanned)
-            for lines, (pieces, positions, settled, found) in workers.map(self._emit, decided):
-                output.write(pieces[0])
-                for start in range(0, len(positions), _BATCH):
-                    written = self._write(lines, positions[start : start + _BATCH])
-                    following = pieces[start + 1 : start + 1 + _BATCH]
-                    output.write(b"".join(map(bytes.__add__, written, following)))
-                for action, count in enumerate(settled):
-                    if count:
-                        self._counts[OUT_OF_SCOPE if action == _DROP else action] += count
-                self._outlet.found.update(found)
-                handed_back += len(positions)
-                if progress:
-                    progress(lines.size)
+            pieces = self._pieces(progress)
+            if is_ours:
+                workers.drain(output.write, pieces)
+            else:
+                for piece in pieces:
+                    output.write(piece)
         summary = summarize(self._counts) | {
             "edges_kept": self._edges_kept,
             "scrubbed": self._outlet.scrubbed_kinds(),
@@ -97,7 +91,23 @@ class StreamRedaction:
         if self._skip_invalid:
             summary["skipped"] = self._skipped
         diagnostics = self._notices + self._reader.unmatched_paths()
-        return Outcome(summary | {"read_in_python": handed_back}, diagnostics, summary)
+        return Outcome(summary | {"read_in_python": self._handed_back}, diagnostics, summary)
+
+    def _pieces(self, progress: Callable[[int], None] | None) -> Iterator[bytes]:
+        scanned = self._file.scan(self._layout, self._workers, self._outlet.scrubber.scanner)
+        emitted = self._workers.map(self._emit, map(self._decide, scanned))
+        for lines, (pieces, positions, settled, found) in emitted:
+            yield pieces[0]
+            for start in range(0, len(positions), _BATCH):
+                written = self._write(lines, positions[start : start + _BATCH])
+                following = pieces[start + 1 : start + 1 + _BATCH]
+                yield b"".join(map(bytes.__add__, written, following))
+            for action in compress(count(), settled):
+                self._counts[OUT_OF_SCOPE if action == _DROP else action] += settled[action]
+            self._outlet.found.update(found)
+            self._handed_back += len(positions)
+            if progress:
+                progress(lines.size)
 
     def _decide(self, lines: Lines) -> tuple[Lines, tuple[bytes, bytes]]:
         self._reader.look_for_mapped_paths(lines.records())

@@ -102,7 +102,7 @@ class Recall(Core):
                     redaction = StreamRedaction(
                         source, self._layout, permit.rule, permit.outlet, skip_invalid=skip_invalid
                     )
-                    outcome = redaction.run(target.stream, progress)
+                    outcome = redaction.run(target.stream, progress, is_ours=target.is_draft)
                 else:
                     outcome = export(self._view(source, permit), permit.outlet, target.stream)
                 target.sync()
