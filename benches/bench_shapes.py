@@ -39,6 +39,11 @@ SHAPES = {
     "one node in ten derived": lambda: changed(
         lambda at: {"derived_from": [f"n{at - 1}"] if at % 10 == 9 else []}
     ),
+    "an edge after each node": lambda: (
+        record
+        for at, node in enumerate(make_nodes(COUNT))
+        for record in (node, {"source": f"n{at // 2}", "target": f"n{at}", "kind": "follows"})
+    ),
 }
 
 

@@ -9,6 +9,9 @@ from phase_memory.model.node import NodeClass
 NO_CLASS = -1
 """The number of an edge, and of a projection that cannot be read."""
 
+MOST_IN_A_STREAM = 65_000
+"""How many to remember. A stream may bring a new one with every node."""
+
 
 class Classes(list[NodeClass]):
     """Each class once, at its number."""

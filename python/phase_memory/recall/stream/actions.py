@@ -1,0 +1,70 @@
+"""Telling the sieve what to do with the records of a chunk."""
+
+from collections.abc import Callable
+from itertools import compress, filterfalse
+from typing import TYPE_CHECKING
+
+from phase_memory.formats.json_text import dump_json
+from phase_memory.formats.jsonl import Lines
+from phase_memory.formats.projections import read_lineage, read_projection
+from phase_memory.model.node import source_ids
+from phase_memory.policy.lineage import Lineage
+from phase_memory.policy.read_rule import ReadRule
+from phase_memory.policy.verdict import OUT_OF_SCOPE
+from phase_memory.recall.classes import MOST_IN_A_STREAM
+from phase_memory.recall.outlet import Outlet, redacted_records
+
+if TYPE_CHECKING:
+    from phase_memory._kernels.pure.sieve import Derived
+
+# An action is a verdict, or one of these.
+DROP, _HAND_BACK = 254, 255
+ENDINGS = [
+    dump_json(record).removeprefix(b'{"id":"","kind":""') + b"\n"
+    for record in redacted_records([""] * DROP, [""] * DROP, range(DROP))
+]
+"""For each verdict, its redacted record after the id and the kind."""
+
+
+class Actions:
+    def __init__(self, rule: ReadRule, outlet: Outlet, lineage: Callable[[], Lineage]) -> None:
+        self._rule = rule
+        self._outlet = outlet
+        self._lineage = lineage
+        self._known: dict[bytes, int] = {}
+        # The sieve can scrub only with redactors that gave it their rules.
+        self._sieve_scrubs = outlet.scrubber.scanner is not None or not outlet.scrubber.redactors
+
+    def decide(self, lines: Lines) -> tuple[bytes, bytes]:
+        """By projection, and for the derived records in turn."""
+        if max(self._rule.remembered, len(self._known)) > MOST_IN_A_STREAM:
+            self._known.clear()
+            self._rule.forget()
+        projections = lines.chunk.projections()
+        try:
+            by_projection = bytes(map(self._known.__getitem__, projections))
+        except KeyError:
+            self._learn([*filterfalse(self._known.__contains__, projections)])
+            by_projection = bytes(map(self._known.__getitem__, projections))
+        return by_projection, self._decide_derived(lines.chunk.derived(), projections)
+
+    def _learn(self, projections: list[bytes]) -> None:
+        classes = [*map(read_projection, projections)]
+        self._known |= dict.fromkeys(projections, _HAND_BACK)
+        verdicts = self._rule.verdicts([*filter(None, classes)])
+        actions = map(self._action, verdicts)
+        self._known.update(zip(compress(projections, classes), actions, strict=True))
+
+    def _decide_derived(self, derived: "Derived", projections: list[bytes]) -> bytes:
+        read = [(read_projection(projections[n]), read_lineage(each)) for _, n, each in derived]
+        # The sieve copies a line's references, and cannot give an unsafe one its other name.
+        unsafe = self._outlet.renamed(id for _, each in read for id in source_ids(each or ()))
+        return bytes(
+            self._action(self._lineage().verdict(node_class, sources))
+            if node_class and sources and not (unsafe and unsafe.keys() & source_ids(sources))
+            else _HAND_BACK
+            for node_class, sources in read
+        )
+
+    def _action(self, verdict: int) -> int:
+        return DROP if verdict == OUT_OF_SCOPE else verdict if self._sieve_scrubs else _HAND_BACK
