@@ -11,6 +11,7 @@ RUNNABLE = [
     "docs/policy.md",
     "docs/scaling.md",
     "docs/lifecycle.md",
+    "docs/stores.md",
     "docs/integrations.md",
     "docs/mcp.md",
     "docs/digests.md",

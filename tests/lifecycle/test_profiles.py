@@ -1,6 +1,8 @@
 """Profiles, and the plans that follow from them."""
 
+import tomllib
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
@@ -47,7 +49,7 @@ def test_the_built_in_profile_expires_compacts_archives_and_stabilizes():
 
 
 def test_a_node_whose_last_update_cannot_be_read_is_not_taken_for_stale():
-    runtime, actions = planned(1, [node("a", created_at="2026-12-20", updated_at="2026-12-21")])
+    runtime, _ = planned(1, [node("a", created_at="2026-12-20", updated_at="2026-12-21")])
     assert not runtime.plan_lifecycle("g").diagnostics
     old = node("a", phase="stabilized", created_at="2020-01-01", updated_at="12/21/2026")
     runtime, actions = planned(1, [old])
@@ -64,6 +66,13 @@ def test_a_capital_m_is_refused_as_it_may_mean_months():
     (row,) = runtime.store.read(["profile"], None, None)
     runtime.store.commit([row._replace(body=row.body.replace(b"6m", b"6M"))])
     assert runtime.plan_profile().data["profile"]["lifecycle"]["stale_after"] == "6m"
+
+
+def test_the_manual_shows_the_built_in_profile():
+    page = (Path(__file__).parents[2] / "docs/lifecycle.md").read_text()
+    shown = tomllib.loads(page.split("```toml\n")[1].split("```")[0])
+    assert Runtime().plan_profile(shown).data == Runtime().plan_profile().data
+    assert shown["lifecycle"] == Runtime().plan_profile().data["profile"]["lifecycle"]
 
 
 def test_planning_is_deterministic_and_changes_no_memory():

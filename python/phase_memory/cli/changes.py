@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from phase_memory import lifecycle
 from phase_memory.cli.actions import print_actions, show_outcome
 from phase_memory.cli.asking import AnyGraph, Asking, DryRun, GraphId, NodeId, asking
+from phase_memory.cli.choosing import applicable, matching, only
 from phase_memory.cli.terminal import note, note_diagnostics, print_table, say
-from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.errors import InvalidInput
 
 profile_app = typer.Typer(
     help="Lifecycle rules, budgets and what needs review.", no_args_is_help=True
@@ -95,16 +95,16 @@ def apply_lifecycle(
         raise InvalidInput("name the actions to apply, or their graph (--graph)")
     runtime, caller = ask.runtime, ask.caller
     filed = runtime.list_reviews(graph, settled=bool(actions), **caller).data
-    chosen = [_matching(name, filed["actions"]) for name in actions or ()]
+    chosen = [matching(name, filed["actions"]) for name in actions or ()]
     # Actions that need no review are in no ledger, so the plan is made again.
     planned: dict[str, Any] = {"actions": [], "status": {}}
     if graph is not None and not (actions and all(chosen)):
         planned = runtime.plan_lifecycle(graph, **caller).data
     known = list({each["id"]: each for each in filed["actions"] + planned["actions"]}.values())
     if actions:
-        ready = [_only(name, _matching(name, known)) for name in actions]
+        ready = [only(name, matching(name, known)) for name in actions]
     else:
-        ready = _ready(known, filed["status"] | planned["status"], marked=marker is not None)
+        ready = applicable(known, filed["status"] | planned["status"], marked=marker is not None)
     outcome = runtime.apply_lifecycle(ready, approval_marker=marker, dry_run=dry_run, **caller)
     show_outcome(ask, outcome)
     if not actions and len(known) > len(ready):
@@ -121,36 +121,3 @@ def forget(
         graph, node, approval_marker=marker, dry_run=dry_run, **caller
     )
     show_outcome(ask, envelope)
-
-
-def _matching(name: str, actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    prefix = f"action:{lifecycle.ledger.digits_of(name)}"
-    return [action for action in actions if action["id"].startswith(prefix)]
-
-
-def _only(name: str, matches: list[dict[str, Any]]) -> dict[str, Any]:
-    if not matches:
-        raise NotFound(f"no action in scope begins with {name}; check --graph and --tenant")
-    if len(matches) > 1:
-        raise InvalidInput(f"{len(matches)} actions begin with {name}; give more digits")
-    return matches[0]
-
-
-def _ready(actions: list[dict[str, Any]], status: dict[str, str], *, marked: bool) -> list[Any]:
-    """Approved ones first, leaving out any that another would make stale."""
-    order = ["approved", "ready", *(["pending"] if marked else [])]
-    ours = [a for a in actions if status[a["id"]] in order and "outside" not in a["parameters"]]
-    return apart(sorted(ours, key=lambda action: order.index(status[action["id"]])))
-
-
-def apart(actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The deletions, and the others that touch nothing which an earlier one touches."""
-    kept = []
-    touched: set[tuple[Any, ...]] = set()
-    for action in sorted(actions, key=lambda action: action["kind"] != "delete"):
-        claims = {(action["graph_id"], action["tenant"], id) for id in action["nodes"]}
-        claims = claims or {(action["kind"],)}
-        if action["kind"] == "delete" or touched.isdisjoint(claims):
-            kept.append(action)
-            touched |= claims
-    return kept

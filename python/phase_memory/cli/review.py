@@ -9,7 +9,7 @@ from phase_memory import lifecycle
 from phase_memory.cli import terminal
 from phase_memory.cli.actions import print_actions, short, show_outcome, summary
 from phase_memory.cli.asking import AnyGraph, Asking, Raw, asking
-from phase_memory.cli.changes import apart
+from phase_memory.cli.choosing import apart
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import Denied, InvalidInput

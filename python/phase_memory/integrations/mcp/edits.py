@@ -10,7 +10,7 @@ from phase_memory.integrations.mcp import nodes, shapes
 from phase_memory.integrations.mcp.answers import parts_of, presented
 from phase_memory.integrations.mcp.graph import KnowledgeGraph, Observation, Relation
 from phase_memory.integrations.mcp.nodes import Node
-from phase_memory.lifecycle.stored.records import verify_no_new_placeholder
+from phase_memory.lifecycle.stored.placeholders import verify_no_new_placeholder
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.recall.presenting import Presentation
 

@@ -14,6 +14,7 @@ from phase_memory.lifecycle.stored.session import Session, Subject
 from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
+from phase_memory.model.node import source_ids
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import ReviewRecord
 
@@ -197,7 +198,7 @@ def _verify_apart(listed: Sequence[Proposal]) -> None:
             claims[claim] = each.kind
     deleted = {(graph, id) for (graph, _, id), kind in claims.items() if kind == "delete"}
     for each in listed if deleted else ():
-        sources = (id for node in each.written for id in nodes.source_ids(node))
+        sources = (id for node in each.written for id in source_ids(node.sources))
         if any((each.graph, id) in deleted for id in sources):
             raise InvalidInput(
                 "an action derives from a node that another deletes; apply one at a time"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored import nodes, records, tombstones, writing
 from phase_memory.lifecycle.stored.nodes import SPANNING, Stored
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import (
@@ -17,6 +17,7 @@ from phase_memory.lifecycle.stored.shelves import (
     body_of,
 )
 from phase_memory.model.errors import Refusal
+from phase_memory.model.node import source_ids
 from phase_memory.ports import Address, Row
 
 
@@ -45,7 +46,10 @@ def erase(session: Session, doomed: Sequence[Stored]) -> None:
         _, graph, tenant, id = each.row[:4]
         versions = nodes.earlier_versions(session, each)
         texts = [each.record, *map(body_of, versions)]
-        marks = {nodes.id_mark(key, graph, id), *(nodes.text_mark(key, text) for text in texts)}
+        marks = {
+            tombstones.id_mark(key, graph, id),
+            *(tombstones.text_mark(key, text) for text in texts),
+        }
         # In a wrapped store, what anyone may delete unreviewed anyone may also put back.
         is_final = not session.outside or "delete" in session.profile(graph).reviewed
         for mark in marks if is_final else ():
@@ -55,7 +59,7 @@ def erase(session: Session, doomed: Sequence[Stored]) -> None:
         draft.remove((HOLD, graph, tenant, id))
         for stored in (each, *map(Stored.of, versions), *_versions_made_from(session, each)):
             draft.remove(stored.row[:4])
-            nodes.link(session, stored.row[:4], nodes.source_ids(stored.node), holds=False)
+            writing.link(session, stored.row[:4], source_ids(stored.node.sources), holds=False)
         for address in _referring(session, each, EDGE):
             _remove_edge(session, address, each, gone)
 
@@ -71,7 +75,7 @@ def buried_now(session: Session) -> dict[str, set[str]]:
 def _referring(session: Session, stored: Stored, shelf: str) -> list[Address]:
     _, graph, tenant, id = stored.row[:4]
     tenants = near(tenant) if tenant else None
-    return [address for _, address in nodes.referrers(session, graph, tenants, [id], shelf)]
+    return [address for _, address in writing.referrers(session, graph, tenants, [id], shelf)]
 
 
 def _versions_made_from(session: Session, source: Stored) -> Iterator[Stored]:
@@ -106,4 +110,4 @@ def _remove_edge(session: Session, address: Address, end: Stored, gone: set[Addr
                 continue
         edge = records.READER.read_edge(body_of(row))
         session.draft.remove(address)
-        nodes.link(session, address, nodes.edge_ends(edge), holds=False)
+        writing.link(session, address, nodes.edge_ends(edge), holds=False)

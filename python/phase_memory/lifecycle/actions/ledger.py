@@ -10,11 +10,12 @@ from typing import Any
 
 from phase_memory.formats.values import write_time
 from phase_memory.lifecycle.actions.proposals import Action, Proposal
-from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored import nodes, records, tombstones
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, body_of
 from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.node import source_ids
 from phase_memory.model.review import ReviewRecord
 
 OPEN, REJECTED, APPLIED, WITHDRAWN = STATES = ("open", "rejected", "applied", "withdrawn")
@@ -101,13 +102,13 @@ def open_case(session: Session, proposal: Proposal, case: Case | None, reasons: 
         case = Case(proposal.action, reviews=case.reviews, used=case.used)
     key = session.outlet.key
     ids = {node.id for node in (*(each.node for each in proposal.before), *proposal.written)}
-    ids.update(*map(nodes.source_ids, proposal.written))
+    ids.update(id for node in proposal.written for id in source_ids(node.sources))
     for edge in proposal.edges.values():
         ids.update(nodes.edge_ends(records.READER.read_edge(edge)))
     texts = [] if proposal.content is None else proposal.after
     case.marks = sorted(
-        {nodes.id_mark(key, proposal.graph, id) for id in ids}
-        | {nodes.text_mark(key, record) for record in texts}
+        {tombstones.id_mark(key, proposal.graph, id) for id in ids}
+        | {tombstones.text_mark(key, record) for record in texts}
     )
     case.content, case.reasons = proposal.content, reasons
     case.present = proposal.before[0].record if proposal.is_outside and proposal.before else None

@@ -12,7 +12,7 @@ from phase_memory.digest import action_id
 from phase_memory.formats.values import write_time
 from phase_memory.lifecycle.actions import erasure
 from phase_memory.lifecycle.profile import read_profile
-from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored import nodes, placeholders, records, tombstones
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import NODE, SHARED
@@ -115,7 +115,7 @@ def refresh(
     """
     after = stored.record if content is None else content
     old, new = stored.node, records.read_node(after)
-    records.verify_class(new.node_class)
+    placeholders.verify_class(new.node_class)
     if (new.id, new.node_class.tenant) != (old.id, old.node_class.tenant):
         raise InvalidInput("a node keeps its id and its tenant; import a copy and delete this one")
     changed = {
@@ -190,10 +190,10 @@ def add_outside(session: Session, record: Record) -> Proposal:
     node = records.read_node(record)
     tenant = node.node_class.tenant or SHARED
     session.verify_writable(tenant, session.name(node.id))
-    records.verify_class(node.node_class)
+    placeholders.verify_class(node.node_class)
     if session.outside.fetch(tenant or None, node.id) is not None:
         raise InvalidInput(f"{session.name(node.id)} is in that store already")
-    revives = nodes.buried(session, tenant, [nodes.text_mark(session.outlet.key, record)])
+    revives = tombstones.buried(session, tenant, [tombstones.text_mark(session.outlet.key, record)])
     proposal = Proposal("add", session.outside.name, tenant, after=[record])
     proposal.content, proposal.parameters = {"nodes": [record], "edges": {}}, {"outside": True}
     proposal.triggers = {"deleted_content"} if revives else set()
@@ -280,5 +280,7 @@ def _archived(session: Session, stored: Stored) -> Record:
 
 def _revives(session: Session, record: Record, replaced: Sequence[Stored]) -> bool:
     key = session.outlet.key
-    new = {nodes.text_mark(key, record)} - {nodes.text_mark(key, s.record) for s in replaced}
-    return bool(nodes.buried(session, replaced[0].row.tenant, new))
+    new = {tombstones.text_mark(key, record)} - {
+        tombstones.text_mark(key, s.record) for s in replaced
+    }
+    return bool(tombstones.buried(session, replaced[0].row.tenant, new))

@@ -6,7 +6,7 @@ from typing import Any
 from phase_memory.formats import values
 from phase_memory.lifecycle.actions import applying, proposals
 from phase_memory.lifecycle.actions.proposals import Proposal
-from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored import nodes, placeholders, records
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import SHARED
@@ -88,9 +88,9 @@ def overwrite(session: Session, stored: Stored, item: Record) -> Proposal:
 
 def replacement(session: Session, old: Stored, record: dict[str, Any]) -> dict[str, Any]:
     if record != old.record:
-        records.verify_no_new_placeholder(old.record, record)
+        placeholders.verify_no_new_placeholder(old.record, record)
         if records.without_secrets(old.record, session.outlet.strictly()) != old.record:
-            records.verify_no_placeholder_in_new_text(old.record, record)
+            placeholders.verify_no_placeholder_in_new_text(old.record, record)
     return records.without_secrets(record, session.outlet) if session.scrubs_writes else record
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from phase_memory.lifecycle.stored import records
+from phase_memory.lifecycle.stored import placeholders, records
 from phase_memory.model.errors import InvalidInput
 from phase_memory.recall.screen import Screen, Shown
 
@@ -13,7 +13,7 @@ def with_originals(screen: Screen, value: dict[str, Any], shown: Shown) -> dict[
     if shown.value == original:
         return value
     restored: dict[str, Any] = _restored(value, shown.value, original)
-    records.verify_no_placeholder_in_new_text(original, restored)
+    placeholders.verify_no_placeholder_in_new_text(original, restored)
     # An old hash is hidden only beside something scrubbed, so it cannot come back alone.
     if restored != value and screen.scrub(restored) == restored:
         raise InvalidInput(

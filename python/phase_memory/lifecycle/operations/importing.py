@@ -12,7 +12,7 @@ from typing import Any
 from phase_memory.lifecycle.actions import applying, proposals, requests
 from phase_memory.lifecycle.actions.applying import Ruling
 from phase_memory.lifecycle.operations.intake import Intake
-from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored import nodes, records, tombstones, writing
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import MOST_IDS, Session, near
 from phase_memory.lifecycle.stored.shelves import (
@@ -25,7 +25,7 @@ from phase_memory.lifecycle.stored.shelves import (
     TOMBSTONE,
 )
 from phase_memory.model.envelope import Outcome
-from phase_memory.model.node import Node
+from phase_memory.model.node import Node, source_ids
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.ports import Row
 from phase_memory.recall.index import GraphIndex
@@ -81,7 +81,7 @@ class _Import:
         for at in edges:
             with intake.placed(at):
                 tenant, id = intake.owners[at], self._edge_ids[at]
-                nodes.write_edge(session, self._graph, tenant, id, intake.record(at))
+                writing.write_edge(session, self._graph, tenant, id, intake.record(at))
         return self._report(added, len(edges))
 
     def _positions(self) -> Iterator[int]:
@@ -151,7 +151,7 @@ class _Import:
         """With the fields that the store itself wrote, and whether `updated_at` is left to us."""
         stated, node = records.READER.layout.find(record), records.read_node(record)
         ours = ["archived", "updated_at"]
-        if nodes.source_ids(node) == nodes.source_ids(old.node):
+        if source_ids(node.sources) == source_ids(old.node.sources):
             ours.append("source_classes")
         elif "source_classes" not in stated:
             record = requests.with_source_classes(self._session, self._graph, record)
@@ -188,19 +188,24 @@ class _Import:
             return
         positions = self._new_of(tenant)
         marks = {
-            at: {nodes.id_mark(key, self._graph, id), nodes.text_mark(key, intake.record(at))}
+            at: {
+                tombstones.id_mark(key, self._graph, id),
+                tombstones.text_mark(key, intake.record(at)),
+            }
             for id, at in positions.items()
         }
         # What is made from a deleted node, or names one, can carry its content too.
-        referring = {at: nodes.source_ids(intake.node(at)) for at in intake.derived if at in marks}
+        referring = {
+            at: source_ids(intake.node(at).sources) for at in intake.derived if at in marks
+        }
         referring |= {at: intake.ends(at) for at in intake.edges if intake.owners[at] == tenant}
         ids = {id for each in referring.values() for id in each}
         ids -= {each.node.id for each in nodes.lookup(session, self._graph, near(tenant), ids)}
         for at, each in referring.items():
             marks.setdefault(at, set()).update(
-                nodes.id_mark(key, self._graph, id) for id in each if id in ids
+                tombstones.id_mark(key, self._graph, id) for id in each if id in ids
             )
-        buried = nodes.buried(session, tenant, set().union(*marks.values()))
+        buried = tombstones.buried(session, tenant, set().union(*marks.values()))
         for at, own in marks.items():
             if not buried.isdisjoint(own):
                 self._hold(at, "deleted_content")
@@ -211,7 +216,7 @@ class _Import:
         tenants = near(tenant) if tenant else None
         if self._stocked and "lineage" in session.profile(self._graph).reviewed:
             positions = self._new_of(tenant)
-            for id, (_, _, owner, _) in nodes.referrers(
+            for id, (_, _, owner, _) in writing.referrers(
                 session, self._graph, tenants, positions, NODE
             ):
                 # Beside a source that is at hand, a namesake can only withhold more.
@@ -267,7 +272,7 @@ class _Import:
             if plain[at]:
                 plain[at] = False
                 with intake.placed(at):
-                    nodes.write_node(session, graph, intake.record(at), None, first + at)
+                    writing.write_node(session, graph, intake.record(at), None, first + at)
         groups = [*map(nodes.group_of, intake.classes), ""]
         # A column for each field of `Row`, since a loop in Python would be most of the work.
         columns = zip(

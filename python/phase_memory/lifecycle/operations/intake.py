@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from phase_memory.formats.json_text import dump_json, parse_json
-from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored import nodes, placeholders, records
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.cached import cached
@@ -120,23 +120,28 @@ class Intake:
         session = self._session
         tenant = node_class.tenant or session.tenant
         foreign = tenant != session.tenant and not session.all_tenants
-        if foreign or records.is_redacted(node_class):
+        if foreign or placeholders.is_redacted(node_class):
             at = self.index.class_numbers.index(number) if at is None else at
             with self.placed(at):
-                records.verify_class(node_class)
+                placeholders.verify_class(node_class)
             session.verify_writable(tenant, f"{self.index.place(at)}: this record's tenant")
         return node_class if node_class.tenant else node_class._replace(tenant=tenant or None)
 
     def _as_given(self) -> Iterator[bytes]:
         if not self.index.chunks:
-            return map(self._given, range(len(self.ids)))
+            return iter(self._dumped)
         return (lines.text(at) for lines in self.index.chunks for at in range(lines.chunk.rows))
 
     def _given(self, at: int) -> bytes:
         if not self.index.chunks:
-            return dump_json(self.index.record(at))
+            return self._dumped[at]
         part = bisect_right(self._starts, at) - 1
         return self.index.chunks[part].text(at - self._starts[part])
+
+    @cached
+    def _dumped(self) -> list[bytes]:
+        """The records of an input that is not JSONL."""
+        return [dump_json(self.index.record(at)) for at in range(len(self.ids))]
 
     def _body(self, at: int, given: bytes) -> bytes:
         if at in self._rewritten:

@@ -17,7 +17,7 @@ from phase_memory.formats.reader import Reader
 from phase_memory.formats.values import read_name
 from phase_memory.formats.workers import Workers
 from phase_memory.lifecycle.operations.intake import REPEATED_ID, repeated_ids
-from phase_memory.lifecycle.stored import records
+from phase_memory.lifecycle.stored import placeholders
 from phase_memory.lifecycle.stored.session import near
 from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.envelope import Outcome
@@ -74,13 +74,13 @@ def _bad_lines(index: GraphIndex, owners: list[str]) -> dict[int, str]:
     bad: dict[int, str] = {}
     for pair in repeated_ids(index, owners):  # both go, as either may be the restricted one
         bad |= dict.fromkeys(pair, REPEATED_ID)
-    redacted = [*map(records.is_redacted, index.classes)]
+    redacted = [*map(placeholders.is_redacted, index.classes)]
     for at, number in enumerate(index.class_numbers):
         edge = index.edges.get(at)
         if number == NO_CLASS and edge is None:
             bad[at] = ""
-        elif records.is_redacted(edge.node_class) if edge else redacted[number]:
-            bad[at] = records.IS_REDACTED
+        elif placeholders.is_redacted(edge.node_class) if edge else redacted[number]:
+            bad[at] = placeholders.IS_REDACTED
     return bad
 
 

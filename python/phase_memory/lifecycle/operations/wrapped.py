@@ -8,7 +8,7 @@ from phase_memory.formats.values import read_phase, write_time
 from phase_memory.lifecycle.actions import approval, given, ledger, proposals, requests
 from phase_memory.lifecycle.actions.ledger import Case
 from phase_memory.lifecycle.actions.writing_back import with_originals
-from phase_memory.lifecycle.stored import records
+from phase_memory.lifecycle.stored import placeholders, records
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session
 from phase_memory.lifecycle.stored.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, Store, body_of
@@ -93,7 +93,7 @@ def change(
     for shown in screen.show([slot.present], expired=True) if slot.present else ():
         value = with_originals(screen, value, shown)
     if stored:
-        records.verify_no_new_placeholder({"": stored.record["item"]["value"]}, {"": value})
+        placeholders.verify_no_new_placeholder({"": stored.record["item"]["value"]}, {"": value})
     node = slot.as_node(item | {"value": value})
     if session.scrubs_writes:
         strict = session.outlet.strictly()

@@ -1,5 +1,6 @@
 """What lies in a store, and how one operation reaches it.
 
-`shelves` and `draft` read and write rows, `session` holds the caller's scope, `records` and
-`nodes` shape and find nodes, and `snapshots` keeps a graph's index between recalls.
+`shelves`, `draft` and `stamps` deal in rows, and `session` holds the caller's scope. `records`
+gives a record its stored form, `nodes` finds it and `writing` drafts it. `placeholders` and
+`tombstones` guard what is written. `snapshots` keeps a graph's index between recalls.
 """

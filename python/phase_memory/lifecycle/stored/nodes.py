@@ -1,4 +1,4 @@
-"""Finding stored nodes, judging them by the read rule, and writing them."""
+"""Finding stored nodes with their sources and revisions, and judging them by the read rule."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -8,24 +8,19 @@ import orjson
 
 from phase_memory.digest import Key
 from phase_memory.formats.fields import read_class
-from phase_memory.formats.json_text import dump_json
 from phase_memory.lifecycle.stored import records
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import (
-    EDGE,
-    EVERY_GRAPH,
-    LINK,
     NODE,
     SHARED,
-    TOMBSTONE,
     VERSION,
     body_of,
 )
 from phase_memory.model.errors import InvalidInput, NotFound
-from phase_memory.model.node import Edge, Node, NodeClass, Record
+from phase_memory.model.node import Edge, Node, NodeClass, Record, source_ids
 from phase_memory.policy.lineage import Lineage, Link
 from phase_memory.policy.verdict import ALLOWED
-from phase_memory.ports import Address, Row
+from phase_memory.ports import Row
 
 DERIVED = ""
 """The group of nodes whose verdict takes more than their class."""
@@ -94,7 +89,7 @@ def ancestors(
     """The stored nodes that these derive from, however far back."""
     found: list[Stored] = []
     asked: set[str] = set()
-    while wanted := {id for node in nodes for id in source_ids(node)} - asked:
+    while wanted := {id for node in nodes for id in source_ids(node.sources)} - asked:
         asked |= wanted
         level = lookup(session, graph, tenants, wanted)
         found += level
@@ -116,7 +111,9 @@ def verdicts(
         return [ALLOWED] * len(nodes)
     classes = [node.node_class for node in nodes]
     session.rule_in(graph).verdicts(classes)  # so that the gateway gets them in one batch
-    sources = lineage(session, graph, (id for node in nodes for id in source_ids(node)), beside)
+    sources = lineage(
+        session, graph, (id for node in nodes for id in source_ids(node.sources)), beside
+    )
     return [sources.verdict(node.node_class, node.sources) for node in nodes]
 
 
@@ -175,74 +172,6 @@ def at_revision(session: Session, stored: Stored, revision: int) -> Stored:
     raise NotFound(f"{session.name(id)} has revisions 1 to {stored.row.revision}; name one of them")
 
 
-def write_node(
-    session: Session, graph: str, record: Record, replaces: Row | None, position: int | None = None
-) -> None:
-    """The version that it replaces is kept."""
-    node = records.read_node(record)
-    tenant = node.node_class.tenant or SHARED
-    if replaces:
-        earlier = replaces._replace(shelf=VERSION, id=f"{replaces.revision}:{node.id}")
-        session.draft.put(earlier)
-        old_sources = source_ids(Stored.of(replaces).node)
-        link(session, replaces[:4], old_sources, holds=False)
-        link(session, earlier[:4], old_sources)
-    row = replaces or Row(
-        *(NODE, graph, tenant, node.id, b"", position or session.draft.positions()),
-        stored_at=int(session.now.timestamp()),
-    )
-    group = DERIVED if node.sources else group_of(node.node_class)
-    body = records.verify_size(dump_json(record))
-    session.draft.put(
-        row._replace(body=body, group=group, kind=node.kind, revision=row.revision + 1)
-    )
-    link(session, row[:4], source_ids(node))
-
-
-def write_edge(session: Session, graph: str, tenant: str, id: str, record: Record) -> None:
-    edge = records.READER.read_edge(record)
-    body = records.verify_size(dump_json(record))
-    session.draft.put(Row(EDGE, graph, tenant, id, body, session.draft.positions()))
-    link(session, (EDGE, graph, tenant, id), edge_ends(edge))
-
-
-def source_ids(node: Node | Edge) -> list[str]:
-    return [source.id for source in node.sources if source.id]
-
-
 def edge_ends(edge: Edge) -> list[str]:
     """The nodes with any of which it is withheld or deleted."""
-    return [edge.source, edge.target, *source_ids(edge)]
-
-
-def link(session: Session, referrer: Address, ids: Iterable[str], *, holds: bool = True) -> None:
-    for id in ids:
-        session.draft.link(session.outlet.key.opaque_id(id), referrer, holds=holds)
-
-
-def referrers(
-    session: Session, graph: str, tenants: Sequence[str] | None, ids: Iterable[str], shelf: str
-) -> list[tuple[str, Address]]:
-    """The derived nodes, earlier versions or edges that refer to these ids, each after the id."""
-    names = {session.outlet.key.opaque_id(id): id for id in ids}
-    return [
-        (names[row.id], (shelf, graph, row.tenant, id))
-        for row in session.store.read([LINK], graph, tenants, names)
-        for each, id in body_of(row)
-        if each == shelf
-    ]
-
-
-def buried(session: Session, tenant: str, marks: Collection[str]) -> set[str]:
-    """Those of the marks that a deletion left, in this tenant or in what is shared."""
-    return {row.id for row in session.store.read([TOMBSTONE], EVERY_GRAPH, near(tenant), marks)}
-
-
-def id_mark(key: Key, graph: str, id: str) -> str:
-    """What a tombstone keeps of a node's id."""
-    return key.content_digest([graph, id])[:32]
-
-
-def text_mark(key: Key, record: Record) -> str:
-    """What a tombstone keeps of a text. Case and spacing do not disguise it."""
-    return key.text_digest(records.comparable(records.text_of(record)))[:32]
+    return [edge.source, edge.target, *source_ids(edge.sources)]

@@ -3,7 +3,6 @@
 Otherwise taking a mapping out of the config would lift the restrictions that it had found.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,22 +10,16 @@ from phase_memory.formats import langgraph, mcp
 from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json, parse_json
 from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Found, Layout, layout_for
-from phase_memory.formats.plain import copy_records, take_apart
+from phase_memory.formats.plain import copy_records
 from phase_memory.formats.reader import Reader
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
-from phase_memory.model.node import Edge, Node, NodeClass, Record, Source
+from phase_memory.model.node import Edge, Node, Record, Source
 from phase_memory.recall.outlet import Outlet
 
-_PLACEHOLDER = re.compile(rb"\[REDACTED[:\]]")
 _SPELLINGS = {"text": TEXT_FIELDS, "labels": ("labels", "label"), "tenant": ("tenant", "user_id")}
 _LINEAGE = ("derived_from", "source_classes")
 _UNSCRUBBED = ("id", *POLICY_FIELDS, *_LINEAGE)
-
-IS_REDACTED = (
-    "is a redacted record, or has a placeholder for a policy field; "
-    "import the original, or a raw export (export --raw)"
-)
 
 READER = Reader(layout_for(), str)
 """For stored records, which all have their ids."""
@@ -172,32 +165,3 @@ def without_secrets(record: dict[str, Any], outlet: Outlet) -> dict[str, Any]:
     if before.keys().isdisjoint(TEXT_FIELDS):
         kept |= {end: record[end] for end in ("source", "target")}
     return restate(clean, kept, READER.layout)
-
-
-def is_redacted(node_class: NodeClass) -> bool:
-    labels, zone, tenant, _, approval = node_class
-    # Reading a label takes off its brackets.
-    words = "".join(
-        [f"{zone} {tenant} {approval}", *[f" [{each}" for each in labels if ":" in each]]
-    )
-    return "[" in words and bool(_PLACEHOLDER.search(words.upper().encode()))
-
-
-def verify_class(node_class: NodeClass) -> None:
-    if is_redacted(node_class):
-        raise InvalidInput(IS_REDACTED)
-
-
-def verify_no_new_placeholder(old: Record, new: Record) -> None:
-    """Writing back what was read scrubbed would destroy the value that is stored."""
-    if len(_PLACEHOLDER.findall(dump_json(new))) > len(_PLACEHOLDER.findall(dump_json(old))):
-        raise InvalidInput(
-            "would put a [REDACTED] placeholder in place of a stored value; "
-            "give the real value, or leave that field out of the change"
-        )
-
-
-def verify_no_placeholder_in_new_text(old: Record, new: Record) -> None:
-    """For a record that is read scrubbed: dropping an old placeholder must not hide a new one."""
-    before, after = ({*take_apart([each], lambda _: "value")[1]} for each in (old, new))
-    verify_no_new_placeholder({}, {"": [*after - before]})
