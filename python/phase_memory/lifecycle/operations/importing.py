@@ -149,7 +149,8 @@ class _Import:
 
     def _completed(self, record: dict[str, Any], old: Stored) -> tuple[dict[str, Any], bool]:
         """With the fields that the store itself wrote, and whether `updated_at` is left to us."""
-        stated, node = records.READER.layout.find(record), records.read_node(record)
+        stated = records.READER.layout.find(record)
+        node = old.node if record == old.record else records.read_node(record)
         ours = ["archived", "updated_at"]
         if source_ids(node.sources) == source_ids(old.node.sources):
             ours.append("source_classes")
