@@ -5,15 +5,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+import msgspec
 import orjson
 
-from bench_redact import synced, with_msgspec
+from bench_redact import MIDDLE, Node, ending, synced, verify_same, with_duckdb, with_msgspec
 from harness import race
 from nodes import POLICY, PROSE, make_nodes, write_nodes
 from phase_memory import Runtime
+from scrub_peers import hyperscan_bytes
 
 COUNT = 100_000
 CHINESE = "会议改到周四下午，议程不变。她喜欢简短的回答，并要求注明出处。" * 400
@@ -36,6 +38,9 @@ SHAPES = {
     "a class for each node": lambda: make_nodes(COUNT, teams=10**9),
     "5,000 tenants, all in scope": lambda: changed(lambda at: {"tenant": at % 5000}, teams=1),
     "ten values in each text": lambda: changed(lambda at: {"text": f"ask u{at}@example.com " * 10}),
+    "20 nodes in all": lambda: make_nodes(20),
+}
+LINKED_SHAPES = {
     "one node in ten derived": lambda: changed(
         lambda at: {"derived_from": [f"n{at - 1}"] if at % 10 == 9 else []}
     ),
@@ -47,24 +52,67 @@ SHAPES = {
 }
 
 
+class Record(Node, kw_only=True):
+    id: str | None = None
+    kind: str
+    derived_from: tuple[str, ...] = ()
+    source: str | None = None
+    target: str | None = None
+
+
+def with_lineage(source: Path, target: Path, scrub=None) -> None:
+    """Two passes, as a source may come later. It holds every withheld id, and follows no chains."""
+    decode, end_of = msgspec.json.Decoder(Record).decode, cache(ending)
+    denied_source = b'"denied_source"]}\n'
+    with source.open("rb", 1 << 20) as lines, target.open("wb", 1 << 20) as out:
+        withheld = {
+            each.id: end
+            for each in map(decode, lines)
+            if (end := end_of(each.labels, each.trust_zone, each.secret, each.reauthorization))
+        }
+        lines.seek(0)
+        for line in lines:
+            each = decode(line)
+            if each.id is None:
+                if each.source not in withheld and each.target not in withheld:
+                    out.write(scrub(line) if scrub else line)
+                continue
+            end = withheld.get(each.id)
+            if each.derived_from and not withheld.keys().isdisjoint(each.derived_from):
+                end = (end[:-3] + b"," if end else MIDDLE.encode()) + denied_source
+            if end:
+                out.write(f'{{"id":"{each.id}","kind":"{each.kind}'.encode() + end)
+            else:
+                out.write(scrub(line) if scrub else line)
+
+
 def shapes(folder: Path) -> None:
-    source, target = folder / "in.jsonl", folder / "out.jsonl"
+    source = folder / "in.jsonl"
     context = POLICY | {"all_tenants": True}
-    plain, scrubbing = Runtime(redactors=[]), Runtime()
-    contenders = {
-        "msgspec": partial(synced, with_msgspec, source, target),
-        "redact": partial(plain.redact, source, target, policy_context=context),
-        "scrubbing": partial(scrubbing.redact, source, target, policy_context=context),
-        "activate": partial(
-            scrubbing.plan_activation, source, max_items=20, policy_context=context
-        ),
-    }
-    print(f"\n{'MB/s':<30}" + "".join(f"{name:>12}" for name in contenders))
-    for name, nodes in SHAPES.items():
+    ours = {"ours": Runtime(redactors=[]), "scrubbing": Runtime()}
+    print("\n| Input | `redact` | Beside | With scrubbing | Beside | `plan_activation` |")
+    for name, nodes in (SHAPES | LINKED_SHAPES).items():
         write_nodes(source, nodes())
-        seconds = race(contenders, 3, lambda _: target.unlink(missing_ok=True))
-        rates = (source.stat().st_size / 1e6 / taken for taken in seconds.values())
-        print(f"{name:<30}" + "".join(f"{rate:>12,.0f}" for rate in rates))
+        by_hand = with_msgspec if name in SHAPES else with_lineage
+        peers = {"msgspec": by_hand} | ({"DuckDB": with_duckdb} if name in SHAPES else {})
+        everyone = peers | {"glued": partial(by_hand, scrub=hyperscan_bytes())}
+        contenders = {n: partial(synced, peer, source, folder / n) for n, peer in everyone.items()}
+        for each, runtime in ours.items():
+            contenders[each] = partial(
+                runtime.redact, source, folder / each, policy_context=context
+            )
+        contenders["activate"] = partial(
+            ours["scrubbing"].plan_activation, source, max_items=20, policy_context=context
+        )
+        seconds = race(contenders, 5, lambda each: (folder / each).unlink(missing_ok=True))
+        verify_same(folder, "ours", *peers)
+        rate = {n: f"{source.stat().st_size / 1e6 / taken:,.0f}" for n, taken in seconds.items()}
+        peer = min(peers, key=seconds.get)
+        print(
+            f"| {name} | {rate['ours']} | {seconds[peer] / seconds['ours']:.2g}x {peer} "
+            f"| {rate['scrubbing']} | {seconds['glued'] / seconds['scrubbing']:.2g}x "
+            f"| {rate['activate']} |"
+        )
 
 
 def growth(folder: Path) -> None:
