@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import graphs
 from phase_memory import MemoryGraph, Runtime
-from support import jsonl, node, redact_bytes
+from support import EMAIL, jsonl, node, redact_bytes
 from twins import assert_twins_agree
 
 MARK = "zqxmarkzqx"
@@ -166,6 +166,38 @@ def test_twins_agree_on_odd_records_errors_included(records):
     assert_twins_agree(lambda: compiled(records))
     assert_twins_agree(lambda: compiled(io.BytesIO(jsonl(records))))
     assert_twins_agree(lambda: redact_bytes(jsonl(records), **context)[0])
+
+
+ends = st.sampled_from(["a", "b", "7", 7, "Ada", "gone", EMAIL]) | odd_scalars
+odd_edges = st.builds(
+    lambda edge, members: edge | members,
+    st.fixed_dictionaries({"source": ends, "target": ends}),
+    st.dictionaries(
+        odd_keys | st.sampled_from(["Source", "Target", "namespace"]), odd_values, max_size=2
+    )
+    | st.fixed_dictionaries({}, optional=graphs.policy_fields)
+    | st.sampled_from(
+        [
+            {"from": "a", "type": "relation"},
+            {"namespace": ["acme"], "key": "k", "value": {"text": "x"}},
+        ]
+    ),
+)
+
+
+@settings(max_examples=400)
+@given(st.lists(odd_edges, max_size=2), graphs.contexts)
+def test_twins_agree_on_odd_edges_errors_included(edges, context):
+    entity = {"name": "Ada", "observations": [], "labels": ["restricted"]}
+    lines = jsonl([*edges, node("a"), node("b", tenant="acme"), node(7), node(EMAIL), entity])
+
+    def outcomes():
+        output, streamed = redact_bytes(lines, **context)
+        whole = Runtime().redact(io.BytesIO(lines), policy_context=context)
+        data = streamed.data | {"read_in_python": None}
+        return repr((output, data, streamed.diagnostics, whole.data, list(whole.diagnostics)))
+
+    assert_twins_agree(outcomes)
 
 
 @settings(max_examples=400)

@@ -194,6 +194,23 @@ def test_the_rest_of_an_overlong_line_is_never_taken_for_a_record():
         Runtime().redact(io.BytesIO(data), io.BytesIO(), skip_invalid=True)
 
 
+def test_rust_settles_plain_edges_alone():
+    nodes = [node("a"), {"id": 7, "text": ""}, node("closed", secret=True)]
+    kept = {"source": "a", "target": 7, "kind": "knows", "metadata": {"note": EMAIL}}
+    dropped = [
+        {"source": "a", "target": "closed"},
+        {"source": "a", "target": "7", "secret": True},
+        {"source": "a", "target": "7", "tenant": "acme"},
+    ]
+    output, envelope = redact_bytes(jsonl([kept, *dropped, *nodes]))
+    first, *others = map(json.loads, output.splitlines())
+    assert first == kept | {"metadata": {"note": "[REDACTED:email]"}}
+    assert [each["id"] for each in others] == ["a", 7, "closed"]
+    counts = [envelope.data[name] for name in ("allowed", "out_of_scope", "edges_kept")]
+    assert counts == [2, 0, 1]
+    assert envelope.data["read_in_python"] == (0 if backend() == "rust" else 7)
+
+
 def test_rust_settles_derived_nodes_alone():
     records = [
         node("child", derived_from=["open", 7]),

@@ -5,6 +5,7 @@ only to those who hold the key.
 """
 
 import os
+from collections.abc import Iterable
 from typing import Self
 
 from blake3 import blake3
@@ -53,7 +54,10 @@ class Key:
 
     def text_digest(self, text: str) -> str:
         """64 hex digits for exactly this text: nothing is trimmed or normalised."""
-        return blake3(_utf8(text), key=self._text).hexdigest()
+        return self.text_digests([text])[0]
+
+    def text_digests(self, texts: Iterable[str]) -> list[str]:
+        return _kernels.active.keyed_digests([*map(_utf8, texts)], self._text, 32)
 
     def content_digest(self, value: object) -> str:
         """64 hex digits for a JSON value, which may hold big integers, NaN and infinities."""
@@ -61,7 +65,11 @@ class Key:
 
     def opaque_id(self, name: str) -> str:
         """A stable id that does not reveal `name`: `id:` and 24 hex digits."""
-        return "id:" + blake3(_utf8(name), key=self._id).hexdigest(12)
+        return self.opaque_ids([name])[0]
+
+    def opaque_ids(self, names: Iterable[str]) -> list[str]:
+        digests = _kernels.active.keyed_digests([*map(_utf8, names)], self._id, 12)
+        return ["id:" + digest for digest in digests]
 
     def _derive(self, purpose: str) -> bytes:
         return blake3(self._secret, derive_key_context=f"phase-memory v1 {purpose}").digest()

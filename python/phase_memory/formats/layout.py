@@ -51,6 +51,8 @@ _SIEVE_ROLES: dict[str, str | int] = {
     "archived": "false",
     "shape": "null",
 }
+# The ends of an edge; then the keys that could make it an MCP relation or a LangGraph item.
+_EDGE_KEYS = ("source", "target", "from", "namespace")
 _ENCODED_OBJECT = re.compile(r'[\s"\\[]*\{')
 _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf")
 
@@ -115,7 +117,9 @@ class Layout:
         backend = _kernels.backend()
         if backend not in self._sieves:
             roles = _roles(self.tree)
-            self._sieves[backend] = _kernels.active.Sieve(roles, PHASES, MAX_LINE_BYTES)
+            is_free = [*map(self.tree.get, _EDGE_KEYS)] == [None, "shape", None, None]
+            edge_keys = _EDGE_KEYS if is_free else ()  # unless a field is mapped to one
+            self._sieves[backend] = _kernels.active.Sieve(roles, edge_keys, PHASES, MAX_LINE_BYTES)
         return self._sieves[backend]
 
 

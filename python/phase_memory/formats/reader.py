@@ -1,28 +1,32 @@
 """The one reader of records. Whatever the Rust sieve is not sure of comes here."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from phase_memory.formats import langgraph, mcp, values
 from phase_memory.formats.document import holds_records
 from phase_memory.formats.fields import agreed, preferred, read_class, read_sources, read_text
 from phase_memory.formats.layout import TEXT_FIELDS, Found, Layout, fold
+from phase_memory.formats.projections import read_projection
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, DEFAULT_PHASE, Edge, Node, Record, source_ids
+
+if TYPE_CHECKING:
+    from phase_memory._kernels.pure.sieve import Edges
 
 _NO_TEXT = "is missing; give `text`, `content` or `memory`, or map it in the config's [fields]"
 
 
 class Reader:
-    """Reads the records of one input, in order. `opaque_id` makes an id from a name."""
+    """Reads the records of one input, in order. `opaque_ids` makes ids from names."""
 
-    def __init__(self, layout: Layout, opaque_id: Callable[[str], str]) -> None:
+    def __init__(self, layout: Layout, opaque_ids: Callable[[Sequence[str]], list[str]]) -> None:
         self.layout = layout
         self.made_ids = False
-        """Whether any id so far depends on `opaque_id`."""
-        self._make_id = opaque_id
+        """Whether any id so far depends on `opaque_ids`."""
+        self._make_ids = opaque_ids
         self._entities: Counter[str] = Counter()
         self._unmatched = set(layout.mapped)
 
@@ -39,6 +43,8 @@ class Reader:
         # An edge may have a text too, and is then told from a node by having no id.
         if _ends(record) and not (has_text and ("id" in found or _is_message(record))):
             return self.read_edge(record)
+        if not has_text and "observations" in record and "name" not in record:
+            raise InvalidInput("is missing; give the entity one", field="name")
         if not has_text:
             raise InvalidInput(_NO_TEXT, field="text")
         if holds_records(record.get("nodes")):
@@ -74,7 +80,7 @@ class Reader:
             raise InvalidInput(f"must be an object, not {type(record).__name__}")
         keys = _ends(record) or ("source", "target")
         names = tuple(values.read_field(values.read_name, record.get(key), key) for key in keys)
-        digests = tuple(map(self._opaque_id, names))
+        digests = tuple(self._opaque_ids(names))
         (source, target), aliases = (
             (digests, names) if mcp.is_relation(record) else (names, digests)
         )
@@ -82,6 +88,17 @@ class Reader:
         sources = read_sources(found)
         handles = *names, *source_ids(sources)
         return Edge(source, target, read_class(found), handles, sources, aliases)
+
+    def plain_edges(self, sieved: "Edges") -> dict[int, Edge]:
+        """By position, those of the sieve's edges whose class can be read."""
+        digests = iter(self._opaque_ids([name for edge in sieved for name in edge[2:]]))
+        return {
+            at: Edge(source, target, node_class, (source, target), (), aliases)
+            for (at, projection, source, target), aliases in zip(
+                sieved, zip(digests, digests, strict=True), strict=True
+            )
+            if (node_class := read_projection(projection))
+        }
 
     def as_node(self, record: Record) -> Record:
         """A node that was read, with its memory under the key `text`."""
@@ -100,8 +117,11 @@ class Reader:
         return mcp.relation_as_edge(record) if _ends(record) == ("from", "to") else record
 
     def _opaque_id(self, name: str) -> str:
-        self.made_ids = True
-        return self._make_id(name)
+        return self._opaque_ids([name])[0]
+
+    def _opaque_ids(self, names: Sequence[str]) -> list[str]:
+        self.made_ids |= bool(names)
+        return self._make_ids(names)
 
     def look_for_mapped_paths(self, records: Iterable[Any]) -> None:
         """Tick off the `[fields]` paths that `records` use, reading no more than it takes."""

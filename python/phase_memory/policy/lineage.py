@@ -5,9 +5,10 @@ A derived node is visible only where all its sources are, and an edge only where
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
-from phase_memory.model.node import Edge, NodeClass, Source
+from phase_memory.model.node import Edge, NodeClass, Source, source_ids
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import (
     ALLOWED,
@@ -19,8 +20,7 @@ from phase_memory.policy.verdict import (
 
 _NO_FIELDS = NodeClass()
 _ANYONE = ""  # no tenant has an empty name
-_Name = tuple[str | None, str | None]
-"""An id and a tenant. It stands for all the nodes at hand that have both."""
+_BATCH = 4096
 
 
 class Link(NamedTuple):
@@ -36,15 +36,17 @@ class Lineage:
         """Unless the input was `complete`, a node that is not at hand may be a withheld one."""
         self._rule = rule
         self._complete = complete
-        self._taints: dict[_Name, int] = {}
-        """For each name, the reasons that it gives to whatever derives from it."""
-        links = list(links)
-        verdicts = rule.verdicts([link.node_class for link in links])
-        for link, verdict in zip(links, verdicts, strict=True):
-            self._taint(link, _inherited(verdict))
-        self._spread(
-            [link for link, v in zip(links, verdicts, strict=True) if link.sources and not v]
-        )
+        self._taints: defaultdict[str | None, dict[str, int]] = defaultdict(dict)
+        """By tenant and id, the reasons that the nodes which have both give to their children."""
+        self._anyones = self._taints[_ANYONE]
+        links, derived = iter(links), []
+        while batch := [*islice(links, _BATCH)]:
+            verdicts = rule.verdicts([link.node_class for link in batch])
+            for link, verdict in zip(batch, verdicts, strict=True):
+                self._taint(link, verdict and _inherited(verdict))
+                if link.sources and not verdict:
+                    derived.append(link)
+        self._spread(derived)
 
     def verdict(self, node_class: NodeClass, sources: tuple[Source, ...]) -> int:
         verdict = self._rule.verdict(node_class)
@@ -59,47 +61,47 @@ class Lineage:
             return False
         if not self._complete and self.dangles(edge):
             return False
-        ends = (name for id in edge.ids() for name in self._resolve(id, tenant))
-        return not (any(map(self._taints.get, ends)) or self._from_sources(edge.sources, tenant))
+        for id in filter(self._anyones.get, edge.ids()):
+            if any(self._taints[owner][id] for owner in self._owners(id, tenant)):
+                return False
+        return not (edge.sources and self._from_sources(edge.sources, tenant))
 
     def dangles(self, edge: Edge) -> bool:
-        return not (self._resolve(edge.source, None) and self._resolve(edge.target, None))
+        return edge.source not in self._anyones or edge.target not in self._anyones
 
     def _from_sources(self, sources: tuple[Source, ...], tenant: str | None) -> int:
         reasons = ALLOWED
         for id, saved in sources:
-            found = [self._taints[name] for name in self._resolve(id, tenant)]
+            found = [self._taints[owner][id] for owner in self._owners(id, tenant)] if id else []
             # A number may be the id of another row by now, so its saved class counts as well.
-            if (id and id.isdecimal()) if found else self._complete:
+            if saved and ((id and id.isdecimal()) if found else self._complete):
                 found += map(_inherited, self._rule.verdicts(saved))
             for taint in found or [UNRESOLVED_SOURCE]:
                 reasons |= taint
         return reasons
 
-    def _resolve(self, id: str | None, tenant: str | None) -> list[_Name]:
-        """What `id` can mean to a tenant: its own and the shared nodes, else anyone's."""
-        if (id, _ANYONE) not in self._taints:
+    def _owners(self, id: str, tenant: str | None) -> list[str | None]:
+        """Whose nodes `id` can mean to a tenant: its own and the shared ones, else anyone's."""
+        if id not in self._anyones:
             return []
-        near: list[_Name] = [(id, owner) for owner in (tenant, None) if (id, owner) in self._taints]
-        return near or [(id, _ANYONE)]
+        return [owner for owner in (tenant, None) if id in self._taints.get(owner, ())] or [_ANYONE]
 
-    def _taint(self, link: Link, reasons: int) -> list[_Name]:
-        names: list[_Name] = [(link.id, link.node_class.tenant), (link.id, _ANYONE)]
-        for name in names:
-            self._taints[name] = self._taints.get(name, ALLOWED) | reasons
-        return names
+    def _taint(self, link: Link, reasons: int) -> None:
+        for taints in (self._taints[link.node_class.tenant], self._anyones):
+            taints[link.id] = taints.get(link.id, ALLOWED) | reasons
 
     def _spread(self, derived: list[Link]) -> None:
         """Passes denials down the lineage without recursion, so chains and cycles are safe."""
         children = defaultdict(list)
         for link in derived:
-            for source in link.sources:
-                for name in self._resolve(source.id, link.node_class.tenant):
-                    children[name].append(link)
+            for id in source_ids(link.sources):
+                for owner in self._owners(id, link.node_class.tenant):
+                    children[id, owner].append(link)
         withheld = [d for d in derived if self._from_sources(d.sources, d.node_class.tenant)]
         while withheld:
-            for name in self._taint(withheld.pop(), DENIED_SOURCE):
-                withheld += children.pop(name, ())
+            self._taint(link := withheld.pop(), DENIED_SOURCE)
+            for owner in (link.node_class.tenant, _ANYONE):
+                withheld += children.pop((link.id, owner), ())
 
 
 def _inherited(verdict: int) -> int:

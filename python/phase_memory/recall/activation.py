@@ -64,10 +64,8 @@ def inactive_nodes(view: View, now: datetime) -> set[int]:
 
 def receipt(outlet: Outlet, nodes: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
     ids = outlet.safe_ids([node["id"] for node in nodes])
-    return [
-        {"id": id, "digest": outlet.key.text_digest(node["text"])}
-        for id, node in zip(ids, nodes, strict=True)
-    ]
+    digests = outlet.key.text_digests([node["text"] for node in nodes])
+    return [{"id": id, "digest": digest} for id, digest in zip(ids, digests, strict=True)]
 
 
 def scrubbed_nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:

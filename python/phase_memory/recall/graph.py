@@ -87,7 +87,7 @@ def _copy(given: Document) -> Document:
 def build_index(source: Source, layout: Layout, key: Key) -> GraphIndex:
     if isinstance(source, MemoryGraph):
         return source._index(layout, key)
-    index = GraphIndex(Reader(layout, key.opaque_id))
+    index = GraphIndex(Reader(layout, key.opaque_ids))
     if isinstance(source, Document):
         index.add_document(source)
     else:

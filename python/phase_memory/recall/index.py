@@ -69,7 +69,7 @@ class GraphIndex:
     def add_document(self, document: Document) -> None:
         self.reader.look_for_mapped_paths(document.nodes)
         sieved = self.reader.layout.sieve().group(document.nodes, DEFAULT_KIND)
-        self._add(*sieved, 1, document.nodes.__getitem__, document.node_place)
+        self._add(*sieved, {}, 1, document.nodes.__getitem__, document.node_place)
         start = self._start_part(document.edges.__getitem__, document.edge_place)
         for position, record in enumerate(document.edges, start):
             try:
@@ -82,7 +82,8 @@ class GraphIndex:
         self.reader.look_for_mapped_paths(lines.records())
         chunk, first_row = lines.chunk, lines.first_row
         sieved = chunk.projections(), chunk.columns(first_row, DEFAULT_KIND), chunk.derived()
-        self._add(*sieved, first_row, lines.record, lines.place)
+        edges = self.reader.plain_edges(chunk.edges())
+        self._add(*sieved, edges, first_row, lines.record, lines.place)
 
     def record(self, position: int) -> Any:
         part = bisect_right(self._starts, position) - 1
@@ -129,7 +130,7 @@ class GraphIndex:
     @cached
     def derived_from(self) -> set[str]:
         derived: list[Linked | Edge] = [*self.linked.values(), *self.edges.values()]
-        return {id for item in derived for id in source_ids(item.sources)}
+        return {id for item in derived if item.sources for id in source_ids(item.sources)}
 
     @cached
     def other_classes(self) -> list[NodeClass]:
@@ -147,7 +148,7 @@ class GraphIndex:
         return positions
 
     def references(self) -> set[str]:
-        return self.derived_from.union(*(edge.ids() for edge in self.edges.values()))
+        return self.derived_from.union(*map(Edge.ids, self.edges.values()))
 
     def find_links(self, wanted: Collection[str]) -> Iterator[Link]:
         for node in self.linked.values():
@@ -176,6 +177,7 @@ class GraphIndex:
         projections: list[bytes],
         columns: "Columns",
         derived: "Derived",
+        edges: dict[int, Edge],
         first_row: int,
         record: Callable[[int], Any],
         place: Place,
@@ -197,7 +199,8 @@ class GraphIndex:
                     handles = id, *source_ids(sources)
                     self.linked[start + at] = Linked(id, self.classes[number], sources, id, handles)
                 else:
-                    self._set(start + at, self.reader.read(record(at), first_row + at))
+                    item = edges.get(at) or self.reader.read(record(at), first_row + at)
+                    self._set(start + at, item)
             except InvalidInput as error:
                 if not self._skip_invalid:
                     raise error.at(place(at)) from None

@@ -14,6 +14,7 @@ from phase_memory.model.node import Source
 from phase_memory.policy.lineage import Lineage, Link
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import ALLOWED, INVALID, OUT_OF_SCOPE, summarize
+from phase_memory.recall.activation import receipt
 from phase_memory.recall.outlet import Outlet
 from phase_memory.recall.wrapped import Item, Terms, Wrapped, read_terms
 
@@ -116,10 +117,9 @@ class Screen:
         """The receipt names exactly `page`, of which `result` is the system's own form."""
         outlet = self._outlet
         outlet.scrub([s.item["value"] for s in page if s.value != s.item["value"]], str)
-        ids = outlet.safe_ids([self._id(each.item) for each in page])
-        digests = (outlet.key.text_digest(self._wrapped.text(each.value)) for each in page)
+        shown = [{"id": self._id(s.item), "text": self._wrapped.text(s.value)} for s in page]
         details = {
-            "selected": [{"id": id, "digest": d} for id, d in zip(ids, digests, strict=True)],
+            "selected": receipt(outlet, shown),
             **summarize(self._counts),
             "inactive": self._inactive,
             "scrubbed": outlet.scrubbed_kinds(),

@@ -86,7 +86,7 @@ class BatchRedactor:
 
     def _index(self, lines: bytes, first_row: int) -> GraphIndex:
         layout = layout_for(self.fields)
-        index = GraphIndex(Reader(layout, self.key.opaque_id))
+        index = GraphIndex(Reader(layout, self.key.opaque_ids))
         index.add_lines(next(_file(lines, first_row).scan(layout, Workers())))
         return index
 

@@ -1,4 +1,4 @@
-//! Canonical JSON and action ids.
+//! Canonical JSON, action ids and keyed digests.
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender, TrySendError};
@@ -8,6 +8,7 @@ use blake3::Hash;
 use phase_memory_core::json::canonical::Tape;
 use phase_memory_core::{hash::hash_each, parallel};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyIterator, PyList, PyString};
 
 use crate::tape::Reader;
@@ -41,6 +42,13 @@ pub fn action_id(action: &Bound<'_, PyAny>) -> PyResult<String> {
     let mut tape = Tape::default();
     read_action(&mut tape, action, None)?;
     Ok(spell(&[blake3::hash(&form(&tape))]))
+}
+
+#[pyfunction]
+pub fn keyed_digests(messages: Vec<PyBackedBytes>, key: [u8; 32], size: usize) -> Vec<String> {
+    let digest =
+        |message: &PyBackedBytes| blake3::keyed_hash(&key, message).to_hex()[..2 * size].into();
+    messages.iter().map(digest).collect()
 }
 
 /// Only reading the actions needs the GIL. A second thread writes and hashes them, and this one

@@ -22,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use crate::columns::{between, look_up, rank, tally};
     #[pymodule_export]
-    use crate::digest::{action_id, action_ids, canonical_json};
+    use crate::digest::{action_id, action_ids, canonical_json, keyed_digests};
     #[pymodule_export]
     use crate::names::Names;
     #[pymodule_export]

@@ -47,9 +47,13 @@ pub fn with_lineages<'py>(
     derived: impl Iterator<Item = (usize, u32, u32)>,
     lineages: &Projections,
 ) -> PyDerived<'py> {
-    let lineages: Vec<_> = lineages.drafts().map(|draft| spelled(py, draft)).collect();
+    let lineages = all_spelled(py, lineages);
     let place = |(at, projection, lineage)| (at, projection, lineages[lineage as usize].clone());
     derived.map(place).collect()
+}
+
+pub fn all_spelled<'py>(py: Python<'py>, all: &Projections) -> Vec<Bound<'py, PyBytes>> {
+    all.drafts().map(|draft| spelled(py, draft)).collect()
 }
 
 fn spelled<'py>(py: Python<'py>, draft: &[u8]) -> Bound<'py, PyBytes> {

@@ -1,5 +1,7 @@
 //! `Sieve` and `Chunk`.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use phase_memory_core::sieve::{self, Layout, Role, SLOTS, Verdicts};
 use pyo3::exceptions::{PyIndexError, PyValueError};
@@ -11,13 +13,15 @@ use crate::columns::{Columns, PyColumns};
 use crate::errors::invalid_input;
 use crate::gil::release;
 use crate::group;
-use crate::projections::{Interner, PyDerived, with_lineages};
+use crate::projections::{Interner, PyDerived, all_spelled, with_lineages};
 use crate::scan::Scanner;
 
+type PyEdge<'py, 'a> = (usize, Bound<'py, PyBytes>, Cow<'a, str>, Cow<'a, str>);
 type PyEmitted<'py> = (
     Vec<Bound<'py, PyBytes>>,
     Vec<usize>,
     Vec<usize>,
+    usize,
     Bound<'py, PyDict>,
 );
 
@@ -30,11 +34,17 @@ pub struct Sieve {
 #[pymethods]
 impl Sieve {
     #[new]
-    fn new(roles: &Bound<PyDict>, phases: Vec<String>, max_line: usize) -> PyResult<Self> {
+    fn new(
+        roles: &Bound<PyDict>,
+        edge_keys: Vec<String>,
+        phases: Vec<String>,
+        max_line: usize,
+    ) -> PyResult<Self> {
         let mut levels = Vec::new();
         add_level(roles, &mut levels)?;
         let layout = Layout {
             levels,
+            edge_keys,
             phases,
             max_line,
         };
@@ -129,7 +139,19 @@ impl Chunk {
     }
 
     fn derived<'py>(&self, py: Python<'py>) -> PyDerived<'py> {
-        with_lineages(py, self.index.derived(), &self.index.lineages)
+        with_lineages(py, self.index.derived(), &self.index.others)
+    }
+
+    fn edges<'py>(&self, py: Python<'py>) -> Vec<PyEdge<'py, '_>> {
+        let edges = self.index.edges(&self.data);
+        if edges.is_empty() {
+            return Vec::new();
+        }
+        let others = all_spelled(py, &self.index.others);
+        let place = |(at, number, [source, target]): (_, u32, [_; 2])| {
+            (at, others[number as usize].clone(), source, target)
+        };
+        edges.into_iter().map(place).collect()
     }
 
     fn line(&self, position: usize) -> PyResult<(u32, &[u8])> {
@@ -152,7 +174,7 @@ impl Chunk {
         &self,
         first_row: usize,
         default_kind: &Bound<'py, PyString>,
-        actions: (PyBackedBytes, PyBackedBytes),
+        actions: (PyBackedBytes, PyBackedBytes, PyBackedBytes),
         endings: Vec<PyBackedBytes>,
         id_scanner: Option<&Scanner>,
     ) -> PyResult<PyEmitted<'py>> {
@@ -162,6 +184,7 @@ impl Chunk {
             default_kind: default_kind.to_str()?,
             actions: &actions.0,
             derived_actions: &actions.1,
+            edge_actions: &actions.2,
             endings: &endings,
             scanner: self.scanner.as_ref().map(|scanner| &scanner.get().core),
             id_scanner: id_scanner.map(|scanner| &scanner.core),
@@ -180,6 +203,12 @@ impl Chunk {
                 scrubbed.set_item(kind, count)?;
             }
         }
-        Ok((pieces.collect(), positions, emitted.settled, scrubbed))
+        Ok((
+            pieces.collect(),
+            positions,
+            emitted.settled,
+            emitted.edges_kept,
+            scrubbed,
+        ))
     }
 }

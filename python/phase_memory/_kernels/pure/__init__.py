@@ -2,6 +2,7 @@
 
 from phase_memory._kernels.pure.canonical import action_id, action_ids, canonical_json
 from phase_memory._kernels.pure.columns import Names, between, look_up, rank, tally
+from phase_memory._kernels.pure.digests import keyed_digests
 from phase_memory._kernels.pure.scan import Scanner
 from phase_memory._kernels.pure.sieve import Chunk, Sieve
 from phase_memory._kernels.pure.texts import leaves, rebuild, weigh
@@ -17,6 +18,7 @@ __all__ = [
     "between",
     "canonical_json",
     "extend_tree",
+    "keyed_digests",
     "leaves",
     "look_up",
     "rank",

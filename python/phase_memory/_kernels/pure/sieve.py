@@ -25,9 +25,12 @@ handed back, whose entries are placeholders."""
 Derived = list[tuple[int, int, bytes]]
 """For each clean record that has a lineage: its position, its projection's number and that."""
 
-Emitted = tuple[list[bytes], list[int], list[int], dict[str, int]]
+Edges = list[tuple[int, bytes, str, str]]
+"""For each clean edge its position, its projection and its two ends."""
+
+Emitted = tuple[list[bytes], list[int], list[int], int, dict[str, int]]
 """The output before, between and after the records handed back; their positions; how many
-records each action settled; and the scrubbed values by kind."""
+nodes each action settled; how many edges were kept; and the scrubbed values by kind."""
 
 
 def _hand_back(count: int) -> Columns:
@@ -51,6 +54,10 @@ class Chunk:
     def derived(self) -> Derived:
         return []
 
+    def edges(self) -> Edges:
+        """Their columns are placeholders, as for a record that is handed back."""
+        return []
+
     def line(self, position: int) -> tuple[int, bytes]:
         """How many lines come before a record, and its text."""
         return self._lines[position]
@@ -63,24 +70,30 @@ class Chunk:
         self,
         first_row: int,
         default_kind: str,
-        actions: tuple[bytes, bytes],
+        actions: tuple[bytes, bytes, bytes],
         endings: Sequence[bytes],
         id_scanner: Scanner | None,
     ) -> Emitted:
-        """Write each record as `actions` says: by projection, and for the derived ones in turn.
+        """Write each record as `actions` says: by projection, for each derived node, for each edge.
 
         0 keeps it, 254 drops it, 255 hands it back, and any other withholds it with that ending.
         A kept line is copied, with what the chunk's scanner finds replaced. A withheld one becomes
         its id, its kind and an ending. A record is handed back if there is something to scrub in
         one of its keys, beside a "trace" key or, by `id_scanner`, in its id or its withheld kind.
         """
-        return [b""] * (self.rows + 1), list(range(self.rows)), [0] * 256, {}
+        return [b""] * (self.rows + 1), list(range(self.rows)), [0] * 256, 0, {}
 
 
 class Sieve:
-    """`roles` is a tree from folded keys to a role's name or a slot in the projection."""
+    """`roles` is a tree from folded keys to a role's name or a slot in the projection.
 
-    def __init__(self, roles: dict[str, Any], phases: Sequence[str], max_line: int) -> None:
+    A line with no text and no lineage is a clean edge if it has names under the first two of
+    `edge_keys`, spelled exactly so, and none of the other keys.
+    """
+
+    def __init__(
+        self, roles: dict[str, Any], edge_keys: Sequence[str], phases: Sequence[str], max_line: int
+    ) -> None:
         pass
 
     def scan(self, data: bytes, scanner: Scanner | None) -> Chunk:

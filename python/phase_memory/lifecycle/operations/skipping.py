@@ -51,7 +51,7 @@ def index_good_lines(
     file: LineFile, layout: Layout, key: Key, tenant: str | None
 ) -> tuple[GraphIndex, Skipped]:
     """`tenant` is the caller's, who gets the records that name none."""
-    whole = GraphIndex(Reader(layout, key.opaque_id), skip_invalid=True)
+    whole = GraphIndex(Reader(layout, key.opaque_ids), skip_invalid=True)
     with Workers() as workers:
         for lines in file.scan(layout, workers):
             whole.add_lines(lines)
@@ -62,7 +62,7 @@ def index_good_lines(
     if not (bad := _bad_lines(whole, owners)):
         return whole, Skipped(0, [])
     skipped = dict.fromkeys(_with_dependents(whole, owners, bad), _DEPENDS) | bad
-    good = GraphIndex(Reader(layout, key.opaque_id))
+    good = GraphIndex(Reader(layout, key.opaque_ids))
     for run in _runs(whole, skipped):
         good.add_lines(run)
     errors = [_error(whole, at, skipped[at]) for at in sorted(skipped)[:_MOST_NOTICES]]

@@ -21,7 +21,7 @@ _SPELLINGS = {"text": TEXT_FIELDS, "labels": ("labels", "label"), "tenant": ("te
 _LINEAGE = ("derived_from", "source_classes")
 _UNSCRUBBED = ("id", *POLICY_FIELDS, *_LINEAGE)
 
-READER = Reader(layout_for(), str)
+READER = Reader(layout_for(), list)
 """For stored records, which all have their ids."""
 
 

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.projections import read_lineage, read_projection
-from phase_memory.model.node import source_ids
+from phase_memory.formats.reader import Reader
+from phase_memory.model.node import Edge, source_ids
 from phase_memory.policy.lineage import Lineage
 from phase_memory.policy.read_rule import ReadRule
-from phase_memory.policy.verdict import OUT_OF_SCOPE
+from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE
 from phase_memory.recall.classes import MOST_IN_A_STREAM
 from phase_memory.recall.outlet import Outlet, redacted_records
 
 if TYPE_CHECKING:
-    from phase_memory._kernels.pure.sieve import Derived
+    from phase_memory._kernels.pure.sieve import Derived, Edges
 
 # An action is a verdict, or one of these.
 DROP, _HAND_BACK = 254, 255
@@ -27,7 +28,10 @@ ENDINGS = [
 
 
 class Actions:
-    def __init__(self, rule: ReadRule, outlet: Outlet, lineage: Callable[[], Lineage]) -> None:
+    def __init__(
+        self, reader: Reader, rule: ReadRule, outlet: Outlet, lineage: Callable[[], Lineage]
+    ) -> None:
+        self._reader = reader
         self._rule = rule
         self._outlet = outlet
         self._lineage = lineage
@@ -35,8 +39,9 @@ class Actions:
         # The sieve can scrub only with redactors that gave it their rules.
         self._sieve_scrubs = outlet.scrubber.scanner is not None or not outlet.scrubber.redactors
 
-    def decide(self, lines: Lines) -> tuple[bytes, bytes]:
-        """By projection, and for the derived records in turn."""
+    def decide(self, lines: Lines) -> tuple[bytes, bytes, bytes]:
+        """By projection, for each derived node and for each edge."""
+        self._reader.look_for_mapped_paths(lines.records())
         if max(self._rule.remembered, len(self._known)) > MOST_IN_A_STREAM:
             self._known.clear()
             self._rule.forget()
@@ -46,7 +51,8 @@ class Actions:
         except KeyError:
             self._learn([*filterfalse(self._known.__contains__, projections)])
             by_projection = bytes(map(self._known.__getitem__, projections))
-        return by_projection, self._decide_derived(lines.chunk.derived(), projections)
+        derived = self._decide_derived(lines.chunk.derived(), projections)
+        return by_projection, derived, self._decide_edges(lines.chunk.edges())
 
     def _learn(self, projections: list[bytes]) -> None:
         classes = [*map(read_projection, projections)]
@@ -65,6 +71,19 @@ class Actions:
             else _HAND_BACK
             for node_class, sources in read
         )
+
+    def _decide_edges(self, sieved: "Edges") -> bytes:
+        edges = self._reader.plain_edges(sieved)
+        unsafe = self._outlet.renamed(name for edge in edges.values() for name in edge.handles)
+
+        def action(edge: Edge | None) -> int:
+            if edge is None or (lineage := self._lineage()).dangles(edge):  # it gets a notice
+                return _HAND_BACK
+            if not lineage.shows(edge):
+                return DROP
+            return _HAND_BACK if unsafe and unsafe.keys() & edge.handles else self._action(ALLOWED)
+
+        return bytes(action(edges.get(at)) for at, _, _, _ in sieved)
 
     def _action(self, verdict: int) -> int:
         return DROP if verdict == OUT_OF_SCOPE else verdict if self._sieve_scrubs else _HAND_BACK

@@ -43,7 +43,7 @@ class StreamRedaction:
         self._skip_invalid = skip_invalid
         self._workers = Workers()
         self._scan = scan = partial(file.scan, layout, self._workers)
-        new_reader = partial(Reader, layout, outlet.key.opaque_id)
+        new_reader = partial(Reader, layout, outlet.key.opaque_ids)
 
         @cache
         def lineage() -> Lineage:
@@ -53,9 +53,10 @@ class StreamRedaction:
             return survey(scan, new_reader, rule, skip_invalid=skip_invalid)
 
         self._reader = new_reader()
-        self._actions = Actions(rule, outlet, lineage)
+        self._actions = Actions(self._reader, rule, outlet, lineage)
         self._leftovers = Leftovers(self._reader, rule, outlet, lineage, skip_invalid=skip_invalid)
         self._counts: Counter[int] = Counter()
+        self._edges_kept = 0
 
     def run(
         self, output: BinaryIO, progress: Callable[[int], None] | None, *, is_ours: bool = False
@@ -71,7 +72,7 @@ class StreamRedaction:
                     output.write(piece)
         rest = self._leftovers
         summary = summarize(self._counts + rest.counts) | {
-            "edges_kept": rest.edges_kept,
+            "edges_kept": self._edges_kept + rest.edges_kept,
             "scrubbed": self._outlet.scrubbed_kinds(),
         }
         if self._skip_invalid:
@@ -81,8 +82,9 @@ class StreamRedaction:
 
     def _pieces(self, progress: Callable[[int], None] | None) -> Iterator[bytes]:
         scanned = self._scan(self._outlet.scrubber.scanner)
-        emitted = self._workers.map(self._emit, map(self._decide, scanned))
-        for lines, (pieces, positions, settled, found) in emitted:
+        decided = ((lines, self._actions.decide(lines)) for lines in scanned)
+        emitted = self._workers.map(self._emit, decided)
+        for lines, (pieces, positions, settled, edges_kept, found) in emitted:
             yield pieces[0]
             for start in range(0, len(positions), _BATCH):
                 written = self._leftovers.write(lines, positions[start : start + _BATCH])
@@ -90,15 +92,12 @@ class StreamRedaction:
                 yield b"".join(map(bytes.__add__, written, following))
             for action in compress(count(), settled):
                 self._counts[OUT_OF_SCOPE if action == DROP else action] += settled[action]
+            self._edges_kept += edges_kept
             self._outlet.found.update(found)
             if progress:
                 progress(lines.size)
 
-    def _decide(self, lines: Lines) -> tuple[Lines, tuple[bytes, bytes]]:
-        self._reader.look_for_mapped_paths(lines.records())
-        return lines, self._actions.decide(lines)
-
-    def _emit(self, decided: tuple[Lines, tuple[bytes, bytes]]) -> tuple[Lines, "Emitted"]:
+    def _emit(self, decided: tuple[Lines, tuple[bytes, bytes, bytes]]) -> tuple[Lines, "Emitted"]:
         lines, actions = decided
         for_ids = self._outlet.strict.scanner
         return lines, lines.chunk.emit(lines.first_row, DEFAULT_KIND, actions, ENDINGS, for_ids)

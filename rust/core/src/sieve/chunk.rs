@@ -39,10 +39,16 @@ pub(super) struct Value {
     pub context: Span,
 }
 
+/// What decides a clean record. The numbers are of the chunk's projections and `others`.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Node { projection: u32 },
+    Derived { projection: u32, lineage: u32 },
+    Edge { projection: u32, ends: [Span; 2] },
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Fields {
-    pub projection: u32,
-    pub lineage: Option<u32>,
     pub id: Span,
     pub kind: Span,
     pub score: Span,
@@ -63,7 +69,7 @@ pub(super) struct Row {
     pub lines_before: u32,
     pub line: Span,
     /// `None` for a record that is handed back.
-    pub fields: Option<Fields>,
+    pub clean: Option<(Kind, Fields)>,
 }
 
 /// What selection needs to know of a clean record.
@@ -82,7 +88,8 @@ pub struct Chunk {
     pub(super) values: Option<Vec<Value>>,
     pub newlines: usize,
     pub projections: Projections,
-    pub lineages: Projections,
+    /// Lineages, and the projections of edges, which are no class of nodes.
+    pub others: Projections,
 }
 
 impl Chunk {
@@ -96,32 +103,59 @@ impl Chunk {
         let (mut rows, mut start, mut lines_before) = (Vec::new(), 0, 0);
         for end in memchr::memchr_iter(b'\n', data).chain([data.len()]) {
             if let Some(line) = trim(data, start..end) {
-                let fields = parser.as_mut().and_then(|parser| parser.record(line));
+                let clean = parser.as_mut().and_then(|parser| parser.record(line));
                 rows.push(Row {
                     lines_before,
                     line,
-                    fields,
+                    clean,
                 });
             }
             start = end + 1;
             lines_before += 1;
         }
-        let (projections, lineages, values) = parser
-            .map(|parser| (parser.projections, parser.lineages, parser.values))
+        let (projections, others, values) = parser
+            .map(|parser| (parser.projections, parser.others, parser.values))
             .unwrap_or_default();
         Some(Self {
             rows,
             values: scanner.and(Some(values)),
             newlines: lines_before as usize - 1,
             projections,
-            lineages,
+            others,
         })
     }
 
     /// For each derived record: its position, and the numbers of its projection and lineage.
     pub fn derived(&self) -> impl Iterator<Item = (usize, u32, u32)> {
+        self.kinds().filter_map(|(at, kind)| match kind {
+            Kind::Derived {
+                projection,
+                lineage,
+            } => Some((at, projection, lineage)),
+            _ => None,
+        })
+    }
+
+    /// For each edge: its position, the number of its projection among `others`, and its ends.
+    pub fn edges<'a>(&self, data: &'a [u8]) -> Vec<(usize, u32, [Cow<'a, str>; 2])> {
+        let mut text = None;
+        let edges = self.kinds().filter_map(|(at, kind)| {
+            let Kind::Edge { projection, ends } = kind else {
+                return None;
+            };
+            let text = *text.get_or_insert_with(|| as_text(data));
+            Some((
+                at,
+                projection,
+                ends.map(|end| end.text(text).expect("it was parsed")),
+            ))
+        });
+        edges.collect()
+    }
+
+    fn kinds(&self) -> impl Iterator<Item = (usize, Kind)> {
         let rows = self.rows.iter().enumerate();
-        rows.filter_map(|(at, row)| Some((at, row.fields?.projection, row.fields?.lineage?)))
+        rows.filter_map(|(at, row)| Some((at, row.clean?.0)))
     }
 
     pub fn row_count(&self) -> usize {
@@ -134,7 +168,7 @@ impl Chunk {
         Some((row.lines_before, &data[row.line.range()]))
     }
 
-    /// For each record its entry, or `None` if it is handed back.
+    /// For each record its entry, or `None` unless it is a clean node.
     pub fn entries<'a>(
         &'a self,
         data: &'a [u8],
@@ -142,10 +176,14 @@ impl Chunk {
     ) -> impl Iterator<Item = Option<Entry<'a>>> {
         let data = as_text(data);
         self.rows.iter().zip(first_row..).map(move |(row, number)| {
-            let fields = row.fields?;
+            let (Kind::Node { projection } | Kind::Derived { projection, .. }, fields) =
+                row.clean?
+            else {
+                return None;
+            };
             let score = fields.score.text(data);
             Some(Entry {
-                projection: fields.projection,
+                projection,
                 id: fields.id(data, number),
                 kind: fields.kind.text(data),
                 score: score.map_or(Ok(0.0), |score| score.parse()).ok()?,
@@ -183,6 +221,7 @@ mod tests {
         ];
         let layout = Layout {
             levels: vec![top.into_iter().collect(), [labels].into_iter().collect()],
+            edge_keys: Vec::new(),
             phases: Vec::new(),
             max_line: 1000,
         };
@@ -217,16 +256,16 @@ mod tests {
             r#"{"id":"a"}"#,
             &deep,
         ] {
-            assert!(scan(line).rows[0].fields.is_none(), "{line}");
+            assert!(scan(line).rows[0].clean.is_none(), "{line}");
         }
     }
 
     #[test]
     fn no_cut_off_record_is_clean() {
         let line = r#"{"id":"é","text":"a\n\ud83d\ude42","labels":[-1.5e3,true,null,{}]}"#;
-        assert!(scan(line).rows[0].fields.is_some());
+        assert!(scan(line).rows[0].clean.is_some());
         for (end, _) in line.char_indices().skip(1) {
-            assert!(scan(&line[..end]).rows[0].fields.is_none());
+            assert!(scan(&line[..end]).rows[0].clean.is_none());
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::chunk::{Chunk, Fields, Span, Value, as_text};
+use super::chunk::{Chunk, Fields, Kind, Span, Value, as_text};
 use crate::json::string;
 use crate::scan::{Scanner, Tally, Worker, number_digits};
 
@@ -17,6 +17,8 @@ pub struct Verdicts<'a> {
     pub actions: &'a [u8],
     /// For the derived records, in order.
     pub derived_actions: &'a [u8],
+    /// For the edges, in order.
+    pub edge_actions: &'a [u8],
     /// By action. An action that has none hands its records back.
     pub endings: &'a [&'a [u8]],
     pub scanner: Option<&'a Scanner>,
@@ -28,8 +30,9 @@ pub struct Emitted {
     pub output: Vec<u8>,
     /// Each record handed back: its position, and its offset in `output`.
     pub handed_back: Vec<(usize, usize)>,
-    /// By action.
+    /// The nodes, by action.
     pub settled: Vec<usize>,
+    pub edges_kept: usize,
     pub scrubbed: Tally,
 }
 
@@ -48,14 +51,21 @@ impl Chunk {
             values: self.values.as_deref(),
         };
         let mut derived_actions = verdicts.derived_actions.iter();
+        let mut edge_actions = verdicts.edge_actions.iter();
         for (position, row) in self.rows.iter().enumerate() {
             let offset = writer.emitted.output.len();
-            let written = row.fields.and_then(|fields| {
-                let action = match fields.lineage {
-                    Some(_) => derived_actions.next(),
-                    None => verdicts.actions.get(fields.projection as usize),
-                };
-                writer.record(row.line, &fields, first_row + position, *action?)
+            let written = row.clean.and_then(|(kind, fields)| {
+                let action = *match kind {
+                    Kind::Node { projection } => verdicts.actions.get(projection as usize),
+                    Kind::Derived { .. } => derived_actions.next(),
+                    Kind::Edge { .. } => edge_actions.next(),
+                }?;
+                writer.record(row.line, &fields, first_row + position, action)?;
+                match kind {
+                    Kind::Edge { .. } => writer.emitted.edges_kept += usize::from(action == KEEP),
+                    _ => writer.emitted.settled[usize::from(action)] += 1,
+                }
+                Some(())
             });
             if written.is_none() {
                 writer.emitted.output.truncate(offset);
@@ -92,7 +102,6 @@ impl<'a> Writer<'a> {
             }
             _ => self.withhold(fields, row, verdicts.endings.get(usize::from(action))?)?,
         }
-        self.emitted.settled[usize::from(action)] += 1;
         Some(())
     }
 

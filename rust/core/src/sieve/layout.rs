@@ -27,6 +27,8 @@ pub enum Role {
 pub struct Layout {
     /// Roles by folded key. Level 0 is the record itself.
     pub levels: Vec<HashMap<String, Role>>,
+    /// Exactly as spelled: the keys of an edge's two ends, then those that no plain edge has.
+    pub edge_keys: Vec<String>,
     pub phases: Vec<String>,
     pub max_line: usize,
 }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::chunk::{Fields, Span, Value};
+use super::chunk::{Fields, Kind, Span, Value};
 use super::shapes::{Meaning, Shapes, Step};
 use super::{Layout, Projections, Role, Roles, Seen};
 use crate::json::scalar::{natural, number, peek, word};
@@ -22,6 +22,14 @@ struct Under {
     context: Span,
 }
 
+/// What the present record has of the layout's `edge_keys`.
+#[derive(Default)]
+struct Edge {
+    ends: [Option<Span>; 2],
+    has_target: bool,
+    is_spoiled: bool,
+}
+
 pub struct Parser<'a> {
     text: &'a str,
     layout: &'a Layout,
@@ -29,8 +37,9 @@ pub struct Parser<'a> {
     shapes: Shapes<'a>,
     seen: Seen,
     fields: Fields,
+    edge: Edge,
     pub projections: Projections,
-    pub lineages: Projections,
+    pub others: Projections,
     /// Given one, the parser also lists the values that it will have to scan.
     scanner: Option<Worker<'a>>,
     pub values: Vec<Value>,
@@ -45,31 +54,55 @@ impl<'a> Parser<'a> {
             shapes: Shapes::new(),
             seen: Seen::default(),
             fields: Fields::default(),
+            edge: Edge::default(),
             projections: Projections::default(),
-            lineages: Projections::default(),
+            others: Projections::default(),
             scanner,
             values: Vec::new(),
         }
     }
 
-    /// The fields of the record on `line`, if it is clean.
-    pub fn record(&mut self, line: Span) -> Option<Fields> {
+    /// The record on `line`, if it is clean.
+    pub fn record(&mut self, line: Span) -> Option<(Kind, Fields)> {
         self.seen = Seen::default();
         self.fields = Fields::default();
+        self.edge = Edge::default();
         self.projections.start();
-        self.lineages.start();
+        self.others.start();
         let (line, first_value) = (line.range(), self.values.len());
         let root = Under {
             key: self.shapes.root(),
             context: Span::default(),
         };
         let end = self.object(self.text.as_bytes(), line.start, root, Some(0), 1)?;
-        let is_whole = end == line.end && line.len() <= self.layout.max_line;
-        (is_whole && self.seen.has_text()).then(|| Fields {
-            projection: self.projections.finish(),
-            lineage: (self.lineages.says_something()).then(|| self.lineages.finish()),
-            values: Span::new(first_value..self.values.len()),
-            ..self.fields
+        (end == line.end && line.len() <= self.layout.max_line).then_some(())?;
+        self.fields.values = Span::new(first_value..self.values.len());
+        Some((self.kind()?, self.fields))
+    }
+
+    fn kind(&mut self) -> Option<Kind> {
+        let (
+            Edge {
+                ends,
+                has_target,
+                is_spoiled,
+            },
+            is_derived,
+        ) = (&self.edge, self.others.says_something());
+        if !self.seen.has_text() {
+            let ends = [ends[0]?, ends[1]?];
+            (!is_spoiled && !is_derived).then_some(())?;
+            let projection = self.others.finish_from(&self.projections);
+            return Some(Kind::Edge { projection, ends });
+        }
+        (!has_target).then_some(())?;
+        let projection = self.projections.finish();
+        Some(match is_derived.then(|| self.others.finish()) {
+            Some(lineage) => Kind::Derived {
+                projection,
+                lineage,
+            },
+            None => Kind::Node { projection },
         })
     }
 
@@ -104,6 +137,14 @@ impl<'a> Parser<'a> {
                 Some(role) if first != b'n' => self.field(bytes, value, role, under, depth)?,
                 _ => self.value(bytes, value, under, depth)?,
             };
+            match meaning.edge_key {
+                Some(place @ (0 | 1)) => {
+                    let named = name_at(bytes, value).filter(|&stop| stop == end);
+                    self.edge.ends[usize::from(place)] = named.map(|_| Span::new(value..end));
+                    self.edge.has_target |= place == 1 && first != b'n';
+                }
+                other => self.edge.is_spoiled |= other.is_some(),
+            }
             if self.scanner.is_some() {
                 self.list_value(first, value..end, context);
                 self.fields.has_unsafe_key |= meaning.needs_scrubbing;
@@ -131,8 +172,14 @@ impl<'a> Parser<'a> {
         let context = self.context(Span::new(start..end));
         let end = word(bytes, peek(bytes, end)?.1, b":")?;
         let trace = self.roles.of(0, &text).filter(|&role| role == Role::Trace); // at any depth
+        let edge_keys = self.layout.edge_keys.iter().filter(|_| level == Some(0));
+        let edge_key = edge_keys
+            .zip(0..)
+            .find_map(|(key, place)| (*key == text).then_some(place));
+        let role = trace.or_else(|| self.roles.of(level?, &text));
         let meaning = Meaning {
-            role: trace.or_else(|| self.roles.of(level?, &text)),
+            role: role.filter(|_| edge_key.is_none()),
+            edge_key,
             context,
             needs_scrubbing: (self.scanner.as_mut()).is_some_and(|s| !s.is_harmless(&text)),
             holds_name: holds_name(&text),
@@ -178,10 +225,7 @@ impl<'a> Parser<'a> {
         let body = |end: &usize| &self.text[at + 1..end - 1];
         match role {
             Role::Text => quoted(bytes, at),
-            Role::Id => {
-                let named = quoted(bytes, at).filter(|&end| end > at + 2);
-                keep(&mut self.fields.id, named.or_else(|| natural(bytes, at))?)
-            }
+            Role::Id => keep(&mut self.fields.id, name_at(bytes, at)?),
             Role::Kind => keep(&mut self.fields.kind, quoted(bytes, at)?),
             Role::Score => keep(&mut self.fields.score, number(bytes, at)?),
             Role::Phase => quoted(bytes, at).filter(|end| self.layout.is_phase(body(end))),
@@ -197,7 +241,7 @@ impl<'a> Parser<'a> {
             Role::False => word(bytes, at, b"false"),
             Role::Lineage(slot) => {
                 let end = self.value(bytes, at, under, depth)?;
-                self.lineages.field(slot).extend(&bytes[at..end]);
+                self.others.field(slot).extend(&bytes[at..end]);
                 Some(end)
             }
             Role::Policy(slot) => {
@@ -249,4 +293,11 @@ impl<'a> Parser<'a> {
 fn quoted(bytes: &[u8], at: usize) -> Option<usize> {
     word(bytes, at, b"\"")?;
     string::skip(bytes, at)
+}
+
+/// A string that is not empty, or a natural number.
+#[inline(always)]
+fn name_at(bytes: &[u8], at: usize) -> Option<usize> {
+    let named = quoted(bytes, at).filter(|&end| end > at + 2);
+    named.or_else(|| natural(bytes, at))
 }

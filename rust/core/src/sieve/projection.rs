@@ -54,6 +54,12 @@ impl Projections {
         number
     }
 
+    /// Numbers the present projection of `other` among these.
+    pub fn finish_from(&mut self, other: &Self) -> u32 {
+        self.draft.clone_from(&other.draft);
+        self.finish()
+    }
+
     /// By number.
     pub fn drafts(&self) -> impl Iterator<Item = &[u8]> {
         self.places.iter().map(|place| &self.joined[place.clone()])

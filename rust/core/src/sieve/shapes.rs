@@ -22,6 +22,8 @@ pub struct Meaning {
     pub role: Option<Role>,
     /// Where it first stood, if it is context for scrubbing the values under it.
     pub context: Span,
+    /// Its place among the layout's `edge_keys`.
+    pub edge_key: Option<u8>,
     pub needs_scrubbing: bool,
     pub holds_name: bool,
     pub holds_value: bool,
