@@ -14,6 +14,7 @@ from phase_memory.cli import options as o
 from phase_memory.cli import terminal
 from phase_memory.config.file import find_config
 from phase_memory.formats.input import file_name
+from phase_memory.formats.printable import printable
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.redaction.stream import scrub_stream
 
@@ -67,4 +68,4 @@ def _decoded(source: BinaryIO, name: str) -> Iterator[str]:
 
 
 def _shown(text: str) -> str:
-    return "\n".join(map(terminal.printable, text.replace("\r\n", "\n").expandtabs().split("\n")))
+    return "\n".join(map(printable, text.replace("\r\n", "\n").expandtabs().split("\n")))

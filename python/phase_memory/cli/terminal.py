@@ -9,17 +9,11 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
 
 from phase_memory.formats.json_text import dump_json
+from phase_memory.formats.printable import CONTROLS, printable
 from phase_memory.model.envelope import Diagnostic
 
-_CONTROLS = "\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
-_UNPRINTABLE = re.compile(f"[{_CONTROLS}\ud800-\udfff]")
-_INSIDE_LINES = re.compile(f"[{_CONTROLS}](?<![\n\t])")
+_INSIDE_LINES = re.compile(f"[{CONTROLS}](?<![\n\t])")
 _NOTICES_SHOWN = 3
-
-
-def printable(text: str) -> str:
-    """One line, with control characters spelled out."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:

@@ -1,9 +1,8 @@
 """Building HTML. A plain string is always escaped; only what `tag` made is left as it is."""
 
-import re
 from html import escape
 
-_UNSEEN = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from phase_memory.formats.printable import printable
 
 
 class Markup(str):
@@ -21,4 +20,4 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
 
 def _text(value: object) -> str:
     text = f"{value:,}" if isinstance(value, int) else str(value)
-    return escape(_UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text))
+    return escape(printable(text))
