@@ -350,6 +350,12 @@ def test_a_graph_from_the_import_command_is_served_too(runtime):
         assert "--import" in model.error("delete_relations", relations=[KNOWS])
 
 
+def test_the_import_command_ties_a_relation_to_an_entity_that_the_model_made(runtime, model):
+    restrict(runtime, "Bob")
+    runtime.import_graph([relation("Ada", "hired", "Bob")], "memory", **ACME)
+    assert runtime.export_graph("memory", **ACME).data["edges"] == []
+
+
 def test_a_slow_gateway_leaves_the_event_loop_free_and_its_reason_unsaid():
     asked, answered = threading.Event(), threading.Event()
 

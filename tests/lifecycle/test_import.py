@@ -335,9 +335,12 @@ def test_a_record_that_could_not_be_read_back_is_not_stored():
         runtime.import_graph([node("a", phase="beta")], "g")
 
 
+@pytest.mark.parametrize("imports", ["together", "edge later", "edge first"])
 @pytest.mark.parametrize(
     ("hidden", "edge"),
     [
+        ({"name": "Al", "observations": ["2"]}, {"from": "Bo", "to": "Al", "relationType": "owns"}),
+        ({"name": "Al", "observations": ["2"]}, {"source": "Bo", "target": "Al"}),
         ({"name": "Bo", "observations": []}, {"from": "Bo", "to": "Al", "relationType": "knows"}),
         (
             {"name": "Cy", "entityType": "x", "text": "t"},
@@ -348,12 +351,62 @@ def test_a_record_that_could_not_be_read_back_is_not_stored():
         (node("c"), {"source": "Al", "target": "Bo", "derived_from": ["c"]}),
     ],
 )
-def test_an_edge_is_withheld_and_deleted_with_a_node_by_whatever_name_it_knows_it(hidden, edge):
-    entities = [{"name": name, "observations": []} for name in ("Al", "Bo")]
-    runtime = stocked(*entities, hidden | {"secret": True}, edge)
+def test_an_edge_is_withheld_and_deleted_with_a_node_by_whatever_name_it_knows_it(
+    hidden, edge, imports
+):
+    nodes = [{"name": name, "observations": []} for name in ("Al", "Bo")]
+    nodes.append(hidden | {"secret": True})
+    files = {"edge later": [nodes, [edge]], "edge first": [[edge], nodes]}
+    runtime = Runtime()
+    for file in files.get(imports, [[*nodes, edge]]) * 2:
+        runtime.import_graph(file, "g")
+        runtime.export_graph("g")  # so that an index is kept
+    saved = runtime.export_graph("g", raw=True).data
+    assert (len(saved["edges"]), Runtime().redact(saved).data["edges"]) == (1, [])
     assert runtime.export_graph("g").data["edges"] == []
     assert runtime.export_graph("g", policy_context={"secrets_allowed": True}).data["edges"]
     (id,) = (id for id, each in backup(runtime).items() if each.get("secret"))
     carry_out(runtime, runtime.request_delete("g", id))
     assert runtime.export_graph("g", raw=True).data["edges"] == []
     assert runtime.store.read(["link"], None, None) == []
+
+
+NAMESAKES = [{"name": "Al", "observations": [each]} for each in "abc"]
+SELF_TAUGHT = {"from": "Al", "to": "Al", "relationType": "taught"}
+
+
+def edges_shown(runtime, **caller):
+    return len(runtime.export_graph("g", **caller).data["edges"])
+
+
+def test_a_relation_finds_a_namesake_after_the_deletion_of_another():
+    runtime = stocked(*NAMESAKES[:2], NAMESAKES[2] | {"secret": True})
+    carry_out(runtime, runtime.request_delete("g", [*backup(runtime)][1]))
+    assert runtime.import_graph([SELF_TAUGHT], "g").data["edges_added"] == 1
+    assert edges_shown(runtime) == 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_relation_is_tied_to_shared_namesakes_and_not_to_another_tenants(order):
+    for owner, shown in ({}, 0), (of("u"), 1):
+        runtime, hidden = Runtime(), [NAMESAKES[0], NAMESAKES[1] | {"secret": True}]
+        for records, caller in [(hidden, owner), ([SELF_TAUGHT], of("t"))][::order]:
+            runtime.import_graph(records, "g", **caller)
+        assert edges_shown(runtime, **of("t")) == shown
+
+
+def test_a_namesake_that_waited_for_a_review_guards_the_relation_from_then_on():
+    runtime = stocked(NAMESAKES[0], SELF_TAUGHT, node("gone", "Al\n- b"))
+    carry_out(runtime, runtime.request_delete("g", "gone"))
+    waiting = runtime.import_graph([NAMESAKES[0], NAMESAKES[1] | {"secret": True}], "g")
+    assert edges_shown(runtime) == 1
+    carry_out(runtime, waiting)
+    assert edges_shown(runtime) == 0
+
+
+def test_a_namesake_is_found_though_its_name_was_scrubbed_for_keeping():
+    name = "al@example.com"
+    entities = [each | {"name": name} for each in (NAMESAKES[0], NAMESAKES[1] | {"secret": True})]
+    runtime = stocked(*entities, writes={"scrub": True})
+    runtime.import_graph([SELF_TAUGHT | {"to": name}], "g")
+    assert edges_shown(runtime) == 0

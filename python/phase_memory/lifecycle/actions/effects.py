@@ -7,7 +7,7 @@ from typing import Any
 from phase_memory.formats.values import write_time
 from phase_memory.lifecycle.actions import erasure
 from phase_memory.lifecycle.actions.proposals import Proposal
-from phase_memory.lifecycle.stored import records, writing
+from phase_memory.lifecycle.stored import records, ties, writing
 from phase_memory.lifecycle.stored.session import Session
 from phase_memory.lifecycle.stored.shelves import EDGE, EVERY_GRAPH, PROFILE, SHARED
 from phase_memory.model.review import ReviewRecord
@@ -51,11 +51,14 @@ def _write(session: Session, proposal: Proposal) -> None:
         if proposal.parameters.get("renew"):
             record = records.restate(record, {"updated_at": now}, session.layout)
         writing.write_node(session, proposal.graph, record, replaced.get(node.id))
-    stored = session.store.read([EDGE], proposal.graph, [proposal.tenant], proposal.edges)
+    graph, tenant = proposal.graph, proposal.tenant
+    written = zip(proposal.after, proposal.written, strict=True)
+    ties.tie_stored_edges(session, graph, ((tenant, node.id, record) for record, node in written))
+    stored = session.store.read([EDGE], graph, [tenant], proposal.edges)
     taken = {row.id for row in stored}  # imported while this waited, and they keep their places
-    for id, edge in proposal.edges.items():
-        if id not in taken:
-            writing.write_edge(session, proposal.graph, proposal.tenant, id, edge)
+    edges = [(tenant, id, edge) for id, edge in proposal.edges.items() if id not in taken]
+    for edge in ties.to_stored_entities(session, graph, edges):
+        writing.write_edge(session, graph, *edge)
 
 
 def _replace_outside(session: Session, proposal: Proposal, kept: list[str]) -> None:

@@ -4,7 +4,7 @@ A clean line is stored as it is and never parsed in Python, which is what makes 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import compress, count, repeat
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from phase_memory.lifecycle.actions import applying, proposals, requests
 from phase_memory.lifecycle.actions.applying import Ruling
 from phase_memory.lifecycle.operations.intake import Intake
-from phase_memory.lifecycle.stored import nodes, records, tombstones, writing
+from phase_memory.lifecycle.stored import nodes, records, ties, tombstones, writing
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import MOST_IDS, Session, near
 from phase_memory.lifecycle.stored.shelves import (
@@ -78,10 +78,7 @@ class _Import:
         for tenant, held in self._held.items():
             self._propose_addition(tenant, held)
         added = self._add_nodes()
-        for at in edges:
-            with intake.placed(at):
-                tenant, id = intake.owners[at], self._edge_ids[at]
-                writing.write_edge(session, self._graph, tenant, id, intake.record(at))
+        self._add_edges(edges)
         return self._report(added, len(edges))
 
     def _positions(self) -> Iterator[int]:
@@ -291,6 +288,22 @@ class _Import:
         rows = map(partial(tuple.__new__, Row), compress(columns, plain))
         session.draft.put_nodes(graph, added, rows)
         return added
+
+    def _add_edges(self, positions: list[int]) -> None:
+        """And tie this import's edges and entities to those of earlier ones."""
+        session, intake, graph = self._session, self._intake, self._graph
+        owners = intake.owners
+        edges: Iterable[ties.Owned] = (
+            (owners[at], self._edge_ids[at], intake.record(at)) for at in positions
+        )
+        if self._stocked:
+            edges = ties.to_stored_entities(session, graph, [*edges])
+            named = (at for at in intake.index.linked if self._new[at])
+            new = ((owners[at], intake.ids[at], intake.record(at)) for at in named)
+            ties.tie_stored_edges(session, graph, new)
+        for at, edge in zip(positions, edges, strict=True):
+            with intake.placed(at):
+                writing.write_edge(session, graph, *edge)
 
     def _report(self, added: Counter[str], edges: int) -> Outcome:
         session, intake = self._session, self._intake

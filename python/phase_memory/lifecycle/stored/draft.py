@@ -45,6 +45,10 @@ class Draft:
             row = next(iter(self._store.read([shelf], graph, [tenant], [id])), None)
         return None if row is None else body_of(row)
 
+    def instead_of(self, row: Row) -> Row | None:
+        """A stored row as this draft would leave it."""
+        return self._rows.get(row[:4], row)
+
     def rows(self, shelf: str) -> dict[Address, Row]:
         return {at: row for at, row in self._rows.items() if row and row.shelf == shelf}
 

@@ -1,0 +1,76 @@
+"""Tying edges to the entities that they know by a name, whichever of the two is stored first.
+
+A stored node is found only by its id. So an edge derives from each entity of its ends' names, and
+is thereby withheld and deleted with any of them. `Intake` ties those that come in one input.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from phase_memory.digest import Key
+from phase_memory.formats import mcp
+from phase_memory.formats.json_text import dump_json
+from phase_memory.lifecycle.stored import records, writing
+from phase_memory.lifecycle.stored.nodes import SPANNING, edge_ends
+from phase_memory.lifecycle.stored.session import Session, near
+from phase_memory.lifecycle.stored.shelves import EDGE, NODE, body_of
+from phase_memory.model.node import Record, Source
+
+Owned = tuple[str, str, Record]
+"""A tenant, an id, and the node or edge that has them."""
+_Entities = Mapping[str, Sequence[tuple[str, str]]]
+"""By each name that an edge may use, the tenants and ids of the entities."""
+
+
+def to_stored_entities(session: Session, graph: str, edges: Sequence[Owned]) -> list[Owned]:
+    """New edges, as they are to be stored. Names have no index, so this may read the scope."""
+    if not _use_names(session, graph, edges):
+        return list(edges)
+    rows = (r for r in session.store.read([NODE], graph, session.readable) if b'"name"' in r.body)
+    entities = _by_name(session.outlet.key, ((row.tenant, row.id, body_of(row)) for row in rows))
+    return [(tenant, id, _tied(tenant, id, edge, entities)) for tenant, id, edge in edges]
+
+
+def tie_stored_edges(session: Session, graph: str, written: Iterable[Owned]) -> None:
+    """To these nodes. An edge keeps its id, so that its file can be imported again."""
+    entities = _by_name(session.outlet.key, written)
+    # What is shared bears on every tenant, and a tenant cannot change what is shared.
+    tenants = session.writable if session.tenant else None
+    ids = {address[3] for _, address in writing.referrers(session, graph, tenants, entities, EDGE)}
+    for row in session.store.read([EDGE], graph, tenants, ids):
+        edge = session.draft.instead_of(row)
+        if edge and (tied := _tied(row.tenant, row.id, old := body_of(edge), entities)) is not old:
+            session.draft.put(row._replace(body=records.verify_size(dump_json(tied))))
+            writing.link(session, row[:4], edge_ends(records.READER.read_edge(tied)))
+
+
+def _use_names(session: Session, graph: str, edges: Sequence[Owned]) -> bool:
+    """False if every end is the plain id of a node."""
+    ends = {end for *_, edge in edges for end in records.READER.read_edge(edge)[:2]}
+    if any(end.startswith("id:") for end in ends):
+        return True
+    return bool(ends - {r.id for r in session.store.read([NODE], graph, session.readable, ends)})
+
+
+def _by_name(key: Key, nodes: Iterable[Owned]) -> _Entities:
+    entities = defaultdict(list)
+    for tenant, id, record in nodes:
+        # Its id is a digest of its name, or is from the MCP server, unless it came with a text.
+        if "name" in record and (id.startswith(("id:", "entity-")) or mcp.is_entity(record)):
+            names = [str(record[each]) for each in ("name", "original_id") if each in record]
+            first_of_its_name = id.partition("-")[0] if id.startswith("id:") else id
+            for name in {first_of_its_name, *names, *key.opaque_ids(names)}:
+                entities[name].append((tenant, id))
+    return entities
+
+
+def _tied(tenant: str, id: str, record: Record, entities: _Entities) -> Record:
+    edge = records.READER.read_edge(record)
+    meant = dict.fromkeys(
+        entity
+        for end in edge[:2]
+        for owner, entity in entities.get(end, ())
+        if (owner in near(tenant) or id.endswith(SPANNING)) and entity not in edge_ends(edge)
+    )
+    sources = [*edge.sources, *map(Source, meant)]
+    return records.with_sources(record, sources, records.READER.layout) if meant else record
