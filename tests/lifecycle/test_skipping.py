@@ -67,7 +67,7 @@ def test_a_stored_node_does_not_stand_in_for_a_line_that_cannot_be_read():
 
 def test_a_namesake_does_not_stand_in_for_a_bad_line():
     records = [node("bad"), BAD | {"tenant": "t"}, node("child", tenant="t", derived_from=["bad"])]
-    assert lines_named(skipping(Runtime(), records, **EVERYONE)) == [2, 3]
+    assert lines_named(skipping(Runtime(), records, **EVERYONE)) == [1, 2, 3]
     records = [node("a", tenant="u"), node("child", tenant="t", derived_from=["a"]), {}]
     assert lines_named(skipping(Runtime(), records, **EVERYONE)) == [2, 3]
 
@@ -95,7 +95,32 @@ def test_a_relation_goes_with_its_entity():
     envelope = skipping(Runtime(), entities + relations)
     assert (lines_named(envelope), envelope.data["edges_added"]) == ([2, 4], 1)
     namesake = entities[2] | {"secret": "maybe"}
-    assert lines_named(skipping(Runtime(), [*entities[::2], namesake, relations[1]])) == [3, 4]
+    assert lines_named(skipping(Runtime(), [*entities[::2], namesake, relations[1]])) == [2, 3, 4]
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 1 << 20])
+@pytest.mark.parametrize(
+    "first",
+    [
+        b'{"name": "F\\u00e9", "observations": ["one"], "secret": "maybe"}\n',
+        b'{"name": "F\\u00e9", "observations": ["on\n',
+        b'{"name": "F\\u00e9", "observations": ["one"], "derived_from": ["absent"]}\n',
+    ],
+)
+def test_an_entity_does_not_take_the_place_of_a_skipped_namesake(monkeypatch, chunk_bytes, first):
+    monkeypatch.setattr(input, "CHUNK_BYTES", chunk_bytes)
+    one, two = ({"name": "Fé", "observations": [each]} for each in ("one", "two"))
+    before = backup(runtime := stocked(node("a"), one, two))
+    relation = {"from": "Fé", "to": "Fé", "relationType": "is"}
+    envelope = skipping(runtime, jsonl([node("a")]) + first + jsonl([two, relation]) + b"{}")
+    assert (lines_named(envelope), backup(runtime)) == ([2, 3, 4, 5], before)
+
+
+@pytest.mark.parametrize(
+    "twin", [b'{"id": 7, "text": "", "secret": "?"}', b'{"id": 7, "secret": t']
+)
+def test_a_node_is_left_out_if_a_bad_line_may_restrict_it(twin):
+    assert lines_named(skipping(Runtime(), jsonl([node("7"), node("8")]) + twin)) == [1, 3]
 
 
 def test_another_tenants_record_still_stops_the_import():

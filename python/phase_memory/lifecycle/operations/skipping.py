@@ -4,13 +4,17 @@ A bad line may be any node, under any restriction. What derives from it, or poin
 be stored without that restriction. The import gets an index that has none of these lines.
 """
 
+import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from phase_memory.digest import Key
+from phase_memory.formats.json_text import parse_json
 from phase_memory.formats.jsonl import LineFile, Lines
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.reader import Reader
@@ -29,6 +33,8 @@ from phase_memory.recall.index import GraphIndex
 
 _MOST_NOTICES = 1000
 _DEPENDS = "refers to a node that is skipped or is not in this file; mend the bad lines"
+_NAMESAKE = "has the id or the name of a line that cannot be read; mend that line"
+_ID_OR_NAME = re.compile(rb'"(?:id|name)"\s*:\s*("(?:[^"\\]++|\\.)*+"|\d+)')
 _ANYONE = None
 _Name = tuple[str, str | None]
 """What a record calls a node, and that node's tenant or `_ANYONE`."""
@@ -61,6 +67,7 @@ def index_good_lines(
         owners[at] = edge.node_class.tenant or owners[at]
     if not (bad := _bad_lines(whole, owners)):
         return whole, Skipped(0, [])
+    bad = dict.fromkeys(_namesakes(whole, bad, key), _NAMESAKE) | bad
     skipped = dict.fromkeys(_with_dependents(whole, owners, bad), _DEPENDS) | bad
     good = GraphIndex(Reader(layout, key.opaque_ids))
     for run in _runs(whole, skipped):
@@ -84,6 +91,35 @@ def _bad_lines(index: GraphIndex, owners: list[str]) -> dict[int, str]:
     return bad
 
 
+def _namesakes(index: GraphIndex, bad: Mapping[int, str], key: Key) -> Iterator[int]:
+    """The bad line may be the restricted one of the two. And entities of one name are numbered in
+    order, so without it the next would take its id, and replace it in the store."""
+    names = {name for at in bad if not bad[at] for name in _likely_names(index, at)}
+    names.update(key.opaque_ids(names))
+    for at in range(len(index.ids)) if names else ():
+        if not names.isdisjoint(_names_of(index, at)):
+            yield at
+
+
+def _likely_names(index: GraphIndex, at: int) -> list[str]:
+    """Those of a bad line, as far as they can be made out."""
+    stated: list[object] = []
+    try:
+        if isinstance(record := index.record(at), Mapping):
+            stated.append(record.get("name"))
+            stated += (id for _, id in index.reader.layout.find(record).get("id", ()))
+    except InvalidInput:
+        lines = index.chunks[bisect_right(index.chunks, at + 1, key=attrgetter("first_row")) - 1]
+        for value in _ID_OR_NAME.findall(lines.text(at + 1 - lines.first_row)):
+            with suppress(InvalidInput):
+                stated.append(parse_json(value, "name"))
+    names = []
+    for value in stated:
+        with suppress(InvalidInput):
+            names.append(read_name(value))
+    return names
+
+
 def _error(index: GraphIndex, at: int, problem: str) -> InvalidInput:
     if not problem:
         try:
@@ -95,13 +131,11 @@ def _error(index: GraphIndex, at: int, problem: str) -> InvalidInput:
 
 def _with_dependents(index: GraphIndex, owners: list[str], bad: Collection[int]) -> set[int]:
     """A stored node does not stand in for an absent one: the bad line may have restricted it."""
-    wanted = index.references()
+    wanted = index.references().union(node.link for node in index.linked.values())
     names: dict[int, list[_Name]] = defaultdict(list)
     for at in range(len(owners)) if wanted else ():
         for name in wanted.intersection(_names_of(index, at)):
-            # The tenant of a line that cannot be read is unknown, so it counts as shared.
-            owner = SHARED if index.class_numbers[at] == NO_CLASS else owners[at]
-            names[at] += (name, owner), (name, _ANYONE)
+            names[at] += (name, owners[at]), (name, _ANYONE)
     present = {name for each in names.values() for name in each}
     waiting, referrers = [*bad], defaultdict(list)
     for at, spellings in _references(index):
@@ -122,20 +156,15 @@ def _with_dependents(index: GraphIndex, owners: list[str], bad: Collection[int])
 def _names_of(index: GraphIndex, at: int) -> list[str]:
     if node := index.linked.get(at):
         return [node.id, node.link, *node.aliases]
-    if index.class_numbers[at] != NO_CLASS:
-        return [index.ids[at]]
-    names = []  # a bad line's too, as far as they can be made out, lest a namesake pass for it
-    with suppress(InvalidInput):
-        if at not in index.edges and isinstance(record := index.record(at), Mapping):
-            names.append(str(record.get("name", "")))
-            names += (read_name(id) for _, id in index.reader.layout.find(record).get("id", ()))
-    return names
+    return [] if index.class_numbers[at] == NO_CLASS else [index.ids[at]]
 
 
 def _references(index: GraphIndex) -> Iterator[tuple[int, tuple[str, ...]]]:
     """For each source or end of a record, its position and the names that may be meant."""
     for at, node in index.linked.items():
         yield from ((at, (id,)) for id in source_ids(node.sources))
+        if node.id != node.link:  # its id counts the earlier entities of its name
+            yield at, (node.link,)
     for at, edge in index.edges.items():
         yield from ((at, (id,)) for id in source_ids(edge.sources))
         yield from ((at, end) for end in zip(edge[:2], edge.aliases, strict=True))
