@@ -75,6 +75,13 @@ def test_a_recall_after_a_few_changes_reads_only_their_nodes():
     assert (store.nodes_read, selected[7]["text"], selected[-1]["id"]) == (2, "edited", "new")
 
 
+def test_an_import_with_a_plain_edge_reads_only_its_ends():
+    runtime = stocked(*(node(f"n{at}") for at in range(200)), store=(store := WatchedStore()))
+    store.nodes_read = 0
+    runtime.import_graph([node("new"), {"source": "new", "target": "n7"}], "g")
+    assert store.nodes_read < 5
+
+
 def test_more_changes_than_a_stamp_lists_are_not_missed():
     recalled(runtime := stocked(node("first")))
     ids = [f"n{at}" for at in range(stamps.MOST_IDS)] + ["x" * 5000]

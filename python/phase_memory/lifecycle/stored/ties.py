@@ -49,6 +49,7 @@ def _use_names(session: Session, graph: str, edges: Sequence[Owned]) -> bool:
     ends = {end for *_, edge in edges for end in records.READER.read_edge(edge)[:2]}
     if any(end.startswith("id:") for end in ends):
         return True
+    ends -= {row.id for row in session.draft.rows(NODE).values()}
     return bool(ends - {r.id for r in session.store.read([NODE], graph, session.readable, ends)})
 
 
