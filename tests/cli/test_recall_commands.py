@@ -62,6 +62,7 @@ def test_without_a_config_commands_say_so_and_redact_wants_a_policy(run):
         ("p.toml", 'denied_labels =\xa0["restricted"]', "no-break"),
         ("p.toml", "denied_labels = [“restricted”]", "straight quotes"),
         ("p.toml", '```toml\ndenied_labels = ["restricted"]\n```', "Markdown fence"),
+        ("p.toml", '[policy]\rdenied_labels = ["restricted"]\r', "line ends"),
         ("p.toml", "[policy]", None),
         ("p.json", "{}", None),
     ],

@@ -18,6 +18,7 @@ _HINTS = [
     (r"(?m)^\s*```", "remove the Markdown fence"),
     ("[\xa0\u3000]", "replace its no-break or wide spaces with plain ones"),
     ("[“”‘’]", "use straight quotes"),
+    (r"\r(?!\n)", "save the file with LF or CRLF line ends"),
 ]
 
 
