@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from phase_memory import Runtime
+
 ROOT = Path(__file__).parents[1]
 RUNNABLE = [
     "docs/audit.md",
@@ -11,6 +13,7 @@ RUNNABLE = [
     "docs/policy.md",
     "docs/scaling.md",
     "docs/lifecycle.md",
+    "docs/importing.md",
     "docs/stores.md",
     "docs/integrations.md",
     "docs/mcp.md",
@@ -28,8 +31,30 @@ def test_the_examples_run(page):
 
 
 @pytest.mark.parametrize(
+    ("page", "record", "shown"),
+    [
+        ("scrubbing", {"text": "Blue Falcon at 10.1.2.3"}, r"\[REDACTED:project:\w+] at 10.1.2.3"),
+        ("nodes", {"payload": {"body": "Likes tea"}}, "Likes tea"),
+    ],
+)
+def test_the_config_tables_work(tmp_path, page, record, shown):
+    table = (ROOT / f"docs/{page}.md").read_text().split("```toml\n")[1].split("```")[0]
+    config = tmp_path / "phase-memory.toml"
+    config.write_text('gateway.use = "allow-all"\nsinks = [{ use = "memory" }]\n' + table)
+    with Runtime.from_config(config) as runtime:
+        assert re.fullmatch(shown, runtime.plan_activation([record]).data["selected"][0]["text"])
+
+
+@pytest.mark.parametrize(
     "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]

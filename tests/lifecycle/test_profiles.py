@@ -69,7 +69,7 @@ def test_a_capital_m_is_refused_as_it_may_mean_months():
 
 
 def test_the_manual_shows_the_built_in_profile():
-    page = (Path(__file__).parents[2] / "docs/lifecycle.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/profiles.md").read_text()
     shown = tomllib.loads(page.split("```toml\n")[1].split("```")[0])
     assert Runtime().plan_profile(shown).data == Runtime().plan_profile().data
     assert shown["lifecycle"] == Runtime().plan_profile().data["profile"]["lifecycle"]
