@@ -7,6 +7,7 @@ import pytest
 
 from phase_memory import InvalidInput, MemoryGraph, NotFound, Runtime
 from phase_memory.digest import Key
+from phase_memory.lifecycle.stored import ties
 from stores import (
     EVERYONE,
     STORES,
@@ -409,4 +410,14 @@ def test_a_namesake_is_found_though_its_name_was_scrubbed_for_keeping():
     entities = [each | {"name": name} for each in (NAMESAKES[0], NAMESAKES[1] | {"secret": True})]
     runtime = stocked(*entities, writes={"scrub": True})
     runtime.import_graph([SELF_TAUGHT | {"to": name}], "g")
+    assert edges_shown(runtime) == 0
+
+
+def test_importing_the_entities_again_ties_a_relation_that_was_stored_untied(monkeypatch):
+    runtime = stocked(*(entities := [NAMESAKES[0], NAMESAKES[1] | {"secret": True}]))
+    with monkeypatch.context() as untied:
+        untied.setattr(ties, "to_stored_entities", lambda session, graph, edges: edges)
+        runtime.import_graph([SELF_TAUGHT], "g")
+    assert edges_shown(runtime) == 1
+    assert runtime.import_graph(entities, "g").data["unchanged"] == 2
     assert edges_shown(runtime) == 0

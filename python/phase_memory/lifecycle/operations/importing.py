@@ -57,7 +57,7 @@ class _Import:
         self._edge_ids: dict[int, str] = {}
         self._spanning: set[int] = set()
         self._rulings: list[Ruling] = []
-        self._unchanged = 0
+        self._unchanged: set[int] = set()
 
     def run(self) -> Outcome:
         session, intake = self._session, self._intake
@@ -138,7 +138,7 @@ class _Import:
                 record, renew = self._completed(intake.record(at), old)
                 record = requests.replacement(session, old, record)
                 if record == old.record and (may_compare or not verdict):
-                    self._unchanged += 1
+                    self._unchanged.add(at)
                     continue
                 proposal = proposals.refresh(session, old, record, renew=renew)
             proposal.triggers.update(obliged or ())
@@ -298,9 +298,9 @@ class _Import:
         )
         if self._stocked:
             edges = ties.to_stored_entities(session, graph, [*edges])
-            named = (at for at in intake.index.linked if self._new[at])
-            new = ((owners[at], intake.ids[at], intake.record(at)) for at in named)
-            ties.tie_stored_edges(session, graph, new)
+            named = (at for at in intake.index.linked if self._new[at] or at in self._unchanged)
+            stored = ((owners[at], intake.ids[at], intake.record(at)) for at in named)
+            ties.tie_stored_edges(session, graph, stored)
         for at, edge in zip(positions, edges, strict=True):
             with intake.placed(at):
                 writing.write_edge(session, graph, *edge)
@@ -318,7 +318,7 @@ class _Import:
         counts = {
             "added": added.total() + sum(len(each["nodes"]) for each in additions),
             "updated": len(approved) - len(additions),
-            "unchanged": self._unchanged,
+            "unchanged": len(self._unchanged),
             "edges_added": edges + sum(len(each["edges"]) for each in additions),
             "scrubbed": session.outlet.scrubbed_kinds(),
         }
