@@ -4,8 +4,9 @@ import io
 import json
 import struct
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from hashlib import sha256
+from itertools import product
 from types import SimpleNamespace
 
 import rfc8785
@@ -20,6 +21,7 @@ from scrub_examples import FOUND, HARD_CASES, SPARED, fill, unmarked
 from twins import assert_twins_agree
 
 POLICY = {"policy_context": {"denied_labels": ["restricted"], "tenant": "acme"}}
+FIELDS = {"content": "value.text", "kind": "entityType", "labels": "tags"}
 RECORDS = rb"""
 {"id": "a", "text": "to ann@example.com \u00e9\ud83d\ude42\n", "score": -1.5e3, "kind": "fact"}
 {"id": 7, "content": "x", "labels": ["restricted"], "metadata": {"n": [1, null, true, {}]}}
@@ -30,16 +32,19 @@ RECORDS = rb"""
 {"text": "", "card": 4111111111111111, "password": "Zx9qw77", "metadata.labels": ["x"]}
 {"text": "x", "metadata": [{"key": "secret", "value": true}], "policy": "{\"label\": \"a\"}"}
 {"source": "a", "target": "b", "kind": "cites"}
+{"source": 7, "target": "ann@example.com", "tenant": "acme"}
 {"type": "entity", "name": "Ann", "entityType": "person", "observations": ["x"]}
 {"namespace": ["memories", "acme"], "key": "k", "value": {"text": "x"}}
 """.strip().splitlines()
+TIED = b"\n".join(RECORDS[at] for at in (0, 1, 5, 8, 9))
+"""Edges and a derived node, with what they refer to."""
 SIGNER = audit.SigningKey("example.com/log", bytes(32))
 LINES = [b"event %d" % number for number in range(11)]
 
 
 @cache
-def runtime(_backend):
-    return Runtime(clock=FixedClock())
+def runtime(_backend, mapped):
+    return Runtime(clock=FixedClock(), fields=FIELDS if mapped else None)
 
 
 @cache
@@ -50,19 +55,19 @@ def scrubber(_backend):
 def jsonl(data):
     """The twins redact and select alike, and the standard library can parse what they write."""
 
-    def redact():
+    def redact(mapped):
         output = io.BytesIO()
-        totals = runtime(_kernels.backend()).redact(io.BytesIO(data), output, **POLICY).data
+        totals = runtime(_kernels.backend(), mapped).redact(io.BytesIO(data), output, **POLICY).data
         for line in output.getvalue().split(b"\n")[:-1]:
             assert isinstance(json.loads(line), dict)
         return output.getvalue(), totals | {"read_in_python": None}
 
-    def select():
-        envelope = runtime(_kernels.backend()).plan_activation(io.BytesIO(data), **POLICY)
+    def select(mapped):
+        envelope = runtime(_kernels.backend(), mapped).plan_activation(io.BytesIO(data), **POLICY)
         return envelope.data | {"read_in_python": None}, list(envelope.diagnostics)
 
-    assert_twins_agree(redact)
-    assert_twins_agree(select)
+    for work, mapped in product((redact, select), (False, True)):
+        assert_twins_agree(partial(work, mapped))
 
 
 def canonical(data):
@@ -135,7 +140,7 @@ LOG = SimpleNamespace(seal=lambda: Seal(NOTE, None, None), hashes=reader(HASHES)
 PROOFS = [audit.prove_event(LOG, index, line) for index, line in enumerate(LINES)]
 TEXTS = [*FOUND, *SPARED, *(unmarked(fill(case)) for case in HARD_CASES)]
 TARGETS = {
-    "jsonl": (jsonl, [*RECORDS, b"\r\n".join(RECORDS), b"[%b]" % b",".join(RECORDS[:3])]),
+    "jsonl": (jsonl, [*RECORDS, TIED, b"\r\n".join(RECORDS), b"[%b]" % b",".join(RECORDS[:3])]),
     "canonical": (canonical, [*RECORDS, b"[1e21, 1e-7, -0.0, 9007199254740991]"]),
     "scrub": (scrub, [b"password\tZx9qw77", *(f"\t{text}".encode() for text in TEXTS)]),
     "proofs": (proofs, [NOTE, *PROOFS, str(SIGNER.public).encode(), SIGNER.secret.encode()]),

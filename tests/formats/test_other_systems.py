@@ -70,3 +70,30 @@ def test_another_tenants_repeated_names_are_not_reported():
     entities = [{"name": "Ada", "observations": [], "tenant": "globex"}] * 2
     assert list(activate(entities).diagnostics) == []
     assert list(redact_bytes(jsonl(entities))[1].diagnostics) == []
+
+
+def test_an_item_keeps_its_tenant_and_labels_when_its_text_is_mapped():
+    items = [
+        item(["memories", "ann"], "k", body="ours"),
+        item(["memories", "bob"], "k", body="theirs"),
+        item(["memories", "ann"], "l", body="hidden", secret=True),
+    ]
+    runtime = Runtime(fields={"text": "value.body"})
+    for graph in (items, io.BytesIO(jsonl(items))):
+        assert texts(activate(graph, runtime, tenant="ann")) == ["ours"]
+    kept, withheld = redact_records(items, runtime, tenant="ann")
+    assert (kept, withheld["reasons"]) == (items[0], ["secret"])
+
+
+@pytest.mark.parametrize(
+    ("key", "records"),
+    [
+        ("target", [{"text": "x", "source": "hidden", "target": "b"}]),
+        ("relationType", [{"text": "x", "from": "hidden", "to": "b", "relationType": "knows"}]),
+        ("entityType", [{"source": "Ada", "target": "b"}]),
+    ],
+)
+def test_an_edge_to_a_withheld_node_is_dropped_when_a_telling_key_is_mapped(key, records):
+    hidden = node("hidden", secret=True, name="Ada", entityType="person")
+    written = redact_records([hidden, node("b"), *records], Runtime(fields={"kind": key}))
+    assert [each.get("id") for each in written] == ["hidden", "b"]

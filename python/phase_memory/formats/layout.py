@@ -28,6 +28,14 @@ _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
 _FIELDS = RESTRICTIONS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
 _TRACES = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
+# A record with one of these may be an edge, an entity or a graph, if it has the others as well.
+_SHAPES = {
+    "target": ("source",),
+    "relationType": ("from", "to"),
+    "observations": ("name",),
+    "entityType": ("name",),
+    "nodes": (),
+}
 _SYNONYMS = {
     "tenant_id": "tenant",
     "is_secret": "secret",
@@ -36,8 +44,7 @@ _SYNONYMS = {
     **dict.fromkeys(_TRACES, "trace"),
     # As tables flatten a list: "labels.0", "labels[1]".
     **{f"labels{position}": "label" for position in range(32)},
-    # A record with one of these may be an edge, an entity or a graph, whatever else it has.
-    **dict.fromkeys(("target", "relationType", "observations", "entityType", "nodes"), "shape"),
+    **dict.fromkeys(_SHAPES, "shape"),
 }
 _CONTAINERS = ("metadata", "policy")
 
@@ -53,6 +60,7 @@ _SIEVE_ROLES: dict[str, str | int] = {
 }
 # The ends of an edge; then the keys that could make it an MCP relation or a LangGraph item.
 _EDGE_KEYS = ("source", "target", "from", "namespace")
+_ITEM_KEYS = ("namespace", "key", "value")
 _ENCODED_OBJECT = re.compile(r'[\s"\\[]*\{')
 _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf")
 
@@ -116,11 +124,17 @@ class Layout:
         """The kernel that sorts records of this layout into classes."""
         backend = _kernels.backend()
         if backend not in self._sieves:
-            roles = _roles(self.tree)
             is_free = [*map(self.tree.get, _EDGE_KEYS)] == [None, "shape", None, None]
             edge_keys = _EDGE_KEYS if is_free else ()  # unless a field is mapped to one
-            self._sieves[backend] = _kernels.active.Sieve(roles, edge_keys, PHASES, MAX_LINE_BYTES)
+            self._sieves[backend] = _kernels.active.Sieve(
+                _roles(self.tree), edge_keys, self._doubtful_keys(), PHASES, MAX_LINE_BYTES
+            )
         return self._sieves[backend]
+
+    def _doubtful_keys(self) -> list[tuple[str, ...]]:
+        """A mapping can give a LangGraph item a text, and a shape's key another role."""
+        taken = [key for key in _SHAPES if self.tree.get(fold(key)) != "shape"]
+        return [_ITEM_KEYS, *((key, *_SHAPES[key]) for key in taken)] if self.mapped else []
 
 
 def layout_for(mapped: tuple[tuple[str, str], ...] = ()) -> Layout:

@@ -74,12 +74,13 @@ struct Walker<'a, 'py> {
     roles: Roles<'a>,
     /// By level.
     keys: Vec<Keys<'py>>,
-    /// By the number that `keys` has for each.
-    meanings: Vec<Option<Role>>,
+    /// A role and marks, by the number that `keys` has for each.
+    meanings: Vec<(Option<Role>, u32)>,
     projections: Projections,
     lineages: Projections,
     fields: Fields<'py>,
     seen: Seen,
+    marks: u32,
 }
 
 impl<'a, 'py> Walker<'a, 'py> {
@@ -88,23 +89,24 @@ impl<'a, 'py> Walker<'a, 'py> {
             layout,
             roles: Roles::new(layout),
             keys: layout.levels.iter().map(|_| Keys::new()).collect(),
-            meanings: vec![None],
+            meanings: vec![(None, 0)],
             projections: Projections::default(),
             lineages: Projections::default(),
             fields: Fields::default(),
             seen: Seen::default(),
+            marks: 0,
         }
     }
 
     fn start(&mut self) {
-        (self.fields, self.seen) = Default::default();
+        (self.fields, self.seen, self.marks) = Default::default();
         self.projections.start();
         self.lineages.start();
     }
 
     #[inline]
     fn finish(&mut self, row: usize) -> Option<Entry<'_>> {
-        self.seen.has_text().then_some(())?;
+        (self.seen.has_text() && !self.layout.is_doubtful(self.marks)).then_some(())?;
         let Fields {
             id,
             kind,
@@ -130,15 +132,18 @@ impl<'a, 'py> Walker<'a, 'py> {
         value: Object<'py>,
     ) -> Option<()> {
         let meaning = key.map_or_else(|key| self.learn(level, key), Some)?;
-        self.field(self.meanings[meaning], value)
+        let (role, marks) = self.meanings[meaning];
+        self.marks |= marks;
+        self.field(role, value)
     }
 
     #[cold]
     fn learn(&mut self, level: usize, key: Object<'py>) -> Option<usize> {
-        let role = self.roles.of(level, text(&key)?);
-        let known = self.meanings.iter().position(|&each| each == role);
+        let name = text(&key)?;
+        let meant = (self.roles.of(level, name), self.layout.marks(level, name));
+        let known = self.meanings.iter().position(|&each| each == meant);
         let meaning = known.unwrap_or_else(|| {
-            self.meanings.push(role);
+            self.meanings.push(meant);
             self.meanings.len() - 1
         });
         self.keys[level].learn(key, meaning);

@@ -37,6 +37,7 @@ impl Sieve {
     fn new(
         roles: &Bound<PyDict>,
         edge_keys: Vec<String>,
+        doubtful_keys: Vec<Vec<String>>,
         phases: Vec<String>,
         max_line: usize,
     ) -> PyResult<Self> {
@@ -45,6 +46,7 @@ impl Sieve {
         let layout = Layout {
             levels,
             edge_keys,
+            doubtful_keys,
             phases,
             max_line,
         };

@@ -88,11 +88,17 @@ class Sieve:
     """`roles` is a tree from folded keys to a role's name or a slot in the projection.
 
     A line with no text and no lineage is a clean edge if it has names under the first two of
-    `edge_keys`, spelled exactly so, and none of the other keys.
+    `edge_keys`, spelled exactly so, and none of the other keys. No record is clean that has all
+    the keys of one list in `doubtful_keys`, also spelled exactly.
     """
 
     def __init__(
-        self, roles: dict[str, Any], edge_keys: Sequence[str], phases: Sequence[str], max_line: int
+        self,
+        roles: dict[str, Any],
+        edge_keys: Sequence[str],
+        doubtful_keys: Sequence[Sequence[str]],
+        phases: Sequence[str],
+        max_line: int,
     ) -> None:
         pass
 

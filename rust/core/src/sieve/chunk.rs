@@ -222,6 +222,7 @@ mod tests {
         let layout = Layout {
             levels: vec![top.into_iter().collect(), [labels].into_iter().collect()],
             edge_keys: Vec::new(),
+            doubtful_keys: vec![vec!["p".into(), "q".into()], vec!["r".into()]],
             phases: Vec::new(),
             max_line: 1000,
         };
@@ -254,6 +255,8 @@ mod tests {
             r#"{"text":"a"} x"#,
             "{\"text\":\n\"a\"}",
             r#"{"id":"a"}"#,
+            r#"{"q":null,"text":"a","p":1}"#,
+            r#"{"text":"a","r":1}"#,
             &deep,
         ] {
             assert!(scan(line).rows[0].clean.is_none(), "{line}");
@@ -262,7 +265,8 @@ mod tests {
 
     #[test]
     fn no_cut_off_record_is_clean() {
-        let line = r#"{"id":"é","text":"a\n\ud83d\ude42","labels":[-1.5e3,true,null,{}]}"#;
+        let line =
+            r#"{"q":{"r":1},"id":"é","text":"a\n\ud83d\ude42","labels":[-1.5e3,true,null,{}]}"#;
         assert!(scan(line).rows[0].clean.is_some());
         for (end, _) in line.char_indices().skip(1) {
             assert!(scan(&line[..end]).rows[0].clean.is_none());

@@ -29,11 +29,30 @@ pub struct Layout {
     pub levels: Vec<HashMap<String, Role>>,
     /// Exactly as spelled: the keys of an edge's two ends, then those that no plain edge has.
     pub edge_keys: Vec<String>,
+    /// Exactly as spelled, and 32 at most: a record with all the keys of one list is not clean.
+    pub doubtful_keys: Vec<Vec<String>>,
     pub phases: Vec<String>,
     pub max_line: usize,
 }
 
 impl Layout {
+    /// A bit for each place that a key has among the `doubtful_keys`.
+    pub fn marks(&self, level: usize, key: &str) -> u32 {
+        let places = self.doubtful_keys.iter().flatten().zip(0..u32::BITS);
+        let own = places.filter(|(each, _)| level == 0 && *each == key);
+        own.map(|(_, place)| 1 << place).sum()
+    }
+
+    /// `marks` are those of all the keys of a record.
+    #[inline]
+    pub fn is_doubtful(&self, mut marks: u32) -> bool {
+        self.doubtful_keys.iter().any(|keys| {
+            let has_all = marks.trailing_ones() as usize >= keys.len();
+            marks >>= keys.len();
+            has_all
+        })
+    }
+
     pub fn is_phase(&self, value: &str) -> bool {
         self.phases.iter().any(|phase| phase == value)
     }

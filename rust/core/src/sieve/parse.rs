@@ -36,6 +36,7 @@ pub struct Parser<'a> {
     roles: Roles<'a>,
     shapes: Shapes<'a>,
     seen: Seen,
+    marks: u32,
     fields: Fields,
     edge: Edge,
     pub projections: Projections,
@@ -53,6 +54,7 @@ impl<'a> Parser<'a> {
             roles: Roles::new(layout),
             shapes: Shapes::new(),
             seen: Seen::default(),
+            marks: 0,
             fields: Fields::default(),
             edge: Edge::default(),
             projections: Projections::default(),
@@ -64,7 +66,7 @@ impl<'a> Parser<'a> {
 
     /// The record on `line`, if it is clean.
     pub fn record(&mut self, line: Span) -> Option<(Kind, Fields)> {
-        self.seen = Seen::default();
+        (self.seen, self.marks) = Default::default();
         self.fields = Fields::default();
         self.edge = Edge::default();
         self.projections.start();
@@ -81,21 +83,15 @@ impl<'a> Parser<'a> {
     }
 
     fn kind(&mut self) -> Option<Kind> {
-        let (
-            Edge {
-                ends,
-                has_target,
-                is_spoiled,
-            },
-            is_derived,
-        ) = (&self.edge, self.others.says_something());
+        (!self.layout.is_doubtful(self.marks)).then_some(())?;
+        let (edge, is_derived) = (&self.edge, self.others.says_something());
         if !self.seen.has_text() {
-            let ends = [ends[0]?, ends[1]?];
-            (!is_spoiled && !is_derived).then_some(())?;
+            let ends = [edge.ends[0]?, edge.ends[1]?];
+            (!edge.is_spoiled && !is_derived).then_some(())?;
             let projection = self.others.finish_from(&self.projections);
             return Some(Kind::Edge { projection, ends });
         }
-        (!has_target).then_some(())?;
+        (!edge.has_target).then_some(())?;
         let projection = self.projections.finish();
         Some(match is_derived.then(|| self.others.finish()) {
             Some(lineage) => Kind::Derived {
@@ -137,6 +133,7 @@ impl<'a> Parser<'a> {
                 Some(role) if first != b'n' => self.field(bytes, value, role, under, depth)?,
                 _ => self.value(bytes, value, under, depth)?,
             };
+            self.marks |= meaning.marks;
             match meaning.edge_key {
                 Some(place @ (0 | 1)) => {
                     let named = name_at(bytes, value).filter(|&stop| stop == end);
@@ -180,6 +177,7 @@ impl<'a> Parser<'a> {
         let meaning = Meaning {
             role: role.filter(|_| edge_key.is_none()),
             edge_key,
+            marks: level.map_or(0, |level| self.layout.marks(level, &text)),
             context,
             needs_scrubbing: (self.scanner.as_mut()).is_some_and(|s| !s.is_harmless(&text)),
             holds_name: holds_name(&text),

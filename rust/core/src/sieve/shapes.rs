@@ -24,6 +24,7 @@ pub struct Meaning {
     pub context: Span,
     /// Its place among the layout's `edge_keys`.
     pub edge_key: Option<u8>,
+    pub marks: u32,
     pub needs_scrubbing: bool,
     pub holds_name: bool,
     pub holds_value: bool,
