@@ -1,9 +1,11 @@
+import gc
 import gzip
 import io
 import json
 import os
 import tempfile
 import threading
+import tracemalloc
 
 import pytest
 
@@ -228,3 +230,36 @@ def test_rust_settles_derived_nodes_alone():
         ["secret", "unresolved_source"],
     ]
     assert envelope.data["read_in_python"] == (0 if backend() == "rust" else 5)
+
+
+def test_a_plugin_redactor_is_shown_nothing_of_another_tenant():
+    seen = []
+
+    class Spy:
+        def find(self, texts):
+            seen.extend(texts)
+            return [[] for _ in texts]
+
+    records = [
+        node("ours"),
+        node("their-child", tenant="globex", derived_from=["their-source"]),
+        {"source": "their-child", "target": "ours", "tenant": "globex"},
+    ]
+    assert redact_records(records, Runtime(redactors=[Spy()])) == records[:1]
+    assert "ours" in seen
+    assert [text for text in seen if "their" in text] == []
+
+
+@pytest.mark.parametrize("field", ["derived_from", "labels", "a key"])
+def test_long_fields_are_not_kept_after_the_call(field):
+    words = [f"{at}" + "w" * 100_000 for at in range(200)]
+    stated = ({word: 1, "content": ""} if field == "a key" else {field: [word]} for word in words)
+    data, runtime = jsonl({"text": "x", **each} for each in stated), Runtime(redactors=[])
+    tracemalloc.start()
+    try:
+        redact_bytes(data, runtime)
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < len(data) * 0.75

@@ -62,9 +62,10 @@ def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document
         problem = "are not tied to memories, so the read rule cannot guard them; remove them"
         raise InvalidInput(problem, field=edges)
     stated = layout_for().find(graph)
-    for field in stated.keys() & set(POLICY_FIELDS) - {"label"}:
-        problem = "restricts nothing when it stands on the graph; put it on each node"
-        raise InvalidInput(problem, field=stated[field][0][0])
+    for field in stated:
+        if field in POLICY_FIELDS and field != "label":
+            problem = "restricts nothing when it stands on the graph; put it on each node"
+            raise InvalidInput(problem, field=stated[field][0][0])
     return Document(
         None if graph.get("id") is None else read_field(read_name, graph["id"], "id"),
         read_field(_records, graph[nodes], nodes),

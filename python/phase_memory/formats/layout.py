@@ -5,13 +5,14 @@ a tree from folded keys to fields; the Python reader and the Rust sieve walk the
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import lru_cache
 from typing import Any
 
 from phase_memory import _kernels
 from phase_memory.formats.json_text import parse_json
+from phase_memory.model.cached import Memo
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import PHASES
@@ -65,10 +66,12 @@ _ENCODED_OBJECT = re.compile(r'[\s"\\[]*\{')
 _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf")
 
 
-@lru_cache(maxsize=4096)
-def fold(key: str) -> str:
-    """A key without ASCII case, punctuation or spaces."""
+def _fold(key: str) -> str:
     return _IGNORED_IN_KEYS.sub(b"", key.encode(errors="replace").lower()).decode()
+
+
+fold: Callable[[str], str] = Memo(_fold).__getitem__
+"""A key without ASCII case, punctuation or spaces."""
 
 
 def is_trace(key: str) -> bool:

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Text = TypeVar("Text", str, bytes)
+
+_MOST_BYTES, _ENTRY_BYTES = 2 << 20, 64
 
 
 class cached(Generic[T]):  # noqa: N801 - named as a decorator
@@ -31,3 +34,22 @@ class Latest(Generic[T]):
         if (kept := self._kept) is None or kept[0] != basis:
             kept = self._kept = basis, compute()
         return kept[1]
+
+
+class Memo(dict[Text, T]):
+    """What `compute` makes of a text, looked up as in a dict.
+
+    The texts are users' and of any length, so it starts over at a total size, not at a count.
+    """
+
+    def __init__(self, compute: Callable[[Text], T]) -> None:
+        self._compute: Callable[[Text], T] = compute
+        self._size = 0
+
+    def __missing__(self, text: Text) -> T:
+        value = self[text] = self._compute(text)
+        self._size += len(text) + _ENTRY_BYTES
+        if self._size > _MOST_BYTES:
+            self._size = 0
+            self.clear()
+        return value

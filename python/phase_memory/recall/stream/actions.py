@@ -1,6 +1,6 @@
 """Telling the sieve what to do with the records of a chunk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import compress, filterfalse
 from typing import TYPE_CHECKING
 
@@ -63,27 +63,33 @@ class Actions:
 
     def _decide_derived(self, derived: "Derived", projections: list[bytes]) -> bytes:
         read = [(read_projection(projections[n]), read_lineage(each)) for _, n, each in derived]
-        # The sieve copies a line's references, and cannot give an unsafe one its other name.
-        unsafe = self._outlet.renamed(id for _, each in read for id in source_ids(each or ()))
+        unsafe = self._unsafe(id for _, each in read for id in source_ids(each or ()))
         return bytes(
             self._action(self._lineage().verdict(node_class, sources))
-            if node_class and sources and not (unsafe and unsafe.keys() & source_ids(sources))
+            if node_class and sources and (not unsafe or unsafe.isdisjoint(source_ids(sources)))
             else _HAND_BACK
             for node_class, sources in read
         )
 
     def _decide_edges(self, sieved: "Edges") -> bytes:
         edges = self._reader.plain_edges(sieved)
-        unsafe = self._outlet.renamed(name for edge in edges.values() for name in edge.handles)
+        unsafe = self._unsafe(name for edge in edges.values() for name in edge.handles)
 
         def action(edge: Edge | None) -> int:
             if edge is None or (lineage := self._lineage()).dangles(edge):  # it gets a notice
                 return _HAND_BACK
             if not lineage.shows(edge):
                 return DROP
-            return _HAND_BACK if unsafe and unsafe.keys() & edge.handles else self._action(ALLOWED)
+            return self._action(ALLOWED) if unsafe.isdisjoint(edge.handles) else _HAND_BACK
 
         return bytes(action(edges.get(at)) for at, _, _, _ in sieved)
+
+    def _unsafe(self, ids: Iterable[str]) -> set[str]:
+        """The sieve copies a line's references, and cannot give an unsafe one its other name.
+
+        A plugin is not asked: these may be another tenant's, and what is kept comes back anyway.
+        """
+        return set(self._outlet.renamed(ids) if self._sieve_scrubs else ())
 
     def _action(self, verdict: int) -> int:
         return DROP if verdict == OUT_OF_SCOPE else verdict if self._sieve_scrubs else _HAND_BACK

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from phase_memory.formats.json_text import dump_json, rewrite
 from phase_memory.formats.jsonl import Lines
@@ -16,9 +16,6 @@ from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE, is_denied
 from phase_memory.recall import notices
 from phase_memory.recall.outlet import Outlet
-
-if TYPE_CHECKING:
-    pass
 
 _MOST_NOTICES = 1000
 

@@ -1,7 +1,6 @@
 """Finding the sources of derived nodes and the ends of edges, which may stand anywhere."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.reader import Reader
@@ -9,9 +8,6 @@ from phase_memory.policy.lineage import Lineage
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.recall.classes import MOST_IN_A_STREAM, Classes
 from phase_memory.recall.index import GraphIndex
-
-if TYPE_CHECKING:
-    pass
 
 
 def survey(
