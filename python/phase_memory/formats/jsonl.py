@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from phase_memory import _kernels
 from phase_memory.formats.json_text import BOM, TOO_DEEP, depth, parse_json
 from phase_memory.formats.layout import Layout
+from phase_memory.formats.sieves import sieve_for
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH, MAX_LINE_BYTES
@@ -55,7 +56,7 @@ class LineFile(NamedTuple):
     def scan(
         self, layout: Layout, workers: Workers, scanner: "_kernels.active.Scanner | None" = None
     ) -> Iterator[Lines]:
-        sieve = layout.sieve()
+        sieve = sieve_for(layout)
         line = row = self.first_row
         for chunk, data in workers.map(
             lambda data: (sieve.scan(data, scanner), data), self.chunks()

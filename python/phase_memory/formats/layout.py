@@ -10,12 +10,9 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any
 
-from phase_memory import _kernels
 from phase_memory.formats.json_text import parse_json
 from phase_memory.model.cached import Memo
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
-from phase_memory.model.limits import MAX_LINE_BYTES
-from phase_memory.model.node import PHASES
 
 Tree = dict[str, "str | Tree"]
 Found = dict[str, list[tuple[str, Any]]]
@@ -29,14 +26,14 @@ _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
 _FIELDS = RESTRICTIONS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
 _TRACES = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
-# A record with one of these may be an edge, an entity or a graph, if it has the others as well.
-_SHAPES = {
+SHAPES = {
     "target": ("source",),
     "relationType": ("from", "to"),
     "observations": ("name",),
     "entityType": ("name",),
     "nodes": (),
 }
+"""Keys that can make a record an edge, an entity or a graph, and the others that this takes."""
 _SYNONYMS = {
     "tenant_id": "tenant",
     "is_secret": "secret",
@@ -45,23 +42,10 @@ _SYNONYMS = {
     **dict.fromkeys(_TRACES, "trace"),
     # As tables flatten a list: "labels.0", "labels[1]".
     **{f"labels{position}": "label" for position in range(32)},
-    **dict.fromkeys(_SHAPES, "shape"),
+    **dict.fromkeys(SHAPES, "shape"),
 }
 _CONTAINERS = ("metadata", "policy")
 
-# What the sieve does with a field. A number puts the value into the record's projection, from
-# which Python reads its class; the last two name the only value that the sieve settles alone.
-_SIEVE_ROLES: dict[str, str | int] = {
-    **{field: slot for slot, field in enumerate(POLICY_FIELDS)},
-    **{field: field for field in ("id", "kind", "score", "phase", "expires_at", "trace")},
-    **dict.fromkeys(TEXT_FIELDS, "text"),
-    **{field: field for field in LINEAGE_FIELDS},
-    "archived": "false",
-    "shape": "null",
-}
-# The ends of an edge; then the keys that could make it an MCP relation or a LangGraph item.
-_EDGE_KEYS = ("source", "target", "from", "namespace")
-_ITEM_KEYS = ("namespace", "key", "value")
 _ENCODED_OBJECT = re.compile(r'[\s"\\[]*\{')
 _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf")
 
@@ -85,7 +69,6 @@ class Layout:
     def __init__(self, mapped: Iterable[tuple[str, str]] = ()) -> None:
         self.mapped = tuple(mapped)
         self.tree: Tree = {}
-        self._sieves: dict[str, _kernels.active.Sieve] = {}
         # A mapped path replaces a field's usual place, but a restriction counts in both.
         moved = {field for field, _ in self.mapped} - set(RESTRICTIONS)
         moved |= set(TEXT_FIELDS) if "text" in moved else set()
@@ -122,22 +105,6 @@ class Layout:
         found: Found = {}
         _collect(record, self.tree, "", found)
         return found
-
-    def sieve(self) -> "_kernels.active.Sieve":
-        """The kernel that sorts records of this layout into classes."""
-        backend = _kernels.backend()
-        if backend not in self._sieves:
-            is_free = [*map(self.tree.get, _EDGE_KEYS)] == [None, "shape", None, None]
-            edge_keys = _EDGE_KEYS if is_free else ()  # unless a field is mapped to one
-            self._sieves[backend] = _kernels.active.Sieve(
-                _roles(self.tree), edge_keys, self._doubtful_keys(), PHASES, MAX_LINE_BYTES
-            )
-        return self._sieves[backend]
-
-    def _doubtful_keys(self) -> list[tuple[str, ...]]:
-        """A mapping can give a LangGraph item a text, and a shape's key another role."""
-        taken = [key for key in _SHAPES if self.tree.get(fold(key)) != "shape"]
-        return [_ITEM_KEYS, *((key, *_SHAPES[key]) for key in taken)] if self.mapped else []
 
 
 def layout_for(mapped: tuple[tuple[str, str], ...] = ()) -> Layout:
@@ -187,11 +154,3 @@ def _objects_in(value: Any, path: str) -> list[Mapping[Any, Any]]:
         {str(tag.get("key") or tag.get("name")): tag["value"]} for tag in tags if "value" in tag
     ]
     return [*objects, *pairs, {str(at): item for at, item in enumerate(value)}]
-
-
-def _roles(tree: Tree) -> dict[str, Any]:
-    return {
-        key: _roles(below) if isinstance(below, dict) else _SIEVE_ROLES[below]
-        for key, below in tree.items()
-        if isinstance(below, dict) or below in _SIEVE_ROLES
-    }

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from itertools import compress, count, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
@@ -13,28 +13,19 @@ from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.plain import Place
 from phase_memory.formats.projections import read_lineage
 from phase_memory.formats.reader import Reader
+from phase_memory.formats.sieves import sieve_for
 from phase_memory.formats.values import read_time
 from phase_memory.model.cached import Latest, cached
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node, source_ids
 from phase_memory.policy.lineage import Link
 from phase_memory.recall.classes import NO_CLASS, Classes
+from phase_memory.recall.ties import Linked, Ties
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.sieve import Columns, Derived
 
 _FIRST_RANKED = 256
-
-
-class Linked(NamedTuple):
-    """The part of a `Node` that ties it to others."""
-
-    id: str
-    node_class: NodeClass
-    sources: tuple[Source, ...]
-    link: str
-    handles: tuple[str, ...]
-    aliases: tuple[str, ...] = ()
 
 
 class GraphIndex:
@@ -55,6 +46,7 @@ class GraphIndex:
         self.edges: dict[int, Edge] = {}
         self.linked: dict[int, Linked] = {}
         """The nodes that have sources, or are known by another name than their id."""
+        self.ties = Ties(self.linked, self.edges)
         self.chunks: list[Lines] = []
         """The records as text, if they came from JSONL."""
         self.judged: Latest[tuple[dict[int, int], dict[int, int]]] = Latest()
@@ -68,7 +60,7 @@ class GraphIndex:
 
     def add_document(self, document: Document) -> None:
         self.reader.look_for_mapped_paths(document.nodes)
-        sieved = self.reader.layout.sieve().group(document.nodes, DEFAULT_KIND)
+        sieved = sieve_for(self.reader.layout).group(document.nodes, DEFAULT_KIND)
         self._add(*sieved, {}, 1, document.nodes.__getitem__, document.node_place)
         start = self._start_part(document.edges.__getitem__, document.edge_place)
         for position, record in enumerate(document.edges, start):
@@ -127,28 +119,8 @@ class GraphIndex:
             links.setdefault(link.id, []).append(link)
         return links
 
-    @cached
-    def derived_from(self) -> set[str]:
-        derived: list[Linked | Edge] = [*self.linked.values(), *self.edges.values()]
-        return {id for item in derived if item.sources for id in source_ids(item.sources)}
-
-    @cached
-    def other_classes(self) -> list[NodeClass]:
-        """The classes of edges and the saved ones of sources, which no node need have."""
-        items: list[Linked | Edge] = [*self.linked.values(), *self.edges.values()]
-        saved = (each for item in items for source in item.sources for each in source.saved)
-        own = (edge.node_class for edge in self.edges.values() if edge.node_class != NodeClass())
-        return list(dict.fromkeys([*own, *saved]))
-
-    @cached
-    def edges_from(self) -> dict[str, list[int]]:
-        positions: dict[str, list[int]] = {}
-        for position, edge in self.edges.items():
-            positions.setdefault(edge.source, []).append(position)
-        return positions
-
     def references(self) -> set[str]:
-        return self.derived_from.union(*map(Edge.ids, self.edges.values()))
+        return self.ties.derived_from.union(*map(Edge.ids, self.edges.values()))
 
     def find_links(self, wanted: Collection[str]) -> Iterator[Link]:
         for node in self.linked.values():

@@ -21,7 +21,7 @@ class View:
         self._rule = rule
         self._by_class = [*rule.verdicts(index.classes), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.
-        others = rule.verdicts(index.other_classes) if index.linked or index.edges else []
+        others = rule.verdicts(index.ties.classes) if index.linked or index.edges else []
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
         self._derived, self.counts = index.judged.get((self._by_class, others), self._judge)
 
@@ -42,7 +42,7 @@ class View:
 
     def _lineage(self, ids: Iterable[str]) -> Lineage:
         links = self.index.links
-        wanted = self.index.derived_from.union(ids)
+        wanted = self.index.ties.derived_from.union(ids)
         return Lineage((link for id in wanted for link in links.get(id, ())), self._rule)
 
     @cached
@@ -56,7 +56,7 @@ class View:
 
     def edges_among(self, ids: set[str]) -> list[int]:
         """Those of `edges` that have both ends in `ids`, without judging the others."""
-        edges, outgoing = self.index.edges, self.index.edges_from
+        edges, outgoing = self.index.edges, self.index.ties.edges_from
         among = sorted(at for id in ids for at in outgoing.get(id, ()) if edges[at].target in ids)
         lineage = self._lineage(id for at in among for id in edges[at].ids()) if among else None
         return [at for at in among if lineage and lineage.shows(edges[at])]

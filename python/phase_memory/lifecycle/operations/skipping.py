@@ -18,6 +18,7 @@ from phase_memory.formats.json_text import parse_json
 from phase_memory.formats.jsonl import LineFile, Lines
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.reader import Reader
+from phase_memory.formats.sieves import sieve_for
 from phase_memory.formats.values import read_name
 from phase_memory.formats.workers import Workers
 from phase_memory.lifecycle.operations.intake import REPEATED_ID, repeated_ids
@@ -172,7 +173,7 @@ def _references(index: GraphIndex) -> Iterator[tuple[int, tuple[str, ...]]]:
 
 def _runs(index: GraphIndex, skipped: Collection[int]) -> Iterator[Lines]:
     """The stretches between skipped lines. They keep their line and row numbers, which are ids."""
-    sieve = index.reader.layout.sieve()
+    sieve = sieve_for(index.reader.layout)
     for lines in index.chunks:
         start = lines.first_row - 1
         for is_skipped, run in groupby(
