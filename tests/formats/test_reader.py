@@ -31,6 +31,19 @@ MARK = "zqxmarkzqx"
         {"labels": json.dumps(["café"])},
         {"labels": ["owner:[REDACTED:email]"]},
         {"labels.0": "pii", "labels[1]": "restricted"},
+        {"labels.999": "restricted"},
+        {"metadata": {"Labels 40": "restricted"}},
+        *({"labels": f"pii{end}restricted"} for end in "\r\v\x85\u2028"),
+        *({"labels": [f"restri{unseen}cted"]} for unseen in "\ufe0f\u034f\u180e\U000e0020"),
+        *(
+            {"labels": each}
+            for each in ("RESTRİCTED", "restrıcted", "`restricted`", "«restricted»")
+        ),
+        {"labels": ["#restricted"]},
+        {"labels": '\\"restricted\\"'},
+        {"labels": json.dumps(json.dumps(["café"]))},
+        {"derived_from.0": "unknown", "derived_from.1": None},
+        {"derived_from": [], "metadata.derivedFrom[12]": "unknown"},
         {"metadata": json.dumps('[ {"secret": true} ]')},
         {"metadata": [{"Key": "labels", "Value": "restricted"}]},
         {"Labels": ["restricted"]},
@@ -101,6 +114,24 @@ def test_a_bad_record_is_named_by_line_and_field_and_never_quoted(line, message)
             run(data)
         assert str(raised.value).startswith(f"<stream>, line 3: {message}")
         assert MARK not in repr((raised.value, raised.value.__context__))
+
+
+def test_a_label_keeps_the_signs_that_tell_it_from_another():
+    nodes = [node(label, labels=[label]) for label in ("c", "c#", "#c", ".c", "labels1")]
+    assert selected_ids(activate(nodes, denied_labels=["c"])) == ["c#", ".c", "labels1"]
+
+
+def test_flattened_sources_hold_in_a_store():
+    runtime = Runtime()
+    flat = {"derived_from.0": "open", "derived_from.1": "closed"}
+    runtime.import_graph([node("open"), node("closed", secret=True), node("n", **flat)], "g")
+    assert denials(activate("g", runtime)) == {"closed": ["secret"], "n": ["denied_source"]}
+
+
+def test_a_bad_record_in_minified_json_is_named_by_its_position():
+    data = json.dumps({"nodes": [node("a"), node("b", 5), node("c")]}).encode()
+    with pytest.raises(InvalidInput, match=r"line 1, nodes\[1\]: field 'text'"):
+        activate(io.BytesIO(data))
 
 
 NODES = [node("a", "記憶", score=2), node("b", labels=["x"]), node("c", kind="fact")]

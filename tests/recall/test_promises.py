@@ -121,6 +121,7 @@ odd_keys = st.sampled_from(
         *("reauthorization", "expires_at", "archived", "derived_from", "source_classes"),
         *("metadata", "policy", "metadata.labels", "name", "observations", "from", "to", "target"),
         *("source", "relationType", "entityType", "nodes", "hash", "labels.0", "value"),
+        *("labels[77]", "derived_from.0", "labels#"),
     ]
 )
 odd_scalars = graphs.texts | st.sampled_from(

@@ -49,7 +49,13 @@ def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document
         if origin is None:
             return lambda position: f"{key or 'nodes'}[{position}]"
         lines = cache(partial(item_lines, origin[1], key))
-        return lambda position: f"{origin[0]}, line {lines()[position]}"
+
+        def in_file(position: int) -> str:
+            line = lines()[position]
+            is_shared = lines()[max(position - 1, 0) : position + 2].count(line) > 1
+            return f"{origin[0]}, line {line}" + f", {key or 'nodes'}[{position}]" * is_shared
+
+        return in_file
 
     if not isinstance(graph, Mapping):
         return Document(None, _records(graph), [], place(None), place("edges"))

@@ -73,9 +73,11 @@ CLASS_READERS: dict[tuple[str, ...], Callable[[Found], Any]] = {
 
 
 def read_sources(found: Found) -> tuple[Source, ...]:
-    if "derived_from" not in found and "source_classes" not in found:
+    if "derived_from" not in found and "source_classes" not in found and "one_source" not in found:
         return ()
     ids: list[str] = agreed(found, "derived_from", _ids, [])
+    for path, value in found.get("one_source", ()):
+        ids += values.read_field(_ids, value, path)
     none: Saved = {}
     saved = agreed(found, "source_classes", _saved_classes, none)
     if isinstance(saved, dict):

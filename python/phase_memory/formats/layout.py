@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import lru_cache
+from string import digits
 from typing import Any
 
 from phase_memory.formats.json_text import parse_json
@@ -21,10 +22,10 @@ Found = dict[str, list[tuple[str, Any]]]
 POLICY_FIELDS = ("labels", "label", "trust_zone", "tenant", "user_id", "secret", "reauthorization")
 TEXT_FIELDS = ("text", "content", "memory")
 LINEAGE_FIELDS = ("derived_from", "source_classes")
-RESTRICTIONS = POLICY_FIELDS + LINEAGE_FIELDS
+RESTRICTIONS = (*POLICY_FIELDS, *LINEAGE_FIELDS, "one_source")
 _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
-_FIELDS = RESTRICTIONS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
+_FIELDS = POLICY_FIELDS + LINEAGE_FIELDS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
 _TRACES = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
 SHAPES = {
     "target": ("source",),
@@ -40,12 +41,14 @@ _SYNONYMS = {
     "reauthorisation": "reauthorization",
     "expiration_date": "expires_at",
     **dict.fromkeys(_TRACES, "trace"),
-    # As tables flatten a list: "labels.0", "labels[1]".
-    **{f"labels{position}": "label" for position in range(32)},
+    # As tables flatten a list: "labels.0", "derived_from[1]". The sign stands for any number.
+    "labels#": "label",
+    "derived_from#": "one_source",
     **dict.fromkeys(SHAPES, "shape"),
 }
 _CONTAINERS = ("metadata", "policy")
 
+_DIGITS = frozenset(digits)
 _ENCODED_OBJECT = re.compile(r'[\s"\\[]*\{')
 _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf")
 
@@ -81,11 +84,11 @@ class Layout:
         for key, field in ({field: field for field in _FIELDS} | _SYNONYMS).items():
             if field in RESTRICTIONS or not (field in moved or fold(key) in through):
                 for nest in [[], *nests] if field in RESTRICTIONS else [[]]:
-                    self._add(field, [*nest, key])
+                    self._add(field, [*nest, key], "#" * key.endswith("#"))
         for field, path in self.mapped:
             self._add(field, path.split("."))
 
-    def _add(self, field: str, path: list[str]) -> None:
+    def _add(self, field: str, path: list[str], sign: str = "") -> None:
         clash = f"[fields] {field} cannot be at {'.'.join(path)}, which holds another field"
         # Exports from tables flatten a path into one key, such as "metadata.labels".
         for keys in (path, ["".join(path)]):
@@ -95,10 +98,10 @@ class Layout:
                 if isinstance(below, str):
                     raise ConfigError(clash)
                 level = below
-            held = level.get(fold(keys[-1]))
+            held = level.get(last := fold(keys[-1]) + sign)
             if isinstance(held, dict) or (held in RESTRICTIONS and field not in RESTRICTIONS):
                 raise ConfigError(clash)
-            level[fold(keys[-1])] = field
+            level[last] = field
 
     def find(self, record: Mapping[Any, Any]) -> Found:
         """Every field that `record` states. A null states nothing."""
@@ -125,11 +128,14 @@ def _collect(members: Mapping[Any, Any], tree: Tree, prefix: str, found: Found) 
     for key, value in members.items():
         if type(key) is not str and isinstance(key, Enum):
             key = key.value
-        if value is None or not isinstance(key, str) or (below := tree.get(fold(key))) is None:
+        if value is None or not isinstance(key, str):
             continue
+        below = tree.get(folded := fold(key))
+        if below is None and folded[-1:] in _DIGITS:
+            below = tree.get(folded.rstrip(digits) + "#")
         if isinstance(below, str):
             found.setdefault(below, []).append((prefix + key, value))
-        else:
+        elif below is not None:
             for container in _objects_in(value, prefix + key):
                 _collect(container, below, f"{prefix}{key}.", found)
 

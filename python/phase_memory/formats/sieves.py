@@ -17,14 +17,14 @@ from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import PHASES
 
 # What the sieve does with a field. A number puts the value into the record's projection, from
-# which Python reads its class; the last two name the only value that the sieve settles alone.
+# which Python reads its class; the last ones name the only value that the sieve settles alone.
 _ROLES: dict[str, str | int] = {
     **{field: slot for slot, field in enumerate(POLICY_FIELDS)},
     **{field: field for field in ("id", "kind", "score", "phase", "expires_at", "trace")},
     **dict.fromkeys(TEXT_FIELDS, "text"),
     **{field: field for field in LINEAGE_FIELDS},
     "archived": "false",
-    "shape": "null",
+    **dict.fromkeys(("shape", "one_source"), "null"),
 }
 # The ends of an edge; then the keys that could make it an MCP relation or a LangGraph item.
 _EDGE_KEYS = ("source", "target", "from", "namespace")

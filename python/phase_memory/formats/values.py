@@ -27,10 +27,14 @@ _FLAGS = {
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0", ""), False),
 }
 _CONTROL = re.compile("[\x01-\x08\x0e-\x1f\x7f]")
-_INVISIBLE = re.compile("[\0\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
-_LABEL_SEPARATOR = re.compile(r"""[,;|\n\t、]|["']\s+["']""")
+# What Unicode calls default ignorable, and NUL.
+_INVISIBLE = re.compile(
+    "[\0\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
+    "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff]"
+)
+_LABEL_SEPARATOR = re.compile(r"""[,;|\t-\r\x85\u2028\u2029、]|["']\s+["']""")
 _CLEAN_LABEL = re.compile(r"(?!.*redacted:)[a-z0-9_.:/-]+")
-_LIST_SYNTAX = "()[]{}\"'“”‘’ \t"  # around the items of a list that was saved as a string
+_LIST_SYNTAX = "()[]{}\"'`“”‘’«»\\ \t"  # around the items of a list that was saved as a string
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MILLISECONDS_FROM = 1e11  # as seconds, the year 5138; as milliseconds, 1973
 
@@ -78,7 +82,9 @@ def read_word(value: Any) -> str:
     if _CONTROL.search(word):
         raise InvalidInput("holds a control character, such as a colour code; remove it")
     # NFKC rather than NFC, so that full-width letters cannot hide a restriction.
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", word).casefold())
+    word = unicodedata.normalize("NFKD", word).casefold()
+    # A Turkish locale gives the capital I a dot, and takes the small one's away.
+    return unicodedata.normalize("NFKC", word.replace("i\u0307", "i").replace("ı", "i"))
 
 
 def read_labels(value: Any) -> frozenset[str]:
@@ -88,13 +94,13 @@ def read_labels(value: Any) -> frozenset[str]:
                 return frozenset(value)
         except TypeError:
             pass
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        with suppress(ValueError):
+    with suppress(ValueError):
+        while isinstance(value, str) and value.lstrip().startswith(("[", '"')):
             value = orjson.loads(value)
     labels: set[str] = set()
     for item in read_list(value):
         for part in () if item is None else _LABEL_SEPARATOR.split(read_word(item)):
-            labels.add(part.strip().strip(_LIST_SYNTAX))
+            labels.add(part.strip().strip(_LIST_SYNTAX).lstrip("#" + _LIST_SYNTAX))
             if len(labels) > MAX_LABELS:
                 raise InvalidInput(f"has more than {MAX_LABELS} labels, which is the limit")
     if any("redacted:" in label for label in labels):

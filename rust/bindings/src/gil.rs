@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 /// Less than this is done sooner than the GIL can change hands.
 const SMALL_BYTES: usize = 32 << 10;
 /// From this size on, the calling thread only waits for a signal.
-const LONG_BYTES: usize = 2 << 20;
+const LONG_BYTES: usize = 1 << 20;
 
 /// Work on so many `bytes`.
 pub fn release<R: Send>(py: Python, bytes: usize, work: impl FnOnce() -> R + Send) -> R {

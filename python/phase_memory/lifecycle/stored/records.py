@@ -17,7 +17,12 @@ from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import Edge, Node, Record, Source
 from phase_memory.recall.outlet import Outlet
 
-_SPELLINGS = {"text": TEXT_FIELDS, "labels": ("labels", "label"), "tenant": ("tenant", "user_id")}
+_SPELLINGS = {
+    "text": TEXT_FIELDS,
+    "labels": ("labels", "label"),
+    "tenant": ("tenant", "user_id"),
+    "derived_from": ("derived_from", "one_source"),
+}
 _LINEAGE = ("derived_from", "source_classes")
 _UNSCRUBBED = ("id", *POLICY_FIELDS, *_LINEAGE)
 

@@ -9,6 +9,8 @@ use crate::scan::{Scanner, Tally, Worker, number_digits};
 
 const KEEP: u8 = 0;
 const DROP: u8 = 254;
+/// A longer line is scrubbed from Python, where Ctrl-C can stop it.
+const LONG_LINE_BYTES: usize = 1 << 20;
 
 /// What Python decided. See `phase_memory._kernels.pure.sieve.Chunk.emit`.
 pub struct Verdicts<'a> {
@@ -134,6 +136,7 @@ impl<'a> Writer<'a> {
 
     fn scrub(&mut self, line: Span, fields: &Fields) -> Option<()> {
         let values = &self.values.filter(|_| !fields.has_unsafe_key)?[fields.values.range()];
+        (line.range().len() < LONG_LINE_BYTES).then_some(())?;
         // Doubts first: once a value is counted, the record can no longer be handed back.
         if fields.has_trace {
             let scanner = self.scanner.as_mut()?;

@@ -25,7 +25,7 @@ pub enum Role {
 }
 
 pub struct Layout {
-    /// Roles by folded key. Level 0 is the record itself.
+    /// Roles by folded key, in which `#` stands for any number. Level 0 is the record itself.
     pub levels: Vec<HashMap<String, Role>>,
     /// Exactly as spelled: the keys of an edge's two ends, then those that no plain edge has.
     pub edge_keys: Vec<String>,
@@ -106,7 +106,10 @@ impl<'a> Roles<'a> {
         if let Some(&role) = known.get(key) {
             return role;
         }
-        let role = self.layout.levels[level].get(&fold(key)).copied();
+        let (roles, folded) = (&self.layout.levels[level], fold(key));
+        let stem = folded.trim_end_matches(|c: char| c.is_ascii_digit());
+        let numbered = || (stem != folded).then(|| roles.get(&format!("{stem}#")))?;
+        let role = roles.get(&folded).or_else(numbered).copied();
         if known.len() < Self::MOST_KNOWN {
             known.insert(key.to_owned(), role);
         }
