@@ -1,5 +1,7 @@
 """What holds for every operation on a store."""
 
+import json
+
 import pytest
 
 from phase_memory import ConfigError, Runtime, StoreError
@@ -144,3 +146,19 @@ def test_the_doctor_names_damage_and_its_remedy():
     assert not report.data["healthy"]
     found = {each["node_id"]: each["code"] for each in report.diagnostics}
     assert found == {"a": "unreadable_record", "b": "misfiled_node", "c": "unresolved_source"}
+
+
+def test_a_restriction_that_an_earlier_release_missed_holds_and_a_refresh_files_it():
+    runtime = stocked(node("a", labels=["#x"]), node("b"), node("source", secret=True))
+    a, b, _ = sorted(runtime.store.read(["node"], "g", None))
+    body = json.dumps(node("b", **{"derived_from.0": "source"})).encode()
+    runtime.store.commit([a._replace(group='{"labels":["#x"]}'), b._replace(body=body)], [])
+    recall = runtime.plan_activation("g", policy_context={"denied_labels": ["x"]})
+    assert recall.data["selected"] == []
+    (finding,) = runtime.diagnose_store().diagnostics
+    assert (finding["node_id"], finding["code"]) == ("b", "misfiled_node")
+    caller = {"policy_context": {"secrets_allowed": True}, "approval_marker": "seen"}
+    runtime.refresh("g", "b", **caller)
+    assert runtime.diagnose_store().data["healthy"]
+    runtime.request_delete("g", "source", **caller)
+    assert [each["id"] for each in runtime.export_graph("g", raw=True).data["nodes"]] == ["a"]

@@ -18,6 +18,7 @@ from phase_memory.lifecycle.stored.shelves import (
 from phase_memory.lifecycle.stored.snapshots import rows_in_scope
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, StoreError
+from phase_memory.model.node import Node
 from phase_memory.ports import Row
 
 _RESTORE = "restore the store from a backup, or import a raw export into a new one"
@@ -65,9 +66,11 @@ def _check_graph(session: Session, graph: str, rows: list[Row]) -> Iterator[Diag
         except (StoreError, InvalidInput):
             yield finding("unreadable_record", row, f"cannot be read; {_RESTORE}")
             continue
-        group = nodes.DERIVED if node.sources else nodes.group_of(node.node_class)
-        if (node.node_class.tenant or SHARED, node.id, group) != (row.tenant, row.id, row.group):
+        if (node.node_class.tenant or SHARED, node.id) != (row.tenant, row.id):
             yield finding("misfiled_node", row, f"was changed outside phase-memory; {_RESTORE}")
+        elif not _is_filed_under(node, row.group):
+            problem = "has a restriction that it was not stored under; if that is right, refresh it"
+            yield finding("misfiled_node", row, f"{problem}, else {_RESTORE}")
         for source in node.sources:
             if not source.saved and all((t, source.id) not in present for t in near(row.tenant)):
                 problem = (
@@ -75,3 +78,13 @@ def _check_graph(session: Session, graph: str, rows: list[Row]) -> Iterator[Diag
                 )
                 yield finding("unresolved_source", row, problem)
                 break
+
+
+def _is_filed_under(node: Node, group: str) -> bool:
+    """Classes are compared, and not their text, which an earlier release may have folded less."""
+    if node.sources or group == nodes.DERIVED:
+        return bool(node.sources) and group == nodes.DERIVED
+    try:
+        return nodes.class_of(group) == node.node_class
+    except (ValueError, AttributeError, InvalidInput):
+        return False
