@@ -143,10 +143,10 @@ def test_a_forked_child_can_scrub_on_several_threads():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs timers")
-@pytest.mark.parametrize("more", [[], [Finder("x")]])
-def test_ctrl_c_stops_the_scrubbing_of_one_huge_text(more):
+@pytest.mark.parametrize(("more", "count"), [([], 1), ([Finder("x")], 1), ([], 10_000)])
+def test_ctrl_c_stops_the_scrubbing_of_one_huge_text_or_of_many(more, count):
     scrubber, signals = Scrubber([PatternsRedactor(), *more], KEY), itertools.count(1)
-    text = "a@" * (5 << 20)
+    texts = ["a@" * ((10 << 20) // count)] * count
 
     def handler(*_):
         # Signals that have to wait for the end of a call arrive as one.
@@ -157,7 +157,7 @@ def test_ctrl_c_stops_the_scrubbing_of_one_huge_text(more):
     try:
         with pytest.raises(KeyboardInterrupt) as stop:
             signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
-            scrubber.scrub([text])
+            scrubber.scrub(texts)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)

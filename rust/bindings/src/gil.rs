@@ -1,13 +1,15 @@
 //! Letting other threads, and Ctrl-C, in on long work.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
 
 use phase_memory_core::parallel;
 use pyo3::prelude::*;
 
 /// Less than this is done sooner than the GIL can change hands.
 const SMALL_BYTES: usize = 32 << 10;
-/// From this size on, the calling thread only waits for a signal.
+/// While a step of this size runs, the calling thread only waits for a signal.
 const LONG_BYTES: usize = 1 << 20;
 
 /// Work on so many `bytes`.
@@ -19,22 +21,42 @@ pub fn release<R: Send>(py: Python, bytes: usize, work: impl FnOnce() -> R + Sen
     }
 }
 
-/// The same, for work that can be told to stop. It is when a signal's handler raises.
+pub struct Signals {
+    /// Set once a signal's handler has raised.
+    pub stop: AtomicBool,
+    raised: OnceLock<PyErr>,
+    caller: ThreadId,
+}
+
+impl Signals {
+    /// Runs the handlers, if this is the thread that Python called us on.
+    pub fn check(&self) {
+        if thread::current().id() == self.caller
+            && !self.stop.load(Relaxed)
+            && let Err(error) = Python::attach(|py| py.check_signals())
+        {
+            self.raised.get_or_init(|| error);
+            self.stop.store(true, Relaxed);
+        }
+    }
+}
+
+/// As `release`, for work that heeds `stop`, and checks for signals between steps of at most
+/// `longest` bytes.
 pub fn interruptible<R: Send>(
     py: Python,
     bytes: usize,
-    work: impl FnOnce(&AtomicBool) -> R + Send,
+    longest: usize,
+    work: impl FnOnce(&Signals) -> R + Send,
 ) -> PyResult<R> {
-    let (stop, mut outcome) = (AtomicBool::new(false), Ok(()));
-    let watch = || {
-        if outcome.is_ok() {
-            outcome = Python::attach(|py| py.check_signals());
-            stop.store(outcome.is_err(), Relaxed);
-        }
+    let signals = Signals {
+        stop: AtomicBool::new(false),
+        raised: OnceLock::new(),
+        caller: thread::current().id(),
     };
-    let result = release(py, bytes, || match bytes {
-        ..LONG_BYTES => work(&stop),
-        _ => parallel::watched(|| work(&stop), watch),
+    let result = release(py, bytes, || match longest {
+        ..LONG_BYTES => work(&signals),
+        _ => parallel::watched(|| work(&signals), || signals.check()),
     });
-    outcome.map(|()| result)
+    signals.raised.into_inner().map_or(Ok(result), Err)
 }

@@ -2,7 +2,7 @@
 
 use std::iter;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use phase_memory_core::parallel;
 use phase_memory_core::scan::{self, Checksum, Patterns, Tally};
@@ -11,11 +11,12 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
 
 use crate::errors::invalid_input;
-use crate::gil::interruptible;
+use crate::gil::{Signals, interruptible};
 
 const SHARE_BYTES: usize = 16 << 10;
 /// The least work that repays starting a thread.
 const THREAD_SHARES: usize = 6;
+const SHARES_PER_CHECK: usize = 64;
 
 #[derive(FromPyObject)]
 struct Program {
@@ -116,13 +117,19 @@ impl Scanner {
             return Err(invalid_input("there must be one key for each text"));
         }
         let (shares, bytes) = shares(&texts);
+        let longest = texts.iter().map(|text| text.len()).max().unwrap_or(0);
         // A new thread starts late and with cold caches, so each takes shares as it can.
         let next = AtomicUsize::new(0);
-        let work = |stop: &AtomicBool| {
-            let (mut worker, mut tally) = (self.core.worker(Some(stop)), Tally::default());
+        let work = |signals: &Signals| {
+            let (mut worker, mut tally) = (self.core.worker(Some(&signals.stop)), Tally::default());
             let mine = iter::from_fn(|| shares.get(next.fetch_add(1, Relaxed)).cloned());
-            let wanted = mine.take_while(|_| !stop.load(Relaxed)).flatten();
-            let changed = wanted.filter_map(|index| {
+            let wanted = mine.zip(1..).map_while(|(share, count): (_, usize)| {
+                if count % SHARES_PER_CHECK == 0 {
+                    signals.check();
+                }
+                (!signals.stop.load(Relaxed)).then_some(share)
+            });
+            let changed = wanted.flatten().filter_map(|index| {
                 let context = keys
                     .as_ref()
                     .map_or("", |keys| worker.context(&keys[index]));
@@ -131,8 +138,8 @@ impl Scanner {
             (changed.collect::<Vec<_>>(), tally)
         };
         let threads = parallel::threads().min(shares.len() / THREAD_SHARES);
-        let outcomes = interruptible(py, bytes, |stop| {
-            parallel::map_slices(&vec![(); threads], threads, |_| work(stop))
+        let outcomes = interruptible(py, bytes, longest, |signals| {
+            parallel::map_slices(&vec![(); threads], threads, |_| work(signals))
         })?;
         let (results, mut tally) = (PyList::new(py, texts)?, Tally::default());
         for (changed, counted) in outcomes {
@@ -153,8 +160,12 @@ impl Scanner {
     ) -> PyResult<Vec<(usize, usize, String, bool)>> {
         let (text, key) = (utf8(text)?, key.map(utf8).transpose()?);
         let key = key.as_deref().unwrap_or("");
-        interruptible(py, text.len(), |stop| {
-            let spans = self.core.worker(Some(stop)).find(&text, key).into_iter();
+        interruptible(py, text.len(), text.len(), |signals| {
+            let spans = self
+                .core
+                .worker(Some(&signals.stop))
+                .find(&text, key)
+                .into_iter();
             spans
                 .map(|(start, end, rule)| (start, end, rule.kind.clone(), rule.credential))
                 .collect()
