@@ -1,9 +1,9 @@
 """`redact` and `activate` on unusual inputs, and as the input grows. Give `shapes` or `growth`."""
 
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -119,26 +119,35 @@ def growth(folder: Path) -> None:
     """Whole processes, with scrubbing. The nodes have no ids, so that one block can be repeated."""
     source, target = folder / "in.jsonl", folder / "out.jsonl"
     block = b"".join(orjson.dumps(n) + b"\n" for n in changed(lambda _: {"id": None}))
-    program = (
-        "import atexit, pathlib, phase_memory.cli as cli;"
-        "atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text()));"
-        "cli.main()"
-    )
+    at_exit = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
+    command = "import phase_memory.cli as cli; cli.main()"
+    policy = "--deny-label", "restricted"
+    programs = {
+        "redact": (command, "redact", source, "-o", target, *policy),
+        "copying the file": (
+            "import os, shutil; out = open('out.jsonl', 'wb')\n"
+            "shutil.copyfileobj(open('in.jsonl', 'rb'), out, 1 << 20); os.fsync(out)",
+        ),
+        "activate": (command, "activate", source, "--max-items", "20", *policy),
+        "reading it into memory": ("open('in.jsonl', 'rb').read()",),
+    }
+    peaks = {}
+
+    def run(name: str, program: str, *arguments: object) -> None:
+        line = [sys.executable, "-c", at_exit + program, *arguments]
+        done = subprocess.run(line, cwd=folder, capture_output=True, check=True, text=True)
+        peaks[name] = int(done.stdout.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
     print()
     for blocks in (1, 10, 100):
         with source.open("wb") as file:
             file.writelines([block] * blocks)
-        for command in (
-            ["redact", source, "-o", target],
-            ["activate", source, "--max-items", "20"],
-        ):
-            arguments = [sys.executable, "-c", program, *command, "--deny-label", "restricted"]
-            start = time.perf_counter()
-            done = subprocess.run(arguments, cwd=folder, capture_output=True, check=True, text=True)
-            taken = time.perf_counter() - start
-            peak = int(done.stdout.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-            print(f"{command[0]:<10}{blocks * COUNT:>12,} nodes{taken:>9.2f} s{peak:>9,.0f} MB")
-            target.unlink(missing_ok=True)
+            os.fsync(file)
+        for name, program in programs.items():
+            # Rounds in a row: a virtual machine takes seconds to get gigabytes from its host.
+            alone = {name: partial(run, name, *program)}
+            (taken,) = race(alone, 3, lambda _: target.unlink(missing_ok=True)).values()
+            print(f"{name:<24}{blocks * COUNT:>12,} nodes{taken:>8.2f} s{peaks[name]:>8,.0f} MB")
 
 
 if __name__ == "__main__":
