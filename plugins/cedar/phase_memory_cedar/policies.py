@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from importlib.resources import files
 from typing import Any
-from unicodedata import normalize
 
 import cedarpy
 
-from phase_memory import ConfigError
+from phase_memory import ConfigError, InvalidInput
+from phase_memory.policy import read_labels, read_word
 
 MAX_DEPTH = 32
 MAX_CONDITIONS = 200
@@ -66,13 +66,16 @@ def _verify_names(part: dict[str, Any], groups: Collection[str]) -> None:
 
 def _verify_words(part: dict[str, Any]) -> None:
     for field, word in _compared_words(part):
-        folded = normalize("NFKC", normalize("NFKD", word).casefold())
-        if "like" not in part:  # whose pattern comes a character at a time
-            folded = folded.strip()
-        if word != folded:
-            raise ConfigError(f"no label or zone can equal {word!r}; write {folded!r}")
-        if field != "trust_zone" and re.search("[,;|]", word):
-            raise ConfigError(f"no label can equal {word!r}; list several with `containsAny`")
+        if "like" in part and word == " ":  # its pattern comes a character at a time
+            continue
+        try:
+            forms = {read_word(word)} if field == "trust_zone" else read_labels([word])
+        except InvalidInput as error:
+            raise ConfigError(f"no label or zone can equal {word!r}: it {error}") from None
+        if len(forms) != 1:
+            raise ConfigError(f"no label can equal {word!r}; list each one with `containsAny`")
+        if word not in forms:
+            raise ConfigError(f"no label or zone can equal {word!r}; write {min(forms)!r}")
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
