@@ -128,6 +128,15 @@ def test_flattened_sources_hold_in_a_store():
     assert denials(activate("g", runtime)) == {"closed": ["secret"], "n": ["denied_source"]}
 
 
+def test_flattened_sources_beside_a_mapped_field_hold_in_a_store():
+    runtime, flat = Runtime(fields={"text": "payload.body"}), {"derived_from.0": "closed"}
+    payloads = {"closed": {"secret": True}, "imported": flat, "edited": {}}
+    nodes = [{"id": id, "payload": {"body": "x", **more}} for id, more in payloads.items()]
+    runtime.import_graph(nodes, "g")
+    runtime.refresh("g", "edited", fields={"payload": {"body": "y", **flat}}, approval_marker="m")
+    assert selected_ids(activate("g", runtime)) == []
+
+
 def test_a_bad_record_in_minified_json_is_named_by_its_position():
     data = json.dumps({"nodes": [node("a"), node("b", 5), node("c")]}).encode()
     with pytest.raises(InvalidInput, match=r"line 1, nodes\[1\]: field 'text'"):

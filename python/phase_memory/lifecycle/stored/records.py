@@ -7,9 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from phase_memory.formats import langgraph, mcp
-from phase_memory.formats.fields import read_class
+from phase_memory.formats.fields import read_class, read_sources
 from phase_memory.formats.json_text import dump_json, parse_json
-from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Found, Layout, layout_for
+from phase_memory.formats.layout import (
+    LINEAGE_FIELDS,
+    POLICY_FIELDS,
+    TEXT_FIELDS,
+    Found,
+    Layout,
+    layout_for,
+)
 from phase_memory.formats.plain import copy_records
 from phase_memory.formats.reader import Reader
 from phase_memory.model.errors import InvalidInput
@@ -23,8 +30,7 @@ _SPELLINGS = {
     "tenant": ("tenant", "user_id"),
     "derived_from": ("derived_from", "one_source"),
 }
-_LINEAGE = ("derived_from", "source_classes")
-_UNSCRUBBED = ("id", *POLICY_FIELDS, *_LINEAGE)
+_UNSCRUBBED = ("id", *POLICY_FIELDS, *LINEAGE_FIELDS)
 
 READER = Reader(layout_for(), list)
 """For stored records, which all have their ids."""
@@ -100,9 +106,11 @@ def settled(
         meant, read = read_class(found).to_dict(), read_class(usual).to_dict()
         missed = {field: value for field, value in meant.items() if value != read[field]}
         missed |= {
-            f: found[f][0][1] for f in (*_LINEAGE, "expires_at") if f in found.keys() - usual
+            f: found[f][0][1] for f in (*LINEAGE_FIELDS, "expires_at") if f in found.keys() - usual
         }
         record = restate(record, missed, READER.layout) if missed else record
+        if (sources := read_sources(found)) != read_sources(READER.layout.find(record)):
+            record = with_sources(record, sources, READER.layout)
     if tenant and "tenant" not in found and "user_id" not in found:
         record["tenant"] = tenant
     return record
