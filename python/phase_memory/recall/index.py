@@ -85,6 +85,11 @@ class GraphIndex:
         part = bisect_right(self._starts, position) - 1
         return self._parts[part][1](position - self._starts[part])
 
+    def text(self, position: int) -> bytes:
+        """A record's line, if they came from JSONL."""
+        part = bisect_right(self._starts, position) - 1
+        return self.chunks[part].text(position - self._starts[part])
+
     def link(self, position: int) -> str:
         return self.linked[position].link if position in self.linked else self.ids[position]
 
@@ -133,16 +138,18 @@ class GraphIndex:
 
     def verify_ids(self) -> None:
         """Raise if two nodes of one tenant have the same id."""
-        if not self.ids.may_repeat():
-            return
-        seen: dict[tuple[str | None, str], int] = {}
-        numbered = zip(self.ids.to_list(), self.class_numbers, strict=True)
-        for position, (id, number) in enumerate(numbered):
-            if number != NO_CLASS:
-                first = seen.setdefault((self.classes[number].tenant, id), position)
-                if first != position:
-                    problem = f"is the same as at {self.place(first)}; give each node its own"
-                    raise InvalidInput(problem, self.place(position), "id")
+        for first, at in self.repeated_ids(lambda at: self.classes[self.class_numbers[at]].tenant):
+            problem = f"is the same as at {self.place(first)}; give each node its own"
+            raise InvalidInput(problem, self.place(at), "id")
+
+    def repeated_ids(self, owner: Callable[[int], str | None]) -> Iterator[tuple[int, int]]:
+        """Pairs of positions whose nodes have one id and one owner."""
+        if self.ids.may_repeat():
+            seen: dict[tuple[str | None, str], int] = {}
+            numbered = zip(self.ids.to_list(), self.class_numbers, strict=True)
+            for at, (id, number) in enumerate(numbered):
+                if number != NO_CLASS and (first := seen.setdefault((owner(at), id), at)) != at:
+                    yield first, at
 
     def _add(
         self,

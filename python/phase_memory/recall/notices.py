@@ -3,6 +3,9 @@
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 
+MOST = 1000
+"""Of one bulk job."""
+
 
 def repeated_name(place: str) -> Diagnostic:
     message = "an earlier entity has the same name; each is kept as a node of its own"

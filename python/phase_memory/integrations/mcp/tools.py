@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from phase_memory.formats.input import file_name
 from phase_memory.integrations.mcp import shapes
 from phase_memory.integrations.mcp.catalog import TOOLS, read_arguments
 from phase_memory.integrations.mcp.edits import Edit
@@ -56,7 +57,7 @@ class MemoryTools:
 
     def import_file(self, path: str | os.PathLike[str]) -> Envelope | None:
         """Take in the reference server's file, unless the graph has had one. None if empty."""
-        caller = self._as(os.fsencode(path).decode(errors="replace"))
+        caller = self._as(file_name(path))
         with self._lock:
             graph = self._present(lambda graph: Presentation("", value=graph), caller)["value"]
             made = read_file(Path(path), graph)

@@ -1,11 +1,9 @@
 """An import's records in the form in which they would be stored, before the store is consulted."""
 
 import re
-from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import accumulate
 from typing import Any
 
 import orjson
@@ -27,16 +25,6 @@ REPEATED_ID = "has the same id as another node of its tenant; give each node its
 
 _OPENS_WITH_ID = re.compile(rb'\{\s*"id"\s*:\s*["\d]')
 _MAY_NAME_TENANT = re.compile(rb'"tenant"|\\u00[67]')
-
-
-def repeated_ids(index: GraphIndex, owners: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """Pairs of positions whose nodes would be stored in one place."""
-    if index.ids.may_repeat():
-        seen: dict[tuple[str, str], int] = {}
-        numbered = zip(index.ids.to_list(), index.class_numbers, strict=True)
-        for at, (id, number) in enumerate(numbered):
-            if number != NO_CLASS and (first := seen.setdefault((owners[at], id), at)) != at:
-                yield first, at
 
 
 class Intake:
@@ -65,10 +53,9 @@ class Intake:
         self.tenants = set(self.owners)
         self._unowned = {n for n, each in enumerate(index.classes) if each != self.classes[n]}
         """The classes whose records get the caller's tenant."""
-        for first, at in repeated_ids(index, self.owners) if self._unowned else ():
+        for first, at in index.repeated_ids(self.owners.__getitem__) if self._unowned else ():
             raise InvalidInput(f"{REPEATED_ID} (see {index.place(first)})", index.place(at))
         self._ending = b',"tenant":' + orjson.dumps(session.tenant) + b"}"
-        self._starts = [0, *accumulate(lines.chunk.rows for lines in index.chunks)]
         self._rewritten: dict[int, bytes] = {}
         for at in sorted(self._irregular()):
             with self.placed(at):
@@ -133,10 +120,7 @@ class Intake:
         return (lines.text(at) for lines in self.index.chunks for at in range(lines.chunk.rows))
 
     def _given(self, at: int) -> bytes:
-        if not self.index.chunks:
-            return self._dumped[at]
-        part = bisect_right(self._starts, at) - 1
-        return self.index.chunks[part].text(at - self._starts[part])
+        return self.index.text(at) if self.index.chunks else self._dumped[at]
 
     @cached
     def _dumped(self) -> list[bytes]:

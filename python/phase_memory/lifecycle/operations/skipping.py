@@ -5,12 +5,10 @@ be stored without that restriction. The import gets an index that has none of th
 """
 
 import re
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 from phase_memory.digest import Key
@@ -21,7 +19,7 @@ from phase_memory.formats.reader import Reader
 from phase_memory.formats.sieves import sieve_for
 from phase_memory.formats.values import read_name
 from phase_memory.formats.workers import Workers
-from phase_memory.lifecycle.operations.intake import REPEATED_ID, repeated_ids
+from phase_memory.lifecycle.operations.intake import REPEATED_ID
 from phase_memory.lifecycle.stored import placeholders
 from phase_memory.lifecycle.stored.session import near
 from phase_memory.lifecycle.stored.shelves import SHARED
@@ -32,7 +30,6 @@ from phase_memory.recall import notices
 from phase_memory.recall.classes import NO_CLASS
 from phase_memory.recall.index import GraphIndex
 
-_MOST_NOTICES = 1000
 _DEPENDS = "refers to a node that is skipped or is not in this file; mend the bad lines"
 _NAMESAKE = "has the id or the name of a line that cannot be read; mend that line"
 _ID_OR_NAME = re.compile(rb'"(?:id|name)"\s*:\s*("(?:[^"\\]++|\\.)*+"|\d+)')
@@ -73,14 +70,15 @@ def index_good_lines(
     good = GraphIndex(Reader(layout, key.opaque_ids))
     for run in _runs(whole, skipped):
         good.add_lines(run)
-    errors = [_error(whole, at, skipped[at]) for at in sorted(skipped)[:_MOST_NOTICES]]
+    errors = [_error(whole, at, skipped[at]) for at in sorted(skipped)[: notices.MOST]]
     return good, Skipped(len(skipped), errors)
 
 
 def _bad_lines(index: GraphIndex, owners: list[str]) -> dict[int, str]:
     """The problem at each position. It is empty where the reader can tell it."""
     bad: dict[int, str] = {}
-    for pair in repeated_ids(index, owners):  # both go, as either may be the restricted one
+    # Both go, as either may be the restricted one.
+    for pair in index.repeated_ids(owners.__getitem__):
         bad |= dict.fromkeys(pair, REPEATED_ID)
     redacted = [*map(placeholders.is_redacted, index.classes)]
     for at, number in enumerate(index.class_numbers):
@@ -110,8 +108,7 @@ def _likely_names(index: GraphIndex, at: int) -> list[str]:
             stated.append(record.get("name"))
             stated += (id for _, id in index.reader.layout.find(record).get("id", ()))
     except InvalidInput:
-        lines = index.chunks[bisect_right(index.chunks, at + 1, key=attrgetter("first_row")) - 1]
-        for value in _ID_OR_NAME.findall(lines.text(at + 1 - lines.first_row)):
+        for value in _ID_OR_NAME.findall(index.text(at)):
             with suppress(InvalidInput):
                 stated.append(parse_json(value, "name"))
     names = []

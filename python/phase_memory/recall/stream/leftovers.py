@@ -17,8 +17,6 @@ from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE, is_denied
 from phase_memory.recall import notices
 from phase_memory.recall.outlet import Outlet
 
-_MOST_NOTICES = 1000
-
 
 class Leftovers:
     def __init__(
@@ -98,5 +96,5 @@ class Leftovers:
         return verdict
 
     def _note(self, notice: Diagnostic) -> None:
-        if len(self.notices) < _MOST_NOTICES:
+        if len(self.notices) < notices.MOST:
             self.notices.append(notice)
