@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from phase_memory.formats import values
 from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Found, layout_for
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_ZONE, NodeClass, Source
+from phase_memory.model.node import DEFAULT_PHASE, DEFAULT_ZONE, Node, NodeClass, Source, source_ids
 
 T = TypeVar("T")
 Saved = dict[str, tuple[NodeClass, ...]] | list[tuple[NodeClass, ...]]
@@ -31,6 +31,22 @@ def preferred(found: Found, field: str, read: Callable[[Any], T], default: T) ->
         if path == field:
             return values.read_field(read, value, path)
     return agreed(found, field, read, default)
+
+
+def read_node(found: Found, id: str, kind: str, link: str, handle: str) -> Node:
+    sources = read_sources(found)
+    return Node(
+        id,
+        kind,
+        preferred(found, "score", values.read_score, 0.0),
+        preferred(found, "phase", values.read_phase, DEFAULT_PHASE),
+        read_class(found),
+        sources,
+        agreed(found, "expires_at", values.read_time, None),
+        agreed(found, "archived", values.read_flag, False),
+        link,
+        (handle, *source_ids(sources)),
+    )
 
 
 def read_text(found: Found) -> str | None:

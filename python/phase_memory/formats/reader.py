@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from phase_memory.formats import langgraph, mcp, values
 from phase_memory.formats.document import holds_records
-from phase_memory.formats.fields import agreed, preferred, read_class, read_sources, read_text
+from phase_memory.formats.fields import preferred, read_class, read_node, read_sources, read_text
 from phase_memory.formats.layout import TEXT_FIELDS, Found, Layout, fold
 from phase_memory.formats.projections import read_projection
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_KIND, DEFAULT_PHASE, Edge, Node, Record, source_ids
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node, Record, source_ids
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.sieve import Edges
@@ -50,7 +50,9 @@ class Reader:
         if holds_records(record.get("nodes")):
             raise InvalidInput("is a graph inside a node; give the graph alone", field="nodes")
         id = preferred(found, "id", values.read_name, str(row))
-        node = _node(found, id, preferred(found, "kind", values.read_string, DEFAULT_KIND), id, id)
+        node = read_node(
+            found, id, preferred(found, "kind", values.read_string, DEFAULT_KIND), id, id
+        )
         if mcp.is_entity(record):
             return node._replace(aliases=(self._opaque_id(str(record["name"])),))
         return node
@@ -62,7 +64,7 @@ class Reader:
         self._entities[link] += 1
         id = link if self._entities[link] == 1 else f"{link}-{self._entities[link]}"
         own_id = preferred(found, "id", values.read_name, None)
-        node = _node(found, id, kind, link, entity["name"])
+        node = read_node(found, id, kind, link, entity["name"])
         return node._replace(aliases=(own_id,)) if own_id else node
 
     def _read_item(self, item: Record, found: Found) -> Node:
@@ -71,7 +73,7 @@ class Reader:
 
         key = values.read_field(values.read_name, item["key"], "key")
         kind = preferred(found, "kind", values.read_string, DEFAULT_KIND)
-        node = _node(found, id_for(key), kind, id_for(key), key)
+        node = read_node(found, id_for(key), kind, id_for(key), key)
         sources = tuple(each._replace(id=each.id and id_for(each.id)) for each in node.sources)
         return node._replace(sources=sources)
 
@@ -144,22 +146,6 @@ class Reader:
             }
             for field, path in sorted(self._unmatched)
         ]
-
-
-def _node(found: Found, id: str, kind: str, link: str, handle: str) -> Node:
-    sources = read_sources(found)
-    return Node(
-        id,
-        kind,
-        preferred(found, "score", values.read_score, 0.0),
-        preferred(found, "phase", values.read_phase, DEFAULT_PHASE),
-        read_class(found),
-        sources,
-        agreed(found, "expires_at", values.read_time, None),
-        agreed(found, "archived", values.read_flag, False),
-        link,
-        (handle, *source_ids(sources)),
-    )
 
 
 def _ends(record: Record) -> tuple[str, str] | None:
