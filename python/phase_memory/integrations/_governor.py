@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Context = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
 Actor = str | Callable[[], str]
 
+_MOST_REPORTED = 10_000
 _log = logging.getLogger("phase_memory")
 
 
@@ -62,9 +63,13 @@ class Governor:
     def read(self, caller: Caller, work: Callable[[Screen], Outcome], *, one: bool = False) -> Any:
         operation = MemoryOperation.NODE_READ if one else MemoryOperation.GRAPH_ACTIVATION_PLAN
         envelope = self._runtime._read_wrapped(self._wrapped, operation, work, caller)
-        for problem in {each["message"] for each in envelope.diagnostics} - self._reported:
-            self._reported.add(problem)
-            _log.warning("%s: an item is withheld as invalid: %s", self._wrapped.name, problem)
+        # An optional sink logs its own failures.
+        for problem in (d["message"] for d in envelope.diagnostics if d["code"] == "invalid"):
+            if problem not in self._reported:
+                if len(self._reported) >= _MOST_REPORTED:
+                    self._reported.clear()
+                self._reported.add(problem)
+                _log.warning("%s: %s", self._wrapped.name, problem)
         return envelope.data["result"]
 
     def change(
@@ -81,7 +86,8 @@ class Governor:
             self._wrapped, operation, address, revise, caller, owned=owned, triggers=triggers
         )
         for notice in envelope.diagnostics:
-            _log.warning("%s: %s", self._wrapped.name, notice["message"])
+            if "action_id" in notice:
+                _log.warning("%s: %s", self._wrapped.name, notice["message"])
         return envelope
 
     def writer(self) -> Caller:

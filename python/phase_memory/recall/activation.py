@@ -12,6 +12,7 @@ from phase_memory.formats.plain import among, take_apart
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import DEFAULT_KIND
 from phase_memory.policy.verdict import ALLOWED, REMEDIES, summarize
+from phase_memory.recall import receipts
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.outlet import Outlet
 from phase_memory.recall.relevance import relevances, searchable
@@ -40,19 +41,18 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         candidates = map(positions.__getitem__, _kernels.active.rank(array("d", scores), matching))
     chosen = select(candidates, scrubbed_texts, budget)
     nodes, edges = scrubbed_nodes(view, outlet, chosen), scrubbed_edges(view, outlet, chosen)
-    summary |= {
+    counts: dict[str, Any] = {
         "inactive": len(inactive),
         "unmatched": active - matching,
         "over_budget": matching - len(chosen),
         "tokens": sum(map(budget.cost, map(itemgetter("text"), nodes))),
-        "scrubbed": outlet.scrubbed_kinds(),
     }
-    query_digest = None if budget.query is None else outlet.key.text_digest(budget.query)
+    summary |= {**counts, "scrubbed": outlet.scrubbed_kinds()}
     empty_reason = None if nodes else _why_empty(summary, budget)
     return Outcome(
         data={"selected": nodes, "edges": edges, **summary, "empty_reason": empty_reason},
         diagnostics=Diagnostics(view, outlet),
-        details={"selected": receipt(outlet, nodes), **summary, "query_digest": query_digest},
+        details=receipts.receipt(outlet, nodes, view.counts, query=budget.query, **counts),
     )
 
 

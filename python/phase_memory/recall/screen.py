@@ -13,12 +13,13 @@ from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Source
 from phase_memory.policy.lineage import Lineage, Link
 from phase_memory.policy.read_rule import ReadRule
-from phase_memory.policy.verdict import ALLOWED, INVALID, OUT_OF_SCOPE, summarize
-from phase_memory.recall.activation import receipt
+from phase_memory.policy.verdict import ALLOWED, INVALID, OUT_OF_SCOPE
 from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.receipts import receipt
 from phase_memory.recall.wrapped import Item, Terms, Wrapped, read_terms
 
 _GROWTH, _LARGEST_BATCH = 8, 2048
+_ADDRESS = ("namespace", "key", "id")
 
 
 class Shown(NamedTuple):
@@ -50,7 +51,8 @@ class Screen:
         self._counts: Counter[int] = Counter()
         self._inactive = 0
         self._problems: dict[str, None] = {}
-        self._query_digest: str | None = None
+        self._unmatched = 0
+        self._query: str | None = None
 
     def reaches(self, owner: str | None) -> bool:
         return owner is None or owner == self.context.tenant or self.context.all_tenants
@@ -65,7 +67,7 @@ class Screen:
 
     def query(self, query: str) -> str:
         """Scrubbed, or a retriever would confirm a guess at a scrubbed value by its score."""
-        self._query_digest = self._outlet.key.text_digest(query)
+        self._query = query
         return str(self.scrub(query))
 
     def show(self, items: Sequence[Item], *, expired: bool = False) -> list[Shown]:
@@ -105,7 +107,9 @@ class Screen:
         found: list[Shown] = []
         dropped = 0
         while size > 0 and (batch := list(islice(candidates, size))):
-            kept = list(filter(matches, self.show(batch, expired=expired)))
+            shown = self.show(batch, expired=expired)
+            kept = list(filter(matches, shown))
+            self._unmatched += len(shown) - len(kept)
             found += kept
             dropped += len(batch) - len(kept)
             if end is not None:
@@ -118,13 +122,17 @@ class Screen:
         outlet = self._outlet
         outlet.scrub([s.item["value"] for s in page if s.value != s.item["value"]], str)
         shown = [{"id": self._id(s.item), "text": self._wrapped.text(s.value)} for s in page]
-        details = {
-            "selected": receipt(outlet, shown),
-            **summarize(self._counts),
-            "inactive": self._inactive,
-            "scrubbed": outlet.scrubbed_kinds(),
-            "query_digest": self._query_digest,
-        }
+        ids = [each["id"] for each in shown]
+        details = receipt(
+            outlet,
+            shown,
+            self._counts + Counter({ALLOWED: self._inactive}),
+            inactive=self._inactive,
+            unmatched=self._unmatched,
+            over_budget=self._counts[ALLOWED] - self._unmatched - len(page),
+            query=self._query,
+            keys={id: s.item["key"] for id, s in zip(ids, page, strict=True) if "key" in s.item},
+        )
         problems: list[Diagnostic] = [{"code": "invalid", "message": m} for m in self._problems]
         return Outcome({"result": result}, problems, details)
 
@@ -155,12 +163,17 @@ class Screen:
             if self.reaches(owner := self._wrapped.owner(item)):
                 return read_terms(self._wrapped.fields(item, self._layout), owner)
         except InvalidInput as error:
-            self._withhold(error)
+            self._withhold(item, error)
         return None
 
-    def _withhold(self, error: InvalidInput) -> None:
+    def _withhold(self, item: Item, error: InvalidInput) -> None:
         self._counts[INVALID] += 1
-        self._problems[str(error)] = None
+        self._report(item, error)
+
+    def _report(self, item: Item, error: InvalidInput) -> None:
+        place = ", ".join(f"{part} {item[part]!r}" for part in _ADDRESS if part in item)
+        (place,), _ = self._outlet.strict.scrub([place])
+        self._problems[f"the item with {place} is withheld as invalid: {error}"] = None
 
     def _scrubbed(self, items: Sequence[Item]) -> list[Shown]:
         try:
@@ -168,7 +181,7 @@ class Screen:
         except InvalidInput as error:
             if len(items) > 1:
                 return [shown for item in items for shown in self._scrubbed([item])]
-            self._withhold(error)
+            self._withhold(items[0], error)
             return []
         return list(map(Shown, items, values))
 
@@ -192,7 +205,8 @@ class Screen:
                 try:
                     found = self._wrapped.fields(source, self._layout)
                     node_class, sources, _ = read_terms(found, self._wrapped.owner(source))
-                except InvalidInput:
+                except InvalidInput as error:
+                    self._report(source, error)
                     return INVALID
                 links.append(Link(id, node_class, by_id(source, sources)))
         return Lineage(links, self._rule).verdict(terms.node_class, own)

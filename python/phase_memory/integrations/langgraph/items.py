@@ -7,7 +7,8 @@ from functools import lru_cache
 from threading import Lock
 from typing import Any
 
-from langgraph.store.base import BaseStore, GetOp, Op, PutOp
+from langgraph.store.base import BaseStore, GetOp, ListNamespacesOp, Op, PutOp, SearchOp
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 from langgraph.store.memory import InMemoryStore
 
 from phase_memory.digest import Key
@@ -16,12 +17,16 @@ from phase_memory.formats.layout import Found, Layout
 from phase_memory.formats.values import read_name
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.node import Record
+from phase_memory.ports import on_fork
 from phase_memory.recall.wrapped import Item
 
 Namespace = tuple[str, ...]
 
 # `InMemoryStore` is not safe across threads, and async callers now reach it from several.
 _IN_MEMORY = Lock()
+on_fork(
+    before=_IN_MEMORY.acquire, after_in_parent=_IN_MEMORY.release, after_in_child=_IN_MEMORY.release
+)
 
 
 class Items:
@@ -37,6 +42,9 @@ class Items:
         if not all(isinstance(prefix, tuple) for prefix in self._shared):
             raise ConfigError('shared must be a list of namespace prefixes, such as [("docs",)]')
         self._owner_of = lru_cache(maxsize=1 << 14)(self._read_owner)
+        self._fills_pages = type(store).__module__.startswith("langgraph.store.")
+        # A database keeps deleted rows in its files and logs, and another store may well do so.
+        self._copies = [] if type(store) is InMemoryStore else ["storage"]
         in_memory = isinstance(store, InMemoryStore)
         self._turn: AbstractContextManager[Any] = _IN_MEMORY if in_memory else nullcontext()
         embeddings = getattr(store, "embeddings", None) if in_memory else None
@@ -47,6 +55,27 @@ class Items:
             if self._embeds_async:
                 return asyncio.run(self._store.abatch(ops))
             return self._store.batch(ops)
+
+    def first(self, op: SearchOp | ListNamespacesOp, size: int) -> list[Any]:
+        """The first `size` results, or all that there are, even if the store caps its pages."""
+        found: dict[Any, Any] = {}
+        while (known := len(found)) < size:
+            (page,) = self.run(op._replace(limit=size - known, offset=known))
+            if self._fills_pages:
+                return list(page)
+            found |= {_identity(each): each for each in page}
+            if len(found) == known:
+                break
+        return list(found.values())
+
+    def check_thread(self) -> None:
+        """Let a store refuse a blocking call on its own event loop, before we wait for a lock."""
+        if isinstance(self._store, AsyncBatchedBaseStore):
+            try:
+                asyncio.get_running_loop()
+            except RuntimeError:
+                return
+            self._store.batch([])
 
     def narrowed(self, prefix: Namespace, tenant: str | None) -> Namespace:
         """The prefix with the tenant added, where that leaves out nothing in scope."""
@@ -79,11 +108,12 @@ class Items:
         options = {name: item.get(name) for name in ("index", "ttl")}
         self.run(PutOp(tuple(item["namespace"]), item["key"], item["value"], **options))
         # A store keeps the old vector of a field that the new value does not index.
-        return ["embeddings"] if getattr(self._store, "index_config", None) else []
+        is_indexed = getattr(self._store, "index_config", None)
+        return [*self._copies, "embeddings"] if is_indexed else self._copies
 
     def delete(self, item: Item) -> Sequence[str]:
         self.run(PutOp(tuple(item["namespace"]), item["key"], None))
-        return []
+        return self._copies
 
     def _read_owner(self, namespace: Namespace) -> str | None:
         if any(namespace[: len(prefix)] == prefix for prefix in self._shared):
@@ -96,3 +126,7 @@ class Items:
             remedy = "give GovernedStore its tenant_position, or list the namespace in `shared`"
             raise InvalidInput(f"does not show a tenant; {remedy}", field="namespace") from None
         return read_name(found["tenant"][0][1]) if found else None
+
+
+def _identity(found: Any) -> Any:
+    return found if isinstance(found, tuple) else (found.namespace, found.key)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 from langgraph.store import base
@@ -49,11 +49,14 @@ class GovernedStore(BaseStore):
             tenant_position = int(path)
         self._items = Items(store, name, tenant_position, shared)
         self._governor = Governor(self._items, runtime, policy_context, actor)
-        self.supports_ttl = store.supports_ttl
+        # `AsyncSqliteStore` has TTLs, but inherits a denial of that first.
+        inherited = (vars(each).get("supports_ttl") is True for each in type(store).__mro__)
+        self.supports_ttl = store.supports_ttl or any(inherited)
         self.ttl_config = store.ttl_config
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, reads come first, and the last write to a key counts."""
+        self._items.check_thread()
         ops = list(ops)
         puts = {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}
         caller = self._governor.writer() if puts else self._governor.caller()
@@ -69,6 +72,7 @@ class GovernedStore(BaseStore):
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
         """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
+        self._items.check_thread()
         return self._governor.apply_approved(policy_context, actor)
 
     async def aapply_approved(
@@ -107,8 +111,7 @@ class GovernedStore(BaseStore):
         return screen.outcome(page, found)
 
     def _first(self, op: SearchOp, size: int) -> list[Item]:
-        (found,) = self._items.run(op._replace(limit=size, offset=0, refresh_ttl=False))
-        return list(map(_as_item, found))
+        return list(map(_as_item, self._items.first(op._replace(refresh_ttl=False), size)))
 
     def _list(self, op: ListNamespacesOp, screen: Screen) -> Outcome:
         def visible() -> Iterator[Namespace]:
@@ -122,13 +125,13 @@ class GovernedStore(BaseStore):
         return screen.outcome([], list(islice(visible(), op.offset, op.offset + op.limit)))
 
     def _namespaces(self, op: ListNamespacesOp) -> Iterator[Namespace]:
-        for offset in count(0, _NAMESPACES_AT_ONCE):
-            (found,) = self._items.run(
-                op._replace(max_depth=None, limit=_NAMESPACES_AT_ONCE, offset=offset)
-            )
-            yield from found
-            if len(found) < _NAMESPACES_AT_ONCE:
+        done, size = 0, _NAMESPACES_AT_ONCE
+        while True:
+            found = self._items.first(op._replace(max_depth=None), size)
+            yield from found[done:]
+            if len(found) < size:
                 return
+            done, size = size, size * 8
 
     def _shows(self, namespace: Namespace, screen: Screen) -> bool:
         """Whether an item right in it may be read."""

@@ -32,6 +32,9 @@ class _Slot:
         self.name = wrapped.name
         self._session, self._wrapped = session, wrapped
         self.present = wrapped.fetch(address)
+        if "key" in address:
+            key = session.outlet.key
+            session.about["keys"] = {wrapped.id(address, key): key.opaque_id(address["key"])}
 
     def fetch(self, tenant: str | None, id: str) -> Record | None:
         if self.present is None:
