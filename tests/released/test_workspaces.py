@@ -84,6 +84,11 @@ def sealed_events(folder):
 
 def test_a_released_workspace_opens_whole_and_goes_on(folder):
     expected = json.loads((folder / "expected.json").read_text())
+    # These releases exported a held node as if it were live.
+    live = '{"id":"approved","text":"Owns a boat.","tenant":"acme"'
+    note = '{"requesters":["agent:a"],"held":true,"was_archived":false}'
+    held = f'{live},"archived":true,"phase_memory_deletion":{note}}}'
+    expected["contents"]["backup"] = expected["contents"]["backup"].replace(live + "}", held)
     written = len((folder / "audit" / "events.jsonl").read_bytes().splitlines())
     assert sealed_events(folder) == written
     with open_workspace(folder) as runtime:

@@ -11,8 +11,9 @@ from typing import Any
 
 from phase_memory.lifecycle.actions import applying, proposals, requests
 from phase_memory.lifecycle.actions.applying import Ruling
+from phase_memory.lifecycle.operations import pending_deletions
 from phase_memory.lifecycle.operations.intake import Intake
-from phase_memory.lifecycle.stored import nodes, records, ties, tombstones, writing
+from phase_memory.lifecycle.stored import deletion_notes, nodes, records, ties, tombstones, writing
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import MOST_IDS, Session, near
 from phase_memory.lifecycle.stored.shelves import (
@@ -24,6 +25,7 @@ from phase_memory.lifecycle.stored.shelves import (
     STAMP,
     TOMBSTONE,
 )
+from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Node, source_ids
 from phase_memory.model.operations import MemoryOperation
@@ -63,6 +65,9 @@ class _Import:
         session, intake = self._session, self._intake
         if len(intake.ids) - len(intake.edges) <= MOST_IDS:
             session.about["nodes"] = session.safe(dict.fromkeys(compress(intake.ids, self._new)))
+            if keys := intake.own_keys():
+                digests = session.outlet.key.opaque_ids(keys.values())
+                session.about["keys"] = dict(zip(session.safe(keys), digests, strict=True))
         self._find_edge_owners()
         self._authorize()
         for tenant in sorted(self._stocked & intake.tenants):
@@ -135,7 +140,7 @@ class _Import:
             self._new[at] = False
             obliged = self._held.get(tenant, {}).pop(at, None)
             with intake.placed(at):
-                record, renew = self._completed(intake.record(at), old)
+                record, renew = self._completed(self._replacing(at, old), old)
                 record = requests.replacement(session, old, record)
                 if record == old.record and (may_compare or not verdict):
                     self._unchanged.add(at)
@@ -143,6 +148,15 @@ class _Import:
                 proposal = proposals.refresh(session, old, record, renew=renew)
             proposal.triggers.update(obliged or ())
             self._rulings.append(applying.decide(session, proposal, requested=True))
+
+    def _replacing(self, at: int, old: Stored) -> dict[str, Any]:
+        """An export restates `archived` for a held node, and that is no change to the node."""
+        record = self._intake.record(at)
+        if note := self._intake.deletions.get(at):
+            exported = deletion_notes.with_note(old.record, note, self._session.layout)
+            if record == deletion_notes.without_note(exported, note):
+                return old.record
+        return record
 
     def _completed(self, record: dict[str, Any], old: Stored) -> tuple[dict[str, Any], bool]:
         """With the fields that the store itself wrote, and whether `updated_at` is left to us."""
@@ -237,6 +251,10 @@ class _Import:
             held = self._held.get(tenant, {})
             for row in session.store.read([EDGE], self._graph, [tenant], positions):
                 held.pop(positions.pop(row.id), None)
+            if self._stocked and positions:
+                edges = [(tenant, id, intake.record(at)) for id, at in positions.items()]
+                for id in ties.repeated_edges(session, self._graph, edges, self._new_nodes):
+                    held.pop(positions.pop(id), None)
             waiting = {intake.ids[at] for at in held if at not in intake.edges}
             for at in positions.values():
                 if waiting and not waiting.isdisjoint(intake.ends(at)):
@@ -245,10 +263,21 @@ class _Import:
                     ready.append(at)
         return sorted(ready)
 
+    @cached
+    def _new_nodes(self) -> list[ties.Owned]:
+        intake = self._intake
+        referred = {id for at in intake.edges for id in intake.ends(at)}
+        positions = (at for at in self._positions() if intake.ids[at] in referred)
+        return [(intake.owners[at], intake.ids[at], intake.record(at)) for at in positions]
+
     def _propose_addition(self, tenant: str, held: dict[int, set[str]]) -> None:
         if not held:
             return
         intake, edge_ids = self._intake, self._edge_ids
+        # Its deletion cannot be asked for before it is stored, so it stays as it was exported.
+        for at in held.keys() & intake.deletions.keys():
+            note = intake.deletions.pop(at)
+            intake.set(at, deletion_notes.with_note(intake.record(at), note, self._session.layout))
         content = {
             "nodes": [intake.record(at) for at in sorted(held) if at not in edge_ids],
             "edges": {edge_ids[at]: intake.record(at) for at in sorted(held) if at in edge_ids},
@@ -266,7 +295,7 @@ class _Import:
         if not added:
             return added
         first, plain = session.draft.positions(len(intake.ids)), list(self._new)
-        for at in intake.derived:
+        for at in (*intake.derived, *intake.deletions):
             if plain[at]:
                 plain[at] = False
                 with intake.placed(at):
@@ -305,6 +334,15 @@ class _Import:
             with intake.placed(at):
                 writing.write_edge(session, graph, *edge)
 
+    def _request_deletions(self) -> list[Ruling]:
+        intake = self._intake
+        if not intake.deletions:
+            return []
+        addresses = {at: (intake.owners[at], intake.ids[at]) for at in intake.deletions}
+        notes = {addresses[at]: note for at, note in intake.deletions.items()}
+        added = {address for at, address in addresses.items() if self._new[at]}
+        return pending_deletions.request_again(self._session, self._graph, notes, added)
+
     def _report(self, added: Counter[str], edges: int) -> Outcome:
         session, intake = self._session, self._intake
         named = added.total() <= MOST_IDS
@@ -313,6 +351,16 @@ class _Import:
             session.remember(self._graph, tenant, "import", count=number, **facts)
         applying.describe(session, [ruling.proposal.action for ruling in self._rulings])
         outcome = applying.conclude(session, self._rulings)
+        if deletions := self._request_deletions():
+            every = [ruling.proposal.action for ruling in (*self._rulings, *deletions)]
+            applying.describe(session, every)
+            waiting = applying.conclude(session, deletions)
+            pending = {"pending": outcome.data["pending"] + waiting.data["pending"]}
+            outcome = Outcome(
+                outcome.data | pending | {"actions": every},
+                [*outcome.diagnostics, *waiting.diagnostics],
+                outcome.details | pending,
+            )
         approved = [r.proposal for r in self._rulings if not r.waits]
         additions = [each.content for each in approved if each.kind == "add"]
         counts = {

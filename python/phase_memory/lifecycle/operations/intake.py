@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from phase_memory.formats.json_text import dump_json, parse_json
-from phase_memory.lifecycle.stored import nodes, placeholders, records
+from phase_memory.lifecycle.stored import deletion_notes, nodes, placeholders, records
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.cached import cached
@@ -25,6 +25,7 @@ REPEATED_ID = "has the same id as another node of its tenant; give each node its
 
 _OPENS_WITH_ID = re.compile(rb'\{\s*"id"\s*:\s*["\d]')
 _MAY_NAME_TENANT = re.compile(rb'"tenant"|\\u00[67]')
+_DELETION_NOTE = deletion_notes.KEY.encode()
 
 
 class Intake:
@@ -57,9 +58,15 @@ class Intake:
             raise InvalidInput(f"{REPEATED_ID} (see {index.place(first)})", index.place(at))
         self._ending = b',"tenant":' + orjson.dumps(session.tenant) + b"}"
         self._rewritten: dict[int, bytes] = {}
+        self.deletions: dict[int, deletion_notes.DeletionNote] = {}
+        """The nodes that were exported while they waited for their deletion."""
         for at in sorted(self._irregular()):
             with self.placed(at):
-                self.set(at, self._stored_form(at))
+                record = self._stored_form(at)
+                if at not in self.edges and (note := deletion_notes.read_note(record)):
+                    self.deletions[at] = note
+                    record = deletion_notes.without_note(record, note)
+                self.set(at, record)
 
     def bodies(self) -> Iterator[bytes]:
         """Each record's JSON, as it is to be stored."""
@@ -75,6 +82,17 @@ class Intake:
 
     def ends(self, at: int) -> list[str]:
         return nodes.edge_ends(records.READER.read_edge(self.record(at)))
+
+    def own_keys(self) -> dict[str, str]:
+        """By id, what LangGraph or the MCP server calls a node, so that the log can be asked."""
+        keys = {}
+        for at, id in enumerate(self.ids):
+            if id.startswith(("entity-", "observation-")):
+                # The first line of either is the entity's name.
+                keys[id] = records.text_of(self.record(at)).partition("\n")[0]
+            elif id.startswith("id:") and {"namespace", "key"} <= (item := self.record(at)).keys():
+                keys[id] = str(item["key"])
+        return keys
 
     def set(self, at: int, record: dict[str, Any]) -> None:
         self._rewritten[at] = records.verify_size(dump_json(record))
@@ -143,7 +161,7 @@ class Intake:
             may_lack_id = id.isdecimal() and not _OPENS_WITH_ID.match(text)
             # It may name its tenant as null, and a key may not stand twice.
             may_have_key = number in self._unowned and _MAY_NAME_TENANT.search(text)
-            if may_lack_id or may_have_key or len(text) > longest:
+            if may_lack_id or may_have_key or len(text) > longest or text.find(_DELETION_NOTE) > 0:
                 found.add(at)
         return found
 

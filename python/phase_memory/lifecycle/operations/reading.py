@@ -3,6 +3,7 @@
 from typing import Any, BinaryIO
 
 from phase_memory.lifecycle.actions import requests
+from phase_memory.lifecycle.operations.pending_deletions import noted_rows
 from phase_memory.lifecycle.stored import nodes, snapshots
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session
@@ -10,6 +11,7 @@ from phase_memory.lifecycle.stored.shelves import EDGE, EVENT, HOLD, NODE, UNERA
 from phase_memory.model.envelope import Outcome
 from phase_memory.policy.verdict import ALLOWED, REMEDIES, reasons, summarize
 from phase_memory.recall.diagnostics import POLICY_DENIED
+from phase_memory.recall.view import View
 
 
 def read_node(session: Session, graph: str, id: str, revision: int | None) -> Outcome:
@@ -75,8 +77,16 @@ def read_events(session: Session, graph: str, id: str | None) -> Outcome:
     return Outcome({"events": events}, [], {"events": len(events)})
 
 
+def export_view(session: Session, graph: str, kept: snapshots.Snapshots) -> View:
+    """The graph for a redacted export, in which each held node says that it is."""
+    if not session.store.read([HOLD], graph, session.readable):
+        return kept.view(session, graph)
+    rows = noted_rows(session, graph, snapshots.rows_in_scope(session, graph))
+    return View(snapshots.index_rows(session, graph, rows), session.rule)
+
+
 def export_raw(session: Session, graph: str, stream: BinaryIO | None) -> Outcome:
-    rows = snapshots.rows_in_scope(session, graph)
+    rows = noted_rows(session, graph, snapshots.rows_in_scope(session, graph))
     kept = {
         "nodes": [r for r in rows if r.shelf == NODE],
         "edges": [r for r in rows if r.shelf == EDGE],

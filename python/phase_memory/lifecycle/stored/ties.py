@@ -2,6 +2,8 @@
 
 A stored node is found only by its id. So an edge derives from each entity of its ends' names, and
 is thereby withheld and deleted with any of them. `Intake` ties those that come in one input.
+
+As tying changes an edge, and its tenant may be inferred, an id does not tell whether it is stored.
 """
 
 from collections import defaultdict
@@ -10,16 +12,50 @@ from collections.abc import Iterable, Mapping, Sequence
 from phase_memory.digest import Key
 from phase_memory.formats import mcp
 from phase_memory.formats.json_text import dump_json
+from phase_memory.formats.layout import LINEAGE_FIELDS
 from phase_memory.lifecycle.stored import records, writing
 from phase_memory.lifecycle.stored.nodes import SPANNING, edge_ends
 from phase_memory.lifecycle.stored.session import Session, near
-from phase_memory.lifecycle.stored.shelves import EDGE, NODE, body_of
-from phase_memory.model.node import Record, Source
+from phase_memory.lifecycle.stored.shelves import EDGE, NODE, SHARED, body_of
+from phase_memory.model.node import Record, Source, source_ids
+from phase_memory.ports import Row
 
 Owned = tuple[str, str, Record]
 """A tenant, an id, and the node or edge that has them."""
 _Entities = Mapping[str, Sequence[tuple[str, str]]]
 """By each name that an edge may use, the tenants and ids of the entities."""
+
+
+def repeated_edges(
+    session: Session, graph: str, edges: Sequence[Owned], new_nodes: Sequence[Owned]
+) -> set[str]:
+    """The ids of those of one tenant's edges that are stored, apart from their tenant and ties."""
+    stored = _between_same_ends(session, graph, edges)
+    if not stored:
+        return set()
+    both = [*(record for *_, record in edges), *map(body_of, stored)]
+    sources = {id for each in both for id in source_ids(records.READER.read_edge(each).sources)}
+    found = session.store.read([NODE], graph, session.readable, sources)
+    known = [*new_nodes, *((row.tenant, row.id, body_of(row)) for row in found)]
+    entities = _by_name(session.outlet.key, known)
+    alike = defaultdict(list)
+    for row in stored:
+        alike[_untied_digest(session.outlet.key, body_of(row), entities)].append(row)
+    new_ids = {id for _, id, _ in new_nodes}
+    repeated = set()
+    for tenant, id, record in edges:
+        edge = records.READER.read_edge(record)
+        # Its tenant is that of its ends as they are now, which may have been another before.
+        inferred = session.all_tenants and not edge.node_class.tenant
+        may_have_moved = inferred and new_ids.isdisjoint(edge_ends(edge))
+        copies = sum(
+            _is_seen_by(tenant, row) or (may_have_moved and _may_be_moved(tenant, id, row))
+            for row in alike[_untied_digest(session.outlet.key, record, entities)]
+        )
+        # An input may have one edge several times, and its id says which of them this is.
+        if copies >= int(id.removesuffix(SPANNING).rpartition("-")[2]):
+            repeated.add(id)
+    return repeated
 
 
 def to_stored_entities(session: Session, graph: str, edges: Sequence[Owned]) -> list[Owned]:
@@ -42,6 +78,41 @@ def tie_stored_edges(session: Session, graph: str, written: Iterable[Owned]) -> 
         if edge and (tied := _tied(row.tenant, row.id, old := body_of(edge), entities)) is not old:
             session.draft.put(row._replace(body=records.verify_size(dump_json(tied))))
             writing.link(session, row[:4], edge_ends(records.READER.read_edge(tied)))
+
+
+def _between_same_ends(session: Session, graph: str, edges: Sequence[Owned]) -> list[Row]:
+    """The stored edges in scope that join the same two nodes as one of these."""
+    pairs = {records.READER.read_edge(record)[:2] for *_, record in edges}
+    ends = {end for pair in pairs for end in pair}
+    touching = defaultdict(set)
+    for end, (*_, id) in writing.referrers(session, graph, session.readable, ends, EDGE):
+        touching[end].add(id)
+    ids = {id for source, target in pairs for id in touching[source] & touching[target]}
+    return session.store.read([EDGE], graph, session.readable, ids)
+
+
+def _untied_digest(key: Key, record: Record, entities: _Entities) -> str:
+    edge = records.READER.read_edge(record)
+    tied = {id for end in edge[:2] for _, id in entities.get(end, ())}
+    sources = [
+        [id, [each.to_dict() for each in saved]]
+        for id, saved in edge.sources
+        if saved or id not in tied
+    ]
+    content = records.restate(record, dict.fromkeys(LINEAGE_FIELDS), records.READER.layout)
+    content.pop("tenant", None)
+    return key.content_digest([content, sources])
+
+
+def _is_seen_by(tenant: str, edge: Row) -> bool:
+    return edge.tenant in near(tenant) and not edge.id.endswith(SPANNING)
+
+
+def _may_be_moved(tenant: str, id: str, stored: Row) -> bool:
+    """Whether the tenant inferred for a new edge may differ from `stored`'s only by later nodes."""
+    if id.endswith(SPANNING) or stored.id.endswith(SPANNING):
+        return True
+    return tenant == SHARED and not records.READER.read_edge(body_of(stored)).node_class.tenant
 
 
 def _use_names(session: Session, graph: str, edges: Sequence[Owned]) -> bool:
