@@ -208,7 +208,7 @@ def test_python_values_become_json_so_that_none_hides_from_the_scrubber():
 def test_a_value_that_cannot_be_scrubbed_is_an_error():
     cycle = []
     cycle.append(cycle)
-    bad = {"type bytes": b"x", "nested deeper": cycle, "surrogate": "\ud800", "too long": 10**5000}
+    bad = {"type bytes": b"x", "nested deeper": cycle, "too long": 10**5000}
     for message, value in bad.items():
         with pytest.raises(InvalidInput, match=rf"nodes\[1\]: .*{message}"):
             activate([node("a"), node("b", extra=value)])

@@ -89,7 +89,7 @@ def redact(
         str, typer.Option("--output", "-o", help="The JSONL file to write; - for a pipe.")
     ],
     skip_invalid: Annotated[
-        bool, typer.Option("--skip-invalid", help="Leave out bad lines of JSONL, and count them.")
+        bool, typer.Option("--skip-invalid", help="Leave out bad records, and count them.")
     ] = False,
 ) -> None:
     """Copy memories to JSONL: allowed ones scrubbed, withheld ones as redacted records."""

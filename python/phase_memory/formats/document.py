@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from phase_memory.formats.json_text import item_lines, parse_json
+from phase_memory.formats.json_text import item_lines, parse_with_halves
 from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, fold, layout_for
-from phase_memory.formats.plain import Place
+from phase_memory.formats.plain import Place, plain_records
+from phase_memory.formats.sections import unread_sections
+from phase_memory.formats.surrogates import mend_json
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.errors import InvalidInput
 
@@ -20,6 +22,14 @@ class Document(NamedTuple):
     edges: list[Any]
     node_place: Place
     edge_place: Place
+    unread: tuple[str, ...] = ()
+    """The keys of the lists and objects beside the nodes and the edges."""
+    from_caller: bool = True
+
+    def plain(self, *, strict: bool) -> "Document":
+        """With each record as `plain_records` makes it."""
+        nodes, edges = (plain_records(each, strict=strict) for each in (self.nodes, self.edges))
+        return self._replace(nodes=nodes, edges=edges)
 
 
 def holds_records(value: Any) -> bool:
@@ -35,9 +45,11 @@ def is_graph(value: Any) -> bool:
 
 
 def parse_document(text: bytes, file: str) -> Document:
-    graph = parse_json(text, file)
+    graph, original = parse_with_halves(text, file)
     try:
-        return as_document(graph, (file, text))
+        if original is None:
+            return as_document(graph, (file, text))
+        return as_document(original, (file, mend_json(text))).plain(strict=False)
     except InvalidInput as error:
         raise error.at(file) from None
 
@@ -59,8 +71,9 @@ def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document
 
     if not isinstance(graph, Mapping):
         return Document(None, _records(graph), [], place(None), place("edges"))
-    if origin and not is_graph(graph) and any(fold(key) in TEXT_FIELDS for key in graph):
-        return Document(None, [graph], [], lambda _: origin[0], place("edges"))  # a single node
+    is_one_record = not graph or any(fold(str(key)) in TEXT_FIELDS for key in graph)
+    if origin and is_one_record and not is_graph(graph):
+        return Document(None, [graph], [], lambda _: origin[0], place("edges"))
     nodes, edges = _key(graph, _NODE_KEYS), _key(graph, _EDGE_KEYS)
     if nodes is None:
         raise InvalidInput('is missing; a graph is {"id", "nodes", "edges"}', field="nodes")
@@ -78,6 +91,7 @@ def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document
         [] if edges is None else read_field(_records, graph[edges], edges),
         place(nodes),
         place(edges),
+        unread_sections({str(key): graph[key] for key in graph if key not in (nodes, edges)}),
     )
 
 

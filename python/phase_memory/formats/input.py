@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from phase_memory.formats.document import Document, is_graph, parse_document
-from phase_memory.formats.json_text import BOM, parse_json
+from phase_memory.formats.json_text import BOM, parse_with_halves
 from phase_memory.formats.jsonl import LineFile
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
@@ -20,6 +20,10 @@ File = str | os.PathLike[str] | BinaryIO
 CHUNK_BYTES = 2 << 20
 # A line that is cut short at this length is past the limit, and is refused when it is read.
 _LONGEST_READ = MAX_LINE_BYTES + 1024
+# gzip, zip, bzip2, xz, Zstandard and LZ4
+_COMPRESSED = (b"\x1f\x8b", b"PK\3\4", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\4\x22\x4d\x18")
+# A crash can leave zeros before a line of JSON or within one, and that is only a bad line.
+_BINARY = re.compile(rb"[\0\s]*+[^{\[][^\0]{0,510}\0")
 _OPENING = re.compile(rb"\s*([^\n]*)\s*(.?)")
 
 
@@ -46,13 +50,16 @@ def open_input(file: File) -> Iterator[Document | LineFile]:
         if isinstance(getattr(file, "raw", file), io.FileIO | io.BytesIO) and file.seekable():
             start = file.tell()
             known_size = file.seek(0, os.SEEK_END) - start
-            lines = LineFile(name, partial(_file_chunks, file, start))
+            lines = LineFile(name, partial(_file_chunks, file, start), from_caller=True)
         else:
             from phase_memory.formats.spool import Spool
 
             known_size = 0
-            lines = LineFile(name, stack.enter_context(closing(Spool(_pipe_chunks(file)))).chunks)
-        if _is_document(next(lines.chunks(), b"")):
+            spool = stack.enter_context(closing(Spool(_pipe_chunks(file))))
+            lines = LineFile(name, spool.chunks, from_caller=True)
+        head = next(lines.chunks(), b"")
+        _verify_text(head, name)
+        if _is_document(head):
             yield parse_document(_whole(lines, known_size), name)
         else:
             yield lines
@@ -80,6 +87,16 @@ def _pipe_chunks(pipe: BinaryIO) -> Iterator[bytes]:
         prefix = b""
 
 
+def _verify_text(head: bytes, name: str) -> None:
+    """An archive or a database may have lines of JSON in it, which must not pass for the whole."""
+    if head.startswith(_COMPRESSED):
+        problem = "is compressed; unpack it first, as in `gunzip -c FILE | phase-memory ... -`"
+        raise InvalidInput(problem, f"{name}, line 1")
+    if _BINARY.match(head):
+        problem = "is not UTF-8 text; export the memories as JSON or JSONL, in UTF-8"
+        raise InvalidInput(problem, f"{name}, line 1")
+
+
 def _is_document(head: bytes) -> bool:
     opening = _OPENING.match(head)
     assert opening is not None  # the pattern matches any bytes
@@ -89,7 +106,7 @@ def _is_document(head: bytes) -> bool:
     if following == b"{" and not first_line.endswith(b","):
         return False
     try:
-        return is_graph(parse_json(first_line, ""))
+        return is_graph(parse_with_halves(first_line, "")[0])
     except InvalidInput:
         return first_line.startswith(b"{")
 

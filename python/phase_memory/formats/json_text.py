@@ -7,6 +7,7 @@ from typing import Any
 import jiter
 import orjson
 
+from phase_memory.formats.surrogates import mend_json
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
 
@@ -14,8 +15,8 @@ BOM = b"\xef\xbb\xbf"
 TOO_DEEP = f"is nested deeper than {MAX_DEPTH} levels, which is the limit; flatten it"
 
 _PARSER_ERROR = re.compile(r"(.*) at line (\d+) column (\d+)", re.DOTALL)
-_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_SCALAR = re.compile(_STRING + rb"|[-\w.+]+")
+STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_SCALAR = re.compile(STRING + rb"|[-\w.+]+")
 _TOKEN = re.compile(_SCALAR.pattern + rb"|[\[\]{}]")
 _HINTS = [
     (re.compile(rb"^\s*```"), "remove the Markdown fence"),
@@ -39,9 +40,7 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
         found = _PARSER_ERROR.fullmatch(str(error))
     # Raised out here because the parser's own message can quote the record.
     cause, line, column = found.groups() if found else ("cannot be parsed", "1", "1")
-    if data.startswith(b"\x1f\x8b"):
-        problem = "is compressed; unpack it first, as in `gunzip -c FILE | phase-memory ... -`"
-    elif data.decode(errors="ignore").encode() != data or b"\0" in data[:2]:
+    if data.decode(errors="ignore").encode() != data or b"\0" in data[:2]:
         problem = "is not UTF-8; save the file as UTF-8"
     elif "duplicate key" in cause:
         problem = f"repeats a key at column {column}, which is ambiguous; keep one of the two"
@@ -52,6 +51,18 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
         remedy = next((hint for start, hint in _HINTS if start.search(rest)), "correct it")
         problem = f"is not valid JSON ({cause} at column {column}); {remedy}"
     raise InvalidInput(problem, f"{file}, line {first_line + int(line) - 1}")
+
+
+def parse_with_halves(data: bytes, file: str, first_line: int = 1) -> tuple[Any, Any]:
+    """The value with each half of a surrogate pair replaced and, if it has any, with them kept."""
+    try:
+        return parse_json(data, file, first_line), None
+    except InvalidInput:
+        if (mended := mend_json(data)) == data:
+            raise
+    import json  # the one parser that takes halves
+
+    return parse_json(mended, file, first_line), json.loads(data)
 
 
 def dump_json(value: Any) -> bytes:

@@ -5,13 +5,18 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from phase_memory import _kernels
-from phase_memory.formats.json_text import BOM, TOO_DEEP, depth, parse_json
+from phase_memory.formats.json_text import BOM, TOO_DEEP, depth, parse_with_halves
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.sieves import sieve_for
+from phase_memory.formats.surrogates import Mended, mend_json
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH, MAX_LINE_BYTES
 
+PIECE = b"\0piece "
+"""Put before a line that lies inside another record, so that nothing can take it for JSON."""
+
+_IS_PIECE = "may be a part of the broken record beside it; put each record on one line"
 _TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit; split the record"
 
 
@@ -25,7 +30,7 @@ class Lines(NamedTuple):
     size: int
 
     def text(self, position: int) -> bytes:
-        return self.chunk.line(position)[1].removeprefix(BOM)
+        return mend_json(self.chunk.line(position)[1].removeprefix(BOM))
 
     def place(self, position: int) -> str:
         return f"{self.file}, line {self.first_line + self.chunk.line(position)[0]}"
@@ -34,10 +39,12 @@ class Lines(NamedTuple):
         offset, text = self.chunk.line(position)
         if len(text) > MAX_LINE_BYTES:
             raise InvalidInput(_TOO_LONG, self.place(position))
-        record = parse_json(text, self.file, self.first_line + offset)
+        if text.startswith(PIECE):
+            raise InvalidInput(_IS_PIECE, self.place(position))
+        record, original = parse_with_halves(text, self.file, self.first_line + offset)
         if text.count(b"[") + text.count(b"{") > MAX_DEPTH and depth(record) > MAX_DEPTH:
             raise InvalidInput(TOO_DEEP, self.place(position))
-        return record
+        return Mended(record, original) if isinstance(original, dict) else record
 
     def records(self) -> Iterator[Any]:
         """Those that are JSON. The others are refused when they are read in their turn."""
@@ -52,6 +59,8 @@ class LineFile(NamedTuple):
     name: str
     chunks: Callable[[], Iterator[bytes]]
     first_row: int = 1
+    from_caller: bool = False
+    """A caller's whole input, as against a batch of one, or the rows of a store."""
 
     def scan(
         self, layout: Layout, workers: Workers, scanner: "_kernels.active.Scanner | None" = None

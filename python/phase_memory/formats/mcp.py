@@ -1,9 +1,27 @@
 """The records of the MCP memory server: entities and relations, which have names for ids."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from phase_memory.formats.values import read_field, read_list, read_string
 from phase_memory.model.node import Record
+
+KNOWN_TYPE = re.compile(rb'"type"\s*:\s*"(entity|relation)"')
+
+
+def has_known_type(record: Any) -> bool:
+    return isinstance(record, Mapping) and record.get("type") in ("entity", "relation")
+
+
+def is_foreign(record: Any) -> bool:
+    """Whether it has a `type` that the reference server passes over."""
+    return isinstance(record, Mapping) and "type" in record and not has_known_type(record)
+
+
+def is_marker(record: Record) -> bool:
+    """Forks of the server start their files with a line such as `{"type": "_aim"}`."""
+    return str(record["type"]).startswith("_")
 
 
 def is_entity(record: Record) -> bool:

@@ -1,6 +1,7 @@
 """Turning Python objects into plain JSON values, so that no text can hide from the scrubber."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
@@ -11,6 +12,7 @@ from uuid import UUID
 
 from phase_memory import _kernels
 from phase_memory.formats.json_text import TOO_DEEP
+from phase_memory.formats.surrogates import Mended, mend_text
 from phase_memory.formats.values import read_string
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
@@ -19,6 +21,14 @@ Place = Callable[[int], str]
 """Names a record, given its position, for an error message."""
 
 _BATCH = 4096
+
+
+class Unreadable(dict[Any, Any]):
+    """A record that cannot be made plain. The reader raises its `error`."""
+
+    def __init__(self, record: Mapping[Any, Any], error: InvalidInput) -> None:
+        super().__init__(record)
+        self.error = error
 
 
 def among(positions: Sequence[int], place: Place) -> Place:
@@ -50,7 +60,36 @@ def copy_records(records: Sequence[Any], place: Place) -> list[Any]:
     return copies
 
 
-def as_plain(value: Any, levels_left: int = MAX_DEPTH) -> Any:
+def is_plain(records: Sequence[Any]) -> bool:
+    batches = (list(records[at : at + _BATCH]) for at in range(0, len(records), _BATCH))
+    return all(_kernels.active.leaves(batch, MAX_DEPTH) is not None for batch in batches)
+
+
+def plain_records(records: Sequence[Any], *, strict: bool) -> list[Any]:
+    """Plain copies, which are `Mended` where half a character was replaced.
+
+    If `strict`, a record that cannot be made plain is `Unreadable`. Otherwise it stays as it is,
+    and fails only if it is to be shown.
+    """
+
+    def plain(record: Any) -> Any:
+        if not isinstance(record, Mapping):
+            return record
+        record = record.original if isinstance(record, Mended) else record
+        with suppress(InvalidInput):
+            return as_plain(record)
+        try:
+            mended = as_plain(record, read_text=mend_text)
+        except InvalidInput as error:
+            return Unreadable(record, error) if strict else record
+        return Mended(mended, as_plain(record, read_text=str.__str__))
+
+    return list(map(plain, records))
+
+
+def as_plain(
+    value: Any, levels_left: int = MAX_DEPTH, read_text: Callable[[str], str] = read_string
+) -> Any:
     if isinstance(value, Enum):
         value = value.value
     if hasattr(value, "tolist"):  # NumPy arrays and scalars
@@ -59,7 +98,7 @@ def as_plain(value: Any, levels_left: int = MAX_DEPTH) -> Any:
         case None | bool():
             return value
         case str():
-            return read_string(value)
+            return read_text(value)
         case Integral() if int(value).bit_length() > 4096:
             raise InvalidInput("holds an integer too long to write; make it a string")
         case Integral():
@@ -69,18 +108,21 @@ def as_plain(value: Any, levels_left: int = MAX_DEPTH) -> Any:
         case date() | time():
             return value.isoformat()
         case UUID() | Decimal() | PurePath():
-            return read_string(str(value))
+            return read_text(str(value))
         case Mapping() | list() | tuple() | set() | frozenset() if levels_left == 0:
             raise InvalidInput(TOO_DEEP)
         case Mapping():
-            members = {str(as_plain(k, 1)): as_plain(v, levels_left - 1) for k, v in value.items()}
+            members = {
+                str(as_plain(k, 1, read_text)): as_plain(v, levels_left - 1, read_text)
+                for k, v in value.items()
+            }
             if len(members) < len(value):
                 raise InvalidInput("has two keys that are the same in JSON; rename one")
             return members
         case list() | tuple():
-            return [as_plain(item, levels_left - 1) for item in value]
+            return [as_plain(item, levels_left - 1, read_text) for item in value]
         case set() | frozenset():
-            return sorted((as_plain(item, levels_left - 1) for item in value), key=str)
+            return sorted((as_plain(item, levels_left - 1, read_text) for item in value), key=str)
     raise InvalidInput(
         f"holds a value of type {type(value).__name__}, which cannot be scrubbed; "
         "convert it to JSON types"

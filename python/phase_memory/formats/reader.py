@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 from phase_memory.formats import langgraph, mcp, values
 from phase_memory.formats.document import holds_records
 from phase_memory.formats.fields import preferred, read_class, read_node, read_sources, read_text
-from phase_memory.formats.layout import TEXT_FIELDS, Found, Layout, fold
+from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, Found, Layout, fold
+from phase_memory.formats.plain import Unreadable
 from phase_memory.formats.projections import read_projection
+from phase_memory.formats.surrogates import CutField, Mended
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, Record, source_ids
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from phase_memory._kernels.pure.sieve import Edges
 
 _NO_TEXT = "is missing; give `text`, `content` or `memory`, or map it in the config's [fields]"
+_EXACT_FIELDS = (*RESTRICTIONS, "id")
+_CUT = "holds half of a surrogate pair, so the rest of it is unknown; write it out in full"
 
 
 class Reader:
@@ -26,14 +30,44 @@ class Reader:
         self.layout = layout
         self.made_ids = False
         """Whether any id so far depends on `opaque_ids`."""
+        self.mended_rows: list[int] = []
         self._make_ids = opaque_ids
         self._entities: Counter[str] = Counter()
         self._unmatched = set(layout.mapped)
 
     def read(self, record: Any, row: int) -> Node | Edge:
         """Read the `row`th record, counting from 1. The caller adds the place to any error."""
+        item = self._read(record, row)
+        if isinstance(record, Mended):
+            self.mended_rows.append(row)
+        return item
+
+    def _verify(self, record: Any) -> None:
+        if type(record) is dict:
+            return
         if not isinstance(record, Mapping):
             raise InvalidInput(f"must be an object, not {type(record).__name__}")
+        if isinstance(record, Unreadable):
+            raise record.error
+        if isinstance(record, Mended):
+            mended = self._exact_values(record)
+            for field, stated in self._exact_values(record.original).items():
+                if mended.get(field) != stated:
+                    raise CutField(_CUT, field=field)
+
+    def _exact_values(self, record: Record) -> dict[str, Any]:
+        """What says which record this is, and who may read it. An entity's name is its text too,
+        and is mended alike wherever it stands."""
+        found, keys = self.layout.find(record), []
+        if langgraph.is_item(record):
+            found, keys = langgraph.value_fields(record, found), ["namespace", "key"]
+        elif _ends(record) == ("source", "target"):
+            keys = ["source", "target"]
+        exact = {field: [value for _, value in found.get(field, ())] for field in _EXACT_FIELDS}
+        return exact | {key: record[key] for key in keys}
+
+    def _read(self, record: Any, row: int) -> Node | Edge:
+        self._verify(record)
         found = self.layout.find(record)
         has_text = read_text(found) is not None
         if (self.layout.mapped or not has_text) and langgraph.is_item(record):
@@ -78,10 +112,10 @@ class Reader:
         return node._replace(sources=sources)
 
     def read_edge(self, record: Any) -> Edge:
-        if not isinstance(record, Mapping):
-            raise InvalidInput(f"must be an object, not {type(record).__name__}")
+        self._verify(record)
         keys = _ends(record) or ("source", "target")
-        names = tuple(values.read_field(values.read_name, record.get(key), key) for key in keys)
+        read_end = _read_entity_name if mcp.is_relation(record) else values.read_name
+        names = tuple(values.read_field(read_end, record.get(key), key) for key in keys)
         digests = tuple(self._opaque_ids(names))
         (source, target), aliases = (
             (digests, names) if mcp.is_relation(record) else (names, digests)
@@ -154,6 +188,11 @@ def _ends(record: Record) -> tuple[str, str] | None:
         if all(record.get(key) is not None for key in keys):
             return keys
     return None
+
+
+def _read_entity_name(value: Any) -> str:
+    """The MCP memory server takes an empty one."""
+    return "" if value == "" else values.read_name(value)
 
 
 def _is_message(record: Record) -> bool:

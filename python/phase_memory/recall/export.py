@@ -9,6 +9,7 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.policy.verdict import ALLOWED, is_denied, summarize
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.skips import InputView
 from phase_memory.recall.view import View
 
 _BATCH = 4096
@@ -26,6 +27,8 @@ def export(view: View, outlet: Outlet, stream: BinaryIO | None) -> Outcome:
         "edges_kept": len(view.edges),
         "scrubbed": outlet.scrubbed_kinds(),
     }
+    if isinstance(view, InputView):
+        summary |= view.index.skips.summary()
     data = records | summary if stream is None else summary
     return Outcome(data, Diagnostics(view, outlet), summary)
 

@@ -3,7 +3,8 @@
 import io
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import chain
 from typing import Any, BinaryIO, cast
 
 from phase_memory.digest import Key
@@ -11,12 +12,14 @@ from phase_memory.formats.document import Document, as_document
 from phase_memory.formats.input import File, open_input
 from phase_memory.formats.jsonl import LineFile
 from phase_memory.formats.layout import Layout, layout_for
-from phase_memory.formats.plain import copy_records
+from phase_memory.formats.pieces import with_pieces_marked
+from phase_memory.formats.plain import copy_records, is_plain
 from phase_memory.formats.reader import Reader
+from phase_memory.formats.surrogates import Mended
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
-from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.skips import InputIndex, Skips, without_bad_edges
 
 
 class MemoryGraph:
@@ -32,7 +35,7 @@ class MemoryGraph:
         self._document = _copy(as_document(nodes))
         self.id = self._document.id
         self._fields = tuple((fields or {}).items())
-        self._indexes: dict[tuple[Layout, Key | None], GraphIndex] = {}
+        self._indexes: dict[tuple[Layout, Key | None], InputIndex] = {}
         self._index(layout_for(), Key.fixed())
 
     def __len__(self) -> int:
@@ -41,8 +44,10 @@ class MemoryGraph:
     def __repr__(self) -> str:
         return f"<MemoryGraph of {len(self)} nodes>"
 
-    def _index(self, layout: Layout, key: Key) -> GraphIndex:
+    def _index(self, layout: Layout, key: Key, *, skip_invalid: bool = False) -> InputIndex:
         layout = layout_for(tuple(dict.fromkeys(self._fields + layout.mapped)))
+        if skip_invalid:
+            return build_index(self._document, layout, key, skip_invalid=True)
         index = self._indexes.get((layout, None)) or self._indexes.get((layout, key))
         if index is None:
             index = build_index(self._document, layout, key)
@@ -78,21 +83,43 @@ def checked_copy(source: Source) -> Source:
 
 
 def _copy(given: Document) -> Document:
-    return given._replace(
-        nodes=copy_records(given.nodes, given.node_place),
-        edges=copy_records(given.edges, given.edge_place),
-    )
+    # Copying would make an ordinary record of one that the reader has yet to check.
+    if not any(isinstance(record, Mended) for record in chain(given.nodes, given.edges)):
+        with suppress(InvalidInput):
+            return given._replace(
+                nodes=copy_records(given.nodes, given.node_place),
+                edges=copy_records(given.edges, given.edge_place),
+            )
+    return given.plain(strict=True)
 
 
-def build_index(source: Source, layout: Layout, key: Key) -> GraphIndex:
+def mended(source: Source, *, strict: bool = False) -> Source:
+    """The source with each half of a surrogate pair replaced. JSONL is mended as it is read."""
+    if isinstance(source, Document) and not (is_plain(source.nodes) and is_plain(source.edges)):
+        return source.plain(strict=strict)
+    return source
+
+
+def build_index(
+    source: Source, layout: Layout, key: Key, *, skip_invalid: bool = False
+) -> InputIndex:
+    """With `skip_invalid`, repeated ids are for the caller to deal with."""
     if isinstance(source, MemoryGraph):
-        return source._index(layout, key)
-    index = GraphIndex(Reader(layout, key.opaque_ids))
+        return source._index(layout, key, skip_invalid=skip_invalid)
+    skips = Skips(source, skip_invalid=skip_invalid)
+    index = InputIndex(Reader(layout, key.opaque_ids), skips)
     if isinstance(source, Document):
+        records = len(source.nodes) + len(source.edges)
+        if skip_invalid or any(type(edge) is not dict or not edge for edge in source.edges):
+            source = without_bad_edges(source, index.reader, skips)
         index.add_document(source)
     else:
+        source = with_pieces_marked(source, layout) if skip_invalid else source
         with Workers() as workers:
             for lines in source.scan(layout, workers):
                 index.add_lines(lines)
-    index.verify_ids()
+        records = len(index.ids)
+    skips.verify_some_read(records)
+    if not skip_invalid:
+        index.verify_ids()
     return index

@@ -17,6 +17,16 @@ def dangling_edge(place: str) -> Diagnostic:
     return {"code": "dangling_edge", "place": place, "message": message}
 
 
+def mended_text(place: str) -> Diagnostic:
+    message = "half of a surrogate pair, as of a cut emoji, was replaced by U+FFFD"
+    return {"code": "mended_text", "place": place, "message": message}
+
+
+def unread_section(key: str) -> Diagnostic:
+    message = f"'{key}' stands beside the nodes and edges, and was not read"
+    return {"code": "unread_section", "field": key, "message": message}
+
+
 def skipped_line(error: InvalidInput) -> Diagnostic:
     message = f"skipped: {InvalidInput(error.problem, field=error.field)}"
     return {"code": "skipped_line", "place": error.place, "message": message}

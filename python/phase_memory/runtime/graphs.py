@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Unpack
 
 from phase_memory import lifecycle
 from phase_memory.formats.input import File
-from phase_memory.formats.jsonl import LineFile
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
@@ -37,26 +36,26 @@ class Graphs(Recall):
         A node that is stored already is replaced, and its earlier version kept. Whatever needs a
         review is left as it was, and is named in `data["pending"]`. If the tenant's graph has
         had an import of the name `once`, nothing is added and `data["repeated"]` is true.
-        With `skip_invalid`, the bad lines of JSONL are left out, with those that may refer to
+        With `skip_invalid`, bad records are left out, with those that may refer to
         them, and counted in `data["skipped"]`.
         """
 
         def work(source: Source, permit: Permit) -> Outcome:
             if (target := permit.call.graph_id) is None:
                 raise InvalidInput("name the graph to import into: graph_id, or --graph")
-            storage, skipped = self._storage, None
-            if skip_invalid and isinstance(source, LineFile):
-                index, skipped = lifecycle.skipping.index_good_lines(
-                    source, self._layout, self._key, permit.request.context.tenant
-                )
-            else:
-                index = build_index(checked_copy(source), self._layout, self._key)
+            index = build_index(
+                checked_copy(source), self._layout, self._key, skip_invalid=skip_invalid
+            )
+            good, skipped = lifecycle.skipping.good_records(
+                index, self._key, permit.request.context.tenant
+            )
 
             def add(session: "Session") -> Outcome:
-                outcome = lifecycle.importing.import_graph(session, target, index, once)
-                return skipped.added_to(outcome) if skipped else outcome
+                return skipped.added_to(
+                    lifecycle.importing.import_graph(session, target, good, once)
+                )
 
-            return storage.change(add, permit)
+            return self._storage.change(add, permit)
 
         named = {} if graph_id is None else {"graph_id": graph_id}
         call = stored_call(MemoryOperation.GRAPH_IMPORT, caller, **named)

@@ -11,12 +11,13 @@ from phase_memory.formats.jsonl import LineFile
 from phase_memory.formats.output import verify_distinct
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome
+from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.recall import activation, package
 from phase_memory.recall.export import export
-from phase_memory.recall.graph import Graph, Source, as_file, build_index, open_graph
+from phase_memory.recall.graph import Graph, Source, as_file, build_index, mended, open_graph
 from phase_memory.recall.selection import Budget
-from phase_memory.recall.view import View
+from phase_memory.recall.skips import InputView
 from phase_memory.runtime.call import Call
 from phase_memory.runtime.core import Context, Core
 from phase_memory.runtime.pipeline import Permit
@@ -85,7 +86,7 @@ class Recall(Core):
 
         They are in `data["nodes"]`, or are written to `output` as JSONL; from a JSONL file that
         streams. A string is a path. `progress` gets the size of each piece of input that is done.
-        With `skip_invalid`, a stream leaves out the lines that it cannot read, and counts them.
+        With `skip_invalid`, records that cannot be read are left out, and counted.
         """
         graph = Path(graph) if isinstance(graph, str) else graph
         verify_distinct(as_file(graph), output)
@@ -93,8 +94,10 @@ class Recall(Core):
         with ExitStack() as stack:
 
             def work(source: Source, permit: Permit) -> Outcome:
+                source = mended(source, strict=skip_invalid)
+                view = partial(self._view, source, permit, skip_invalid=skip_invalid)
                 if output is None:
-                    return export(self._view(source, permit), permit.outlet, None)
+                    return export(view(), permit.outlet, None)
                 target = stack.enter_context(self._open_output(output))
                 if isinstance(source, LineFile):
                     from phase_memory.recall.stream import StreamRedaction
@@ -104,7 +107,7 @@ class Recall(Core):
                     )
                     outcome = redaction.run(target.stream, progress, is_ours=target.is_draft)
                 else:
-                    outcome = export(self._view(source, permit), permit.outlet, target.stream)
+                    outcome = export(view(), permit.outlet, target.stream)
                 target.sync()
                 return outcome._replace(publish=target.publish)
 
@@ -142,13 +145,24 @@ class Recall(Core):
                 call = call._replace(graph_id=source.id)
             return self._pipeline.run(call, partial(work, source))
 
-    def _view(self, source: Source, permit: Permit) -> View:
-        return View(build_index(source, self._layout, self._key), permit.rule)
+    def _view(self, source: Source, permit: Permit, *, skip_invalid: bool = False) -> InputView:
+        index = build_index(source, self._layout, self._key, skip_invalid=skip_invalid)
+        return InputView(index, permit.rule)
 
     def _recall(self, call: Call, graph: Graph | str, budget: Budget, finish: Finish) -> Envelope:
-        def from_source(source: Source, permit: Permit) -> Outcome:
+        def activate(source: Source, permit: Permit) -> Outcome:
             view = self._view(source, permit)
             return finish(activation.activate(view, permit.outlet, budget, permit.now))
+
+        def from_source(source: Source, permit: Permit) -> Outcome:
+            # Searching every list for cut characters would cost more than the recall itself.
+            try:
+                return activate(source, permit)
+            except InvalidInput:
+                if (repaired := mended(source)) is source:
+                    raise
+            permit.outlet.found.clear()
+            return activate(repaired, permit)
 
         if not isinstance(graph, str):
             return self._run(call, graph, from_source)

@@ -12,23 +12,24 @@ from itertools import groupby
 from typing import NamedTuple
 
 from phase_memory.digest import Key
+from phase_memory.formats.document import Document
 from phase_memory.formats.json_text import parse_json
-from phase_memory.formats.jsonl import LineFile, Lines
-from phase_memory.formats.layout import Layout
+from phase_memory.formats.jsonl import Lines
+from phase_memory.formats.plain import among
 from phase_memory.formats.reader import Reader
 from phase_memory.formats.sieves import sieve_for
 from phase_memory.formats.values import read_name
-from phase_memory.formats.workers import Workers
 from phase_memory.lifecycle.operations.intake import REPEATED_ID
 from phase_memory.lifecycle.stored import placeholders
 from phase_memory.lifecycle.stored.session import near
 from phase_memory.lifecycle.stored.shelves import SHARED
-from phase_memory.model.envelope import Outcome
+from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import NodeClass, source_ids
 from phase_memory.recall import notices
 from phase_memory.recall.classes import NO_CLASS
 from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.skips import InputIndex
 
 _DEPENDS = "refers to a node that is skipped or is not in this file; mend the bad lines"
 _NAMESAKE = "has the id or the name of a line that cannot be read; mend that line"
@@ -39,55 +40,91 @@ _Name = tuple[str, str | None]
 
 
 class Skipped(NamedTuple):
-    lines: int
-    errors: list[InvalidInput]
-    """Of the first lines."""
+    summary: dict[str, int]
+    notices: list[Diagnostic]
 
     def added_to(self, outcome: Outcome) -> Outcome:
         return outcome._replace(
-            data=outcome.data | {"skipped": self.lines},
-            diagnostics=[*outcome.diagnostics, *map(notices.skipped_line, self.errors)],
-            details=outcome.details | {"skipped": self.lines},
+            data=outcome.data | self.summary,
+            diagnostics=[*outcome.diagnostics, *self.notices],
+            details=outcome.details | self.summary,
         )
 
 
-def index_good_lines(
-    file: LineFile, layout: Layout, key: Key, tenant: str | None
-) -> tuple[GraphIndex, Skipped]:
-    """`tenant` is the caller's, who gets the records that name none."""
-    whole = GraphIndex(Reader(layout, key.opaque_ids), skip_invalid=True)
-    with Workers() as workers:
-        for lines in file.scan(layout, workers):
-            whole.add_lines(lines)
+def good_records(whole: InputIndex, key: Key, tenant: str | None) -> tuple[GraphIndex, Skipped]:
+    """An index of only what may be stored, and the account of the rest.
+
+    `tenant` is the caller's, who gets the records that name none.
+    """
+    skips = whole.skips
+    if not (skips.skip_invalid or skips.count):
+        return whole, Skipped({}, whole.input_notices())
+    problems = _also_left_out(whole, key, tenant)
+    skipped = problems.keys() | whole.left_out.keys()
+    further = sorted(problems.keys() - whole.left_out.keys())
+    errors = [InvalidInput(problems[at], whole.place(at)) for at in further[: notices.MOST]]
+    named = sorted([*skips.notices, *map(notices.skipped_line, errors)], key=_in_input_order)
+    account = Skipped(
+        {"skipped": skips.count + len(further)},
+        named[: notices.MOST] + whole.input_notices(lambda at: at not in skipped),
+    )
+    return _without(whole, skipped, key) if skipped else whole, account
+
+
+def _in_input_order(notice: Diagnostic) -> list[int]:
+    return [int(number) for number in re.findall("[0-9]+", notice["place"])]
+
+
+def _also_left_out(whole: InputIndex, key: Key, tenant: str | None) -> dict[int, str]:
+    """The problem at each position. It is empty where the reader has told it."""
     tenants = [each.tenant or tenant or SHARED for each in (*whole.classes, NodeClass())]
     owners = [tenants[number] for number in whole.class_numbers]
+    # A document's edges come after its nodes, and the index has no columns for them.
+    owners += [tenants[NO_CLASS]] * len(whole.document.edges if whole.document else ())
     for at, edge in whole.edges.items():
         owners[at] = edge.node_class.tenant or owners[at]
-    if not (bad := _bad_lines(whole, owners)):
-        return whole, Skipped(0, [])
+    bad = {at: "" for at, may_be_node in whole.left_out.items() if may_be_node}
+    if whole.skips.skip_invalid:
+        bad |= _unfit_to_store(whole, owners)
+    if not bad:
+        return {}
     bad = dict.fromkeys(_namesakes(whole, bad, key), _NAMESAKE) | bad
-    skipped = dict.fromkeys(_with_dependents(whole, owners, bad), _DEPENDS) | bad
-    good = GraphIndex(Reader(layout, key.opaque_ids))
-    for run in _runs(whole, skipped):
-        good.add_lines(run)
-    errors = [_error(whole, at, skipped[at]) for at in sorted(skipped)[: notices.MOST]]
-    return good, Skipped(len(skipped), errors)
+    return dict.fromkeys(_with_dependents(whole, owners, bad), _DEPENDS) | bad
 
 
-def _bad_lines(index: GraphIndex, owners: list[str]) -> dict[int, str]:
-    """The problem at each position. It is empty where the reader can tell it."""
+def _unfit_to_store(index: GraphIndex, owners: list[str]) -> dict[int, str]:
     bad: dict[int, str] = {}
     # Both go, as either may be the restricted one.
     for pair in index.repeated_ids(owners.__getitem__):
         bad |= dict.fromkeys(pair, REPEATED_ID)
-    redacted = [*map(placeholders.is_redacted, index.classes)]
+    redacted = [*map(placeholders.is_redacted, index.classes), False]
     for at, number in enumerate(index.class_numbers):
-        edge = index.edges.get(at)
-        if number == NO_CLASS and edge is None:
-            bad[at] = ""
-        elif placeholders.is_redacted(edge.node_class) if edge else redacted[number]:
+        if redacted[number]:
+            bad[at] = placeholders.IS_REDACTED
+    for at, edge in index.edges.items():
+        if placeholders.is_redacted(edge.node_class):
             bad[at] = placeholders.IS_REDACTED
     return bad
+
+
+def _without(whole: InputIndex, skipped: Collection[int], key: Key) -> GraphIndex:
+    good = GraphIndex(Reader(whole.reader.layout, key.opaque_ids))
+    if whole.document is None:
+        for run in _runs(whole, skipped):
+            good.add_lines(run)
+        return good
+    nodes = [at for at in range(len(whole.ids)) if at not in skipped]
+    edges = [at for at in whole.edges if at >= len(whole.ids) and at not in skipped]
+    places = among(nodes, whole.place), among(edges, whole.place)
+    good.add_document(
+        Document(None, [*map(whole.record, nodes)], [*map(whole.record, edges)], *places)
+    )
+    # A node with no id is known by the number of its row in the whole input.
+    for now, before in enumerate(nodes):
+        good.ids[now] = whole.ids[before]
+        if before in whole.linked:
+            good.linked[now] = whole.linked[before]
+    return good
 
 
 def _namesakes(index: GraphIndex, bad: Mapping[int, str], key: Key) -> Iterator[int]:
@@ -108,7 +145,7 @@ def _likely_names(index: GraphIndex, at: int) -> list[str]:
             stated.append(record.get("name"))
             stated += (id for _, id in index.reader.layout.find(record).get("id", ()))
     except InvalidInput:
-        for value in _ID_OR_NAME.findall(index.text(at)):
+        for value in _ID_OR_NAME.findall(index.text(at) if index.chunks else b""):
             with suppress(InvalidInput):
                 stated.append(parse_json(value, "name"))
     names = []
@@ -118,20 +155,11 @@ def _likely_names(index: GraphIndex, at: int) -> list[str]:
     return names
 
 
-def _error(index: GraphIndex, at: int, problem: str) -> InvalidInput:
-    if not problem:
-        try:
-            index.reader.read(index.record(at), at + 1)
-        except InvalidInput as error:
-            return error.at(index.place(at))
-    return InvalidInput(problem, index.place(at))
-
-
 def _with_dependents(index: GraphIndex, owners: list[str], bad: Collection[int]) -> set[int]:
     """A stored node does not stand in for an absent one: the bad line may have restricted it."""
     wanted = index.references().union(node.link for node in index.linked.values())
     names: dict[int, list[_Name]] = defaultdict(list)
-    for at in range(len(owners)) if wanted else ():
+    for at in range(len(index.ids)) if wanted else ():
         for name in wanted.intersection(_names_of(index, at)):
             names[at] += (name, owners[at]), (name, _ANYONE)
     present = {name for each in names.values() for name in each}

@@ -8,6 +8,7 @@ from phase_memory.formats.json_text import dump_json, rewrite
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.plain import among
 from phase_memory.formats.reader import Reader
+from phase_memory.formats.surrogates import Mended
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Edge, Node
@@ -16,6 +17,7 @@ from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE, is_denied
 from phase_memory.recall import notices
 from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.skips import Skips
 
 
 class Leftovers:
@@ -25,17 +27,16 @@ class Leftovers:
         rule: ReadRule,
         outlet: Outlet,
         lineage: Callable[[], Lineage],
-        *,
-        skip_invalid: bool,
+        skips: Skips,
     ) -> None:
         self._reader = reader
         self._rule = rule
         self._outlet = outlet
         self._lineage = lineage
-        self._skip_invalid = skip_invalid
+        self._skips = skips
         self.counts: Counter[int] = Counter()
         """How many nodes had each verdict."""
-        self.records = self.edges_kept = self.skipped = 0
+        self.records = self.edges_kept = 0
         self.notices: list[Diagnostic] = []
 
     def write(self, lines: Lines, positions: list[int]) -> list[bytes]:
@@ -48,16 +49,15 @@ class Leftovers:
                 records[at] = lines.record(at)
                 items[at] = self._reader.read(records[at], lines.first_row + at)
             except InvalidInput as error:
-                placed = error.at(lines.place(at))
-                if not self._skip_invalid:
-                    raise placed from None
-                self.skipped += 1
-                self._note(notices.skipped_line(placed))
+                self._skips.add(error, lines.place(at), records.get(at))
         by_class = self._rule.verdicts([item.node_class for item in items.values()])
         verdicts = {
             at: self._judge(items[at], verdict, lines, at)
             for at, verdict in zip(items, by_class, strict=True)
         }
+        for at, verdict in verdicts.items():
+            if isinstance(records[at], Mended) and verdict != OUT_OF_SCOPE:
+                self._note(notices.mended_text(lines.place(at)))
         allowed = [at for at in items if verdicts[at] == ALLOWED]
         scrubbed = self._outlet.export(
             [records[at] for at in allowed],

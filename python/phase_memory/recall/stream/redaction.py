@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from phase_memory.formats.jsonl import LineFile, Lines
 from phase_memory.formats.layout import Layout
+from phase_memory.formats.pieces import with_pieces_marked
 from phase_memory.formats.reader import Reader
 from phase_memory.formats.workers import Workers
 from phase_memory.model.envelope import Outcome
@@ -16,6 +17,7 @@ from phase_memory.policy.lineage import Lineage, Link
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import OUT_OF_SCOPE, summarize
 from phase_memory.recall.outlet import Outlet
+from phase_memory.recall.skips import Skips
 from phase_memory.recall.stream.actions import DROP, ENDINGS, Actions
 from phase_memory.recall.stream.leftovers import Leftovers
 from phase_memory.recall.stream.survey import survey
@@ -40,7 +42,9 @@ class StreamRedaction:
         skip_invalid: bool = False,
     ) -> None:
         self._outlet = outlet
-        self._skip_invalid = skip_invalid
+        file = with_pieces_marked(file, layout) if skip_invalid else file
+        self._skips = Skips(file, skip_invalid=skip_invalid)
+        self._rows = 0
         self._workers = Workers()
         self._scan = scan = partial(file.scan, layout, self._workers)
         new_reader = partial(Reader, layout, outlet.key.opaque_ids)
@@ -50,11 +54,11 @@ class StreamRedaction:
             """Only an input that has an edge or a derived node pays for this."""
             if find_links:
                 return Lineage(find_links(), rule)
-            return survey(scan, new_reader, rule, skip_invalid=skip_invalid)
+            return survey(scan, new_reader, rule, Skips(file, skip_invalid=skip_invalid))
 
         self._reader = new_reader()
         self._actions = Actions(self._reader, rule, outlet, lineage)
-        self._leftovers = Leftovers(self._reader, rule, outlet, lineage, skip_invalid=skip_invalid)
+        self._leftovers = Leftovers(self._reader, rule, outlet, lineage, self._skips)
         self._counts: Counter[int] = Counter()
         self._edges_kept = 0
 
@@ -70,14 +74,14 @@ class StreamRedaction:
             else:
                 for piece in pieces:
                     output.write(piece)
+        self._skips.verify_some_read(self._rows)
         rest = self._leftovers
         summary = summarize(self._counts + rest.counts) | {
             "edges_kept": self._edges_kept + rest.edges_kept,
             "scrubbed": self._outlet.scrubbed_kinds(),
         }
-        if self._skip_invalid:
-            summary["skipped"] = rest.skipped
-        diagnostics = rest.notices + self._reader.unmatched_paths()
+        summary |= self._skips.summary()
+        diagnostics = self._skips.notices + rest.notices + self._reader.unmatched_paths()
         return Outcome(summary | {"read_in_python": rest.records}, diagnostics, summary)
 
     def _pieces(self, progress: Callable[[int], None] | None) -> Iterator[bytes]:
@@ -92,6 +96,7 @@ class StreamRedaction:
                 yield b"".join(map(bytes.__add__, written, following))
             for action in compress(count(), settled):
                 self._counts[OUT_OF_SCOPE if action == DROP else action] += settled[action]
+            self._rows += lines.chunk.rows
             self._edges_kept += edges_kept
             self._outlet.found.update(found)
             if progress:
