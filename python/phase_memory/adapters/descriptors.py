@@ -3,14 +3,27 @@
 import os
 from pathlib import Path
 
+from phase_memory.formats.ownership import hand_over, is_root
+
 # Each system lacks some of these flags, and then has no need of them.
 _BINARY = getattr(os, "O_BINARY", 0)
 _NEVER_WAIT_FOR_A_PIPE = getattr(os, "O_NONBLOCK", 0)
 NO_LINK = getattr(os, "O_NOFOLLOW", 0)
 
 
-def open_private(path: Path, flags: int) -> int:
-    return os.open(path, flags | _BINARY | _NEVER_WAIT_FOR_A_PIPE, 0o600)
+def open_private(path: Path, flags: int, like: Path | None = None) -> int:
+    """A file that root creates goes to the owner of `like`, or else of its folder."""
+    flags |= _BINARY | _NEVER_WAIT_FOR_A_PIPE
+    if not (flags & os.O_CREAT and is_root()):
+        return os.open(path, flags, 0o600)
+    try:
+        descriptor = os.open(path, flags | os.O_EXCL, 0o600)
+    except FileExistsError:
+        if flags & os.O_EXCL:
+            raise
+        return os.open(path, flags & ~os.O_CREAT)
+    hand_over(descriptor, path.parent, like)
+    return descriptor
 
 
 def is_exposed(status: os.stat_result) -> bool:

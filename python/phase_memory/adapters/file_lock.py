@@ -45,9 +45,9 @@ _open: set[LockFile] = set()
 
 
 @contextmanager
-def lock_file(path: Path, flags: int) -> Iterator[LockFile]:
+def lock_file(path: Path, flags: int, like: Path | None = None) -> Iterator[LockFile]:
     """Opened for each use, so that a lock is never shared between threads or across a fork."""
-    _open.add(file := LockFile(open_private(path, flags)))
+    _open.add(file := LockFile(open_private(path, flags, like)))
     try:
         yield file
     finally:

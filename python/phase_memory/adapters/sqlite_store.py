@@ -10,10 +10,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from phase_memory.adapters.descriptors import is_exposed
+from phase_memory.adapters.descriptors import is_exposed, open_private
 from phase_memory.adapters.file_lock import lock_file
 from phase_memory.adapters.sqlite_connection import Connection
 from phase_memory.formats.output import sync_folder
+from phase_memory.formats.ownership import make_folder
 from phase_memory.model.errors import StoreError
 from phase_memory.ports import Address, Row
 
@@ -54,10 +55,10 @@ class SqliteStore:
         self.path = Path(path).resolve()  # so that every name for the file shares one lock
         self._timeout = timeout
         self._connection = Connection(self.path, timeout)
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(self.path.parent)
         # Only a new file is opened here: closing any descriptor would drop SQLite's locks.
         with suppress(FileExistsError):
-            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            os.close(open_private(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
             sync_folder(self.path.parent)
         try:
             self._prepare()
@@ -125,7 +126,7 @@ class SqliteStore:
 
     @contextmanager
     def lock(self, *, wait: bool = True) -> Iterator[bool]:
-        with lock_file(Path(f"{self.path}-lock"), os.O_CREAT | os.O_RDWR) as file:
+        with lock_file(Path(f"{self.path}-lock"), os.O_CREAT | os.O_RDWR, self.path) as file:
             deadline = time.monotonic() + self._timeout
             while not (held := file.take(wait=False)) and wait:
                 if time.monotonic() > deadline:

@@ -17,7 +17,9 @@ def create_signing_key(path: Path) -> bool:
     create_key_folder(path.parent)
     key = SigningKey.generate()
     if created := create_file(path, f"{key.secret}\n".encode()):
-        create_file(path.with_suffix(".pub"), f"{key.public}\n".encode())
+        public = path.with_suffix(".pub")
+        public.unlink(missing_ok=True)  # that of an earlier key, which was moved aside
+        create_file(public, f"{key.public}\n".encode())
     return created
 
 

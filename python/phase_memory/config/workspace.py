@@ -1,5 +1,6 @@
 """Starting a workspace: a commented config, keys and a `.gitignore`."""
 
+import os
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -10,13 +11,14 @@ from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key
 from phase_memory.config.file import CONFIG_NAME
 from phase_memory.config.keys import DEFAULT_KEY_FILE, create_key
 from phase_memory.formats.output import create_file
+from phase_memory.formats.ownership import hand_over, make_folder
 
 _PRIVATE = (b"/keys/", b"/audit/", b"/memory.db*")
 
 
 def create_workspace(folder: Path, owner: str) -> dict[str, bool]:
     """For each file, whether it was written now. What is there already is never replaced."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder, 0o777)
     template = Template((files(__package__) / "template.toml").read_text(encoding="utf-8"))
     config = template.safe_substitute(owner=orjson.dumps(owner).decode())
     return {
@@ -31,7 +33,10 @@ def _ignore_private_files(path: Path) -> bool:
     present = path.read_bytes() if path.exists() else b""
     missing = [pattern for pattern in _PRIVATE if pattern not in present.splitlines()]
     if missing:
-        with path.open("ab") as file:
+        is_new = not os.path.lexists(path)
+        with path.open("xb" if is_new else "ab") as file:
+            if is_new:
+                hand_over(file.fileno(), path.parent)
             file.write(b"\n" if present and not present.endswith(b"\n") else b"")
             file.writelines(pattern + b"\n" for pattern in missing)
     return bool(missing)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from phase_memory.formats.input import File, file_name
+from phase_memory.formats.ownership import hand_over, make_folder
 from phase_memory.model.errors import InvalidInput
 
 
@@ -48,7 +49,11 @@ class Output:
             return path.open("ab")
         self._path = Path(os.path.realpath(path))
         self._draft = self._path.with_name(f".{self._path.name[:64]}.{os.urandom(6).hex()}.part")
-        return _Draft(io.FileIO(self._draft, "x", opener=partial(os.open, mode=0o600)))
+        draft = _Draft(io.FileIO(self._draft, "x", opener=partial(os.open, mode=0o600)))
+        # A new export stays root's, since it may hold what the folder's owner must not read.
+        if self._path.exists() and self._path.stat().st_uid == self._path.parent.stat().st_uid:
+            hand_over(draft.fileno(), self._path.parent)
+        return draft
 
     @property
     def is_draft(self) -> bool:
@@ -115,6 +120,8 @@ def verify_unowned(target: File, owned: Iterable[Path]) -> None:
 def create_file(path: Path, content: bytes) -> bool:
     """Write a new private file. False, with nothing changed, if there is one already."""
     with Output(path) as output:
+        if output.is_draft and not path.is_symlink():
+            hand_over(output.stream.fileno(), path.parent)
         output.stream.write(content)
         output.sync()
         try:
@@ -127,7 +134,7 @@ def create_file(path: Path, content: bytes) -> bool:
 def create_key_folder(folder: Path) -> None:
     """Make a private folder that version control ignores, unless there is one."""
     if not folder.exists():
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(folder)
         create_file(folder / ".gitignore", b"*\n")
         sync_folder(folder.parent)
 

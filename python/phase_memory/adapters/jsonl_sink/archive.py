@@ -12,6 +12,7 @@ from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.audit import SigningKey, Tree, sign_checkpoint, verify_log
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.formats.output import Output
+from phase_memory.formats.ownership import hand_over, make_folder
 from phase_memory.model.errors import InvalidInput
 
 
@@ -24,12 +25,13 @@ def archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Pat
         verify_log(log, key.public)  # an archive must not become a place to hide damage
     if not segments:
         return []
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    make_folder(folder, like=files.hashes)
     copies = [_copy(segment.path, folder / segment.path.name) for segment in segments]
     with files.locked() as hashes:
         if segments[-1].end > stated_size(disk.read(files.archive_note)):
             tree = Tree.stored(partial(disk.read_hashes, hashes), segments[-1].end)
-            disk.replace(files.archive_note, sign_checkpoint(key, tree, archived=True))
+            note = sign_checkpoint(key, tree, archived=True)
+            disk.replace(files.archive_note, note, files.hashes)
         for segment in segments:
             segment.path.unlink(missing_ok=True)
     return copies
@@ -38,6 +40,8 @@ def archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Pat
 def _copy(source: Path, target: Path) -> Path:
     if not target.exists():
         with source.open("rb") as original, Output(target) as output:
+            if output.is_draft and not target.is_symlink():
+                hand_over(output.stream.fileno(), target.parent, source)
             shutil.copyfileobj(original, output.stream)
             output.sync()
             output.publish()

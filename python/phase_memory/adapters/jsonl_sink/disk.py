@@ -18,22 +18,29 @@ def read(path: Path) -> bytes | None:
     except FileNotFoundError:
         return None
     try:
-        return os.read(descriptor, 1 << 15)
+        # Cosignatures can make a checkpoint of any size.
+        return os.read(descriptor, os.fstat(descriptor).st_size)
     finally:
         os.close(descriptor)
 
 
-def replace(path: Path, content: bytes) -> None:
+def replace(path: Path, content: bytes, like: Path) -> None:
     """Whole or not at all. Under the lock, one draft serves all, so crashes leave no pile."""
     draft = path.with_name(f".{path.name}.part")
-    overwrite(draft, content, os.O_TRUNC, sync=True)
+    draft.unlink(missing_ok=True)  # a crash may have left it, and as another user's
+    overwrite(draft, content, like, os.O_TRUNC, sync=True)
     draft.replace(path)
     sync_folder(path.parent)
 
 
-def overwrite(path: Path, content: bytes, flags: int = 0, *, sync: bool = False) -> None:
-    """Write over the start of a small file, which takes no new room on a full disk."""
-    descriptor = open_private(path, os.O_RDWR | os.O_CREAT | NO_LINK | flags)
+def overwrite(
+    path: Path, content: bytes, like: Path, flags: int = 0, *, sync: bool = False
+) -> None:
+    """Write over the start of a small file, which takes no new room on a full disk.
+
+    If root creates it, it goes to the owner of `like`.
+    """
+    descriptor = open_private(path, os.O_RDWR | os.O_CREAT | NO_LINK | flags, like)
     try:
         write_all(descriptor, content)
         if sync:

@@ -34,6 +34,8 @@ def find_signer(files: LogFiles, named: Path | None, config_folder: Path | None)
         return signer(named)
     usual = _usual_file(files, config_folder)
     if note is None:
+        if usual.with_suffix(".pub").exists():  # its key may have been moved aside with a log
+            create_signing_key(usual)
         if not usual.exists() or signer(usual).has_signed():  # `init` made it, for one log
             usual = usual.with_stem(f"{usual.stem}-{os.urandom(8).hex()}")
             create_signing_key(usual)

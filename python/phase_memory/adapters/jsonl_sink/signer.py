@@ -33,12 +33,12 @@ class Signer:
     def sign(self, tree: Tree) -> bytes:
         """Make `tree`, whose lines and hashes are durable, the log's checkpoint."""
         note = sign_checkpoint(self.key, tree)
-        disk.replace(self._files.checkpoint, note)
+        disk.replace(self._files.checkpoint, note, self._files.hashes)
         if self.witness:
             # A witness that lags does no harm, and keys may be mounted read-only.
             with suppress(OSError):
                 write = disk.overwrite if self.has_signed() else disk.replace
-                write(self.witness, note)
+                write(self.witness, note, self._files.hashes)
         return note
 
     def verify_not_rolled_back(self, signed: Tree, hashes: ReadHashes) -> None:
@@ -52,7 +52,7 @@ class Signer:
 
     def vouch(self, tree: Tree, offset: int) -> None:
         """Say that the lines up to `offset` are ours. A second sync would halve the speed."""
-        disk.overwrite(self._files.voucher, self._voucher(tree, offset))
+        disk.overwrite(self._files.voucher, self._voucher(tree, offset), self._files.hashes)
 
     def vouched_offset(self) -> int:
         """Where the voucher claims that our lines end; `vouches_for` checks the claim."""

@@ -17,6 +17,7 @@ from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.adapters.jsonl_sink.signer import Signer
 from phase_memory.adapters.jsonl_sink.writer import Writer, refusal
 from phase_memory.audit import GroupCommit, SigningKey, Tree
+from phase_memory.formats.ownership import make_folder
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog, on_fork
 
@@ -95,7 +96,7 @@ class JsonlSink:
             key = None if secret is None else SigningKey.parse(secret)
         except InvalidInput as error:
             raise ConfigError(f"signing_key {error}") from None
-        files.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(files.folder)
         with files.locked(os.O_RDWR | os.O_CREAT) as hashes:
             is_new = not files.checkpoint.exists()
             length = files.active.stat().st_size if files.active.exists() else 0
@@ -103,7 +104,7 @@ class JsonlSink:
                 raise refusal(files, "the checkpoint is missing")
             signer = Signer(files, key) if key else find_signer(files, key_file, folder)
             if is_new:
-                disk.replace(files.public_key, f"{signer.key.public}\n".encode())
+                disk.replace(files.public_key, f"{signer.key.public}\n".encode(), files.hashes)
                 signer.sign(Tree())
         return signer
 

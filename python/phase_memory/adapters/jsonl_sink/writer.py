@@ -105,7 +105,7 @@ class Writer:
             )
         with ExitStack() as lock, ExitStack() as active:
             hashes = lock.enter_context(self._files.locked())
-            log = open_private(self._files.active, os.O_RDWR | os.O_CREAT)
+            log = open_private(self._files.active, os.O_RDWR | os.O_CREAT, self._files.hashes)
             active.callback(os.close, log)
             try:
                 self._head = self._catch_up(hashes, log)
@@ -124,6 +124,8 @@ class Writer:
             head = self._resume(note, hashes, log)
         if status.st_size < head.offset:
             raise LogDamaged("lines were cut off")
+        if os.fstat(hashes).st_size < hash_count(head.tree.size) * HASH_BYTES:
+            raise LogDamaged("its stored hashes were cut off")
         if status.st_size == 0:
             sync_folder(self._files.folder)
         if head.offset < status.st_size:
@@ -184,7 +186,7 @@ class Writer:
             self._sync(turn.log)
             self._sync(turn.hashes)
             hint = b"v1 %d %d\n" % (head.tree.size, head.offset)
-            disk.overwrite(self._files.offset, hint, os.O_TRUNC)
+            disk.overwrite(self._files.offset, hint, self._files.hashes, os.O_TRUNC)
             note = self._signer.sign(head.tree)
             self._head = head._replace(checkpoint=note, sealed=head.tree.size)
 
@@ -198,7 +200,7 @@ class Writer:
         head = self._head
         self._head = head._replace(checkpoint=b"")  # the next turn finds its place anew
         self._files.active.rename(self._files.segment(head.first, head.sealed))
-        self._files.active.touch(0o600)
+        os.close(open_private(self._files.active, os.O_RDWR | os.O_CREAT, self._files.hashes))
         sync_folder(self._files.folder)
 
     def _sync(self, descriptor: int) -> None:
