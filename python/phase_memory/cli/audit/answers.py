@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from phase_memory.audit import LogDamaged, receipts
+from phase_memory.audit import LogDamaged, receipts, tracing
 from phase_memory.audit.query import VERDICTS, Entry, Filter, entries, search
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
@@ -20,6 +20,7 @@ from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.file import find_config
 from phase_memory.config.keys import load_key
 from phase_memory.digest import Key
+from phase_memory.model.errors import AuditError
 from phase_memory.model.operations import MemoryOperation
 
 _ROWS_SHOWN = 50
@@ -68,35 +69,38 @@ def log(
 
 def trace(
     node: Annotated[
-        str, typer.Argument(metavar="NODE", help="A memory's id, or an entity's name.")
+        str,
+        typer.Argument(metavar="NODE", help="A memory's id, a LangGraph key or an entity's name."),
     ],
     graph: Annotated[str | None, typer.Option(help="Only in this graph.")] = None,
+    tenant: Annotated[
+        str | None, typer.Option(help="Only calls for this tenant, or for all tenants.")
+    ] = None,
+    namespace: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PART", help="The LangGraph key's namespace, once for each part."),
+    ] = None,
     key: s.Key = None,
     path: s.Log = None,
     archives: s.Archives = None,
     config: o.ConfigFile = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """List every recall and change that a memory was part of."""
+    """List every recall and change that a memory was part of. Exits 1 if it could not look."""
     opened = s.find_log(config, path, archives)
     with s.answering(opened, key) as sealed:
         digests = _digest_key(config) if config or find_config() else None
-        if digests is None:
-            note("note: with no config, a name or id that the log holds as a digest is not found")
-
-        def spellings(name: str) -> set[str]:
-            return {name, digests.opaque_id(name)} if digests else {name}
-
-        graphs = None if graph is None else spellings(graph)
-        found = [
-            (entry, parts)
-            for entry, parts in receipts.trace(opened, spellings(node), sealed)
-            if graphs is None or entry.text("graph_id") in graphs
-        ]
+        question = tracing.Question(node, graph, tenant, namespace or ())
+        found, gap = tracing.trace(opened, question, digests, sealed)
         if as_json:
-            print_json({"events": [_record(e, sealed, parts=parts) for e, parts in found]})
-        else:
+            events = [_record(e, sealed, parts=parts) for e, parts in found]
+            print_json({"events": events, "complete": gap is None})
+        elif found or gap is None:
             print_events("PART", [(entry, _where(entry, parts)) for entry, parts in found], sealed)
+    if gap:
+        raise AuditError(f"some events could not be searched, since {gap}")
+    if digests is None:
+        note("note: with no config, a name or id that the log holds as a digest is not found")
 
 
 def match(
@@ -117,7 +121,10 @@ def match(
     packages = [set(map(digest, spellings)) for spellings in excerpts.packages]
     opened = s.find_log(config, path, archives)
     with s.answering(opened, key) as sealed:
-        found = receipts.match(opened, packages, set(map(digest, excerpts.memories)))
+        memories = set(map(digest, excerpts.memories))
+        found = receipts.match(opened, packages, memories)
+        if not packages and not receipts.accounts_for(found, packages):
+            found = receipts.match(opened, packages, memories.union(map(digest, excerpts.guesses)))
         matched = receipts.accounts_for(found, packages)
         proven = receipts.accounts_for([m for m in found if m.entry.is_proven(sealed)], packages)
         if as_json:

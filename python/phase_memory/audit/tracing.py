@@ -1,0 +1,158 @@
+"""Where a memory has been, asked by its id or by the name that its own system gives it.
+
+Events hold ids. Those that name a LangGraph item or an MCP entity also have `keys`, with a digest
+of its name, so a first pass over the log turns the name into ids and a second finds their events.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from phase_memory.audit.query import Entry, entries
+from phase_memory.digest import Key
+from phase_memory.formats.langgraph import item_name
+from phase_memory.ports import AuditLog
+
+Found = list[tuple[Entry, list[str]]]
+"""The last event of each operation that names the memory, and the memory's parts in it."""
+
+_NO_DIGEST_KEY = (
+    "they may hold this name as a digest; give --config, for the workspace's digest key"
+)
+_NO_KEYS = (
+    "they may know a LangGraph item only by a digest of its namespace and key, as up to release "
+    "0.2.0; give each part of the namespace, as in --namespace memories --namespace alice"
+)
+_NO_NAMES = (
+    "they know entities or observations only by their ids, as up to release 0.2.0 or after a large "
+    "import; trace the ids that `phase-memory export` shows for this entity"
+)
+
+
+class Question(NamedTuple):
+    name: str
+    graph: str | None = None
+    tenant: str | None = None
+    namespace: Sequence[str] = ()
+    """If given, `name` is the key of a LangGraph item in it."""
+
+
+def trace(
+    log: AuditLog, question: Question, key: Key | None, sealed: int
+) -> tuple[Found, str | None]:
+    """The memory's events and, if there may be more that could not be searched, why."""
+    name = question.name
+    if key is None:
+        found = _events(log, question, key, {name}, sealed) if not question.namespace else []
+        return found, None if found else _NO_DIGEST_KEY
+    if question.namespace:
+        id = key.opaque_id(item_name({"namespace": question.namespace}, name))
+        return _events(log, question, key, {id}, sealed), None
+    own_ids = {name, key.opaque_id(name)}
+    found = _events(log, question, key, own_ids | _ids_called(log, name, key), sealed)
+    if any(_parts(entry, own_ids) for entry, _ in found):
+        return found, None
+    return found, _gap(log, question, key, {entry.text("graph_id") for entry, _ in found})
+
+
+def _events(
+    log: AuditLog, question: Question, key: Key | None, ids: Collection[str], sealed: int
+) -> Found:
+    """An event that is not proven never hides one that is."""
+    found = {}
+    for entry in entries(log, ids):
+        if _is_in_scope(entry, question, key) and (parts := _parts(entry, ids)):
+            found[entry.text("operation_id"), entry.is_proven(sealed)] = entry, parts
+    return sorted(found.values(), key=lambda each: each[0].number)
+
+
+def _is_in_scope(entry: Entry, question: Question, key: Key | None) -> bool:
+    def is_named(logged: str, name: str | None) -> bool:
+        return name is None or logged == name or (key is not None and logged == key.opaque_id(name))
+
+    context = ("policy_decision", "context")
+    for_all = entry.get(*context, "all_tenants") is True
+    for_tenant = for_all or is_named(entry.text(*context, "tenant"), question.tenant)
+    return for_tenant and is_named(entry.text("graph_id"), question.graph)
+
+
+def _ids_called(log: AuditLog, name: str, key: Key) -> set[str]:
+    # The text of an MCP entity is its name on one line, so its receipts give its id away too.
+    one_line = " ".join(name.split())
+    digests, text_digest = key.opaque_ids([name, one_line]), key.text_digest(one_line)
+    ids: set[str] = set()
+    for entry in entries(log, [*digests, text_digest]):
+        ids.update(id for id, digest in _keys(entry).items() if digest in digests)
+        shown = (each for each in _records(entry, "selected") if each.get("digest") == text_digest)
+        ids.update(id for each in shown if (id := str(each.get("id"))).startswith("entity-"))
+    return ids
+
+
+def _gap(log: AuditLog, question: Question, key: Key, graphs: set[str]) -> str | None:
+    """Whether an id that no event gives the name of may be the memory's.
+
+    `graphs` are those in which it was found. Others then count only if they are wrapped stores.
+    """
+    named: set[str] = set()
+    unnamed: dict[str, str] = {}
+    for entry in entries(log):
+        named.update(_keys(entry))
+        if not _is_in_scope(entry, question, key):
+            continue
+        is_suspect = not graphs or entry.text("graph_id") in graphs
+        # Up to 0.2.0, only the read of a wrapped store had neither of these in its receipt.
+        details = entry.get("details")
+        is_old_read = isinstance(details, dict) and details.keys().isdisjoint(
+            ("unmatched", "compiled_digest")
+        )
+        recalled = [str(each.get("id")) for each in _records(entry, "selected")]
+        changed = [id for each in _records(entry, "actions") for id in _strings(each.get("nodes"))]
+        items = [*(recalled if is_old_read else ()), *(changed if is_suspect else ())]
+        unnamed |= {id: _NO_KEYS for id in items if id.startswith("id:")}
+        for id in (*recalled, *_strings(entry.items("details", "nodes"))) if is_suspect else ():
+            if id.startswith(("entity-", "observation-")):
+                unnamed[id] = _NO_NAMES
+    return next((why for id, why in unnamed.items() if id not in named), None)
+
+
+def _keys(entry: Entry) -> dict[str, Any]:
+    return keys if isinstance(keys := entry.get("details", "keys"), dict) else {}
+
+
+def _records(entry: Entry, name: str) -> list[dict[str, Any]]:
+    return [each for each in entry.items("details", name) if isinstance(each, dict)]
+
+
+def _strings(values: Any) -> Iterator[str]:
+    return (
+        (each for each in values if isinstance(each, str)) if isinstance(values, list) else iter(())
+    )
+
+
+def _parts(entry: Entry, ids: Collection[str]) -> list[str]:
+    def names(values: Any) -> bool:
+        return any(each in ids for each in _strings(values))
+
+    parts = [_fate(entry, each) for each in _records(entry, "actions") if names(each.get("nodes"))]
+    if names([each.get("id") for each in _records(entry, "selected")]):
+        parts.append("recalled")
+    for change in ("created", "deleted"):
+        if names(entry.items("details", change)):
+            parts.append(change)
+    subject = entry.text("subject_id")
+    is_subject = subject in ids and subject not in map(entry.text, ("graph_id", "profile_id"))
+    if not parts and (is_subject or names(entry.items("details", "nodes"))):
+        parts.append("named")
+    return list(dict.fromkeys(parts))
+
+
+def _fate(entry: Entry, action: dict[str, Any]) -> str:
+    """An action's kind, and what became of it in this event."""
+    kind, approved = action.get("kind"), entry.get("details", "approved")
+    if entry.text("stage") != "done":
+        return f"{kind} attempted"
+    if isinstance(approved, bool):
+        return f"{kind} {'approved' if approved else 'rejected'}"
+    if entry.get("dry_run"):
+        return f"{kind} planned"
+    states = (s for s in ("pending", "applied") if action.get("id") in entry.items("details", s))
+    return f"{kind} {next(states, 'named')}"
