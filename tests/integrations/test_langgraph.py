@@ -110,6 +110,10 @@ def test_with_nothing_to_govern_it_is_the_store_inside(start, batches, indexed):
     plain, inner = (InMemoryStore(index=INDEX if indexed else None) for _ in range(2))
     store = GovernedStore(inner, runtime, {"all_tenants": True}, tenant_position=0)
     for batch in [*([op] for op in start), *batches, [SearchOp((), limit=99), ListNamespacesOp()]]:
+        if any(isinstance(op, PutOp) for op in batch) and runtime.store.read(
+            ["tombstone"], "", None
+        ):
+            continue  # what was deleted comes back only with a review
         try:
             expected = plain.batch(deepcopy(batch))
         except ValueError:  # InMemoryStore cannot embed one text twice in a batch
@@ -254,7 +258,7 @@ def test_an_approval_does_not_outlive_the_content(store, inner, runtime):
 
 
 def test_a_protected_overwrite_waits(store, inner, runtime):
-    store.put((*A, "plans"), "hidden", {"text": "staying"})
+    store.put((*A, "plans"), "hidden", {"text": "staying", "labels": []})
     store.put(A, "plain", {"text": "tea", "labels": ["new"]})
     store.batch([PutOp(A, "key", {"text": "soon gone"}, ttl=0.01)])
     assert (
@@ -262,7 +266,7 @@ def test_a_protected_overwrite_waits(store, inner, runtime):
     )
     approve_all(runtime)
     assert len(store.apply_approved()["applied"]) == 3
-    assert store.get((*A, "plans"), "hidden").value == {"text": "staying"}
+    assert store.get((*A, "plans"), "hidden").value == {"text": "staying", "labels": []}
 
 
 def test_writing_back_what_was_scrubbed_keeps_the_original(store, inner):
@@ -270,7 +274,7 @@ def test_writing_back_what_was_scrubbed_keeps_the_original(store, inner):
     store.put(A, "key", shown | {"n": 2})
     original = {"text": f"use {KEY}", "hash": "abc", "n": 2}
     assert inner.get(A, "key").value == original
-    for change in ({"text": shown["text"] + "!"}, {"text": "clean, to have the hash shown"}):
+    for change in ({"text": shown["text"] * 2}, {"text": "clean, to have the hash shown"}):
         with pytest.raises(InvalidInput, match="placeholder"):
             store.put(A, "key", shown | change)
     assert inner.get(A, "key").value == original
@@ -339,7 +343,7 @@ def test_an_agent_of_a_new_workspace_asks_and_a_person_approves(inner, tmp_path)
     ("original", "edit"),
     [
         ({"text": KEY, "vector": [0.5]}, lambda shown: shown | {"text": "clean"}),
-        ({"text": KEY, "old": "[REDACTED]"}, lambda shown: {"text": shown["text"] + "!"}),
+        ({"text": KEY, "old": "[REDACTED]"}, lambda shown: {"text": shown["text"] * 2}),
     ],
 )
 def test_no_stand_in_is_stored_in_place_of_an_original(store, inner, original, edit):

@@ -191,7 +191,7 @@ def test_updates_keep_what_was_scrubbed_and_wait_where_protected(memory, inner, 
         {"note": KEY, "embedding": [0.5], "n": 5},
     )
     with pytest.raises(InvalidInput, match="placeholder"):
-        memory.update(ids["key"], shown["memory"] + "!")
+        memory.update(ids["key"], shown["memory"] * 2)
     assert memory.update(ids["plain"], metadata={"expiration_date": "2001-01-01"})["pending"]
     assert memory.update(ids["hidden"], "staying", {"labels": []})["pending"]
     approve_all(runtime)

@@ -186,18 +186,20 @@ def test_a_new_node_cannot_stand_in_for_a_restricted_source():
 def test_nothing_that_was_redacted_can_be_written_back():
     runtime = stocked(node("a", EMAIL), node("b", secret=True), node("c", user_id=EMAIL))
     before = rows(runtime)
-    for record in runtime.export_graph("g", **EVERYONE).data["nodes"]:
+    scrubbed, *redacted = runtime.export_graph("g", **EVERYONE).data["nodes"]
+    assert runtime.import_graph([scrubbed], "g", **EVERYONE).data["unchanged"] == 1
+    for record in redacted:
         with pytest.raises(InvalidInput, match=r"placeholder"):
             runtime.import_graph([record], "g", **EVERYONE)
     with pytest.raises(InvalidInput, match="placeholder"):
-        runtime.refresh("g", "a", "[REDACTED:email] has moved")
+        runtime.refresh("g", "a", "[REDACTED:phone] is new")
     assert rows(runtime) == before
 
 
 def test_an_old_placeholder_does_not_cover_for_a_new_one():
     runtime = stocked(node("a", f"was [REDACTED:email], is {EMAIL}"), node("b", "[REDACTED:email]"))
-    with pytest.raises(InvalidInput, match="placeholder"):
-        runtime.refresh("g", "a", "is [REDACTED:email]")
+    runtime.refresh("g", "a", "is [REDACTED:email]")
+    assert backup(runtime)["a"]["text"] == f"is {EMAIL}"
     assert runtime.refresh("g", "b", "[REDACTED:email] has moved").data["applied"]
 
 

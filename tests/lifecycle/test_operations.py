@@ -57,7 +57,8 @@ def test_the_gateway_comes_first_and_the_log_hears_either_way(
     tmp_path, store, allowed, operation, method, arguments, options
 ):
     gateway, store = FunctionGateway(), open_store(store, tmp_path)
-    with stocked(*(node(id, "zebra") for id in "abc"), gateway=gateway, store=store) as runtime:
+    adapters = {"gateway": gateway, "store": store, "review": {"allow_marker": True}}
+    with stocked(*(node(id, "zebra") for id in "abc"), **adapters) as runtime:
         action = pending(runtime.request_delete("g", "c"))
         arguments = [action if each == "ACTION" else each for each in arguments]
         before, logged, order = rows(runtime, "case", "hold"), len(runtime.sinks[0].events), []

@@ -168,7 +168,7 @@ def test_one_who_may_not_review_cannot_bring_a_review_along(options):
     gateway = FunctionGateway(
         lambda r: Decision(r.actor != "agent" or r.operation != "review.record")
     )
-    runtime, action = asked(gateway=gateway)
+    runtime, action = asked(gateway=gateway, review={"allow_marker": True})
     options = {"reviews": [record(action)]} if "reviews" in options else options
     assert refusal(runtime.apply_lifecycle, [action], actor="agent", **options) == "gateway_denied"
 

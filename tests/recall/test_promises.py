@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graphs
+from oracle import is_visible
 from phase_memory import MemoryGraph, Runtime
 from support import EMAIL, jsonl, node, redact_bytes
 from twins import assert_twins_agree
@@ -33,29 +34,6 @@ def everything_returned(graph, context, budget):
         [(envelope.data, list(envelope.diagnostics)) for envelope in envelopes],
         redact_bytes(lines, runtime, **context)[0],
         [event["details"] for event in runtime.sinks[0].events],
-    )
-
-
-def is_visible(candidate, nodes, context, visiting=()):
-    """The read rule once more, node by node and with no shortcuts."""
-    labels, tenant = set(candidate.get("labels", [])), candidate.get("tenant")
-    zones = context.get("trust_zone", "local")
-    everyone = context.get("all_tenants") and context.get("tenant") is None
-    if not (
-        (everyone or tenant in (None, context.get("tenant")))
-        and labels >= set(context.get("required_labels", []))
-        and not labels & set(context.get("denied_labels", []))
-        and candidate.get("trust_zone", "local") in ([zones] if isinstance(zones, str) else zones)
-        and (not candidate.get("secret") or context.get("secrets_allowed"))
-        and candidate.get("reauthorization")
-        in (None, *context.get("approved_reauthorizations", []))
-    ):
-        return False
-    saved = candidate.get("source_classes", {})
-    known = saved | {each["id"]: each for each in nodes}
-    return all(
-        id in known and is_visible(known[id], nodes, context, (*visiting, id))
-        for id in {*candidate.get("derived_from", []), *saved} - set(visiting)
     )
 
 

@@ -29,6 +29,8 @@ TRIGGERS = {
 
 ALWAYS_REVIEWED = {
     "deleted_content": "it brings back what was deleted",
+    "deletion_pending": "a deletion of that node waits",
+    "restriction_pending": "a change of who may read that node waits",
     "weaker_profile": "it takes something out from under review",
     "withheld_node": "it changes a node that the requester may not read",
     "gateway": "the gateway asks for a review",

@@ -1,7 +1,7 @@
 """The read rule and scrubbing for a wrapped system, whose items arrive a page at a time."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple
@@ -40,12 +40,13 @@ class Screen:
         outlet: Outlet,
         context: PolicyContext,
         now: datetime,
-        held: Collection[tuple[str | None, str]] = (),
+        held: Collection[tuple[str, str]] = (),
+        restrictions: Mapping[tuple[str, str], tuple[Source, ...]] | None = None,
     ) -> None:
         self.context = context
         self.now = now
         self._wrapped, self._layout, self._rule = wrapped, layout, rule
-        self._outlet, self._held = outlet, held
+        self._outlet, self._held, self._restrictions = outlet, held, restrictions
         # What is scrubbed only to be looked at does not count in the receipt.
         self._trial = Outlet(outlet.scrubber, outlet.strict, outlet.key)
         self._counts: Counter[int] = Counter()
@@ -81,7 +82,7 @@ class Screen:
             if verdict != ALLOWED:
                 self._counts[verdict] += verdict != OUT_OF_SCOPE
             elif (expiry and expiry <= self.now and not expired) or (
-                self._held and (node_class.tenant, self._id(item)) in self._held
+                self._held and (node_class.tenant or "", self._id(item)) in self._held
             ):
                 self._inactive += 1
             else:
@@ -161,10 +162,16 @@ class Screen:
     def _terms(self, item: Item) -> Terms | None:
         try:
             if self.reaches(owner := self._wrapped.owner(item)):
-                return read_terms(self._wrapped.fields(item, self._layout), owner)
+                return self._read_terms(item, owner)
         except InvalidInput as error:
             self._withhold(item, error)
         return None
+
+    def _read_terms(self, item: Item, owner: str | None) -> Terms:
+        terms = read_terms(self._wrapped.fields(item, self._layout), owner)
+        if self._restrictions and (more := self._restrictions.get((owner or "", self._id(item)))):
+            return terms._replace(sources=terms.sources + more)
+        return terms
 
     def _withhold(self, item: Item, error: InvalidInput) -> None:
         self._counts[INVALID] += 1
@@ -203,8 +210,7 @@ class Screen:
             asked.add(id)
             if source := self._wrapped.fetch(address):
                 try:
-                    found = self._wrapped.fields(source, self._layout)
-                    node_class, sources, _ = read_terms(found, self._wrapped.owner(source))
+                    node_class, sources, _ = self._read_terms(source, self._wrapped.owner(source))
                 except InvalidInput as error:
                     self._report(source, error)
                     return INVALID

@@ -66,7 +66,8 @@ class Core:
         self.scrubber = outlets.strict
         floor = read_policy(policy, "policy")
         self._pipeline = Pipeline(self.gateway, self.sinks, outlets, floor, clock)
-        self._tables = ({"allow_marker": True} if review is None else review, writes or {})
+        is_local = gateway is None and review is None
+        self._tables = ({"allow_marker": True} if is_local else review or {}, writes or {})
         self._opened: dict[str, Any] = {}
         self._has_store = store is not False
         if store is not None and store is not False:

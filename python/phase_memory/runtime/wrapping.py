@@ -29,11 +29,13 @@ class Wrapping(Core):
         caller: Caller,
     ) -> Envelope:
         def work(permit: Permit) -> Outcome:
-            held: Collection[tuple[str | None, str]] = ()
+            held: Collection[tuple[str, str]] = ()
+            restrictions = None
             if self._has_store:
-                held = lifecycle.wrapped.held(self._storage.session(permit), wrapped.name)
+                session = self._storage.session(permit)
+                held, restrictions = lifecycle.wrapped.waiting(session, wrapped.name)
             reader = (permit.rule, permit.outlet, permit.request.context, permit.now)
-            return read(Screen(wrapped, self._layout, *reader, held))
+            return read(Screen(wrapped, self._layout, *reader, held, restrictions))
 
         return self._pipeline.run(stored_call(operation, caller, graph_id=wrapped.name), work)
 

@@ -9,8 +9,8 @@ from phase_memory.formats.values import write_time
 from phase_memory.lifecycle.actions import approval, effects, erasure, ledger, proposals
 from phase_memory.lifecycle.actions.ledger import Case
 from phase_memory.lifecycle.actions.proposals import Proposal
-from phase_memory.lifecycle.stored import nodes
-from phase_memory.lifecycle.stored.session import Session, Subject
+from phase_memory.lifecycle.stored import nodes, pending
+from phase_memory.lifecycle.stored.session import Session, Subject, near
 from phase_memory.lifecycle.stored.shelves import SHARED
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
@@ -61,6 +61,11 @@ def decide(
     answers = [each for op, on in implied for each in session.ask(op, proposal.graph, on)]
     asks += (not each.allowed or "review" in each.obligations for each in answers)
     known = ledger.load(session, proposal.id, proposal.tenant)
+    deletions = _deletions_ahead(session, proposal)
+    if deletions:
+        proposal.triggers.add("deletion_pending")
+    if _restrictions_ahead(session, proposal):
+        proposal.triggers.add("restriction_pending")
     reasons = approval.review_reasons(session, proposal, known, any(asks))
     case = ledger.open_case(session, proposal, known, reasons)
     # Asking for what is approved already is applying it, and spoils no one's approval.
@@ -74,6 +79,11 @@ def decide(
     rejected = approval.is_rejected(session, case, carried)
     if not reasons and not rejected:
         return Ruling(proposal, case)
+    if deletions and not rejected:
+        ahead = approval.short(min(deletions))
+        problem = f"action {approval.short(case.id)} waits behind the deletion {ahead}"
+        refusal = Refusal("deletion_pending", f"{problem}; apply or reject that first")
+        return Ruling(proposal, case, waits=refusal)
     if marker is not None and not rejected:
         carried.append(_marker_record(session, case, marker))
     try:
@@ -155,6 +165,28 @@ def _unseen(session: Session, proposal: Proposal) -> set[Subject]:
     return {(node.id, node.node_class) for node, verdict in found if verdict}
 
 
+def _deletions_ahead(session: Session, proposal: Proposal) -> set[str]:
+    """The waiting deletions that a write would make stale. An actor may take back its own."""
+    if proposal.kind == "delete":
+        return set()
+    ids = {id for node in proposal.written for id in source_ids(node.sources)}
+    waiting = pending.deletions(session, proposal.graph, near(proposal.tenant), ids)
+    ids = {each.node.id for each in proposal.before}
+    waiting |= pending.deletions(session, proposal.graph, [proposal.tenant], ids)
+    ahead: set[str] = set().union(*waiting.values())
+    for case in ledger.cases(session, ids=ahead):
+        if case.requesters == [session.actor]:
+            ahead.discard(case.id)
+    return ahead
+
+
+def _restrictions_ahead(session: Session, proposal: Proposal) -> bool:
+    """Whether a write would make a waiting change of restrictions stale, and so call it off."""
+    addresses = ((pending.RESTRICTION, *each.row[1:4]) for each in proposal.before)
+    waiting = {id for address in addresses for id in session.draft.load(address) or ()}
+    return proposal.kind != "delete" and bool(waiting - {proposal.id})
+
+
 def _marker_record(session: Session, case: Case, marker: str) -> ReviewRecord:
     if not session.review_rules.allow_marker:
         remedy = "record a review, or set allow_marker = true under [review] in the config"
@@ -213,6 +245,8 @@ def _leave_pending(session: Session, ruling: Ruling) -> None:
             each for each, verdict in zip(proposal.before, found, strict=True) if not verdict
         ]
         ledger.hold(session, case, (s for s in visible if s.node.phase in ("ephemeral", "fluid")))
+    if case.state == ledger.OPEN:
+        ledger.claim(session, case, proposal)
     ledger.save(session, case)
 
 

@@ -7,7 +7,8 @@ from phase_memory.formats.json_text import dump_json
 from phase_memory.lifecycle.actions.proposals import Proposal
 from phase_memory.lifecycle.stored import nodes, records
 from phase_memory.lifecycle.stored.session import Session
-from phase_memory.model.node import Record
+from phase_memory.model.node import Node, NodeClass, Record
+from phase_memory.model.operations import MemoryOperation
 
 
 def changes(session: Session, proposal: Proposal) -> tuple[list[dict[str, Any]], bool]:
@@ -31,6 +32,10 @@ def changes(session: Session, proposal: Proposal) -> tuple[list[dict[str, Any]],
         blank = {"id": name, "before": None, "after": None}
         change = by_node.setdefault((node.node_class.tenant, node.id), blank)
         change[side] = nodes.shown(session, record, node, verdict) | {"id": name}
+    if proposal.kind == "refresh" and any(verdicts) and _may_review(session, proposal):
+        (change,) = by_node.values()
+        for side, changed in zip(("before", "after"), _changed_fields(old[0], new[0]), strict=True):
+            change[side] |= session.outlet.scrub([{"changed": changed} if changed else {}], str)[0]
     listed, withheld = list(by_node.values()), any(verdicts)
     if proposal.edges:
         edges = [(records.READER.read_edge(each), each) for each in proposal.edges.values()]
@@ -42,6 +47,22 @@ def changes(session: Session, proposal: Proposal) -> tuple[list[dict[str, Any]],
         shown = shown if session.raw else session.outlet.scrub(shown, str)
         listed += ({"id": "edge", "before": None, "after": edge} for edge in shown)
     return listed, withheld
+
+
+def _may_review(session: Session, proposal: Proposal) -> bool:
+    """Anyone else could learn a withheld node's labels by proposing to remove them."""
+    return all(session.ask(MemoryOperation.REVIEW_RECORD, proposal.graph, [(proposal.id, None)]))
+
+
+def _changed_fields(old: Node, new: Node) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The policy fields that differ, before and after. Of labels, only those that go and come."""
+    before, after = {}, {}
+    for name, was, becomes in zip(NodeClass._fields, old.node_class, new.node_class, strict=True):
+        if isinstance(was, frozenset) and isinstance(becomes, frozenset) and was != becomes:
+            before[name], after[name] = sorted(was - becomes), sorted(becomes - was)
+        elif was != becomes:
+            before[name], after[name] = was, becomes  # type: ignore[assignment]
+    return before, after
 
 
 def as_lines(id: str, before: Record | None, after: Record | None) -> list[str]:

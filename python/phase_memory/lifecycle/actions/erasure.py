@@ -50,9 +50,7 @@ def erase(session: Session, doomed: Sequence[Stored]) -> None:
             tombstones.id_mark(key, graph, id),
             *(tombstones.text_mark(key, text) for text in texts),
         }
-        # In a wrapped store, what anyone may delete unreviewed anyone may also put back.
-        is_final = not session.outside or "delete" in session.profile(graph).reviewed
-        for mark in marks if is_final else ():
+        for mark in marks:
             draft.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
         if session.outside:
             continue

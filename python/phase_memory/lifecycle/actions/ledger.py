@@ -10,13 +10,14 @@ from typing import Any
 
 from phase_memory.formats.values import write_time
 from phase_memory.lifecycle.actions.proposals import Action, Proposal
-from phase_memory.lifecycle.stored import nodes, records, tombstones
+from phase_memory.lifecycle.stored import nodes, pending, records, tombstones
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, body_of
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import source_ids
 from phase_memory.model.review import ReviewRecord
+from phase_memory.ports import Address
 
 OPEN, REJECTED, APPLIED, WITHDRAWN = STATES = ("open", "rejected", "applied", "withdrawn")
 _ABBREVIATION = re.compile(r"(?:action:)?([0-9a-f]{4,64})")
@@ -135,6 +136,24 @@ def release(session: Session, case: Case) -> None:
         else:
             session.draft.remove(address)
     case.holds = []
+    for address in session.draft.load(_claims(case)) or ():
+        pending.remove(session, tuple(address), case.id)
+        session.draft.remove(_claims(case))
+
+
+def claim(session: Session, case: Case, proposal: Proposal) -> None:
+    """Let a deletion, or the restrictions that an edit would bring, count while the case waits."""
+    if proposal.kind != "delete" and not proposal.restrictions:
+        return
+    shelf = pending.DELETION if proposal.kind == "delete" else pending.RESTRICTION
+    addresses = [(shelf, *each.row[1:4]) for each in proposal.before]
+    for address in addresses:
+        pending.add(session, address, case.id, proposal.restrictions)
+    session.draft.save(_claims(case), addresses)
+
+
+def _claims(case: Case) -> Address:
+    return "claims", EVERY_GRAPH, case.action["tenant"] or SHARED, case.id
 
 
 def close(session: Session, case: Case, state: str) -> None:

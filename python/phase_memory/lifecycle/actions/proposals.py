@@ -18,9 +18,10 @@ from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import NODE, SHARED
 from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, NotFound
-from phase_memory.model.node import PHASES, Node, Record
+from phase_memory.model.node import PHASES, Node, Record, Source
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.ports import Row
+from phase_memory.recall.wrapped import Terms
 
 Action = dict[str, Any]
 
@@ -49,6 +50,8 @@ class Proposal:
     content: Any = None
     """What the requester gave. The action has only its digest, and the ledger keeps it."""
     action: Action = field(default_factory=dict)
+    restrictions: tuple[Source, ...] = ()
+    """The class and the sources that it gives a node, where those are new."""
 
     @property
     def id(self) -> str:
@@ -129,7 +132,16 @@ def refresh(
     }
     triggers = {name for name, holds in changed.items() if holds}
     parameters = {"renew": renew} if edit is None else {"renew": renew, "edit": edit}
-    return _on(session, "refresh", [stored], [after], triggers, parameters, content)
+    proposal = _on(session, "refresh", [stored], [after], triggers, parameters, content)
+    proposal.restrictions = new_restrictions(old, new)
+    return proposal
+
+
+def new_restrictions(old: Node | Terms, new: Node | Terms) -> tuple[Source, ...]:
+    sources = tuple(each for each in new.sources if each not in old.sources)
+    if new.node_class == old.node_class:
+        return sources
+    return Source(None, (new.node_class,)), *sources
 
 
 def compact(session: Session, sources: Sequence[Stored], summary: str | None) -> Proposal:

@@ -6,7 +6,8 @@ from typing import Any
 from phase_memory.formats import values
 from phase_memory.lifecycle.actions import applying, proposals
 from phase_memory.lifecycle.actions.proposals import Proposal
-from phase_memory.lifecycle.stored import nodes, placeholders, records
+from phase_memory.lifecycle.actions.writing_back import with_originals
+from phase_memory.lifecycle.stored import nodes, placeholders, records, restrictions
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import SHARED
@@ -45,6 +46,8 @@ def compact(session: Session, graph: str, ids: Iterable[str], summary: str | Non
             raise InvalidInput("is empty; give a text, or None to merge the texts", field="summary")
         if session.scrubs_writes:
             summary = session.outlet.strict.scrub([summary])[0][0]
+        else:
+            placeholders.verify_new({"summary": summary})
     return proposals.compact(session, sources, summary)
 
 
@@ -83,14 +86,23 @@ def overwrite(session: Session, stored: Stored, item: Record) -> Proposal:
     """A wrapped store's item is replaced whole."""
     tenant, id = stored.row[2:4]
     record = records.stored_node(records.plain(item, "item"), id, tenant, records.READER.layout)
-    return proposals.refresh(session, stored, replacement(session, stored, record), renew=False)
+    record = replacement(session, stored, with_omitted(session, stored, record))
+    return proposals.refresh(session, stored, record, renew=False)
+
+
+def with_omitted(session: Session, old: Stored, record: dict[str, Any]) -> dict[str, Any]:
+    """A record that replaces another, with the restrictions that it does not mention."""
+    was, found = map(records.READER.layout.find, (old.record, record))
+    return record | restrictions.omitted(was, found, record, session.now)
 
 
 def replacement(session: Session, old: Stored, record: dict[str, Any]) -> dict[str, Any]:
     if record != old.record:
-        placeholders.verify_no_new_placeholder(old.record, record)
-        if records.without_secrets(old.record, session.outlet.strictly()) != old.record:
+        if any(nodes.verdicts(session, old.row.graph, [old.node])):
+            placeholders.verify_no_new_placeholder(old.record, record)
             placeholders.verify_no_placeholder_in_new_text(old.record, record)
+        else:
+            record = with_originals(record, old.record, session.outlet)
     return records.without_secrets(record, session.outlet) if session.scrubs_writes else record
 
 

@@ -1,6 +1,7 @@
 """Writing to a wrapped system: its items as nodes, so that they go through the door for actions."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 from phase_memory.formats.fields import preferred
@@ -8,7 +9,7 @@ from phase_memory.formats.values import read_phase, write_time
 from phase_memory.lifecycle.actions import approval, given, ledger, proposals, requests
 from phase_memory.lifecycle.actions.ledger import Case
 from phase_memory.lifecycle.actions.writing_back import with_originals
-from phase_memory.lifecycle.stored import placeholders, records
+from phase_memory.lifecycle.stored import pending, placeholders, records, restrictions
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session
 from phase_memory.lifecycle.stored.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, Store, body_of
@@ -54,6 +55,10 @@ class _Slot:
         assert self.present is not None
         return self._wrapped.delete(self.present)
 
+    def terms(self, item: Item) -> Terms:
+        found = self._wrapped.fields(item, self._session.layout)
+        return read_terms(found, self._wrapped.owner(item))
+
     def as_node(self, item: Item) -> dict[str, Any]:
         item = records.plain(item, "item")
         found = self._wrapped.fields(item, self._session.layout)
@@ -81,33 +86,51 @@ def change(
     """Add, overwrite or delete. Another tenant's item counts as absent."""
     session.outside = slot = _Slot(session, wrapped, address)
     context, id = session.request.context, wrapped.id(address, session.outlet.key)
-    screen = Screen(wrapped, session.layout, session.rule, session.outlet, context, session.now)
+    _, waiting_restrictions = waiting(session, wrapped.name)
+    reader = session.rule, session.outlet, context, session.now
+    screen = Screen(wrapped, session.layout, *reader, (), waiting_restrictions)
     stored = None
     if (record := slot.fetch(None, id)) and screen.reaches(record.get("tenant")):
         tenant = record.get("tenant", SHARED)
         session.verify_writable(tenant, session.name(id))
         stored = proposals.fetch_outside(session, tenant, id)
-    if (item := revise(slot.present if stored else None)) is None:
+    present = slot.present if stored else None
+    shown = screen.show([present], expired=True) if present else []
+    if (item := revise(shown[0].item | {"value": shown[0].value} if shown else present)) is None:
         if stored is None:
             return Outcome({"pending": [], "receipts": []}, [], {})
         return requests.submit(session, proposals.delete(session, stored))
 
     value = records.plain(item["value"], "value")
-    for shown in screen.show([slot.present], expired=True) if slot.present else ():
-        value = with_originals(screen, value, shown)
-    if stored:
-        placeholders.verify_no_new_placeholder({"": stored.record["item"]["value"]}, {"": value})
-    node = slot.as_node(item | {"value": value})
+    # What was asked for, apart from what is there: or equal ids would confirm a guess at that.
+    asked = records.plain((revise(item | {"value": {}}) or item)["value"], "value")
+    if present and shown:
+        value = with_originals(value, records.plain(present["value"], "value"), session.outlet)
+    elif not session.scrubs_writes:
+        placeholders.verify_new(asked)
+    found = wrapped.fields(item | {"value": value}, session.layout)
+    old = None
+    with suppress(InvalidInput):  # it cannot be read, and so this write waits for a review
+        if present:
+            was = wrapped.fields(present, session.layout)
+            old = read_terms(was, wrapped.owner(present))
+            value |= records.plain(restrictions.omitted(was, found, value, session.now), "value")
+    item = item | {"value": value}
+    terms = slot.terms(item)
     if session.scrubs_writes:
-        strict = session.outlet.strictly()
-        node = slot.as_node(item | {"value": strict.scrub([value], lambda _: "value")[0]})
+        found = wrapped.fields(item, session.layout)
+        item["value"] = restrictions.scrub_all_but_restrictions(value, found, session.outlet)
+        if slot.terms(item) != terms:
+            raise InvalidInput(
+                "has a restriction that scrubbing would change; state it as a key of its own"
+            )
+    node = slot.as_node(item)
     if stored is None:
         return requests.submit(session, proposals.add_outside(session, node))
-    # What was asked for, apart from what is there: or equal ids would confirm a guess at that.
-    asked = revise(item | {"value": {}}) or item
-    edit = session.outlet.key.content_digest(records.plain(asked["value"], "value"))
+    edit = session.outlet.key.content_digest(asked)
     proposal = proposals.refresh(session, stored, node, renew=False, edit=edit)
     proposal.triggers.update(triggers)
+    proposal.restrictions = proposals.new_restrictions(old, terms) if old else ()
     # Otherwise any small edit would call off the deletion that a text is waiting for.
     texts = {records.comparable(each["text"]) for each in (node, stored.record)}
     if len(texts) == 1 and _deletions(session, stored):
@@ -143,14 +166,14 @@ def carry_out(session: Session, wrapped: Wrapped, action: proposals.Action) -> O
     return _submit(session, proposal)
 
 
-def held(session: Session, name: str) -> set[tuple[str | None, str]]:
-    return {
-        (row.tenant or None, row.id) for row in session.store.read([HOLD], name, session.readable)
-    }
+def waiting(session: Session, name: str) -> tuple[set[tuple[str, str]], pending.Restrictions]:
+    """The items that wait for their deletion, and the restrictions that wait for a review."""
+    rows = session.store.read([HOLD, pending.RESTRICTION], name, session.readable)
+    return {row[2:4] for row in rows if row.shelf == HOLD}, pending.restrictions(rows)
 
 
 def _submit(session: Session, proposal: proposals.Proposal) -> Outcome:
-    """An overwrite withdraws the deletions of what it replaced, or they would hide it."""
+    """An overwrite withdraws its writer's own deletion of the item, which would hide it."""
     outcome = requests.submit(session, proposal)
     if outcome.data["applied"] and proposal.kind == "refresh":
         for id in _deletions(session, proposal.before[0]):
@@ -161,4 +184,5 @@ def _submit(session: Session, proposal: proposals.Proposal) -> Outcome:
 
 
 def _deletions(session: Session, stored: Stored) -> list[str]:
-    return list(session.draft.load((HOLD, *stored.row[1:4])) or ())
+    _, graph, tenant, id = stored.row[:4]
+    return sorted(pending.deletions(session, graph, [tenant], [id])[tenant, id])

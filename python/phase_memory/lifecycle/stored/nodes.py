@@ -8,7 +8,7 @@ import orjson
 
 from phase_memory.digest import Key
 from phase_memory.formats.fields import read_class
-from phase_memory.lifecycle.stored import records
+from phase_memory.lifecycle.stored import pending, records
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import (
     NODE,
@@ -99,8 +99,14 @@ def ancestors(
 
 def lineage(session: Session, graph: str, ids: Iterable[str], beside: Sequence[Node]) -> Lineage:
     """Of the stored nodes with these ids, with `beside` as if they were stored too."""
-    known = [*beside, *(each.node for each in lookup(session, graph, session.readable, {*ids}))]
-    known += (each.node for each in ancestors(session, graph, session.readable, known))
+    known, asked = list(beside), set[str]()
+    wanted = {*ids, *(id for node in beside for id in source_ids(node.sources))}
+    while wanted:
+        found = lookup(session, graph, session.readable, wanted)
+        level = _with_pending(session, graph, [each.node for each in found])
+        known += level
+        asked |= wanted
+        wanted = {id for node in level for id in source_ids(node.sources)} - asked
     return Lineage((Link(n.id, n.node_class, n.sources) for n in known), session.rule_in(graph))
 
 
@@ -109,12 +115,24 @@ def verdicts(
 ) -> list[int]:
     if session.raw:
         return [ALLOWED] * len(nodes)
+    nodes = _with_pending(session, graph, nodes)
     classes = [node.node_class for node in nodes]
     session.rule_in(graph).verdicts(classes)  # so that the gateway gets them in one batch
     sources = lineage(
         session, graph, (id for node in nodes for id in source_ids(node.sources)), beside
     )
     return [sources.verdict(node.node_class, node.sources) for node in nodes]
+
+
+def _with_pending(session: Session, graph: str, nodes: Sequence[Node]) -> list[Node]:
+    ids = {node.id for node in nodes}
+    more = pending.restrictions(
+        session.store.read([pending.RESTRICTION], graph, session.readable, ids)
+    )
+    return [
+        n._replace(sources=n.sources + more.get((n.node_class.tenant or SHARED, n.id), ()))
+        for n in nodes
+    ]
 
 
 def shown(session: Session, record: Record, node: Node, verdict: int) -> Any:

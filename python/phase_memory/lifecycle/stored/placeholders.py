@@ -7,7 +7,12 @@ from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import NodeClass, Record
 
-_PLACEHOLDER = re.compile(rb"\[REDACTED[:\]]")
+_PLACEHOLDER = re.compile(rb"\[REDACTED\]|(?i:\[REDACTED:)")
+_FOR_A_VALUE = re.compile(rb'(?i)\[REDACTED:[\w:-]+\]|(?<!\\)"\[REDACTED\]"')
+HAS_PLACEHOLDER = (
+    "has a [REDACTED] placeholder, which is not the value that it stood for; "
+    "give the real value, or leave it out"
+)
 IS_REDACTED = (
     "is a redacted record, or has a placeholder for a policy field; "
     "import the original, or a raw export (export --raw)"
@@ -26,6 +31,12 @@ def is_redacted(node_class: NodeClass) -> bool:
 def verify_class(node_class: NodeClass) -> None:
     if is_redacted(node_class):
         raise InvalidInput(IS_REDACTED)
+
+
+def verify_new(value: Record) -> None:
+    """For what replaces nothing that its writer has read."""
+    if _FOR_A_VALUE.search(dump_json(value)):
+        raise InvalidInput(HAS_PLACEHOLDER)
 
 
 def verify_no_new_placeholder(old: Record, new: Record) -> None:

@@ -1,0 +1,59 @@
+"""A write loses no restriction by leaving it out, or by being scrubbed."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from phase_memory.formats.fields import agreed, read_class, read_sources
+from phase_memory.formats.layout import RESTRICTIONS, Found, layout_for
+from phase_memory.formats.values import read_time, write_time
+from phase_memory.recall.outlet import Outlet
+
+_SPELLINGS = {
+    "labels": ("labels", "label"),
+    "derived_from": ("derived_from", "one_source"),
+}
+
+
+def omitted(old: Found, new: Found, written: Mapping[str, Any], now: datetime) -> dict[str, Any]:
+    """The restrictions of `old` that `written`, in which `new` was found, does not mention.
+
+    A null mentions one. An expiry that has passed is not among them, or the write would be lost.
+    """
+    nulls = layout_for().find({key: "" for key, value in written.items() if value is None})
+    read = read_class(old).to_dict()
+    del read["tenant"]
+    sources = read_sources(old)
+    read["derived_from"] = [source.id for source in sources if source.id]
+    expiry = agreed(old, "expires_at", read_time, None)
+    read["expires_at"] = write_time(expiry) if expiry and expiry > now else None
+    kept = {}
+    for field, value in read.items():
+        names = _SPELLINGS.get(field, (field,))
+        stated = [each for name in names for _, each in old.get(name, ())]
+        if value and stated and not any(name in new or name in nulls for name in names):
+            kept[field] = stated[0] if len(stated) == 1 and field in old else value
+    if "source_classes" in old and ("derived_from" in kept or "derived_from" not in old):
+        is_mentioned = any("source_classes" in each for each in (new, nulls))
+        kept |= {} if is_mentioned else {"source_classes": old["source_classes"][0][1]}
+    return kept
+
+
+def scrub_all_but_restrictions(
+    value: dict[str, Any], found: Found, outlet: Outlet
+) -> dict[str, Any]:
+    """Scrubbing a tenant, a label or a source's id would change who may read the value."""
+    stated = [each for field in RESTRICTIONS for _, each in found.get(field, ())]
+
+    def spare(original: Any, scrubbed: Any) -> Any:
+        if any(original is each for each in stated):
+            return original
+        if isinstance(original, dict):
+            members = zip(original.values(), scrubbed.items(), strict=True)
+            return {key: spare(was, clean) for was, (key, clean) in members}
+        if isinstance(original, list):
+            return [*map(spare, original, scrubbed)]
+        return scrubbed
+
+    spared: dict[str, Any] = spare(value, outlet.strictly().scrub([value], str)[0])
+    return spared
