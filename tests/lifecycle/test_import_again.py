@@ -56,6 +56,19 @@ def test_a_held_node_stays_held_wherever_a_backup_goes(stated):
     assert runtime.apply_lifecycle([action], **T).data["receipts"][0]["deleted"] == ["b", "c"]
 
 
+def test_a_held_node_stays_held_where_the_config_maps_archived():
+    runtime, new = (Runtime(fields={"archived": "flags.old"}) for _ in range(2))
+    runtime.import_graph([each | {"flags": {"old": False}} for each in NODES], "g")
+    runtime.request_delete("g", "b", actor="agent")
+    saved = backup(runtime)
+    assert recalled(runtime, BytesIO(saved)) == ["a"]
+    assert runtime.import_graph(BytesIO(saved), "g").data["unchanged"] == 3
+    (action,) = new.import_graph(BytesIO(saved), "g").data["actions"]
+    assert recalled(new) == ["a"]
+    new.record_review(action, approved=False, actor="dana")
+    assert recalled(new) == ["a", "b", "c"]
+
+
 @pytest.mark.parametrize("padding", [0, 3000])
 def test_a_restored_deletion_is_approved_by_a_third_person(padding):
     others = [{"id": f"n{at}", "text": "x"} for at in range(padding)]

@@ -154,7 +154,7 @@ class _Import:
         record = self._intake.record(at)
         if note := self._intake.deletions.get(at):
             exported = deletion_notes.with_note(old.record, note, self._session.layout)
-            if record == deletion_notes.without_note(exported, note):
+            if record == deletion_notes.without_note(exported, note, self._session.layout):
                 return old.record
         return record
 

@@ -65,7 +65,7 @@ class Intake:
                 record = self._stored_form(at)
                 if at not in self.edges and (note := deletion_notes.read_note(record)):
                     self.deletions[at] = note
-                    record = deletion_notes.without_note(record, note)
+                    record = deletion_notes.without_note(record, note, index.reader.layout)
                 self.set(at, record)
 
     def bodies(self) -> Iterator[bytes]:

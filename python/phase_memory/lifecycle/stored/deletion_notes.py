@@ -27,6 +27,7 @@ def with_note(record: Record, note: DeletionNote, layout: Layout) -> dict[str, A
     was_archived = records.read_node(record).archived
     if note.held and not was_archived:
         record = records.restate(record, {"archived": True}, layout)
+        record |= dict.fromkeys(_archived_keys(layout), True)
     return {**record, KEY: note._replace(was_archived=was_archived)._asdict()}
 
 
@@ -43,6 +44,11 @@ def read_note(record: Record) -> DeletionNote | None:
     )
 
 
-def without_note(record: Record, note: DeletionNote) -> dict[str, Any]:
-    added = (KEY, "archived") if note.held and not note.was_archived else (KEY,)
+def without_note(record: Record, note: DeletionNote, layout: Layout) -> dict[str, Any]:
+    added = (KEY, *_archived_keys(layout)) if note.held and not note.was_archived else (KEY,)
     return {name: value for name, value in record.items() if name not in added}
+
+
+def _archived_keys(layout: Layout) -> list[str]:
+    """A reader with the same `[fields]` looks only at the mapped path, which may be one key."""
+    return ["archived", *(path for field, path in layout.mapped if field == "archived")]
