@@ -1,9 +1,10 @@
 """A real MCP client on a workspace, with calls that block."""
 
+import sys
 from contextlib import contextmanager
 
 from anyio.from_thread import start_blocking_portal
-from mcp import Client
+from mcp import Client, StdioServerParameters
 
 from phase_memory.integrations.mcp import MemoryTools, create_server
 
@@ -24,6 +25,17 @@ class Model:
         assert not result.is_error, result.content[0].text
         return result.structured_content
 
+    def knowing(self, entities, relations):
+        self("create_entities", entities=entities)
+        self("create_relations", relations=relations)
+        return self
+
+    def pages(self, tool, /, **arguments):
+        pages = [self(tool, **arguments)]
+        while cursor := pages[-1].get("nextCursor"):
+            pages.append(self(tool, **arguments, cursor=cursor))
+        return pages
+
     def error(self, tool, /, **arguments):
         result = self.call(tool, **arguments)
         assert result.is_error
@@ -42,6 +54,23 @@ def connect(server, **options):
 def in_process(runtime, tenant="acme", **options):
     options.setdefault("policy_context", {"tenant": tenant})
     return connect(create_server(MemoryTools(runtime, **options)))
+
+
+def over_stdio(folder, environment=None, **options):
+    arguments = ["-m", "phase_memory", "mcp", "--config", str(folder / "phase-memory.toml")]
+    server = StdioServerParameters(command=sys.executable, args=arguments, env=environment)
+    return connect(server, **{"mode": "legacy", **options})
+
+
+def joined(pages):
+    """The graph of these pages. An entity that goes on from one to the next becomes one."""
+    entities = []
+    for page in pages:
+        new = [each | {"observations": [*each["observations"]]} for each in page["entities"]]
+        if entities and new and entities[-1]["name"] == new[0]["name"]:
+            entities[-1]["observations"] += new.pop(0)["observations"]
+        entities += new
+    return {"entities": entities, "relations": [r for page in pages for r in page["relations"]]}
 
 
 def entity(name, *observations, kind="person"):

@@ -32,9 +32,7 @@ def runtime(sink):
 @pytest.fixture
 def model(runtime):
     with in_process(runtime) as model:
-        model("create_entities", entities=[ADA, BOB])
-        model("create_relations", relations=[KNOWS])
-        yield model
+        yield model.knowing([ADA, BOB], [KNOWS])
 
 
 def stored(runtime):
@@ -374,13 +372,12 @@ def test_a_slow_gateway_leaves_the_event_loop_free_and_its_reason_unsaid():
     assert "Falcon" not in text
 
 
-def test_a_node_is_scrubbed_once_and_again_when_it_changes():
+def test_a_node_is_scrubbed_again_when_it_changes():
     redactor = RecordingRedactor({"Dana": "person"})
     runtime = Runtime(redactors=[redactor])
     with in_process(runtime) as model:
         model("create_entities", entities=[BOB])
         model("read_graph")
-        assert redactor.texts.count("Bob\n- Plays chess") == 1
         id = json.loads(stored(runtime))[1]["id"]
         runtime.refresh("memory", id, "Bob\n- Plays Dana", **ACME)
         assert model("read_graph")["entities"] == [entity("Bob", "Plays [REDACTED:person]")]

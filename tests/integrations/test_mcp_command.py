@@ -4,21 +4,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from mcp import StdioServerParameters
 
 from commands import run
-from mcp_clients import connect, entity, in_process, relation
+from mcp_clients import entity, in_process, joined, over_stdio, relation
 from phase_memory import InvalidInput, Runtime
 from phase_memory.integrations.mcp import MemoryTools
 from support import TOKEN, jsonl
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "mcp" / "two_tenants.py"
-
-
-def over_stdio(folder, **environment):
-    arguments = ["-m", "phase_memory", "mcp", "--config", str(folder / "phase-memory.toml")]
-    server = StdioServerParameters(command=sys.executable, args=arguments, env=environment)
-    return connect(server, mode="legacy")
 
 
 @pytest.mark.parametrize("name", ["dmetrics", "vi"])
@@ -28,7 +21,7 @@ def test_a_real_file_loses_nothing(outside_data, name):
     runtime = Runtime(redactors=[])
     MemoryTools(runtime).import_file(path)
     with in_process(runtime, None) as model:
-        graph = model("read_graph")
+        graph = joined(model.pages("read_graph"))
     for part, keys in (("entities", [*entity("")]), ("relations", [*relation("", "", "")])):
         assert graph[part] == [{key: r[key] for key in keys} for r in records if keys[0] in r]
     kept = {node.get("createdAt") for node in runtime.export_graph("memory").data["nodes"]}
@@ -48,12 +41,12 @@ def test_a_restart_neither_repeats_the_import_nor_undoes_a_deletion(tmp_path):
     run("init", cwd=tmp_path)
     ada, old = entity("Ada", "One\n- two\r\nthree"), tmp_path / "memory.jsonl"
     old.write_bytes(jsonl([ada, entity("Bob", "Plays chess"), relation("Ada", "knows", "Bob")]))
-    with over_stdio(tmp_path, MEMORY_FILE_PATH=str(old)) as model:
+    with over_stdio(tmp_path, {"MEMORY_FILE_PATH": str(old)}) as model:
         model("delete_relations", relations=[relation("Ada", "knows", "Bob")])
         model("delete_entities", entityNames=["Bob"])
         assert "delete entity-" in run("review", "list", cwd=tmp_path).stdout
         assert run("review", "approve", "--all", "--apply", cwd=tmp_path).returncode == 0
-    with over_stdio(tmp_path, MEMORY_FILE_PATH=str(old)) as model:
+    with over_stdio(tmp_path, {"MEMORY_FILE_PATH": str(old)}) as model:
         result = model.call("read_graph")
     assert result.structured_content == {"entities": [ada], "relations": []}
     assert "Nothing is pending" in run("review", "list", cwd=tmp_path).stdout

@@ -73,7 +73,7 @@ def mcp(
 def _import(tools: "MemoryTools", file: Path) -> None:
     # The client's settings may well outlive the file, which holds everything unscrubbed.
     if not file.exists() or (envelope := tools.import_file(file)) is None:
-        note(f"note: {file.absolute()} is missing or empty, so nothing is imported")
+        note(f"note: {file.absolute()} is missing or has no memories, so nothing is imported")
     elif envelope.data["repeated"]:
         note(f"note: this graph has had its import, so {file} is left out")
     else:

@@ -1,5 +1,7 @@
 """A graph in someone else's format, with a receipt for just what that shows."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -7,12 +9,14 @@ from typing import Any, NamedTuple
 from phase_memory.model.cached import Latest
 from phase_memory.model.context import PolicyContext
 from phase_memory.model.envelope import Outcome
-from phase_memory.policy.verdict import ALLOWED, summarize
-from phase_memory.recall import activation
+from phase_memory.policy.verdict import ALLOWED
+from phase_memory.recall import activation, receipts
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.outlet import Outlet
 from phase_memory.recall.view import View
 from phase_memory.redaction import Scrubber
+
+_PLACEHOLDER_KIND = re.compile(r"\[REDACTED:([\w-]+)")
 
 
 class Visible(NamedTuple):
@@ -31,6 +35,8 @@ class Presentation(NamedTuple):
     query: str | None = None
     value: Any = None
     """Whatever else the presenter hands back to its caller."""
+    over_budget: int = 0
+    """How many more nodes matched, and did not fit."""
 
 
 Presenter = Callable[[Visible], Presentation]
@@ -43,20 +49,25 @@ class Scrubbed:
     """
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self._visible: Latest[tuple[list[int], list[dict[str, Any]]]] = Latest()
         self._last: tuple[Scrubber | None, dict[bytes, dict[str, Any]]] = (None, {})
 
-    def visible(
-        self, view: View, outlet: Outlet, now: datetime
-    ) -> tuple[list[int], list[dict[str, Any]]]:
-        """The positions of the nodes that a recall could select, and those nodes."""
+    def visible(self, view: View, outlet: Outlet, context: PolicyContext, now: datetime) -> Visible:
+        """It adds nothing to the outlet's counts, since none of this has gone out yet."""
+        outlet = _with_own_counts(outlet)
         verdicts, inactive = view.verdicts(), activation.inactive_nodes(view, now)
 
         def compute() -> tuple[list[int], list[dict[str, Any]]]:
             active = [at for at, v in enumerate(verdicts) if v == ALLOWED and at not in inactive]
             return active, self._nodes(view, outlet, active)
 
-        return self._visible.get((view.index, verdicts, inactive, outlet.scrubber), compute)
+        basis = (view.index, verdicts, inactive, outlet.scrubber)
+        positions, nodes = self._visible.get(basis, compute)
+        edges = activation.scrubbed_edges(view, outlet, positions)
+        return Visible(nodes, edges, context, outlet.scrubber)
 
     def _nodes(self, view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
         scrubber, known = self._last
@@ -78,13 +89,43 @@ def present(
     presenter: Presenter,
     scrubbed: Scrubbed,
 ) -> Outcome:
-    active, nodes = scrubbed.visible(view, outlet, now)
-    edges = activation.scrubbed_edges(view, outlet, active)
-    text, used, query, value = presenter(Visible(nodes, edges, context, outlet.scrubber))
-    details = {
-        "selected": activation.receipt(outlet, used),
-        **summarize(view.counts),
-        "query_digest": None if query is None else outlet.key.text_digest(query),
-        "compiled_digest": outlet.key.text_digest(text) if text else None,
-    }
+    # The kernel always scrubs a text alike, while a plugin may find more than it did last time.
+    has_plugins = outlet.scrubber.redactors and outlet.scrubber.scanner is None
+    if has_plugins:
+        scrubbed.clear()
+    visible = scrubbed.visible(view, outlet, context, now)
+    text, used, query, value, over_budget = presenter(visible)
+    outlet.found.update(_scrubbed_kinds(view, outlet, text, used))
+    details = receipts.receipt(
+        outlet,
+        used,
+        view.counts,
+        inactive=view.counts.get(ALLOWED, 0) - len(visible.nodes),
+        unmatched=len(visible.nodes) - len(used) - over_budget,
+        over_budget=over_budget,
+        query=query,
+        compiled=text or None,
+    )
     return Outcome({"text": text, "value": value}, Diagnostics(view, outlet), details)
+
+
+def _scrubbed_kinds(
+    view: View, outlet: Outlet, text: str, used: Sequence[dict[str, Any]]
+) -> Counter[str]:
+    """How many values of each kind were scrubbed from `text`.
+
+    Its placeholders alone do not tell, as some may have been stored. Nor do the nodes alone, as the
+    text may show only a part of each.
+    """
+    if not (placeholders := Counter(_PLACEHOLDER_KIND.findall(text))):
+        return placeholders
+    outlet, ids = _with_own_counts(outlet), {node["id"] for node in used}
+    allowed = [at for at, verdict in enumerate(view.verdicts()) if verdict == ALLOWED]
+    named = zip(allowed, view.index.ids.take(allowed), strict=True)
+    activation.scrubbed_nodes(view, outlet, [at for at, id in named if id in ids])
+    activation.scrubbed_edges(view, outlet, allowed)
+    return outlet.found & placeholders
+
+
+def _with_own_counts(outlet: Outlet) -> Outlet:
+    return Outlet(outlet.scrubber, outlet.strict, outlet.key)

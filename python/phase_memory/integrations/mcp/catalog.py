@@ -25,13 +25,13 @@ TOOLS = {
     "create_entities": Tool(
         "Add entities to the knowledge graph. A name that is there already is skipped.",
         shapes.Entities,
-        shapes.Entities,
+        shapes.CreatedEntities,
         edits.create_entities,
     ),
     "create_relations": Tool(
         "Add relations between entities.",
         shapes.Relations,
-        shapes.Relations,
+        shapes.CreatedRelations,
         edits.create_relations,
     ),
     "add_observations": Tool(
@@ -59,8 +59,8 @@ TOOLS = {
         edits.delete_relations,
     ),
     "read_graph": Tool(
-        "Read the whole knowledge graph. `recall` takes far fewer tokens.",
-        shapes.Shape,
+        "Read the knowledge graph, in pages if it is large. `recall` takes far fewer tokens.",
+        shapes.Paged,
         shapes.Graph,
         answers.read_graph,
         writes=False,

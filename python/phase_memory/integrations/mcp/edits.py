@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from phase_memory.integrations.mcp import nodes, shapes
-from phase_memory.integrations.mcp.answers import parts_of, presented
-from phase_memory.integrations.mcp.graph import KnowledgeGraph, Observation, Relation
+from phase_memory.integrations.mcp.graph import Entity, KnowledgeGraph, Observation, Relation
 from phase_memory.integrations.mcp.nodes import Node
+from phase_memory.integrations.mcp.pages import presented
 from phase_memory.lifecycle.stored.placeholders import verify_no_new_placeholder
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.recall.presenting import Presentation
@@ -35,7 +35,10 @@ def create_entities(graph: KnowledgeGraph, given: shapes.Entities) -> Edit:
 
     def reply(after: KnowledgeGraph) -> Presentation:
         new = [after.entities[node["id"]] for node in made if node["id"] in after.entities]
-        return presented({"entities": [each.to_dict() for each in new]}, parts_of(new))
+        parts: list[Entity | Observation] = []
+        for each in new:
+            parts += [each, *each.observations]
+        return presented({"entities": [each.to_dict() for each in new]}, parts)
 
     return Edit(reply, made)
 
@@ -48,7 +51,7 @@ def create_relations(graph: KnowledgeGraph, given: shapes.Relations) -> Edit:
     for key in keys:
         if key not in known:
             strangers = [name for name in key[:2] if not ids[name]]
-            _verify_real(key[2], *strangers)
+            _verify_real(key[2], *(name for name in key[:2] if name not in graph.named))
             if graph.scrubber.scrub(strangers)[1]:  # it would miss the entity that is meant
                 raise InvalidInput("a name is one that is scrubbed; give it as it is shown")
             made += nodes.relation(*key, ids)
@@ -83,7 +86,7 @@ def add_observations(graph: KnowledgeGraph, given: shapes.Additions) -> Edit:
             {"entityName": name, "addedObservations": [each.content for each in new]}
             for (name, _), new in zip(batches, added, strict=True)
         ]
-        return presented({"results": results}, (each for new in added for each in new))
+        return presented({"results": results}, [each for new in added for each in new])
 
     return Edit(reply, [node for _, batch in batches for node in batch])
 

@@ -24,8 +24,7 @@ def entity(name: str, kind: str, id: str | None = None) -> Node:
 
 def observation(entity_id: str, name: str, content: str) -> Node:
     """Its text names the entity, so that it makes sense when it is recalled alone."""
-    text = _one_line(name) + BULLET + content
-    id = _new_id(OBSERVATION)
+    id, text = _new_id(OBSERVATION), _observation_text(name, content)
     return {"id": id, "kind": OBSERVATION, "text": text, "derived_from": [entity_id]}
 
 
@@ -43,16 +42,33 @@ def relation(source: str, target: str, kind: str, ids: dict[str, list[str]]) -> 
     node = {
         "id": _new_id(RELATION),
         "kind": RELATION,
-        "text": f"{source} {kind} {target}",
-        RELATION: dict(zip(RELATION_KEYS, (source, target, kind), strict=True)),
+        **_relation_texts(source, target, kind),
         "ends": [start, end],
         "derived_from": list(dict.fromkeys([start, end, *others, *more])),
     }
     return [*made, node]
 
 
+def renamed(node: Node, names: dict[str, str]) -> Node:
+    """A new observation or relation, with other names for the entities of these ids."""
+    if node["kind"] == OBSERVATION:
+        content = node["text"].split(BULLET, 1)[1]
+        return node | {"text": _observation_text(names[node["derived_from"][0]], content)}
+    (start, end), (source, target, kind) = node["ends"], node[RELATION].values()
+    return node | _relation_texts(names.get(start, source), names.get(end, target), kind)
+
+
 def is_open_end(node: Record) -> bool:
     return node.get("kind") == OPEN_END and "name" not in node
+
+
+def _observation_text(name: str, content: str) -> str:
+    return _one_line(name) + BULLET + content
+
+
+def _relation_texts(source: str, target: str, kind: str) -> Node:
+    parts = dict(zip(RELATION_KEYS, (source, target, kind), strict=True))
+    return {"text": f"{source} {kind} {target}", RELATION: parts}
 
 
 def _one_line(name: str) -> str:

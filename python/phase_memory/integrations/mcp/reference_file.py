@@ -11,29 +11,41 @@ from phase_memory.formats.values import read_field, read_string
 from phase_memory.integrations.mcp import nodes
 from phase_memory.integrations.mcp.graph import KnowledgeGraph
 from phase_memory.integrations.mcp.nodes import RELATION_KEYS, Node
+from phase_memory.lifecycle.operations.skipping import good_records
+from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.recall.graph import build_index, open_graph
+from phase_memory.recall.notices import skipped_line
 
 _TRANSLATED = {"type", "name", "entityType", "observations", *RELATION_KEYS}
 
 
-def read_file(path: Path, graph: KnowledgeGraph) -> list[Node]:
-    """A relation derives from every entity of its names, in the file and in `graph`."""
+def read_file(path: Path, graph: KnowledgeGraph) -> tuple[list[Node], list[Diagnostic]]:
+    """The nodes, and a notice for each record that was mended or left out.
+
+    A relation derives from every entity of its names, in the file and in `graph`.
+    """
     ids = {name: graph.ids_of(name) for name in (*graph.named, *graph.open_ends)}
     vacant = graph.open_ends.keys() - graph.named.keys()
     made: list[Node] = []
     with open_graph(path) as source:
-        index = build_index(source, layout_for(), Key.fixed())
+        whole = build_index(source, layout_for(), Key.fixed())
+        index, (_, notices) = good_records(whole, Key.fixed(), None)
         entities_first = sorted(
             {*range(len(index.ids)), *index.edges}, key=index.edges.__contains__
         )
         for at in entities_first:
+            record = index.record(at)
+            if mcp.is_foreign(record) and not (mcp.is_entity(record) or mcp.is_relation(record)):
+                problem = "is neither 'entity' nor 'relation'"
+                notices.append(skipped_line(InvalidInput(problem, index.place(at), "type")))
+                continue
             try:
-                made += _from_record(index.record(at), ids, vacant)
+                made += _from_record(record, ids, vacant)
             except InvalidInput as error:
                 raise error.at(index.place(at)) from None
-    return made
+    return made, notices
 
 
 def _from_record(record: Record, ids: dict[str, list[str]], vacant: set[str]) -> list[Node]:
