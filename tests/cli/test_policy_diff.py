@@ -75,8 +75,8 @@ def test_another_readers_view_goes_through_each_gateway(diff):
 
 
 def test_a_candidates_fields_count(diff):
-    tagged = [{"id": "tagged", "text": "x", "tags": ["restricted"]}]
-    data = diff("[gateway]", '[fields]\nlabels = "tags"\n[gateway]', tagged)
+    tagged = [{"id": "tagged", "text": "x", "access": ["restricted"]}]
+    data = diff("[gateway]", '[fields]\nlabels = "access"\n[gateway]', tagged)
     assert why(data["newly_withheld"]) == {"tag": ["denied_label"]}
 
 

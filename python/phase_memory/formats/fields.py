@@ -1,16 +1,20 @@
 """From the fields that a layout found to their values: a class, a lineage, a text."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any, TypeVar
 
-from phase_memory.formats import values
-from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Found, layout_for
+from phase_memory.formats import validity, values
+from phase_memory.formats.layout import OWNER_KEYS, POLICY_FIELDS, TEXT_FIELDS, Found, layout_for
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_PHASE, DEFAULT_ZONE, Node, NodeClass, Source, source_ids
 
 T = TypeVar("T")
 Saved = dict[str, tuple[NodeClass, ...]] | list[tuple[NodeClass, ...]]
 _NO_LABELS: frozenset[str] = frozenset()
+_OWNER_KEYS = frozenset(OWNER_KEYS)
+_UNCLEAR_OWNER = "[unclear]"
+"""Stands for an owner that is not one name, such as an object or a list."""
 
 
 def agreed(found: Found, field: str, read: Callable[[Any], T], default: T) -> T:
@@ -42,11 +46,25 @@ def read_node(found: Found, id: str, kind: str, link: str, handle: str) -> Node:
         preferred(found, "phase", values.read_phase, DEFAULT_PHASE),
         read_class(found),
         sources,
-        agreed(found, "expires_at", values.read_time, None),
-        agreed(found, "archived", values.read_flag, False),
+        read_expiry(found),
+        read_archived(found),
         link,
         (handle, *source_ids(sources)),
     )
+
+
+def read_expiry(found: Found) -> datetime | None:
+    """The earliest end that the record states."""
+    if "expires_at" not in found and "ends_at" not in found:
+        return None
+    ends = [(path, value, validity.as_time(value)) for path, value in found.get("ends_at", ())]
+    own = agreed(found, "expires_at", values.read_time, None)
+    ends += [(path, value, own) for path, value in found.get("expires_at", ())]
+    return min((validity.end(path, value, at) for path, value, at in ends if at), default=None)
+
+
+def read_archived(found: Found) -> bool:
+    return agreed(found, "archived", values.read_flag, False) or validity.is_retired(found)
 
 
 def read_text(found: Found) -> str | None:
@@ -62,7 +80,44 @@ def _text(value: Any) -> str:
 
 
 def read_class(found: Found) -> NodeClass:
-    return NodeClass(*(read(found) for read in CLASS_READERS.values()))
+    parts = (read(found) for read in CLASS_READERS.values())
+    return with_hints(NodeClass(*parts), read_owners(found), read_tags(found))
+
+
+def with_hints(
+    basic: NodeClass, owners: tuple[tuple[str, str], ...], tags: frozenset[str]
+) -> NodeClass:
+    """The class with those of its owners and tags that add something to it."""
+    if not owners and not tags:
+        return basic
+    return NodeClass(*basic[:5], () if basic.tenant else owners, tags - basic.labels)
+
+
+def read_tags(found: Found) -> frozenset[str]:
+    tags = _NO_LABELS
+    for _, value in found.get("tags", ()):
+        tags |= values.read_tags(value)
+    return tags
+
+
+def read_owners(found: Found) -> tuple[tuple[str, str], ...]:
+    if _OWNER_KEYS.isdisjoint(found):
+        return ()
+    owners = []
+    for key in filter(found.__contains__, OWNER_KEYS):
+        if names := {name for _, value in found[key] if (name := _owner(value))}:
+            owners.append((key, names.pop() if len(names) == 1 else _UNCLEAR_OWNER))
+    return tuple(owners)
+
+
+def _owner(value: Any) -> str | None:
+    is_empty = isinstance(value, str | list | tuple | Mapping) and not value
+    if is_empty or isinstance(value, bool):
+        return None
+    try:
+        return values.read_name(value)
+    except ValueError:
+        return _UNCLEAR_OWNER
 
 
 def _labels(found: Found) -> frozenset[str]:
@@ -85,7 +140,7 @@ CLASS_READERS: dict[tuple[str, ...], Callable[[Found], Any]] = {
         found, "reauthorization", values.read_approval, None
     ),
 }
-"""Each part of a class, by the fields that it is read from."""
+"""Each part of a basic class, by the fields that it is read from."""
 
 
 def read_sources(found: Found) -> tuple[Source, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from phase_memory.formats.json_text import dump_json
-from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, Found, Layout, layout_for
+from phase_memory.formats.layout import HINTS, RESTRICTIONS, TEXT_FIELDS, Found, Layout, layout_for
 from phase_memory.formats.plain import as_plain
 from phase_memory.formats.values import read_field, read_list, read_name
 from phase_memory.model.errors import InvalidInput
@@ -13,6 +13,12 @@ from phase_memory.model.node import Record
 # Alone, these are mostly keyed by user, as in `store.get(("users",), user_id)`.
 _PERSONAL_PARTS = {"users", "user", "preferences", "profile"}
 _GENERIC_PARTS = {"memories", "memory", "facts", *_PERSONAL_PARTS}
+
+_READ_IN_VALUE = {*RESTRICTIONS, *HINTS, "expires_at"}
+# These are read as the hints that they are. The labels of a value and of its content add up.
+_RENAMED_IN_VALUE = {"archived": "deleted"}
+_RENAMED_IN_CONTENT = {**_RENAMED_IN_VALUE, "expires_at": "ends_at", "labels": "label"}
+_DEEPEST_CONTENT = 8
 
 
 def is_item(record: Record) -> bool:
@@ -27,20 +33,54 @@ def item_name(item: Record, key: str) -> str:
 
 
 def item_fields(item: Record, found: Found, layout: Layout) -> Found:
-    """Adds the restrictions in the item's value and, failing one there, its namespace's tenant."""
+    """Adds the restrictions in the item's value, and its namespace's tenant."""
+    stands_beside_value = "tenant" in found or "user_id" in found
     found = value_fields(item, found)
-    if not found.keys() & {"tenant", "user_id"} and "tenant" not in dict(layout.mapped):
-        found |= tenant_in_namespace(_namespace(item))
+    # An owner key is for the records that have no other tenant, so it replaces no namespace.
+    is_mapped = "tenant" in dict(layout.mapped) and not layout.tenant_keys
+    if stands_beside_value or is_mapped:
+        return found
+    parts = _namespace(item)
+    field = "tenant" if "tenant" in found else "user_id"
+    if field not in found:
+        return found | tenant_in_namespace(parts)
+    path, stated = found[field][0]
+    candidates = _candidates(parts)
+    if candidates and read_field(read_name, stated, path) not in candidates:
+        remedy = f'make them agree, or set [fields] tenant = "{path}" if the namespace names none'
+        raise InvalidInput(f"disagrees with 'namespace'; {remedy}", field=path)
     return found
 
 
 def value_fields(item: Record, found: Found) -> Found:
     """Adds the restrictions in the item's value. Its other keys are its owner's, not our fields."""
     found = dict(found)
-    for field, stated in layout_for().find(item["value"]).items():
-        if field in (*RESTRICTIONS, "expires_at"):
-            found[field] = found.get(field, []) + [(f"value.{at}", value) for at, value in stated]
+    for prefix, members in _objects(item["value"]):
+        renamed = _RENAMED_IN_VALUE if prefix == "value" else _RENAMED_IN_CONTENT
+        for name, stated in layout_for().find(members).items():
+            if (field := renamed.get(name, name)) in _READ_IN_VALUE:
+                places = [(f"{prefix}.{at}", value) for at, value in stated]
+                found[field] = found.get(field, []) + places
+    # A namespace's tenant must not silently overrule a user that the namespace does not name.
+    tenants = found.get("tenant", [])
+    if "user_id" in found and all(path.startswith("namespace") for path, _ in tenants):
+        names = ("", *_namespace(item))
+        if others := [(path, user) for path, user in found["user_id"] if str(user) not in names]:
+            found["tenant"] = tenants + others
     return found
+
+
+def _objects(value: Record) -> list[tuple[str, Record]]:
+    """The value and the objects under its `content`, where langmem keeps a schema's fields."""
+    objects = [("value", value)]
+    for path, members in objects:
+        content = members.get("content")
+        if not isinstance(content, str):
+            inner = [each for each in read_list(content) if isinstance(each, Mapping)]
+            if inner and path.count(".") >= _DEEPEST_CONTENT:
+                raise InvalidInput("is nested too deeply to be checked; flatten it", field=path)
+            objects += [(f"{path}.content", each) for each in inner]
+    return objects
 
 
 def item_as_node(item: Record) -> dict[str, Any]:
@@ -58,9 +98,13 @@ def _namespace(item: Record) -> list[str]:
     return [read_field(read_name, part, "namespace") for part in read_list(item["namespace"])]
 
 
+def _candidates(parts: list[str]) -> list[str]:
+    return [part for part in parts if part.lower() not in _GENERIC_PARTS]
+
+
 def tenant_in_namespace(parts: list[str]) -> Found:
     """Namespaces are how LangGraph keeps users apart, so none is taken for shared lightly."""
-    owners = [part for part in parts if part.lower() not in _GENERIC_PARTS]
+    owners = _candidates(parts)
     if len(owners) == 1:
         return {"tenant": [("namespace", owners[0])]}
     if len(parts) > 1 or not _PERSONAL_PARTS.isdisjoint(map(str.lower, parts)):

@@ -26,6 +26,7 @@ RESTRICTIONS = (*POLICY_FIELDS, *LINEAGE_FIELDS, "one_source")
 _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
 _FIELDS = POLICY_FIELDS + LINEAGE_FIELDS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
+_MAPPABLE = (*_FIELDS, "tags", "not_tenant")
 _TRACES = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
 SHAPES = {
     "target": ("source",),
@@ -48,6 +49,38 @@ _SYNONYMS = {
 }
 _CONTAINERS = ("metadata", "policy")
 
+OWNER_KEYS = (
+    *("owner", "owner_id", "owned_by", "user", "user_name", "user_uuid", "tenant_name"),
+    *("customer", "customer_id", "client_id", "account_id", "company_id"),
+    *("org", "org_id", "organization", "organization_id", "organisation", "organisation_id"),
+    *("group_id", "team_id", "workspace_id"),
+)
+"""Keys that may name a tenant. Each is a field of its own."""
+STATE_FIELDS = ("status", "deleted", "active")
+HINTS = {
+    "tags": ("tags", "tag", "tags#"),
+    "ends_at": (
+        *("expires_at", "expire_at", "expired_at", "expires_on", "expires", "expire_time"),
+        *("expiry", "expiry_date", "expiry_time", "forget_after"),
+        *("expiration", "expiration_date", "expiration_time"),
+        *("invalid_at", "invalidated_at", "valid_until", "valid_to", "valid_through"),
+    ),
+    "status": ("status", "state"),
+    "deleted": (
+        *("archived", "is_archived", "archived_at", "archived_on", "expired", "is_expired"),
+        *("deleted", "is_deleted", "deleted_at", "deleted_on", "delete_time", "soft_deleted"),
+        *("removed", "is_removed", "removed_at", "discarded_at", "trashed", "trashed_at"),
+        *("invalidated", "forgotten", "is_forgotten", "tombstone"),
+    ),
+    "active": ("active", "is_active"),
+    **{key: (key,) for key in OWNER_KEYS},
+}
+"""The keys under which other systems restrict a record, by field.
+
+They count wherever restrictions do. Since they are also ordinary words, no value of theirs is an
+error, and they give way to any other field.
+"""
+
 _DIGITS = frozenset(digits)
 _ENCODED_OBJECT = re.compile(r'[\s"\\[]*\{')
 _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf")
@@ -67,10 +100,14 @@ def is_trace(key: str) -> bool:
 
 
 class Layout:
-    """The usual layout, plus `mapped`: pairs of a field and a dotted path, from `[fields]`."""
+    """The usual layout, plus `options`: the entries of `[fields]`."""
 
-    def __init__(self, mapped: Iterable[tuple[str, str]] = ()) -> None:
-        self.mapped = tuple(mapped)
+    def __init__(self, options: Iterable[tuple[str, str]] = ()) -> None:
+        self.options = tuple(options)
+        self.mapped = tuple(pair for pair in self.options if pair[0] != "not_tenant")
+        """Pairs of a field and a dotted path."""
+        self.not_tenant = _owner_keys(self.options, "not_tenant")
+        self.tenant_keys = _owner_keys(self.options, "tenant")
         self.tree: Tree = {}
         # A mapped path replaces a field's usual place, but a restriction counts in both.
         moved = {field for field, _ in self.mapped} - set(RESTRICTIONS)
@@ -87,6 +124,27 @@ class Layout:
                     self._add(field, [*nest, key], "#" * key.endswith("#"))
         for field, path in self.mapped:
             self._add(field, path.split("."))
+        hints = {
+            fold(key) + "#" * key.endswith("#"): field
+            for field, keys in HINTS.items()
+            for key in keys
+            if field not in self.not_tenant
+        }
+        for nest in [[], *nests]:
+            self._add_hints(hints, [*map(fold, nest)])
+        # A field that was moved has left its usual key, which is then no hint either.
+        for field in moved:
+            if self.tree.get(fold(field)) in ("ends_at", "deleted"):
+                del self.tree[fold(field)]
+
+    def _add_hints(self, hints: dict[str, str], nest: list[str]) -> None:
+        level: Any = self.tree
+        for key in nest:
+            level = level[key]
+        flattened = "".join(nest)
+        for key, field in hints.items():
+            level.setdefault(key, field)
+            self.tree.setdefault(flattened + key, field)
 
     def _add(self, field: str, path: list[str], sign: str = "") -> None:
         clash = f"[fields] {field} cannot be at {'.'.join(path)}, which holds another field"
@@ -110,15 +168,28 @@ class Layout:
         return found
 
 
-def layout_for(mapped: tuple[tuple[str, str], ...] = ()) -> Layout:
-    for field, path in mapped:
-        if field not in _FIELDS:
-            raise ConfigError(f"[fields] has no key {field!r}; {choices(field, _FIELDS)}")
+def _owner_keys(options: Iterable[tuple[str, str]], option: str) -> list[str]:
+    """The owner keys in which the paths of this option end."""
+    ends = {fold(path.split(".")[-1]) for name, path in options if name == option}
+    return [key for key in OWNER_KEYS if fold(key) in ends]
+
+
+def layout_for(options: tuple[tuple[str, Any], ...] = ()) -> Layout:
+    pairs = []
+    for field, stated in options:
+        is_list = field == "not_tenant" and isinstance(stated, list | tuple)
+        pairs += [(field, path) for path in (stated if is_list else [stated])]
+    for field, path in pairs:
+        if field not in _MAPPABLE:
+            raise ConfigError(f"[fields] has no key {field!r}; {choices(field, _MAPPABLE)}")
         if not isinstance(path, str) or not all(map(fold, path.split("."))):
             raise ConfigError(f'[fields] {field} must be a path, such as "metadata.tags"')
         if any(map(is_trace, path.split("."))):
             raise ConfigError(f"[fields] {field} cannot be at {path}, which may be blanked")
-    return _shared_layout(mapped)
+        if field == "not_tenant" and not _owner_keys([(field, path)], field):
+            problem = f"[fields] not_tenant has {path!r}, which is never taken for a tenant"
+            raise ConfigError(f"{problem}; {choices(path, OWNER_KEYS)}")
+    return _shared_layout(tuple(pairs))
 
 
 _shared_layout = lru_cache(maxsize=64)(Layout)

@@ -1,6 +1,7 @@
 """Reading what the sieve copied out of records, with the code that reads a whole record.
 
 A projection that cannot be read gives None: its records must go to the reader, which says why.
+So does one whose records are deleted or archived, which is no part of their class.
 """
 
 from collections.abc import Callable
@@ -8,8 +9,15 @@ from typing import Any, TypeVar
 
 import orjson
 
-from phase_memory.formats.fields import CLASS_READERS, read_sources
-from phase_memory.formats.layout import LINEAGE_FIELDS, Found
+from phase_memory.formats.fields import (
+    CLASS_READERS,
+    read_owners,
+    read_sources,
+    read_tags,
+    with_hints,
+)
+from phase_memory.formats.layout import LINEAGE_FIELDS, OWNER_KEYS, STATE_FIELDS, Found
+from phase_memory.formats.validity import is_retired
 from phase_memory.model.cached import Memo
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import NodeClass, Source
@@ -32,23 +40,44 @@ def _reader(fields: tuple[str, ...], read: Callable[[Found], T]) -> Callable[[by
     return read_lines
 
 
+def _shared_reader(fields: tuple[str, ...], read: Callable[[Found], T]) -> Callable[[bytes], T]:
+    """The same for one line that `fields` share, where each value follows its field's number."""
+
+    def read_line(line: bytes) -> T:
+        found: Found = {}
+        items = orjson.loads(b"[%b]" % line)
+        for number, value in zip(items[::2], items[1::2], strict=True):
+            found.setdefault(fields[number], []).append(("", value))
+        return read(found)
+
+    return read_line
+
+
 # Classes are many, but mostly other combinations of the same few parts.
 _PARTS: list[Memo[bytes, Any]] = [Memo(_reader(*each)) for each in CLASS_READERS.items()]
 _labels, _zone, _tenant, _secret, _approval = _PARTS
+_tags = Memo(_reader(("tags",), read_tags))
+_owners = Memo(_shared_reader(OWNER_KEYS, read_owners))
+_is_retired = Memo(_shared_reader(STATE_FIELDS, is_retired))
 _sources = _reader(LINEAGE_FIELDS, read_sources)
 
 
 def _read_projection(projection: bytes) -> NodeClass | None:
-    labels, label, zone, tenant, user_id, secret, approval = projection.split(b"\n")
+    labels, label, zone, tenant, user_id, secret, approval, tags, owners, states = projection.split(
+        b"\n"
+    )
     try:
-        return NodeClass(
+        if states and _is_retired[states]:
+            return None
+        basic = NodeClass(
             _labels[labels + b"\n" + label],
             _zone[zone],
             _tenant[tenant + b"\n" + user_id],
             _secret[secret],
             _approval[approval],
         )
-    except InvalidInput:
+        return with_hints(basic, _owners[owners], _tags[tags]) if tags or owners else basic
+    except (InvalidInput, orjson.JSONDecodeError):
         return None
 
 

@@ -6,8 +6,10 @@ from typing import Any
 from phase_memory import _kernels
 from phase_memory.formats.layout import (
     LINEAGE_FIELDS,
+    OWNER_KEYS,
     POLICY_FIELDS,
     SHAPES,
+    STATE_FIELDS,
     TEXT_FIELDS,
     Layout,
     Tree,
@@ -18,8 +20,13 @@ from phase_memory.model.node import PHASES
 
 # What the sieve does with a field. A number puts the value into the record's projection, from
 # which Python reads its class; the last ones name the only value that the sieve settles alone.
-_ROLES: dict[str, str | int] = {
+_TAGS, _OWNERS, _STATES = range(len(POLICY_FIELDS), len(POLICY_FIELDS) + 3)
+_ROLES: dict[str, str | int | tuple[int, int]] = {
     **{field: slot for slot, field in enumerate(POLICY_FIELDS)},
+    "tags": _TAGS,
+    **{field: (_OWNERS, number) for number, field in enumerate(OWNER_KEYS)},
+    **{field: (_STATES, number) for number, field in enumerate(STATE_FIELDS)},
+    "ends_at": "expires_at",
     **{field: field for field in ("id", "kind", "score", "phase", "expires_at", "trace")},
     **dict.fromkeys(TEXT_FIELDS, "text"),
     **{field: field for field in LINEAGE_FIELDS},

@@ -6,9 +6,10 @@ Each reader raises `InvalidInput` with the problem alone; its caller adds the fi
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from enum import Enum
 from numbers import Integral
 from typing import Any, TypeVar
 from uuid import UUID
@@ -37,6 +38,7 @@ _CLEAN_LABEL = re.compile(r"(?!.*redacted:)[a-z0-9_.:/-]+")
 _LIST_SYNTAX = "()[]{}\"'`“”‘’«»\\ \t"  # around the items of a list that was saved as a string
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MILLISECONDS_FROM = 1e11  # as seconds, the year 5138; as milliseconds, 1973
+_UNSET_TIME = re.compile(r"(0|-1)(\.0+)?|000[01]-\d\d-\d\d([T ].*)?")
 
 
 def read_field(read: Callable[[Any], T], value: Any, field: str) -> T:
@@ -94,18 +96,67 @@ def read_labels(value: Any) -> frozenset[str]:
                 return frozenset(value)
         except TypeError:
             pass
-    with suppress(ValueError):
-        while isinstance(value, str) and value.lstrip().startswith(("[", '"')):
-            value = orjson.loads(value)
     labels: set[str] = set()
-    for item in read_list(value):
-        for part in () if item is None else _LABEL_SEPARATOR.split(read_word(item)):
-            labels.add(part.strip().strip(_LIST_SYNTAX).lstrip("#" + _LIST_SYNTAX))
+    for item in read_list(_decoded(value)):
+        for label in () if item is None else _labels_in(item):
+            labels.add(label)
             if len(labels) > MAX_LABELS:
                 raise InvalidInput(f"has more than {MAX_LABELS} labels, which is the limit")
     if any("redacted:" in label for label in labels):
         labels.add(SCRUBBED_LABEL)
     return frozenset(labels - {""})
+
+
+def read_tags(value: Any) -> frozenset[str]:
+    """As labels, but from any value, since tags were not written for us."""
+    if type(value) is list:
+        try:
+            if all(map(_CLEAN_LABEL.fullmatch, value)):
+                return frozenset(value)
+        except TypeError:
+            pass
+    texts = (_LONE_SURROGATE.sub("", _CONTROL.sub(" ", text)) for text in _tag_texts(value))
+    return frozenset(tag for text in texts for tag in _labels_in(text) if tag)
+
+
+def _tag_texts(value: Any) -> Iterator[str]:
+    """The strings and integers at any depth, and keys that are set, as in `{"hr": true}`."""
+    waiting = [value]
+    seen: dict[int, Any] = {}  # a list can hold itself
+    while waiting:
+        item = _decoded(waiting.pop())
+        if isinstance(item, Enum):
+            waiting.append(item.value)
+        elif isinstance(item, str):
+            yield item
+        elif type(item) is int and abs(item) < 2**63:
+            yield str(item)
+        elif id(item) not in seen:
+            seen[id(item)] = item
+            if isinstance(item, Mapping):
+                waiting += (key for key, each in item.items() if _is_set(each))
+                waiting += item.values()
+            elif isinstance(item, list | tuple | set | frozenset):
+                waiting += item
+            elif hasattr(item, "tolist"):  # NumPy's arrays and numbers
+                waiting.append(item.tolist())
+
+
+def _is_set(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value) or as_flag(value) is True
+
+
+def _decoded(value: Any) -> Any:
+    """A list that was saved as a string of JSON, once or several times."""
+    with suppress(ValueError):
+        while isinstance(value, str) and value.lstrip().startswith(("[", '"')):
+            value = orjson.loads(value)
+    return value
+
+
+def _labels_in(text: Any) -> Iterator[str]:
+    for part in _LABEL_SEPARATOR.split(read_word(text)):
+        yield part.strip().strip(_LIST_SYNTAX).lstrip("#" + _LIST_SYNTAX)
 
 
 def read_approval(value: Any) -> str | None:
@@ -117,6 +168,14 @@ def read_flag(value: Any) -> bool:
     if flag is None:
         raise InvalidInput("must be true or false")
     return flag
+
+
+def as_flag(value: Any) -> bool | None:
+    """None for a value that is no flag."""
+    with suppress(ValueError):
+        if not isinstance(value, Mapping | list | tuple):
+            return read_flag(value)
+    return None
 
 
 def read_score(value: Any) -> float:
@@ -136,15 +195,22 @@ def read_phase(value: Any) -> str:
 
 
 def read_time(value: Any) -> datetime | None:
-    """ISO 8601 or Unix time. A time with no offset is UTC."""
-    if value == "":
-        return None
+    """ISO 8601 or Unix time. A time with no offset is UTC.
+
+    None for what programs write in place of no time: 0, -1 and the year 1, as numbers or as dates.
+    """
     with suppress(ValueError, OverflowError, OSError):
         if isinstance(value, int | float) and not isinstance(value, bool):
+            if value <= 0 and math.isfinite(value):
+                return None
             return datetime.fromtimestamp(value / (1000 if value > _MILLISECONDS_FROM else 1), UTC)
         if isinstance(value, str | date):
-            time = datetime.fromisoformat(str(value).strip().upper().removesuffix(" UTC"))
-            return time if time.tzinfo else time.replace(tzinfo=UTC)
+            text = str(value).strip().upper().removesuffix(" UTC")
+            if not text or _UNSET_TIME.fullmatch(text):
+                return None
+            time = datetime.fromisoformat(text)
+            time = time if time.tzinfo else time.replace(tzinfo=UTC)
+            return None if time.year == 1 or -1 <= time.timestamp() <= 0 else time
     raise InvalidInput("must be an RFC 3339 time, such as 2027-01-31T09:00:00Z")
 
 

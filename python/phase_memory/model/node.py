@@ -23,9 +23,22 @@ class NodeClass(NamedTuple):
     tenant: str | None = None
     secret: bool = False
     reauthorization: str | None = None
+    owners: tuple[tuple[str, str], ...] = ()
+    """For a node with no tenant, the keys that may name one, such as `owner`, and their values."""
+    tags: frozenset[str] = frozenset()
+    """Labels that can only deny: they never satisfy `required_labels` or a gateway's permit."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self._asdict(), "labels": sorted(self.labels)}
+        """The fields of a record that has this class."""
+        fields = {**self._asdict(), "labels": sorted(self.labels), "tags": sorted(self.tags)}
+        owners = dict(fields.pop("owners"))
+        if not self.tags:
+            del fields["tags"]
+        return fields | owners
+
+    def basic(self) -> "NodeClass":
+        """Without its owners and tags, which neither a gateway nor a store is told of."""
+        return NodeClass(*self[:5])
 
 
 class Source(NamedTuple):

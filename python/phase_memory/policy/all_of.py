@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from phase_memory.model.errors import ConfigError
-from phase_memory.policy.gate import Veto, ask
+from phase_memory.policy.gate import Veto, ask_as_given
 from phase_memory.ports import Decision, PolicyGateway, Request, adapter_name
 
 
@@ -20,7 +20,7 @@ class AllOf:
         undecided = list(range(len(requests)))
         for name, gateway in self._gateways.items():
             if undecided:
-                decisions = ask(gateway, [requests[at] for at in undecided], name)
+                decisions = ask_as_given(gateway, [requests[at] for at in undecided], name)
                 for at, decision in zip(undecided, decisions, strict=True):
                     answers[at][name] = decision
                 undecided = [at for at in undecided if answers[at][name].allowed]

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from phase_memory.model.errors import PhaseMemoryError, Refusal
+from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy.labels import deny_only
 from phase_memory.ports import Decision, PolicyGateway, Request, adapter_name
 
 UNDERSTOOD_OBLIGATIONS = frozenset({"audit"})
@@ -46,7 +48,41 @@ def decider(gateway: PolicyGateway, decision: Decision) -> str:
     return decision.gateway if isinstance(decision, Veto) else adapter_name(gateway)
 
 
-def ask(gateway: PolicyGateway, requests: Sequence[Request], name: str = "") -> list[Decision]:
+def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
+    """A class with tags must be allowed both without them and with them among its labels.
+
+    So a rule against a label holds for a tag too, and a rule for a label is not met by one.
+    """
+    plain, tagged = list(requests), {}
+    for at, request in enumerate(requests):
+        node_class = request.node_class
+        if node_class is not None and ((extra := deny_only(node_class)) or node_class.owners):
+            call, basic = request[:-1], node_class.basic()
+            plain[at] = Request(*call, basic)
+            if extra:
+                tagged[at] = Request(*call, NodeClass(basic.labels | extra, *basic[1:]))
+    if not tagged:
+        return ask_as_given(gateway, plain)
+    distinct = list(dict.fromkeys([*plain, *tagged.values()]))
+    answers = dict(zip(distinct, ask_as_given(gateway, distinct), strict=True))
+    decisions = [answers[request] for request in plain]
+    for at, request in tagged.items():
+        decisions[at] = _both(decisions[at], answers[request])
+    return decisions
+
+
+def _both(first: Decision, second: Decision) -> Decision:
+    if not first.allowed or (second.allowed and not second.obligations):
+        return first
+    if not second.allowed:
+        return second
+    obligations = tuple(dict.fromkeys([*first.obligations, *second.obligations]))
+    return Decision(True, first.reason, obligations, first.decision_id)
+
+
+def ask_as_given(
+    gateway: PolicyGateway, requests: Sequence[Request], name: str = ""
+) -> list[Decision]:
     decisions = _decide(gateway, requests, name)
     # Gateways tend to answer a batch with the same few objects.
     distinct = dict(zip(map(id, decisions), decisions, strict=True))

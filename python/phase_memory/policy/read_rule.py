@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 
+from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.model.context import PolicyContext
-from phase_memory.model.node import SCRUBBED_LABEL, NodeClass
+from phase_memory.model.node import SCRUBBED_LABEL, NodeClass, Record
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.policy import verdict
+from phase_memory.policy import owners, verdict
 from phase_memory.policy.gate import ask
+from phase_memory.policy.labels import deny_only
 from phase_memory.ports import PolicyGateway, Request
 
 _request = tuple.__new__  # three times as fast as `Request(...)`, and there is one for each class
@@ -16,7 +18,11 @@ _request = tuple.__new__  # three times as fast as `Request(...)`, and there is 
 class ReadRule:
     """Decides each class once, for one operation, so that no decision outlives a policy change."""
 
-    def __init__(self, gateway: PolicyGateway, request: Request) -> None:
+    def __init__(
+        self, gateway: PolicyGateway, request: Request, layout: Layout | None = None
+    ) -> None:
+        """`layout` says which owner keys name a tenant, also for nodes that were stored earlier."""
+        self._layout = layout or layout_for()
         self._gateway = gateway
         self._request = request
         self._decided: dict[NodeClass, int] = {}
@@ -28,10 +34,11 @@ class ReadRule:
     def verdicts(self, classes: Sequence[NodeClass]) -> list[int]:
         """The gateway is asked, in one batch, about the new classes that the context allows."""
         if new := [*filterfalse(self._decided.__contains__, dict.fromkeys(classes))]:
-            found = judge(new, self._request.context)
+            meant = [owners.settle(each, self._layout) if each.owners else each for each in new]
+            found = judge(meant, self._request.context)
             if passed := [at for at, reasons in enumerate(found) if not reasons]:
                 asker = MemoryOperation.NODE_READ, *self._request[1:-1]
-                requests = [_request(Request, (*asker, new[at])) for at in passed]
+                requests = [_request(Request, (*asker, meant[at])) for at in passed]
                 for at, decision in zip(passed, ask(self._gateway, requests), strict=True):
                     if not decision.allowed:
                         found[at] = verdict.GATEWAY
@@ -39,6 +46,11 @@ class ReadRule:
             if len(new) == len(classes):
                 return found
         return [*map(self._decided.__getitem__, classes)]
+
+    def verify_owner(self, node_class: NodeClass, record: Record | None = None) -> None:
+        """Raise if the call names a tenant and the class may be another's, so is `INVALID`."""
+        if node_class.owners and self._request.context.tenant is not None:
+            owners.verify(node_class, self._layout, record)
 
     @property
     def remembered(self) -> int:
@@ -54,11 +66,12 @@ def judge(classes: Iterable[NodeClass], context: PolicyContext) -> list[int]:
     required, denied, zones, secrets_allowed, approved, own_tenant, all_tenants = context
     denied = denied and denied | {SCRUBBED_LABEL}
     verdicts = []
-    for labels, zone, tenant, secret, reauthorization in classes:
+    for node_class in classes:
+        labels, zone, tenant, secret, reauthorization, doubtful_owners, _ = node_class
         found = verdict.ALLOWED
         if not required <= labels:
             found |= verdict.MISSING_REQUIRED_LABEL
-        if not denied.isdisjoint(labels):
+        if denied and not (denied.isdisjoint(labels) and denied.isdisjoint(deny_only(node_class))):
             found |= verdict.DENIED_LABEL
         if zone not in zones:
             found |= verdict.TRUST_ZONE
@@ -66,6 +79,8 @@ def judge(classes: Iterable[NodeClass], context: PolicyContext) -> list[int]:
             found |= verdict.SECRET
         if reauthorization is not None and reauthorization not in approved:
             found |= verdict.REAUTHORIZATION_REQUIRED
+        if doubtful_owners and own_tenant is not None:
+            found = verdict.INVALID
         if tenant is not None and tenant != own_tenant and not all_tenants:
             found = verdict.OUT_OF_SCOPE
         verdicts.append(found)

@@ -3,14 +3,17 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from functools import cache
 
 from phase_memory import _kernels
+from phase_memory.formats.fields import read_archived, read_expiry
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
+from phase_memory.model.errors import InvalidInput
 from phase_memory.policy.lineage import Lineage
 from phase_memory.policy.read_rule import ReadRule
-from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE
+from phase_memory.policy.verdict import ALLOWED, INVALID, OUT_OF_SCOPE
 from phase_memory.recall import notices
 from phase_memory.recall.index import GraphIndex
 
@@ -22,8 +25,22 @@ class View:
         self._by_class = [*rule.verdicts(index.classes), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.
         others = rule.verdicts(index.ties.classes) if index.linked or index.edges else []
+        if INVALID in self._by_class or INVALID in others:
+            self._verify_owners()
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
         self._derived, self.counts = index.judged.get((self._by_class, others), self._judge)
+
+    def _verify_owners(self) -> None:
+        """Raise for the first record that may be another tenant's."""
+        index = self.index
+        numbered = enumerate(index.class_numbers)
+        doubtful = {at: index.classes[n] for at, n in numbered if self._by_class[n] == INVALID}
+        doubtful |= {at: edge.node_class for at, edge in index.edges.items()}
+        for at in sorted(doubtful):
+            try:
+                self._rule.verify_owner(doubtful[at], index.record(at))
+            except InvalidInput as error:
+                raise error.at(index.place(at)) from None
 
     def _judge(self) -> tuple[dict[int, int], dict[int, int]]:
         """The verdicts of the derived nodes by position, and how many nodes have each verdict."""
@@ -60,6 +77,15 @@ class View:
         among = sorted(at for id in ids for at in outgoing.get(id, ()) if edges[at].target in ids)
         lineage = self._lineage(id for at in among for id in edges[at].ids()) if among else None
         return [at for at in among if lineage and lineage.shows(edges[at])]
+
+    def is_current(self, edge: int, now: datetime) -> bool:
+        """Whether the edge at this position is neither expired nor archived."""
+        found = self.index.reader.layout.find(self.index.record(edge))
+        try:
+            expiry = read_expiry(found)
+            return not read_archived(found) and (expiry is None or now < expiry)
+        except InvalidInput:  # an edge is not checked for these fields when it is read
+            return False
 
     def verdict(self, position: int) -> int:
         return self._derived.get(position) or self._by_class[self.index.class_numbers[position]]

@@ -4,13 +4,12 @@ Their data was not made for us, so only restrictions and an expiry are read from
 """
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, Protocol
 
 from phase_memory.digest import Key
-from phase_memory.formats.fields import agreed, read_class, read_sources
+from phase_memory.formats.fields import read_archived, read_class, read_expiry, read_sources
 from phase_memory.formats.layout import Found, Layout
-from phase_memory.formats.values import read_time
 from phase_memory.model.node import NodeClass, Record, Source
 
 Item = dict[str, Any]
@@ -18,6 +17,9 @@ Item = dict[str, Any]
 
 Those keys alone are its address.
 """
+
+
+_LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)  # the day before would be read as unset
 
 
 class Wrapped(Protocol):
@@ -54,11 +56,12 @@ class Terms(NamedTuple):
     node_class: NodeClass
     sources: tuple[Source, ...] = ()
     expires_at: datetime | None = None
+    """In the past for an item that is archived or marked as deleted."""
 
 
 def read_terms(found: Found, owner: str | None) -> Terms:
     """An item cannot name another tenant than the one whose address it has."""
     if owner is not None:
         found = found | {"tenant": [("its address", owner), *found.get("tenant", ())]}
-    expiry = agreed(found, "expires_at", read_time, None)
+    expiry = _LONG_AGO if read_archived(found) else read_expiry(found)
     return Terms(read_class(found), read_sources(found), expiry)

@@ -176,6 +176,10 @@ impl<'a, 'py> Walker<'a, 'py> {
             Role::Null => return None,
             Role::False => (!value.cast_exact::<PyBool>().ok()?.is_true()).then_some(())?,
             Role::Policy(slot) => write(self.projections.field(slot), &value, PROJECTED_LEVELS)?,
+            Role::Numbered(slot, number) => {
+                let draft = self.projections.numbered_field(slot, number);
+                write(draft, &value, PROJECTED_LEVELS)?;
+            }
             Role::Lineage(slot) => write(self.lineages.field(slot), &value, PROJECTED_LEVELS)?,
             Role::Nested(below) => self.nested(&value, below)?,
         }

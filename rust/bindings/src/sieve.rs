@@ -92,6 +92,8 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
             Role::Nested(add_level(below, levels)?)
         } else if let Ok(slot @ 0..SLOTS) = role.extract() {
             Role::Policy(slot)
+        } else if let Ok((slot @ 0..SLOTS, number)) = role.extract() {
+            Role::Numbered(slot, number)
         } else {
             match role.extract()? {
                 "id" => Role::Id,

@@ -8,7 +8,8 @@ In Rust a record is clean when it is strict JSON, or plain Python objects, with 
 and at most one id (a string or a natural number), kind (a string), score (a number), phase (one
 of `phases`) and expiry (RFC 3339), and when it is not archived. Its policy fields and its lineage
 may be spelled in any way: each is copied into a projection, and Python reads the distinct ones.
-A projection has seven lines, one for each slot, with that slot's JSON values and commas between.
+A projection has ten lines, one for each slot, with that slot's JSON values and commas between.
+Where fields share a slot, each value follows the number of its field.
 """
 
 from collections.abc import Sequence
@@ -86,7 +87,7 @@ class Chunk:
 
 
 class Sieve:
-    """`roles` is a tree from folded keys to a role's name or a slot in the projection.
+    """`roles` is a tree from folded keys to a role's name, a slot, or a slot and a number.
 
     A line with no text and no lineage is a clean edge if it has names under the first two of
     `edge_keys`, spelled exactly so, and none of the other keys. No record is clean that has all

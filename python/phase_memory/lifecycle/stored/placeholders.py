@@ -20,7 +20,7 @@ IS_REDACTED = (
 
 
 def is_redacted(node_class: NodeClass) -> bool:
-    labels, zone, tenant, _, approval = node_class
+    labels, zone, tenant, _, approval = node_class[:5]
     # Reading a label takes off its brackets.
     words = "".join(
         [f"{zone} {tenant} {approval}", *[f" [{each}" for each in labels if ":" in each]]

@@ -6,12 +6,20 @@ Otherwise taking a mapping out of the config would lift the restrictions that it
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from phase_memory.formats import langgraph, mcp
-from phase_memory.formats.fields import read_class, read_sources
+from phase_memory.formats import langgraph, mcp, validity
+from phase_memory.formats.fields import (
+    read_archived,
+    read_class,
+    read_expiry,
+    read_sources,
+    read_tags,
+)
 from phase_memory.formats.json_text import dump_json, parse_json
 from phase_memory.formats.layout import (
+    HINTS,
     LINEAGE_FIELDS,
     POLICY_FIELDS,
+    STATE_FIELDS,
     TEXT_FIELDS,
     Found,
     Layout,
@@ -19,6 +27,7 @@ from phase_memory.formats.layout import (
 )
 from phase_memory.formats.plain import copy_records
 from phase_memory.formats.reader import Reader
+from phase_memory.formats.values import read_list, write_time
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import Edge, Node, Record, Source
@@ -98,22 +107,39 @@ def settled(
     """With all that was found in it stated where the usual layout looks, and with its tenant."""
     found, record = layout.find(record) if found is None else found, dict(record)
     for field, _ in layout.mapped:
-        if field in found:
+        if field in found and field != "tags":
             if record.get(field) not in (None, found[field][0][1]):
                 record[f"original_{field}"] = record[field]
             record[field] = found[field][0][1]
     if (usual := READER.layout.find(record)) != found:
         meant, read = read_class(found).to_dict(), read_class(usual).to_dict()
-        missed = {field: value for field, value in meant.items() if value != read[field]}
-        missed |= {
-            f: found[f][0][1] for f in (*LINEAGE_FIELDS, "expires_at") if f in found.keys() - usual
-        }
+        missed = {f: value for f, value in meant.items() if f not in HINTS and value != read[f]}
+        missed |= {f: found[f][0][1] for f in LINEAGE_FIELDS if f in found.keys() - usual}
         record = restate(record, missed, READER.layout) if missed else record
+        record = _with_hints_of(found, record)
         if (sources := read_sources(found)) != read_sources(READER.layout.find(record)):
             record = with_sources(record, sources, READER.layout)
     if tenant and "tenant" not in found and "user_id" not in found:
         record["tenant"] = tenant
     return record
+
+
+def _with_hints_of(found: Found, record: dict[str, Any]) -> dict[str, Any]:
+    """With the owners, tags, expiry and archiving in `found` that the record does not show."""
+    if found.keys().isdisjoint((*HINTS, "expires_at")):
+        return record
+    usual = READER.layout.find(record)
+    meant, read = read_class(found), read_class(usual)
+    missed: dict[str, Any] = {} if read.tenant else dict(set(meant.owners) - set(read.owners))
+    if tags := meant.tags - read_tags(usual) - read.labels:
+        missed["tags"] = [*read_list(record.get("tags") or []), *sorted(tags)]
+    if validity.is_retired(found) and not read_archived(usual):
+        missed["archived"] = True
+    if (expiry := read_expiry(found)) and expiry != read_expiry(usual):
+        own = [path for path, _ in usual.get("expires_at", ())]  # which would disagree
+        record = {key: value for key, value in record.items() if key not in own}
+        missed["expires_at"] = write_time(expiry)
+    return record | dict(sorted(missed.items()))
 
 
 def with_sources(record: Record, sources: Sequence[Source], layout: Layout) -> dict[str, Any]:
@@ -142,8 +168,11 @@ def restate(record: Record, changes: Mapping[str, Any], layout: Layout) -> dict[
 def edited(record: Record, changes: Record, layout: Layout) -> dict[str, Any]:
     """With these keys replaced. A restriction that the changes do not state is kept, wherever it
     stood: new `metadata` does not drop the labels that were under the old."""
-    stated = {*layout.find(changes), *READER.layout.find(changes)}
-    stated |= {name for name, value in changes.items() if value is None}
+    found = layout.find(changes) | READER.layout.find(changes)
+    named = {*found, *(name for name, value in changes.items() if value is None)}
+    # One hint replaces no other: a new `status` leaves `state` alone.
+    stated = named - (HINTS.keys() - {"tags"})
+    record = _without_overruled_hints(record, named)
     result = restate(record, dict.fromkeys(stated - changes.keys()), layout)
     result = restate(result, {k: v for k, v in changes.items() if k in stated}, layout)
     result = {
@@ -152,7 +181,26 @@ def edited(record: Record, changes: Record, layout: Layout) -> dict[str, Any]:
     before, after = READER.layout.find(record), READER.layout.find(result)
     replaced = {name for field in stated for name in _SPELLINGS.get(field, (field,))}
     lost = [f for f in _UNSCRUBBED if f in before and f not in after and f not in replaced]
-    return result | {field: before[field][0][1] for field in lost}
+    result |= {field: before[field][0][1] for field in lost}
+    # The hints in a container that was replaced are kept too, unless the changes have their own.
+    inner = {
+        field: [(path, value) for path, value in places if path not in changes]
+        for field, places in before.items()
+        if field in HINTS and field not in named and places != after.get(field)
+    }
+    return _with_hints_of(inner, result) if inner else result
+
+
+def _without_overruled_hints(record: Record, named: set[str]) -> dict[str, Any]:
+    """An edit of `expires_at` or `archived` would have no effect while a hint says otherwise."""
+    result = plain(record, "node")
+    for field, places in READER.layout.find(record).items():
+        for path, value in places:
+            ends = field == "ends_at" and "expires_at" in named and validity.as_time(value)
+            archives = field in STATE_FIELDS and "archived" in named
+            if ends or (archives and validity.retires(field, value)):
+                _remove(result, path)
+    return result
 
 
 def _remove(value: Any, path: str) -> None:

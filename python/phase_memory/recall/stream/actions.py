@@ -11,7 +11,7 @@ from phase_memory.formats.reader import Reader
 from phase_memory.model.node import Edge, source_ids
 from phase_memory.policy.lineage import Lineage
 from phase_memory.policy.read_rule import ReadRule
-from phase_memory.policy.verdict import ALLOWED, OUT_OF_SCOPE
+from phase_memory.policy.verdict import ALLOWED, INVALID, OUT_OF_SCOPE
 from phase_memory.recall.classes import MOST_IN_A_STREAM
 from phase_memory.recall.outlet import Outlet, redacted_records
 
@@ -76,13 +76,18 @@ class Actions:
         unsafe = self._unsafe(name for edge in edges.values() for name in edge.handles)
 
         def action(edge: Edge | None) -> int:
-            if edge is None or (lineage := self._lineage()).dangles(edge):  # it gets a notice
+            if edge is None or (edge.node_class.owners and self._is_invalid(edge)):
+                return _HAND_BACK
+            if (lineage := self._lineage()).dangles(edge):  # it gets a notice
                 return _HAND_BACK
             if not lineage.shows(edge):
                 return DROP
             return self._action(ALLOWED) if unsafe.isdisjoint(edge.handles) else _HAND_BACK
 
         return bytes(action(edges.get(at)) for at, _, _, _ in sieved)
+
+    def _is_invalid(self, edge: Edge) -> bool:
+        return self._rule.verdict(edge.node_class) == INVALID
 
     def _unsafe(self, ids: Iterable[str]) -> set[str]:
         """The sieve copies a line's references, and cannot give an unsafe one its other name.
@@ -92,4 +97,6 @@ class Actions:
         return set(self._outlet.renamed(ids) if self._sieve_scrubs else ())
 
     def _action(self, verdict: int) -> int:
+        if verdict & INVALID:
+            return _HAND_BACK
         return DROP if verdict == OUT_OF_SCOPE else verdict if self._sieve_scrubs else _HAND_BACK

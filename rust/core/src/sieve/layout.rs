@@ -18,7 +18,9 @@ pub enum Role {
     False,
     /// Copied into the record's projection, under this slot.
     Policy(u8),
-    /// The same for its lineage.
+    /// The same, after a number that tells it from the other fields of its slot.
+    Numbered(u8, u8),
+    /// As `Policy`, for its lineage.
     Lineage(u8),
     /// An object whose keys have the roles of this level.
     Nested(usize),

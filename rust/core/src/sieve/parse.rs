@@ -249,6 +249,12 @@ impl<'a> Parser<'a> {
                     .extend_from_slice(&bytes[at..end]);
                 Some(end)
             }
+            Role::Numbered(slot, number) => {
+                let end = self.value(bytes, at, under, depth)?;
+                let draft = self.projections.numbered_field(slot, number);
+                draft.extend_from_slice(&bytes[at..end]);
+                Some(end)
+            }
             Role::Nested(level) => self.object(bytes, at, under, Some(level), depth + 1),
         }
     }

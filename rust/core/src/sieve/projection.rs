@@ -8,7 +8,8 @@ use std::ops::Range;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-pub const SLOTS: u8 = 7;
+/// Ten at most, since a draft would take the next slot's number for a line feed.
+pub const SLOTS: u8 = 10;
 
 /// Numbers the distinct projections of a batch. It keeps them as drafts, which have the fields as
 /// they came: a line feed, the slot and the value for each.
@@ -32,6 +33,14 @@ impl Projections {
     pub fn field(&mut self, slot: u8) -> &mut Vec<u8> {
         self.draft.extend_from_slice(&[b'\n', slot]);
         &mut self.draft
+    }
+
+    /// As `field`, in a slot that several fields share: the field's number precedes its value.
+    pub fn numbered_field(&mut self, slot: u8, number: u8) -> &mut Vec<u8> {
+        let draft = self.field(slot);
+        draft.extend_from_slice(number.to_string().as_bytes());
+        draft.push(b',');
+        draft
     }
 
     /// Whether the present record has any field that is not an empty list.
@@ -97,10 +106,11 @@ mod tests {
         for (slot, value) in [(3, "1"), (0, "[]"), (3, "\"a\"")] {
             projections.field(slot).extend(value.bytes());
         }
+        projections.numbered_field(9, 12).extend(b"true");
         projections.finish();
         assert_eq!(
             Projections::spell(projections.drafts().next().unwrap()),
-            b"[]\n\n\n1,\"a\"\n\n\n"
+            b"[]\n\n\n1,\"a\"\n\n\n\n\n\n12,true"
         );
     }
 }
