@@ -2,12 +2,13 @@
 
 import importlib.util
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from loopback import Certificates
-from postgres_server import PostgresServer, find_postgres
+from postgres_server import PostgresServer, find_pgbouncer, find_postgres, pgbouncer
 from servers import OpaServer, OtlpReceiver, find_opa
 
 
@@ -22,6 +23,8 @@ def own_settings(tmp_path_factory):
         for name in ("XDG_CACHE_HOME", "XDG_STATE_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp("home")))
         patch.delenv("PHASE_MEMORY_CONFIG", raising=False)
+        for name in [name for name in os.environ if name.startswith("OTEL_EXPORTER_OTLP_")]:
+            patch.delenv(name)
         yield
 
 
@@ -56,6 +59,15 @@ def postgres(postgres_server):
     """A running server, with nothing of ours in it."""
     yield postgres_server
     postgres_server.reset()
+
+
+@pytest.fixture
+def start_pooler(postgres):
+    """Starts PgBouncer in transaction mode with a pool of the given size, and returns its URL."""
+    if not find_pgbouncer():
+        absent("PgBouncer")
+    with ExitStack() as poolers:
+        yield lambda size: poolers.enter_context(pgbouncer(postgres, size))
 
 
 @pytest.fixture

@@ -1,9 +1,10 @@
-"""A real PostgreSQL server, on a socket in a temporary folder."""
+"""A real PostgreSQL server, on a socket in a temporary folder, and a real PgBouncer before it."""
 
 import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -21,6 +22,10 @@ def find_postgres():
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     found = debian[-1] if debian else shutil.which("initdb")
     return found and Path(found).resolve().parent
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
 def _parents():
@@ -122,3 +127,37 @@ class PostgresServer:
         """The store and the sink, for a config."""
         common = f'use = "postgres"\nurl = "{self.url}"\n'
         return f'[store]\n{common}[[sinks]]\n{common}signing_key = "{self.signing_key.secret}"\n'
+
+
+@contextmanager
+def pgbouncer(server, pool_size):
+    """Yields the URL of a pooler in transaction mode, on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    users, config, log = (server.folder / f"{port}.{end}" for end in ("users", "ini", "log"))
+    users.write_text(f'"agent" "{PASSWORD}"\n')
+    config.write_text(
+        f"[databases]\nmemory = host={server.folder}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = scram-sha-256\nauth_file = {users}\n"
+        f"pool_mode = transaction\ndefault_pool_size = {pool_size}\n"
+    )
+    url = f"postgresql://agent:{PASSWORD}@127.0.0.1:{port}/memory"
+    with log.open("wb") as output:
+        process = subprocess.Popen([find_pgbouncer(), config], stderr=output, **server._as_owner)
+    try:
+        deadline = time.monotonic() + 30
+        while not _accepts(url):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"PgBouncer did not start: {log.read_text()}")
+            time.sleep(0.02)
+        yield url
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _accepts(url):
+    with suppress(psycopg.OperationalError), psycopg.connect(url):
+        return True
+    return False

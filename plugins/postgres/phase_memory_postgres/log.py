@@ -41,7 +41,7 @@ class PostgresLog:
 
         self._source = f"{server.schema}.log_events"
         self._pool = Pool(server, 1, prepare, AuditError)
-        with self._pool.session() as session:
+        with self._pool.transaction() as session:
             checkpoint, public_key, self._last = session.execute(_HEAD).fetchall()[0]
         self._seal = Seal(checkpoint, public_key)
 
@@ -51,7 +51,7 @@ class PostgresLog:
     def lines(self) -> Iterator[Lines]:
         first = -(2**63)
         while first <= self._last:
-            with self._pool.session() as session:
+            with self._pool.transaction() as session:
                 page = session.execute(_LINES, [first, self._last], binary=True).fetchall()
             if not page:
                 return
@@ -59,7 +59,7 @@ class PostgresLog:
             first = page[-1][0] + 1
 
     def hashes(self, start: int, count: int) -> bytes:
-        with self._pool.session() as session:
+        with self._pool.transaction() as session:
             runs = session.execute(_HASHES, [start, start + count], binary=True).fetchall()
         found = bytearray()
         for first, hashes in runs:

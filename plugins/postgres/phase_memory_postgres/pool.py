@@ -13,14 +13,19 @@ from psycopg.pq import TransactionStatus
 
 from phase_memory import ConfigError, PhaseMemoryError
 from phase_memory.ports import on_fork
-from phase_memory_postgres.server import Server, Session, is_silence
+from phase_memory_postgres.server import Server, Session, Silence, is_silence
 
+_BRIEF_WAIT_SECONDS = 1.0
 _REST_SECONDS = 0.5
 _resting_until: dict[str, float] = {}
 """By server. After a silence, the rest of that operation fails at once instead of waiting anew."""
 
 _pools: WeakSet["Pool"] = WeakSet()
 _inherited: list[Session] = []
+
+
+class Busy(Exception):
+    """A caller that would not wait got no session, as when a pooler has lent out all of them."""
 
 
 class Pool:
@@ -49,13 +54,13 @@ class Pool:
         self._thread = local()
 
     @contextmanager
-    def session(self) -> Iterator[Session]:
-        """Within this block, the thread gets the same session again, even once that is broken."""
+    def transaction(self, *, wait: bool = True) -> Iterator[Session]:
+        """Commits at the end. Within the block, the thread gets the same one, even once broken."""
         try:
             if (own := getattr(self._thread, "session", None)) is not None:
                 yield own
             else:
-                yield from self._lend()
+                yield from self._lend(wait)
         except psycopg.Error as error:
             if is_silence(error):
                 _resting_until[self._address] = time.monotonic() + _REST_SECONDS
@@ -71,7 +76,7 @@ class Pool:
 
     __del__ = close
 
-    def _lend(self) -> Iterator[Session]:
+    def _lend(self, wait: bool) -> Iterator[Session]:
         seats, idle, thread = self._seats, self._idle, self._thread
         if not seats.acquire(timeout=self._server.timeout):
             raise self.error("no connection came free; check the server, or add `max_connections`")
@@ -81,9 +86,11 @@ class Pool:
                 raise self.error("no answer a moment ago; check the server, and try again")
             session = thread.session = self._kept() or self._open()
             if prepare := self._prepare:
-                prepare(session)
+                with self._committing(session, wait):
+                    prepare(session)
                 self._prepare = None
-            yield session
+            with self._committing(session, wait):
+                yield session
         finally:
             thread.session = None
             if session and session.pgconn.transaction_status == TransactionStatus.IDLE:
@@ -91,6 +98,23 @@ class Pool:
             elif session:
                 session.close()
             seats.release()
+
+    @contextmanager
+    def _committing(self, session: Session, wait: bool) -> Iterator[None]:
+        try:
+            session.begin(self._server.timeout if wait else _BRIEF_WAIT_SECONDS)
+        except Silence:
+            if wait:
+                raise
+            raise Busy from None
+        try:
+            yield
+        except Exception:
+            with suppress(psycopg.Error):
+                session.rollback()
+            raise
+        if not session.closed:
+            session.commit()
 
     def _kept(self) -> Session | None:
         with suppress(IndexError):

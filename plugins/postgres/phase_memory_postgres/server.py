@@ -18,19 +18,18 @@ from phase_memory import ConfigError
 
 T = TypeVar("T")
 
-# The server gives up first, so that a slow statement is not taken for a server that hangs.
-# Keep-alives free the locks of a host that has vanished. Every statement names rows by key, and
-# must use the index even while the statistics call the table empty.
+# These last for one transaction, since a pooler may then give the session to another program.
+# The server gives up first, so that a slow statement is not taken for a server that hangs. Every
+# statement names rows by key, and must use the index even if the statistics call the table empty.
 _SETTINGS = """
-SET statement_timeout = {limit}; SET idle_in_transaction_session_timeout = {limit};
-SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-SET tcp_user_timeout = 25000; SET default_transaction_isolation = 'read committed';
-SET enable_seqscan = off; SET jit = off;
-SET search_path = "{schema}";
-SELECT set_config('synchronous_commit', 'on', false)
+SET LOCAL statement_timeout = {limit}; SET LOCAL idle_in_transaction_session_timeout = {limit};
+SET LOCAL tcp_user_timeout = 25000; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
+SET LOCAL search_path = "{schema}";
+SELECT set_config('synchronous_commit', 'on', true)
 WHERE current_setting('synchronous_commit') = 'off'
 """
 _BY_STATE = {
+    "25P02": "a statement failed, which ended this writer's turn; try again",
     "42501": "the role lacks a privilege; grant it the schema and its tables",
     "42P01": "a table is missing; check `url` and `schema`, or restore it",
     "42P07": "the schema holds another program's table; choose another `schema`",
@@ -60,6 +59,17 @@ class Session(psycopg.Connection[tuple[Any, ...]]):
     """Waits at most `patience` seconds to hear from the server. TCP alone would wait for ever."""
 
     patience = math.inf
+    settings = ""
+    """The statements with which each transaction starts."""
+    holds_lock = False
+
+    def begin(self, patience: float) -> None:
+        """Behind a pooler, this is where a client waits for one of the server's sessions."""
+        usual, self.patience = self.patience, patience
+        try:
+            self.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {self.settings}")
+        finally:
+            self.patience = usual
 
     def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
         return super().wait(self._impatiently(gen), *arguments, **options)
@@ -95,21 +105,18 @@ class Server:
         self.parameters["connect_timeout"] = math.ceil(timeout)
 
     def connect(self) -> Session:
-        session = Session.connect(autocommit=True, **self.parameters)
+        # A prepared statement would stay behind in a session that a pooler has taken back.
+        session = Session.connect(autocommit=True, prepare_threshold=None, **self.parameters)
         session.patience = self.timeout
-        try:
-            limit = math.ceil(self.timeout * 900)
-            session.execute(_SETTINGS.format(limit=limit, schema=self.schema))
-        except BaseException:
-            session.close()
-            raise
+        session.settings = _SETTINGS.format(limit=math.ceil(self.timeout * 900), schema=self.schema)
         return session
 
     def describe(self, error: psycopg.Error) -> str:
         if isinstance(error, Unusable):
             return str(error)
         if is_silence(error):
-            return f"no answer within {self.timeout:g} s; check the server, or raise `timeout`"
+            remedy = "check the server and the size of any pooler's pool, or raise `timeout`"
+            return f"no answer within {self.timeout:g} s; {remedy}"
         if error.sqlstate:
             unknown = f"{type(error).__name__} (SQLSTATE {error.sqlstate}); see the server's log"
             return _BY_STATE.get(error.sqlstate, unknown)

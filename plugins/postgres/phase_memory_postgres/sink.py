@@ -89,12 +89,12 @@ class PostgresSink:
         self._pool.close()
 
     def _commit(self, lines: bytes) -> None:
-        with self._pool.session() as session:
-            if not (head := self._append(session, *self._head, lines)):
-                with session.transaction():
-                    head = self._append(session, *self._catch_up(session), lines)
-        if not head:
-            raise self._pool.error("the log took no event; check its triggers and row policies")
+        with self._pool.transaction() as session:
+            head = self._append(session, *self._head, lines)
+            if not head:
+                head = self._append(session, *self._catch_up(session), lines)
+            if not head:
+                raise self._pool.error("the log took no event; check its triggers and row policies")
         self._head = head
 
     def _append(

@@ -9,12 +9,11 @@ from itertools import islice, takewhile
 from operator import attrgetter
 from typing import Any, TypeVar
 
-import psycopg
-
 from phase_memory.ports import Address, Row, StoreError
 from phase_memory_postgres import tables
 from phase_memory_postgres.erasure import rewrite_table
-from phase_memory_postgres.pool import Pool
+from phase_memory_postgres.lock import commit_and_continue, try_lock, unlock
+from phase_memory_postgres.pool import Busy, Pool
 from phase_memory_postgres.server import Server, Session
 
 T = TypeVar("T")
@@ -47,7 +46,6 @@ _TENANTS = f"""LATERAL (
     ) SELECT name FROM owners
 ) AS every (each_tenant)"""
 _LIST = "(SELECT unnest(%b::bytea[]))"
-_TRY_LOCK = f"SELECT 1 WHERE pg_try_advisory_lock({tables.LOCK_CLASS}, 'rows'::regclass::int)"
 _UNSAFE = "SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'"
 
 _BATCH = 5000
@@ -108,16 +106,16 @@ class PostgresStore:
 
     @contextmanager
     def lock(self, *, wait: bool = True) -> Iterator[bool]:
-        # The holder's calls all use the session that has the lock, so none outlives it. Waiting
-        # inside the server would pin a snapshot, and with it the rows that a purge must drop.
+        # Waiting inside the server would take up one of a pooler's sessions. It would also pin a
+        # snapshot, and with it the rows that a purge must drop.
         deadline, pause = time.monotonic() + self._lock_timeout, 0.001
         while True:
-            with self._pool.session() as session:
-                if _try_lock(session):
+            with suppress(Busy), self._pool.transaction(wait=wait) as session:
+                if try_lock(session):
                     try:
                         yield True
                     finally:
-                        _unlock(session)
+                        unlock(session)
                     return
             if not wait:
                 yield False
@@ -128,19 +126,13 @@ class PostgresStore:
             time.sleep(pause := min(pause * 1.5, 0.02))
 
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
-        with self._pool.session() as session, session.transaction(), session.cursor() as cursor:
-            for addresses in _batches(remove):
-                _delete(session, [tuple(map(_key, address)) for address in addresses])
-            for rows in _batches(put):
-                latest = {fields[:4]: fields for fields in map(_encode, rows)}
-                _delete(session, latest)
-                with cursor.copy("COPY rows FROM STDIN (FORMAT binary)") as copy:
-                    copy.set_types(_TYPES)
-                    for fields in latest.values():
-                        copy.write_row(fields)
+        with self._pool.transaction() as session:
+            with session.transaction():  # a savepoint, so that a failure does not cost the lock
+                _write(session, put, remove)
+            commit_and_continue(session)
 
     def purge(self) -> bool:
-        with self._pool.session() as session:
+        with self._pool.transaction() as session:
             return not self._rewrite or rewrite_table(session)
 
     def check(self) -> list[str]:
@@ -152,27 +144,20 @@ class PostgresStore:
         self._pool.close()
 
     def _query(self, statement: str, values: list[Any]) -> list[tuple[Any, ...]]:
-        with self._pool.session() as session:
+        with self._pool.transaction() as session:
             return session.execute(statement, values, binary=True).fetchall()
 
 
-def _try_lock(session: Session) -> bool:
-    try:
-        return bool(session.execute(_TRY_LOCK).rowcount)
-    except BaseException:
-        session.close()  # it may have got the lock all the same
-        raise
-
-
-def _unlock(session: Session) -> None:
-    """Ending the session frees the lock as well, so this cannot fail what was committed."""
-    unlocked = None
-    try:
-        with suppress(psycopg.Error):
-            unlocked = session.execute("SELECT pg_advisory_unlock_all()")
-    finally:
-        if unlocked is None:
-            session.close()
+def _write(session: Session, put: Iterable[Row], remove: Iterable[Address]) -> None:
+    for addresses in _batches(remove):
+        _delete(session, [tuple(map(_key, address)) for address in addresses])
+    for rows in _batches(put):
+        latest = {fields[:4]: fields for fields in map(_encode, rows)}
+        _delete(session, latest)
+        with session.cursor().copy("COPY rows FROM STDIN (FORMAT binary)") as copy:
+            copy.set_types(_TYPES)
+            for fields in latest.values():
+                copy.write_row(fields)
 
 
 def _key(name: str) -> bytes:

@@ -19,17 +19,16 @@ def create(session: Session, schema: str, part: str, statements: Sequence[Statem
     """Run the statements unless `part` exists. Hosts that start together take turns."""
     if exists(session, schema, part):
         return
-    with session.transaction():
-        session.execute("SELECT pg_advisory_xact_lock(%s, 0)", [LOCK_CLASS])
-        if exists(session, schema, part):
-            return
-        # IF NOT EXISTS would ask for the right to make a schema even where there is one.
-        if not session.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema]).rowcount:
-            session.execute(f'CREATE SCHEMA "{schema}"')
-        session.execute("CREATE TABLE IF NOT EXISTS formats (part text PRIMARY KEY, version int)")
-        session.execute("INSERT INTO formats VALUES (%s, %s)", [part, FORMAT_VERSION])
-        for statement, values in statements:
-            session.execute(statement, values or None)
+    session.execute("SELECT pg_advisory_xact_lock(%s, 0)", [LOCK_CLASS])
+    if exists(session, schema, part):
+        return
+    # IF NOT EXISTS would ask for the right to make a schema even where there is one.
+    if not session.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema]).rowcount:
+        session.execute(f'CREATE SCHEMA "{schema}"')
+    session.execute("CREATE TABLE IF NOT EXISTS formats (part text PRIMARY KEY, version int)")
+    session.execute("INSERT INTO formats VALUES (%s, %s)", [part, FORMAT_VERSION])
+    for statement, values in statements:
+        session.execute(statement, values or None)
 
 
 def exists(session: Session, schema: str, part: str) -> bool:

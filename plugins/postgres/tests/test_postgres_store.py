@@ -44,7 +44,7 @@ def test_one_tenants_work_touches_no_other_tenants_rows(store):
     touched = (
         "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'rows'"
     )
-    with store.lock(), store._pool.session() as session, session.transaction():
+    with store.lock(), store._pool.transaction() as session:
         (before,) = session.execute(touched).fetchone()
         store.groups("node", "g", ["t7", ""])
         store.read(["node", "edge"], "g", ["t7", ""])
