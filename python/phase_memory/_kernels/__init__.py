@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -22,20 +24,24 @@ def load(name: str) -> ModuleType:
         raise ConfigError(f"PHASE_MEMORY_BACKEND is {name!r}; set it to 'rust' or 'python'")
     try:
         return import_module(_MODULES[name])
-    except ImportError as error:
+    except Exception as error:
         raise ConfigError(
-            f"the {name} backend cannot be loaded ({error}); "
-            "reinstall phase-memory, or unset PHASE_MEMORY_BACKEND"
+            f"the {name} backend cannot be loaded ({error}); reinstall phase-memory for this "
+            "Python and platform, or set PHASE_MEMORY_BACKEND=python to run far slower without Rust"
         ) from error
 
 
 def _choose() -> ModuleType:
-    if forced := os.environ.get("PHASE_MEMORY_BACKEND"):
-        return load(forced)
-    try:
-        return load("rust")
-    except ConfigError:
-        return load("python")
+    return load(os.environ.get("PHASE_MEMORY_BACKEND") or ("rust" if _has_rust() else "python"))
+
+
+def _has_rust() -> bool:
+    """Whether the extension was installed, even if broken or built for another platform."""
+    if find_spec(_MODULES["rust"]):
+        return True
+    return any(
+        file.suffix in (".so", ".pyd") for file in Path(__file__).parents[1].glob("_native.*")
+    )
 
 
 if TYPE_CHECKING:

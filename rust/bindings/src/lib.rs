@@ -17,7 +17,8 @@ mod tape;
 mod texts;
 mod tree;
 
-#[pyo3::pymodule]
+// Dicts are read through borrowed references, which only the GIL keeps valid.
+#[pyo3::pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
     use crate::columns::{between, look_up, rank, tally};
