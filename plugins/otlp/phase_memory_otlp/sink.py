@@ -4,9 +4,14 @@ The OpenTelemetry SDK is not used: it hides a failed export, and calls a partly 
 success.
 """
 
+import gzip
+import random
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
 
 import orjson
 from google.protobuf.message import DecodeError
@@ -16,51 +21,120 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import (
 )
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, SEVERITY_NUMBER_WARN
 
+from phase_memory import ConfigError
 from phase_memory.ports import AuditEvent, Endpoint, EndpointError
+from phase_memory_otlp import environment
 from phase_memory_otlp.ocsf import PRODUCT, microseconds, to_ocsf
 
 _PROTOBUF = "application/x-protobuf"
-_LOGS = "/v1/logs"
+_MAX_REPLY_BYTES = 4 << 20
+_BATCH_BYTES = 4 << 20
+"""Several events are split to this size, which receivers take by default."""
+_FIRST_PAUSE_SECONDS = 0.1
 
 
 class OtlpSink:
-    """Returns once the receiver has accepted every record. Most options are `Endpoint`'s."""
+    """Returns once the receiver has accepted every record. Most options are `Endpoint`'s.
+
+    One that is left out is read from `OTEL_EXPORTER_OTLP_*`. `timeout` includes every retry.
+    """
 
     name = "otlp"
 
     def __init__(
         self,
-        url: str,
+        url: str | None = None,
         *,
         service_name: str = PRODUCT,
-        timeout: float = 5.0,
+        timeout: float | None = None,
         token: str | None = None,
         headers: Mapping[str, str] | None = None,
         ca_file: Path | None = None,
         client_cert_file: Path | None = None,
+        client_key_file: Path | None = None,
         allow_cleartext: bool = False,
+        compression: Literal["gzip", "none"] | None = None,
+        max_request_bytes: int = 64 << 20,
     ) -> None:
-        self._service_name = service_name
+        if compression not in ("gzip", "none", None):
+            raise ConfigError('compression must be "gzip" or "none"')
+        if max_request_bytes < 1:
+            raise ConfigError("max_request_bytes must be at least 1")
+        if url is None:
+            url = environment.url()
+        else:
+            base = url.strip().rstrip("/").removesuffix(environment.LOGS_PATH)
+            url = base + environment.LOGS_PATH
+        if headers is None:
+            headers = environment.headers()
+            if token is not None:
+                headers.pop("Authorization", None)
+        if url.lower().startswith("https:"):
+            ca_file = ca_file or environment.file("CERTIFICATE")
+            if not client_cert_file:
+                client_cert_file = environment.file("CLIENT_CERTIFICATE")
+                client_key_file = client_key_file or environment.file("CLIENT_KEY")
+        self._service_name, self._max_request_bytes = service_name, max_request_bytes
+        self._timeout = (environment.timeout() or 5.0) if timeout is None else timeout
+        self._encoding = "gzip" if (compression or environment.compression()) == "gzip" else None
         self._endpoint = Endpoint(
-            url.strip().rstrip("/").removesuffix(_LOGS),
-            timeout=timeout,
+            url,
+            timeout=self._timeout,
             token=token,
             headers=headers,
             ca_file=ca_file,
             client_cert_file=client_cert_file,
+            client_key_file=client_key_file,
             allow_cleartext=allow_cleartext,
+            max_reply_bytes=_MAX_REPLY_BYTES,
         )
+        # An endpoint drops a final slash, and the URL for logs must be used as it is.
+        self._path = urlsplit(url).path.removeprefix(self._endpoint.path)
 
     def write(self, events: Sequence[AuditEvent]) -> None:
         if not events:
             return
-        _, content_type, body = self._endpoint.post(_LOGS, self._encode(events), _PROTOBUF)
-        if rejected := self._count_rejected(content_type, body):
-            problem = f"rejected {rejected} of {len(events)} records; see its log"
-            raise EndpointError(f"{self._endpoint.origin} {problem}")
+        exports = self._split(events)
+        deadline = time.monotonic() + self._timeout
+        for export, count in exports:
+            if rejected := self._send(export, deadline):
+                problem = f"rejected {rejected} of {count} records; see its log"
+                raise EndpointError(f"{self._endpoint.origin} {problem}")
 
     def close(self) -> None:
         self._endpoint.close()
+
+    def _split(self, events: Sequence[AuditEvent]) -> list[tuple[bytes, int]]:
+        """Requests within the size limit, each with its number of records."""
+        export = self._encode(events)
+        if len(events) > 1 and len(export) > min(_BATCH_BYTES, self._max_request_bytes):
+            half = len(events) // 2
+            return self._split(events[:half]) + self._split(events[half:])
+        if len(export) > self._max_request_bytes:
+            problem = f"an event of {len(export):,} bytes is too large for {self._endpoint.origin}"
+            raise EndpointError(f"{problem}; raise max_request_bytes and the receiver's limit")
+        return [(export, len(events))]
+
+    def _send(self, export: bytes, deadline: float) -> int:
+        """Post until the receiver decides or the time is up, and count the rejected records."""
+        body = gzip.compress(export) if self._encoding else export
+        backoff, earlier = _FIRST_PAUSE_SECONDS, None
+        while True:
+            try:
+                reply = self._endpoint.post(
+                    self._path, body, _PROTOBUF, encoding=self._encoding, deadline=deadline
+                )
+            except EndpointError as error:
+                left = deadline - time.monotonic()
+                if earlier and left <= 0:
+                    raise earlier from None  # it says more than a retry that was cut short
+                pause = max(error.retry_after, backoff * random.uniform(0.8, 1.2))
+                if not error.transient or pause >= left:
+                    raise
+                time.sleep(pause)
+                backoff, earlier = backoff * 2, error
+            else:
+                return self._count_rejected(reply.content_type, reply.body)
 
     def _encode(self, events: Sequence[AuditEvent]) -> bytes:
         export = ExportLogsServiceRequest()
@@ -72,6 +146,7 @@ class OtlpSink:
             allowed = event["policy_decision"]["allowed"]
             record = scope.log_records.add(
                 time_unix_nano=microseconds(event) * 1000,
+                observed_time_unix_nano=time.time_ns(),
                 severity_number=SEVERITY_NUMBER_INFO if allowed else SEVERITY_NUMBER_WARN,
                 event_name=event["operation_kind"],
             )

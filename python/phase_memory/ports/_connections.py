@@ -9,20 +9,27 @@ import socket
 import ssl
 import threading
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPSConnection, IncompleteRead
+from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection, IncompleteRead
 from queue import Empty, SimpleQueue
 
-MAX_REPLY_BYTES = 64 << 20
+Answer = tuple[int, HTTPMessage, bytes]
+"""The status, the headers and the body."""
 
-Answer = tuple[int, str, bytes]
-"""The status, the content type and the body."""
+
+class Unanswered(Exception):
+    """Worded to follow the server's name. It is `transient` if the connection failed or broke."""
+
+    def __init__(self, problem: str, transient: bool) -> None:
+        super().__init__(problem)
+        self.transient = transient
 
 
 class _Exchange:
     """What the caller and its thread share."""
 
-    def __init__(self, path: str, body: bytes, headers: dict[str, str]) -> None:
+    def __init__(self, path: str, body: bytes, headers: dict[str, str], limit: int) -> None:
         self._request = (path, body, headers)
+        self._limit = limit
         self._socket: socket.socket | None = None
         self.abandoned = False
         self.outcome: SimpleQueue[Answer | Exception] = SimpleQueue()
@@ -36,11 +43,10 @@ class _Exchange:
                 raise TimeoutError
             connection.request("POST", *self._request)
             with connection.getresponse() as response:
-                body = response.read(MAX_REPLY_BYTES + 1)
-                if response.length or len(body) > MAX_REPLY_BYTES:
+                body = response.read(self._limit + 1)
+                if response.length or len(body) > self._limit:
                     raise IncompleteRead(b"")
-                content_type = response.getheader("Content-Type", "").partition(";")[0]
-                return response.status, content_type.strip().lower(), body
+                return response.status, response.headers, body
         except BaseException:
             connection.close()
             raise
@@ -56,27 +62,34 @@ class _Exchange:
 
 class Connections:
     def __init__(
-        self, host: str, port: int | None, tls: ssl.SSLContext | None, timeout: float
+        self,
+        host: str,
+        port: int | None,
+        tls: ssl.SSLContext | None,
+        timeout: float,
+        max_reply_bytes: int,
     ) -> None:
         self._address = (host, port or (443 if tls else 80))
         self._tls = tls
         self._timeout = timeout
+        self._max_reply_bytes = max_reply_bytes
         self._pool: tuple[int, list[HTTPConnection]] = (os.getpid(), [])
 
-    def post(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
-        """Every failure is a ConnectionError, worded to follow the server's name."""
+    def post(self, path: str, body: bytes, headers: dict[str, str], seconds: float) -> Answer:
+        """Every failure, and a wait of more than `seconds`, raises `Unanswered`."""
         if self._pool[0] != os.getpid():
             self.close()  # our copies only: the parent's connections stay open
-        exchange = _Exchange(path, body, headers)
+        exchange = _Exchange(path, body, headers, self._max_reply_bytes)
         threading.Thread(target=self._run, args=(exchange,), daemon=True).start()
         try:
-            outcome = exchange.outcome.get(timeout=self._timeout)
+            outcome = exchange.outcome.get(timeout=seconds)
         except Empty:
             outcome = TimeoutError()
         finally:
             exchange.abandon()
         if isinstance(outcome, Exception):
-            raise ConnectionError(self._describe(outcome))
+            lasting = isinstance(outcome, ssl.SSLError) and not isinstance(outcome, ssl.SSLEOFError)
+            raise Unanswered(self._describe(outcome), isinstance(outcome, OSError) and not lasting)
         return outcome
 
     def close(self) -> None:
@@ -116,7 +129,8 @@ class Connections:
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"is not trusted ({error.verify_message}); check the url and ca_file"
         if isinstance(error, HTTPException):
-            return f"gave no whole HTTP reply of at most 64 MiB ({type(error).__name__})"
+            limit = f"{self._max_reply_bytes / 2**20:g} MiB"
+            return f"gave no whole HTTP reply of at most {limit} ({type(error).__name__})"
         cause = isinstance(error, OSError) and error.strerror
         return f"cannot be reached ({cause or type(error).__name__}); check the url and the server"
 

@@ -5,20 +5,24 @@ quotes a header or the server's words, which may echo one.
 """
 
 import re
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from phase_memory.model.errors import ConfigError, PhaseMemoryError
+from phase_memory.model.version import VERSION
 
 if TYPE_CHECKING:
     from ssl import SSLContext
 
+_TRANSIENT = (429, 502, 503, 504)
 _REMEDIES = {
     **dict.fromkeys((301, 302, 303, 307, 308), "redirects are not followed, so correct the url"),
     **dict.fromkeys((401, 403), "check the token"),
     **dict.fromkeys((404, 405), "check the url"),
+    413: "raise its limit on the size of a request",
 }
 
 
@@ -29,13 +33,19 @@ class Reply(NamedTuple):
 
 
 class EndpointError(PhaseMemoryError):
-    """The server gave no success in time. `body` is what it answered, if anything."""
+    """The server gave no success in time. `body` is what it answered, if anything.
+
+    It is `transient` if the connection failed or the status was 429, 502, 503 or 504, and then
+    `retry_after` has the seconds for which the server asked to be left alone.
+    """
 
     code = "endpoint_failed"
 
-    def __init__(self, problem: str, body: bytes = b"") -> None:
+    def __init__(
+        self, problem: str, body: bytes = b"", *, transient: bool = False, retry_after: float = 0
+    ) -> None:
         super().__init__(problem)
-        self.body = body
+        self.body, self.transient, self.retry_after = body, transient, retry_after
 
 
 class Endpoint:
@@ -55,7 +65,9 @@ class Endpoint:
         headers: Mapping[str, str] | None = None,
         ca_file: Path | None = None,
         client_cert_file: Path | None = None,
+        client_key_file: Path | None = None,
         allow_cleartext: bool = False,
+        max_reply_bytes: int = 64 << 20,
     ) -> None:
         from phase_memory.ports._connections import Connections  # loads ssl and http.client
 
@@ -65,8 +77,8 @@ class Endpoint:
         self._headers = _read_headers(token, headers or {})
         host, tls = address.hostname or "", None
         if address.scheme == "https":
-            tls = _tls(ca_file, client_cert_file)
-        elif ca_file or client_cert_file:
+            tls = _tls(ca_file, client_cert_file, client_key_file)
+        elif ca_file or client_cert_file or client_key_file:
             raise ConfigError("certificates are given, but the url has no TLS; use https://")
         elif self._headers and not allow_cleartext and not _is_loopback(host):
             raise ConfigError(
@@ -75,22 +87,46 @@ class Endpoint:
             )
         self.origin = f"{address.scheme}://{address.netloc}"
         self.path = address.path.rstrip("/")
-        self._connections = Connections(host, address.port, tls, timeout)
+        self._timeout = timeout
+        self._connections = Connections(host, address.port, tls, timeout, max_reply_bytes)
 
-    def post(self, path: str, body: bytes, content_type: str) -> Reply:
+    def post(
+        self,
+        path: str,
+        body: bytes,
+        content_type: str,
+        *,
+        encoding: str | None = None,
+        deadline: float | None = None,
+    ) -> Reply:
         """Post to `path` below the url. Anything but a 2xx in time raises `EndpointError`.
 
-        A kept connection that turns out dead is replaced, so a server may get a body twice.
+        `encoding` names the body's compression. A `deadline`, by `time.monotonic`, takes the place
+        of the timeout. A kept connection that turns out dead is replaced, so a server may get a
+        body twice.
         """
-        headers = self._headers | {"Content-Type": content_type}
+        from phase_memory.ports._connections import Unanswered
+
+        headers = {"User-Agent": f"phase-memory/{VERSION}", **self._headers}
+        headers["Content-Type"] = content_type
+        if encoding:
+            headers["Content-Encoding"] = encoding
+        seconds = self._timeout if deadline is None else max(deadline - time.monotonic(), 0)
         try:
-            reply = Reply(*self._connections.post(self.path + path, body, headers))
-        except ConnectionError as error:
-            raise EndpointError(f"{self.origin} {error}") from None
-        if reply.status // 100 != 2:
-            remedy = _REMEDIES.get(reply.status, "see its log")
-            raise EndpointError(f"{self.origin} answered {reply.status}; {remedy}", reply.body)
-        return reply
+            status, fields, answer = self._connections.post(
+                self.path + path, body, headers, seconds
+            )
+        except Unanswered as error:
+            raise EndpointError(f"{self.origin} {error}", transient=error.transient) from None
+        if status // 100 != 2:
+            raise EndpointError(
+                f"{self.origin} answered {status}; {_REMEDIES.get(status, 'see its log')}",
+                answer,
+                transient=status in _TRANSIENT,
+                retry_after=_read_retry_after(fields.get("Retry-After", "")),
+            )
+        media_type = fields.get("Content-Type", "").partition(";")[0]
+        return Reply(status, media_type.strip().lower(), answer)
 
     def close(self) -> None:
         self._connections.close()
@@ -121,6 +157,17 @@ def _read_headers(token: str | None, given: Mapping[str, str]) -> dict[str, str]
     return headers
 
 
+def _read_retry_after(value: str) -> float:
+    """Seconds or a date, as in RFC 9110. Anything else asks for no wait."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(value)
+        return max(mktime_tz(date) - time.time() if date else float(int(value)), 0)
+    except (ValueError, OverflowError):
+        return 0
+
+
 def _is_loopback(host: str) -> bool:
     from ipaddress import ip_address
 
@@ -130,7 +177,9 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _tls(ca_file: Path | None, client_cert_file: Path | None) -> "SSLContext":
+def _tls(
+    ca_file: Path | None, client_cert_file: Path | None, client_key_file: Path | None
+) -> "SSLContext":
     import ssl
 
     try:
@@ -139,8 +188,11 @@ def _tls(ca_file: Path | None, client_cert_file: Path | None) -> "SSLContext":
         raise ConfigError(f"ca_file {ca_file} must be a readable PEM certificate") from None
     try:
         if client_cert_file:
-            context.load_cert_chain(client_cert_file, password=b"")  # or OpenSSL would prompt
+            # Without a password, OpenSSL would prompt for one.
+            context.load_cert_chain(client_cert_file, client_key_file, password=b"")
     except OSError:
-        wanted = "a readable PEM file with a certificate and its unencrypted key"
+        wanted = (
+            "a readable PEM file with a certificate and its unencrypted key (or client_key_file)"
+        )
         raise ConfigError(f"client_cert_file {client_cert_file} must be {wanted}") from None
     return context
