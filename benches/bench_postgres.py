@@ -18,7 +18,7 @@ from phase_memory.testing import RecordingSink
 from phase_memory_postgres import PostgresSink, PostgresStore
 
 sys.path += [str(Path(__file__).parents[1] / "plugins/tests")]
-from postgres_server import PostgresServer
+from postgres_server import PostgresServer, find_postgres
 
 NODES, TENANTS, EVENTS, THREADS = 50_000, 50, 400, 8
 TABLES = """
@@ -111,6 +111,9 @@ def bench_log(server: PostgresServer, sink: PostgresSink, event: object, threads
 
 
 def main() -> None:
+    if not find_postgres():
+        print("\nPostgreSQL is not installed; .ci/install-plugin-tools adds it")
+        return
     recorder = RecordingSink()
     Runtime(sinks=[recorder]).plan_activation(list(make_nodes(10)))
     with PostgresServer() as server, closing(psycopg.connect(server.url, autocommit=True)) as db:

@@ -8,6 +8,7 @@ from functools import partial
 
 import scrub_peers as peers
 from harness import race, ratio, report
+from outside_data import has_data
 from phase_memory import _kernels, scrub, scrub_many
 from scrub_samples import memory_strings, mixed
 
@@ -60,12 +61,13 @@ def beside_peers():
 
 def other_shapes():
     texts = mixed(20_000)
-    chinese = [text for text in memory_strings("memorybank-zh.json") if len(text) > 40]
     shapes = {
         "Texts of 100 kB": [" ".join(texts[at : at + 330]) for at in range(0, len(texts), 330)],
-        "Chinese chat": [text.encode().decode() for text in chinese * 30],
         "A value in every text": mixed(20_000, share=1),
     }
+    if has_data("memory/memorybank-zh.json", otherwise="Chinese chat is skipped"):
+        chinese = [text for text in memory_strings("memory/memorybank-zh.json") if len(text) > 40]
+        shapes["Chinese chat"] = [text.encode().decode() for text in chinese * 30]
     contenders = fast_contenders()
     for title, batch in shapes.items():
         seconds = compare(title, batch, contenders)

@@ -10,8 +10,9 @@ import re
 from collections import Counter
 
 import scrub_peers as peers
+from outside_data import DATA, MEMORIES, has_data
 from phase_memory.adapters.patterns import PatternsRedactor
-from scrub_samples import DATA, cut, library_code, memory_strings, planted_values
+from scrub_samples import cut, library_code, memory_strings, planted_values
 
 KINDS = ("CREDIT_CARD", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS", "PHONE_NUMBER")
 # Texts with these hold real addresses, so they are not clean. The test is not the scrubber's.
@@ -28,6 +29,8 @@ def covers(spans, text, start, end):
 
 
 def labelled(find_all):
+    if not has_data("pii/presidio-synth.jsonl", otherwise="Recall and precision are skipped"):
+        return {}
     records = read("pii/presidio-synth.jsonl")
     texts = [record["full_text"] for record in records]
     found, total, right, findings = Counter(), Counter(), 0, 0
@@ -47,6 +50,8 @@ def labelled(find_all):
 
 
 def reported_faults(find_all):
+    if not has_data("scrub-cases.jsonl", otherwise="The reported faults are skipped"):
+        return {}
     cases = read("scrub-cases.jsonl")
     results = peers.scrubbing_with(find_all)(["".join(case["text"]) for case in cases])
     passed = sum(
@@ -71,10 +76,10 @@ def common_kinds(find_all):
 
 
 def clean_texts():
-    memories = [
-        t for path in sorted((DATA / "memory").iterdir()) for t in memory_strings(path.name)
-    ]
-    groups = {"memories": sorted(set(memories)), "code": cut(library_code())}
+    groups = {}
+    if has_data(*MEMORIES, otherwise="The share of clean memories altered is skipped"):
+        groups["memories"] = sorted({text for name in MEMORIES for text in memory_strings(name)})
+    groups["code"] = cut(library_code())
     return {name: [t for t in texts if not ADDRESS.search(t)] for name, texts in groups.items()}
 
 

@@ -17,13 +17,17 @@ from token_samples import passages
 
 def encoders():
     tekken = Tekkenizer.from_file(str(files("mistral_common") / "data" / "tekken_240911.json"))
-    smol = Tokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").compile()
-    return {
+    real = {
         "o200k": bpe_openai.get_encoding("o200k_base").encode,
         "cl100k": bpe_openai.get_encoding("cl100k_base").encode,
         "Tekken": partial(tekken.encode, bos=False, eos=False),
-        "SmolLM2": lambda text: smol.encode(text, add_special_tokens=False).ids,
     }
+    try:
+        smol = Tokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct").compile()
+    except Exception as error:  # the hub's client raises errors of many families
+        print(f"\nSmolLM2 is skipped: its tokenizer cannot be downloaded ({type(error).__name__})")
+        return real
+    return real | {"SmolLM2": lambda text: smol.encode(text, add_special_tokens=False).ids}
 
 
 def accuracy(samples, real):

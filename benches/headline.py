@@ -19,6 +19,7 @@ from chart import bars
 from harness import race
 from phase_memory import scrub_many
 from phase_memory.digest import action_ids
+from scrub_samples import has_real_texts
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLE = re.compile(r"^\| Work \| Ours \| Fastest peer .*?\n\n", re.DOTALL | re.MULTILINE)
@@ -94,7 +95,8 @@ def scrubbing() -> Row:
     work = {"ours": scrub_many, "peer": bench_scrub.peers.hyperscan(), "copy": "".join}
     s = race({name: partial(each, texts) for name, each in work.items()}, 9)
     limit = "copying the texts", s["copy"]
-    return Row("`scrub_many`, 40,000 texts", s["ours"], "Hyperscan", s["peer"], 4, *limit)
+    title = f"`scrub_many`, 40,000 {'texts' if has_real_texts() else 'generated texts'}"
+    return Row(title, s["ours"], "Hyperscan", s["peer"], 4, *limit)
 
 
 def digests() -> Row:

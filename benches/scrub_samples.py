@@ -6,7 +6,9 @@ import string
 import sysconfig
 from pathlib import Path
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+from nodes import make_nodes
+from outside_data import DATA, has_data
+
 ALNUM = string.ascii_letters + string.digits
 
 
@@ -19,7 +21,7 @@ def strings(value):
 
 
 def memory_strings(name):
-    text = (DATA / "memory" / name).read_text(encoding="utf-8")
+    text = (DATA / name).read_text(encoding="utf-8")
     records = text.splitlines() if name.endswith(".jsonl") else [text]
     return [each for record in records for each in strings(json.loads(record))]
 
@@ -42,13 +44,24 @@ def cut(texts, size=300):
     return pieces
 
 
+def has_real_texts():
+    names = ("memory/tau-airline.jsonl", "memory/memorybank-en.json", "memory/bfcl-memory.jsonl")
+    return has_data(*names, otherwise="Scrubbing is timed on generated text")
+
+
 def sources():
-    airline = memory_strings("tau-airline.jsonl")
+    code = cut(library_code())
+    if not has_real_texts():
+        nodes = list(make_nodes(4000))
+        prose = cut(node["text"] for node in nodes)
+        records = cut(json.dumps(node | {"text": ""}) for node in nodes)
+        return {"chat": prose, "prose": prose, "code": code, "tool JSON": records}
+    airline = memory_strings("memory/tau-airline.jsonl")
     chat = [text for text in airline if len(text) > 40 and text[0] not in "[{"]
     return {
-        "chat": cut(chat + memory_strings("memorybank-en.json")),
-        "prose": cut(memory_strings("bfcl-memory.jsonl")),
-        "code": cut(library_code()),
+        "chat": cut(chat + memory_strings("memory/memorybank-en.json")),
+        "prose": cut(memory_strings("memory/bfcl-memory.jsonl")),
+        "code": code,
         "tool JSON": cut(text for text in airline if text.startswith(("[", "{"))),
     }
 

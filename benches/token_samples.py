@@ -9,7 +9,8 @@ import sysconfig
 import uuid
 from pathlib import Path
 
-DATA = Path(__file__).parents[2] / "shared" / "data" / "memory"
+from outside_data import DATA, MEMORIES, has_data
+
 LOCALES = Path("/usr/share/locale")
 LANGUAGES = {
     "de": "German",
@@ -30,7 +31,7 @@ LENGTH, COUNT = 300, 200
 def passages():
     """Up to `COUNT` passages of each kind. A kind whose source is missing is left out."""
     rng = random.Random(0)
-    kinds = (memories() if DATA.is_dir() else {}) | translations() | code() | generated(rng)
+    kinds = memories() | translations() | code() | generated(rng)
     samples = {}
     for kind, texts in kinds.items():
         whole = " ".join(texts)
@@ -41,11 +42,14 @@ def passages():
 
 
 def memories():
+    if not has_data(*MEMORIES, otherwise="English, JSON, Chinese and Vietnamese are skipped"):
+        return {}
+
     def lines(name):
-        return map(json.loads, (DATA / name).read_bytes().splitlines())
+        return map(json.loads, (DATA / "memory" / name).read_bytes().splitlines())
 
     def chats(name):
-        users = json.loads((DATA / name).read_bytes()).values()
+        users = json.loads((DATA / "memory" / name).read_bytes()).values()
         days = [day for user in users for day in user["history"].values()]
         return [text for day in days for turn in day for text in turn.values()]
 
