@@ -15,6 +15,7 @@ class InMemoryStore:
     """Keeps rows in dictionaries. Nothing outlives the process, and a fork gets its own copy."""
 
     name = "memory"
+    volatile = True
 
     def __init__(self) -> None:
         self._shelves: dict[tuple[str, str], dict[str, dict[str, Row]]] = {}

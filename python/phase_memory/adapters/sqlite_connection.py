@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import Lock, RLock
 from weakref import WeakSet
 
+from phase_memory.adapters.sqlite_file import DatabaseFile
 from phase_memory.model.errors import StoreError
 from phase_memory.ports import on_fork
 
@@ -36,6 +37,7 @@ class Connection:
         self._timeout = timeout
         self._turn = RLock()
         self._db: sqlite3.Connection | None = None
+        self._file = DatabaseFile(path)
         with _REGISTRY:
             _CONNECTIONS.add(self)
 
@@ -43,9 +45,13 @@ class Connection:
     def use(self) -> Iterator[sqlite3.Connection]:
         with self._turn:
             try:
+                was_written = self._file.verify()
                 if self._db is None:
                     self._db = self._open()
+                elif was_written:
+                    self._db.execute("PRAGMA shrink_memory")  # cached pages may be another file's
                 yield self._db
+                self._file.note_open()
             except sqlite3.Error as error:
                 code = getattr(error, "sqlite_errorname", None)
                 # Messages of the driver's own, which have no code, can quote a row.
@@ -59,11 +65,20 @@ class Connection:
             db.execute(begin)
             yield db
 
+    def verify_file(self) -> None:
+        with self._turn:
+            self._file.verify()
+
+    def note_rewrite(self) -> None:
+        with self._turn:
+            self._file.note_rewrite()
+
     def close(self) -> None:
         with self._turn:
             if self._db is not None:
                 self._db.close()
                 self._db = None
+                self._file.note_closed()
 
     __del__ = close
 

@@ -54,6 +54,7 @@ class SqliteStore:
     def __init__(self, path: Path, timeout: float = 60) -> None:
         self.path = Path(path).resolve()  # so that every name for the file shares one lock
         self._timeout = timeout
+        self._held_lock: int | None = None
         self._connection = Connection(self.path, timeout)
         make_folder(self.path.parent)
         # Only a new file is opened here: closing any descriptor would drop SQLite's locks.
@@ -133,12 +134,23 @@ class SqliteStore:
                     problem = f"another writer has held it for {self._timeout:g} s"
                     raise StoreError(f"{self.path}: {problem}; try again, or raise `timeout`")
                 time.sleep(0.002)
-            yield held
+            if not held:
+                yield False
+                return
+            self._held_lock = file.descriptor
+            try:
+                yield True
+            finally:
+                self._held_lock = None
 
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
+        if self._held_lock is not None and not os.fstat(self._held_lock).st_nlink:
+            problem = "was removed, so another writer may be at work"
+            raise StoreError(f"{self.path}-lock {problem}; try again")
         with self._connection.transaction("BEGIN IMMEDIATE") as db:
             db.executemany("DELETE FROM rows WHERE (shelf, graph, tenant, id) = (?,?,?,?)", remove)
             db.executemany("INSERT OR REPLACE INTO rows VALUES (?,?,?,?,?,?,?,?,?,?)", put)
+        self._connection.verify_file()  # or the commit went to a file that has no name any more
 
     def purge(self) -> bool:
         # `secure_delete` is not enough: when SQLite moves rows between pages, it leaves copies
@@ -149,7 +161,9 @@ class SqliteStore:
                 if not _empty_log(db):
                     return False
                 db.execute("VACUUM")
-                return _empty_log(db)
+                if is_empty := _empty_log(db):
+                    self._connection.note_rewrite()
+                return is_empty
             finally:
                 db.execute(f"PRAGMA busy_timeout = {self._timeout * 1000:.0f}")
 

@@ -1,6 +1,7 @@
 """`doctor`."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -9,7 +10,7 @@ from phase_memory.cli import options as o
 from phase_memory.cli.asking import AnyGraph
 from phase_memory.cli.terminal import note, print_json, print_table, progress, say
 from phase_memory.config.file import CONFIG_NAME, find_config, load_config
-from phase_memory.model.errors import ConfigError
+from phase_memory.model.errors import ConfigError, StoreError
 from phase_memory.runtime.call import Caller
 
 
@@ -20,6 +21,17 @@ def doctor(
     policy: o.PolicyFile = None,
     tenant: o.Tenant = None,
     all_tenants: o.AllTenants = False,
+    accept_store: Annotated[
+        bool,
+        typer.Option(
+            "--accept-store",
+            help="Go on from a restored or empty store, with the log's erasures applied to it.",
+        ),
+    ] = False,
+    archives: Annotated[
+        list[Path] | None,
+        typer.Option("--archive", metavar="DIR", help="Archived segments, for --accept-store."),
+    ] = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Try each adapter, finish interrupted work, check the store, and say how to mend it."""
@@ -39,17 +51,36 @@ def doctor(
     try:
         if not any(each.problem and each.required for each in checked):
             with progress("Checking"), Runtime.from_config(path) as runtime:
+                if accept_store:
+                    accepted = runtime.accept_store(archives=archives or (), **caller).data
+                    report["accepted"] = accepted
+                    if not as_json:
+                        _show_accepted(accepted)
                 envelope = loaded.plugins["stores"] and runtime.diagnose_store(graph, **caller)
             if envelope:
                 report |= envelope.to_dict()
                 healthy &= envelope.data["healthy"]
             if envelope and not as_json:
                 _show_store(envelope)
+    except StoreError as error:
+        report["problem"] = str(error)
+        raise
     finally:
         if as_json:
             print_json(report)
     if not healthy:
         raise typer.Exit(1)
+
+
+def _show_accepted(data: dict[str, Any]) -> None:
+    if not data["accepted"]:
+        say("The store is not behind its log, so nothing was changed.")
+        return
+    say(
+        f"Accepted the store. Logged changes that it lacked: {data['missed']:,}. "
+        f"Nodes erased again: {len(data['deleted']):,}. Held for review: {len(data['held']):,}."
+    )
+    note("note: what those changes wrote is lost, new labels included; `audit log` lists them")
 
 
 def _show_store(envelope: Envelope) -> None:

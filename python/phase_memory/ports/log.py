@@ -1,6 +1,6 @@
 """The port through which a verifiable log is read back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -47,3 +47,31 @@ class AuditLog(Protocol):
 class ArchivingSink(Protocol):
     def archive(self, folder: Path) -> list[Path]:
         """Move the oldest sealed events into `folder`, and return the files that now hold them."""
+
+
+class Bookmark(NamedTuple):
+    """How far a store had come, by what its log knows."""
+
+    store: str
+    """The store's id."""
+    change: str | None
+    """The operation id of its last change, if the log has one that names the store."""
+    position: int = 0
+    """Without such a change, the store's next position when the bookmark was made."""
+
+
+@runtime_checkable
+class BookmarkingSink(Protocol):
+    """Lets the runtime refuse a store that is behind the log, without reading the log each time.
+
+    Bookmarks must go when the log does, and go back when it is restored from a backup.
+    """
+
+    def bookmarks(self) -> dict[str, Bookmark]:
+        """The latest of any process, by the place of each store. Asked for by every operation."""
+
+    def set_bookmarks(self, changed: dict[str, Bookmark]) -> None:
+        """Add or replace these, durably, and keep the others."""
+
+    def read_log(self, archives: Sequence[Path]) -> AuditLog:
+        """The sink's own log, with the segments in `archives`."""

@@ -33,7 +33,8 @@ class MemoryStore(Protocol):
     """Any method may be called from several threads, and after a fork.
 
     Raising stops the operation, and only a `StoreError`'s message is shown. A remote store sets
-    its own timeouts.
+    its own timeouts. One whose rows end with the process says so with `volatile = True`, or it
+    is refused as lost when it next starts beside the same log.
     """
 
     def read(

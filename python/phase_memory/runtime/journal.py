@@ -5,7 +5,7 @@ Under the store's lock, a change takes five steps:
 1. The store gets a journal entry that holds the operation's `aborted` event.
 2. The log gets the `intent`.
 3. One commit makes the change, and swaps the entry's event for `done`.
-4. The log gets whatever the entry holds.
+4. The log gets whatever the entry holds, and before a `done` its bookmark is moved.
 5. The entry is removed.
 
 Whoever next holds the lock does steps 4 and 5 for an entry that is left. A writer that dies
@@ -36,6 +36,7 @@ from phase_memory.model.operations import MemoryOperation
 from phase_memory.ports import AuditSink, Row
 from phase_memory.runtime.call import login_name
 from phase_memory.runtime.events import Events, new_operation_id
+from phase_memory.runtime.watch import Watch
 
 Event = dict[str, Any]
 
@@ -44,8 +45,9 @@ class Journal:
     """Every method needs the store's lock, except `recover`, which takes it."""
 
     def __init__(
-        self, store: Store, sinks: Sequence[AuditSink], clock: Callable[[], datetime]
+        self, store: Store, sinks: Sequence[AuditSink], clock: Callable[[], datetime], watch: Watch
     ) -> None:
+        self._watch = watch
         self._store = store
         self._sinks = sinks
         self._clock = clock
@@ -64,7 +66,7 @@ class Journal:
             events.write("intent", decision, {})
             for effect in session.effects:
                 effect()
-            done = events.fields("done", decision, details)
+            done = events.fields("done", decision, details | self._watch.note(session))
             closing = [*(_review_event(done, each) for each in session.reviews), done]
             debts = [_row(UNERASED, id, done)] if "deleted" in details else []
             session.draft.commit(id, _row(JOURNAL, id, closing), *debts)
@@ -100,6 +102,7 @@ class Journal:
 
     def _close(self, id: str, closing: list[Event], notes: dict[str, Any]) -> bool:
         details = closing[-1]["details"]
+        self._watch.advance(closing[-1])
         purged = "deleted" in details and self._store.purge()
         if "deleted" in details:
             details["erased"] = purged and not details.get("kept")

@@ -1,6 +1,8 @@
 """What a reviewer calls. An action in the ledger may be named by the start of its id."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from phase_memory import lifecycle
@@ -49,3 +51,17 @@ class Reviews(Core):
                 session, action, approved, reason, obligations, signing_key
             ),
         )
+
+    def accept_store(
+        self, *, archives: Sequence[str | os.PathLike[str]] = (), **caller: Unpack[Caller]
+    ) -> Envelope:
+        """Go on from a store that is behind its log, or start afresh with an empty one.
+
+        What the log has erased since is erased again (`data["deleted"]`), what waits for deletion
+        is held (`data["held"]`), and the approvals that were given or used since count as spent.
+        `archives` are the folders of the log's archived segments. It acts for all tenants.
+        """
+        call = stored_call(MemoryOperation.STORE_REPAIR_DIAGNOSTICS, caller)
+        call = call._replace(policy_context={**(call.policy_context or {}), "all_tenants": True})
+        folders = [Path(folder) for folder in archives]
+        return self._pipeline.run(call, lambda permit: self._storage.accept(folders, permit))

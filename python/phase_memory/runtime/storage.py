@@ -1,6 +1,8 @@
 """The work step of the pipeline, for operations on the store. It is loaded on their first use."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from phase_memory.formats.layout import Layout
@@ -16,6 +18,7 @@ from phase_memory.model.operations import MemoryOperation
 from phase_memory.ports import MemoryStore
 from phase_memory.runtime.journal import Journal
 from phase_memory.runtime.pipeline import Permit, Pipeline
+from phase_memory.runtime.watch import StoreBehind, Watch
 
 Work = Callable[[Session], Outcome]
 
@@ -40,11 +43,18 @@ class Storage:
         self._gateway = pipeline.gateway
         self._layout = layout
         self.snapshots = Snapshots()
-        self.journal = Journal(self.store, pipeline.sinks, pipeline.clock)
+        self._watch = Watch(self.store, pipeline.sinks)
+        self.journal = Journal(self.store, pipeline.sinks, pipeline.clock, self._watch)
         self.store.verify_key(pipeline.outlets.key)
-        self.journal.recover()
+        with suppress(StoreBehind):  # each operation says so, and one of them is the way on
+            self._watch.verify()
+            self.journal.recover()
 
     def session(self, permit: Permit) -> Session:
+        self._watch.verify()
+        return self._session(permit)
+
+    def _session(self, permit: Permit) -> Session:
         session = Session(
             store=self.store,
             draft=Draft(self.store),
@@ -70,11 +80,31 @@ class Storage:
         return work(self.session(permit))
 
     def change(self, work: Work, permit: Permit) -> Outcome:
+        return self._change(work, permit, self._watch.verify)
+
+    def accept(self, archives: Sequence[Path], permit: Permit) -> Outcome:
+        """The one change that a store may have while it is behind its log."""
+        from phase_memory.lifecycle.operations.accepting import accept_store
+
+        def work(session: Session) -> Outcome:
+            for operation in (MemoryOperation.LIFECYCLE_APPLY, MemoryOperation.MEMORY_REVEAL):
+                session.authorize(operation, EVERY_GRAPH)
+            try:
+                self._watch.verify()
+            except StoreBehind:
+                return accept_store(session, self._watch.missed(session, archives))
+            details = {"accepted": False, "missed": 0, "held": []}
+            return Outcome(details | {"deleted": [], "receipts": []}, [], details)
+
+        return self._change(work, permit, lambda: None)
+
+    def _change(self, work: Work, permit: Permit, verify: Callable[[], None]) -> Outcome:
         """The work reads, compares and drafts under the lock, so what it saw is what it changes."""
         with self.store.lock():
+            verify()
             self.journal.settle()
             # The wait for the lock may have outlasted an approval.
-            session = self.session(permit._replace(now=permit.events.now()))
+            session = self._session(permit._replace(now=permit.events.now()))
             outcome = work(session)
             if permit.call.operation == MemoryOperation.GRAPH_LIFECYCLE_PLAN and session.draft:
                 # A plan changes only the ledger, and so has no intent.
@@ -85,6 +115,7 @@ class Storage:
             if session.dry_run or not (session.draft or session.effects):
                 return outcome
             erased = self.journal.commit(session, permit.events, permit.decision, outcome.details)
+            self._watch.verify()  # the store may have been put back meanwhile
         for receipt in outcome.data.get("receipts", ()):
             receipt["erased"] = erased
             self.snapshots.clear()

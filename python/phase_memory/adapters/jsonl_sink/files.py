@@ -30,6 +30,7 @@ class LogFiles:
         self.archive_note = Path(f"{path}.archived")
         self.offset = Path(f"{path}.offset")
         self.voucher = Path(f"{path}.voucher")
+        self.bookmarks = Path(f"{path}.stores")
 
     def segment(self, first: int, end: int) -> Path:
         """Named so that the segments, and then the active file, sort in the log's order."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from phase_memory.adapters.jsonl_sink import disk
+from phase_memory.adapters.jsonl_sink import bookmarks, disk
 from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.adapters.jsonl_sink.keys import find_signer
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
@@ -20,6 +20,7 @@ from phase_memory.audit import GroupCommit, SigningKey, Tree
 from phase_memory.formats.ownership import make_folder
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog, on_fork
+from phase_memory.ports.log import Bookmark
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -61,6 +62,7 @@ class JsonlSink:
         self._reset_threads()
         try:
             self._writer.seal()  # takes in what a crashed writer left; damage stops start-up
+            self._writer.drop_stale_bookmarks()
         except OSError as error:
             if error.errno not in _NO_ROOM:  # that fails operations, and only while it lasts
                 raise
@@ -74,6 +76,15 @@ class JsonlSink:
     def write(self, events: Sequence[AuditEvent]) -> None:
         if events:
             self._group.submit(b"\n".join([*[event.line for event in events], b""]))
+
+    def bookmarks(self) -> dict[str, Bookmark]:
+        return bookmarks.read(self._files)[1]
+
+    def set_bookmarks(self, changed: dict[str, Bookmark]) -> None:
+        bookmarks.update(self._files, self._writer.size, changed)
+
+    def read_log(self, archives: Sequence[Path]) -> AuditLog:
+        return self.open_log(self.path, archives)
 
     def archive(self, folder: Path) -> list[Path]:
         from phase_memory.adapters.jsonl_sink.archive import archive_segments
@@ -104,6 +115,7 @@ class JsonlSink:
                 raise refusal(files, "the checkpoint is missing")
             signer = Signer(files, key) if key else find_signer(files, key_file, folder)
             if is_new:
+                files.bookmarks.unlink(missing_ok=True)
                 disk.replace(files.public_key, f"{signer.key.public}\n".encode(), files.hashes)
                 signer.sign(Tree())
         return signer

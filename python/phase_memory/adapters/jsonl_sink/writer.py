@@ -12,7 +12,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from phase_memory.adapters.descriptors import is_exposed, open_private, write_at
-from phase_memory.adapters.jsonl_sink import disk
+from phase_memory.adapters.jsonl_sink import bookmarks, disk
 from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.adapters.jsonl_sink.signer import Signer
 from phase_memory.audit import LogDamaged, Tree, hash_count, resume_tree, strays, verify_checkpoint
@@ -56,6 +56,11 @@ class Writer:
         self._head = Head()
         self._failure: OSError | None = None
 
+    @property
+    def size(self) -> int:
+        """How many events the log had at this writer's last turn."""
+        return self._head.tree.size
+
     def append(self, lines: bytes) -> None:
         """Return once the lines are durable. If they do not fit, none of them stays."""
         is_large = len(lines) >= _WORTH_A_THREAD
@@ -85,6 +90,13 @@ class Writer:
         """Sign a checkpoint, if there is anything new."""
         with self._turn() as turn:
             self._seal(turn)
+
+    def drop_stale_bookmarks(self) -> None:
+        """An older log that is put back can find those of a longer one beside it."""
+        with self._turn():
+            size, _ = bookmarks.read(self._files)
+            if size > self.size:
+                self._files.bookmarks.unlink()
 
     def _write_and_sync(self, head: Head, lines: bytes, turn: Turn) -> Head:
         from concurrent.futures import ThreadPoolExecutor

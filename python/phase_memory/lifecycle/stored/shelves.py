@@ -23,7 +23,7 @@ EVERY_GRAPH = ""
 NODE, EDGE, HOLD, STAMP = "node", "edge", "hold", "stamp"
 LINK, VERSION, EVENT, TOMBSTONE = "link", "version", "event", "tombstone"
 CASE, PROFILE = "case", "profile"
-META, JOURNAL, UNERASED = "meta", "journal", "unerased"
+META, JOURNAL, UNERASED, CHANGE = "meta", "journal", "unerased", "change"
 
 
 class Store:
