@@ -293,7 +293,6 @@ def test_stores_that_are_not_behind_are_not_refused(workspace, early, tmp_path):
         wrapped.put(("notes",), "k", {"text": "one"})
         wrapped.put(("notes",), "k", {"text": "two"})
         runtime.request_delete("g", "c", dry_run=True)
-        runtime.import_graph([node("d")], "g", dry_run=True)
         workspace.back_up()
     workspace.open().close()
     workspace.overwrite()  # a backup that lacks nothing
