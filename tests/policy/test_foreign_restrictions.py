@@ -181,6 +181,28 @@ def test_a_tag_meets_a_gateways_forbid_but_not_its_permit(fields):
     assert is_allowed(lambda labels: "legal" not in labels)
 
 
+class Blind:
+    ignores_labels = True
+
+    def decide(self, requests):
+        return [Decision(True)] * len(requests)
+
+
+def test_the_short_cut_for_a_gateway_that_ignores_labels_changes_no_result():
+    tags = ["x", "HR", "a hr", "chr", "\uff48\uff52", "h\u200br", "a\x7fhr", {"hr": 1}, 7, "17"]
+    nodes = [{"id": f"n{at}", "text": "x", "tags": [f"t{at}", tag]} for at, tag in enumerate(tags)]
+    graph = MemoryGraph(nodes)
+    for denied, withheld in [(["hr"], 6), (["7"], 1), ([], 0)]:
+        results = []
+        for gateway in (Blind(), ByLabel(lambda _: True)):
+            runtime, output = Runtime(gateway=gateway), io.BytesIO()
+            call = {"policy_context": {"denied_labels": denied}}
+            runtime.redact(jsonl(*nodes), output=output, **call)
+            results.append((output.getvalue(), runtime.plan_activation(graph, **call).data))
+        assert results[0] == results[1]
+        assert results[0][1]["withheld"] == results[0][0].count(b"denied_label") == withheld
+
+
 def test_a_summary_is_withheld_for_the_saved_tag_of_its_source():
     summary = node({"derived_from": ["a"], "source_classes": {"a": {"tags": ["restricted"]}}})
     assert not selects(Runtime(), [summary])

@@ -4,6 +4,7 @@ A projection that cannot be read gives None: its records must go to the reader, 
 So does one whose records are deleted or archived, which is no part of their class.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import NodeClass, Source
 
 T = TypeVar("T")
+_TENANT_LINES = slice(3, 5)
 
 
 def _reader(fields: tuple[str, ...], read: Callable[[Found], T]) -> Callable[[bytes], T]:
@@ -79,6 +81,28 @@ def _read_projection(projection: bytes) -> NodeClass | None:
         return with_hints(basic, _owners[owners], _tags[tags]) if tags or owners else basic
     except (InvalidInput, orjson.JSONDecodeError):
         return None
+
+
+def simplifier(tags: frozenset[str] | None, *, owners: bool) -> Callable[[bytes], bytes]:
+    """Blanks what cannot matter, so that records with tags of their own still share a projection.
+
+    Only these `tags` matter, or all if None, and `owners` says whether owner keys do.
+    """
+    # Reading plain ASCII only lowers and splits it, so it can give no tag that it does not contain.
+    needles = [rb"[^ -\[\]-~]", *(re.escape(tag.encode()) for tag in tags or ())]
+    may_matter = re.compile(b"" if tags is None else b"|".join(needles)).search
+
+    def simplify(projection: bytes) -> bytes:
+        if projection.endswith(b"\n\n\n"):
+            return projection
+        basic, own_tags, own_owners, states = projection.rsplit(b"\n", 3)
+        if own_tags and not may_matter(own_tags.lower()):
+            own_tags = b""
+        if own_owners and (not owners or any(basic.split(b"\n")[_TENANT_LINES])):
+            own_owners = b""
+        return b"\n".join((basic, own_tags, own_owners, states))
+
+    return simplify
 
 
 def _read_lineage(lineage: bytes) -> tuple[Source, ...] | None:

@@ -48,6 +48,11 @@ def decider(gateway: PolicyGateway, decision: Decision) -> str:
     return decision.gateway if isinstance(decision, Veto) else adapter_name(gateway)
 
 
+def ignores_labels(gateway: PolicyGateway) -> bool:
+    """Whether its class says so. A subclass may decide otherwise, and so does not inherit this."""
+    return vars(type(gateway)).get("ignores_labels") is True
+
+
 def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
     """A class with tags must be allowed both without them and with them among its labels.
 

@@ -22,6 +22,13 @@ def deny_only(node_class: NodeClass) -> frozenset[str]:
     return tags.union(*map(_words_within, names)) - labels
 
 
+def with_only(node_class: NodeClass, relevant: frozenset[str]) -> NodeClass:
+    """The class without its other tags, so that many classes can share a verdict."""
+    if not node_class.tags:
+        return node_class
+    return NodeClass(*node_class[:-1], tags=deny_only(node_class) & relevant)
+
+
 def _find_words(label: str) -> tuple[str, ...]:
     """With short runs of words, since a denied label may have several, as "top secret" does."""
     words = list(_WORD.finditer(label))

@@ -8,7 +8,7 @@ from phase_memory.model.context import PolicyContext
 from phase_memory.model.node import SCRUBBED_LABEL, NodeClass, Record
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy import owners, verdict
-from phase_memory.policy.gate import ask
+from phase_memory.policy.gate import ask, ignores_labels
 from phase_memory.policy.labels import deny_only
 from phase_memory.ports import PolicyGateway, Request
 
@@ -51,6 +51,15 @@ class ReadRule:
         """Raise if the call names a tenant and the class may be another's, so is `INVALID`."""
         if node_class.owners and self._request.context.tenant is not None:
             owners.verify(node_class, self._layout, record)
+
+    @property
+    def relevant_tags(self) -> frozenset[str] | None:
+        """The only tags and words that can change a verdict. None if any can."""
+        return self._request.context.denied_labels if ignores_labels(self._gateway) else None
+
+    @property
+    def minds_owners(self) -> bool:
+        return self._request.context.tenant is not None or bool(self._layout.tenant_keys)
 
     @property
     def remembered(self) -> int:

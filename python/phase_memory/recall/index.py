@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from itertools import compress, count, islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from phase_memory import _kernels
@@ -51,6 +52,8 @@ class GraphIndex:
         """The records as text, if they came from JSONL."""
         self.judged: Latest[tuple[dict[int, int], dict[int, int]]] = Latest()
         """What a view last made of the verdicts on the classes."""
+        self.reduced: Latest[tuple[Classes, list[int]]] = Latest()
+        """The classes that were left when a view dropped their idle tags, and each one's number."""
         self.searched: Latest[list[str]] = Latest()
         """The texts that the last query was run on."""
         self._scores = array("d")
@@ -111,6 +114,10 @@ class GraphIndex:
                 self._ranked = ranked = _kernels.active.rank(self._scores, wanted)
             yield from islice(ranked, done, None)
             done = len(ranked)
+
+    @cached
+    def has_tags(self) -> bool:
+        return any(map(attrgetter("tags"), self.classes))
 
     @cached
     def class_sizes(self) -> list[int]:

@@ -11,10 +11,12 @@ from phase_memory.formats.fields import read_archived, read_expiry
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
+from phase_memory.policy.labels import with_only
 from phase_memory.policy.lineage import Lineage
 from phase_memory.policy.read_rule import ReadRule
 from phase_memory.policy.verdict import ALLOWED, INVALID, OUT_OF_SCOPE
 from phase_memory.recall import notices
+from phase_memory.recall.classes import Classes
 from phase_memory.recall.index import GraphIndex
 
 
@@ -22,13 +24,26 @@ class View:
     def __init__(self, index: GraphIndex, rule: ReadRule) -> None:
         self.index = index
         self._rule = rule
-        self._by_class = [*rule.verdicts(index.classes), OUT_OF_SCOPE]  # the last for NO_CLASS
+        self._by_class = [*self._class_verdicts(), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.
         others = rule.verdicts(index.ties.classes) if index.linked or index.edges else []
         if INVALID in self._by_class or INVALID in others:
             self._verify_owners()
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
         self._derived, self.counts = index.judged.get((self._by_class, others), self._judge)
+
+    def _class_verdicts(self) -> list[int]:
+        """Where each node has tags of its own, and so a class, few of them matter to a reader."""
+        index, relevant = self.index, self._rule.relevant_tags
+        if relevant is None or not index.has_tags:
+            return self._rule.verdicts(index.classes)
+
+        def reduce() -> tuple[Classes, list[int]]:
+            classes = Classes()
+            return classes, [*classes.numbers(with_only(each, relevant) for each in index.classes)]
+
+        classes, numbers = index.reduced.get(relevant, reduce)
+        return [*map(self._rule.verdicts(classes).__getitem__, numbers)]
 
     def _verify_owners(self) -> None:
         """Raise for the first record that may be another tenant's."""

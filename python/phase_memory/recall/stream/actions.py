@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.jsonl import Lines
-from phase_memory.formats.projections import read_lineage, read_projection
+from phase_memory.formats.projections import read_lineage, read_projection, simplifier
 from phase_memory.formats.reader import Reader
 from phase_memory.model.node import Edge, source_ids
 from phase_memory.policy.lineage import Lineage
@@ -36,6 +36,7 @@ class Actions:
         self._outlet = outlet
         self._lineage = lineage
         self._known: dict[bytes, int] = {}
+        self._simplify = simplifier(rule.relevant_tags, owners=rule.minds_owners)
         # The sieve can scrub only with redactors that gave it their rules.
         self._sieve_scrubs = outlet.scrubber.scanner is not None or not outlet.scrubber.redactors
 
@@ -49,7 +50,8 @@ class Actions:
         try:
             by_projection = bytes(map(self._known.__getitem__, projections))
         except KeyError:
-            self._learn([*filterfalse(self._known.__contains__, projections)])
+            projections = [*map(self._simplify, projections)]
+            self._learn([*filterfalse(self._known.__contains__, dict.fromkeys(projections))])
             by_projection = bytes(map(self._known.__getitem__, projections))
         derived = self._decide_derived(lines.chunk.derived(), projections)
         return by_projection, derived, self._decide_edges(lines.chunk.edges())
