@@ -18,7 +18,6 @@ _READ_IN_VALUE = {*RESTRICTIONS, *HINTS, "expires_at"}
 # These are read as the hints that they are. The labels of a value and of its content add up.
 _RENAMED_IN_VALUE = {"archived": "deleted"}
 _RENAMED_IN_CONTENT = {**_RENAMED_IN_VALUE, "expires_at": "ends_at", "labels": "label"}
-_DEEPEST_CONTENT = 8
 
 
 def is_item(record: Record) -> bool:
@@ -73,13 +72,12 @@ def value_fields(item: Record, found: Found) -> Found:
 def _objects(value: Record) -> list[tuple[str, Record]]:
     """The value and the objects under its `content`, where langmem keeps a schema's fields."""
     objects = [("value", value)]
+    seen = {id(value)}  # a Python value can hold itself
     for path, members in objects:
-        content = members.get("content")
-        if not isinstance(content, str):
-            inner = [each for each in read_list(content) if isinstance(each, Mapping)]
-            if inner and path.count(".") >= _DEEPEST_CONTENT:
-                raise InvalidInput("is nested too deeply to be checked; flatten it", field=path)
-            objects += [(f"{path}.content", each) for each in inner]
+        for inner in read_list(members.get("content")):
+            if isinstance(inner, Mapping) and id(inner) not in seen:
+                seen.add(id(inner))
+                objects.append((f"{path}.content", inner))
     return objects
 
 

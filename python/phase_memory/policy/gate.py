@@ -58,6 +58,8 @@ def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
 
     So a rule against a label holds for a tag too, and a rule for a label is not met by one.
     """
+    if ignores_labels(gateway):
+        return ask_as_given(gateway, requests)
     plain, tagged = list(requests), {}
     for at, request in enumerate(requests):
         node_class = request.node_class
