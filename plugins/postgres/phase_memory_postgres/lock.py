@@ -5,11 +5,14 @@ open. So the holder always has one open: each commit starts the next, and hands 
 The commits run in the transaction that has the lock, so a holder that has lost it cannot commit.
 """
 
+import os
 from contextlib import suppress
+from threading import local
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
-from phase_memory_postgres.server import Session
+from phase_memory_postgres.server import Server, Session
 from phase_memory_postgres.tables import LOCK_CLASS
 
 # Release 0.2.0 takes the same key for its whole session, so its writers and ours take turns.
@@ -34,20 +37,32 @@ COMMIT AND CHAIN; {{settings}}; {_HOLD};
 SELECT pg_advisory_xact_lock({_KEY}); SELECT pg_advisory_unlock({_KEY})
 """
 
+_thread = local()
+
 
 def try_lock(session: Session) -> bool:
     if not session.execute(_TRY).rowcount:
         return False
     session.execute(_HOLD)
     session.holds_lock = True
+    _thread.holder = os.getpid(), session
     return True
+
+
+def idle_holder(server: Server) -> Session | None:
+    """The session in which this thread holds a lock, if it has that login and is free to use."""
+    process, session = getattr(_thread, "holder", (None, None))
+    if session is None or process != os.getpid() or session.in_use:
+        return None
+    sound = session.pgconn.transaction_status == TransactionStatus.INTRANS
+    return session if sound and session.server.parameters == server.parameters else None
 
 
 def commit_and_continue(session: Session) -> None:
     """Commit durably, and start another transaction that has the lock if this one had."""
     statements = _HAND_ON if session.holds_lock else "COMMIT AND CHAIN; {settings}"
     try:
-        session.execute(statements.format(settings=session.settings))
+        session.execute(statements.format(settings=session.server.settings))
     except BaseException:
         session.close()  # the session may be left holding the lock
         raise
@@ -56,6 +71,7 @@ def commit_and_continue(session: Session) -> None:
 def unlock(session: Session) -> None:
     """Ending the session frees the lock as well, so this cannot fail what was committed."""
     session.holds_lock = False
+    _thread.holder = None, None
     with suppress(psycopg.Error):
         session.rollback()
         return

@@ -13,6 +13,7 @@ from psycopg.pq import TransactionStatus
 
 from phase_memory import ConfigError, PhaseMemoryError
 from phase_memory.ports import on_fork
+from phase_memory_postgres.lock import commit_and_continue
 from phase_memory_postgres.server import Server, Session, Silence, is_silence
 
 _BRIEF_WAIT_SECONDS = 1.0
@@ -56,11 +57,33 @@ class Pool:
     @contextmanager
     def transaction(self, *, wait: bool = True) -> Iterator[Session]:
         """Commits at the end. Within the block, the thread gets the same one, even once broken."""
-        try:
-            if (own := getattr(self._thread, "session", None)) is not None:
-                yield own
-            else:
+        with self._describing_failures():
+            if (own := getattr(self._thread, "session", None)) is None:
                 yield from self._lend(wait)
+                return
+            was_in_use, own.in_use = own.in_use, True
+            try:
+                yield own
+            finally:
+                own.in_use = was_in_use
+
+    @contextmanager
+    def borrow(self, holder: Session) -> Iterator[Session]:
+        """Like `transaction`, in another pool's session that holds a lock, and keeps it."""
+        with self._describing_failures(), holder.waiting(self._server.timeout):
+            with holder.transaction():  # a savepoint, so that a failure does not cost the lock
+                holder.execute(self._server.settings)
+                if self._prepare:
+                    self._prepare(holder)
+                yield holder
+                holder.execute(holder.server.settings)
+            commit_and_continue(holder)
+            self._prepare = None
+
+    @contextmanager
+    def _describing_failures(self) -> Iterator[None]:
+        try:
+            yield
         except psycopg.Error as error:
             if is_silence(error):
                 _resting_until[self._address] = time.monotonic() + _REST_SECONDS
@@ -102,7 +125,9 @@ class Pool:
     @contextmanager
     def _committing(self, session: Session, wait: bool) -> Iterator[None]:
         try:
-            session.begin(self._server.timeout if wait else _BRIEF_WAIT_SECONDS)
+            # Behind a pooler, this is where a client waits for one of the server's sessions.
+            with session.waiting(self._server.timeout if wait else _BRIEF_WAIT_SECONDS):
+                session.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._server.settings}")
         except Silence:
             if wait:
                 raise

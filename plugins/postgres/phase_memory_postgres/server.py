@@ -8,7 +8,8 @@ import math
 import os
 import re
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import psycopg
@@ -59,15 +60,16 @@ class Session(psycopg.Connection[tuple[Any, ...]]):
     """Waits at most `patience` seconds to hear from the server. TCP alone would wait for ever."""
 
     patience = math.inf
-    settings = ""
-    """The statements with which each transaction starts."""
+    server: "Server"
     holds_lock = False
+    in_use = False
+    """Whether a call is under way in the transaction that holds the lock."""
 
-    def begin(self, patience: float) -> None:
-        """Behind a pooler, this is where a client waits for one of the server's sessions."""
+    @contextmanager
+    def waiting(self, patience: float) -> Iterator[None]:
         usual, self.patience = self.patience, patience
         try:
-            self.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {self.settings}")
+            yield
         finally:
             self.patience = usual
 
@@ -102,13 +104,13 @@ class Server:
         self.parameters = _parse(url)
         if password is not None:
             self.parameters["password"] = password
-        self.parameters["connect_timeout"] = math.ceil(timeout)
+        self.settings = _SETTINGS.format(limit=math.ceil(timeout * 900), schema=schema)
 
     def connect(self) -> Session:
         # A prepared statement would stay behind in a session that a pooler has taken back.
-        session = Session.connect(autocommit=True, prepare_threshold=None, **self.parameters)
-        session.patience = self.timeout
-        session.settings = _SETTINGS.format(limit=math.ceil(self.timeout * 900), schema=self.schema)
+        options: dict[str, Any] = self.parameters | {"connect_timeout": math.ceil(self.timeout)}
+        session = Session.connect(autocommit=True, prepare_threshold=None, **options)
+        session.server, session.patience = self, self.timeout
         return session
 
     def describe(self, error: psycopg.Error) -> str:

@@ -23,6 +23,7 @@ from phase_memory.audit import (
 )
 from phase_memory.ports import AuditEvent, AuditLog, on_fork
 from phase_memory_postgres import tables
+from phase_memory_postgres.lock import idle_holder
 from phase_memory_postgres.log import TABLES, PostgresLog
 from phase_memory_postgres.pool import Pool
 from phase_memory_postgres.server import Server, Session
@@ -64,7 +65,8 @@ class PostgresSink:
         empty, public = sign_checkpoint(self._key, Tree()), f"{self._key.public}\n".encode()
         statements = [(TABLES, ()), (_START, (empty, public))]
         prepare = partial(tables.create, schema=schema, part="log", statements=statements)
-        self._pool = Pool(Server(url, password, schema, timeout), 1, prepare, AuditError)
+        self._server = Server(url, password, schema, timeout)
+        self._pool = Pool(self._server, 1, prepare, AuditError)
         self._head = empty, Tree()
         self._group = GroupCommit(self._commit)
         _sinks.add(self)
@@ -82,20 +84,27 @@ class PostgresSink:
         return PostgresLog(Server(url, password, schema, timeout))
 
     def write(self, events: Sequence[AuditEvent]) -> None:
-        if events:
-            self._group.submit(b"\n".join([*[event.line for event in events], b""]))
+        if not events:
+            return
+        lines = b"\n".join([*[event.line for event in events], b""])
+        # A writer that waited for a second session could wait for ever: a pooler may have lent
+        # all of them to writers.
+        if holder := idle_holder(self._server):
+            self._commit(lines, holder)
+        else:
+            self._group.submit(lines)
 
     def close(self) -> None:
         self._pool.close()
 
-    def _commit(self, lines: bytes) -> None:
-        with self._pool.transaction() as session:
+    def _commit(self, lines: bytes, holder: Session | None = None) -> None:
+        with self._pool.borrow(holder) if holder else self._pool.transaction() as session:
             head = self._append(session, *self._head, lines)
             if not head:
                 head = self._append(session, *self._catch_up(session), lines)
             if not head:
                 raise self._pool.error("the log took no event; check its triggers and row policies")
-        self._head = head
+        self._head = max(self._head, head, key=lambda each: each[1].size)  # a writer may overtake
 
     def _append(
         self, session: Session, known: bytes, tree: Tree, lines: bytes

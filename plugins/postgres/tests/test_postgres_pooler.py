@@ -87,7 +87,7 @@ def test_the_next_client_of_a_session_finds_nothing_of_ours(start_pooler, open_s
         assert [other.execute(question).fetchall() for question in questions] == before
 
 
-@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("size", [1, 2, 4])
 def test_more_hosts_than_sessions_share_one_store_and_one_log(start_pooler, postgres, size):
     url = start_pooler(size)
 
@@ -103,6 +103,35 @@ def test_more_hosts_than_sessions_share_one_store_and_one_log(start_pooler, post
         assert verify_log(log, postgres.signing_key.public).sealed == 5 * 8 * 3
     with host(postgres, url) as runtime:
         assert len(backup(runtime)) == 40
+
+
+def test_a_writers_events_are_durable_at_once_and_commit_no_half_of_its_rows(store, postgres, url):
+    sink = PostgresSink(url, signing_key=postgres.signing_key.secret)
+    with Runtime(sinks=[sink]) as runtime, store.lock():
+
+        def rows():
+            yield from (row(str(number)) for number in range(5001))
+            runtime.plan_activation([])
+            raise KeyError
+
+        runtime.plan_activation([])
+        assert len(postgres.lines()) == 1
+        with pytest.raises(KeyError):
+            store.commit(rows())
+        assert len(postgres.lines()) == 2
+    assert stored(store) == []
+
+
+def test_a_log_in_another_schema_needs_no_second_session(start_pooler, postgres):
+    url = start_pooler(1)
+    sink = PostgresSink(url, signing_key=postgres.signing_key.secret)
+    try:
+        with Runtime(store=PostgresStore(url, schema="other"), sinks=[sink]) as runtime:
+            runtime.import_graph([node("a")], "g")
+            assert [event["stage"] for event in postgres.events()] == ["intent", "done"]
+            assert [*backup(runtime)] == ["a"]
+    finally:
+        postgres.sql("DROP SCHEMA other CASCADE")
 
 
 def test_a_deletion_leaves_the_tables_files(postgres, url):
