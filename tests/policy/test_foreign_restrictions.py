@@ -154,6 +154,7 @@ def test_what_another_system_has_retired_is_not_recalled(fields):
         {"deleted_at": "0001-01-01T00:00:00Z", "archived_at": "9999-12-31"},
         {"expires": 3600, "expiry": "never", "metadata": {"archived": "partly"}},
         {"invalid_at": FUTURE, "valid_until": "9999-12-31"},
+        {"metadata": {"expires_at": "9999-12-31T23:59:59-05:00"}},
         {"tenant": "bob", "owner": "alice"},
         {"owner": "", "group_id": None, "customer": True},
     ],

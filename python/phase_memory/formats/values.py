@@ -38,6 +38,7 @@ _CLEAN_LABEL = re.compile(r"(?!.*redacted:)[a-z0-9_.:/-]+")
 _LIST_SYNTAX = "()[]{}\"'`“”‘’«»\\ \t"  # around the items of a list that was saved as a string
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _MILLISECONDS_FROM = 1e11  # as seconds, the year 5138; as milliseconds, 1973
+_LAST_TIME = datetime.max.replace(tzinfo=UTC)
 _UNSET_TIME = re.compile(r"(0|-1)(\.0+)?|000[01]-\d\d-\d\d([T ].*)?")
 
 
@@ -215,6 +216,7 @@ def read_time(value: Any) -> datetime | None:
 
 
 def write_time(time: datetime) -> str:
+    time = min(time, _LAST_TIME)  # west of Greenwich, the year 9999 ends beyond it
     return time.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
