@@ -16,6 +16,12 @@ LOOK_BACK_BYTES = 128
 LONG_VALUE_BYTES = 512
 """A longer value is replaced without further checks, so that no long stretch is read twice."""
 
+PAYLOAD_MARGIN = 120
+"""No place this near to either end of a text is deep inside base64, so none is tested."""
+
+PAYLOAD_REACH = 512
+"""How far `Program.payload_back` sees."""
+
 MAX_ROUNDS = 32
 """A replacement can expose its neighbour, so a changed text is scanned again. One that
 has not settled after this many scans is withheld whole, which keeps the time linear."""
@@ -61,6 +67,8 @@ class Rule(NamedTuple):
     """Whether its trigger in a JSON key makes that key context for the key's value."""
     credential: bool = False
     pseudonym: bool = False
+    in_payload: str = ""
+    """Deep inside base64, a trigger counts only if this matches there: what chance never spells."""
 
 
 class CheckedRule(Rule):
@@ -87,5 +95,11 @@ class Program(NamedTuple):
     """Matches, backwards, before a bare JSON number; its group is the quote in use there."""
     json_after: str
     """Matches after a bare JSON number."""
+    payload_back: str
+    """Matches, backwards, before a place that may be deep inside base64."""
+    payload: str
+    """Matches from where `payload_back` ends, if the place is."""
+    derived_signs: tuple[str, str]
+    """What to pass over in a record's JSON, and what may be a derived field there."""
     key: bytes
     """The 32 bytes that pseudonyms are made with."""

@@ -1,21 +1,26 @@
 """The way out for records: allowed ones scrubbed, withheld ones as redacted records."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
 from phase_memory import _kernels
 from phase_memory.digest import Key
-from phase_memory.formats.layout import is_trace
+from phase_memory.formats.layout import RESTRICTIONS, fold
 from phase_memory.formats.plain import Place, among, take_apart
 from phase_memory.model.cached import cached
 from phase_memory.model.context import PolicyContext
 from phase_memory.policy.verdict import reasons
 from phase_memory.ports import Redactor
 from phase_memory.redaction import Scrubber
+from phase_memory.redaction.derived import REDACTED as REDACTED
+from phase_memory.redaction.derived import is_digest_id, without_derived
+from phase_memory.redaction.digests import Digests
 
-REDACTED = "[REDACTED]"
+Handles = Sequence[tuple[str, ...]]
+"""For each record, its own words for itself and for the nodes that it refers to."""
+
 _REDACTED_RECORD: dict[str, Any] = dict.fromkeys(
     ("id", "kind", "text", "labels", "trust_zone", "metadata", "reasons"), REDACTED
 )
@@ -36,15 +41,19 @@ def redacted_records(
 class Outlet:
     """Serves one operation. `strict` is `scrubber` without the lift of `secrets_allowed`."""
 
-    def __init__(self, scrubber: Scrubber, strict: Scrubber, key: Key) -> None:
+    def __init__(
+        self, scrubber: Scrubber, strict: Scrubber, key: Key, policy_keys: Collection[str] = ()
+    ) -> None:
         self.scrubber = scrubber
         self.strict = strict
         self.key = key
+        self.policy_keys = policy_keys
         self.found: Counter[str] = Counter()
+        self._digest_ids: dict[str, str] = {}
 
     def strictly(self) -> "Outlet":
         """An outlet that `secrets_allowed` does not lift, and that keeps its own counts."""
-        return Outlet(self.strict, self.strict, self.key)
+        return Outlet(self.strict, self.strict, self.key, self.policy_keys)
 
     def scrubbed_kinds(self) -> dict[str, int]:
         """How many values of each kind were scrubbed from what went out."""
@@ -61,7 +70,8 @@ class Outlet:
     def renamed(self, ids: Iterable[str]) -> dict[str, str]:
         """The unsafe ones among `ids`, with what stands for each."""
         ids = list(dict.fromkeys(ids))
-        return {id: safe for id, safe in zip(ids, self.safe_ids(ids), strict=True) if id != safe}
+        names = {id: safe for id, safe in zip(ids, self.safe_ids(ids), strict=True) if id != safe}
+        return names | {id: self._digest_ids[id] for id in self._digest_ids.keys() & ids}
 
     def withhold(
         self, ids: list[str], kinds: list[str], verdicts: Sequence[int]
@@ -71,59 +81,83 @@ class Outlet:
         return redacted_records(self.safe_ids(ids), map(clean.__getitem__, kinds), verdicts)
 
     def scrub(self, records: Sequence[Any], place: Place) -> list[Any]:
-        """Deep copies, with every key and value scrubbed."""
+        """Deep copies, with every key and value scrubbed, and derived fields blank if any was."""
+        copies, suspects = self._scrub(records, place, self.found)
+        for at, digests in suspects.items():
+            copies[at] = without_derived(copies[at], digests, self.policy_keys)
+        return copies
+
+    def export(self, records: Sequence[Any], handles: Handles, place: Place) -> list[Any]:
+        """As `scrub`, with each record's unsafe ids replaced so that references still hold."""
+        names = self.renamed(chain.from_iterable(handles))
+        copies, suspects = self._scrub(_rename(records, handles, names, place), place, self.found)
+        if new := self._note_digest_ids(suspects, handles):
+            copies = _rename(copies, handles, new, place)
+            names |= new
+        for at, digests in suspects.items():
+            ids = {names.get(handle, handle) for handle in handles[at]}
+            copies[at] = without_derived(copies[at], digests, self.policy_keys, ids)
+        return copies
+
+    def note_digest_ids(self, records: Sequence[Any], handles: Handles, place: Place) -> None:
+        """Look at nodes ahead of their export, for the sake of what refers to them earlier."""
+        self._note_digest_ids(self._scrub(records, place, Counter())[1], handles)
+
+    def _note_digest_ids(self, suspects: dict[int, Digests], handles: Handles) -> dict[str, str]:
+        new = {
+            id: self.key.opaque_id(id)
+            for at, digests in suspects.items()
+            for id in handles[at]
+            if id not in self._digest_ids and is_digest_id(id, digests)
+        }
+        self._digest_ids |= new
+        return new
+
+    def _scrub(
+        self, records: Sequence[Any], place: Place, counts: Counter[str]
+    ) -> tuple[list[Any], dict[int, Digests]]:
+        """The copies, and by position the digests for those that may hold a derived field."""
         plain, texts, keys = take_apart(records, place)
         clean, found = self.scrubber.scrub(texts, keys)
         copies = _kernels.active.rebuild(plain, clean)
-        if found:
-            self.found.update(found)
-            for original, copy in zip(plain, copies, strict=True):
-                if copy != original:
-                    _blank_traces(copy)
-        return copies
+        if not found:
+            return copies, {}
+        counts.update(found)
+        return copies, {
+            at: Digests(original, copy)
+            for at, (original, copy) in enumerate(zip(plain, copies, strict=True))
+            if copy != original and self.scrubber.may_hold_derived(copy)
+        }
 
-    def export(
-        self, records: Sequence[Any], handles: Sequence[tuple[str, ...]], place: Place
-    ) -> list[Any]:
-        """As `scrub`, with each record's unsafe ids replaced so that references still hold."""
-        unsafe = self.renamed(chain.from_iterable(handles))
-        records = list(records)
-        for position, own in enumerate(handles if unsafe else ()):
-            if renamed := {handle: unsafe[handle] for handle in own if handle in unsafe}:
-                plain, texts, _ = take_apart([records[position]], among([position], place))
-                texts = [renamed.get(text, text) for text in texts]
-                (records[position],) = _kernels.active.rebuild(plain, texts)
-        return self.scrub(records, place)
+
+def _rename(
+    records: Sequence[Any], handles: Handles, names: dict[str, str], place: Place
+) -> list[Any]:
+    records = list(records)
+    for position, own in enumerate(handles if names else ()):
+        if renamed := {handle: names[handle] for handle in own if handle in names}:
+            plain, texts, _ = take_apart([records[position]], among([position], place))
+            texts = [renamed.get(text, text) for text in texts]
+            (records[position],) = _kernels.active.rebuild(plain, texts)
+    return records
 
 
 class Outlets:
-    """Opens an outlet for each operation, on one set of redactors."""
+    """Opens an outlet for each operation, on one set of redactors. `mapped` is `[fields]`."""
 
-    def __init__(self, redactors: Sequence[Redactor], key: Key) -> None:
+    def __init__(
+        self, redactors: Sequence[Redactor], key: Key, mapped: Iterable[tuple[str, str]] = ()
+    ) -> None:
+        self._policy_keys = {
+            fold(path.rpartition(".")[2]) for field, path in mapped if field in RESTRICTIONS
+        }
         self.key = key
         self.strict = Scrubber(redactors, key.secret)
 
     def open(self, context: PolicyContext) -> Outlet:
         scrubber = self._lifted if context.secrets_allowed else self.strict
-        return Outlet(scrubber, self.strict, self.key)
+        return Outlet(scrubber, self.strict, self.key, self._policy_keys)
 
     @cached
     def _lifted(self) -> Scrubber:
         return Scrubber(self.strict.redactors, self.key.secret, keep_credentials=True)
-
-
-def _blank_traces(value: Any) -> None:
-    if isinstance(value, dict):
-        value |= {key: _blank(item) for key, item in value.items() if is_trace(key)}
-        value = list(value.values())
-    for item in value if isinstance(value, list) else ():
-        _blank_traces(item)
-
-
-def _blank(value: Any) -> Any:
-    """A value of the same shape that says nothing."""
-    if isinstance(value, dict):
-        return {key: _blank(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_blank(item) for item in value]
-    return REDACTED if isinstance(value, str) else value and 0

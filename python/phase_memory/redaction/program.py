@@ -6,6 +6,7 @@ from string import ascii_lowercase, ascii_uppercase, digits
 
 from phase_memory import _kernels
 from phase_memory.model.scan import TRIGGER_BYTES, Program, Rule
+from phase_memory.redaction.derived_signs import SIGNS
 
 # Triggers ignore case, which digit it is, and which kind of gap ends a name.
 _GAPS = b"\t\n\v\f\r\"'`=]\xfc\xfd\xfe\xff"
@@ -34,6 +35,21 @@ _JSON_BEFORE = (
 )
 _JSON_AFTER = r"""\s{0,64}(?:[}\]]|,\s{0,64}(?:[-\d\s\[{"\xfa-\xfe]|true|false|null|NaN|(?m:$)))"""
 
+# A place is deep inside base64 if one alphabet runs for 128 characters before it and 192 after,
+# or for two whole lines on either side of its own, all of one width. No header is asked for, since
+# anyone can write one, and a value at either end of a payload is not deep inside it.
+BASE64 = r"[\w+/-]"
+LINE_BREAK = r"(?:\r?\n|\v{1,2})[ \t>]{0,24}"
+_LINE_BACKWARDS = rf"[ \t>]{{0,24}}(?:\n\r?|\v{{1,2}}){BASE64}{{60,120}}"
+_PAYLOAD_BACK = rf"{BASE64}{{128}}|{BASE64}{{0,120}}(?:{_LINE_BACKWARDS}){{2}}"
+_PAYLOAD = "|".join(
+    f"{letter}{{320}}|"
+    + "|".join(
+        f"(?:{letter}{{{width}}}{LINE_BREAK}){{5}}" for width in (60, 64, 70, 72, 76, 80, 100, 120)
+    )
+    for letter in ("[A-Za-z0-9+/]", r"[\w-]")
+)
+
 
 def shapes(triggers: Iterable[str | bytes]) -> tuple[bytes, ...]:
     """Literals as the kernels compare them."""
@@ -47,7 +63,9 @@ def fold(text: str) -> str:
 
 
 def program(rules: tuple[Rule, ...], key: bytes) -> Program:
-    return Program(rules, _SHAPE, _FOLDS, _JSON_BEFORE, _JSON_AFTER, key)
+    return Program(
+        rules, _SHAPE, _FOLDS, _JSON_BEFORE, _JSON_AFTER, _PAYLOAD_BACK, _PAYLOAD, SIGNS, key
+    )
 
 
 def scanner(rules: tuple[Rule, ...], key: bytes = bytes(32)) -> "_kernels.active.Scanner":

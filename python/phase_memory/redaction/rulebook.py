@@ -15,6 +15,10 @@ _REVERSED = re.compile(r"<reversed:(.+?)>")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 # The others can end an escape such as %3D, a colour code or "IBAN": `not_after` judges those.
 _WORD_LETTERS = b"ghijklopqrstuvwxyz"
+# Random base64 spells a given prefix of this length, after a sign, once in two terabytes.
+_TELLING_PREFIX = 6
+# A list of numbers with slashes between them, or a long slug, has the alphabet of base64 too.
+_NO_PAYLOAD = r"[^A-Z]{64}|[A-Z+]{0,2}\d{9}|[A-Z]{2}\d\d[A-Z]{4}\d{7}"
 
 Table = Mapping[str, Any]
 
@@ -28,7 +32,9 @@ def entries() -> Iterator[tuple[Table, list[Rule]]]:
     """Each table of the file, which holds its examples, and the rules made from it."""
     book = tomllib.loads(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
     reader = _Reader(book)
-    for entry in [_token(name, *row) for name, row in book["tokens"].items()] + book["rules"]:
+    exact = book["exact_tokens"]
+    tokens = [_token(name, exact.get(name), *row) for name, row in book["tokens"].items()]
+    for entry in tokens + book["rules"]:
         like = entry.get("like")
         templates = [book["templates"][name] for name in _listed(like)] if like else [{}]
         yield entry, [reader.rule(template | entry) for template in templates]
@@ -41,14 +47,17 @@ def escape(text: str) -> str:
     )
 
 
-def _token(name: str, prefixes: str, body: str, example: str) -> dict[str, Any]:
+def _token(name: str, exact: str | None, prefixes: str, body: str, example: str) -> dict[str, Any]:
     starts = prefixes.split()
+    is_rare = body.startswith(("<hex>", "<uuid>"))
+    telling = [re.escape(start) for start in starts if is_rare or len(start) >= _TELLING_PREFIX]
     found = "{}{}" if "«" in example else "«{}{}»"
     return {
         "like": "token",
         "kind": name.partition("-")[0] + "_token",
         "triggers": starts,
         "pattern": f"(?:{'|'.join(map(re.escape, starts))}){body}",
+        "in_payload": "|".join([*telling, exact] if exact else telling),
         "finds": [found.format(start, example) for start in starts],
         "spares": [start + rest for start in starts for rest in ("...", "example", "x" * 48)],
     }
@@ -86,6 +95,7 @@ class _Reader:
             not_after=pattern("not_after"),
             but_not="|".join(filter(None, vetoes)),
             not_before=pattern("not_before"),
+            in_payload=pattern("in_payload") if entry.get("credential") else _NO_PAYLOAD,
             unless=tuple(map(self._expand, entry.get("unless", ()))),
             checksums=tuple(map(self._checksum, entry.get("checksums", ()))),
             **{name: entry[name] for name in ("credential", "keyed", "reach") if name in entry},

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from blake3 import blake3
 
+from phase_memory.formats.json_text import dump_json
 from phase_memory.model.errors import InvalidInput
-from phase_memory.ports.redactor import Redactor, RuleSource
+from phase_memory.ports.redactor import Redactor, RuleSource, Span
 from phase_memory.redaction import plugins, program
 
 _PSEUDONYMS = "phase-memory pseudonyms v1"
@@ -54,20 +56,20 @@ class Scrubber:
             raise InvalidInput("there must be one key for each text")
         named = zip(texts, keys or [""] * len(texts), strict=True)
         spans = [self._kernel.find(text, key) for text, key in named]
+        guesses: list[list[Span]] = [[] for _ in texts]
         for finder in self._finders:
-            for known, found in zip(spans, plugins.spans_of(finder, texts), strict=True):
+            for known, found in zip(guesses, plugins.spans_of(finder, texts), strict=True):
                 known += [s for s in found if not (self._keep_credentials and s.credential)]
+        from phase_memory.redaction.spans import replace_spans  # loads the pure twin
+
         counts: Counter[str] = Counter()
         replaced = [
-            self._replace(text, found, counts) if found else text
-            for text, found in zip(texts, spans, strict=True)
+            replace_spans(self._program, text, own, guessed, counts) if own or guessed else text
+            for text, own, guessed in zip(texts, spans, guesses, strict=True)
         ]
         scrubbed, exposed = self._kernel.scrub(replaced, keys)
         return scrubbed, dict(sorted((counts + Counter(exposed)).items()))
 
-    def _replace(
-        self, text: str, spans: list[tuple[int, int, str, bool]], counts: Counter[str]
-    ) -> str:
-        from phase_memory.redaction.spans import replace_spans  # loads the pure twin
-
-        return replace_spans(self._program, text, spans, counts)
+    def may_hold_derived(self, record: Any) -> bool:
+        """A quick test of a scrubbed record, which is the one that the sieve makes."""
+        return self._kernel is not None and self._kernel.may_hold_derived(dump_json(record))

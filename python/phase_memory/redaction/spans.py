@@ -1,28 +1,60 @@
 """Replacing the spans that plugins found, in the way that the kernels replace their own."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
 from phase_memory._kernels.pure.scan.folding import PLACEHOLDER, Folded
-from phase_memory._kernels.pure.scan.matching import whole_characters
+from phase_memory._kernels.pure.scan.matching import compiled, is_chance, whole_characters
 from phase_memory._kernels.pure.scan.replacing import Finding, merge, replace
 from phase_memory.model.scan import Program, Rule
+from phase_memory.redaction.program import BASE64, LINE_BREAK
+
+Spans = Sequence[tuple[int, int, str, bool]]
+
+_RUN = rf"{BASE64}{{60,}}+(?:{LINE_BREAK}{BASE64}{{60,}}+)*+(?:{LINE_BREAK}{BASE64}++)?"
+_SHORTEST_PAYLOAD = 320
 
 
 def replace_spans(
-    program: Program, text: str, spans: Sequence[tuple[int, int, str, bool]], counts: Counter[str]
+    program: Program, text: str, own: Spans, from_plugins: Spans, counts: Counter[str]
 ) -> str:
     """No escape is cut in two, and a span inside an earlier placeholder changes nothing."""
+    spans = [*own, *from_plugins]
     rules = {kind: Rule(kind, (), "") for _, _, kind, _ in spans}
     rules |= {rule.kind: rule for rule in program.rules}
     folded = Folded(text.encode(), program.folds, rules)
     in_bytes = {0: 0}
     for last, point in pairwise(sorted({0, *(point for span in spans for point in span[:2])})):
         in_bytes[point] = in_bytes[last] + len(text[last:point].encode())
+    payloads = _Payloads(program, folded.text)
     findings = []
-    for first, last, kind, _ in spans:
+    for number, (first, last, kind, credential) in enumerate(spans):
         start, end = folded.fold(in_bytes[first], end=False), folded.fold(in_bytes[last], end=True)
+        if number >= len(own) and payloads.explain(start, end, credential=credential):
+            continue
         if folded.text[start:end].strip(PLACEHOLDER):
             findings.append(Finding(*whole_characters(folded.text, start, end), rules[kind]))
     return replace(program, folded, merge(findings), counts).decode() if findings else text
+
+
+class _Payloads:
+    """The long runs of base64 in a folded text."""
+
+    def __init__(self, program: Program, text: bytes) -> None:
+        self._program, self._text = program, text
+        runs = (found.span() for found in compiled(_RUN).finditer(text))
+        self._runs = [(start, end) for start, end in runs if end - start >= _SHORTEST_PAYLOAD]
+
+    def explain(self, start: int, end: int, *, credential: bool) -> bool:
+        """Whether a plugin's span is a piece of a payload, which it has matched by chance."""
+        before = bisect_right(self._runs, (start, len(self._text)))
+        if not before or end > self._runs[before - 1][1]:
+            return False
+        # A loose pattern, such as four digits, also matches near the ends of a payload.
+        text = self._text
+        splits_word = text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
+        if splits_word and not credential:
+            return True
+        return is_chance(self._program, Rule("", (), ""), text, start)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use phase_memory_core::parallel;
-use phase_memory_core::scan::{self, Checksum, Patterns, Tally};
+use phase_memory_core::scan::{self, Checksum, Patterns, Signs, Tally};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
@@ -25,6 +25,9 @@ struct Program {
     folds: std::collections::HashMap<char, Vec<u8>>,
     json_before: String,
     json_after: String,
+    payload_back: String,
+    payload: String,
+    derived_signs: [String; 2],
     key: [u8; 32],
 }
 
@@ -44,6 +47,7 @@ struct Rule {
     keyed: bool,
     credential: bool,
     pseudonym: bool,
+    in_payload: String,
 }
 
 fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
@@ -58,6 +62,7 @@ fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
         not_after: optional(rule.not_after),
         but_not: optional(rule.but_not),
         not_before: optional(rule.not_before),
+        in_payload: optional(rule.in_payload),
         pattern: patterns.get(rule.pattern),
         unless: unless.map(|source| patterns.get(source)).collect(),
         checksums: rule.checksums.into_iter().map(checksum).collect(),
@@ -100,6 +105,9 @@ impl Scanner {
             folds: program.folds.into_iter().collect(),
             json_before: patterns.get(program.json_before),
             json_after: patterns.get(program.json_after),
+            payload_back: patterns.get(program.payload_back),
+            payload: patterns.get(program.payload),
+            derived_signs: Signs::new(program.derived_signs),
             key: program.key,
         });
         Self { core }
@@ -149,6 +157,10 @@ impl Scanner {
             }
         }
         Ok((results, self.core.counts(&tally).into_py_dict(py)?))
+    }
+
+    fn may_hold_derived(&self, record: &[u8]) -> bool {
+        self.core.worker(None).may_hold_derived(record)
     }
 
     #[pyo3(signature = (text, key=None))]

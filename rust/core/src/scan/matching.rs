@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use super::Checksum;
 use super::folding::PLACEHOLDER;
 use super::pattern::{Caches, Pattern};
+use super::{Checksum, Program};
 
 pub const LOOK_BACK_BYTES: usize = 128;
 const LONG_VALUE_BYTES: usize = 512;
+const PAYLOAD_MARGIN: usize = 120;
+const PAYLOAD_REACH: usize = 512;
 
 pub fn forwards(text: &[u8]) -> impl Iterator<Item = u8> {
     text.iter().copied()
@@ -34,9 +36,31 @@ pub struct Rule {
     pub keyed: bool,
     pub credential: bool,
     pub pseudonym: bool,
+    pub in_payload: Option<Pattern>,
 }
 
 impl Rule {
+    /// Whether a trigger lies deep inside base64, where random bytes could have spelled it.
+    pub(super) fn is_chance(
+        &self,
+        program: &Program,
+        text: &[u8],
+        at: usize,
+        caches: &mut Caches,
+    ) -> bool {
+        if at < PAYLOAD_MARGIN || at + PAYLOAD_MARGIN > text.len() {
+            return false;
+        }
+        let behind = backwards(&text[..at], PAYLOAD_REACH);
+        let Some(length) = program.payload_back.end(behind, caches) else {
+            return false;
+        };
+        program
+            .payload
+            .matches(forwards(&text[at - length..]), caches)
+            && !vetoes(&self.in_payload, forwards(&text[at..]), caches)
+    }
+
     /// The span of the value that this rule finds from its trigger at `at`.
     pub(super) fn try_at(
         &self,

@@ -20,8 +20,8 @@ pub use checksums::Checksum;
 use folding::{Folds, KEY_END};
 pub use leaves::{float_digits, holds_name, holds_value, number_digits};
 pub use matching::Rule;
-use pattern::Caches;
-pub use pattern::{Pattern, Patterns};
+use pattern::{Caches, SignsCache};
+pub use pattern::{Pattern, Patterns, Signs};
 use triggers::{Hit, Triggers};
 use words::{Facts, Word, Words};
 
@@ -35,6 +35,9 @@ pub struct Program {
     pub folds: Vec<(char, Vec<u8>)>,
     pub json_before: Pattern,
     pub json_after: Pattern,
+    pub payload_back: Pattern,
+    pub payload: Pattern,
+    pub derived_signs: Signs,
     pub key: [u8; 32],
 }
 
@@ -48,6 +51,7 @@ pub struct Scanner {
 #[derive(Default)]
 struct Learned {
     caches: Caches,
+    signs: SignsCache,
     words: Words,
 }
 
@@ -73,6 +77,13 @@ impl Tally {
     pub fn absorb(&mut self, other: &Tally) {
         for (rule, &count) in other.0.iter().enumerate() {
             self.add(rule, count);
+        }
+    }
+
+    /// Takes back counts that it has.
+    pub fn retract(&mut self, other: &Tally) {
+        for (own, count) in self.0.iter_mut().zip(&other.0) {
+            *own -= count;
         }
     }
 }
@@ -143,6 +154,12 @@ impl<'a> Worker<'a> {
             return None;
         }
         self.scan(context, text, tally)
+    }
+
+    /// Whether a record's JSON has any of the program's `derived_signs`.
+    pub fn may_hold_derived(&mut self, record: &[u8]) -> bool {
+        let signs = &self.program.derived_signs;
+        signs.occur_in(record, &mut self.learned.signs)
     }
 
     /// `None` unless `text` is short.
@@ -254,9 +271,10 @@ impl<'a> Worker<'a> {
             if self.is_stopped() {
                 return Vec::new();
             }
+            let (tried, caches) = (&self.program.rules[rule], &mut self.learned.caches);
             if hit >= found_up_to
-                && let Some(span) =
-                    self.program.rules[rule].try_at(whole, at, &mut self.learned.caches)
+                && !tried.is_chance(self.program, whole, at, caches)
+                && let Some(span) = tried.try_at(whole, at, caches)
             {
                 found_up_to = Hit { rule, at: span.end };
                 if span.end > skip {

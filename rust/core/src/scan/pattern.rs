@@ -147,14 +147,46 @@ impl Pattern {
 
     #[cold]
     fn compile(&self) -> Box<DFA> {
-        let steps = thompson::Config::new().utf8(false);
-        let automaton = DFA::builder()
-            .syntax(bytewise())
-            .thompson(steps.which_captures(WhichCaptures::None))
-            .configure(DFA::config().skip_cache_capacity_check(true))
-            .build(&self.shared.source);
-        Box::new(automaton.expect(CHECKED))
+        automaton(&[&self.shared.source])
     }
+}
+
+/// Two patterns that are searched for together: what to pass over, and what to find.
+pub struct Signs {
+    sources: [String; 2],
+    automaton: OnceBox<DFA>,
+}
+
+pub type SignsCache = Option<dfa::Cache>;
+
+impl Signs {
+    pub fn new(sources: [String; 2]) -> Self {
+        let automaton = OnceBox::new();
+        Self { sources, automaton }
+    }
+
+    pub(super) fn occur_in(&self, text: &[u8], cache: &mut SignsCache) -> bool {
+        let automaton = self.automaton.get_or_init(|| automaton(&self.sources));
+        let cache = cache.get_or_insert_with(|| automaton.create_cache());
+        let mut input = Input::new(text);
+        while let Some(found) = automaton.try_search_fwd(cache, &input).expect(CHECKED) {
+            if found.pattern().as_usize() == 1 {
+                return true;
+            }
+            input.set_start(found.offset());
+        }
+        false
+    }
+}
+
+fn automaton(sources: &[impl AsRef<str>]) -> Box<DFA> {
+    let steps = thompson::Config::new().utf8(false);
+    let automaton = DFA::builder()
+        .syntax(bytewise())
+        .thompson(steps.which_captures(WhichCaptures::None))
+        .configure(DFA::config().skip_cache_capacity_check(true))
+        .build_many(sources);
+    Box::new(automaton.expect(CHECKED))
 }
 
 fn bytewise() -> syntax::Config {

@@ -137,15 +137,7 @@ impl<'a> Writer<'a> {
     fn scrub(&mut self, line: Span, fields: &Fields) -> Option<()> {
         let values = &self.values.filter(|_| !fields.has_unsafe_key)?[fields.values.range()];
         (line.range().len() < LONG_LINE_BYTES).then_some(())?;
-        // Doubts first: once a value is counted, the record can no longer be handed back.
-        if fields.has_trace {
-            let scanner = self.scanner.as_mut()?;
-            let mut found = |value| scrubbed(scanner, self.data, value, &mut Tally::default());
-            values
-                .iter()
-                .all(|value| found(value).is_none())
-                .then_some(())?;
-        }
+        let offset = self.emitted.output.len();
         let Range { mut start, end } = line.range();
         for value in values {
             let (scanner, tally) = (self.scanner.as_mut()?, &mut self.emitted.scrubbed);
@@ -156,6 +148,17 @@ impl<'a> Writer<'a> {
             }
         }
         self.copy(start..end);
+        let is_changed = start != line.range().start;
+        let (scanner, written) = (self.scanner.as_mut()?, &self.emitted.output[offset..]);
+        if is_changed && (fields.has_trace || scanner.may_hold_derived(written)) {
+            // Python blanks derived fields, and counts the record's values again.
+            let mut counted = Tally::default();
+            for value in values {
+                scrubbed(scanner, self.data, value, &mut counted);
+            }
+            self.emitted.scrubbed.retract(&counted);
+            return None;
+        }
         Some(())
     }
 }

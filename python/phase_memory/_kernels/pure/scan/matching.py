@@ -5,7 +5,14 @@ from functools import lru_cache
 
 from phase_memory._kernels.pure.scan import checksums
 from phase_memory._kernels.pure.scan.folding import PLACEHOLDER
-from phase_memory.model.scan import LONG_VALUE_BYTES, LOOK_BACK_BYTES, Rule
+from phase_memory.model.scan import (
+    LONG_VALUE_BYTES,
+    LOOK_BACK_BYTES,
+    PAYLOAD_MARGIN,
+    PAYLOAD_REACH,
+    Program,
+    Rule,
+)
 
 
 @lru_cache(maxsize=4096)
@@ -23,6 +30,16 @@ def match_backwards(
 def value_span(found: re.Match[bytes]) -> tuple[int, int]:
     groups = range(1, found.re.groups + 1)
     return next((found.span(group) for group in groups if found.start(group) >= 0), found.span())
+
+
+def is_chance(program: Program, rule: Rule, text: bytes, at: int) -> bool:
+    """Whether a trigger lies deep inside base64, where random bytes could have spelled it."""
+    if not PAYLOAD_MARGIN <= at <= len(text) - PAYLOAD_MARGIN:
+        return False
+    behind = match_backwards(program.payload_back, text, at, PAYLOAD_REACH)
+    if not behind or not compiled(program.payload).match(text, at - behind.end()):
+        return False
+    return not (rule.in_payload and compiled(rule.in_payload).match(text, at))
 
 
 def try_rule(rule: Rule, text: bytes, at: int) -> tuple[int, int] | None:

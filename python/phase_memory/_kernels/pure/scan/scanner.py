@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from phase_memory._kernels.pure.scan.folding import KEY_END, Folded
-from phase_memory._kernels.pure.scan.matching import try_rule
+from phase_memory._kernels.pure.scan.matching import compiled, is_chance, try_rule
 from phase_memory._kernels.pure.scan.replacing import Finding, merge, replace
 from phase_memory._kernels.pure.scan.triggers import Triggers
 from phase_memory.model.errors import InvalidInput
@@ -46,6 +46,11 @@ class Scanner:
             spans.append((start, end, finding.rule.kind, finding.rule.credential))
         return spans
 
+    def may_hold_derived(self, record: bytes) -> bool:
+        """Whether a record's JSON has any of the program's `derived_signs`."""
+        signs = compiled("{}|({})".format(*self._program.derived_signs))
+        return any(found[1] for found in signs.finditer(record))
+
     def _scrub(self, text: str, key: str, counts: Counter[str]) -> str:
         current, context = utf8(text), self._context(key)
         for rounds in range(MAX_ROUNDS):
@@ -67,7 +72,9 @@ class Scanner:
         found_up_to = (0, 0)  # a rule is not tried again inside a value that it has found
         for number, at in self._triggers.find(whole):
             rule = self._program.rules[number]
-            if (number, at) >= found_up_to and (span := try_rule(rule, whole, at)):
+            if (number, at) < found_up_to or is_chance(self._program, rule, whole, at):
+                continue
+            if span := try_rule(rule, whole, at):
                 start, end = span
                 found_up_to = (number, end)
                 if end > skip:
