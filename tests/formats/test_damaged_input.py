@@ -90,7 +90,6 @@ def test_half_a_character_in_content_is_replaced_and_named(form, run):
         {"id": f"a{CUT}"},
         {"labels": [f"restri{CUT}"]},
         {"metadata": {"tenant": CUT}},
-        {f"secret{CUT}": True, "text": f"hidden{CUT}"},
     ],
     ids=ascii,
 )
@@ -98,9 +97,15 @@ def test_a_record_cut_in_its_id_or_policy_is_left_out_with_its_edges(form, run, 
     edge = {"source": "a", "target": "b", "kind": "hidden"}
     records, envelope = run(form([node("a", "hidden") | damage, node("b", "open"), edge]))
     assert texts(records) == ["open"]
-    if f"secret{CUT}" not in damage or form is not list or run is not recalled:
-        assert places(envelope, "skipped_line")
+    assert places(envelope, "skipped_line")
     assert "hidden" not in str([records, envelope.to_dict()])
+
+
+@every_form
+@every_path
+def test_mending_a_key_lifts_no_restriction(form, run):
+    records, _ = run(form([node("a", "hidden", **{f"secret{CUT}": True}), node("b", CUT)]))
+    assert texts(records) == ["\ufffd"]
 
 
 @every_form

@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from phase_memory.formats.headroom import OUT_OF_MEMORY
 from phase_memory.model.errors import ConfigError, Denied, InvalidInput, PhaseMemoryError
 
 FAILED, BAD_INPUT, REFUSED = 1, 2, 3
@@ -25,6 +26,9 @@ def main(arguments: list[str] | None = None) -> None:
         build_app(arguments[0] if arguments else None)(arguments, prog_name="phase-memory")
     except UnicodeEncodeError:
         _fail("an argument or a file name is not UTF-8; rename it", BAD_INPUT)
+    except MemoryError as error:
+        error.__traceback__ = error.__context__ = None  # frees the input, so that we can say it
+        _fail(OUT_OF_MEMORY, FAILED)
     except Denied as error:
         _fail(error, REFUSED)
     except (InvalidInput, ConfigError) as error:

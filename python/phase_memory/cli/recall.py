@@ -10,6 +10,7 @@ from phase_memory.cli import terminal
 from phase_memory.cli.asking import Shared, with_options
 from phase_memory.cli.terminal import note, say
 from phase_memory.config.file import find_config
+from phase_memory.formats.headroom import verify_room
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND
@@ -46,7 +47,7 @@ def activate(
                 source, max_items=max_items, max_tokens=max_tokens, query=query, **shared.caller
             )
         if shared.as_json:
-            terminal.print_json(envelope.to_dict())
+            _print_selection(envelope)
         else:
             _show_activation(envelope)
             if graph is not None and not envelope.data["allowed"] + envelope.data["withheld"]:
@@ -71,7 +72,7 @@ def compile_package(
             )
         data = envelope.data
         if shared.as_json:
-            terminal.print_json(envelope.to_dict())
+            _print_selection(envelope)
             return
         if data["empty_reason"]:
             note(f"Nothing was selected: {data['empty_reason']}.")
@@ -124,6 +125,14 @@ def _source(file: str | None, graph: str | None) -> Path | BinaryIO | str:
     if file is None and graph is not None:
         return graph
     raise InvalidInput("give either a FILE or --graph ID")
+
+
+def _print_selection(envelope: Envelope) -> None:
+    document = envelope.to_dict()
+    # orjson asks for eight times the length of a text, and a token is some four characters.
+    records = len(envelope.data["selected"]) + len(envelope.diagnostics)
+    verify_room(64 * envelope.data["tokens"] + 512 * records)
+    terminal.print_json(document)
 
 
 def _show_activation(envelope: Envelope) -> None:

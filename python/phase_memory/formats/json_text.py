@@ -7,6 +7,7 @@ from typing import Any
 import jiter
 import orjson
 
+from phase_memory.formats.headroom import has_room, verify_room
 from phase_memory.formats.surrogates import mend_json
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
@@ -29,6 +30,9 @@ _HINTS = [
 
 def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
     """Parse `data`, which starts at `first_line` of `file`."""
+    # No JSON grows a hundredfold, and a closer estimate takes time.
+    if not has_room(100 * len(data)):
+        verify_room(_parsed_size(data))
     try:
         return jiter.from_json(
             data.removeprefix(BOM),
@@ -53,6 +57,13 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
     raise InvalidInput(problem, f"{file}, line {first_line + int(line) - 1}")
 
 
+def _parsed_size(data: bytes) -> int:
+    """A generous estimate of the memory that parsing takes."""
+    bytes_a_character = 1 if data.isascii() and b"\\u" not in data else 4
+    containers = data.count(b"{") + data.count(b"[")
+    return bytes_a_character * len(data) + 100 * data.count(b",") + 300 * containers
+
+
 def parse_with_halves(data: bytes, file: str, first_line: int = 1) -> tuple[Any, Any]:
     """The value with each half of a surrogate pair replaced and, if it has any, with them kept."""
     try:
@@ -68,7 +79,8 @@ def parse_with_halves(data: bytes, file: str, first_line: int = 1) -> tuple[Any,
 def dump_json(value: Any) -> bytes:
     """Compact JSON."""
     try:
-        return orjson.dumps(value)
+        # orjson's result keeps a buffer of kilobytes, and it crashes if it cannot get another.
+        return memoryview(orjson.dumps(value)).tobytes()
     except TypeError:  # an integer past 64 bits
         import json
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from phase_memory import _kernels
+from phase_memory.formats.headroom import verify_room
 from phase_memory.formats.json_text import BOM, TOO_DEEP, depth, parse_with_halves
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.sieves import sieve_for
@@ -16,6 +17,8 @@ from phase_memory.model.limits import MAX_DEPTH, MAX_LINE_BYTES
 PIECE = b"\0piece "
 """Put before a line that lies inside another record, so that nothing can take it for JSON."""
 
+_WORKING_SPACE = 8  # times the size of a chunk, for its index and its output
+_LONG_LINE = 1 << 20
 _IS_PIECE = "may be a part of the broken record beside it; put each record on one line"
 _TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MiB, which is the limit; split the record"
 
@@ -30,7 +33,10 @@ class Lines(NamedTuple):
     size: int
 
     def text(self, position: int) -> bytes:
-        return mend_json(self.chunk.line(position)[1].removeprefix(BOM))
+        text = self.chunk.line(position)[1]
+        if len(text) > _LONG_LINE:  # orjson asks for this much to write it again
+            verify_room(20 * len(text))
+        return mend_json(text.removeprefix(BOM))
 
     def place(self, position: int) -> str:
         return f"{self.file}, line {self.first_line + self.chunk.line(position)[0]}"
@@ -67,9 +73,12 @@ class LineFile(NamedTuple):
     ) -> Iterator[Lines]:
         sieve = sieve_for(layout)
         line = row = self.first_row
-        for chunk, data in workers.map(
-            lambda data: (sieve.scan(data, scanner), data), self.chunks()
-        ):
+
+        def scanned(data: bytes) -> tuple["_kernels.active.Chunk", bytes]:
+            verify_room(_WORKING_SPACE * len(data))
+            return sieve.scan(data, scanner), data
+
+        for chunk, data in workers.map(scanned, self.chunks()):
             # The reader cut this line, and its rest must not be mistaken for a record.
             if len(data) - data.rfind(b"\n") - 1 > MAX_LINE_BYTES:
                 raise InvalidInput(_TOO_LONG, f"{self.name}, line {line + chunk.newlines}")

@@ -11,6 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from phase_memory import _kernels
+from phase_memory.formats.headroom import verify_room
 from phase_memory.formats.json_text import TOO_DEEP
 from phase_memory.formats.surrogates import Mended, mend_text
 from phase_memory.formats.values import read_string
@@ -39,6 +40,7 @@ def among(positions: Sequence[int], place: Place) -> Place:
 def take_apart(records: Sequence[Any], place: Place) -> tuple[list[Any], list[str], list[str]]:
     """The records as plain JSON, every text in them, and the key that holds each text."""
     plain = list(records)
+    verify_room(256 * len(plain))
     if (leaves := _kernels.active.leaves(plain, MAX_DEPTH)) is None:
         for position, record in enumerate(plain):
             try:
@@ -47,6 +49,9 @@ def take_apart(records: Sequence[Any], place: Place) -> tuple[list[Any], list[st
                 raise error.at(place(position)) from None
         leaves = _kernels.active.leaves(plain, MAX_DEPTH)
         assert leaves is not None
+    # For whatever is done to the texts next. One text can be dense with things to scrub.
+    sizes = [*map(len, leaves[0])]
+    verify_room(64 * len(sizes) + 4 * sum(sizes) + 20 * max(sizes, default=0))
     return plain, *leaves
 
 

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from phase_memory import _kernels
+from phase_memory.formats.headroom import has_room
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 4  # each holds chunks in memory, and more would only wait for the disk
+_THREAD_BYTES = 160 << 20  # of address space: its stack, and the heap that glibc sets aside for it
 
 
 class Workers:
@@ -28,6 +30,7 @@ class Workers:
         items = iter(items)
         first = deque(islice(items, 2))
         alone = len(first) < 2 or self._count == 1
+        alone = alone or (self._pool is None and not has_room(self._count * _THREAD_BYTES))
         items = chain((first.popleft() for _ in range(len(first))), items)
         if alone:
             yield from map(work, items)

@@ -7,6 +7,7 @@ from typing import Any
 
 from phase_memory.formats import mcp
 from phase_memory.formats.document import Document
+from phase_memory.formats.headroom import verify_room
 from phase_memory.formats.jsonl import LineFile, Lines
 from phase_memory.formats.plain import among
 from phase_memory.formats.reader import Reader
@@ -20,6 +21,8 @@ from phase_memory.recall import notices
 from phase_memory.recall.classes import NO_CLASS, Classes
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.view import View
+
+_BYTES_A_ROW = 80  # that the kernels take to grow the columns, or to sort them
 
 
 class Skips:
@@ -89,11 +92,14 @@ class InputIndex(GraphIndex):
         start = len(self.ids)
         super().add_lines(lines)
         self._settle(start)
+        verify_room(_BYTES_A_ROW * len(self.ids))
 
     def add_document(self, document: Document) -> None:
         self.document = document
+        verify_room(2 * _BYTES_A_ROW * len(document.nodes))
         super().add_document(document)
         self._settle(0)
+        verify_room(_BYTES_A_ROW * len(self.ids))
 
     def _mended(self) -> list[int]:
         """The positions of the records in which half a character was replaced."""

@@ -7,6 +7,7 @@ use foldhash::quality::RandomState;
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 
+use crate::errors::out_of_memory;
 use crate::gil::release;
 
 #[pyclass(sequence)]
@@ -57,10 +58,18 @@ impl Names {
         Ok(())
     }
 
-    fn extend(&mut self, names: &Self) {
+    fn extend(&mut self, names: &Self) -> PyResult<()> {
+        // These grow with the whole input, and a plain `extend` would abort if memory ran out.
+        self.joined
+            .try_reserve(names.joined.len())
+            .map_err(out_of_memory)?;
+        self.places
+            .try_reserve(names.places.len())
+            .map_err(out_of_memory)?;
         let start = self.place(&names.joined).start;
         let moved = names.places.iter().map(|p| start + p.start..start + p.end);
         self.places.extend(moved);
+        Ok(())
     }
 
     fn take(&self, positions: Vec<usize>) -> PyResult<Vec<&str>> {
