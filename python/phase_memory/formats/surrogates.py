@@ -9,6 +9,7 @@ from typing import Any
 
 from phase_memory.model.errors import InvalidInput
 
+_BACKSLASH = ord("\\")  # a number is found several times as fast as bytes are
 # Backslashes and whole pairs are matched too, so that neither is mistaken for a half.
 _ESCAPE = re.compile(
     rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2}))",
@@ -29,7 +30,7 @@ class CutField(InvalidInput):
 
 def mend_json(text: bytes) -> bytes:
     """The same JSON with each escaped half replaced. Every offset stays as it was."""
-    if b"\\" not in text:
+    if _BACKSLASH not in text:
         return text
     return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)
 
