@@ -12,7 +12,7 @@ import pytest
 from langgraph.store.memory import InMemoryStore as LangGraphStore
 
 from commands import run
-from phase_memory import InvalidInput, Runtime, StoreError
+from phase_memory import AuditError, InvalidInput, Runtime, StoreError
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.adapters.memory_store import InMemoryStore
@@ -92,6 +92,7 @@ def assert_refused(runtime):
         lambda: runtime.export_graph("g", raw=True),
         lambda: runtime.import_graph([node("new")], "g"),
         lambda: governed(LangGraphStore(), runtime).search(("notes",)),
+        governed(LangGraphStore(), runtime).apply_approved,
         runtime.list_reviews,
         runtime.diagnose_store,
     ):
@@ -309,6 +310,35 @@ def test_stores_that_are_not_behind_are_not_refused(workspace, early, tmp_path):
     shutil.copytree(tmp_path / "whole", workspace.folder, dirs_exist_ok=True)
     with workspace.open() as runtime:
         assert [*backup(runtime)] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("failing", ["set_bookmarks", "write"])
+def test_an_acceptance_that_is_cut_short_can_be_finished(workspace, failing):
+    with workspace.open() as runtime:
+        stock(workspace, runtime)
+        erase(runtime)
+    workspace.overwrite()
+    with workspace.open() as runtime, pytest.raises(AuditError):
+        setattr(runtime.sinks[0], failing, None)
+        runtime.accept_store()
+    with workspace.open() as runtime:
+        runtime.accept_store()
+        assert recalled(runtime) == ["c"]
+        assert not workspace.holds(b"zebra")
+
+
+def test_a_backup_from_the_middle_of_a_change_is_refused_too(workspace):
+    with workspace.open() as runtime:
+        write = runtime.sinks[0].write
+        runtime.sinks[0].write = lambda events: workspace.back_up() or write(events)
+        runtime.import_graph([node("a", "zebra")], "g")
+        runtime.sinks[0].write = write
+        erase(runtime)
+    for _ in range(2):
+        workspace.overwrite()
+        with workspace.open() as runtime:
+            assert_refused(runtime)
+            assert runtime.accept_store().data["deleted"] == ["a"]
 
 
 def test_two_stores_may_share_a_log(workspace):

@@ -39,16 +39,22 @@ class Storage:
             raise ConfigError(str(error)) from None
         if self._scrubs and not pipeline.outlets.strict.redactors:
             raise ConfigError("[writes] scrub needs a redactor; add one under [[redactors]]")
-        self.store = Store(adapter)
+        self._store = Store(adapter)
         self._gateway = pipeline.gateway
         self._layout = layout
         self.snapshots = Snapshots()
-        self._watch = Watch(self.store, pipeline.sinks)
-        self.journal = Journal(self.store, pipeline.sinks, pipeline.clock, self._watch)
-        self.store.verify_key(pipeline.outlets.key)
+        self._watch = Watch(self._store, pipeline.sinks)
+        self.journal = Journal(self._store, pipeline.sinks, pipeline.clock, self._watch)
+        self._store.verify_key(pipeline.outlets.key)
         with suppress(StoreBehind):  # each operation says so, and one of them is the way on
             self._watch.verify()
             self.journal.recover()
+
+    @property
+    def store(self) -> Store:
+        """For a look outside any operation, which a store that is behind must not answer either."""
+        self._watch.verify()
+        return self._store
 
     def session(self, permit: Permit) -> Session:
         self._watch.verify()
@@ -56,8 +62,8 @@ class Storage:
 
     def _session(self, permit: Permit) -> Session:
         session = Session(
-            store=self.store,
-            draft=Draft(self.store),
+            store=self._store,
+            draft=Draft(self._store),
             gateway=self._gateway,
             request=permit.request,
             rule=permit.rule,
@@ -100,7 +106,7 @@ class Storage:
 
     def _change(self, work: Work, permit: Permit, verify: Callable[[], None]) -> Outcome:
         """The work reads, compares and drafts under the lock, so what it saw is what it changes."""
-        with self.store.lock():
+        with self._store.lock():
             verify()
             self.journal.settle()
             # The wait for the lock may have outlasted an approval.
