@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from mem0 import AsyncMemory, Memory
 
@@ -42,9 +42,19 @@ class GovernedMemory(Reads, Changes):
     ) -> None:
         if not isinstance(memory, Memory):
             raise ConfigError("this wraps mem0's Memory or AsyncMemory, and not its hosted client")
-        self._memory = memory
-        self._items = Items(memory, name)
+        self._memory, self._runtime = memory, runtime
+        self._items = Items(memory, name, runtime._layout)
         self._governor = Governor(self._items, runtime, policy_context, actor)
+
+    def close(self) -> None:
+        """Closes mem0. The runtime stays open, since others may share it."""
+        self._memory.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def _awaitable(
@@ -66,6 +76,16 @@ class AsyncGovernedMemory:
             state, memory = vars(memory), Memory.__new__(Memory)
             memory.__dict__ = state
         self._governed = GovernedMemory(memory, *args, **keywords)
+
+    def close(self) -> None:
+        """Not awaited, like `AsyncMemory.close`."""
+        self._governed.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
 
     add = _awaitable(GovernedMemory.add)
     get = _awaitable(GovernedMemory.get)

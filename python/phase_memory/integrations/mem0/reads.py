@@ -1,16 +1,15 @@
 """mem0's methods that read, each as one of our operations."""
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from mem0 import Memory
 
-from phase_memory.formats.values import read_time
 from phase_memory.integrations._governor import Governor, narrows_safely
-from phase_memory.integrations.mem0.filters import read_filters
-from phase_memory.integrations.mem0.items import IDS, Items, Result, as_result, from_result, ids_of
+from phase_memory.integrations.mem0.filters import plain_filters, read_filters
+from phase_memory.integrations.mem0.items import Items, Result, as_result, from_row, ids_of
+from phase_memory.integrations.mem0.vector_store import IncompleteListing
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.recall.outlet import REDACTED
@@ -71,12 +70,7 @@ class Reads:
         **options: Any,
     ) -> Result:
         def work(screen: Screen) -> Outcome:
-            search = partial(self._memory.search, asked := screen.query(query), **options)
-
-            def first(narrowing: Mapping[str, Any], size: int) -> list[Item]:
-                found = search(top_k=size, filters=dict(narrowing), show_expired=True)
-                return list(map(from_result, found["results"]))
-
+            first = partial(self._items.search, asked := screen.query(query), options)
             page = self._page(screen, first, filters, top_k, show_expired)
             return screen.outcome(page, (asked, [as_result(*each) for each in page]))
 
@@ -89,7 +83,7 @@ class Reads:
     def _read_one(self, memory_id: str, present: Callable[[Shown], Any]) -> Any:
         def work(screen: Screen) -> Outcome:
             item = self._items.fetch({"id": memory_id})
-            page = screen.show([item] if item else [], expired=True)
+            page = _show_one(screen, item) if item else []
             return screen.outcome(page, present(page[0]) if page else None)
 
         return self._governor.read(self._governor.caller(), work, one=True)
@@ -104,19 +98,25 @@ class Reads:
     ) -> list[Shown]:
         if limit is not None and (type(limit) is not int or limit < 0):
             raise InvalidInput("must be a whole number from 0 up", field="top_k")
-        filters = _with_string_ids(filters or {})
+        filters = plain_filters(filters or {})
         matches = read_filters(filters)
-        # A memory lasts through the day that mem0 has as its expiry.
-        yesterday = screen.now - timedelta(days=1)
+        narrowing = self._narrowing(screen, filters)
+        cut_short: list[IncompleteListing] = []
+
+        def candidates(size: int) -> list[Item]:
+            try:
+                return first(narrowing, size)
+            except IncompleteListing as listing:  # its rows may yet fill the page
+                cut_short.append(listing)
+                return list(map(from_row, listing.rows))
 
         def wanted(shown: Shown) -> bool:
-            stated = not expired and shown.value.get("expiration_date")
-            if stated and (last_day := read_time(stated)) and last_day <= yesterday:
-                return False
             return matches(shown.value | ids_of(shown.item))
 
-        narrowed = partial(first, self._narrowing(screen, filters))
-        return screen.page(narrowed, 0, limit, wanted, expired=True)
+        page = screen.page(candidates, 0, limit, wanted, expired=expired)
+        if cut_short and len(page) != limit:
+            raise cut_short[0]
+        return page
 
     def _narrowing(self, screen: Screen, filters: Mapping[str, Any]) -> dict[str, Any]:
         """The conditions that mem0 itself may apply. It insists on one of its ids among them."""
@@ -129,8 +129,9 @@ class Reads:
         return narrowing | ({"user_id": tenant} if tenant else ids_of(filters))
 
 
-def _with_string_ids(filters: Any) -> Any:
-    """mem0 stores a numeric id as a string."""
-    if not isinstance(filters, Mapping):
-        return filters
-    return {k: str(v) if k in IDS and type(v) is int else v for k, v in filters.items()}
+def _show_one(screen: Screen, item: Item) -> list[Shown]:
+    """mem0's `get` overlooks mem0's own `expiration_date`. Every other expiry counts."""
+    value = dict(item["value"])
+    own = {key: value.pop(key) for key in ["expiration_date"] if key in value}
+    page = screen.show([item | {"value": value}])
+    return [Shown(item, shown.value | screen.scrub(own)) for shown in page]

@@ -1,0 +1,215 @@
+"""mem0's adapters for vector stores, made to answer alike.
+
+Left to themselves, some cut a listing short, answer a failure with an empty result, raise for an
+id that is not there, or return only a part of each payload.
+"""
+
+import logging
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from copy import copy
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+from phase_memory.model.errors import StoreError
+
+Rows = list[Any]
+
+_MOST_ROWS = {
+    **dict.fromkeys(("elasticsearch", "opensearch", "redis", "valkey", "weaviate"), 10_000),
+    **dict.fromkeys(("databricks", "pinecone", "turbopuffer"), 10_000),
+    "milvus": 16_384,
+    "supabase": 1_000,
+}
+"""What one request returns, unless the server is set up for more. No adapter has a next page."""
+_UUID_IDS = ("pgvector", "qdrant", "weaviate")
+_LATE_WRITES = (
+    *("azure_ai_search", "baidu", "cassandra", "databricks", "milvus", "opensearch", "pinecone"),
+    *("upstash_vector", "vertex_ai_vector_search"),
+)
+_ADAPTERS = "mem0.vector_stores."
+
+_logged_errors: ContextVar[list[BaseException | None]] = ContextVar("logged_errors")
+
+
+class IncompleteListing(StoreError):
+    """The store has more than the `rows` that it will list."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(
+            f"mem0's vector store lists only {len(rows):,} memories at a time, and may have more; "
+            "narrow the call by agent_id or run_id, or give a smaller top_k"
+        )
+        self.rows = rows
+
+
+class _ErrorLog(logging.LoggerAdapter[logging.Logger]):
+    """Tells of a failure that an adapter only logs. A handler would miss it with logging off."""
+
+    def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
+        if level >= logging.ERROR:
+            _logged_errors.get([]).append(sys.exc_info()[1])
+        options["stacklevel"] = 2
+        self.logger.log(level, msg, *args, **options)
+
+
+class VectorStore:
+    """Has the methods of `adapter`, so that mem0 can work through it too."""
+
+    def __init__(self, adapter: Any) -> None:
+        modules = [each.__module__ for each in type(adapter).__mro__]
+        module = next((each for each in modules if each.startswith(_ADAPTERS)), modules[0])
+        self._provider = module.removeprefix(_ADAPTERS)
+        self._adapter = _with_all_properties(adapter) if self._provider == "weaviate" else adapter
+        self.shows_writes_late = self._provider in _LATE_WRITES
+        names = vars(sys.modules[module])
+        if module.startswith(_ADAPTERS) and isinstance(names.get("logger"), logging.Logger):
+            names["logger"] = _ErrorLog(names["logger"])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._adapter, name)
+
+    def get(self, vector_id: Any) -> Any:
+        """None only if the store has said that there is no such id."""
+        vector_id = vector_id if isinstance(vector_id, int) else str(vector_id)
+        if self._provider in _UUID_IDS and not self._could_have(vector_id):
+            return None
+        try:
+            return _checked(self._adapter.get, vector_id=vector_id) or None
+        except KeyError as error:  # Valkey and Databricks
+            if error.args != (f"Vector with ID {vector_id} not found",):
+                raise
+        except StoreError as error:  # Elasticsearch, whose error has no `found` for a lost index
+            body = getattr(error.__cause__, "body", None)
+            if not (isinstance(body, Mapping) and body.get("found") is False):
+                raise
+        return None
+
+    def first(self, filters: Mapping[str, Any], size: int) -> Rows:
+        """`size` rows, or all that there are."""
+        if self._provider == "supabase" and hasattr(self._adapter.collection, "table"):
+            return _from_table(self._adapter.collection, filters, size)
+        most = _MOST_ROWS.get(self._provider, size)
+        rows = self._list(filters, min(size, most))
+        if size > most and len(rows) == most:
+            try:
+                rows = self._list(filters, size)
+            except Exception as error:
+                raise IncompleteListing(rows) from error
+            if len(rows) == most:
+                raise IncompleteListing(rows)
+        return rows
+
+    def search(self, *, top_k: int, **query: Any) -> Rows:
+        return list(_checked(self._returning(top_k).search, top_k=top_k, **query))
+
+    def insert(self, **rows: Any) -> None:
+        _checked(self._adapter.insert, **rows)
+
+    def update(self, **row: Any) -> None:
+        _checked(self._adapter.update, **row)
+
+    def delete(self, vector_id: str) -> None:
+        _checked(self._adapter.delete, vector_id=vector_id)
+
+    def stored_part(self, payload: dict[str, Any]) -> dict[str, Any]:
+        """Databricks has a fixed table, and drops the rest of a payload."""
+        if self._provider != "databricks":
+            return payload
+        return {k: v for k, v in payload.items() if k in ("data", *self._adapter.column_names)}
+
+    def has_erased(self, id: str) -> bool:
+        """Whether a deleted row is in none of the store's files. Only FAISS rewrites its own."""
+        if self._provider != "faiss":
+            return False
+        # FAISS goes on after a failure to save, and leaves an older format's file in place.
+        files = Path(self._adapter.path).glob(f"{self._adapter.collection_name}.*")
+        with suppress(OSError):
+            return not any(id.encode() in f.read_bytes() for f in files if f.suffix != ".faiss")
+        return False
+
+    def _could_have(self, id: int | str) -> bool:
+        """These stores raise for an id of another form, as they do for an outage."""
+        if isinstance(id, int):
+            return self._provider == "qdrant" and id >= 0
+        try:
+            return UUID(id).hex == id.lower().replace("-", "")
+        except ValueError:
+            return False
+
+    def _list(self, filters: Mapping[str, Any], size: int) -> Rows:
+        # Cassandra's adapter limits first and filters then, so a short page would not be the last.
+        narrowing = None if self._provider == "cassandra" else dict(filters) or None
+        listed = _checked(self._returning(size).list, filters=narrowing, top_k=size)
+        if listed is None:
+            raise StoreError("mem0 cannot list this vector store; use search, or delete by id")
+        # Most adapters wrap their rows in another sequence. Qdrant's adds where to go on.
+        is_wrapped = listed and isinstance(listed[0], list | tuple)
+        rows, *rest = listed if is_wrapped else [listed]
+        if len(rows) < size and any(each is not None for each in rest):
+            raise IncompleteListing(list(rows))
+        return list(rows)
+
+    def _returning(self, size: int) -> Any:
+        """Valkey's adapter leaves its searches and listings at the client's limit of ten rows."""
+        if self._provider != "valkey":
+            return self._adapter
+        from valkey.commands.search.query import Query
+
+        adapter, execute = copy(self._adapter), self._adapter._execute_search
+        adapter._execute_search = lambda text, values: execute(Query(text).paging(0, size), values)
+        return adapter
+
+
+def _checked(method: Callable[..., Any], /, **arguments: Any) -> Any:
+    """Raises if the adapter logs an error and has nothing to return."""
+    errors: list[BaseException | None] = []
+    token = _logged_errors.set(errors)
+    try:
+        result = method(**arguments)
+    finally:
+        _logged_errors.reset(token)
+    if errors and result in (None, [], [[]]):
+        problem = "mem0's vector store failed; the logger mem0.vector_stores has the reason"
+        raise StoreError(problem) from errors[-1]
+    return result
+
+
+def _from_table(collection: Any, filters: Mapping[str, Any], size: int) -> Rows:
+    """Supabase's adapter lists by a vector search, which an HNSW index ends after 40 rows."""
+    table = collection.table
+    query = table.select().with_only_columns(table.c.id, table.c.metadata).limit(size)
+    if filters:
+        query = query.where(table.c.metadata.contains(dict(filters)))
+    with collection.client.Session() as session:
+        return [SimpleNamespace(id=id, payload=payload) for id, payload in session.execute(query)]
+
+
+def _with_all_properties(adapter: Any) -> Any:
+    """Weaviate stores a whole payload, but its adapter asks for eight properties, and no label."""
+
+    def ask(method: Callable[..., Any], /, **arguments: Any) -> Any:
+        response = method(**arguments | {"return_properties": None})
+        for found in getattr(response, "objects", [response] if response else []):
+            # Each object has every property that another has, as a null.
+            for key in [key for key, value in found.properties.items() if value is None]:
+                del found.properties[key]
+        return response
+
+    def collection(name: str) -> SimpleNamespace:
+        real = adapter.client.collections.get(name)
+        reads = ("fetch_object_by_id", "fetch_objects", "hybrid", "bm25")
+        query = {read: partial(ask, getattr(real.query, read)) for read in reads}
+        return SimpleNamespace(query=SimpleNamespace(**query))
+
+    reader = copy(adapter)
+    reader.client = SimpleNamespace(collections=SimpleNamespace(get=collection))
+    whole = copy(adapter)
+    for name in ("get", "list", "search", "keyword_search"):
+        setattr(whole, name, getattr(reader, name))
+    return whole
