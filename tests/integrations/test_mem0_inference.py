@@ -1,7 +1,9 @@
 """An inferring `add` stores real values, which its model never sees."""
 
+import base64
 import json
 import re
+from random import Random
 from typing import Any
 
 import pytest
@@ -112,11 +114,20 @@ def test_a_procedure_keeps_a_value_that_only_its_key_gave_away(inner, model):
     assert PASSWORD not in model.prompts[-1]
 
 
-def test_what_a_plugin_finds_is_stored_too(inner, model):
-    class Names:
-        def find(self, texts):
-            return [[Span(*m.span(), "name") for m in re.finditer("Ines|Omar", t)] for t in texts]
+class Names:
+    def find(self, texts):
+        return [[Span(*m.span(), "name") for m in re.finditer("Ines|Omar", t)] for t in texts]
 
+
+def test_a_value_cannot_be_moved_into_an_image(inner, model):
+    image = base64.b64encode(b"\x89PNG\r\n\x1a\n" + Random(1).randbytes(3001)).decode()
+    model.drafts = [f"data:image/png;base64,{image[:2000]}{{0}}{image[2000:]}"]
+    memory = governed(inner, redactors=[PatternsRedactor(), Names()])
+    assert "Omar" not in str([memory.add("I am Omar"), memory.get_all()])
+    assert "Omar" in stored(inner)[0]
+
+
+def test_what_a_plugin_finds_is_stored_too(inner, model):
     model.drafts = ["{1} manages {0}"]
     governed(inner, redactors=[Names()]).add("Ines works for Omar")
     assert stored(inner) == ["Omar manages Ines"] and "Omar" not in model.prompts[-1]

@@ -79,6 +79,11 @@ class HiddenValues:
             restored += text[copied:]
             spans = self._find(restored) if values else []
             exposed = [at for at, v in enumerate(values) if not _is_covered(v, starts[at], spans)]
+            # The scrubber has the last word: it overrules a plugin inside base64, for one.
+            shown = _PLACEHOLDER.sub("", self.scrub(restored))
+            exposed = exposed or [
+                at for at, v in enumerate(values) if shown.count(v.text) > text.count(v.text)
+            ]
             if not exposed:
                 return restored
             for at in exposed:
