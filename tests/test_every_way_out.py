@@ -1,0 +1,233 @@
+"""Every way out is held to the one oracle of the read rule, and so is its receipt.
+
+Each way stores the nodes in its own fashion, reads them all, and says which of them it can look up
+as a source of a given node.
+"""
+
+import io
+import json
+import re
+import uuid
+from collections import Counter
+from functools import partial
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from wrapping import offline
+
+# isort: split
+from langgraph.store.memory import InMemoryStore
+
+import graphs
+from oracle import is_in_scope, is_visible
+from phase_memory import MemoryGraph, NotFound, Runtime
+from phase_memory.digest import Key
+from phase_memory.integrations.langgraph import GovernedStore
+from phase_memory.integrations.mcp import MemoryTools
+from phase_memory.integrations.mem0 import GovernedMemory
+from stores import EVERYONE
+from support import EMAIL, jsonl, redact_bytes
+
+RECEIPT = {"selected", "allowed", "withheld", "withheld_by_reason", "out_of_scope", "inactive"}
+RECEIPT |= {"unmatched", "over_budget", "tokens", "scrubbed", "query_digest", "compiled_digest"}
+lives = st.sampled_from(
+    [{}, {}, {}, {}, {"archived": True}, {"expires_at": "2001-01-01T00:00:00Z"}]
+)
+memories = st.lists(
+    st.builds(
+        lambda node, life: (
+            node | life | {"text": f"<{node['id']}> wrote to {EMAIL}", "metadata": {}}
+        ),
+        graphs.nodes,
+        lives,
+    ),
+    max_size=8,
+    unique_by=lambda node: node["id"],
+)
+
+
+def everything(nodes, context, node):
+    return nodes
+
+
+def in_scope(nodes, context, node):
+    """A store never reads another tenant's rows."""
+    return [each for each in nodes if is_in_scope(each.get("tenant"), context)]
+
+
+def in_its_namespace(nodes, context, node):
+    return [each for each in nodes if each.get("tenant") == node.get("tenant")]
+
+
+def recall(prepare, runtime, nodes, context):
+    return runtime.compile_package(prepare(nodes), policy_context=context).data
+
+
+def stream(runtime, nodes, context):
+    return redact_bytes(jsonl(nodes), runtime, **context)[0].decode()
+
+
+def batches(runtime, nodes, context):
+    lines, written = [jsonl([node]) for node in nodes], []
+
+    def job(redactor):
+        wanted = {id for line in lines for id in redactor.survey(line)[1]}
+        redactor = redactor.knowing(link for line in lines for link in redactor.find(line, wanted))
+        written.extend(map(redactor, lines))
+        return [each.totals for each in written]
+
+    runtime.redact_job(job, policy_context=context)
+    return [each.lines for each in written]
+
+
+def stored(read):
+    def way(runtime, nodes, context):
+        runtime.import_graph(nodes, "g", **EVERYONE)
+        return read(runtime, nodes, {"policy_context": context})
+
+    return way
+
+
+def each_node(runtime, nodes, caller):
+    found = []
+    for node in nodes:
+        try:
+            found.append(runtime.read_node("g", node["id"], **caller).data["node"])
+        except NotFound:
+            assert not is_in_scope(node.get("tenant"), caller["policy_context"])
+    return found
+
+
+def explained(runtime, nodes, caller):
+    nodes = in_scope(nodes, caller["policy_context"], None)
+    found = [runtime.explain_node("g", node["id"], **caller).data for node in nodes]
+    return [f"<{each['node_id']}>" for each in found if each["recallable"]]
+
+
+def review_diffs(runtime, nodes, caller):
+    diffs = []
+    for node in in_scope(nodes, caller["policy_context"], None):
+        runtime.import_profile(
+            {"id": "p", "review": {"required": ["refresh"]}}, approval_marker="m"
+        )
+        owner = {"policy_context": {"tenant": node.get("tenant")}}
+        (action,) = runtime.refresh("g", node["id"], **owner).data["actions"]
+        reader = {"policy_context": caller["policy_context"]}
+        if node.get("tenant") is None and reader["policy_context"].get("tenant"):
+            diffs.append(runtime.read_node("g", node["id"], **reader).data)  # not theirs to review
+        else:
+            diffs.append(runtime.show_review(action, **reader).data)
+    return diffs
+
+
+def mcp(tool, **arguments):
+    def way(runtime, nodes, context):
+        entities = [
+            {k: v for k, v in node.items() if k != "text"}
+            | {"name": node["id"], "entityType": "note", "observations": [node["text"]]}
+            for node in nodes
+        ]
+        runtime.import_graph(entities, "g", **EVERYONE)
+        return MemoryTools(runtime, "g", policy_context=context).call(tool, arguments).text
+
+    return way
+
+
+def langgraph(read):
+    def way(runtime, nodes, context):
+        inner, places = InMemoryStore(), []
+        for node in nodes:
+            places.append((("of", node["tenant"]) if node.get("tenant") else ("all",), node["id"]))
+            inner.put(*places[-1], node)
+        store = GovernedStore(inner, runtime, context, tenant_position=1, shared=[("all",)])
+        return [item.value for item in read(store, places) if item]
+
+    return way
+
+
+def mem0(runtime, nodes, context, *, inner):
+    def id_of(name):
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+
+    for name in graphs.IDS:
+        inner.vector_store.delete(id_of(name))
+    for node in nodes:
+        payload = {k: v for k, v in node.items() if k not in ("id", "text", "tenant", "score")}
+        payload |= {"data": node["text"], "user_id": node.get("tenant")}
+        payload["derived_from"] = [*map(id_of, node.get("derived_from", []))]
+        payload["source_classes"] = {id_of(k): v for k, v in node.get("source_classes", {}).items()}
+        inner.vector_store.insert([[1.0] * offline.Words.size], [payload], [id_of(node["id"])])
+    memory = GovernedMemory(inner, runtime, context)
+    found = [memory.get(id_of(node["id"])) for node in nodes]
+    assert all(each in found for each in memory.get_all()["results"])
+    return found
+
+
+# For each way: how it reads, what it has at hand, and whether it leaves out inactive nodes.
+WAYS = {
+    "list": (partial(recall, list), everything, True),
+    "MemoryGraph": (partial(recall, MemoryGraph), everything, True),
+    "file": (partial(recall, lambda nodes: io.BytesIO(jsonl(nodes))), everything, True),
+    "redact": (lambda r, nodes, c: r.redact(nodes, policy_context=c).data, everything, False),
+    "stream": (stream, everything, False),
+    "batches": (batches, everything, False),
+    "stored": (stored(lambda r, _, caller: r.compile_package("g", **caller).data), in_scope, True),
+    "export": (stored(lambda r, _, caller: r.export_graph("g", **caller).data), in_scope, False),
+    "read_node": (stored(each_node), in_scope, False),
+    "explain_node": (stored(explained), in_scope, True),
+    "show_review": (stored(review_diffs), in_scope, False),
+    "mcp read_graph": (mcp("read_graph"), in_scope, True),
+    "mcp search_nodes": (mcp("search_nodes", query="wrote"), in_scope, True),
+    "mcp recall": (mcp("recall", query="wrote"), in_scope, True),
+    "langgraph search": (langgraph(lambda s, _: s.search((), limit=99)), in_its_namespace, True),
+    "langgraph get": (langgraph(lambda s, at: [s.get(*p) for p in at]), in_its_namespace, True),
+}
+
+
+def check(read, at_hand, only_active, nodes, context, *, has_receipt):
+    runtime = Runtime()
+    output = str(read(runtime, nodes, context))
+    expected = {
+        node["id"]
+        for node in nodes
+        if is_visible(node, at_hand(nodes, context, node), context)
+        if not (only_active and node.keys() & {"archived", "expires_at"})
+    }
+    assert set(re.findall(r"(?:<|&lt;)(n\d)>", output)) == expected
+    assert EMAIL not in output and "wrote to" not in json.dumps(runtime.sinks[0].events)
+    receipts = [e["details"] for e in runtime.sinks[0].events if "selected" in e["details"]]
+    assert all(each.keys() >= RECEIPT for each in receipts)
+    if has_receipt:
+        selected = {each["id"]: each["digest"] for r in receipts for each in r["selected"]}
+        texts = [f"<{id}> wrote to [REDACTED:email]" for id in expected]
+        if has_receipt == "entities":
+            texts = [f"{id}\n- {text}" for id, text in zip(expected, texts, strict=True)]
+        assert Counter(selected.values()) == Counter(Key.fixed().text_digests(texts))
+        counted = sum(r["scrubbed"].get("email", 0) for r in receipts)
+        assert counted == sum(len(r["selected"]) for r in receipts)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@settings(max_examples=60)
+@given(memories, graphs.contexts)
+def test_exactly_what_the_oracle_allows_goes_out_and_is_in_the_receipt(way, nodes, context):
+    is_export = way in ("redact", "stream", "batches", "export", "show_review", "explain_node")
+    has_receipt = "entities" if way.startswith("mcp") else not is_export
+    check(*WAYS[way], nodes, context, has_receipt=has_receipt)
+
+
+def test_exactly_what_the_oracle_allows_leaves_mem0(tmp_path):
+    inner = offline.open_memory(tmp_path)
+
+    @settings(max_examples=40)
+    @given(memories, graphs.contexts)
+    def test(nodes, context):
+        active = [node for node in nodes if not node.keys() & {"archived", "expires_at"}]
+        check(partial(mem0, inner=inner), everything, True, active, context, has_receipt=True)
+
+    try:
+        test()
+    finally:
+        offline.close(inner)
