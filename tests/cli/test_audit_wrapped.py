@@ -96,7 +96,9 @@ def test_an_imported_item_is_traced_by_its_key(audit):
         item = {"namespace": ALICE, "key": "k", "value": {"content": "Likes tea"}}
         runtime.import_graph([item], "g", policy_context={"tenant": "alice"})
         runtime.plan_activation("g", policy_context={"tenant": "alice"})
+        runtime.plan_activation([item | {"key": "dumped"}], policy_context={"tenant": "alice"})
     assert traced(audit, "k") == (0, ["named", "recalled"])
+    assert traced(audit, "dumped") == (0, ["recalled"])
 
 
 @pytest.mark.usefixtures("old_events")

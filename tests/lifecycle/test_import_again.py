@@ -125,6 +125,30 @@ def test_a_held_node_that_comes_in_through_a_review_stays_out_of_recall():
     assert recalled(runtime) == ["a"]
 
 
+def test_a_redacted_export_keeps_a_node_held_and_names_no_requester():
+    file = BytesIO()
+    waiting_for_deletion()[0].export_graph("g", file, **T)
+    assert b"agent" not in file.getvalue()
+    assert recalled(Runtime(), BytesIO(file.getvalue())) == ["a"]
+    new, data = restored(file.getvalue())
+    assert (recalled(new), [each["nodes"] for each in data["actions"]]) == (["a"], [["b", "c"]])
+
+
+def test_an_edge_that_waited_twice_is_stored_once():
+    runtime, action = waiting_for_deletion()
+    runtime.record_review(action, approved=True, actor="dana", **T)
+    runtime.apply_lifecycle([action], **T)
+    edges = [*EDGE, EDGE[0] | {"tenant": "t"}]
+    asked = [
+        runtime.import_graph([edges[0]], "g", **ALL),
+        runtime.import_graph([edges[1]], "g", **T),
+    ]
+    for (addition,) in (each.data["actions"] for each in asked):
+        runtime.record_review(addition, approved=True, actor="dana", **T)
+        runtime.apply_lifecycle([addition], **T)
+    assert len(runtime.export_graph("g", raw=True).data["edges"]) == 1
+
+
 def test_a_damaged_note_of_a_deletion_is_refused():
     with pytest.raises(InvalidInput, match="phase_memory_deletion"):
         Runtime().import_graph([{"text": "x", "phase_memory_deletion": True}], "g")

@@ -48,11 +48,18 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         "tokens": sum(map(budget.cost, map(itemgetter("text"), nodes))),
     }
     summary |= {**counts, "scrubbed": outlet.scrubbed_kinds()}
+    # A LangGraph item is traced by its key, which its id does not give away.
+    items = (
+        (node["id"], at) for node, at in zip(nodes, chosen, strict=True) if "namespace" in node
+    )
+    keys = {id: str(index.record(at).get("key")) for id, at in items if id.startswith("id:")}
     empty_reason = None if nodes else _why_empty(summary, budget)
     return Outcome(
         data={"selected": nodes, "edges": edges, **summary, "empty_reason": empty_reason},
         diagnostics=Diagnostics(view, outlet),
-        details=receipts.receipt(outlet, nodes, view.counts, query=budget.query, **counts),
+        details=receipts.receipt(
+            outlet, nodes, view.counts, query=budget.query, keys=keys, **counts
+        ),
     )
 
 

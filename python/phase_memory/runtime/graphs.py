@@ -83,7 +83,7 @@ class Graphs(Recall):
                 if raw:
                     outcome = lifecycle.reading.export_raw(session, graph_id, stream)
                 else:
-                    view = self._storage.snapshots.view(session, graph_id)
+                    view = lifecycle.reading.export_view(session, graph_id, self._storage.snapshots)
                     outcome = export(view, permit.outlet, stream)
                 if target is None:
                     return outcome._replace(data={"id": graph_id} | outcome.data)

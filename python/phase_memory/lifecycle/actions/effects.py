@@ -52,12 +52,14 @@ def _write(session: Session, proposal: Proposal) -> None:
             record = records.restate(record, {"updated_at": now}, session.layout)
         writing.write_node(session, proposal.graph, record, replaced.get(node.id))
     graph, tenant = proposal.graph, proposal.tenant
-    written = zip(proposal.after, proposal.written, strict=True)
-    ties.tie_stored_edges(session, graph, ((tenant, node.id, record) for record, node in written))
+    pairs = zip(proposal.after, proposal.written, strict=True)
+    written = [(tenant, node.id, record) for record, node in pairs]
+    ties.tie_stored_edges(session, graph, written)
     stored = session.store.read([EDGE], graph, [tenant], proposal.edges)
     taken = {row.id for row in stored}  # imported while this waited, and they keep their places
     edges = [(tenant, id, edge) for id, edge in proposal.edges.items() if id not in taken]
-    for edge in ties.to_stored_entities(session, graph, edges):
+    repeated = ties.repeated_edges(session, graph, edges, written)
+    for edge in ties.to_stored_entities(session, graph, [e for e in edges if e[1] not in repeated]):
         writing.write_edge(session, graph, *edge)
 
 
