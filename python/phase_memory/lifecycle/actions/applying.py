@@ -1,6 +1,6 @@
 """The one door through which actions change memory: decide each, then carry all of them out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -166,18 +166,23 @@ def _unseen(session: Session, proposal: Proposal) -> set[Subject]:
 
 
 def _deletions_ahead(session: Session, proposal: Proposal) -> set[str]:
-    """The waiting deletions that a write would make stale. An actor may take back its own."""
+    """The waiting deletions that a write would make stale."""
     if proposal.kind == "delete":
         return set()
-    ids = {id for node in proposal.written for id in source_ids(node.sources)}
-    waiting = pending.deletions(session, proposal.graph, near(proposal.tenant), ids)
-    ids = {each.node.id for each in proposal.before}
-    waiting |= pending.deletions(session, proposal.graph, [proposal.tenant], ids)
-    ahead: set[str] = set().union(*waiting.values())
-    for case in ledger.cases(session, ids=ahead):
-        if case.requesters == [session.actor]:
-            ahead.discard(case.id)
-    return ahead
+    graph, tenant = proposal.graph, proposal.tenant
+    sources = {id for node in proposal.written for id in source_ids(node.sources)}
+    changed = {each.node.id for each in proposal.before}
+    of_sources = deletions_of_others(session, graph, near(tenant), sources)
+    return of_sources | deletions_of_others(session, graph, [tenant], changed)
+
+
+def deletions_of_others(
+    session: Session, graph: str, tenants: Sequence[str], ids: Collection[str]
+) -> set[str]:
+    """The waiting deletions of these nodes, apart from those that the actor alone asked for."""
+    waiting = set[str]().union(*pending.deletions(session, graph, tenants, ids).values())
+    own = (c.id for c in ledger.cases(session, ids=waiting) if c.requesters == [session.actor])
+    return waiting.difference(own)
 
 
 def _restrictions_ahead(session: Session, proposal: Proposal) -> bool:

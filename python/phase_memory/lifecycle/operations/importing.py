@@ -13,7 +13,15 @@ from phase_memory.lifecycle.actions import applying, proposals, requests
 from phase_memory.lifecycle.actions.applying import Ruling
 from phase_memory.lifecycle.operations import pending_deletions
 from phase_memory.lifecycle.operations.intake import Intake
-from phase_memory.lifecycle.stored import deletion_notes, nodes, records, ties, tombstones, writing
+from phase_memory.lifecycle.stored import (
+    deletion_notes,
+    nodes,
+    placeholders,
+    records,
+    ties,
+    tombstones,
+    writing,
+)
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import MOST_IDS, Session, near
 from phase_memory.lifecycle.stored.shelves import (
@@ -37,19 +45,20 @@ def import_graph(
     session: Session, graph: str, index: GraphIndex, once: str | None = None
 ) -> Outcome:
     if once is None:
-        return _Import(session, graph, Intake(session, index)).run()
+        return _Import(session, graph, Intake(session, index), is_migration=False).run()
     mark = (META, graph, session.tenant, f"once:{session.outlet.key.opaque_id(once)}")
     if session.draft.load(mark):
         return Outcome({"graph_id": graph, "repeated": True}, [], {"repeated": True})
     session.draft.save(mark, session.operation_id)
-    outcome = import_graph(session, graph, index)
+    outcome = _Import(session, graph, Intake(session, index), is_migration=True).run()
     return outcome._replace(data=outcome.data | {"repeated": False})
 
 
 class _Import:
     """Positions are the input's. Each is in the end unchanged, replaced, held back or added."""
 
-    def __init__(self, session: Session, graph: str, intake: Intake) -> None:
+    def __init__(self, session: Session, graph: str, intake: Intake, is_migration: bool) -> None:
+        self._is_migration = is_migration
         self._session, self._graph, self._intake = session, graph, intake
         # What is shared bears on every tenant.
         concerned = session.readable if session.tenant else None
@@ -72,6 +81,8 @@ class _Import:
         self._authorize()
         for tenant in sorted(self._stocked & intake.tenants):
             self._replace_stored(tenant)
+        if not (session.scrubs_writes or session.all_tenants or self._is_migration):
+            self._refuse_placeholders()
         if session.scrubs_writes:
             for at in (*self._positions(), *intake.edges):
                 intake.set(at, records.without_secrets(intake.record(at), session.outlet))
@@ -79,6 +90,7 @@ class _Import:
         for tenant in sorted(intake.tenants):
             self._hold_revivals(tenant)
             self._hold_new_sources(tenant)
+            self._hold_behind_deletions(tenant)
         edges = self._sort_edges()
         for tenant, held in self._held.items():
             self._propose_addition(tenant, held)
@@ -161,6 +173,9 @@ class _Import:
     def _completed(self, record: dict[str, Any], old: Stored) -> tuple[dict[str, Any], bool]:
         """With the fields that the store itself wrote, and whether `updated_at` is left to us."""
         stated = records.READER.layout.find(record)
+        record = (
+            record if record == old.record else requests.with_omitted(self._session, old, record)
+        )
         node = old.node if record == old.record else records.read_node(record)
         ours = ["archived", "updated_at"]
         if source_ids(node.sources) == source_ids(old.node.sources):
@@ -171,6 +186,13 @@ class _Import:
             name: old.record[name] for name in ours if name in old.record and name not in stated
         }
         return record | kept, "updated_at" not in stated
+
+    def _refuse_placeholders(self) -> None:
+        intake = self._intake
+        for at in intake.mentioning_placeholders:
+            if self._new[at] or at in intake.edges:
+                with intake.placed(at):
+                    placeholders.verify_new(intake.record(at))
 
     def _save_source_classes(self) -> None:
         intake, index = self._intake, self._intake.index
@@ -234,6 +256,15 @@ class _Import:
                 # Beside a source that is at hand, a namesake can only withhold more.
                 if owner == tenant or not nodes.lookup(session, self._graph, [owner], [id]):
                     self._hold(positions[id], "lineage")
+
+    def _hold_behind_deletions(self, tenant: str) -> None:
+        """A deletion that gained a derived node would have to be asked for again."""
+        intake = self._intake
+        for at in intake.derived if self._stocked else ():
+            if self._new[at] and intake.owners[at] == tenant:
+                sources = source_ids(intake.node(at).sources)
+                if applying.deletions_of_others(self._session, self._graph, near(tenant), sources):
+                    self._hold(at, "deletion_pending")
 
     def _sort_edges(self) -> list[int]:
         """The edges to add now. One that is stored is left, and one to a held node waits."""

@@ -83,6 +83,11 @@ class Intake:
     def ends(self, at: int) -> list[str]:
         return nodes.edge_ends(records.READER.read_edge(self.record(at)))
 
+    @cached
+    def mentioning_placeholders(self) -> list[int]:
+        texts = enumerate(self._as_given())
+        return [at for at, text in texts if b"REDACTED" in text or b"[redacted:" in text]
+
     def own_keys(self) -> dict[str, str]:
         """By id, what LangGraph or the MCP server calls a node, so that the log can be asked."""
         keys = {}

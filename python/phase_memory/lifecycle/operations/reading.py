@@ -4,17 +4,20 @@ from typing import Any, BinaryIO
 
 from phase_memory.lifecycle.actions import requests
 from phase_memory.lifecycle.operations.pending_deletions import noted_rows
-from phase_memory.lifecycle.stored import nodes, snapshots
+from phase_memory.lifecycle.stored import nodes, records, snapshots
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session
 from phase_memory.lifecycle.stored.shelves import EDGE, EVENT, HOLD, NODE, UNERASED, body_of
 from phase_memory.model.envelope import Outcome
 from phase_memory.policy.verdict import ALLOWED, REMEDIES, reasons, summarize
 from phase_memory.recall.diagnostics import POLICY_DENIED
+from phase_memory.recall.receipts import receipt
 from phase_memory.recall.view import View
 
 
-def read_node(session: Session, graph: str, id: str, revision: int | None) -> Outcome:
+def read_node(
+    session: Session, graph: str, id: str, revision: int | None, *, gives_text: bool = True
+) -> Outcome:
     """An earlier revision shows only where both it and the present node may be read."""
     present = requests.target(session, graph, id)
     (verdict,) = nodes.verdicts(session, graph, [present.node])
@@ -24,7 +27,9 @@ def read_node(session: Session, graph: str, id: str, revision: int | None) -> Ou
         (verdict,) = nodes.verdicts(session, graph, [stored.node])
     record = nodes.shown(session, stored.record, stored.node, verdict)
     why = [*reasons(verdict)]
-    details = summarize({verdict: 1}) | {"scrubbed": session.outlet.scrubbed_kinds()}
+    text = records.text_of(record) if session.raw else record["text"]
+    shown = [{"id": stored.node.id, "text": text}] if not why else []
+    details = receipt(session.outlet, shown if gives_text else [], {verdict: 1})
     data = {"node": record, "allowed": not why, "reasons": why, "scrubbed": details["scrubbed"]}
     if why:
         denial = {"code": POLICY_DENIED, "node_id": record["id"], "reasons": why, "record": record}
@@ -35,7 +40,7 @@ def read_node(session: Session, graph: str, id: str, revision: int | None) -> Ou
 
 def explain_node(session: Session, graph: str, id: str) -> Outcome:
     """Whether a recall could select it, and if not what would change that. It gives no text."""
-    data, diagnostics, details, _ = read_node(session, graph, id, None)
+    data, diagnostics, details, _ = read_node(session, graph, id, None, gives_text=False)
     del data["node"]
     remedies = {reason: REMEDIES[reason] for reason in data["reasons"]}
     remedies |= {state: _REVIVALS[state] for state in data.get("inactive", ())}
@@ -94,7 +99,7 @@ def export_raw(session: Session, graph: str, stream: BinaryIO | None) -> Outcome
     summary = summarize({ALLOWED: len(kept["nodes"])})
     summary |= {"edges_kept": len(kept["edges"]), "scrubbed": {}}
     if stream is None:
-        records = {name: list(map(body_of, each)) for name, each in kept.items()}
-        return Outcome(records | summary, [], summary)
+        bodies = {name: list(map(body_of, each)) for name, each in kept.items()}
+        return Outcome(bodies | summary, [], summary)
     stream.writelines(row.body + b"\n" for each in kept.values() for row in each)
     return Outcome(summary, [], summary)
