@@ -123,7 +123,8 @@ def test_no_write_stores_a_placeholder_as_a_value(store, inner, runtime, value, 
         ({"metadata": {"labels": "billing"}}, {"labels": "billing"}),
         ({"labels.0": "a", "labels.1": "b"}, {"labels": ["a", "b"]}),
         ({"trustZone": "team"}, {"trust_zone": "team"}),
-        ({"expires_at": "2999-01-01T00:00:00Z"}, {"expires_at": "2999-01-01T00:00:00Z"}),
+        ({"tags": ["billing"]}, {"tags": ["billing"]}),
+        ({"expiration_date": "2999-01-01"}, {"expires_at": "2999-01-02T00:00:00.000000Z"}),
     ],
 )
 def test_an_update_keeps_the_restrictions_that_it_omits(inner, runtime, restriction, kept):

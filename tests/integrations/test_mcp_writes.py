@@ -219,3 +219,10 @@ def test_an_addition_to_a_stabilized_entity_leaves_its_deletion_standing(runtime
     model.call("create_relations", relations=[relation("Ada", "likes", "Bob")])
     apply_all(runtime)
     assert "Bob" not in str([node["text"] for node in stored(runtime)])
+
+
+def test_nothing_of_a_deleted_entity_is_recalled_before_its_return_is_reviewed(runtime, model):
+    model("delete_entities", entityNames=["Bob"])
+    apply_all(runtime)
+    assert "review" in model.error("create_entities", entities=[entity("Bob", "Rows")])
+    assert model("recall", query="Bob")["text"] == ""

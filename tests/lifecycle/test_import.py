@@ -146,10 +146,10 @@ def test_an_unreviewed_edit_keeps_the_earlier_version():
     ("old", "new", "reason"),
     [
         ({"phase": "stabilized"}, {"phase": "stabilized", "score": 1}, "stable_node"),
-        ({"labels": ["hr"]}, {}, "policy_fields"),
+        ({"labels": ["hr"]}, {"labels": []}, "policy_fields"),
         ({}, {"metadata": {"trustZone": "web"}}, "policy_fields"),
         ({}, {"phase": "ephemeral"}, "phase"),
-        ({"derived_from": ["s"]}, {}, "lineage"),
+        ({"derived_from": ["s"]}, {"derived_from": []}, "lineage"),
         (
             {"derived_from": ["s"]},
             {"derived_from": ["s"], "source_classes": {"s": {"labels": "x"}}},

@@ -1,7 +1,7 @@
 """Planning an activation: which memories enter a prompt, and the receipt for it."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import filterfalse
 from operator import itemgetter
@@ -67,12 +67,6 @@ def inactive_nodes(view: View, now: datetime) -> set[int]:
     """The positions of the allowed nodes that are expired or archived."""
     expired = {position for position, expiry in view.index.expiries.items() if expiry <= now}
     return {at for at in expired | view.index.archived if view.verdict(at) == ALLOWED}
-
-
-def receipt(outlet: Outlet, nodes: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
-    ids = outlet.safe_ids([node["id"] for node in nodes])
-    digests = outlet.key.text_digests([node["text"] for node in nodes])
-    return [{"id": id, "digest": digest} for id, digest in zip(ids, digests, strict=True)]
 
 
 def scrubbed_nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:

@@ -122,7 +122,9 @@ def refresh(
     if (new.id, new.node_class.tenant) != (old.id, old.node_class.tenant):
         raise InvalidInput("a node keeps its id and its tenant; import a copy and delete this one")
     changed = {
-        "policy_fields": new.node_class != old.node_class,
+        # A new tag can only deny, so it needs no review.
+        "policy_fields": new.node_class._replace(tags=new.node_class.tags & old.node_class.tags)
+        != old.node_class,
         "phase": new.phase != old.phase,
         "stabilize": PHASES.index(new.phase) > PHASES.index(old.phase),
         "lineage": new.sources != old.sources,

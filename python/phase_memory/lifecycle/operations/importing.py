@@ -243,6 +243,13 @@ class _Import:
         for at, own in marks.items():
             if not buried.isdisjoint(own):
                 self._hold(at, "deleted_content")
+        # And so can what is made from a node that is held here. Sources mostly come first.
+        held = self._held.get(tenant, {})
+        revived = {id for id, at in positions.items() if "deleted_content" in held.get(at, ())}
+        for at in sorted(referring.keys() - intake.edges.keys()) if revived else ():
+            if not revived.isdisjoint(referring[at]):
+                self._hold(at, "deleted_content")
+                revived.add(intake.ids[at])
 
     def _hold_new_sources(self, tenant: str) -> None:
         """A new node with the id of a stored node's source would take that source's place."""

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from phase_memory.formats.fields import agreed, read_class, read_sources
+from phase_memory.formats.fields import read_class, read_expiry, read_sources
 from phase_memory.formats.layout import RESTRICTIONS, Found, layout_for
-from phase_memory.formats.values import read_time, write_time
+from phase_memory.formats.values import write_time
 from phase_memory.recall.outlet import Outlet
 
 _SPELLINGS = {
@@ -25,14 +25,15 @@ def omitted(old: Found, new: Found, written: Mapping[str, Any], now: datetime) -
     del read["tenant"]
     sources = read_sources(old)
     read["derived_from"] = [source.id for source in sources if source.id]
-    expiry = agreed(old, "expires_at", read_time, None)
-    read["expires_at"] = write_time(expiry) if expiry and expiry > now else None
     kept = {}
     for field, value in read.items():
         names = _SPELLINGS.get(field, (field,))
         stated = [each for name in names for _, each in old.get(name, ())]
         if value and stated and not any(name in new or name in nulls for name in names):
             kept[field] = stated[0] if len(stated) == 1 and field in old else value
+    is_dated = any(name in new or name in nulls for name in ("expires_at", "ends_at"))
+    if (expiry := read_expiry(old)) and expiry > now and not is_dated:
+        kept["expires_at"] = write_time(expiry)
     if "source_classes" in old and ("derived_from" in kept or "derived_from" not in old):
         is_mentioned = any("source_classes" in each for each in (new, nulls))
         kept |= {} if is_mentioned else {"source_classes": old["source_classes"][0][1]}
