@@ -13,7 +13,8 @@ from langgraph.store.base import ListNamespacesOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 
-from phase_memory import OptionalSink
+from commands import run
+from phase_memory import OptionalSink, Runtime
 from phase_memory.adapters.memory_sink import MemorySink
 from phase_memory.integrations.langgraph import GovernedStore
 
@@ -115,3 +116,19 @@ def test_a_failing_optional_sink_is_not_taken_for_an_invalid_item(caplog):
             store.search(SPACE)
         store.search(SPACE)
     assert "sink" in caplog.text and "invalid" not in caplog.text
+
+
+def test_no_command_takes_a_wrapped_store_for_an_empty_graph(tmp_path):
+    run("init", cwd=tmp_path)
+    with Runtime.from_config(tmp_path / "phase-memory.toml") as runtime:
+        store = governed(InMemoryStore(), runtime)
+        store.put(SPACE, "k", {"text": "Likes tea"})
+        store.delete(SPACE, "k")
+    for command in (
+        *("export", "export --raw", "compile", "events", "show k", "forget k", "doctor"),
+        *("lifecycle plan", "lifecycle apply", "review approve --all --apply"),
+    ):
+        done = run(*command.split(), "--graph", "langgraph", "--tenant", "alice", cwd=tmp_path)
+        assert done.returncode and "cannot be reached" in done.stderr + done.stdout, command
+    checked = run("doctor", "--all-tenants", cwd=tmp_path)
+    assert "was not checked" in checked.stderr + checked.stdout

@@ -24,6 +24,7 @@ def test_a_new_restriction_counts_on_every_way_out_until_it_is_rejected(fields):
     runtime.import_graph([node("c")], "g")
     reads = [runtime.export_graph("g"), *(runtime.read_node("g", id) for id in "ab")]
     assert recalled(runtime) == ["c"] and "zebra" not in str([each.data for each in reads])
+    assert runtime.export_graph("g", raw=True).diagnostics[0]["code"] == "pending_restrictions"
     approve(runtime, action, approved=False)
     assert recalled(runtime) == ["a", "b", "c"]
 
@@ -104,3 +105,10 @@ def test_read_node_withholds_a_node_whose_source_is_withheld():
     chain = node("b", derived_from=["a"]), node("c", "zebra", derived_from=["b"])
     data = stocked(node("a", secret=True), *chain).read_node("g", "c").data
     assert data["reasons"] == ["denied_source"] and "zebra" not in str(data)
+
+
+def test_a_new_tag_counts_without_a_review_and_its_removal_waits():
+    runtime = stocked(node("a", tags=["home"]), **STRICT)
+    assert runtime.refresh("g", "a", fields={"tags": []}).data["pending"]
+    assert runtime.refresh("g", "a", fields={"tags": ["home", "restricted"]}).data["applied"]
+    assert recalled(runtime) == []

@@ -12,7 +12,7 @@ from phase_memory.cli.asking import AnyGraph, Asking, Raw, asking
 from phase_memory.cli.choosing import apart
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
-from phase_memory.model.errors import Denied, InvalidInput
+from phase_memory.model.errors import Denied, InvalidInput, StoreError
 
 if TYPE_CHECKING:
     from phase_memory.lifecycle.signatures import SigningKey
@@ -101,10 +101,16 @@ def approve(
     approved = [each.data["actions"][0] for each in recorded]
     if every:
         approved = _chosen(ask, None, every, graph, ("approved",))
-    ours = apart([each for each in approved if "outside" not in each["parameters"]])
-    show_outcome(ask, ask.runtime.apply_lifecycle(ours, **ask.caller))
+    ours = [each for each in approved if "outside" not in each["parameters"]]
+    if ours or not approved:
+        show_outcome(ask, ask.runtime.apply_lifecycle(together := apart(ours), **ask.caller))
+        if left := len(ours) - len(together):
+            note(f"note: {left:,} not applied, as they overlap others; run this again")
     if left := len(approved) - len(ours):
-        note(f"note: {left:,} not applied here: they overlap others, or belong to a wrapped store")
+        raise StoreError(
+            f"{left:,} approved, but not applied: a wrapped store cannot be reached from here. Its "
+            "wrapper applies them with the tenant's next write, or in apply_approved()"
+        )
 
 
 @app.command()

@@ -38,11 +38,13 @@ class Governor:
         self._wrapped, self._runtime = wrapped, runtime
         self._context, self._actor = context, actor
         self._reported: set[str] = set()
+        self._is_registered = runtime._register(wrapped.name)
         if not callable(context):
             runtime._context_of({"policy_context": context})  # a mistyped key stops start-up
 
     def caller(self, context: Context = None, actor: Actor | None = None) -> Caller:
         """Asked once for each call, so that all its parts have one tenant."""
+        self._is_registered = self._is_registered or self._runtime._register(self._wrapped.name)
         context = self._context if context is None else context
         actor = actor or self._actor
         caller: Caller = {

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
 
 class Wrapping(Core):
+    def _register(self, name: str) -> bool:
+        from phase_memory.lifecycle.stored.wrapped_names import register
+
+        return not self._has_store or register(self._storage.store, name)
+
     def _read_wrapped(
         self,
         wrapped: Wrapped,

@@ -11,7 +11,7 @@ from phase_memory.lifecycle.actions.ledger import Case
 from phase_memory.lifecycle.actions.proposals import Proposal
 from phase_memory.lifecycle.stored import nodes, pending
 from phase_memory.lifecycle.stored.session import Session, Subject, near
-from phase_memory.lifecycle.stored.shelves import SHARED
+from phase_memory.lifecycle.stored.shelves import RESTRICTION, SHARED
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import source_ids
@@ -187,7 +187,7 @@ def deletions_of_others(
 
 def _restrictions_ahead(session: Session, proposal: Proposal) -> bool:
     """Whether a write would make a waiting change of restrictions stale, and so call it off."""
-    addresses = ((pending.RESTRICTION, *each.row[1:4]) for each in proposal.before)
+    addresses = ((RESTRICTION, *each.row[1:4]) for each in proposal.before)
     waiting = {id for address in addresses for id in session.draft.load(address) or ()}
     return proposal.kind != "delete" and bool(waiting - {proposal.id})
 

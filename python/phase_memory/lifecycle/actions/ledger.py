@@ -13,7 +13,16 @@ from phase_memory.lifecycle.actions.proposals import Action, Proposal
 from phase_memory.lifecycle.stored import nodes, pending, records, tombstones
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session, near
-from phase_memory.lifecycle.stored.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, body_of
+from phase_memory.lifecycle.stored.shelves import (
+    CASE,
+    CLAIMS,
+    DELETION,
+    EVERY_GRAPH,
+    HOLD,
+    RESTRICTION,
+    SHARED,
+    body_of,
+)
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import source_ids
 from phase_memory.model.review import ReviewRecord
@@ -145,7 +154,7 @@ def claim(session: Session, case: Case, proposal: Proposal) -> None:
     """Let a deletion, or the restrictions that an edit would bring, count while the case waits."""
     if proposal.kind != "delete" and not proposal.restrictions:
         return
-    shelf = pending.DELETION if proposal.kind == "delete" else pending.RESTRICTION
+    shelf = DELETION if proposal.kind == "delete" else RESTRICTION
     addresses = [(shelf, *each.row[1:4]) for each in proposal.before]
     for address in addresses:
         pending.add(session, address, case.id, proposal.restrictions)
@@ -153,7 +162,7 @@ def claim(session: Session, case: Case, proposal: Proposal) -> None:
 
 
 def _claims(case: Case) -> Address:
-    return "claims", EVERY_GRAPH, case.action["tenant"] or SHARED, case.id
+    return CLAIMS, EVERY_GRAPH, case.action["tenant"] or SHARED, case.id
 
 
 def close(session: Session, case: Case, state: str) -> None:

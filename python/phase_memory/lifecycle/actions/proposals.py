@@ -141,7 +141,8 @@ def refresh(
 
 def new_restrictions(old: Node | Terms, new: Node | Terms) -> tuple[Source, ...]:
     sources = tuple(each for each in new.sources if each not in old.sources)
-    if new.node_class == old.node_class:
+    was, becomes = old.node_class, new.node_class
+    if was._replace(tags=was.tags & becomes.tags) == becomes:  # no tag, or fewer
         return sources
     return Source(None, (new.node_class,)), *sources
 

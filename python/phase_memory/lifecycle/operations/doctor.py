@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from phase_memory.lifecycle.stored import nodes, records
+from phase_memory.lifecycle.stored import nodes, records, wrapped_names
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import (
@@ -35,6 +35,11 @@ def diagnose_store(session: Session, graph: str | None) -> Outcome:
     graphs = (
         [graph] if graph else sorted({r.graph for r in store.read([STAMP], None, session.readable)})
     )
+    wrapped = [] if graph else wrapped_names.names(store)
+    graphs = [each for each in graphs if each not in wrapped or store.groups(NODE, each, None)]
+    for name in session.safe(wrapped):
+        message = f"the wrapped store {name!r} cannot be reached from here, and was not checked"
+        found.append({"code": "not_checked", "graph_id": name, "message": message})
     checked = 0
     for each in graphs:
         rows = [row for row in rows_in_scope(session, each) if row.shelf != HOLD]
@@ -45,7 +50,7 @@ def diagnose_store(session: Session, graph: str | None) -> Outcome:
             body_of(row)
         except StoreError:
             found.append({"code": "unreadable_case", "message": f"{row.id} is damaged; {_RESTORE}"})
-    healthy = all(each["code"] == "unresolved_source" for each in found)
+    healthy = all(each["code"] in ("unresolved_source", "not_checked") for each in found)
     counts = {"healthy": healthy, "checked": checked, "findings": len(found)}
     return Outcome({"store": store.name, "graphs": session.safe(graphs), **counts}, found, counts)
 

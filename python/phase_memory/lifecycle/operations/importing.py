@@ -20,6 +20,7 @@ from phase_memory.lifecycle.stored import (
     records,
     ties,
     tombstones,
+    wrapped_names,
     writing,
 )
 from phase_memory.lifecycle.stored.nodes import Stored
@@ -77,6 +78,7 @@ class _Import:
             if keys := intake.own_keys():
                 digests = session.outlet.key.opaque_ids(keys.values())
                 session.about["keys"] = dict(zip(session.safe(keys), digests, strict=True))
+        wrapped_names.verify_stored(session, self._graph)
         self._find_edge_owners()
         self._authorize()
         for tenant in sorted(self._stocked & intake.tenants):

@@ -4,10 +4,10 @@ from typing import Any, BinaryIO
 
 from phase_memory.lifecycle.actions import requests
 from phase_memory.lifecycle.operations.pending_deletions import noted_rows
-from phase_memory.lifecycle.stored import nodes, records, snapshots
+from phase_memory.lifecycle.stored import nodes, records, snapshots, wrapped_names
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session
-from phase_memory.lifecycle.stored.shelves import EDGE, EVENT, HOLD, NODE, UNERASED, body_of
+from phase_memory.lifecycle.stored.shelves import EDGE, EVENT, HOLD, NODE, RESTRICTION, UNERASED, body_of
 from phase_memory.model.envelope import Outcome
 from phase_memory.policy.verdict import ALLOWED, REMEDIES, reasons, summarize
 from phase_memory.recall.diagnostics import POLICY_DENIED
@@ -71,6 +71,8 @@ def read_events(session: Session, graph: str, id: str | None) -> Outcome:
         body_of(row) | {"tenant": row.tenant or None}
         for row in session.store.read([EVENT], graph, session.readable)
     ]
+    if not events:
+        wrapped_names.verify_stored(session, graph)
     if id is not None:
         (safe,) = session.about["nodes"] = session.safe([id])
         events = [event for event in events if safe in event.get("nodes", ())]
@@ -98,8 +100,12 @@ def export_raw(session: Session, graph: str, stream: BinaryIO | None) -> Outcome
     }
     summary = summarize({ALLOWED: len(kept["nodes"])})
     summary |= {"edges_kept": len(kept["edges"]), "scrubbed": {}}
+    notices = []
+    if waiting := len(session.store.read([RESTRICTION], graph, session.readable)):
+        message = f"{waiting:,} nodes wait for other restrictions, which a backup does not carry"
+        notices.append({"code": "pending_restrictions", "message": f"{message}; review them first"})
     if stream is None:
         bodies = {name: list(map(body_of, each)) for name, each in kept.items()}
-        return Outcome(bodies | summary, [], summary)
+        return Outcome(bodies | summary, notices, summary)
     stream.writelines(row.body + b"\n" for each in kept.values() for row in each)
-    return Outcome(summary, [], summary)
+    return Outcome(summary, notices, summary)

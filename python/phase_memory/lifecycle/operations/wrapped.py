@@ -12,7 +12,15 @@ from phase_memory.lifecycle.actions.writing_back import with_originals
 from phase_memory.lifecycle.stored import pending, placeholders, records, restrictions
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session
-from phase_memory.lifecycle.stored.shelves import CASE, EVERY_GRAPH, HOLD, SHARED, Store, body_of
+from phase_memory.lifecycle.stored.shelves import (
+    CASE,
+    EVERY_GRAPH,
+    HOLD,
+    RESTRICTION,
+    SHARED,
+    Store,
+    body_of,
+)
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import DEFAULT_PHASE, NodeClass, Record
@@ -168,7 +176,7 @@ def carry_out(session: Session, wrapped: Wrapped, action: proposals.Action) -> O
 
 def waiting(session: Session, name: str) -> tuple[set[tuple[str, str]], pending.Restrictions]:
     """The items that wait for their deletion, and the restrictions that wait for a review."""
-    rows = session.store.read([HOLD, pending.RESTRICTION], name, session.readable)
+    rows = session.store.read([HOLD, RESTRICTION], name, session.readable)
     return {row[2:4] for row in rows if row.shelf == HOLD}, pending.restrictions(rows)
 
 

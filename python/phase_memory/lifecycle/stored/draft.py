@@ -14,6 +14,7 @@ from phase_memory.lifecycle.stored.shelves import (
     LINK,
     META,
     NODE,
+    RESTRICTION,
     SHARED,
     STAMP,
     Store,
@@ -111,9 +112,14 @@ class Draft:
     def _set(self, address: Address, row: Row | None) -> None:
         self._rows[address] = row
         shelf, graph, tenant, id = address
-        if shelf in (NODE, EDGE, HOLD):
+        if shelf in (NODE, EDGE, HOLD, RESTRICTION):
             ids = self._written.setdefault((graph, tenant), set())
-            if row is None or shelf == HOLD or ids is None or len(ids) >= stamps.MOST_IDS:
+            if (
+                row is None
+                or shelf not in (NODE, EDGE)
+                or ids is None
+                or len(ids) >= stamps.MOST_IDS
+            ):
                 self._written[graph, tenant] = None
             else:
                 ids.add(id)

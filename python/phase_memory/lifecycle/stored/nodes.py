@@ -8,10 +8,11 @@ import orjson
 
 from phase_memory.digest import Key
 from phase_memory.formats.fields import read_class
-from phase_memory.lifecycle.stored import pending, records
+from phase_memory.lifecycle.stored import pending, records, wrapped_names
 from phase_memory.lifecycle.stored.session import Session, near
 from phase_memory.lifecycle.stored.shelves import (
     NODE,
+    RESTRICTION,
     SHARED,
     VERSION,
     body_of,
@@ -75,6 +76,7 @@ def find(session: Session, graph: str, id: str) -> Stored:
     """The caller's own node of this id, else the shared one. Another tenant's is not found."""
     found = resolve(session, graph, session.readable, [id])
     if not found:
+        wrapped_names.verify_stored(session, graph)
         problem = "is not in this graph, within this scope; check --graph and --tenant"
         raise NotFound(f"{session.name(id)} {problem}")
     nearest = [each for each in found if each.row.tenant == session.tenant] or found
@@ -126,9 +128,7 @@ def verdicts(
 
 def _with_pending(session: Session, graph: str, nodes: Sequence[Node]) -> list[Node]:
     ids = {node.id for node in nodes}
-    more = pending.restrictions(
-        session.store.read([pending.RESTRICTION], graph, session.readable, ids)
-    )
+    more = pending.restrictions(session.store.read([RESTRICTION], graph, session.readable, ids))
     return [
         n._replace(sources=n.sources + more.get((n.node_class.tenant or SHARED, n.id), ()))
         for n in nodes

@@ -11,12 +11,9 @@ from typing import Any
 from phase_memory.formats.fields import read_class
 from phase_memory.lifecycle.stored import records
 from phase_memory.lifecycle.stored.session import Session
-from phase_memory.lifecycle.stored.shelves import HOLD, body_of
+from phase_memory.lifecycle.stored.shelves import DELETION, HOLD, RESTRICTION, body_of
 from phase_memory.model.node import Source
 from phase_memory.ports import Address, Row
-
-DELETION, RESTRICTION = "deletion", "restriction"
-"""The shelves. A row's body has an entry for each action, by its id."""
 
 Restrictions = dict[tuple[str, str], tuple[Source, ...]]
 """By tenant and id, what else must be readable for a node to be."""

@@ -22,6 +22,7 @@ EVERY_GRAPH = ""
 # docs/stores.md describes each shelf.
 NODE, EDGE, HOLD, STAMP = "node", "edge", "hold", "stamp"
 LINK, VERSION, EVENT, TOMBSTONE = "link", "version", "event", "tombstone"
+DELETION, RESTRICTION, CLAIMS = "deletion", "restriction", "claims"
 CASE, PROFILE = "case", "profile"
 META, JOURNAL, UNERASED, CHANGE = "meta", "journal", "unerased", "change"
 

@@ -11,15 +11,17 @@ from typing import NamedTuple
 import orjson
 
 from phase_memory.formats.jsonl import LineFile
+from phase_memory.lifecycle.stored import pending, wrapped_names
 from phase_memory.lifecycle.stored.nodes import DERIVED, SPANNING, class_of
 from phase_memory.lifecycle.stored.records import READER
 from phase_memory.lifecycle.stored.session import Session
-from phase_memory.lifecycle.stored.shelves import EDGE, HOLD, NODE, STAMP
+from phase_memory.lifecycle.stored.shelves import EDGE, HOLD, NODE, RESTRICTION, SHARED, STAMP
 from phase_memory.lifecycle.stored.stamps import written_between
 from phase_memory.model.errors import InvalidInput, StoreError
 from phase_memory.ports import Row
 from phase_memory.recall.graph import build_index
 from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.ties import Linked
 from phase_memory.recall.view import View
 
 _ROWS_PER_CHUNK = 250  # so that a chunk of the largest records stays under the sieve's 4 GiB
@@ -55,9 +57,9 @@ class Snapshots:
         stamps = sorted(session.store.read([STAMP], graph, session.readable))
         usable = [each for each in kept if written_between(each.stamps, stamps) is not None]
         old = next((s for s in usable if s.withheld == _withheld(session, s.groups)), None)
-        if old and old.stamps == stamps:
+        if old and old.stamps == stamps and old.positions:
             return View(old.indexed, session.rule)
-        if not (new := old and _caught_up(session, graph, old, stamps)):
+        if not (new := old and old.positions and _caught_up(session, graph, old, stamps)):
             groups = frozenset(session.store.groups(NODE, graph, session.readable))
             new = _read(session, graph, stamps, groups)
         others = [each for each in usable if each is not old]
@@ -79,6 +81,8 @@ class Snapshots:
 def rows_in_scope(session: Session, graph: str, skip: frozenset[str] = frozenset()) -> list[Row]:
     """Nodes, edges and holds, as they were at one moment."""
     rows = session.store.read([NODE, EDGE, HOLD], graph, session.readable, None, skip)
+    if all(row.shelf == HOLD for row in rows):
+        wrapped_names.verify_stored(session, graph)
     return _within(session, rows)
 
 
@@ -142,9 +146,17 @@ def _within(session: Session, rows: list[Row]) -> list[Row]:
 def _index(session: Session, graph: str, lines: Sequence[bytes]) -> GraphIndex:
     file = LineFile(f"graph {session.safe([graph])[0]!r}", partial(_chunks, lines))
     try:
-        return build_index(file, READER.layout, session.outlet.key)
+        index = build_index(file, READER.layout, session.outlet.key)
     except InvalidInput:
         raise StoreError("a stored node is damaged; run `phase-memory doctor`") from None
+    if more := pending.restrictions(session.store.read([RESTRICTION], graph, session.readable)):
+        for at, id in enumerate(index.ids.to_list()):
+            if at not in index.edges:
+                node_class = index.classes[index.class_numbers[at]]
+                if sources := more.get((node_class.tenant or SHARED, id)):
+                    node = index.linked.get(at) or Linked(id, node_class, (), id, (id,))
+                    index.linked[at] = node._replace(sources=node.sources + sources)
+    return index
 
 
 def _chunks(lines: Sequence[bytes]) -> Iterator[bytes]:
