@@ -72,7 +72,8 @@ def test_a_recall_reads_neither_other_tenants_nor_withheld_text():
     read, seen = runtime.store.read, []
     runtime.store.read = lambda *given: seen.append(found := read(*given)) or found
     assert recalled(runtime, **of("t")) == ["a"]
-    assert [row.body for row in seen[-1]] == [b'{"id":"a","text":"a memory"}', b""]
+    bodies = [row.body for rows in seen for row in rows if row.shelf == "node"]
+    assert bodies == [b'{"id":"a","text":"a memory"}', b""]
 
 
 def test_a_recall_sees_what_another_runtime_has_committed():

@@ -54,9 +54,7 @@ def build_app(wanted: str | None) -> typer.Typer:
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"phase-memory {version('phase-memory')} ({backend()} backend)")
+        print(f"phase-memory {VERSION} ({backend()} backend)")
         raise typer.Exit
 
 

@@ -7,7 +7,15 @@ from phase_memory.lifecycle.operations.pending_deletions import noted_rows
 from phase_memory.lifecycle.stored import nodes, records, snapshots, wrapped_names
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session
-from phase_memory.lifecycle.stored.shelves import EDGE, EVENT, HOLD, NODE, RESTRICTION, UNERASED, body_of
+from phase_memory.lifecycle.stored.shelves import (
+    EDGE,
+    EVENT,
+    HOLD,
+    NODE,
+    RESTRICTION,
+    UNERASED,
+    body_of,
+)
 from phase_memory.model.envelope import Outcome
 from phase_memory.policy.verdict import ALLOWED, REMEDIES, reasons, summarize
 from phase_memory.recall.diagnostics import POLICY_DENIED
