@@ -60,7 +60,7 @@ def test_a_runtime_needs_no_dist_info(python):
 
 def test_a_workspace_and_the_commands_need_no_dist_info(python, tmp_path):
     (tmp_path / "m.jsonl").write_text('{"id": "a", "text": "tea"}\n')
-    for command in ("init", "import m.jsonl --graph g", "audit verify", "doctor"):
+    for command in ("--version", "init", "import m.jsonl --graph g", "audit verify", "doctor"):
         status, output = python(MAIN, *command.split())
         assert status == 0, output
     listed = json.loads(python(MAIN, "plugins", "--json")[1])["plugins"]

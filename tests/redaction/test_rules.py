@@ -1,4 +1,5 @@
 import json
+import os
 import re
 from statistics import mean
 
@@ -81,7 +82,9 @@ def test_tokens_of_a_hundred_services_are_known():
 
 
 def test_faults_reported_against_other_scrubbers_are_absent(outside_data):
-    for line in (outside_data / "scrub-cases.jsonl").read_text().splitlines():
+    if not (cases := outside_data / "scrub-cases.jsonl").exists() and not os.environ.get("CI"):
+        pytest.skip("scrub-cases.jsonl has no public source")
+    for line in cases.read_text().splitlines():
         case = json.loads(line)
         scrubbed = scrub("".join(case["text"]))
         assert not any("".join(parts) in scrubbed for parts in case["gone"]), case["id"]

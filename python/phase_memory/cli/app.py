@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from phase_memory import backend
+from phase_memory.model.version import VERSION
 
 # Each is a function or a group of commands, in a module beside this one.
 _COMMANDS = {

@@ -23,9 +23,7 @@ def import_graph(
     ] = None,
     skip_invalid: Annotated[
         bool,
-        typer.Option(
-            "--skip-invalid", help="Leave out bad lines of JSONL, and what may refer to them."
-        ),
+        typer.Option("--skip-invalid", help="Leave out bad records, and what may refer to them."),
     ] = False,
 ) -> None:
     """Add a file's memories to a stored graph. What needs a review is left pending."""

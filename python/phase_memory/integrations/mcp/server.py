@@ -3,7 +3,6 @@
 import logging
 import sys
 from collections.abc import AsyncIterator, Mapping
-from importlib.metadata import version
 from typing import Any, cast
 
 import anyio
@@ -18,6 +17,7 @@ from phase_memory.formats.surrogates import mend_json
 from phase_memory.integrations.mcp.catalog import TOOLS
 from phase_memory.integrations.mcp.tools import MemoryTools, NotShown, Reply
 from phase_memory.model.errors import Denied, InvalidInput, PhaseMemoryError, code_of
+from phase_memory.model.version import VERSION
 
 GRAPH_URI = "memory://knowledge-graph"
 
@@ -106,7 +106,7 @@ def create_server(tools: MemoryTools) -> Server[Any]:
 
     return Server(
         "phase-memory",
-        version=version("phase-memory"),
+        version=VERSION,
         instructions=_INSTRUCTIONS,
         on_list_tools=list_tools,
         on_call_tool=call_tool,

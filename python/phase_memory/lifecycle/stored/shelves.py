@@ -90,7 +90,7 @@ class Store:
     def _call(self, method: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
         try:
             return method(*arguments, **options)
-        except StoreError:
+        except (StoreError, MemoryError):
             raise
         except Exception as error:
             problem = f"store {self.name!r} raised {type(error).__name__}"
