@@ -92,7 +92,7 @@ def assert_refused(runtime):
         lambda: runtime.export_graph("g", raw=True),
         lambda: runtime.import_graph([node("new")], "g"),
         lambda: governed(LangGraphStore(), runtime).search(("notes",)),
-        governed(LangGraphStore(), runtime).apply_approved,
+        lambda: governed(LangGraphStore(), runtime).apply_approved(),
         runtime.list_reviews,
         runtime.diagnose_store,
     ):
