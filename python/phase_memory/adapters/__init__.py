@@ -1,1 +1,1 @@
-"""The built-in plugins. Like any others, they are reached through entry points."""
+"""The built-in plugins. Like any others, they are reached by name."""
