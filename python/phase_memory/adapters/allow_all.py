@@ -11,6 +11,7 @@ class AllowAllGateway:
     """Allows every operation to every actor. The read rule and scrubbing still apply."""
 
     name = "allow-all"
+    ignores_labels = True
 
     def decide(self, requests: Sequence[Request]) -> list[Decision]:
         return [_ALLOWED] * len(requests)

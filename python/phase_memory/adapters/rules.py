@@ -13,6 +13,7 @@ class RulesGateway:
     """Allows the operations listed for an actor pattern, and refuses all else."""
 
     name = "rules"
+    ignores_labels = True
 
     def __init__(self, allow: dict[str, list[str]]) -> None:
         self._rules = [

@@ -40,7 +40,7 @@ def activate(view: View, outlet: Outlet, budget: Budget, now: datetime) -> Outco
         matching = len(scores) - scores.count(0)
         candidates = map(positions.__getitem__, _kernels.active.rank(array("d", scores), matching))
     chosen = select(candidates, scrubbed_texts, budget)
-    nodes, edges = scrubbed_nodes(view, outlet, chosen), scrubbed_edges(view, outlet, chosen)
+    nodes, edges = scrubbed_nodes(view, outlet, chosen), scrubbed_edges(view, outlet, chosen, now)
     counts: dict[str, Any] = {
         "inactive": len(inactive),
         "unmatched": active - matching,
@@ -82,12 +82,15 @@ def scrubbed_nodes(view: View, outlet: Outlet, positions: list[int]) -> list[dic
     return nodes
 
 
-def scrubbed_edges(view: View, outlet: Outlet, chosen: list[int]) -> list[dict[str, Any]]:
-    """The edges between selected nodes."""
+def scrubbed_edges(
+    view: View, outlet: Outlet, chosen: list[int], now: datetime
+) -> list[dict[str, Any]]:
+    """The edges between selected nodes, unless they are expired or archived."""
     index, edges = view.index, view.index.edges
     if not edges:
         return []
     positions = view.edges_among({index.link(position) for position in chosen})
+    positions = [at for at in positions if view.is_current(at, now)]
     unnamed = {"source": None, "target": None}
     records = [{**index.reader.as_edge(index.record(at)), **unnamed} for at in positions]
     scrubbed = outlet.scrub(records, among(positions, index.place))

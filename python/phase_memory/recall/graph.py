@@ -34,7 +34,7 @@ class MemoryGraph:
     ) -> None:
         self._document = _copy(as_document(nodes))
         self.id = self._document.id
-        self._fields = tuple((fields or {}).items())
+        self._fields = layout_for(tuple((fields or {}).items())).options
         self._indexes: dict[tuple[Layout, Key | None], InputIndex] = {}
         self._index(layout_for(), Key.fixed())
 
@@ -45,7 +45,7 @@ class MemoryGraph:
         return f"<MemoryGraph of {len(self)} nodes>"
 
     def _index(self, layout: Layout, key: Key, *, skip_invalid: bool = False) -> InputIndex:
-        layout = layout_for(tuple(dict.fromkeys(self._fields + layout.mapped)))
+        layout = layout_for(tuple(dict.fromkeys(self._fields + layout.options)))
         if skip_invalid:
             return build_index(self._document, layout, key, skip_invalid=True)
         index = self._indexes.get((layout, None)) or self._indexes.get((layout, key))

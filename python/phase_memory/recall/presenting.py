@@ -66,7 +66,7 @@ class Scrubbed:
 
         basis = (view.index, verdicts, inactive, outlet.scrubber)
         positions, nodes = self._visible.get(basis, compute)
-        edges = activation.scrubbed_edges(view, outlet, positions)
+        edges = activation.scrubbed_edges(view, outlet, positions, now)
         return Visible(nodes, edges, context, outlet.scrubber)
 
     def _nodes(self, view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
@@ -95,7 +95,7 @@ def present(
         scrubbed.clear()
     visible = scrubbed.visible(view, outlet, context, now)
     text, used, query, value, over_budget = presenter(visible)
-    outlet.found.update(_scrubbed_kinds(view, outlet, text, used))
+    outlet.found.update(_scrubbed_kinds(view, outlet, text, used, now))
     details = receipts.receipt(
         outlet,
         used,
@@ -110,7 +110,7 @@ def present(
 
 
 def _scrubbed_kinds(
-    view: View, outlet: Outlet, text: str, used: Sequence[dict[str, Any]]
+    view: View, outlet: Outlet, text: str, used: Sequence[dict[str, Any]], now: datetime
 ) -> Counter[str]:
     """How many values of each kind were scrubbed from `text`.
 
@@ -123,7 +123,7 @@ def _scrubbed_kinds(
     allowed = [at for at, verdict in enumerate(view.verdicts()) if verdict == ALLOWED]
     named = zip(allowed, view.index.ids.take(allowed), strict=True)
     activation.scrubbed_nodes(view, outlet, [at for at, id in named if id in ids])
-    activation.scrubbed_edges(view, outlet, allowed)
+    activation.scrubbed_edges(view, outlet, allowed, now)
     return outlet.found & placeholders
 
 

@@ -162,7 +162,9 @@ class Screen:
     def _terms(self, item: Item) -> Terms | None:
         try:
             if self.reaches(owner := self._wrapped.owner(item)):
-                return self._read_terms(item, owner)
+                terms = self._read_terms(item, owner)
+                self._rule.verify_owner(terms.node_class)
+                return terms
         except InvalidInput as error:
             self._withhold(item, error)
         return None

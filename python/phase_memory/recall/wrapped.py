@@ -58,6 +58,9 @@ class Terms(NamedTuple):
     expires_at: datetime | None = None
     """In the past for an item that is archived or marked as deleted."""
 
+    def basic(self) -> "Terms":
+        return self._replace(node_class=self.node_class.basic())
+
 
 def read_terms(found: Found, owner: str | None) -> Terms:
     """An item cannot name another tenant than the one whose address it has."""

@@ -53,12 +53,12 @@ class BatchRedactor:
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             remedy = "activate it through the config, or make it picklable"
             raise ConfigError(f"a gateway or redactor cannot travel ({error}); {remedy}") from None
-        return cls(adapters.getvalue(), request, pipeline.outlets.key, layout.mapped)
+        return cls(adapters.getvalue(), request, pipeline.outlets.key, layout.options)
 
     def __call__(self, lines: bytes, first_row: int = 1) -> Redacted:
         gateway, outlets = _start(self.adapters, self.key)
-        rule, outlet = ReadRule(gateway, self.request), outlets.open(self.request.context)
         file, layout, output = _file(lines, first_row), layout_for(self.fields), io.BytesIO()
+        rule, outlet = ReadRule(gateway, self.request, layout), outlets.open(self.request.context)
         outcome = StreamRedaction(file, layout, rule, outlet, self._known_links).run(output, None)
         return Redacted(output.getvalue(), outcome.details)
 

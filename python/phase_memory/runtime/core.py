@@ -65,7 +65,7 @@ class Core:
         outlets = Outlets(self.redactors, self._key)
         self.scrubber = outlets.strict
         floor = read_policy(policy, "policy")
-        self._pipeline = Pipeline(self.gateway, self.sinks, outlets, floor, clock)
+        self._pipeline = Pipeline(self.gateway, self.sinks, outlets, floor, clock, self._layout)
         is_local = gateway is None and review is None
         self._tables = ({"allow_marker": True} if is_local else review or {}, writes or {})
         self._opened: dict[str, Any] = {}

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from phase_memory.audit import OptionalSink
+from phase_memory.formats.layout import Layout
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
 from phase_memory.model.errors import Denied, Refusal
@@ -40,6 +41,7 @@ class Pipeline:
     outlets: Outlets
     floor: Policy
     clock: Callable[[], datetime]
+    layout: Layout
 
     def run(self, call: Call, work: Callable[[Permit], Outcome]) -> Envelope:
         asked = read_policy(call.policy_context, "policy_context")
@@ -58,7 +60,7 @@ class Pipeline:
             decision = self._authorize(request, raw=call.raw)
             if call.announced:
                 events.write("intent", decision, {})
-            rule = ReadRule(self.gateway, request)
+            rule = ReadRule(self.gateway, request, self.layout)
             if call.raw:
                 events.about["raw"] = True
             now = self.clock()

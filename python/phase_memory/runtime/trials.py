@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from phase_memory import lifecycle
 from phase_memory.config.file import Config, load_config
 from phase_memory.config.plugins import activate
-from phase_memory.formats.layout import layout_for
+from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
@@ -63,8 +63,11 @@ class Trials(Recall):
             )
             with ExitStack() as stack:
                 gateway, redactors = _start(config, stack)
-                present, may_now = self._side(self.gateway, self.redactors, now, index)
-                tried, may_then = self._side(gateway, redactors, then, candidate_index)
+                present, may_now = self._side(
+                    self.gateway, self.redactors, now, index, self._layout
+                )
+                layout = layout_for(tuple(config.fields.items()))
+                tried, may_then = self._side(gateway, redactors, then, candidate_index, layout)
                 data = compare(present, tried, View(index, permit.rule))
             data["operations_newly_refused"] = sorted(may_now - may_then)
             data["operations_newly_allowed"] = sorted(may_then - may_now)
@@ -101,12 +104,13 @@ class Trials(Recall):
         redactors: Sequence[Redactor],
         request: Request,
         index: GraphIndex,
+        layout: Layout,
     ) -> tuple[Side, set[str]]:
         """The reader's view under one config, and the operations that its gateway allows them."""
         outlet = Outlets(redactors, self._key).open(request.context)
         answers = ask(gateway, [request._replace(operation=each) for each in MemoryOperation])
         allowed = {each.value for each, yes in zip(MemoryOperation, answers, strict=True) if yes}
-        return Side(View(index, ReadRule(gateway, request)), outlet), allowed
+        return Side(View(index, ReadRule(gateway, request, layout)), outlet), allowed
 
 
 def _start(config: Config, stack: ExitStack) -> tuple[PolicyGateway, list[Redactor]]:

@@ -90,6 +90,6 @@ def _is_filed_under(node: Node, group: str) -> bool:
     if node.sources or group == nodes.DERIVED:
         return bool(node.sources) and group == nodes.DERIVED
     try:
-        return nodes.class_of(group) == node.node_class
+        return nodes.class_of(group) == node.node_class.basic()
     except (ValueError, AttributeError, InvalidInput):
         return False

@@ -17,6 +17,7 @@ from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import Node, NodeClass, Source
+from phase_memory.policy import owners
 from phase_memory.recall import notices
 from phase_memory.recall.classes import NO_CLASS
 from phase_memory.recall.index import GraphIndex
@@ -47,8 +48,8 @@ class Intake:
         self.class_numbers = [*index.class_numbers, *[NO_CLASS] * rest]
         self.derived = [at for at, node in index.linked.items() if node.sources]
         self.classes = [self._owned(each, number) for number, each in enumerate(index.classes)]
-        owners = [*(each.tenant or SHARED for each in self.classes), SHARED]
-        self.owners = list(map(owners.__getitem__, self.class_numbers))
+        by_class = [*(each.tenant or SHARED for each in self.classes), SHARED]
+        self.owners = list(map(by_class.__getitem__, self.class_numbers))
         for at, edge in self.edges.items():
             self.owners[at] = self._owned(edge.node_class, NO_CLASS, at).tenant or SHARED
         self.tenants = set(self.owners)
@@ -128,7 +129,10 @@ class Intake:
     def _owned(self, node_class: NodeClass, number: int, at: int | None = None) -> NodeClass:
         """The class under the caller's tenant. One that names another tenant is refused."""
         session = self._session
-        tenant = node_class.tenant or session.tenant
+        if node_class.owners and session.tenant:
+            self._verify_owner(node_class, number, at)
+        named = owners.settle(node_class, session.layout).tenant
+        tenant = named or session.tenant
         foreign = tenant != session.tenant and not session.all_tenants
         if foreign or placeholders.is_redacted(node_class):
             at = self.index.class_numbers.index(number) if at is None else at
@@ -136,6 +140,13 @@ class Intake:
                 placeholders.verify_class(node_class)
             session.verify_writable(tenant, f"{self.index.place(at)}: this record's tenant")
         return node_class if node_class.tenant else node_class._replace(tenant=tenant or None)
+
+    def _verify_owner(self, node_class: NodeClass, number: int, at: int | None) -> None:
+        """Or the caller's tenant would get a record that may be another's."""
+        if owners.settle(node_class, self._session.layout).owners:
+            at = self.index.class_numbers.index(number) if at is None else at
+            with self.placed(at):
+                self._session.rule.verify_owner(node_class, self.index.record(at))
 
     def _as_given(self) -> Iterator[bytes]:
         if not self.index.chunks:

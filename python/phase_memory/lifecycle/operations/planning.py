@@ -116,7 +116,8 @@ def _duplicates(session: Session, nodes: Sequence[Stored]) -> list[list[Stored]]
         node = each.node
         if node.phase != "rigid":
             life = (node.expires_at, node.phase == "ephemeral")
-            groups[node.node_class, node.kind, life, likeness].append(each)
+            untagged = node.node_class._replace(tags=frozenset())
+            groups[untagged, node.kind, life, likeness].append(each)
     return [twins for twins in groups.values() if len(twins) > 1]
 
 

@@ -128,7 +128,8 @@ def change(
     if session.scrubs_writes:
         found = wrapped.fields(item, session.layout)
         item["value"] = restrictions.scrub_all_but_restrictions(value, found, session.outlet)
-        if slot.terms(item) != terms:
+        # A tag may be scrubbed, as any other text is.
+        if slot.terms(item).basic() != terms.basic():
             raise InvalidInput(
                 "has a restriction that scrubbing would change; state it as a key of its own"
             )

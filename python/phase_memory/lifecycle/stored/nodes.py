@@ -45,7 +45,7 @@ class Stored(NamedTuple):
 
 @lru_cache(maxsize=1 << 14)
 def group_of(node_class: NodeClass) -> str:
-    return orjson.dumps({k: v for k, v in node_class.to_dict().items() if v}).decode()
+    return orjson.dumps({k: v for k, v in node_class.basic().to_dict().items() if v}).decode()
 
 
 @lru_cache(maxsize=1 << 14)

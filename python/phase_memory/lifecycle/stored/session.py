@@ -96,7 +96,8 @@ class Session:
         if graph == self.request.graph_id:
             return self.rule
         if graph not in self._rules:
-            self._rules[graph] = ReadRule(self.gateway, self.request._replace(graph_id=graph))
+            request = self.request._replace(graph_id=graph)
+            self._rules[graph] = ReadRule(self.gateway, request, self.layout)
         return self._rules[graph]
 
     def authorize(

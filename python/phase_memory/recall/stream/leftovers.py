@@ -50,6 +50,11 @@ class Leftovers:
                 items[at] = self._reader.read(records[at], lines.first_row + at)
             except InvalidInput as error:
                 self._skips.add(error, lines.place(at), records.get(at))
+        for at, item in items.items():
+            try:
+                self._rule.verify_owner(item.node_class, records[at])
+            except InvalidInput as error:  # the config is in doubt, so this is no line to skip
+                raise error.at(lines.place(at)) from None
         by_class = self._rule.verdicts([item.node_class for item in items.values()])
         verdicts = {
             at: self._judge(items[at], verdict, lines, at)
