@@ -11,7 +11,7 @@ from functools import lru_cache
 from string import digits
 from typing import Any
 
-from phase_memory.formats.json_text import parse_json
+from phase_memory.formats.json_text import parse_with_halves
 from phase_memory.model.cached import Memo
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
 
@@ -219,7 +219,8 @@ def _objects_in(value: Any, path: str) -> list[Mapping[Any, Any]]:
     """
     while isinstance(value, str) and _ENCODED_OBJECT.match(value):
         try:
-            value = parse_json(value.encode(errors="replace"), path)
+            mended, original = parse_with_halves(value.encode(errors="replace"), path)
+            value = mended if original is None else original
         except InvalidInput:
             problem = "looks like an object in a string but is not JSON; make it an object"
             raise InvalidInput(problem, field=path) from None

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
+from phase_memory.formats.layout import RESTRICTIONS
 from phase_memory.model.errors import StoreError
 
 Rows = list[Any]
@@ -194,7 +195,11 @@ def _with_all_properties(adapter: Any) -> Any:
     """Weaviate stores a whole payload, but its adapter asks for eight properties, and no label."""
 
     def ask(method: Callable[..., Any], /, **arguments: Any) -> Any:
-        response = method(**arguments | {"return_properties": None})
+        try:
+            response = method(**arguments | {"return_properties": None})
+        except TypeError:  # a client that insists on names
+            names = [*arguments["return_properties"], *RESTRICTIONS, "expires_at"]
+            response = method(**arguments | {"return_properties": list(dict.fromkeys(names))})
         for found in getattr(response, "objects", [response] if response else []):
             # Each object has every property that another has, as a null.
             for key in [key for key, value in found.properties.items() if value is None]:

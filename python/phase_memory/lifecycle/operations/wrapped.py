@@ -94,7 +94,8 @@ def change(
     """Add, overwrite or delete. Another tenant's item counts as absent."""
     session.outside = slot = _Slot(session, wrapped, address)
     context, id = session.request.context, wrapped.id(address, session.outlet.key)
-    _, waiting_restrictions = waiting(session, wrapped.name)
+    rows = session.store.read([RESTRICTION], wrapped.name, session.readable)
+    waiting_restrictions = pending.restrictions(rows)
     reader = session.rule, session.outlet, context, session.now
     screen = Screen(wrapped, session.layout, *reader, (), waiting_restrictions)
     stored = None
