@@ -202,6 +202,23 @@ def test_accepting_erases_no_namesake(workspace, early, caller):
         assert workspace.holds(b"h of acme")
 
 
+@pytest.mark.parametrize("applied", [False, True])
+def test_a_node_that_was_restricted_since_is_withheld_until_a_review(workspace, applied):
+    restricted = [node("c", "otter", labels=["hr"])]
+    with workspace.open() as runtime:
+        stock(workspace, runtime)
+        asked = runtime.import_graph(restricted, "g")
+        if applied:
+            carry_out(runtime, asked)
+    workspace.overwrite()
+    with workspace.open() as runtime:
+        assert runtime.accept_store().data["held"] == ["c"]
+        assert recalled(runtime) == ["a", "b"]
+        carry_out(runtime, runtime.import_graph(restricted, "g"))
+        assert recalled(runtime) == ["a", "b", "c"]
+        assert recalled(runtime, policy_context={"denied_labels": ["hr"]}) == ["a", "b"]
+
+
 def test_a_wrapped_item_stays_held(workspace, early):
     inner = LangGraphStore()
     with workspace.open(early=early) as runtime:
@@ -215,6 +232,18 @@ def test_a_wrapped_item_stays_held(workspace, early):
         (action,) = runtime.list_reviews(**EVERYONE).data["actions"]
         approve(runtime, action["id"], approved=False, **EVERYONE)
         assert governed(inner, runtime).get(("notes",), "k").value == {"text": "zebra"}
+
+
+def test_a_wrapped_item_whose_restriction_waited_stays_withheld(workspace):
+    inner = LangGraphStore()
+    with workspace.open() as runtime:
+        (store := governed(inner, runtime)).put(("notes",), "k", {"text": "zebra"})
+        workspace.back_up()
+        store.put(("notes",), "k", {"text": "zebra", "labels": ["hr"]})
+    workspace.overwrite()
+    with workspace.open() as runtime:
+        runtime.accept_store()
+        assert governed(inner, runtime).search(("notes",)) == []
 
 
 def test_archiving_the_log_hides_no_erasure(workspace, early, tmp_path):

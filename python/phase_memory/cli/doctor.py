@@ -80,7 +80,7 @@ def _show_accepted(data: dict[str, Any]) -> None:
         f"Accepted the store. Logged changes that it lacked: {data['missed']:,}. "
         f"Nodes erased again: {len(data['deleted']):,}. Held for review: {len(data['held']):,}."
     )
-    note("note: what those changes wrote is lost, new labels included; `audit log` lists them")
+    note("note: what those changes wrote is lost; `audit log` lists them")
 
 
 def _show_store(envelope: Envelope) -> None:

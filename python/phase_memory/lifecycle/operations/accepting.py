@@ -13,24 +13,31 @@ from phase_memory.digest import action_id
 from phase_memory.formats.values import write_time
 from phase_memory.lifecycle.actions import erasure, ledger, proposals
 from phase_memory.lifecycle.actions.ledger import Case
-from phase_memory.lifecycle.stored import nodes, tombstones
+from phase_memory.lifecycle.stored import nodes, pending, tombstones
 from phase_memory.lifecycle.stored.nodes import Stored
 from phase_memory.lifecycle.stored.session import Session
 from phase_memory.lifecycle.stored.shelves import (
     CASE,
+    CLAIMS,
+    DELETION,
     EVERY_GRAPH,
     HOLD,
     NODE,
+    RESTRICTION,
     SHARED,
     STAMP,
     TOMBSTONE,
     body_of,
 )
 from phase_memory.model.envelope import Outcome
+from phase_memory.model.node import Source
 from phase_memory.ports import Address, Row
 
 Logged = dict[str, Any]
-"""A case as an event tells it: its action, state, requesters, reasons, holds and approvals."""
+"""A case as an event tells it: action, state, requesters, reasons, holds, claims, approvals."""
+
+_LOST_RESTRICTION = Source("a restriction that was lost in a restore", ())
+"""The log does not say which it was. No node has this id, so nobody can read what it restricts."""
 
 
 def accept_store(session: Session, missed: Sequence[Entry]) -> Outcome:
@@ -46,8 +53,11 @@ def accept_store(session: Session, missed: Sequence[Entry]) -> Outcome:
         is_early = not entry.get("details", "store")
         for each in early.cases(entry) if is_early else entry.items("details", "store", "cases"):
             id = each["action"]["id"]
-            earlier = logged.get(id, {}).get("approvals", ())
-            logged[id] = each | {"approvals": [*earlier, *each["approvals"]]}
+            earlier = logged.get(id, {})
+            logged[id] = each | {
+                "approvals": [*earlier.get("approvals", ()), *each["approvals"]],
+                "claims": each.get("claims") or earlier.get("claims", ()),
+            }
     deleted = _erase_buried(session)
     held = [id for each in logged.values() for id in _restore_case(session, each)]
     if session.store.retains:
@@ -96,9 +106,14 @@ def _restore_case(session: Session, logged: Logged) -> list[str]:
     approvals = [review["review_id"] for review in case.reviews if review["approved"]]
     spent = list(dict.fromkeys([*case.used, *approvals, *logged["approvals"]]))
     is_deletion = action["kind"] == "delete"
-    if logged["state"] == ledger.OPEN and is_deletion:
+    stands = logged["state"] in (ledger.OPEN, ledger.APPLIED)
+    restricted = _claim(session, case, logged, RESTRICTION) if stands and not is_deletion else []
+    if restricted:
+        case.state = ledger.OPEN
+    elif logged["state"] == ledger.OPEN and is_deletion:
         case.state = ledger.OPEN
         _hold(session, case, logged["holds"])
+        _claim(session, case, logged, DELETION)
     elif logged["state"] == ledger.APPLIED:
         # Only a deletion is applied anew. Any other action can be asked for again.
         ledger.close(session, case, ledger.APPLIED if is_deletion else ledger.WITHDRAWN)
@@ -106,19 +121,41 @@ def _restore_case(session: Session, logged: Logged) -> list[str]:
         ledger.close(session, case, ledger.WITHDRAWN)
     case.used = spent
     ledger.save(session, case)
-    return session.safe(id for _, id in case.holds)
+    return session.safe([*restricted, *(id for _, id in case.holds)])
 
 
 def _hold(session: Session, case: Case, holds: Sequence[Sequence[str]]) -> None:
     graph = case.action["graph_id"]
     for tenant, name in holds:
-        found = nodes.resolve(session, graph, [tenant], [name])
-        id = found[0].node.id if found else name  # a wrapped store's item is no row of ours
+        id = _real_id(session, graph, tenant, name)
         if [tenant, id] not in case.holds:
             address = (HOLD, graph, tenant, id)
             session.draft.save(address, [*(session.draft.load(address) or []), case.id])
             case.holds.append([tenant, id])
         case.marks = sorted({*case.marks, tombstones.id_mark(session.outlet.key, graph, id)})
+
+
+def _claim(session: Session, case: Case, logged: Logged, shelf: str) -> list[str]:
+    """Let the case's deletion or restriction count again while it waits. Returns its nodes."""
+    graph, own = case.action["graph_id"], (CLAIMS, EVERY_GRAPH, case.action["tenant"] or SHARED)
+    claimed = session.draft.load((*own, case.id)) or []
+    buried = erasure.buried_now(session) if logged["claims"] else {}
+    for tenant, name in () if claimed else logged["claims"]:
+        id = _real_id(session, graph, tenant, name)
+        mark = tombstones.id_mark(session.outlet.key, graph, id)
+        if mark not in buried.get(tenant, ()):
+            sources = [_LOST_RESTRICTION] if shelf == RESTRICTION else []
+            pending.add(session, (shelf, graph, tenant, id), case.id, sources)
+            claimed.append([shelf, graph, tenant, id])
+            case.marks = sorted({*case.marks, mark})
+    if claimed:
+        session.draft.save((*own, case.id), claimed)
+    return [id for _, _, _, id in claimed]
+
+
+def _real_id(session: Session, graph: str, tenant: str, name: str) -> str:
+    found = nodes.resolve(session, graph, [tenant], [name])
+    return found[0].node.id if found else name  # a wrapped store's item is no row of ours
 
 
 class _EarlyEvents:

@@ -15,6 +15,7 @@ from phase_memory.lifecycle.stored.session import Session
 from phase_memory.lifecycle.stored.shelves import (
     CASE,
     CHANGE,
+    CLAIMS,
     EVENT,
     EVERY_GRAPH,
     SHARED,
@@ -36,13 +37,16 @@ def to_remember(session: Session) -> dict[str, Any]:
     for _, _, tenant, mark in session.draft.rows(TOMBSTONE):
         tombstones[tenant].append(mark)
     cases = []
+    claimed = {row.id: body_of(row) for row in session.draft.rows(CLAIMS).values()}
     for case in map(body_of, session.draft.rows(CASE).values()):
-        if case["holds"] or case["reviews"] or case["action"]["kind"] == "delete":
+        claims = claimed.get(case["action"]["id"], ())
+        if claims or case["reviews"] or case["action"]["kind"] == "delete":
             approvals = (review["review_id"] for review in case["reviews"] if review["approved"])
             ids = session.safe(id for _, id in case["holds"])
             cases.append(
                 {name: case[name] for name in ("action", "state", "requesters", "reasons")}
                 | {"holds": [[at[0], id] for at, id in zip(case["holds"], ids, strict=True)]}
+                | {"claims": [[tenant, *session.safe([id])] for _, _, tenant, id in claims]}
                 | {"approvals": session.safe(dict.fromkeys([*approvals, *case["used"]]))}
             )
     found = {"tombstones": dict(tombstones), "cases": cases}
