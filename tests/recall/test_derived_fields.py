@@ -169,7 +169,8 @@ def test_an_export_renames_an_id_that_is_a_digest_of_the_text(id):
 
 
 def test_usual_nodes_with_something_scrubbed_need_no_search():
-    usual = {"text": TEXT, "score": 0.123456789, "created_at": 1_790_000_000, "run": UUID}
+    text = f"{TEXT}. We hash the vector, if size==3, and go on."
+    usual = {"text": text, "score": 0.123456789, "created_at": 1_790_000_000, "run": UUID}
     records = [{"id": UUID, "updated_at": "2027-01-01T09:30:00.123456Z", **usual}]
     untouched = streamed([{"text": "Likes tea"}])[1]["read_in_python"]
     assert streamed(records)[1]["read_in_python"] == untouched

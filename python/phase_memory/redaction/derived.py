@@ -15,7 +15,7 @@ from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, fold, is_trac
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
 from phase_memory.redaction.derived_signs import DIGEST_ABBREVIATIONS, DIGEST_WORDS, TIME_WORDS
-from phase_memory.redaction.digests import Digests
+from phase_memory.redaction.digests import UUID_PATTERN, Digests
 
 REDACTED = "[REDACTED]"
 
@@ -37,11 +37,10 @@ _NAME_WORD = re.compile(
     r"|user|author|org|account|workspace|session|thread)s?|from|to|by|children|related"
 )
 
-_UUID = r"[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"
-_TOKEN = re.compile(rf"\[REDACTED:[\w:-]{{1,45}}\]|{_UUID}|[A-Za-z0-9]{{6,}}")
+_TOKEN = re.compile(rf"\[REDACTED:[\w:-]{{1,45}}\]|{UUID_PATTERN}|[A-Za-z0-9]{{6,}}")
 # Such as `weekly` under the key `digest`, a UUID under `vector_id`, a date or a placeholder.
 _ORDINARY = re.compile(
-    rf"(?=.*[g-z])[A-Z]?[a-z_-]+\d{{0,3}}|{_UUID}|\d{{4}}-\d\d-\d\d[\dT:.Z+-]*|\[REDACTED[\w:-]*\]|"
+    rf"(?=.*[g-z])[A-Z]?[a-z_-]+\d{{0,3}}|{UUID_PATTERN}|\d{{4}}-\d\d-\d\d[\dT:.Z+-]*|\[REDACTED[\w:-]*\]|"
 )
 _HEX_DIGEST = re.compile(r"(?!\d*$)[0-9A-Fa-f]{16,}|(?=.*\d)(?=.*[a-f])[0-9a-f]{8,15}")
 _HEX_PAIRS = re.compile(r"(?:\w+[:=])?(?:[0-9A-Fa-f]{2}[: ]){15,}[0-9A-Fa-f]{2}")
@@ -184,7 +183,7 @@ def _words(text: str) -> list[str]:
 
 def _is_packed(token: str) -> bool:
     """Whether this is bytes in base64 or base32, at least as many as the shortest usual digest."""
-    if len(token) < 22 or re.search(_UUID, token):
+    if len(token) < 22 or re.search(UUID_PATTERN, token):
         return False
     has_both_cases = token not in (token.lower(), token.upper())
     is_wordy = _WORDS.fullmatch(token) and 3 * sum(map(str.isupper, token)) < len(token)
