@@ -3,8 +3,8 @@ from contextlib import closing
 from phase_memory import Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.audit.query import entries
-from phase_memory.audit.receipts import trace
 from phase_memory.audit.report import Summary
+from phase_memory.audit.tracing import trace
 
 
 def test_a_memorys_life_can_be_read_from_the_log(tmp_path):

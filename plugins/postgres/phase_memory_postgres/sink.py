@@ -5,7 +5,8 @@ checkpoint is the one that it knows. If another has written since, it locks the 
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import AbstractContextManager
+from pathlib import Path
 from weakref import WeakSet
 
 from phase_memory import AuditError, ConfigError, InvalidInput
@@ -22,6 +23,7 @@ from phase_memory.audit import (
     verify_checkpoint,
 )
 from phase_memory.ports import AuditEvent, AuditLog, on_fork
+from phase_memory.ports.log import Bookmark
 from phase_memory_postgres import tables
 from phase_memory_postgres.lock import idle_holder
 from phase_memory_postgres.log import TABLES, PostgresLog
@@ -39,6 +41,15 @@ _SOME_HASHES = f"""
 SELECT at, substr(hashes, (at - start)::int * {HASH_BYTES} + 1, {HASH_BYTES})
 FROM unnest(%b::bigint[]) AS at,
 LATERAL (SELECT * FROM log_hashes WHERE start <= at ORDER BY start DESC LIMIT 1) AS run
+"""
+_BOOKMARKS = """
+CREATE TABLE log_bookmarks (
+    place text PRIMARY KEY, store text NOT NULL, change text, position bigint NOT NULL
+)
+"""
+_SET_BOOKMARK = """
+INSERT INTO log_bookmarks VALUES (%s, %s, %s, %s) ON CONFLICT (place)
+DO UPDATE SET store = excluded.store, change = excluded.change, position = excluded.position
 """
 
 _sinks: WeakSet["PostgresSink"] = WeakSet()
@@ -64,7 +75,11 @@ class PostgresSink:
             raise ConfigError(f"signing_key {error}") from None
         empty, public = sign_checkpoint(self._key, Tree()), f"{self._key.public}\n".encode()
         statements = [(TABLES, ()), (_START, (empty, public))]
-        prepare = partial(tables.create, schema=schema, part="log", statements=statements)
+
+        def prepare(session: Session) -> None:
+            tables.create(session, schema, "log", statements)
+            tables.create(session, schema, "bookmarks", [(_BOOKMARKS, ())])
+
         self._server = Server(url, password, schema, timeout)
         self._pool = Pool(self._server, 1, prepare, AuditError)
         self._head = empty, Tree()
@@ -94,8 +109,25 @@ class PostgresSink:
         else:
             self._group.submit(lines)
 
+    def bookmarks(self) -> dict[str, Bookmark]:
+        with self._session() as session:
+            rows = session.execute("SELECT * FROM log_bookmarks").fetchall()
+        return {place: Bookmark(*rest) for place, *rest in rows}
+
+    def set_bookmarks(self, changed: dict[str, Bookmark]) -> None:
+        with self._session() as session:
+            for place, bookmark in sorted(changed.items()):
+                session.execute(_SET_BOOKMARK, [place, *bookmark])
+
+    def read_log(self, archives: Sequence[Path]) -> AuditLog:
+        return PostgresLog(self._server)
+
     def close(self) -> None:
         self._pool.close()
+
+    def _session(self) -> AbstractContextManager[Session]:
+        holder = idle_holder(self._server)
+        return self._pool.borrow(holder) if holder else self._pool.transaction()
 
     def _commit(self, lines: bytes, holder: Session | None = None) -> None:
         with self._pool.borrow(holder) if holder else self._pool.transaction() as session:

@@ -8,7 +8,7 @@ from phase_memory.ports.adapter import adapter_name, verify_adapter
 from phase_memory.ports.endpoint import Endpoint, EndpointError
 from phase_memory.ports.fork import on_fork
 from phase_memory.ports.gateway import Decision, PolicyGateway, Request
-from phase_memory.ports.log import ArchivingSink, AuditLog, Lines, Seal
+from phase_memory.ports.log import ArchivingSink, AuditLog, Bookmark, BookmarkingSink, Lines, Seal
 from phase_memory.ports.outside import OutsideStore
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
 from phase_memory.ports.sink import AuditSink
@@ -20,6 +20,8 @@ __all__ = [
     "AuditEvent",
     "AuditLog",
     "AuditSink",
+    "Bookmark",
+    "BookmarkingSink",
     "Decision",
     "Endpoint",
     "EndpointError",
