@@ -10,7 +10,8 @@ TIME_WORDS = "at|ts|time|timestamp|date|created|updated|modified|expires"
 
 _HEX = "[0-9A-Fa-f]"
 _BASE64 = r"(?:[\w+/-]|\\/)"
-_REST_OF_KEY = r"[\w .-]{0,32}"
+# One space at most: counting through prose would give the automaton many more states.
+_REST_OF_KEY = r"(?: ?[\w.-]{1,32})?"
 _NUMBER = r"-?\d[\d.eE+-]{0,32}"
 
 _USUAL = [
@@ -27,10 +28,10 @@ _USUAL = [
 ]
 _SUSPECT = [
     rf"(?:(?i:{DIGEST_WORDS}|indices){_REST_OF_KEY}"
-    rf'|(?i:(?:{DIGEST_ABBREVIATIONS})s?)(?:[A-Z\d_ .-]{_REST_OF_KEY})?)\\*"\s*[:,]',
+    rf'|(?i:(?:{DIGEST_ABBREVIATIONS})s?)(?:[A-Z\d_.-]{_REST_OF_KEY}| \w{{1,8}})?)\\*"\s*[:,]',
     rf'{_HEX}{{8}}|"{_HEX}{{6,7}}\\*"|(?:{_HEX}{{2}}[: ]){{7}}|[a-z0-9]{{26}}',
     rf'[A-Z]{_BASE64}{{15}}|{_BASE64}{{15}}[A-Z]|{_BASE64}{{6}}={{1,2}}\\*"',
-    rf'(?:[a-z][\d_-]{{0,2}}[A-Z]|[A-Z0-9][A-Z][a-z]){_BASE64}{{0,12}}"\s*[,}}\]]',
+    rf'(?:[a-mo-z][\d_-]{{0,2}}[A-Z]|[A-Z0-9][A-Z][a-z]){_BASE64}{{0,12}}"\s*[,}}\]]',
     # Eight numbers in a row, or in objects of an index and a weight.
     rf'(?:{_NUMBER}[\s,;:"\\n\[\]]+){{7}}-?\d',
     r'\d\.\d{1,24}\s*\}\s*,\s*\{\s*\\*"\w{1,16}\\*"\s*:\s*\d',

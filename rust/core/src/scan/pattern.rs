@@ -147,7 +147,7 @@ impl Pattern {
 
     #[cold]
     fn compile(&self) -> Box<DFA> {
-        automaton(&[&self.shared.source])
+        automaton(&[&self.shared.source], DFA::config())
     }
 }
 
@@ -166,7 +166,9 @@ impl Signs {
     }
 
     pub(super) fn occur_in(&self, text: &[u8], cache: &mut SignsCache) -> bool {
-        let automaton = self.automaton.get_or_init(|| automaton(&self.sources));
+        // A search through prose visits more states than the default capacity holds.
+        let compile = || automaton(&self.sources, DFA::config().cache_capacity(16 << 20));
+        let automaton = self.automaton.get_or_init(compile);
         let cache = cache.get_or_insert_with(|| automaton.create_cache());
         let mut input = Input::new(text);
         while let Some(found) = automaton.try_search_fwd(cache, &input).expect(CHECKED) {
@@ -179,12 +181,12 @@ impl Signs {
     }
 }
 
-fn automaton(sources: &[impl AsRef<str>]) -> Box<DFA> {
+fn automaton(sources: &[impl AsRef<str>], config: dfa::Config) -> Box<DFA> {
     let steps = thompson::Config::new().utf8(false);
     let automaton = DFA::builder()
         .syntax(bytewise())
         .thompson(steps.which_captures(WhichCaptures::None))
-        .configure(DFA::config().skip_cache_capacity_check(true))
+        .configure(config.skip_cache_capacity_check(true))
         .build_many(sources);
     Box::new(automaton.expect(CHECKED))
 }
