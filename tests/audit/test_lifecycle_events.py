@@ -4,7 +4,7 @@ from phase_memory import Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.audit.query import entries
 from phase_memory.audit.report import Summary
-from phase_memory.audit.tracing import trace
+from phase_memory.audit.tracing import Question, trace
 
 
 def test_a_memorys_life_can_be_read_from_the_log(tmp_path):
@@ -18,7 +18,7 @@ def test_a_memorys_life_can_be_read_from_the_log(tmp_path):
         runtime.record_review(action, approved=True, actor="ops")
         runtime.apply_lifecycle([action])
     with closing(JsonlSink.open_log(tmp_path)) as log:
-        assert [parts for _, parts in trace(log, {"a"}, 0)] == [
+        assert [parts for _, parts in trace(log, Question("a"), None, 0)[0]] == [
             ["named"],
             ["recalled"],
             ["refresh applied"],

@@ -80,7 +80,8 @@ def test_what_a_plugin_has_begun_to_find_is_scrubbed_at_once(tool, arguments):
 
 def test_a_receipt_has_the_keys_of_a_recall_and_counts_what_was_returned(runtime, sink, model):
     literal = {"name": "Old", "text": "Old\n- Was [REDACTED:email]"}
-    runtime.import_graph([literal, {"text": "x", "archived": True}], "memory", **of("acme"))
+    nodes = [each | {"tenant": "acme"} for each in (literal, {"text": "x", "archived": True})]
+    runtime.import_graph(nodes, "memory", policy_context={"all_tenants": True})
     model("create_entities", entities=[entity("Dana", f"Mail {EMAIL}", EMAIL), entity("Bob")])
     model("recall", query="mail")
     keys = sink.events[-1]["details"].keys()

@@ -168,6 +168,25 @@ def test_an_export_renames_an_id_that_is_a_digest_of_the_text(id):
     assert Runtime().plan_activation(records[:1]).data["selected"][0]["id"] == str(id)
 
 
+def test_references_follow_a_renamed_id_wherever_they_stand():
+    id = SHA.hexdigest()
+    summary = {"id": "b", "text": "About a door", "derived_from": [id]}
+    filler = [{"id": f"n{number}", "text": "Likes tea"} for number in range(4100)]
+    records = [{"source": "b", "target": id}, summary, *filler, {"id": id, "text": TEXT}]
+    listed = Runtime().redact(records).data
+    edge, *nodes = streamed(records)[0]
+    assert (listed["edges"], listed["nodes"]) == ([edge], nodes)
+    assert edge["target"] == nodes[0]["derived_from"][0] == nodes[-1]["id"] != id
+
+
+def test_a_mapped_policy_field_stays_though_it_is_shaped_like_a_digest():
+    tenant = hashlib.md5(b"acme").hexdigest()
+    runtime = Runtime(fields={"tenant": "meta.shop"})
+    records = [{"text": TEXT, "meta": {"shop": tenant, "x": SHA.hexdigest()}}]
+    (node,) = runtime.redact(records, policy_context={"tenant": tenant}).data["nodes"]
+    assert node["meta"] == {"shop": tenant, "x": BLANK}
+
+
 def test_usual_nodes_with_something_scrubbed_need_no_search():
     text = f"{TEXT}. We hash the vector, if size==3, and go on."
     usual = {"text": text, "score": 0.123456789, "created_at": 1_790_000_000, "run": UUID}

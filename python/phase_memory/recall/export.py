@@ -1,6 +1,6 @@
 """A whole graph under the read rule: scrubbed nodes and redacted records, in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from phase_memory.formats.json_text import dump_json
@@ -8,6 +8,7 @@ from phase_memory.formats.plain import among
 from phase_memory.model.envelope import Outcome
 from phase_memory.policy.verdict import ALLOWED, is_denied, summarize
 from phase_memory.recall.diagnostics import Diagnostics
+from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.outlet import Outlet
 from phase_memory.recall.skips import InputView
 from phase_memory.recall.view import View
@@ -33,8 +34,28 @@ def export(view: View, outlet: Outlet, stream: BinaryIO | None) -> Outcome:
     return Outcome(data, Diagnostics(view, outlet), summary)
 
 
+def note_digest_ids(
+    index: GraphIndex, wanted: Collection[str], may_leave: Callable[[int], bool], outlet: Outlet
+) -> None:
+    """A reference may come before its node, and must be renamed if that node's id will be."""
+    for start in range(0, len(index.ids) if wanted else 0, _BATCH):
+        batch = range(len(index.ids))[start : start + _BATCH]
+        positions = [
+            at
+            for at in batch
+            if at not in index.edges
+            and index.link(at) in wanted
+            and outlet.scrubber.may_hold_derived(index.handles(at))
+            and may_leave(at)
+        ]
+        records, handles = map(index.record, positions), map(index.handles, positions)
+        outlet.note_digest_ids(list(records), list(handles), among(positions, index.place))
+
+
 def _batches(view: View, outlet: Outlet) -> Iterator[tuple[str, list[Any]]]:
     index, verdicts = view.index, view.verdicts()
+    # Edges are written last, so only sources need a look ahead.
+    note_digest_ids(index, index.ties.derived_from, lambda at: verdicts[at] == ALLOWED, outlet)
 
     def scrubbed(positions: Sequence[int]) -> list[Any]:
         records, handles = map(index.record, positions), map(index.handles, positions)

@@ -55,6 +55,10 @@ class Outlet:
         """An outlet that `secrets_allowed` does not lift, and that keeps its own counts."""
         return Outlet(self.strict, self.strict, self.key, self.policy_keys)
 
+    def uncounted(self) -> "Outlet":
+        """An outlet for what is scrubbed only to be looked at, and so is in no receipt."""
+        return Outlet(self.scrubber, self.strict, self.key, self.policy_keys)
+
     def scrubbed_kinds(self) -> dict[str, int]:
         """How many values of each kind were scrubbed from what went out."""
         return dict(sorted(self.found.items()))

@@ -128,4 +128,4 @@ def _scrubbed_kinds(
 
 
 def _with_own_counts(outlet: Outlet) -> Outlet:
-    return Outlet(outlet.scrubber, outlet.strict, outlet.key)
+    return outlet.uncounted()

@@ -48,7 +48,7 @@ class Screen:
         self._wrapped, self._layout, self._rule = wrapped, layout, rule
         self._outlet, self._held, self._restrictions = outlet, held, restrictions
         # What is scrubbed only to be looked at does not count in the receipt.
-        self._trial = Outlet(outlet.scrubber, outlet.strict, outlet.key)
+        self._trial = outlet.uncounted()
         self._counts: Counter[int] = Counter()
         self._inactive = 0
         self._problems: dict[str, None] = {}

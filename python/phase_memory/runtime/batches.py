@@ -56,7 +56,7 @@ class BatchRedactor:
         return cls(adapters.getvalue(), request, pipeline.outlets.key, layout.options)
 
     def __call__(self, lines: bytes, first_row: int = 1) -> Redacted:
-        gateway, outlets = _start(self.adapters, self.key)
+        gateway, outlets = _start(self.adapters, self.key, layout_for(self.fields).mapped)
         file, layout, output = _file(lines, first_row), layout_for(self.fields), io.BytesIO()
         rule, outlet = ReadRule(gateway, self.request, layout), outlets.open(self.request.context)
         outcome = StreamRedaction(file, layout, rule, outlet, self._known_links).run(output, None)
@@ -114,6 +114,8 @@ class _RecipePickler(pickle.Pickler):
 
 
 @lru_cache(maxsize=4)
-def _start(adapters: bytes, key: Key) -> tuple[PolicyGateway, Outlets]:
+def _start(
+    adapters: bytes, key: Key, fields: tuple[tuple[str, str], ...]
+) -> tuple[PolicyGateway, Outlets]:
     gateway, redactors = pickle.loads(adapters)
-    return gateway, Outlets(redactors, key)
+    return gateway, Outlets(redactors, key, fields)

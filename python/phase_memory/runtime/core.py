@@ -62,7 +62,7 @@ class Core:
         self._key = key if isinstance(key, Key) else Key.fixed() if key is None else Key(key)
         self._layout = layout_for(tuple((fields or {}).items()))
         self._count_tokens = count_tokens
-        outlets = Outlets(self.redactors, self._key)
+        outlets = Outlets(self.redactors, self._key, self._layout.mapped)
         self.scrubber = outlets.strict
         floor = read_policy(policy, "policy")
         self._pipeline = Pipeline(self.gateway, self.sinks, outlets, floor, clock, self._layout)

@@ -107,7 +107,7 @@ class Trials(Recall):
         layout: Layout,
     ) -> tuple[Side, set[str]]:
         """The reader's view under one config, and the operations that its gateway allows them."""
-        outlet = Outlets(redactors, self._key).open(request.context)
+        outlet = Outlets(redactors, self._key, self._layout.mapped).open(request.context)
         answers = ask(gateway, [request._replace(operation=each) for each in MemoryOperation])
         allowed = {each.value for each, yes in zip(MemoryOperation, answers, strict=True) if yes}
         return Side(View(index, ReadRule(gateway, request, layout)), outlet), allowed

@@ -151,19 +151,21 @@ def compact(session: Session, sources: Sequence[Stored], summary: str | None) ->
     members = [each.node for each in sources]
     if len({node.id for node in members}) != len(members) or len(members) < 2:
         raise InvalidInput("compaction takes two or more different nodes")
-    if len({node.node_class for node in members}) > 1:
+    if len({node.node_class._replace(tags=frozenset()) for node in members}) > 1:
         raise InvalidInput("these nodes differ in their policy fields; compact each class apart")
     key, first = session.outlet.key, sources[0].row
     texts: dict[str | int, str] = {}
     for each, likeness in zip(sources, likenesses(session, sources), strict=True):
         texts.setdefault(likeness, records.text_of(each.record))
+    tags = frozenset[str]().union(*(node.node_class.tags for node in members))
+    node_class = members[0].node_class._replace(tags=tags)
     merged: dict[str, Any] = {
         "id": key.opaque_id(key.content_digest([summary, *(s.digest(key) for s in sources)])),
         "text": "\n".join(texts.values()) if summary is None else summary,
         "kind": members[0].kind if len({node.kind for node in members}) == 1 else "summary",
         "score": max(node.score for node in members),
         "phase": max((node.phase for node in members), key=PHASES.index),
-        **{name: value for name, value in members[0].node_class.to_dict().items() if value},
+        **{name: value for name, value in node_class.to_dict().items() if value},
         "derived_from": [node.id for node in members],
     }
     if expiries := [node.expires_at for node in members if node.expires_at]:

@@ -50,7 +50,7 @@ class _Placeholder(NamedTuple):
 
 def with_originals(new: dict[str, Any], original: dict[str, Any], outlet: Outlet) -> dict[str, Any]:
     """`new` as it is to be stored, where its writer reads `original` through `outlet`."""
-    uncounted = Outlet(outlet.scrubber, outlet.strict, outlet.key)
+    uncounted = outlet.uncounted()
     (shown,) = uncounted.scrub([original], str)
     restored = new
     if shown != original:

@@ -96,6 +96,8 @@ class Actions:
 
         A plugin is not asked: these may be another tenant's, and what is kept comes back anyway.
         """
+        if ids := list(ids):
+            self._lineage()  # its survey finds the ids that are digests of a scrubbed text
         return set(self._outlet.renamed(ids) if self._sieve_scrubs else ())
 
     def _action(self, verdict: int) -> int:

@@ -54,7 +54,7 @@ class StreamRedaction:
             """Only an input that has an edge or a derived node pays for this."""
             if find_links:
                 return Lineage(find_links(), rule)
-            return survey(scan, new_reader, rule, Skips(file, skip_invalid=skip_invalid))
+            return survey(scan, new_reader, rule, Skips(file, skip_invalid=skip_invalid), outlet)
 
         self._reader = new_reader()
         self._actions = Actions(self._reader, rule, outlet, lineage)
