@@ -26,7 +26,7 @@ def test_a_memorys_life_can_be_read_from_the_log(tmp_path):
             ["delete approved"],
             ["delete applied", "deleted"],
         ]
-        assert [parts for _, parts in trace(log, merged, 0)] == [["created"]]
+        assert [parts for _, parts in trace(log, Question(*merged), None, 0)[0]] == [["created"]]
         summary = Summary(entries(log))
     assert [review.get("details", "marker") for review in summary.reviews] == [True, False]
     assert [deletion.get("details", "erased") for deletion in summary.deletions] == [True]
