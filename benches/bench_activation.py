@@ -14,7 +14,7 @@ from nodes import POLICY, make_nodes
 from phase_memory import MemoryGraph, Runtime, _kernels
 from phase_memory.formats.fields import read_class
 from phase_memory.formats.layout import layout_for
-from phase_memory.policy.read_rule import judge
+from phase_memory.policy.read import judge
 
 TOP = 20
 

@@ -7,7 +7,6 @@ import pytest
 
 from phase_memory import InvalidInput, MemoryGraph, NotFound, Runtime
 from phase_memory.digest import Key
-from phase_memory.lifecycle.stored import ties
 from stores import (
     EVERYONE,
     STORES,
@@ -419,7 +418,7 @@ def test_a_namesake_is_found_though_its_name_was_scrubbed_for_keeping():
 def test_importing_the_entities_again_ties_a_relation_that_was_stored_untied(monkeypatch):
     runtime = stocked(*(entities := [NAMESAKES[0], NAMESAKES[1] | {"secret": True}]))
     with monkeypatch.context() as untied:
-        untied.setattr(ties, "to_stored_entities", lambda session, graph, edges: edges)
+        untied.setattr("phase_memory.store.entities.to_stored_entities", lambda *given: given[-1])
         runtime.import_graph([SELF_TAUGHT], "g")
     assert edges_shown(runtime) == 1
     assert runtime.import_graph(entities, "g").data["unchanged"] == 2

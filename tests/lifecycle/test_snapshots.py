@@ -7,7 +7,7 @@ import pytest
 
 from phase_memory import Denied, InvalidInput, Runtime
 from phase_memory.adapters.memory_store import InMemoryStore
-from phase_memory.lifecycle.stored import stamps
+from phase_memory.store import write_set
 from stores import EVERYONE, STORES, carry_out, of, open_store, pending, recalled, rows, stocked
 from support import node
 
@@ -84,7 +84,7 @@ def test_an_import_with_a_plain_edge_reads_only_its_ends():
 
 def test_more_changes_than_a_stamp_lists_are_not_missed():
     recalled(runtime := stocked(node("first")))
-    ids = [f"n{at}" for at in range(stamps.MOST_IDS)] + ["x" * 5000]
+    ids = [f"n{at}" for at in range(write_set.MOST_IDS)] + ["x" * 5000]
     for batch in (ids[:-1], ids[-1:]):
         for id in batch:
             runtime.import_graph([node(id)], "g")

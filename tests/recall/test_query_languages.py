@@ -7,7 +7,7 @@ import pytest
 import snowballstemmer
 
 from phase_memory import Runtime
-from phase_memory.recall.relevance import relevances, searchable
+from phase_memory.recall.search import relevances, searchable
 
 
 def found(query, *texts):

@@ -13,7 +13,7 @@ import pytest
 
 from phase_memory import PhaseMemoryError, testing
 from phase_memory.adapters.memory_store import InMemoryStore
-from phase_memory.policy.gate import GatewayFailure
+from phase_memory.policy.gateway import GatewayFailure
 from phase_memory.ports import Decision, Span
 
 MAIN = os.getpid()

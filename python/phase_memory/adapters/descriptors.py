@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from phase_memory.formats.ownership import hand_over, is_root
+from phase_memory.formats.output import hand_over, is_root
 
 # Each system lacks some of these flags, and then has no need of them.
 _BINARY = getattr(os, "O_BINARY", 0)

@@ -13,8 +13,7 @@ from typing import Any
 from phase_memory.adapters.descriptors import is_exposed, open_private
 from phase_memory.adapters.file_lock import lock_file
 from phase_memory.adapters.sqlite_connection import Connection
-from phase_memory.formats.output import sync_folder
-from phase_memory.formats.ownership import make_folder
+from phase_memory.formats.output import make_folder, sync_folder
 from phase_memory.model.errors import StoreError
 from phase_memory.ports import Address, Row
 

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from phase_memory.formats.headroom import OUT_OF_MEMORY
+from phase_memory.formats.json_text import OUT_OF_MEMORY
 from phase_memory.model.errors import ConfigError, Denied, InvalidInput, PhaseMemoryError
 
 FAILED, BAD_INPUT, REFUSED = 1, 2, 3

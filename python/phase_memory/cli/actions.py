@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from phase_memory import lifecycle
 from phase_memory.cli import terminal
 from phase_memory.cli.asking import Asking
 from phase_memory.cli.terminal import say
 from phase_memory.model.envelope import Envelope
+from phase_memory.policy import review as approval
 
 _IDS_SHOWN, _PENDING_SHOWN = 5, 20
 
 
 def short(id: str) -> str:
-    return lifecycle.approval.short(id)
+    return approval.short(id)
 
 
 def some(ids: Sequence[str]) -> str:
@@ -60,7 +60,7 @@ def show_pending(ask: Asking, envelope: Envelope) -> None:
     actions = {action["id"]: action for action in envelope.data["actions"]}
     waiting = [each for each in envelope.diagnostics if "action_id" in each]
     for each in waiting[:_PENDING_SHOWN]:
-        id, why = each["action_id"], lifecycle.approval.explain(each["reasons"])
+        id, why = each["action_id"], approval.explain(each["reasons"])
         state = "Rejected" if each["code"] == "review_rejected" else "Pending"
         state = "Would be pending" if envelope.dry_run else state
         say(f"{state} {short(id)}: {summary(actions[id])}, as {why}.")

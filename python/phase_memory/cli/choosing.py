@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from phase_memory import lifecycle
 from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.store import ledger
 
 
 def matching(name: str, actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    prefix = f"action:{lifecycle.ledger.digits_of(name)}"
+    prefix = f"action:{ledger.digits_of(name)}"
     return [action for action in actions if action["id"].startswith(prefix)]
 
 

@@ -10,7 +10,7 @@ from phase_memory.cli import terminal
 from phase_memory.cli.asking import Shared, with_options
 from phase_memory.cli.terminal import note, say
 from phase_memory.config.file import find_config
-from phase_memory.formats.headroom import verify_room
+from phase_memory.formats.json_text import verify_room
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND

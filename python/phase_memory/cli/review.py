@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from phase_memory import lifecycle
 from phase_memory.cli import terminal
 from phase_memory.cli.actions import print_actions, short, show_outcome, summary
 from phase_memory.cli.asking import AnyGraph, Asking, Raw, asking
@@ -13,9 +12,10 @@ from phase_memory.cli.choosing import apart
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import Denied, InvalidInput, StoreError
+from phase_memory.policy import review as approval
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.signatures import SigningKey
+    from phase_memory.policy.signatures import SigningKey
 
 app = typer.Typer(help="See, approve and reject pending actions.", no_args_is_help=True)
 
@@ -59,7 +59,7 @@ def show(
         say(f"Status:  {data['status']}")
         say(f"Asked:   {data['requested_at'][:19]}Z by {', '.join(data['requesters']) or 'no one'}")
         if data["reasons"]:
-            say(f"Why:     {lifecycle.approval.explain(data['reasons'])}")
+            say(f"Why:     {approval.explain(data['reasons'])}")
         for review in data["reviews"]:
             verdict = "approved" if review["approved"] else "rejected"
             say(f"Review:  {verdict} by {review['reviewer']}. {review['reason']}".rstrip())
@@ -172,7 +172,7 @@ def _print_json(ask: Asking, recorded: list[Envelope], every: bool) -> None:
 
 
 def _load_key(path: Path) -> "SigningKey":
-    from phase_memory.lifecycle.signatures import PassphraseNeeded, load_signing_key
+    from phase_memory.policy.signatures import PassphraseNeeded, load_signing_key
 
     try:
         return load_signing_key(path)

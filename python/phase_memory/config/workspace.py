@@ -10,8 +10,7 @@ import orjson
 from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key
 from phase_memory.config.file import CONFIG_NAME
 from phase_memory.config.keys import DEFAULT_KEY_FILE, create_key
-from phase_memory.formats.output import create_file
-from phase_memory.formats.ownership import hand_over, make_folder
+from phase_memory.formats.output import create_file, hand_over, make_folder
 
 _PRIVATE = (b"/keys/", b"/audit/", b"/memory.db*")
 

@@ -1,16 +1,86 @@
-"""Strict JSON: no repeated key, no NaN, and no nesting past the limit."""
+"""Strict JSON: no repeated key, no NaN, and no nesting past the limit.
 
+Rust ends the process when an allocation fails, in our extension and in the JSON libraries alike.
+So before each large step we ask the system for the memory, and give it back untouched.
+
+In content the half is replaced by U+FFFD. In an id or a policy field the rest of the value is
+unknown, so such a record is left out.
+"""
+
+import mmap
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import jiter
 import orjson
 
-from phase_memory.formats.headroom import has_room, verify_room
-from phase_memory.formats.surrogates import mend_json
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
+
+OUT_OF_MEMORY = (
+    "out of memory; allow the process more, or split the input "
+    "(`redact` from JSONL to a file needs the least)"
+)
+
+_BETWEEN_CHECKS = 4 << 20  # small steps are too many to ask about each
+_MARGIN = 24 << 20  # for those steps
+# With no limit set, Linux refuses only a single request for more than the machine has.
+_LARGEST_REQUEST = 256 << 20
+_unchecked = 0
+
+
+def has_room(size: int) -> bool:
+    global _unchecked
+    _unchecked += size
+    if _unchecked < _BETWEEN_CHECKS:
+        return True
+    with ExitStack() as held:
+        try:
+            for left in range(size + _MARGIN, 0, -_LARGEST_REQUEST):
+                block = mmap.mmap(-1, min(left, _LARGEST_REQUEST), access=mmap.ACCESS_COPY)
+                held.enter_context(block)
+        except OSError:
+            return False
+    _unchecked = 0
+    return True
+
+
+def verify_room(size: int) -> None:
+    if not has_room(size):
+        raise MemoryError(OUT_OF_MEMORY)
+
+
+_BACKSLASH = ord("\\")  # a number is found several times as fast as bytes are
+# Backslashes and whole pairs are matched too, so that neither is mistaken for a half.
+_ESCAPE = re.compile(
+    rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2}))",
+)
+
+
+class Mended(dict[str, Any]):
+    """A record whose halves were replaced. The reader checks it against the `original`."""
+
+    def __init__(self, record: dict[str, Any], original: dict[str, Any]) -> None:
+        super().__init__(record)
+        self.original = original
+
+
+class CutField(InvalidInput):
+    """The half is in a field that says which record this is, or who may read it."""
+
+
+def mend_json(text: bytes) -> bytes:
+    """The same JSON with each escaped half replaced. Every offset stays as it was."""
+    if _BACKSLASH not in text:
+        return text
+    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)
+
+
+def mend_text(text: str) -> str:
+    return str.encode(text, "utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
 
 BOM = b"\xef\xbb\xbf"
 TOO_DEEP = f"is nested deeper than {MAX_DEPTH} levels, which is the limit; flatten it"

@@ -5,11 +5,17 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from phase_memory import _kernels
-from phase_memory.formats.headroom import verify_room
-from phase_memory.formats.json_text import BOM, TOO_DEEP, depth, parse_with_halves
+from phase_memory.formats.fast_path import sieve_for
+from phase_memory.formats.json_text import (
+    BOM,
+    TOO_DEEP,
+    Mended,
+    depth,
+    mend_json,
+    parse_with_halves,
+    verify_room,
+)
 from phase_memory.formats.layout import Layout
-from phase_memory.formats.sieves import sieve_for
-from phase_memory.formats.surrogates import Mended, mend_json
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH, MAX_LINE_BYTES

@@ -9,10 +9,9 @@ from collections.abc import Iterable, Iterator
 
 import orjson
 
-from phase_memory.formats.json_text import BOM, STRING
+from phase_memory.formats.json_text import BOM, STRING, mend_json
 from phase_memory.formats.jsonl import PIECE, LineFile
 from phase_memory.formats.layout import Layout
-from phase_memory.formats.surrogates import mend_json
 from phase_memory.formats.workers import Workers
 from phase_memory.model.node import DEFAULT_KIND
 

@@ -11,9 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from phase_memory import _kernels
-from phase_memory.formats.headroom import verify_room
-from phase_memory.formats.json_text import TOO_DEEP
-from phase_memory.formats.surrogates import Mended, mend_text
+from phase_memory.formats.json_text import TOO_DEEP, Mended, mend_text, verify_room
 from phase_memory.formats.values import read_string
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH

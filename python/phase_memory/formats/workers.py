@@ -6,7 +6,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from phase_memory import _kernels
-from phase_memory.formats.headroom import has_room
+from phase_memory.formats.json_text import has_room
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor

@@ -14,7 +14,7 @@ from phase_memory.runtime import Runtime
 from phase_memory.runtime.call import Caller
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.operations.wrapped import Revise
+    from phase_memory.changes.wrapped import Revise
 
 Context = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
 Actor = str | Callable[[], str]

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from phase_memory.model.context import PolicyContext
-from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.operations import MemoryOperation, PolicyContext
 
 Diagnostic = Mapping[str, Any]
 """A finding for people, never for a model. Each has a `code`."""

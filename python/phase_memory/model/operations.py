@@ -1,6 +1,9 @@
-"""The names under which gateways are asked and events are written."""
+"""What a caller asks for: an operation, under a policy context."""
 
 from enum import StrEnum
+from typing import Any, NamedTuple
+
+from phase_memory.model.node import DEFAULT_ZONE
 
 
 class MemoryOperation(StrEnum):
@@ -22,3 +25,21 @@ class MemoryOperation(StrEnum):
     STORE_REPAIR_DIAGNOSTICS = "store.repair.diagnostics"
     REVIEW_RECORD = "review.record"
     MEMORY_REVEAL = "memory.reveal"
+
+
+class PolicyContext(NamedTuple):
+    """The context in force for one operation, after the config's floor was applied."""
+
+    required_labels: frozenset[str] = frozenset()
+    denied_labels: frozenset[str] = frozenset()
+    trust_zone: frozenset[str] = frozenset({DEFAULT_ZONE})
+    secrets_allowed: bool = False
+    approved_reauthorizations: frozenset[str] = frozenset()
+    tenant: str | None = None
+    all_tenants: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            name: sorted(value) if isinstance(value, frozenset) else value
+            for name, value in zip(self._fields, self, strict=True)
+        }

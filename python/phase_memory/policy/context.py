@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from phase_memory.formats import values
-from phase_memory.model.context import PolicyContext
 from phase_memory.model.errors import InvalidInput, choices
+from phase_memory.model.operations import PolicyContext
 
 Policy = dict[str, Any]
 """The keys of a context that someone stated, with their values read."""

@@ -1,9 +1,9 @@
 """What a plugin implements, and the values that pass through each port."""
 
-from phase_memory.model.context import PolicyContext
 from phase_memory.model.errors import StoreError
 from phase_memory.model.event import AuditEvent
 from phase_memory.model.node import NodeClass
+from phase_memory.model.operations import PolicyContext
 from phase_memory.ports.adapter import adapter_name, verify_adapter
 from phase_memory.ports.endpoint import Endpoint, EndpointError
 from phase_memory.ports.fork import on_fork

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from phase_memory.model.context import PolicyContext
 from phase_memory.model.node import NodeClass
-from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.operations import MemoryOperation, PolicyContext
 
 
 class Request(NamedTuple):

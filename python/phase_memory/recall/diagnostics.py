@@ -6,8 +6,8 @@ from typing import overload
 
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
-from phase_memory.policy.verdict import is_denied
-from phase_memory.recall.outlet import Outlet
+from phase_memory.policy.read import is_denied
+from phase_memory.policy.release import Release
 from phase_memory.recall.view import View
 
 POLICY_DENIED = "activation_policy_denied"
@@ -17,9 +17,9 @@ _BATCH = 2048
 class Diagnostics(Sequence[Diagnostic]):
     """The denials in input order, then the notices about the input."""
 
-    def __init__(self, view: View, outlet: Outlet) -> None:
+    def __init__(self, view: View, release: Release) -> None:
         self._view = view
-        self._outlet = outlet
+        self._release = release
         self._denials = sum(count for verdict, count in view.counts.items() if is_denied(verdict))
 
     @cached
@@ -34,7 +34,7 @@ class Diagnostics(Sequence[Diagnostic]):
         index = self._view.index
         positions, verdicts = self._denied if start < self._denials else ([], [])
         positions = positions[start:stop]
-        records = self._outlet.withhold(
+        records = self._release.withhold(
             index.ids.take(positions),
             index.kinds.take(positions),
             verdicts[start:stop],

@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, cast
 from phase_memory.digest import Key
 from phase_memory.formats.document import Document, as_document
 from phase_memory.formats.input import File, open_input
+from phase_memory.formats.json_text import Mended
 from phase_memory.formats.jsonl import LineFile
 from phase_memory.formats.layout import Layout, layout_for
+from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.pieces import with_pieces_marked
 from phase_memory.formats.plain import copy_records, is_plain
-from phase_memory.formats.reader import Reader
-from phase_memory.formats.surrogates import Mended
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
@@ -51,7 +51,7 @@ class MemoryGraph:
         index = self._indexes.get((layout, None)) or self._indexes.get((layout, key))
         if index is None:
             index = build_index(self._document, layout, key)
-            self._indexes[layout, key if index.reader.made_ids else None] = index
+            self._indexes[layout, key if index.parser.made_ids else None] = index
         return index
 
 
@@ -107,11 +107,11 @@ def build_index(
     if isinstance(source, MemoryGraph):
         return source._index(layout, key, skip_invalid=skip_invalid)
     skips = Skips(source, skip_invalid=skip_invalid)
-    index = InputIndex(Reader(layout, key.opaque_ids), skips)
+    index = InputIndex(RecordParser(layout, key.opaque_ids), skips)
     if isinstance(source, Document):
         records = len(source.nodes) + len(source.edges)
         if skip_invalid or any(type(edge) is not dict or not edge for edge in source.edges):
-            source = without_bad_edges(source, index.reader, skips)
+            source = without_bad_edges(source, index.parser, skips)
         index.add_document(source)
     else:
         source = with_pieces_marked(source, layout) if skip_invalid else source

@@ -2,29 +2,97 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
-from itertools import compress, count, islice
+from itertools import compress, count, filterfalse, islice
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
+from phase_memory.formats.fast_path import read_lineage, read_projection, sieve_for
 from phase_memory.formats.jsonl import Lines
+from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import Place
-from phase_memory.formats.projections import read_lineage
-from phase_memory.formats.reader import Reader
-from phase_memory.formats.sieves import sieve_for
 from phase_memory.formats.values import read_time
 from phase_memory.model.cached import Latest, cached
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_KIND, Edge, Node, source_ids
-from phase_memory.policy.lineage import Link
-from phase_memory.recall.classes import NO_CLASS, Classes
-from phase_memory.recall.ties import Linked, Ties
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
+from phase_memory.policy.read import Link
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.sieve import Columns, Derived
+
+NO_CLASS = -1
+"""The number of an edge, and of a projection that cannot be read."""
+
+MOST_IN_A_STREAM = 65_000
+"""How many to remember. A stream may bring a new one with every node."""
+
+
+class Classes(list[NodeClass]):
+    """Each class once, at its number."""
+
+    def __init__(self) -> None:
+        self._by_class: dict[NodeClass | None, int] = {None: NO_CLASS}
+        self._by_projection: dict[bytes, int] = {}
+
+    def numbers(self, classes: Iterable[NodeClass | None]) -> Iterator[int]:
+        for each in classes:
+            number = self._by_class.setdefault(each, len(self))
+            if each and number == len(self):
+                self.append(each)
+            yield number
+
+    def projected(self, projections: list[bytes]) -> list[int]:
+        """A file's chunks mostly have the same projections, so each is read once."""
+        known = self._by_projection
+        if new := [*filterfalse(known.__contains__, projections)]:
+            known.update(zip(new, self.numbers(map(read_projection, new)), strict=True))
+        return [*map(known.__getitem__, projections)]
+
+
+class Linked(NamedTuple):
+    """The part of a `Node` that ties it to others."""
+
+    id: str
+    node_class: NodeClass
+    sources: tuple[Source, ...]
+    link: str
+    handles: tuple[str, ...]
+    aliases: tuple[str, ...] = ()
+
+
+class Ties:
+    """It keeps what it works out, so ask only once the index is whole."""
+
+    def __init__(self, linked: dict[int, Linked], edges: dict[int, Edge]) -> None:
+        self._linked = linked
+        self._edges = edges
+
+    @cached
+    def _sources(self) -> list[Source]:
+        items: list[Linked | Edge] = [*self._linked.values(), *self._edges.values()]
+        return [source for item in items for source in item.sources]
+
+    @cached
+    def derived_from(self) -> set[str]:
+        return {id for id, _ in self._sources if id is not None}
+
+    @cached
+    def classes(self) -> list[NodeClass]:
+        """The classes of edges and the saved ones of sources, which no node need have."""
+        own = dict.fromkeys(edge.node_class for edge in self._edges.values())
+        own.pop(NodeClass(), None)
+        return [*own | dict.fromkeys(each for _, saved in self._sources for each in saved)]
+
+    @cached
+    def edges_from(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, edge in self._edges.items():
+            positions.setdefault(edge.source, []).append(position)
+        return positions
+
 
 _FIRST_RANKED = 256
 
@@ -33,9 +101,9 @@ class GraphIndex:
     """The records of one input, by position. It serves every reader, whatever their policy."""
 
     def __init__(
-        self, reader: Reader, classes: Classes | None = None, *, skip_invalid: bool = False
+        self, parser: RecordParser, classes: Classes | None = None, *, skip_invalid: bool = False
     ) -> None:
-        self.reader = reader
+        self.parser = parser
         self.skipped = 0
         self._skip_invalid = skip_invalid
         self.ids = _kernels.active.Names()
@@ -62,22 +130,22 @@ class GraphIndex:
         self._parts: list[tuple[Callable[[int], Any], Place]] = []
 
     def add_document(self, document: Document) -> None:
-        self.reader.look_for_mapped_paths(document.nodes)
-        sieved = sieve_for(self.reader.layout).group(document.nodes, DEFAULT_KIND)
+        self.parser.look_for_mapped_paths(document.nodes)
+        sieved = sieve_for(self.parser.layout).group(document.nodes, DEFAULT_KIND)
         self._add(*sieved, {}, 1, document.nodes.__getitem__, document.node_place)
         start = self._start_part(document.edges.__getitem__, document.edge_place)
         for position, record in enumerate(document.edges, start):
             try:
-                self.edges[position] = self.reader.read_edge(record)
+                self.edges[position] = self.parser.read_edge(record)
             except InvalidInput as error:
                 raise error.at(self.place(position)) from None
 
     def add_lines(self, lines: Lines) -> None:
         self.chunks.append(lines)
-        self.reader.look_for_mapped_paths(lines.records())
+        self.parser.look_for_mapped_paths(lines.records())
         chunk, first_row = lines.chunk, lines.first_row
         sieved = chunk.projections(), chunk.columns(first_row, DEFAULT_KIND), chunk.derived()
-        edges = self.reader.plain_edges(chunk.edges())
+        edges = self.parser.plain_edges(chunk.edges())
         self._add(*sieved, edges, first_row, lines.record, lines.place)
 
     def record(self, position: int) -> Any:
@@ -185,7 +253,7 @@ class GraphIndex:
                     handles = id, *source_ids(sources)
                     self.linked[start + at] = Linked(id, self.classes[number], sources, id, handles)
                 else:
-                    item = edges.get(at) or self.reader.read(record(at), first_row + at)
+                    item = edges.get(at) or self.parser.read(record(at), first_row + at)
                     self._set(start + at, item)
             except InvalidInput as error:
                 if not self._skip_invalid:

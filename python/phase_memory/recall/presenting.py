@@ -7,12 +7,12 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from phase_memory.model.cached import Latest
-from phase_memory.model.context import PolicyContext
 from phase_memory.model.envelope import Outcome
-from phase_memory.policy.verdict import ALLOWED
-from phase_memory.recall import activation, receipts
+from phase_memory.model.operations import PolicyContext
+from phase_memory.policy.read import ALLOWED
+from phase_memory.policy.release import Release
+from phase_memory.recall import activation
 from phase_memory.recall.diagnostics import Diagnostics
-from phase_memory.recall.outlet import Outlet
 from phase_memory.recall.view import View
 from phase_memory.redaction import Scrubber
 
@@ -55,49 +55,50 @@ class Scrubbed:
         self._visible: Latest[tuple[list[int], list[dict[str, Any]]]] = Latest()
         self._last: tuple[Scrubber | None, dict[bytes, dict[str, Any]]] = (None, {})
 
-    def visible(self, view: View, outlet: Outlet, context: PolicyContext, now: datetime) -> Visible:
+    def visible(
+        self, view: View, release: Release, context: PolicyContext, now: datetime
+    ) -> Visible:
         """It adds nothing to the outlet's counts, since none of this has gone out yet."""
-        outlet = _with_own_counts(outlet)
+        release = _with_own_counts(release)
         verdicts, inactive = view.verdicts(), activation.inactive_nodes(view, now)
 
         def compute() -> tuple[list[int], list[dict[str, Any]]]:
             active = [at for at, v in enumerate(verdicts) if v == ALLOWED and at not in inactive]
-            return active, self._nodes(view, outlet, active)
+            return active, self._nodes(view, release, active)
 
-        basis = (view.index, verdicts, inactive, outlet.scrubber)
+        basis = (view.index, verdicts, inactive, release.scrubber)
         positions, nodes = self._visible.get(basis, compute)
-        edges = activation.scrubbed_edges(view, outlet, positions, now)
-        return Visible(nodes, edges, context, outlet.scrubber)
+        edges = activation.scrubbed_edges(view, release, positions, now)
+        return Visible(nodes, edges, context, release.scrubber)
 
-    def _nodes(self, view: View, outlet: Outlet, positions: list[int]) -> list[dict[str, Any]]:
+    def _nodes(self, view: View, release: Release, positions: list[int]) -> list[dict[str, Any]]:
         scrubber, known = self._last
-        known = known if scrubber is outlet.scrubber else {}
+        known = known if scrubber is release.scrubber else {}
         lines = view.index.lines
         new = [at for at in positions if lines[at] not in known]
-        made = activation.scrubbed_nodes(view, outlet, new)
+        made = activation.scrubbed_nodes(view, release, new)
         known = known | dict(zip(map(lines.__getitem__, new), made, strict=True))
         kept = {lines[at]: known[lines[at]] for at in positions}
-        self._last = (outlet.scrubber, kept)  # replaced whole, so threads need no lock
+        self._last = (release.scrubber, kept)  # replaced whole, so threads need no lock
         return [kept[lines[at]] for at in positions]
 
 
 def present(
     view: View,
-    outlet: Outlet,
+    release: Release,
     context: PolicyContext,
     now: datetime,
     presenter: Presenter,
     scrubbed: Scrubbed,
 ) -> Outcome:
     # The kernel always scrubs a text alike, while a plugin may find more than it did last time.
-    has_plugins = outlet.scrubber.redactors and outlet.scrubber.scanner is None
+    has_plugins = release.scrubber.redactors and release.scrubber.scanner is None
     if has_plugins:
         scrubbed.clear()
-    visible = scrubbed.visible(view, outlet, context, now)
+    visible = scrubbed.visible(view, release, context, now)
     text, used, query, value, over_budget = presenter(visible)
-    outlet.found.update(_scrubbed_kinds(view, outlet, text, used, now))
-    details = receipts.receipt(
-        outlet,
+    release.found.update(_scrubbed_kinds(view, release, text, used, now))
+    details = release.receipt(
         used,
         view.counts,
         inactive=view.counts.get(ALLOWED, 0) - len(visible.nodes),
@@ -106,11 +107,11 @@ def present(
         query=query,
         compiled=text or None,
     )
-    return Outcome({"text": text, "value": value}, Diagnostics(view, outlet), details)
+    return Outcome({"text": text, "value": value}, Diagnostics(view, release), details)
 
 
 def _scrubbed_kinds(
-    view: View, outlet: Outlet, text: str, used: Sequence[dict[str, Any]], now: datetime
+    view: View, release: Release, text: str, used: Sequence[dict[str, Any]], now: datetime
 ) -> Counter[str]:
     """How many values of each kind were scrubbed from `text`.
 
@@ -119,13 +120,13 @@ def _scrubbed_kinds(
     """
     if not (placeholders := Counter(_PLACEHOLDER_KIND.findall(text))):
         return placeholders
-    outlet, ids = _with_own_counts(outlet), {node["id"] for node in used}
+    release, ids = _with_own_counts(release), {node["id"] for node in used}
     allowed = [at for at, verdict in enumerate(view.verdicts()) if verdict == ALLOWED]
     named = zip(allowed, view.index.ids.take(allowed), strict=True)
-    activation.scrubbed_nodes(view, outlet, [at for at, id in named if id in ids])
-    activation.scrubbed_edges(view, outlet, allowed, now)
-    return outlet.found & placeholders
+    activation.scrubbed_nodes(view, release, [at for at, id in named if id in ids])
+    activation.scrubbed_edges(view, release, allowed, now)
+    return release.found & placeholders
 
 
-def _with_own_counts(outlet: Outlet) -> Outlet:
-    return outlet.uncounted()
+def _with_own_counts(release: Release) -> Release:
+    return release.uncounted()

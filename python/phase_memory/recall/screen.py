@@ -7,15 +7,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from phase_memory.formats.layout import Layout
-from phase_memory.model.context import PolicyContext
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Source
-from phase_memory.policy.lineage import Lineage, Link
-from phase_memory.policy.read_rule import ReadRule
-from phase_memory.policy.verdict import ALLOWED, INVALID, OUT_OF_SCOPE
-from phase_memory.recall.outlet import Outlet
-from phase_memory.recall.receipts import receipt
+from phase_memory.model.operations import PolicyContext
+from phase_memory.policy.read import ALLOWED, INVALID, OUT_OF_SCOPE, Lineage, Link, Reader
+from phase_memory.policy.release import Release
 from phase_memory.recall.wrapped import Item, Terms, Wrapped, read_terms
 
 _GROWTH, _LARGEST_BATCH = 8, 2048
@@ -36,8 +33,8 @@ class Screen:
         self,
         wrapped: Wrapped,
         layout: Layout,
-        rule: ReadRule,
-        outlet: Outlet,
+        reader: Reader,
+        release: Release,
         context: PolicyContext,
         now: datetime,
         held: Collection[tuple[str, str]] = (),
@@ -45,10 +42,10 @@ class Screen:
     ) -> None:
         self.context = context
         self.now = now
-        self._wrapped, self._layout, self._rule = wrapped, layout, rule
-        self._outlet, self._held, self._restrictions = outlet, held, restrictions
+        self._wrapped, self._layout, self._reader = wrapped, layout, reader
+        self._release, self._held, self._restrictions = release, held, restrictions
         # What is scrubbed only to be looked at does not count in the receipt.
-        self._trial = outlet.uncounted()
+        self._trial = release.uncounted()
         self._counts: Counter[int] = Counter()
         self._inactive = 0
         self._problems: dict[str, None] = {}
@@ -74,7 +71,7 @@ class Screen:
     def show(self, items: Sequence[Item], *, expired: bool = False) -> list[Shown]:
         """Those that may be read, in order. An item that cannot be understood fails no other."""
         read = [(item, terms) for item in items if (terms := self._terms(item))]
-        verdicts = self._rule.verdicts([terms.node_class for _, terms in read])
+        verdicts = self._reader.verdicts([terms.node_class for _, terms in read])
         allowed = []
         for (item, (node_class, sources, expiry)), verdict in zip(read, verdicts, strict=True):
             if sources:
@@ -120,12 +117,11 @@ class Screen:
 
     def outcome(self, page: Sequence[Shown], result: Any) -> Outcome:
         """The receipt names exactly `page`, of which `result` is the system's own form."""
-        outlet = self._outlet
-        outlet.scrub([s.item["value"] for s in page if s.value != s.item["value"]], str)
+        release = self._release
+        release.scrub([s.item["value"] for s in page if s.value != s.item["value"]], str)
         shown = [{"id": self._id(s.item), "text": self._wrapped.text(s.value)} for s in page]
         ids = [each["id"] for each in shown]
-        details = receipt(
-            outlet,
+        details = release.receipt(
             shown,
             self._counts + Counter({ALLOWED: self._inactive}),
             inactive=self._inactive,
@@ -157,13 +153,13 @@ class Screen:
             return True
 
     def _id(self, item: Item) -> str:
-        return self._wrapped.id(item, self._outlet.key)
+        return self._wrapped.id(item, self._release.key)
 
     def _terms(self, item: Item) -> Terms | None:
         try:
             if self.reaches(owner := self._wrapped.owner(item)):
                 terms = self._read_terms(item, owner)
-                self._rule.verify_owner(terms.node_class)
+                self._reader.verify_owner(terms.node_class)
                 return terms
         except InvalidInput as error:
             self._withhold(item, error)
@@ -181,7 +177,7 @@ class Screen:
 
     def _report(self, item: Item, error: InvalidInput) -> None:
         place = ", ".join(f"{part} {item[part]!r}" for part in _ADDRESS if part in item)
-        (place,), _ = self._outlet.strict.scrub([place])
+        (place,), _ = self._release.strict.scrub([place])
         self._problems[f"the item with {place} is withheld as invalid: {error}"] = None
 
     def _scrubbed(self, items: Sequence[Item]) -> list[Shown]:
@@ -217,4 +213,4 @@ class Screen:
                     self._report(source, error)
                     return INVALID
                 links.append(Link(id, node_class, by_id(source, sources)))
-        return Lineage(links, self._rule).verdict(terms.node_class, own)
+        return Lineage(links, self._reader).verdict(terms.node_class, own)

@@ -7,19 +7,16 @@ from typing import Any
 
 from phase_memory.formats import mcp
 from phase_memory.formats.document import Document
-from phase_memory.formats.headroom import verify_room
+from phase_memory.formats.json_text import CutField, Mended, verify_room
 from phase_memory.formats.jsonl import LineFile, Lines
+from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import among
-from phase_memory.formats.reader import Reader
-from phase_memory.formats.surrogates import CutField, Mended
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
-from phase_memory.policy.lineage import Lineage
-from phase_memory.policy.verdict import OUT_OF_SCOPE
+from phase_memory.policy.read import OUT_OF_SCOPE, Lineage
 from phase_memory.recall import notices
-from phase_memory.recall.classes import NO_CLASS, Classes
-from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.index import NO_CLASS, Classes, GraphIndex
 from phase_memory.recall.view import View
 
 _BYTES_A_ROW = 80  # that the kernels take to grow the columns, or to sort them
@@ -80,8 +77,8 @@ class Skips:
 class InputIndex(GraphIndex):
     """An index in which a record that `skips` leaves out keeps its position, and has no class."""
 
-    def __init__(self, reader: Reader, skips: Skips, classes: Classes | None = None) -> None:
-        super().__init__(reader, classes, skip_invalid=True)
+    def __init__(self, parser: RecordParser, skips: Skips, classes: Classes | None = None) -> None:
+        super().__init__(parser, classes, skip_invalid=True)
         self.skips = skips
         self.left_out: dict[int, bool] = {}
         """By position, whether the record may have been a node."""
@@ -104,7 +101,7 @@ class InputIndex(GraphIndex):
     def _mended(self) -> list[int]:
         """The positions of the records in which half a character was replaced."""
         edges = enumerate(self.document.edges if self.document else (), len(self.ids))
-        return [row - 1 for row in self.reader.mended_rows] + [
+        return [row - 1 for row in self.parser.mended_rows] + [
             at for at, edge in edges if isinstance(edge, Mended)
         ]
 
@@ -121,22 +118,22 @@ class InputIndex(GraphIndex):
         if self.skipped == len(self.left_out):
             return
         # Another reader, since this one numbers the entities that it sees.
-        reader = Reader(self.reader.layout, list)
+        parser = RecordParser(self.parser.layout, list)
         for at in range(start, len(self.ids)):
             if self.class_numbers[at] == NO_CLASS and at not in self.edges:
                 record = None
                 try:
-                    reader.read(record := self.record(at), at + 1)
+                    parser.read(record := self.record(at), at + 1)
                 except InvalidInput as error:
                     self.left_out[at] = self.skips.add(error, self.place(at), record)
 
 
-def without_bad_edges(document: Document, reader: Reader, skips: Skips) -> Document:
+def without_bad_edges(document: Document, parser: RecordParser, skips: Skips) -> Document:
     """Nothing refers to an edge, so one that is left out need not keep its position."""
     kept = []
     for at, edge in enumerate(document.edges):
         try:
-            reader.read_edge(edge)
+            parser.read_edge(edge)
             kept.append(at)
         except InvalidInput as error:
             skips.add(error, document.edge_place(at), edge)
@@ -161,4 +158,4 @@ class InputView(View):
     def _lineage(self, ids: Iterable[str]) -> Lineage:
         if self.index.skips.complete:
             return super()._lineage(ids)
-        return Lineage(chain.from_iterable(self.index.links.values()), self._rule, complete=False)
+        return Lineage(chain.from_iterable(self.index.links.values()), self._reader, complete=False)

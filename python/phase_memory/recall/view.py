@@ -12,21 +12,18 @@ from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.policy.labels import with_only
-from phase_memory.policy.lineage import Lineage
-from phase_memory.policy.read_rule import ReadRule
-from phase_memory.policy.verdict import ALLOWED, INVALID, OUT_OF_SCOPE
+from phase_memory.policy.read import ALLOWED, INVALID, OUT_OF_SCOPE, Lineage, Reader
 from phase_memory.recall import notices
-from phase_memory.recall.classes import Classes
-from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.index import Classes, GraphIndex
 
 
 class View:
-    def __init__(self, index: GraphIndex, rule: ReadRule) -> None:
+    def __init__(self, index: GraphIndex, reader: Reader) -> None:
         self.index = index
-        self._rule = rule
+        self._reader = reader
         self._by_class = [*self._class_verdicts(), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.
-        others = rule.verdicts(index.ties.classes) if index.linked or index.edges else []
+        others = reader.verdicts(index.ties.classes) if index.linked or index.edges else []
         if INVALID in self._by_class or INVALID in others:
             self._verify_owners()
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
@@ -34,16 +31,16 @@ class View:
 
     def _class_verdicts(self) -> list[int]:
         """Where each node has tags of its own, and so a class, few of them matter to a reader."""
-        index, relevant = self.index, self._rule.relevant_tags
+        index, relevant = self.index, self._reader.relevant_tags
         if relevant is None or not index.has_tags:
-            return self._rule.verdicts(index.classes)
+            return self._reader.verdicts(index.classes)
 
         def reduce() -> tuple[Classes, list[int]]:
             classes = Classes()
             return classes, [*classes.numbers(with_only(each, relevant) for each in index.classes)]
 
         classes, numbers = index.reduced.get(relevant, reduce)
-        return [*map(self._rule.verdicts(classes).__getitem__, numbers)]
+        return [*map(self._reader.verdicts(classes).__getitem__, numbers)]
 
     def _verify_owners(self) -> None:
         """Raise for the first record that may be another tenant's."""
@@ -53,7 +50,7 @@ class View:
         doubtful |= {at: edge.node_class for at, edge in index.edges.items()}
         for at in sorted(doubtful):
             try:
-                self._rule.verify_owner(doubtful[at], index.record(at))
+                self._reader.verify_owner(doubtful[at], index.record(at))
             except InvalidInput as error:
                 raise error.at(index.place(at)) from None
 
@@ -75,7 +72,7 @@ class View:
     def _lineage(self, ids: Iterable[str]) -> Lineage:
         links = self.index.links
         wanted = self.index.ties.derived_from.union(ids)
-        return Lineage((link for id in wanted for link in links.get(id, ())), self._rule)
+        return Lineage((link for id in wanted for link in links.get(id, ())), self._reader)
 
     @cached
     def _all_links(self) -> Lineage:
@@ -95,7 +92,7 @@ class View:
 
     def is_current(self, edge: int, now: datetime) -> bool:
         """Whether the edge at this position is neither expired nor archived."""
-        found = self.index.reader.layout.find(self.index.record(edge))
+        found = self.index.parser.layout.find(self.index.record(edge))
         try:
             expiry = read_expiry(found)
             return not read_archived(found) and (expiry is None or now < expiry)
@@ -136,4 +133,4 @@ class View:
             for position in self.edges
             if self._all_links.dangles(index.edges[position])
         ]
-        return repeated + dangling + index.reader.unmatched_paths()
+        return repeated + dangling + index.parser.unmatched_paths()

@@ -11,14 +11,13 @@ from phase_memory.config.plugins import activate, recipe
 from phase_memory.digest import Key
 from phase_memory.formats.jsonl import LineFile
 from phase_memory.formats.layout import Layout, layout_for
-from phase_memory.formats.reader import Reader
+from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import ConfigError, InvalidInput
-from phase_memory.policy.lineage import Link
-from phase_memory.policy.read_rule import ReadRule
+from phase_memory.policy.read import Link, Reader
+from phase_memory.policy.release import Releases
 from phase_memory.ports import PolicyGateway, Request
 from phase_memory.recall.index import GraphIndex
-from phase_memory.recall.outlet import Outlets
 from phase_memory.recall.stream import StreamRedaction
 from phase_memory.runtime.pipeline import Pipeline
 
@@ -49,17 +48,19 @@ class BatchRedactor:
     def of(cls, pipeline: Pipeline, request: Request, layout: Layout) -> Self:
         adapters = io.BytesIO()
         try:
-            _RecipePickler(adapters).dump((pipeline.gateway, pipeline.outlets.strict.redactors))
+            _RecipePickler(adapters).dump((pipeline.gateway, pipeline.releases.strict.redactors))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             remedy = "activate it through the config, or make it picklable"
             raise ConfigError(f"a gateway or redactor cannot travel ({error}); {remedy}") from None
-        return cls(adapters.getvalue(), request, pipeline.outlets.key, layout.options)
+        return cls(adapters.getvalue(), request, pipeline.releases.key, layout.options)
 
     def __call__(self, lines: bytes, first_row: int = 1) -> Redacted:
-        gateway, outlets = _start(self.adapters, self.key, layout_for(self.fields).mapped)
+        gateway, releases = _start(self.adapters, self.key, layout_for(self.fields).mapped)
         file, layout, output = _file(lines, first_row), layout_for(self.fields), io.BytesIO()
-        rule, outlet = ReadRule(gateway, self.request, layout), outlets.open(self.request.context)
-        outcome = StreamRedaction(file, layout, rule, outlet, self._known_links).run(output, None)
+        reader, release = Reader(gateway, self.request, layout), releases.open(self.request.context)
+        outcome = StreamRedaction(file, layout, reader, release, self._known_links).run(
+            output, None
+        )
         return Redacted(output.getvalue(), outcome.details)
 
     def survey(self, lines: bytes, first_row: int = 1) -> tuple[int, set[str]]:
@@ -86,7 +87,7 @@ class BatchRedactor:
 
     def _index(self, lines: bytes, first_row: int) -> GraphIndex:
         layout = layout_for(self.fields)
-        index = GraphIndex(Reader(layout, self.key.opaque_ids))
+        index = GraphIndex(RecordParser(layout, self.key.opaque_ids))
         index.add_lines(next(_file(lines, first_row).scan(layout, Workers())))
         return index
 
@@ -116,6 +117,6 @@ class _RecipePickler(pickle.Pickler):
 @lru_cache(maxsize=4)
 def _start(
     adapters: bytes, key: Key, fields: tuple[tuple[str, str], ...]
-) -> tuple[PolicyGateway, Outlets]:
+) -> tuple[PolicyGateway, Releases]:
     gateway, redactors = pickle.loads(adapters)
-    return gateway, Outlets(redactors, key, fields)
+    return gateway, Releases(redactors, key, fields)

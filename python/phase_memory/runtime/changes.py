@@ -7,22 +7,23 @@ not, it changes no memory and names the action in `data["pending"]`.
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Unpack
 
-from phase_memory import lifecycle
 from phase_memory.audit import OptionalSink
+from phase_memory.changes import planning, proposals, requests, submitted
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy import profile as profiles
 from phase_memory.ports import OutsideStore, adapter_name
 from phase_memory.runtime.call import Caller, Changer, stored_call
 from phase_memory.runtime.core import Core
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.actions.given import Actions, Reviews
-    from phase_memory.lifecycle.actions.proposals import Proposal
-    from phase_memory.lifecycle.profile import ProfileSource
-    from phase_memory.lifecycle.stored.nodes import Stored
-    from phase_memory.lifecycle.stored.session import Session
+    from phase_memory.changes.proposals import Proposal
+    from phase_memory.changes.submitted import Actions, Reviews
+    from phase_memory.policy.profile import ProfileSource
+    from phase_memory.store.nodes import Stored
+    from phase_memory.store.transaction import Transaction
 
 
 class Changes(Core):
@@ -30,12 +31,12 @@ class Changes(Core):
         self, profile: "ProfileSource", graph_id: str | None = None, **caller: Unpack[Changer]
     ) -> Envelope:
         """Put a profile in force for one graph, or for all that have none of their own."""
-        new = lifecycle.profile.read_profile(profile)
+        new = profiles.read_profile(profile)
         named = {} if graph_id is None else {"graph_id": graph_id}
         return self._submit(
             MemoryOperation.PROFILE_IMPORT,
             caller,
-            lambda session: lifecycle.proposals.set_profile(session, graph_id or "", new.stated),
+            lambda tx: proposals.set_profile(tx, graph_id or "", new.stated),
             node_id=new.id,
             **named,
         )
@@ -47,9 +48,9 @@ class Changes(Core):
         **caller: Unpack[Caller],
     ) -> Envelope:
         """What this profile, or the one in force, enforces, and which adapters it lacks."""
-        given = None if profile is None else lifecycle.profile.read_profile(profile)
+        given = None if profile is None else profiles.read_profile(profile)
 
-        def work(session: "Session") -> Outcome:
+        def work(tx: "Transaction") -> Outcome:
             adapters = {
                 "gateways": self.gateways,
                 "sinks": [each for each in self.sinks if not isinstance(each, OptionalSink)],
@@ -57,9 +58,9 @@ class Changes(Core):
                 "stores": [self.store],
             }
             active = {port: [*map(adapter_name, each)] for port, each in adapters.items()}
-            planned = given or session.profile(graph_id or "")
-            session.about["subject_id"] = planned.id
-            return lifecycle.planning.plan_profile(planned, active)
+            planned = given or tx.profile(graph_id or "")
+            tx.about["subject_id"] = planned.id
+            return planning.plan_profile(planned, active)
 
         named = {} if graph_id is None else {"graph_id": graph_id}
         call = stored_call(MemoryOperation.PROFILE_PLAN, caller, **named)
@@ -69,9 +70,7 @@ class Changes(Core):
         """`data["actions"]`: what the profile calls for now. It changes no memory."""
         call = stored_call(MemoryOperation.GRAPH_LIFECYCLE_PLAN, caller, graph_id=graph_id)
         call = call._replace(dry_run=True)
-        return self._change(
-            call, lambda session: lifecycle.planning.plan_lifecycle(session, graph_id)
-        )
+        return self._change(call, lambda tx: planning.plan_lifecycle(tx, graph_id))
 
     def apply_lifecycle(
         self,
@@ -87,18 +86,18 @@ class Changes(Core):
         passed. An action on a wrapped store needs that store as `outside`, and goes alone.
         """
 
-        def work(session: "Session") -> Outcome:
-            session.outside = outside
-            return lifecycle.given.apply(session, actions, reviews, caller.get("approval_marker"))
+        def work(tx: "Transaction") -> Outcome:
+            tx.outside = outside
+            return submitted.apply(tx, actions, reviews, caller.get("approval_marker"))
 
         return self._change(stored_call(MemoryOperation.LIFECYCLE_APPLY, caller, Changer), work)
 
     def stabilize(self, graph_id: str, node_id: str, **caller: Unpack[Changer]) -> Envelope:
         """Move a node up one phase."""
 
-        def propose(session: "Session") -> "Proposal":
-            stored = lifecycle.requests.target(session, graph_id, node_id, readable=True)
-            return lifecycle.proposals.stabilize(session, stored)
+        def propose(tx: "Transaction") -> "Proposal":
+            stored = requests.target(tx, graph_id, node_id, readable=True)
+            return proposals.stabilize(tx, stored)
 
         operation = MemoryOperation.MEMORY_STABILIZE
         return self._submit(operation, caller, propose, graph_id=graph_id, node_id=node_id)
@@ -114,7 +113,7 @@ class Changes(Core):
         return self._submit(
             MemoryOperation.MEMORY_COMPACT,
             caller,
-            lambda session: lifecycle.requests.compact(session, graph_id, node_ids, summary),
+            lambda tx: requests.compact_request(tx, graph_id, node_ids, summary),
             graph_id=graph_id,
         )
 
@@ -133,13 +132,13 @@ class Changes(Core):
             MemoryOperation.MEMORY_REFRESH,
             (graph_id, node_id),
             caller,
-            lambda session, node: lifecycle.requests.refresh(session, node, text, fields, restore),
+            lambda tx, node: requests.refresh_request(tx, node, text, fields, restore),
         )
 
     def archive(self, graph_id: str, node_id: str, **caller: Unpack[Changer]) -> Envelope:
         """Keep a node, but take it out of recall."""
         operation = MemoryOperation.MEMORY_ARCHIVE
-        return self._on_node(operation, (graph_id, node_id), caller, lifecycle.proposals.archive)
+        return self._on_node(operation, (graph_id, node_id), caller, proposals.archive)
 
     def request_delete(
         self,
@@ -154,8 +153,8 @@ class Changes(Core):
         With `review`, it waits for one whatever the profile says.
         """
 
-        def propose(session: "Session", stored: "Stored") -> "Proposal":
-            proposal = lifecycle.proposals.delete(session, stored)
+        def propose(tx: "Transaction", stored: "Stored") -> "Proposal":
+            proposal = proposals.delete(tx, stored)
             if review:
                 proposal.triggers.add("requester")
             return proposal
@@ -173,7 +172,7 @@ class Changes(Core):
             MemoryOperation.MEMORY_REFRESH,
             (outside, item_id),
             caller,
-            lambda session, present: lifecycle.requests.overwrite(session, present, item),
+            lambda tx, present: requests.overwrite(tx, present, item),
         )
 
     def _on_node(
@@ -181,15 +180,15 @@ class Changes(Core):
         operation: MemoryOperation,
         address: tuple[str | OutsideStore, str],
         caller: Changer,
-        propose: Callable[["Session", "Stored"], "Proposal"],
+        propose: Callable[["Transaction", "Stored"], "Proposal"],
     ) -> Envelope:
         where, node_id = address
         outside = where if isinstance(where, OutsideStore) else None
         graph_id = where.name if isinstance(where, OutsideStore) else where
 
-        def on_target(session: "Session") -> "Proposal":
-            session.outside = outside
-            return propose(session, lifecycle.requests.target(session, graph_id, node_id))
+        def on_target(tx: "Transaction") -> "Proposal":
+            tx.outside = outside
+            return propose(tx, requests.target(tx, graph_id, node_id))
 
         return self._submit(operation, caller, on_target, graph_id=graph_id, node_id=node_id)
 
@@ -197,9 +196,9 @@ class Changes(Core):
         self,
         operation: MemoryOperation,
         caller: Changer,
-        propose: Callable[["Session"], "Proposal"],
+        propose: Callable[["Transaction"], "Proposal"],
         **ids: str,
     ) -> Envelope:
         marker = caller.get("approval_marker")
         call = stored_call(operation, caller, Changer, **ids)
-        return self._change(call, lambda s: lifecycle.requests.submit(s, propose(s), marker))
+        return self._change(call, lambda s: requests.submit(s, propose(s), marker))

@@ -9,7 +9,7 @@ from phase_memory.config.plugins import activate
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import PhaseMemoryError, Refusal
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.policy.gate import ask
+from phase_memory.policy.gateway import ask
 from phase_memory.ports import AuditEvent, Decision, Request
 from phase_memory.redaction import Scrubber
 from phase_memory.runtime.call import Caller, stored_call

@@ -11,8 +11,8 @@ from phase_memory.audit import trail
 from phase_memory.formats.values import read_field, read_string, write_time
 from phase_memory.model.envelope import PolicyDecision
 from phase_memory.model.errors import AuditError, Denied, RedactorError, code_of
+from phase_memory.policy.release import REDACTED, Release
 from phase_memory.ports import AuditSink
-from phase_memory.recall.outlet import REDACTED, Outlet
 from phase_memory.runtime.call import Call
 
 _HEADINGS = ("graph_id", "subject_id", "profile_id")
@@ -29,7 +29,7 @@ class Events:
         clock: Callable[[], datetime],
         call: Call,
         actor: str,
-        outlet: Outlet,
+        release: Release,
     ) -> None:
         self.operation_id = new_operation_id()
         if call.source_ref is not None:
@@ -38,7 +38,7 @@ class Events:
         self.now = clock
         self._call = call
         self._actor = actor
-        self._outlet = outlet
+        self._release = release
         self.about: dict[str, Any] = {}
         """What the work has learned, for every later event: details, or the ids in `_HEADINGS`."""
         self.obligations: list[str] = []
@@ -59,7 +59,7 @@ class Events:
     def obliged(self, decision: PolicyDecision) -> PolicyDecision:
         if not self.obligations:
             return decision
-        names, _ = self._outlet.strict.scrub([*decision.obligations, *self.obligations])
+        names, _ = self._release.strict.scrub([*decision.obligations, *self.obligations])
         return replace(decision, obligations=tuple(dict.fromkeys(names)))
 
     def write(self, stage: str, decision: PolicyDecision, details: dict[str, Any]) -> None:
@@ -79,7 +79,7 @@ class Events:
         )
         words = [call.source_ref or "", decision.reason.encode(errors="replace").decode()]
         try:
-            ids, words = self._outlet.safe_ids(ids), self._outlet.strict.scrub(words)[0]
+            ids, words = self._release.pseudonymize(ids), self._release.strict.scrub(words)[0]
             decision = self.obliged(decision)
         except RedactorError:
             if stage != "aborted":

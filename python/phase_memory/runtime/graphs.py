@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from phase_memory import lifecycle
+from phase_memory.changes import importing, inspection, rejected_lines
 from phase_memory.formats.input import File
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
@@ -14,11 +14,12 @@ from phase_memory.recall.export import export
 from phase_memory.recall.graph import Graph, Source, build_index, checked_copy
 from phase_memory.recall.presenting import Presenter, Scrubbed, present
 from phase_memory.runtime.call import Caller, stored_call
-from phase_memory.runtime.pipeline import Permit
+from phase_memory.runtime.pipeline import OperationContext
 from phase_memory.runtime.recall import Recall
+from phase_memory.store import doctor
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.stored.session import Session
+    from phase_memory.store.transaction import Transaction
 
 
 class Graphs(Recall):
@@ -40,22 +41,20 @@ class Graphs(Recall):
         them, and counted in `data["skipped"]`.
         """
 
-        def work(source: Source, permit: Permit) -> Outcome:
-            if (target := permit.call.graph_id) is None:
+        def work(source: Source, ctx: OperationContext) -> Outcome:
+            if (target := ctx.call.graph_id) is None:
                 raise InvalidInput("name the graph to import into: graph_id, or --graph")
             index = build_index(
                 checked_copy(source), self._layout, self._key, skip_invalid=skip_invalid
             )
-            good, skipped = lifecycle.skipping.good_records(
-                index, self._key, permit.request.context.tenant
+            good, skipped = rejected_lines.good_records(
+                index, self._key, ctx.request.context.tenant
             )
 
-            def add(session: "Session") -> Outcome:
-                return skipped.added_to(
-                    lifecycle.importing.import_graph(session, target, good, once)
-                )
+            def add(tx: "Transaction") -> Outcome:
+                return skipped.added_to(importing.import_graph(tx, target, good, once))
 
-            return self._storage.change(add, permit)
+            return self._storage.change(add, ctx)
 
         named = {} if graph_id is None else {"graph_id": graph_id}
         call = stored_call(MemoryOperation.GRAPH_IMPORT, caller, **named)
@@ -76,15 +75,15 @@ class Graphs(Recall):
         """
         with ExitStack() as stack:
 
-            def work(permit: Permit) -> Outcome:
-                session = self._storage.session(permit)
+            def work(ctx: OperationContext) -> Outcome:
+                tx = self._storage.tx(ctx)
                 target = None if output is None else stack.enter_context(self._open_output(output))
                 stream = target.stream if target else None
                 if raw:
-                    outcome = lifecycle.reading.export_raw(session, graph_id, stream)
+                    outcome = inspection.export_raw(tx, graph_id, stream)
                 else:
-                    view = lifecycle.reading.export_view(session, graph_id, self._storage.snapshots)
-                    outcome = export(view, permit.outlet, stream)
+                    view = inspection.export_view(tx, graph_id, self._storage.snapshots)
+                    outcome = export(view, ctx.release, stream)
                 if target is None:
                     return outcome._replace(data={"id": graph_id} | outcome.data)
                 target.sync()
@@ -107,13 +106,13 @@ class Graphs(Recall):
         `scrubbed` to each call, and only what has changed is scrubbed again.
         """
 
-        def work(session: "Session") -> Outcome:
-            view = self._storage.snapshots.view(session, graph_id)
+        def work(tx: "Transaction") -> Outcome:
+            view = self._storage.snapshots.view(tx, graph_id)
             return present(
                 view,
-                session.outlet,
-                session.request.context,
-                session.now,
+                tx.release,
+                tx.request.context,
+                tx.now,
                 presenter,
                 scrubbed or Scrubbed(),
             )
@@ -132,13 +131,13 @@ class Graphs(Recall):
     ) -> Envelope:
         """`data["node"]` is the scrubbed node or, if it is withheld, its redacted record."""
         call = stored_call(MemoryOperation.NODE_READ, caller, graph_id=graph_id, node_id=node_id)
-        work = partial(lifecycle.reading.read_node, graph=graph_id, id=node_id, revision=revision)
+        work = partial(inspection.read_node, graph=graph_id, id=node_id, revision=revision)
         return self._read(call._replace(raw=raw), work)
 
     def explain_node(self, graph_id: str, node_id: str, **caller: Unpack[Caller]) -> Envelope:
         """Whether a recall could select the node, and in `data["remedies"]` what stops it."""
         call = stored_call(MemoryOperation.NODE_READ, caller, graph_id=graph_id, node_id=node_id)
-        return self._read(call, partial(lifecycle.reading.explain_node, graph=graph_id, id=node_id))
+        return self._read(call, partial(inspection.explain_node, graph=graph_id, id=node_id))
 
     def read_events(
         self, graph_id: str, node_id: str | None = None, **caller: Unpack[Caller]
@@ -146,15 +145,15 @@ class Graphs(Recall):
         """`data["events"]`: the graph's changes, oldest first, receipts of deletions included."""
         node = {} if node_id is None else {"node_id": node_id}
         call = stored_call(MemoryOperation.EVENT_READ, caller, graph_id=graph_id, **node)
-        work = partial(lifecycle.reading.read_events, graph=graph_id, id=call.subject_id)
+        work = partial(inspection.read_events, graph=graph_id, id=call.subject_id)
         return self._read(call, work)
 
     def diagnose_store(self, graph_id: str | None = None, **caller: Unpack[Caller]) -> Envelope:
         """Finish what a dead writer left, then list the damage in scope, each with its remedy."""
 
-        def work(session: "Session") -> Outcome:
+        def work(tx: "Transaction") -> Outcome:
             self._storage.journal.recover()
-            return lifecycle.doctor.diagnose_store(session, graph_id)
+            return doctor.diagnose_store(tx, graph_id)
 
         named = {} if graph_id is None else {"graph_id": graph_id}
         return self._read(

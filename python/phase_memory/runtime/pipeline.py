@@ -12,21 +12,21 @@ from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
 from phase_memory.model.errors import Denied, Refusal
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.context import Policy, read_policy, tighten
-from phase_memory.policy.gate import ask, decider
-from phase_memory.policy.read_rule import ReadRule
+from phase_memory.policy.gateway import ask, decider
+from phase_memory.policy.read import Reader
+from phase_memory.policy.release import Release, Releases
 from phase_memory.ports import AuditSink, PolicyGateway, Request, adapter_name
 from phase_memory.recall.diagnostics import with_notices
-from phase_memory.recall.outlet import Outlet, Outlets
 from phase_memory.runtime.call import Call, login_name
 from phase_memory.runtime.events import Events
 
 
-class Permit(NamedTuple):
+class OperationContext(NamedTuple):
     """What the work of an allowed operation gets. All that it returns must pass the outlet."""
 
     operation_id: str
-    rule: ReadRule
-    outlet: Outlet
+    reader: Reader
+    release: Release
     now: datetime
     call: Call
     request: Request
@@ -38,20 +38,20 @@ class Permit(NamedTuple):
 class Pipeline:
     gateway: PolicyGateway
     sinks: Sequence[AuditSink]
-    outlets: Outlets
+    releases: Releases
     floor: Policy
     clock: Callable[[], datetime]
     layout: Layout
 
-    def run(self, call: Call, work: Callable[[Permit], Outcome]) -> Envelope:
+    def run(self, call: Call, work: Callable[[OperationContext], Outcome]) -> Envelope:
         asked = read_policy(call.policy_context, "policy_context")
         if call.raw:  # a backup that quietly lacked the tenants would be no backup
             asked.setdefault("all_tenants", True)
         context = tighten(self.floor, asked)
         actor = login_name() if call.actor is None else read_field(read_name, call.actor, "actor")
         request = Request(call.operation, actor, context, call.graph_id, call.subject_id)
-        outlet = self.outlets.open(context)
-        events = Events(self.sinks, self.clock, call, actor, outlet)
+        release = self.releases.open(context)
+        events = Events(self.sinks, self.clock, call, actor, release)
         decision = PolicyDecision(False, adapter_name(self.gateway), "not decided", (), context)
         try:
             if asked.get("tenant", context.tenant) != context.tenant:
@@ -60,12 +60,14 @@ class Pipeline:
             decision = self._authorize(request, raw=call.raw)
             if call.announced:
                 events.write("intent", decision, {})
-            rule = ReadRule(self.gateway, request, self.layout)
+            reader = Reader(self.gateway, request, self.layout)
             if call.raw:
                 events.about["raw"] = True
             now = self.clock()
             outcome = work(
-                Permit(events.operation_id, rule, outlet, now, call, request, decision, events)
+                OperationContext(
+                    events.operation_id, reader, release, now, call, request, decision, events
+                )
             )
             if not events.journaled:
                 events.write("done", decision, outcome.details)

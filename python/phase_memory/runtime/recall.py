@@ -13,18 +13,18 @@ from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.recall import activation, package
+from phase_memory.recall import activation
+from phase_memory.recall.activation import Budget
 from phase_memory.recall.export import export
 from phase_memory.recall.graph import Graph, Source, as_file, build_index, mended, open_graph
-from phase_memory.recall.selection import Budget
 from phase_memory.recall.skips import InputView
 from phase_memory.runtime.call import Call
 from phase_memory.runtime.core import Context, Core
-from phase_memory.runtime.pipeline import Permit
+from phase_memory.runtime.pipeline import OperationContext
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.stored.session import Session
     from phase_memory.runtime.batches import BatchRedactor, Totals
+    from phase_memory.store.transaction import Transaction
 
 
 Finish = Callable[[Outcome], Outcome]
@@ -68,7 +68,7 @@ class Recall(Core):
         budget = Budget(max_items, max_tokens, count_tokens or self._count_tokens, query)
         call = Call(MemoryOperation.PACKAGE_COMPILE, actor, source_ref, policy_context)
         return self._recall(
-            call, graph, budget, partial(package.compile_package, budget=budget, key=self._key)
+            call, graph, budget, partial(activation.compile_package, budget=budget, key=self._key)
         )
 
     def redact(
@@ -93,21 +93,21 @@ class Recall(Core):
 
         with ExitStack() as stack:
 
-            def work(source: Source, permit: Permit) -> Outcome:
+            def work(source: Source, ctx: OperationContext) -> Outcome:
                 source = mended(source, strict=skip_invalid)
-                view = partial(self._view, source, permit, skip_invalid=skip_invalid)
+                view = partial(self._view, source, ctx, skip_invalid=skip_invalid)
                 if output is None:
-                    return export(view(), permit.outlet, None)
+                    return export(view(), ctx.release, None)
                 target = stack.enter_context(self._open_output(output))
                 if isinstance(source, LineFile):
                     from phase_memory.recall.stream import StreamRedaction
 
                     redaction = StreamRedaction(
-                        source, self._layout, permit.rule, permit.outlet, skip_invalid=skip_invalid
+                        source, self._layout, ctx.reader, ctx.release, skip_invalid=skip_invalid
                     )
                     outcome = redaction.run(target.stream, progress, is_ours=target.is_draft)
                 else:
-                    outcome = export(view(), permit.outlet, target.stream)
+                    outcome = export(view(), ctx.release, target.stream)
                 target.sync()
                 return outcome._replace(publish=target.publish)
 
@@ -129,15 +129,17 @@ class Recall(Core):
         """
         from phase_memory.runtime.batches import BatchRedactor, add_totals
 
-        def work(permit: Permit) -> Outcome:
-            redactor = BatchRedactor.of(self._pipeline, permit.request, self._layout)
+        def work(ctx: OperationContext) -> Outcome:
+            redactor = BatchRedactor.of(self._pipeline, ctx.request, self._layout)
             totals = add_totals([redactor(b"").totals, *job(redactor)])
             return Outcome(totals, [], totals)
 
         call = Call(MemoryOperation.GRAPH_EXPORT, actor, source_ref, policy_context)
         return self._pipeline.run(call._replace(announced=True), work)
 
-    def _run(self, call: Call, graph: Graph, work: Callable[[Source, Permit], Outcome]) -> Envelope:
+    def _run(
+        self, call: Call, graph: Graph, work: Callable[[Source, OperationContext], Outcome]
+    ) -> Envelope:
         if call.source_ref is None and (file := as_file(graph)) is not None:
             call = call._replace(source_ref=file_name(file))
         with open_graph(graph) as source:
@@ -145,31 +147,33 @@ class Recall(Core):
                 call = call._replace(graph_id=source.id)
             return self._pipeline.run(call, partial(work, source))
 
-    def _view(self, source: Source, permit: Permit, *, skip_invalid: bool = False) -> InputView:
+    def _view(
+        self, source: Source, ctx: OperationContext, *, skip_invalid: bool = False
+    ) -> InputView:
         index = build_index(source, self._layout, self._key, skip_invalid=skip_invalid)
-        return InputView(index, permit.rule)
+        return InputView(index, ctx.reader)
 
     def _recall(self, call: Call, graph: Graph | str, budget: Budget, finish: Finish) -> Envelope:
-        def activate(source: Source, permit: Permit) -> Outcome:
-            view = self._view(source, permit)
-            return finish(activation.activate(view, permit.outlet, budget, permit.now))
+        def activate(source: Source, ctx: OperationContext) -> Outcome:
+            view = self._view(source, ctx)
+            return finish(activation.activate(view, ctx.release, budget, ctx.now))
 
-        def from_source(source: Source, permit: Permit) -> Outcome:
+        def from_source(source: Source, ctx: OperationContext) -> Outcome:
             # Searching every list for cut characters would cost more than the recall itself.
             try:
-                return activate(source, permit)
+                return activate(source, ctx)
             except InvalidInput:
                 if (repaired := mended(source)) is source:
                     raise
-            permit.outlet.found.clear()
-            return activate(repaired, permit)
+            ctx.release.found.clear()
+            return activate(repaired, ctx)
 
         if not isinstance(graph, str):
             return self._run(call, graph, from_source)
 
-        def from_store(session: "Session") -> Outcome:
-            view, profile = self._storage.snapshots.view(session, graph), session.profile(graph)
+        def from_store(tx: "Transaction") -> Outcome:
+            view, profile = self._storage.snapshots.view(tx, graph), tx.profile(graph)
             limits = budget.or_else(profile.max_items, profile.max_tokens)
-            return finish(activation.activate(view, session.outlet, limits, session.now))
+            return finish(activation.activate(view, tx.release, limits, tx.now))
 
         return self._read(call._replace(graph_id=read_field(read_name, graph, "graph")), from_store)

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from phase_memory import lifecycle
+from phase_memory.changes import reviews
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.runtime.call import Caller, stored_call
 from phase_memory.runtime.core import Core
 
 if TYPE_CHECKING:
-    from phase_memory.lifecycle.signatures import SigningKey
+    from phase_memory.policy.signatures import SigningKey
 
 
 class Reviews(Core):
@@ -25,14 +25,14 @@ class Reviews(Core):
         """
         named = {} if graph_id is None else {"graph_id": graph_id}
         call = stored_call(MemoryOperation.EVENT_READ, caller, **named)
-        return self._read(call, lambda s: lifecycle.reviewing.list_reviews(s, graph_id, settled))
+        return self._read(call, lambda s: reviews.list_reviews(s, graph_id, settled))
 
     def show_review(
         self, action: Mapping[str, Any] | str, *, raw: bool = False, **caller: Unpack[Caller]
     ) -> Envelope:
         """What an action in the ledger would change: `data["changes"]` and `data["diff"]`."""
         call = stored_call(MemoryOperation.EVENT_READ, caller)._replace(raw=raw)
-        return self._read(call, lambda session: lifecycle.reviewing.show_review(session, action))
+        return self._read(call, lambda tx: reviews.show_review(tx, action))
 
     def record_review(
         self,
@@ -47,8 +47,8 @@ class Reviews(Core):
         """Approve or reject an action, as the actor. The record is in `data["review"]`."""
         return self._change(
             stored_call(MemoryOperation.REVIEW_RECORD, caller),
-            lambda session: lifecycle.reviewing.record_review(
-                session, action, approved, reason, obligations, signing_key
+            lambda tx: reviews.record_review(
+                tx, action, approved, reason, obligations, signing_key
             ),
         )
 
@@ -64,4 +64,4 @@ class Reviews(Core):
         call = stored_call(MemoryOperation.STORE_REPAIR_DIAGNOSTICS, caller)
         call = call._replace(policy_context={**(call.policy_context or {}), "all_tenants": True})
         folders = [Path(folder) for folder in archives]
-        return self._pipeline.run(call, lambda permit: self._storage.accept(folders, permit))
+        return self._pipeline.run(call, lambda ctx: self._storage.accept(folders, ctx))

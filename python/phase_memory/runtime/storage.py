@@ -7,20 +7,20 @@ from typing import Any
 
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.values import read_flag
-from phase_memory.lifecycle.settings import read_review_rules, read_table
-from phase_memory.lifecycle.stored.draft import Draft
-from phase_memory.lifecycle.stored.session import Session
-from phase_memory.lifecycle.stored.shelves import EVERY_GRAPH, Store
-from phase_memory.lifecycle.stored.snapshots import Snapshots
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy.profile import read_review_rules, read_table
 from phase_memory.ports import MemoryStore
-from phase_memory.runtime.journal import Journal
-from phase_memory.runtime.pipeline import Permit, Pipeline
-from phase_memory.runtime.watch import StoreBehind, Watch
+from phase_memory.runtime.pipeline import OperationContext, Pipeline
+from phase_memory.store.bookmarks import StoreBehind, Watch
+from phase_memory.store.journal import Journal
+from phase_memory.store.rows import EVERY_GRAPH, Store
+from phase_memory.store.snapshots import Snapshots
+from phase_memory.store.transaction import Transaction
+from phase_memory.store.write_set import WriteSet
 
-Work = Callable[[Session], Outcome]
+Work = Callable[[Transaction], Outcome]
 
 
 class Storage:
@@ -37,7 +37,7 @@ class Storage:
             self._scrubs = read_table(writes, {"scrub": read_flag}, "[writes]").get("scrub", False)
         except InvalidInput as error:
             raise ConfigError(str(error)) from None
-        if self._scrubs and not pipeline.outlets.strict.redactors:
+        if self._scrubs and not pipeline.releases.strict.redactors:
             raise ConfigError("[writes] scrub needs a redactor; add one under [[redactors]]")
         self._store = Store(adapter)
         self._gateway = pipeline.gateway
@@ -45,7 +45,7 @@ class Storage:
         self.snapshots = Snapshots()
         self._watch = Watch(self._store, pipeline.sinks)
         self.journal = Journal(self._store, pipeline.sinks, pipeline.clock, self._watch)
-        self._store.verify_key(pipeline.outlets.key)
+        self._store.verify_key(pipeline.releases.key)
         with suppress(StoreBehind):  # each operation says so, and one of them is the way on
             self._watch.verify()
             self.journal.recover()
@@ -56,71 +56,71 @@ class Storage:
         self._watch.verify()
         return self._store
 
-    def session(self, permit: Permit) -> Session:
+    def tx(self, ctx: OperationContext) -> Transaction:
         self._watch.verify()
-        return self._session(permit)
+        return self._tx(ctx)
 
-    def _session(self, permit: Permit) -> Session:
-        session = Session(
+    def _tx(self, ctx: OperationContext) -> Transaction:
+        tx = Transaction(
             store=self._store,
-            draft=Draft(self._store),
+            writes=WriteSet(self._store),
             gateway=self._gateway,
-            request=permit.request,
-            rule=permit.rule,
-            outlet=permit.outlet,
+            request=ctx.request,
+            reader=ctx.reader,
+            release=ctx.release,
             layout=self._layout,
             review_rules=self._review_rules,
             scrubs_writes=self._scrubs,
-            operation_id=permit.operation_id,
-            now=permit.now,
-            raw=permit.call.raw,
-            dry_run=permit.call.dry_run,
-            granted=permit.decision.obligations,
-            about=permit.events.about,
-            obligations=permit.events.obligations,
+            operation_id=ctx.operation_id,
+            now=ctx.now,
+            raw=ctx.call.raw,
+            dry_run=ctx.call.dry_run,
+            granted=ctx.decision.obligations,
+            about=ctx.events.about,
+            obligations=ctx.events.obligations,
         )
-        session.about["profile_id"] = session.profile(permit.call.graph_id or EVERY_GRAPH).id
-        return session
+        tx.about["profile_id"] = tx.profile(ctx.call.graph_id or EVERY_GRAPH).id
+        return tx
 
-    def read(self, work: Work, permit: Permit) -> Outcome:
-        return work(self.session(permit))
+    def read(self, work: Work, ctx: OperationContext) -> Outcome:
+        return work(self.tx(ctx))
 
-    def change(self, work: Work, permit: Permit) -> Outcome:
-        return self._change(work, permit, self._watch.verify)
+    def change(self, work: Work, ctx: OperationContext) -> Outcome:
+        return self._change(work, ctx, self._watch.verify)
 
-    def accept(self, archives: Sequence[Path], permit: Permit) -> Outcome:
+    def accept(self, archives: Sequence[Path], ctx: OperationContext) -> Outcome:
         """The one change that a store may have while it is behind its log."""
-        from phase_memory.lifecycle.operations.accepting import accept_store
+        from phase_memory.changes.restoring import accept_store
 
-        def work(session: Session) -> Outcome:
+        def work(tx: Transaction) -> Outcome:
             for operation in (MemoryOperation.LIFECYCLE_APPLY, MemoryOperation.MEMORY_REVEAL):
-                session.authorize(operation, EVERY_GRAPH)
+                tx.authorize(operation, EVERY_GRAPH)
             try:
                 self._watch.verify()
             except StoreBehind:
-                return accept_store(session, self._watch.missed(session, archives))
+                return accept_store(tx, self._watch.missed(tx, archives))
             details = {"accepted": False, "missed": 0, "held": []}
             return Outcome(details | {"deleted": [], "receipts": []}, [], details)
 
-        return self._change(work, permit, lambda: None)
+        return self._change(work, ctx, lambda: None)
 
-    def _change(self, work: Work, permit: Permit, verify: Callable[[], None]) -> Outcome:
+    def _change(self, work: Work, ctx: OperationContext, verify: Callable[[], None]) -> Outcome:
         """The work reads, compares and drafts under the lock, so what it saw is what it changes."""
         with self._store.lock():
             verify()
             self.journal.settle()
             # The wait for the lock may have outlasted an approval.
-            session = self._session(permit._replace(now=permit.events.now()))
-            outcome = work(session)
-            if permit.call.operation == MemoryOperation.GRAPH_LIFECYCLE_PLAN and session.draft:
+            tx = self._tx(ctx._replace(now=ctx.events.now()))
+            outcome = work(tx)
+            if ctx.call.operation == MemoryOperation.GRAPH_LIFECYCLE_PLAN and tx.writes:
                 # A plan changes only the ledger, and so has no intent.
-                permit.events.write("done", permit.decision, outcome.details)
-                permit.events.journaled = True
-                session.draft.commit(session.operation_id)
+                ctx.events.write("done", ctx.decision, outcome.details)
+                ctx.events.journaled = True
+                tx.writes.commit(tx.operation_id)
                 return outcome
-            if session.dry_run or not (session.draft or session.effects):
+            if tx.dry_run or not (tx.writes or tx.effects):
                 return outcome
-            erased = self.journal.commit(session, permit.events, permit.decision, outcome.details)
+            erased = self.journal.commit(tx, ctx.events, ctx.decision, outcome.details)
             self._watch.verify()  # the store may have been put back meanwhile
         for receipt in outcome.data.get("receipts", ()):
             receipt["erased"] = erased

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from phase_memory.policy import MemoryOperation
-from phase_memory.policy.gate import ask
+from phase_memory.policy.gateway import ask
 from phase_memory.ports import NodeClass, PolicyContext, PolicyGateway, Request, verify_adapter
 from phase_memory.testing._trials import AWKWARD, across_a_fork, in_threads
 

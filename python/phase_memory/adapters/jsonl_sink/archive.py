@@ -11,8 +11,7 @@ from phase_memory.adapters.jsonl_sink.files import LogFiles
 from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.audit import SigningKey, Tree, sign_checkpoint, verify_log
 from phase_memory.audit.checkpoint import stated_size
-from phase_memory.formats.output import Output
-from phase_memory.formats.ownership import hand_over, make_folder
+from phase_memory.formats.output import Output, hand_over, make_folder
 from phase_memory.model.errors import InvalidInput
 
 

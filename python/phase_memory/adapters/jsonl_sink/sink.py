@@ -17,7 +17,7 @@ from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.adapters.jsonl_sink.signer import Signer
 from phase_memory.adapters.jsonl_sink.writer import Writer, refusal
 from phase_memory.audit import GroupCommit, SigningKey, Tree
-from phase_memory.formats.ownership import make_folder
+from phase_memory.formats.output import make_folder
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog, on_fork
 from phase_memory.ports.log import Bookmark

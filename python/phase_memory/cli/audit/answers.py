@@ -114,7 +114,7 @@ def match(
     as_json: o.AsJson = False,
 ) -> None:
     """Name the recorded recall that produced a prompt's memory text. Exits 1 if none did."""
-    from phase_memory.recall.excerpts import find_excerpts
+    from phase_memory.audit.excerpts import find_excerpts
 
     digest = _digest_key(config).text_digest
     excerpts = find_excerpts(read_text(file))

@@ -7,9 +7,9 @@ from phase_memory.formats.values import read_list
 from phase_memory.integrations.mcp import nodes
 from phase_memory.integrations.mcp.graph import Entity, KnowledgeGraph
 from phase_memory.integrations.mcp.nodes import Node
-from phase_memory.lifecycle.stored.records import comparable
 from phase_memory.model.errors import InvalidInput
 from phase_memory.runtime.adding import LockedGraph
+from phase_memory.store.records import comparable
 
 
 def to_store(made: Sequence[Node], graph: KnowledgeGraph, locked: LockedGraph) -> list[Node]:

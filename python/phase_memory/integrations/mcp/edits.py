@@ -10,8 +10,8 @@ from phase_memory.integrations.mcp import nodes, shapes
 from phase_memory.integrations.mcp.graph import Entity, KnowledgeGraph, Observation, Relation
 from phase_memory.integrations.mcp.nodes import Node
 from phase_memory.integrations.mcp.pages import presented
-from phase_memory.lifecycle.stored.placeholders import verify_no_new_placeholder
 from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.policy.write import verify_no_new_placeholder
 from phase_memory.recall.presenting import Presentation
 
 

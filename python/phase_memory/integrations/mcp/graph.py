@@ -11,7 +11,7 @@ from phase_memory.integrations.mcp.nodes import (
     Node,
     is_open_end,
 )
-from phase_memory.recall.outlet import REDACTED
+from phase_memory.policy.release import REDACTED
 from phase_memory.recall.presenting import Visible
 
 

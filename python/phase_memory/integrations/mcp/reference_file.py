@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from phase_memory.changes.rejected_lines import good_records
 from phase_memory.digest import Key
 from phase_memory.formats import mcp
 from phase_memory.formats.layout import layout_for
@@ -11,7 +12,6 @@ from phase_memory.formats.values import read_field, read_string
 from phase_memory.integrations.mcp import nodes
 from phase_memory.integrations.mcp.graph import KnowledgeGraph
 from phase_memory.integrations.mcp.nodes import RELATION_KEYS, Node
-from phase_memory.lifecycle.operations.skipping import good_records
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record

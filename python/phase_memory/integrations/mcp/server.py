@@ -13,7 +13,7 @@ from mcp.server.session import ServerSession
 from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ResourceUpdated
 
-from phase_memory.formats.surrogates import mend_json
+from phase_memory.formats.json_text import mend_json
 from phase_memory.integrations.mcp.catalog import TOOLS
 from phase_memory.integrations.mcp.tools import MemoryTools, NotShown, Reply
 from phase_memory.model.errors import Denied, InvalidInput, PhaseMemoryError, code_of

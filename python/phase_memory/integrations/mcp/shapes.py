@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from phase_memory.formats.surrogates import mend_text
+from phase_memory.formats.json_text import mend_text
 
 T = TypeVar("T")
 

@@ -22,7 +22,7 @@ from phase_memory.integrations.mcp.pages import MAX_TOKENS, presented, tokens
 from phase_memory.integrations.mcp.reference_file import read_file
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import InvalidInput
-from phase_memory.recall.package import PREAMBLE, render
+from phase_memory.recall.activation import PREAMBLE, render
 from phase_memory.recall.presenting import Presentation, Scrubbed, Visible
 from phase_memory.runtime import Runtime
 from phase_memory.runtime.adding import LockedGraph, add_to_graph

@@ -125,7 +125,7 @@ class Changes:
         """Has mem0's model write the memories. The rehearsal's items get their real values."""
 
         def hide(screen: Screen) -> Outcome:
-            values = HiddenValues(screen._outlet.scrubber)
+            values = HiddenValues(screen._release.scrubber)
             return screen.outcome([], (values, values.hide(messages)))
 
         values, hidden = self._governor.read(caller, hide)

@@ -12,7 +12,7 @@ from phase_memory.integrations.mem0.items import Items, Result, as_result, from_
 from phase_memory.integrations.mem0.vector_store import IncompleteListing
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput
-from phase_memory.recall.outlet import REDACTED
+from phase_memory.policy.release import REDACTED
 from phase_memory.recall.screen import Screen, Shown
 from phase_memory.recall.wrapped import Item
 

@@ -1,0 +1,233 @@
+"""An import's records in the form in which they would be stored, before the store is consulted."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+
+from phase_memory.changes import backups
+from phase_memory.formats.json_text import dump_json, parse_json
+from phase_memory.model.cached import cached
+from phase_memory.model.envelope import Diagnostic
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.limits import MAX_LINE_BYTES
+from phase_memory.model.node import Node, NodeClass, Source
+from phase_memory.policy import labels, write
+from phase_memory.recall import notices
+from phase_memory.recall.index import NO_CLASS, GraphIndex
+from phase_memory.store import nodes, records
+from phase_memory.store.rows import SHARED
+from phase_memory.store.transaction import Transaction, near
+
+REPEATED_ID = "has the same id as another node of its tenant; give each node its own"
+
+_OPENS_WITH_ID = re.compile(rb'\{\s*"id"\s*:\s*["\d]')
+_MAY_NAME_TENANT = re.compile(rb'"tenant"|\\u00[67]')
+_DELETION_NOTE = backups.KEY.encode()
+
+
+class ImportBatch:
+    """Columns by position in the input: each record's id, tenant and JSON.
+
+    Only the records that had to be rewritten are copied. The others stay in the index.
+    """
+
+    def __init__(self, tx: Transaction, index: GraphIndex) -> None:
+        self._tx = tx
+        self._made: Counter[str] = Counter()
+        self.index, self.edges = index, index.edges
+        # A document's edges come after its nodes, and the index has no columns for them.
+        rest = sum(at >= len(index.ids) for at in index.edges)
+        self.ids, self.kinds = (
+            index.ids.to_list() + [""] * rest,
+            index.kinds.to_list() + [""] * rest,
+        )
+        self.class_numbers = [*index.class_numbers, *[NO_CLASS] * rest]
+        self.derived = [at for at, node in index.linked.items() if node.sources]
+        self.classes = [self._owned(each, number) for number, each in enumerate(index.classes)]
+        by_class = [*(each.tenant or SHARED for each in self.classes), SHARED]
+        self.owners = list(map(by_class.__getitem__, self.class_numbers))
+        for at, edge in self.edges.items():
+            self.owners[at] = self._owned(edge.node_class, NO_CLASS, at).tenant or SHARED
+        self.tenants = set(self.owners)
+        self._unowned = {n for n, each in enumerate(index.classes) if each != self.classes[n]}
+        """The classes whose records get the caller's tenant."""
+        for first, at in index.repeated_ids(self.owners.__getitem__) if self._unowned else ():
+            raise InvalidInput(f"{REPEATED_ID} (see {index.place(first)})", index.place(at))
+        self._ending = b',"tenant":' + orjson.dumps(tx.tenant) + b"}"
+        self._rewritten: dict[int, bytes] = {}
+        self.deletions: dict[int, backups.DeletionNote] = {}
+        """The nodes that were exported while they waited for their deletion."""
+        for at in sorted(self._irregular()):
+            with self.placed(at):
+                record = self._stored_form(at)
+                if at not in self.edges and (note := backups.read_note(record)):
+                    self.deletions[at] = note
+                    record = backups.without_note(record, note, index.parser.layout)
+                self.set(at, record)
+
+    def bodies(self) -> Iterator[bytes]:
+        """Each record's JSON, as it is to be stored."""
+        for at, text in enumerate(self._as_given()):
+            yield self._body(at, text)
+
+    def record(self, at: int) -> dict[str, Any]:
+        record: dict[str, Any] = parse_json(self._body(at, self._given(at)), "record")
+        return record
+
+    def node(self, at: int) -> Node:
+        return records.read_node(self.record(at))
+
+    def ends(self, at: int) -> list[str]:
+        return nodes.edge_ends(records.PARSER.read_edge(self.record(at)))
+
+    @cached
+    def mentioning_placeholders(self) -> list[int]:
+        texts = enumerate(self._as_given())
+        return [at for at, text in texts if b"REDACTED" in text or b"[redacted:" in text]
+
+    def own_keys(self) -> dict[str, str]:
+        """By id, what LangGraph or the MCP server calls a node, so that the log can be asked."""
+        keys = {}
+        for at, id in enumerate(self.ids):
+            if id.startswith(("entity-", "observation-")):
+                # The first line of either is the entity's name.
+                keys[id] = records.text_of(self.record(at)).partition("\n")[0]
+            elif id.startswith("id:") and {"namespace", "key"} <= (item := self.record(at)).keys():
+                keys[id] = str(item["key"])
+        return keys
+
+    def set(self, at: int, record: dict[str, Any]) -> None:
+        self._rewritten[at] = records.verify_size(dump_json(record))
+
+    @cached
+    def nodes_by_tenant(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for at, tenant in enumerate(self.owners):
+            if at not in self.edges:
+                positions[tenant].append(at)
+        return positions
+
+    @contextmanager
+    def placed(self, at: int) -> Iterator[None]:
+        try:
+            yield
+        except InvalidInput as error:
+            raise error.at(self.index.place(at)) from None
+
+    def notices(self) -> list[Diagnostic]:
+        index = self.index
+        repeated = [at for at, node in index.linked.items() if node.id != node.link]
+        return [
+            *map(notices.repeated_name, map(index.place, repeated)),
+            *index.parser.unmatched_paths(),
+        ]
+
+    def _owned(self, node_class: NodeClass, number: int, at: int | None = None) -> NodeClass:
+        """The class under the caller's tenant. One that names another tenant is refused."""
+        tx = self._tx
+        if node_class.owners and tx.tenant:
+            self._verify_owner(node_class, number, at)
+        named = labels.settle(node_class, tx.layout).tenant
+        tenant = named or tx.tenant
+        foreign = tenant != tx.tenant and not tx.all_tenants
+        if foreign or write.is_redacted(node_class):
+            at = self.index.class_numbers.index(number) if at is None else at
+            with self.placed(at):
+                write.verify_class(node_class)
+            tx.verify_writable(tenant, f"{self.index.place(at)}: this record's tenant")
+        return node_class if node_class.tenant else node_class._replace(tenant=tenant or None)
+
+    def _verify_owner(self, node_class: NodeClass, number: int, at: int | None) -> None:
+        """Or the caller's tenant would get a record that may be another's."""
+        if labels.settle(node_class, self._tx.layout).owners:
+            at = self.index.class_numbers.index(number) if at is None else at
+            with self.placed(at):
+                self._tx.reader.verify_owner(node_class, self.index.record(at))
+
+    def _as_given(self) -> Iterator[bytes]:
+        if not self.index.chunks:
+            return iter(self._dumped)
+        return (lines.text(at) for lines in self.index.chunks for at in range(lines.chunk.rows))
+
+    def _given(self, at: int) -> bytes:
+        return self.index.text(at) if self.index.chunks else self._dumped[at]
+
+    @cached
+    def _dumped(self) -> list[bytes]:
+        """The records of an input that is not JSONL."""
+        return [dump_json(self.index.record(at)) for at in range(len(self.ids))]
+
+    def _body(self, at: int, given: bytes) -> bytes:
+        if at in self._rewritten:
+            return self._rewritten[at]
+        return given[:-1] + self._ending if self.class_numbers[at] in self._unowned else given
+
+    def _irregular(self) -> Collection[int]:
+        """The records that cannot be stored as they are, or with just a tenant appended."""
+        if self.index.parser.layout.mapped:
+            return range(len(self.ids))
+        found, longest = {*self.index.linked, *self.edges}, MAX_LINE_BYTES - len(self._ending)
+        for at, (id, number, text) in enumerate(
+            zip(self.ids, self.class_numbers, self._as_given(), strict=True)
+        ):
+            may_lack_id = id.isdecimal() and not _OPENS_WITH_ID.match(text)
+            # It may name its tenant as null, and a key may not stand twice.
+            may_have_key = number in self._unowned and _MAY_NAME_TENANT.search(text)
+            if may_lack_id or may_have_key or len(text) > longest or text.find(_DELETION_NOTE) > 0:
+                found.add(at)
+        return found
+
+    def _stored_form(self, at: int) -> dict[str, Any]:
+        record: dict[str, Any] = parse_json(self._given(at), "record")
+        layout, tenant = self.index.parser.layout, self.owners[at]
+        if at in self.edges:
+            edge = self.edges[at]
+            record = records.stored_edge(record, edge, tenant, layout)
+            # A stored node has only its id, so an edge that knew another name derives from it.
+            ends = (id for name in edge.ids() for id in self._also_called(name, tenant))
+            hidden_ends = [Source(id) for id in dict.fromkeys(ends) if id not in edge[:2]]
+            meant = (*self._by_stored_ids(edge.sources, tenant), *hidden_ends)
+            read = records.PARSER.read_edge(record).sources
+            return record if read == meant else records.with_sources(record, meant, layout)
+        # A row's number would be the id of another node in the next file.
+        is_number = self.ids[at].isdecimal() and "id" not in layout.find(record)
+        if is_number and self.ids[at] not in self._referred:
+            key = self._tx.release.key
+            id = key.opaque_id(key.content_digest(record))
+            self._made[id] += 1
+            self.ids[at] = id if self._made[id] == 1 else f"{id}-{self._made[id]}"
+        record = records.stored_node(record, self.ids[at], tenant, layout)
+        linked = self.index.linked.get(at)
+        meant = self._by_stored_ids(linked.sources, tenant) if linked else ()
+        read = records.read_node(record).sources
+        return record if read == meant else records.with_sources(record, meant, layout)
+
+    def _by_stored_ids(self, sources: tuple[Source, ...], tenant: str) -> tuple[Source, ...]:
+        meant: list[Source] = []
+        for each in sources:
+            meant += [Source(id, each.saved) for id in self._also_called(each.id, tenant)] or [each]
+        return tuple(meant)
+
+    def _also_called(self, name: str | None, tenant: str) -> list[str]:
+        """The ids of the nodes that `name` means in this input, if any has it for another name."""
+        positions = self._other_names.get(name or "", ())
+        return [self.ids[at] for at in positions if not tenant or self.owners[at] in near(tenant)]
+
+    @cached
+    def _other_names(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for at, node in self.index.linked.items():
+            for name in {node.link, *node.aliases}:
+                positions[name].append(at)
+        for at, id in enumerate(self.ids if positions else ()):
+            if id in positions and at not in positions[id]:
+                positions[id].append(at)
+        return positions
+
+    @cached
+    def _referred(self) -> frozenset[str]:
+        return frozenset(self.index.references())

@@ -1,0 +1,392 @@
+"""Adding nodes and edges. What would change a stored node goes through the door for actions.
+
+A clean line is stored as it is and never parsed in Python, which is what makes imports fast.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import compress, count, repeat
+from typing import Any
+
+from phase_memory.changes import applying, backups, proposals, requests
+from phase_memory.changes.applying import Decided
+from phase_memory.changes.import_batch import ImportBatch
+from phase_memory.model.cached import cached
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.node import Node, source_ids
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy import write
+from phase_memory.ports import Row
+from phase_memory.recall.index import GraphIndex
+from phase_memory.store import entities, nodes, records, tombstones, wrapped_names
+from phase_memory.store.nodes import Stored
+from phase_memory.store.rows import EDGE, EVERY_GRAPH, META, NODE, SHARED, STAMP, TOMBSTONE
+from phase_memory.store.transaction import MOST_IDS, Transaction, near
+
+
+def import_graph(
+    tx: Transaction, graph: str, index: GraphIndex, once: str | None = None
+) -> Outcome:
+    if once is None:
+        return _Import(tx, graph, ImportBatch(tx, index), is_migration=False).run()
+    mark = (META, graph, tx.tenant, f"once:{tx.release.key.opaque_id(once)}")
+    if tx.writes.load(mark):
+        return Outcome({"graph_id": graph, "repeated": True}, [], {"repeated": True})
+    tx.writes.save(mark, tx.operation_id)
+    outcome = _Import(tx, graph, ImportBatch(tx, index), is_migration=True).run()
+    return outcome._replace(data=outcome.data | {"repeated": False})
+
+
+class _Import:
+    """Positions are the input's. Each is in the end unchanged, replaced, held back or added."""
+
+    def __init__(self, tx: Transaction, graph: str, batch: ImportBatch, is_migration: bool) -> None:
+        self._is_migration = is_migration
+        self._tx, self._graph, self._batch = tx, graph, batch
+        # What is shared bears on every tenant.
+        concerned = tx.readable if tx.tenant else None
+        self._stocked = {row.tenant for row in tx.store.read([STAMP], graph, concerned)}
+        self._new = [at not in batch.edges for at in range(len(batch.ids))]
+        self._held: dict[str, dict[int, set[str]]] = defaultdict(dict)
+        self._edge_ids: dict[int, str] = {}
+        self._spanning: set[int] = set()
+        self._rulings: list[Decided] = []
+        self._unchanged: set[int] = set()
+
+    def run(self) -> Outcome:
+        tx, batch = self._tx, self._batch
+        if len(batch.ids) - len(batch.edges) <= MOST_IDS:
+            tx.about["nodes"] = tx.pseudonymize(dict.fromkeys(compress(batch.ids, self._new)))
+            if keys := batch.own_keys():
+                digests = tx.release.key.opaque_ids(keys.values())
+                tx.about["keys"] = dict(zip(tx.pseudonymize(keys), digests, strict=True))
+        wrapped_names.verify_stored(tx, self._graph)
+        self._find_edge_owners()
+        self._authorize()
+        for tenant in sorted(self._stocked & batch.tenants):
+            self._replace_stored(tenant)
+        if not (tx.scrubs_writes or tx.all_tenants or self._is_migration):
+            self._refuse_placeholders()
+        if tx.scrubs_writes:
+            for at in (*self._positions(), *batch.edges):
+                batch.set(at, records.without_secrets(batch.record(at), tx.release))
+        self._save_source_classes()
+        for tenant in sorted(batch.tenants):
+            self._hold_revivals(tenant)
+            self._hold_new_sources(tenant)
+            self._hold_behind_deletions(tenant)
+        edges = self._sort_edges()
+        for tenant, held in self._held.items():
+            self._propose_addition(tenant, held)
+        added = self._add_nodes()
+        self._add_edges(edges)
+        return self._report(added, len(edges))
+
+    def _positions(self) -> Iterator[int]:
+        return compress(count(), self._new)
+
+    def _new_of(self, tenant: str) -> dict[str, int]:
+        ids = self._batch.ids
+        return {ids[at]: at for at in self._batch.nodes_by_tenant[tenant] if self._new[at]}
+
+    def _hold(self, at: int, reason: str) -> None:
+        self._held[self._batch.owners[at]].setdefault(at, set()).add(reason)
+
+    def _find_edge_owners(self) -> None:
+        """An edge that names no tenant is that of its ends, or it would tell others of them."""
+        tx, batch = self._tx, self._batch
+        unowned = {at: edge[:2] for at, edge in batch.edges.items() if not batch.owners[at]}
+        if not unowned or not tx.all_tenants:
+            return
+        owners: dict[str, set[str]] = {id: set() for ends in unowned.values() for id in ends}
+        for at in self._positions():
+            owners.get(batch.ids[at], set()).add(batch.owners[at])
+        elsewhere = [id for id, tenants in owners.items() if not tenants]
+        for row in tx.store.read([NODE], self._graph, None, elsewhere):
+            owners[row.id].add(row.tenant)
+        for at, ends in unowned.items():
+            if private := [owners[id] for id in ends if owners[id] and SHARED not in owners[id]]:
+                if len(common := set.intersection(*private)) == 1:
+                    (batch.owners[at],) = common
+                else:
+                    self._spanning.add(at)
+        batch.tenants.update(batch.owners[at] for at in unowned)
+
+    def _authorize(self) -> None:
+        """Each class is asked about, so that a gateway can limit what an actor writes."""
+        tx, classes = self._tx, self._batch.classes
+        subjects = [(None, each) for each in classes]
+        if tx.authorize(MemoryOperation.GRAPH_IMPORT, self._graph, subjects):
+            answers = tx.ask(MemoryOperation.GRAPH_IMPORT, self._graph, subjects)
+            spared = {n for n, each in enumerate(answers) if "review" not in each.obligations}
+            for at, number in enumerate(self._batch.class_numbers):
+                if number not in spared or "review" in tx.granted:
+                    self._hold(at, "gateway")
+
+    def _replace_stored(self, tenant: str) -> None:
+        tx, batch, positions = self._tx, self._batch, self._new_of(tenant)
+        found = nodes.lookup(tx, self._graph, [tenant], positions)
+        verdicts = nodes.verdicts(tx, self._graph, [each.node for each in found])
+        # "Unchanged" would confirm a guess at a withheld node, to one who may not see it raw.
+        may_compare = not any(verdicts) or all(tx.ask(MemoryOperation.MEMORY_REVEAL, self._graph))
+        for old, verdict in zip(found, verdicts, strict=True):
+            at = positions[old.node.id]
+            self._new[at] = False
+            obliged = self._held.get(tenant, {}).pop(at, None)
+            with batch.placed(at):
+                record, renew = self._completed(self._replacing(at, old), old)
+                record = requests.replacement(tx, old, record)
+                if record == old.record and (may_compare or not verdict):
+                    self._unchanged.add(at)
+                    continue
+                proposal = proposals.refresh(tx, old, record, renew=renew)
+            proposal.triggers.update(obliged or ())
+            self._rulings.append(applying.decide(tx, proposal, requested=True))
+
+    def _replacing(self, at: int, old: Stored) -> dict[str, Any]:
+        """An export restates `archived` for a held node, and that is no change to the node."""
+        record = self._batch.record(at)
+        if note := self._batch.deletions.get(at):
+            exported = backups.with_note(old.record, note, self._tx.layout)
+            if record == backups.without_note(exported, note, self._tx.layout):
+                return old.record
+        return record
+
+    def _completed(self, record: dict[str, Any], old: Stored) -> tuple[dict[str, Any], bool]:
+        """With the fields that the store itself wrote, and whether `updated_at` is left to us."""
+        stated = records.PARSER.layout.find(record)
+        record = record if record == old.record else requests.with_omitted(self._tx, old, record)
+        node = old.node if record == old.record else records.read_node(record)
+        ours = ["archived", "updated_at"]
+        if source_ids(node.sources) == source_ids(old.node.sources):
+            ours.append("source_classes")
+        elif "source_classes" not in stated:
+            record = requests.with_source_classes(self._tx, self._graph, record)
+        kept = {
+            name: old.record[name] for name in ours if name in old.record and name not in stated
+        }
+        return record | kept, "updated_at" not in stated
+
+    def _refuse_placeholders(self) -> None:
+        batch = self._batch
+        for at in batch.mentioning_placeholders:
+            if self._new[at] or at in batch.edges:
+                with batch.placed(at):
+                    write.verify_new(batch.record(at))
+
+    def _save_source_classes(self) -> None:
+        batch, index = self._batch, self._batch.index
+        derived = {at: batch.node(at) for at in batch.derived if self._new[at]}
+        wanted = index.references() if derived else set()
+        known: dict[tuple[str, str], Node] = {
+            (batch.owners[at], batch.ids[at]): batch.node(at)
+            for at in (self._positions() if wanted else ())
+            if batch.ids[at] in wanted
+        }
+        for tenant in {batch.owners[at] for at in derived} if self._stocked else ():
+            own = [node for at, node in derived.items() if batch.owners[at] == tenant]
+            stored = nodes.ancestors(self._tx, self._graph, near(tenant), own)
+            known |= {each.row[2:4]: each.node for each in stored}
+        for at, node in derived.items():
+            record = batch.record(at)
+            if "source_classes" not in records.PARSER.layout.find(record):
+                classes = nodes.source_classes(node, known)
+                batch.set(at, record | {"source_classes": classes} if classes else record)
+                if (address := (batch.owners[at], node.id)) in known:
+                    known[address] = batch.node(at)
+
+    def _hold_revivals(self, tenant: str) -> None:
+        tx, batch, key = self._tx, self._batch, self._tx.release.key
+        is_large = len(batch.ids) > MOST_IDS  # then a look at all tombstones may save the digests
+        if is_large and not tx.store.groups(TOMBSTONE, EVERY_GRAPH, near(tenant)):
+            return
+        positions = self._new_of(tenant)
+        marks = {
+            at: {
+                tombstones.id_mark(key, self._graph, id),
+                tombstones.text_mark(key, batch.record(at)),
+            }
+            for id, at in positions.items()
+        }
+        # What is made from a deleted node, or names one, can carry its content too.
+        referring = {at: source_ids(batch.node(at).sources) for at in batch.derived if at in marks}
+        referring |= {at: batch.ends(at) for at in batch.edges if batch.owners[at] == tenant}
+        ids = {id for each in referring.values() for id in each}
+        ids -= {each.node.id for each in nodes.lookup(tx, self._graph, near(tenant), ids)}
+        for at, each in referring.items():
+            marks.setdefault(at, set()).update(
+                tombstones.id_mark(key, self._graph, id) for id in each if id in ids
+            )
+        buried = tombstones.buried(tx, tenant, set().union(*marks.values()))
+        for at, own in marks.items():
+            if not buried.isdisjoint(own):
+                self._hold(at, "deleted_content")
+        # And so can what is made from a node that is held here. Sources mostly come first.
+        held = self._held.get(tenant, {})
+        revived = {id for id, at in positions.items() if "deleted_content" in held.get(at, ())}
+        for at in sorted(referring.keys() - batch.edges.keys()) if revived else ():
+            if not revived.isdisjoint(referring[at]):
+                self._hold(at, "deleted_content")
+                revived.add(batch.ids[at])
+
+    def _hold_new_sources(self, tenant: str) -> None:
+        """A new node with the id of a stored node's source would take that source's place."""
+        tx = self._tx
+        tenants = near(tenant) if tenant else None
+        if self._stocked and "lineage" in tx.profile(self._graph).reviewed:
+            positions = self._new_of(tenant)
+            for id, (_, _, owner, _) in nodes.referrers(tx, self._graph, tenants, positions, NODE):
+                # Beside a source that is at hand, a namesake can only withhold more.
+                if owner == tenant or not nodes.lookup(tx, self._graph, [owner], [id]):
+                    self._hold(positions[id], "lineage")
+
+    def _hold_behind_deletions(self, tenant: str) -> None:
+        """A deletion that gained a derived node would have to be asked for again."""
+        batch = self._batch
+        for at in batch.derived if self._stocked else ():
+            if self._new[at] and batch.owners[at] == tenant:
+                sources = source_ids(batch.node(at).sources)
+                if applying.deletions_of_others(self._tx, self._graph, near(tenant), sources):
+                    self._hold(at, "deletion_pending")
+
+    def _sort_edges(self) -> list[int]:
+        """The edges to add now. One that is stored is left, and one to a held node waits."""
+        tx, batch = self._tx, self._batch
+        seen: Counter[str] = Counter()
+        by_tenant: dict[str, dict[str, int]] = defaultdict(dict)
+        for at in batch.edges:
+            digest = tx.release.key.content_digest(batch.record(at))[:32]
+            seen[digest] += 1
+            ending = nodes.SPANNING if at in self._spanning else ""
+            self._edge_ids[at] = f"{digest}-{seen[digest]}{ending}"
+            by_tenant[batch.owners[at]][self._edge_ids[at]] = at
+        ready = []
+        for tenant, positions in by_tenant.items():
+            held = self._held.get(tenant, {})
+            for row in tx.store.read([EDGE], self._graph, [tenant], positions):
+                held.pop(positions.pop(row.id), None)
+            if self._stocked and positions:
+                edges = [(tenant, id, batch.record(at)) for id, at in positions.items()]
+                for id in entities.repeated_edges(tx, self._graph, edges, self._new_nodes):
+                    held.pop(positions.pop(id), None)
+            waiting = {batch.ids[at] for at in held if at not in batch.edges}
+            for at in positions.values():
+                if waiting and not waiting.isdisjoint(batch.ends(at)):
+                    held.setdefault(at, set())
+                if at not in held:
+                    ready.append(at)
+        return sorted(ready)
+
+    @cached
+    def _new_nodes(self) -> list[entities.Owned]:
+        batch = self._batch
+        referred = {id for at in batch.edges for id in batch.ends(at)}
+        positions = (at for at in self._positions() if batch.ids[at] in referred)
+        return [(batch.owners[at], batch.ids[at], batch.record(at)) for at in positions]
+
+    def _propose_addition(self, tenant: str, held: dict[int, set[str]]) -> None:
+        if not held:
+            return
+        batch, edge_ids = self._batch, self._edge_ids
+        # Its deletion cannot be asked for before it is stored, so it stays as it was exported.
+        for at in held.keys() & batch.deletions.keys():
+            note = batch.deletions.pop(at)
+            batch.set(at, backups.with_note(batch.record(at), note, self._tx.layout))
+        content = {
+            "nodes": [batch.record(at) for at in sorted(held) if at not in edge_ids],
+            "edges": {edge_ids[at]: batch.record(at) for at in sorted(held) if at in edge_ids},
+        }
+        for at in held:
+            self._new[at] = False
+        proposal = proposals.add(self._tx, self._graph, tenant, content)
+        proposal.triggers.update(*held.values())
+        self._rulings.append(applying.decide(self._tx, proposal, requested=True))
+
+    def _add_nodes(self) -> Counter[str]:
+        """Returns how many each tenant got."""
+        tx, batch, graph = self._tx, self._batch, self._graph
+        added = Counter(compress(batch.owners, self._new))
+        if not added:
+            return added
+        first, plain = tx.writes.positions(len(batch.ids)), list(self._new)
+        for at in (*batch.derived, *batch.deletions):
+            if plain[at]:
+                plain[at] = False
+                with batch.placed(at):
+                    nodes.write_node(tx, graph, batch.record(at), None, first + at)
+        groups = [*map(nodes.group_of, batch.classes), ""]
+        # A column for each field of `Row`, since a loop in Python would be most of the work.
+        columns = zip(
+            repeat(NODE),
+            repeat(graph),
+            batch.owners,
+            batch.ids,
+            batch.bodies(),
+            count(first),
+            map(groups.__getitem__, batch.class_numbers),
+            batch.kinds,
+            repeat(1),
+            repeat(int(tx.now.timestamp())),
+        )
+        rows = map(partial(tuple.__new__, Row), compress(columns, plain))
+        tx.writes.put_nodes(graph, added, rows)
+        return added
+
+    def _add_edges(self, positions: list[int]) -> None:
+        """And tie this import's edges and entities to those of earlier ones."""
+        tx, batch, graph = self._tx, self._batch, self._graph
+        owners = batch.owners
+        edges: Iterable[entities.Owned] = (
+            (owners[at], self._edge_ids[at], batch.record(at)) for at in positions
+        )
+        if self._stocked:
+            edges = entities.to_stored_entities(tx, graph, [*edges])
+            named = (at for at in batch.index.linked if self._new[at] or at in self._unchanged)
+            stored = ((owners[at], batch.ids[at], batch.record(at)) for at in named)
+            entities.tie_stored_edges(tx, graph, stored)
+        for at, edge in zip(positions, edges, strict=True):
+            with batch.placed(at):
+                nodes.write_edge(tx, graph, *edge)
+
+    def _request_deletions(self) -> list[Decided]:
+        batch = self._batch
+        if not batch.deletions:
+            return []
+        addresses = {at: (batch.owners[at], batch.ids[at]) for at in batch.deletions}
+        notes = {addresses[at]: note for at, note in batch.deletions.items()}
+        added = {address for at, address in addresses.items() if self._new[at]}
+        return backups.request_again(self._tx, self._graph, notes, added)
+
+    def _report(self, added: Counter[str], edges: int) -> Outcome:
+        tx, batch = self._tx, self._batch
+        named = added.total() <= MOST_IDS
+        for tenant, number in added.items():
+            facts = {"nodes": tx.pseudonymize(self._new_of(tenant))} if named else {}
+            tx.remember(self._graph, tenant, "import", count=number, **facts)
+        applying.describe(tx, [ruling.proposal.action for ruling in self._rulings])
+        outcome = applying.conclude(tx, self._rulings)
+        if deletions := self._request_deletions():
+            every = [ruling.proposal.action for ruling in (*self._rulings, *deletions)]
+            applying.describe(tx, every)
+            waiting = applying.conclude(tx, deletions)
+            pending = {"pending": outcome.data["pending"] + waiting.data["pending"]}
+            outcome = Outcome(
+                outcome.data | pending | {"actions": every},
+                [*outcome.diagnostics, *waiting.diagnostics],
+                outcome.details | pending,
+            )
+        approved = [r.proposal for r in self._rulings if not r.waits]
+        additions = [each.content for each in approved if each.kind == "add"]
+        counts = {
+            "added": added.total() + sum(len(each["nodes"]) for each in additions),
+            "updated": len(approved) - len(additions),
+            "unchanged": len(self._unchanged),
+            "edges_added": edges + sum(len(each["edges"]) for each in additions),
+            "scrubbed": tx.release.scrubbed_kinds(),
+        }
+        return Outcome(
+            {"graph_id": self._graph, **counts, **outcome.data},
+            [*outcome.diagnostics, *batch.notices()],
+            counts | outcome.details,
+        )

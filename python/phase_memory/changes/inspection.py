@@ -1,0 +1,110 @@
+"""One node, a graph's history, and a whole graph, each under the read rule."""
+
+from typing import Any, BinaryIO
+
+from phase_memory.changes import requests
+from phase_memory.changes.backups import noted_rows
+from phase_memory.model.envelope import Outcome
+from phase_memory.policy.read import ALLOWED, REMEDIES, reasons, summarize
+from phase_memory.recall.diagnostics import POLICY_DENIED
+from phase_memory.recall.view import View
+from phase_memory.store import nodes, records, snapshots, wrapped_names
+from phase_memory.store.nodes import Stored
+from phase_memory.store.rows import EDGE, EVENT, HOLD, NODE, RESTRICTION, UNERASED, body_of
+from phase_memory.store.transaction import Transaction
+
+
+def read_node(
+    tx: Transaction, graph: str, id: str, revision: int | None, *, gives_text: bool = True
+) -> Outcome:
+    """An earlier revision shows only where both it and the present node may be read."""
+    present = requests.target(tx, graph, id)
+    (verdict,) = nodes.verdicts(tx, graph, [present.node])
+    stored = present
+    if revision is not None and verdict == ALLOWED:
+        stored = nodes.at_revision(tx, present, revision)
+        (verdict,) = nodes.verdicts(tx, graph, [stored.node])
+    record = nodes.shown(tx, stored.record, stored.node, verdict)
+    why = [*reasons(verdict)]
+    text = records.text_of(record) if tx.raw else record["text"]
+    shown = [{"id": stored.node.id, "text": text}] if not why else []
+    details = tx.release.receipt(shown if gives_text else [], {verdict: 1})
+    data = {"node": record, "allowed": not why, "reasons": why, "scrubbed": details["scrubbed"]}
+    if why:
+        denial = {"code": POLICY_DENIED, "node_id": record["id"], "reasons": why, "record": record}
+        return Outcome(data, [denial], details)
+    data |= {"revision": stored.row.revision, "inactive": _inactive(tx, present)}
+    return Outcome(data, [], details)
+
+
+def explain_node(tx: Transaction, graph: str, id: str) -> Outcome:
+    """Whether a recall could select it, and if not what would change that. It gives no text."""
+    data, diagnostics, details, _ = read_node(tx, graph, id, None, gives_text=False)
+    del data["node"]
+    remedies = {reason: REMEDIES[reason] for reason in data["reasons"]}
+    remedies |= {state: _REVIVALS[state] for state in data.get("inactive", ())}
+    facts = {"node_id": tx.about["nodes"][0], "recallable": not remedies, "remedies": remedies}
+    return Outcome(facts | data, diagnostics, details)
+
+
+_REVIVALS = {
+    "archived": "refresh it with archived set to false",
+    "expired": "refresh it with a later expires_at",
+    "deletion_requested": "reject the deletion; `review list` has it",
+}
+
+
+def _inactive(tx: Transaction, stored: Stored) -> list[str]:
+    _, graph, tenant, id = stored.row[:4]
+    expiry = stored.node.expires_at
+    states = {
+        "archived": stored.node.archived,
+        "expired": expiry is not None and expiry <= tx.now,
+        "deletion_requested": tx.store.read([HOLD], graph, [tenant], [id]),
+    }
+    return [state for state, holds in states.items() if holds]
+
+
+def read_events(tx: Transaction, graph: str, id: str | None) -> Outcome:
+    events: list[dict[str, Any]] = [
+        body_of(row) | {"tenant": row.tenant or None}
+        for row in tx.store.read([EVENT], graph, tx.readable)
+    ]
+    if not events:
+        wrapped_names.verify_stored(tx, graph)
+    if id is not None:
+        (pseudonymize,) = tx.about["nodes"] = tx.pseudonymize([id])
+        events = [event for event in events if pseudonymize in event.get("nodes", ())]
+    # Read after the events, so that none is called erased too early.
+    unerased = {row.id for row in tx.store.read([UNERASED])}
+    for event in events:
+        if event["kind"] == "delete":
+            event["erased"] = event["operation_id"] not in unerased and not event.get("kept")
+    return Outcome({"events": events}, [], {"events": len(events)})
+
+
+def export_view(tx: Transaction, graph: str, kept: snapshots.Snapshots) -> View:
+    """The graph for a redacted export, in which each held node says that it is."""
+    if not tx.store.read([HOLD], graph, tx.readable):
+        return kept.view(tx, graph)
+    rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
+    return View(snapshots.index_rows(tx, graph, rows), tx.reader)
+
+
+def export_raw(tx: Transaction, graph: str, stream: BinaryIO | None) -> Outcome:
+    rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
+    kept = {
+        "nodes": [r for r in rows if r.shelf == NODE],
+        "edges": [r for r in rows if r.shelf == EDGE],
+    }
+    summary = summarize({ALLOWED: len(kept["nodes"])})
+    summary |= {"edges_kept": len(kept["edges"]), "scrubbed": {}}
+    notices = []
+    if waiting := len(tx.store.read([RESTRICTION], graph, tx.readable)):
+        message = f"{waiting:,} nodes wait for other restrictions, which a backup does not carry"
+        notices.append({"code": "pending_restrictions", "message": f"{message}; review them first"})
+    if stream is None:
+        bodies = {name: list(map(body_of, each)) for name, each in kept.items()}
+        return Outcome(bodies | summary, notices, summary)
+    stream.writelines(row.body + b"\n" for each in kept.values() for row in each)
+    return Outcome(summary, notices, summary)

@@ -1,0 +1,300 @@
+"""What an action would do to the store as it is now.
+
+Every action is built here, also one that a caller hands back: it is built again from its kind,
+nodes and parameters, and counts only if the two have the same id.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from phase_memory.changes import erasure
+from phase_memory.digest import action_id
+from phase_memory.formats.values import write_time
+from phase_memory.model.cached import cached
+from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.node import PHASES, Node, Record, Source
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy import write
+from phase_memory.policy.profile import read_profile
+from phase_memory.ports import Row
+from phase_memory.recall.wrapped import Terms
+from phase_memory.store import nodes, records, tombstones
+from phase_memory.store.nodes import Stored
+from phase_memory.store.rows import NODE, SHARED
+from phase_memory.store.transaction import Transaction, near
+
+Action = dict[str, Any]
+
+OPERATIONS = {
+    "stabilize": MemoryOperation.MEMORY_STABILIZE,
+    "compact": MemoryOperation.MEMORY_COMPACT,
+    "refresh": MemoryOperation.MEMORY_REFRESH,
+    "archive": MemoryOperation.MEMORY_ARCHIVE,
+    "delete": MemoryOperation.MEMORY_DELETE_REQUEST,
+    "add": MemoryOperation.GRAPH_IMPORT,
+    "profile": MemoryOperation.PROFILE_IMPORT,
+}
+"""By the kind of action."""
+
+
+@dataclass
+class Proposal:
+    kind: str
+    graph: str
+    tenant: str
+    before: Sequence[Stored] = ()
+    after: Sequence[Record] = ()
+    """The nodes that it writes. One with the id of a node in `before` replaces that node."""
+    triggers: set[str] = field(default_factory=set)
+    parameters: dict[str, Any] = field(default_factory=dict)
+    content: Any = None
+    """What the requester gave. The action has only its digest, and the ledger keeps it."""
+    action: Action = field(default_factory=dict)
+    restrictions: tuple[Source, ...] = ()
+    """The class and the sources that it gives a node, where those are new."""
+
+    @property
+    def id(self) -> str:
+        return str(self.action["id"])
+
+    @property
+    def is_outside(self) -> bool:
+        return "outside" in self.parameters
+
+    @property
+    def edges(self) -> Mapping[str, Record]:
+        """The edges that it writes, by id."""
+        return self.content["edges"] if self.kind == "add" else {}
+
+    @cached
+    def written(self) -> list[Node]:
+        return list(map(records.read_node, self.after))
+
+    def with_id(
+        self, tx: Transaction, other_sources: Mapping[str, Any] | None = None
+    ) -> "Proposal":
+        """With its action, which is shown, logged and kept, and so has only safe ids."""
+        key = tx.release.key
+        digests = {name: key.content_digest(value) for name, value in (other_sources or {}).items()}
+        for each in self.before:
+            # A deletion across tenants can meet one id several times.
+            namesake, digest = digests.get(each.node.id), each.digest(key)
+            digests[each.node.id] = key.content_digest([namesake, digest]) if namesake else digest
+        ids = [each.node.id for each in self.before] or [node.id for node in self.written]
+        edit = self.parameters.get("edit")
+        content = self.content if edit is None else [edit, self.content]
+        action = {
+            "kind": self.kind,
+            "graph_id": self.graph or None,
+            "tenant": self.tenant or None,
+            "nodes": tx.pseudonymize(dict.fromkeys(ids)),
+            "parameters": self.parameters,
+            "source_digests": dict(zip(tx.pseudonymize(digests), digests.values(), strict=True)),
+            "content_digest": None if content is None else key.content_digest(content),
+        }
+        self.action = {"id": action_id(action), **action}
+        return self
+
+
+def stabilize(tx: Transaction, stored: Stored) -> Proposal:
+    if stored.node.phase == PHASES[-1]:
+        raise InvalidInput(f"{tx.name(stored.node.id)} is rigid, which is the last phase")
+    phase = PHASES[PHASES.index(stored.node.phase) + 1]
+    after = records.restate(stored.record, {"phase": phase}, tx.layout)
+    return _on(tx, "stabilize", [stored], [after], parameters={"phase": phase})
+
+
+def archive(tx: Transaction, stored: Stored) -> Proposal:
+    return _on(tx, "archive", [stored], [_archived(tx, stored)])
+
+
+def refresh(
+    tx: Transaction, stored: Stored, content: Record | None, *, renew: bool, edit: Any = None
+) -> Proposal:
+    """With `renew`, `updated_at` becomes the time at which the action is applied.
+
+    `edit` is the digest of the request, where `content` also has what the requester did not give.
+    Without it, two edits with the same result would confirm a guess at a withheld value.
+    """
+    after = stored.record if content is None else content
+    old, new = stored.node, records.read_node(after)
+    write.verify_class(new.node_class)
+    if (new.id, new.node_class.tenant) != (old.id, old.node_class.tenant):
+        raise InvalidInput("a node keeps its id and its tenant; import a copy and delete this one")
+    changed = {
+        # A new tag can only deny, so it needs no review.
+        "policy_fields": new.node_class._replace(tags=new.node_class.tags & old.node_class.tags)
+        != old.node_class,
+        "phase": new.phase != old.phase,
+        "stabilize": PHASES.index(new.phase) > PHASES.index(old.phase),
+        "lineage": new.sources != old.sources,
+        "expiry": new.expires_at != old.expires_at,
+        "archive": new.archived != old.archived,
+        "deleted_content": _revives(tx, after, [stored]),
+    }
+    triggers = {name for name, holds in changed.items() if holds}
+    parameters = {"renew": renew} if edit is None else {"renew": renew, "edit": edit}
+    proposal = _on(tx, "refresh", [stored], [after], triggers, parameters, content)
+    proposal.restrictions = new_restrictions(old, new)
+    return proposal
+
+
+def new_restrictions(old: Node | Terms, new: Node | Terms) -> tuple[Source, ...]:
+    sources = tuple(each for each in new.sources if each not in old.sources)
+    was, becomes = old.node_class, new.node_class
+    if was._replace(tags=was.tags & becomes.tags) == becomes:  # no tag, or fewer
+        return sources
+    return Source(None, (new.node_class,)), *sources
+
+
+def compact(tx: Transaction, sources: Sequence[Stored], summary: str | None) -> Proposal:
+    members = [each.node for each in sources]
+    if len({node.id for node in members}) != len(members) or len(members) < 2:
+        raise InvalidInput("compaction takes two or more different nodes")
+    if len({node.node_class._replace(tags=frozenset()) for node in members}) > 1:
+        raise InvalidInput("these nodes differ in their policy fields; compact each class apart")
+    key, first = tx.release.key, sources[0].row
+    texts: dict[str | int, str] = {}
+    for each, likeness in zip(sources, likenesses(tx, sources), strict=True):
+        texts.setdefault(likeness, records.text_of(each.record))
+    tags = frozenset[str]().union(*(node.node_class.tags for node in members))
+    node_class = members[0].node_class._replace(tags=tags)
+    merged: dict[str, Any] = {
+        "id": key.opaque_id(key.content_digest([summary, *(s.digest(key) for s in sources)])),
+        "text": "\n".join(texts.values()) if summary is None else summary,
+        "kind": members[0].kind if len({node.kind for node in members}) == 1 else "summary",
+        "score": max(node.score for node in members),
+        "phase": max((node.phase for node in members), key=PHASES.index),
+        **{name: value for name, value in node_class.to_dict().items() if value},
+        "derived_from": [node.id for node in members],
+    }
+    if expiries := [node.expires_at for node in members if node.expires_at]:
+        merged["expires_at"] = write_time(min(expiries))
+    if nodes.lookup(tx, first.graph, [first.tenant], [merged["id"]]):
+        raise InvalidInput("a node already has the id that this summary would get; delete it first")
+    known = [*sources, *nodes.ancestors(tx, first.graph, near(first.tenant), members)]
+    at_hand: dict[tuple[str, str], Node] = {each.row[2:4]: each.node for each in known}
+    merged["source_classes"] = nodes.source_classes(records.read_node(merged), at_hand)
+    after = [merged, *(_archived(tx, each) for each in sources)]
+    triggers = {"archive", "deleted_content"} if _revives(tx, merged, sources) else {"archive"}
+    return _on(tx, "compact", sources, after, triggers, content=summary)
+
+
+def likenesses(tx: Transaction, stored: Sequence[Stored]) -> list[str | int]:
+    """Equal for duplicates. A text with something to scrub is like no other, or merging them
+    would tell whether the hidden values match."""
+    texts = [records.text_of(each.record) for each in stored]
+    pairs = enumerate(zip(texts, tx.release.strict.scrub(texts)[0], strict=True))
+    return [records.comparable(text) if text == clean else at for at, (text, clean) in pairs]
+
+
+def delete(tx: Transaction, stored: Stored) -> Proposal:
+    tx.verify_writable(stored.row.tenant, tx.name(stored.node.id))
+    doomed = [stored] if tx.outside else erasure.with_descendants(tx, stored)
+    return _on(tx, "delete", doomed, [])
+
+
+def add(tx: Transaction, graph: str, tenant: str, content: Mapping[str, Any]) -> Proposal:
+    """New nodes and edges that an import held back. The ledger keeps why."""
+    proposal = Proposal("add", graph, tenant, after=content["nodes"], content=content)
+    taken = nodes.lookup(tx, graph, [tenant], [node.id for node in proposal.written])
+    return proposal.with_id(tx, {each.node.id: each.record for each in taken})
+
+
+def add_outside(tx: Transaction, record: Record) -> Proposal:
+    """A new item for the wrapped store."""
+    assert tx.outside is not None
+    node = records.read_node(record)
+    tenant = node.node_class.tenant or SHARED
+    tx.verify_writable(tenant, tx.name(node.id))
+    write.verify_class(node.node_class)
+    if tx.outside.fetch(tenant or None, node.id) is not None:
+        raise InvalidInput(f"{tx.name(node.id)} is in that store already")
+    revives = tombstones.buried(tx, tenant, [tombstones.text_mark(tx.release.key, record)])
+    proposal = Proposal("add", tx.outside.name, tenant, after=[record])
+    proposal.content, proposal.parameters = {"nodes": [record], "edges": {}}, {"outside": True}
+    proposal.triggers = {"deleted_content"} if revives else set()
+    return proposal.with_id(tx)
+
+
+def set_profile(tx: Transaction, graph: str, content: Mapping[str, Any]) -> Proposal:
+    tx.verify_writable(SHARED, "a profile")
+    old, new = tx.profile(graph), read_profile(content)
+    triggers = {"weaker_profile"} if old.reviewed - new.reviewed else set()
+    proposal = Proposal("profile", graph, SHARED, triggers=triggers, content=new.stated)
+    proposal.parameters["profile_id"] = new.id
+    return proposal.with_id(tx, {"profile": old.stated})
+
+
+def rebuild(tx: Transaction, action: Action, content: Any, present: Record | None) -> Proposal:
+    """Raises `NotFound` if a node has gone, and `InvalidInput` if it no longer suits the action.
+
+    `content` and `present` are what the ledger has kept for it.
+    """
+    kind, graph, tenant = action["kind"], action["graph_id"] or "", action["tenant"] or SHARED
+    if kind == "profile":
+        return set_profile(tx, graph, content)
+    if kind == "add" and tx.outside:
+        return add_outside(tx, content["nodes"][0])
+    if kind == "add":
+        return add(tx, graph, tenant, content)
+    ids = action["nodes"] if kind == "compact" else action["nodes"][:1]
+    if tx.outside:
+        at_hand = [fetch_outside(tx, tenant, str(present["id"]) if present else id) for id in ids]
+    else:
+        at_hand = nodes.resolve(tx, graph, [tenant], ids)
+    found = dict(zip(tx.pseudonymize(each.node.id for each in at_hand), at_hand, strict=True))
+    if not ids or found.keys() != set(ids):
+        raise NotFound("a node of this action is gone")
+    if kind == "compact":
+        return compact(tx, [found[id] for id in ids], content)
+    if kind == "refresh":
+        renew, edit = map(action["parameters"].get, ("renew", "edit"))
+        edit = None if content is None else edit
+        return refresh(tx, found[ids[0]], content, renew=renew is True, edit=edit)
+    return {"stabilize": stabilize, "archive": archive, "delete": delete}[kind](tx, found[ids[0]])
+
+
+def fetch_outside(tx: Transaction, tenant: str, id: str) -> Stored:
+    """An item of the wrapped store, as if it were a node of ours."""
+    assert tx.outside is not None
+    if (item := tx.outside.fetch(tenant or None, id)) is not None:
+        record = records.stored_node(records.plain(item, "item"), id, SHARED, records.PARSER.layout)
+        node = records.read_node(record)
+        if (node.node_class.tenant or SHARED) == tenant:
+            return Stored(Row(NODE, tx.outside.name, tenant, id, b""), record, node)
+    raise NotFound(f"{tx.name(id)} is not in that store, within this scope")
+
+
+def _on(
+    tx: Transaction,
+    kind: str,
+    before: Sequence[Stored],
+    after: Sequence[Record],
+    triggers: set[str] | None = None,
+    parameters: dict[str, Any] | None = None,
+    content: Any = None,
+) -> Proposal:
+    _, graph, tenant, id = before[0].row[:4]
+    tx.verify_writable(tenant, tx.name(id))
+    triggers = {kind, *(triggers or ())}
+    if any(each.node.phase in ("stabilized", "rigid") for each in before):
+        triggers.add("stable_node")
+    parameters = (parameters or {}) | ({"outside": True} if tx.outside else {})
+    proposal = Proposal(kind, graph, tenant, before, after, triggers, parameters, content)
+    return proposal.with_id(tx)
+
+
+def _archived(tx: Transaction, stored: Stored) -> Record:
+    if stored.node.archived:
+        raise InvalidInput(f"{tx.name(stored.node.id)} is archived already")
+    return records.restate(stored.record, {"archived": True}, tx.layout)
+
+
+def _revives(tx: Transaction, record: Record, replaced: Sequence[Stored]) -> bool:
+    key = tx.release.key
+    new = {tombstones.text_mark(key, record)} - {
+        tombstones.text_mark(key, s.record) for s in replaced
+    }
+    return bool(tombstones.buried(tx, replaced[0].row.tenant, new))

@@ -1,0 +1,252 @@
+"""Going on from a store that is behind its log, without undoing an erasure, a hold or a review.
+
+The log holds no text, so what was written or edited since stays lost.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from phase_memory.audit.query import Entry
+from phase_memory.changes import erasure, proposals
+from phase_memory.digest import action_id
+from phase_memory.formats.values import write_time
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.node import Source
+from phase_memory.ports import Address, Row
+from phase_memory.store import ledger, nodes, pending, tombstones
+from phase_memory.store.ledger import Case
+from phase_memory.store.nodes import Stored
+from phase_memory.store.rows import (
+    CASE,
+    CLAIMS,
+    DELETION,
+    EVERY_GRAPH,
+    HOLD,
+    NODE,
+    RESTRICTION,
+    SHARED,
+    STAMP,
+    TOMBSTONE,
+    body_of,
+)
+from phase_memory.store.transaction import Transaction
+
+Logged = dict[str, Any]
+"""A case as an event tells it: action, state, requesters, reasons, holds, claims, approvals."""
+
+_LOST_RESTRICTION = Source("a restriction that was lost in a restore", ())
+"""The log does not say which it was. No node has this id, so nobody can read what it restricts."""
+
+
+def accept_store(tx: Transaction, missed: Sequence[Entry]) -> Outcome:
+    # The store is accepted as a whole, even under a config that fixes the tenant.
+    context = tx.request.context._replace(tenant=None, all_tenants=True)
+    tx = replace(tx, request=tx.request._replace(context=context))
+    early = _EarlyEvents(tx)
+    logged: dict[str, Logged] = {}
+    for entry in missed:
+        for tenant, marks in (entry.get("details", "store", "tombstones") or {}).items():
+            for mark in marks:
+                _bury(tx, tenant, mark)
+        is_early = not entry.get("details", "store")
+        for each in early.cases(entry) if is_early else entry.items("details", "store", "cases"):
+            id = each["action"]["id"]
+            earlier = logged.get(id, {})
+            logged[id] = each | {
+                "approvals": [*earlier.get("approvals", ()), *each["approvals"]],
+                "claims": each.get("claims") or earlier.get("claims", ()),
+            }
+    deleted = _erase_buried(tx)
+    held = [id for each in logged.values() for id in _restore_case(tx, each)]
+    if tx.store.retains:
+        tx.about["kept"] = tx.store.retains
+    details = {"accepted": True, "missed": len(missed), "deleted": deleted, "held": held}
+    receipt = {"deleted": deleted, "erased": False, "kept": tx.store.retains}
+    return Outcome(details | {"receipts": [receipt]}, [], details | {"nodes": deleted})
+
+
+def _bury(tx: Transaction, tenant: str, mark: str) -> None:
+    tx.writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
+
+
+def _graphs(tx: Transaction) -> list[str]:
+    return sorted({row.graph for row in tx.store.read([STAMP], None, None)})
+
+
+def _erase_buried(tx: Transaction) -> list[str]:
+    """Erase the nodes that the draft has tombstones of, and what was made from them."""
+    buried, key = erasure.buried_now(tx), tx.release.key
+    doomed: dict[Address, Stored] = {}
+    for graph in _graphs(tx) if buried else ():
+        groups = tx.store.groups(NODE, graph, [*buried])
+        for row in tx.store.read([NODE], graph, [*buried], None, groups):
+            is_buried = tombstones.id_mark(key, graph, row.id) in buried[row.tenant]
+            if is_buried and row[:4] not in doomed:
+                (root,) = nodes.lookup(tx, graph, [row.tenant], [row.id])
+                doomed |= {s.row[:4]: s for s in erasure.with_descendants(tx, root)}
+    erasure.erase(tx, [*doomed.values()])
+    ledger.forget(tx, erasure.buried_now(tx))
+    by_scope = defaultdict(list)
+    for _, graph, tenant, id in doomed:
+        by_scope[graph, tenant].append(id)
+    for (graph, tenant), ids in by_scope.items():
+        tx.remember(graph, tenant, "delete", nodes=tx.pseudonymize(ids), reviewers=[])
+    return tx.pseudonymize(id for _, _, _, id in doomed)
+
+
+def _restore_case(tx: Transaction, logged: Logged) -> list[str]:
+    """Its approvals count as spent, and a deletion that waits holds its nodes. Returns those."""
+    action = logged["action"]
+    known = ledger.load(tx, action["id"], action["tenant"] or SHARED)
+    case = known or Case(action, requested_at=write_time(tx.now))
+    case.requesters = list(dict.fromkeys([*case.requesters, *logged["requesters"]]))
+    case.reasons, case.planned = logged["reasons"] or case.reasons, not case.requesters
+    approvals = [review["review_id"] for review in case.reviews if review["approved"]]
+    spent = list(dict.fromkeys([*case.used, *approvals, *logged["approvals"]]))
+    is_deletion = action["kind"] == "delete"
+    stands = logged["state"] in (ledger.OPEN, ledger.APPLIED)
+    restricted = _claim(tx, case, logged, RESTRICTION) if stands and not is_deletion else []
+    if restricted:
+        case.state = ledger.OPEN
+    elif logged["state"] == ledger.OPEN and is_deletion:
+        case.state = ledger.OPEN
+        _hold(tx, case, logged["holds"])
+        _claim(tx, case, logged, DELETION)
+    elif logged["state"] == ledger.APPLIED:
+        # Only a deletion is applied anew. Any other action can be asked for again.
+        ledger.close(tx, case, ledger.APPLIED if is_deletion else ledger.WITHDRAWN)
+    elif logged["state"] != ledger.OPEN or not known:
+        ledger.close(tx, case, ledger.WITHDRAWN)
+    case.used = spent
+    ledger.save(tx, case)
+    return tx.pseudonymize([*restricted, *(id for _, id in case.holds)])
+
+
+def _hold(tx: Transaction, case: Case, holds: Sequence[Sequence[str]]) -> None:
+    graph = case.action["graph_id"]
+    for tenant, name in holds:
+        id = _real_id(tx, graph, tenant, name)
+        if [tenant, id] not in case.holds:
+            address = (HOLD, graph, tenant, id)
+            tx.writes.save(address, [*(tx.writes.load(address) or []), case.id])
+            case.holds.append([tenant, id])
+        case.marks = sorted({*case.marks, tombstones.id_mark(tx.release.key, graph, id)})
+
+
+def _claim(tx: Transaction, case: Case, logged: Logged, shelf: str) -> list[str]:
+    """Let the case's deletion or restriction count again while it waits. Returns its nodes."""
+    graph, own = case.action["graph_id"], (CLAIMS, EVERY_GRAPH, case.action["tenant"] or SHARED)
+    claimed = tx.writes.load((*own, case.id)) or []
+    buried = erasure.buried_now(tx) if logged["claims"] else {}
+    for tenant, name in () if claimed else logged["claims"]:
+        id = _real_id(tx, graph, tenant, name)
+        mark = tombstones.id_mark(tx.release.key, graph, id)
+        if mark not in buried.get(tenant, ()):
+            sources = [_LOST_RESTRICTION] if shelf == RESTRICTION else []
+            pending.add(tx, (shelf, graph, tenant, id), case.id, sources)
+            claimed.append([shelf, graph, tenant, id])
+            case.marks = sorted({*case.marks, mark})
+    if claimed:
+        tx.writes.save((*own, case.id), claimed)
+    return [id for _, _, _, id in claimed]
+
+
+def _real_id(tx: Transaction, graph: str, tenant: str, name: str) -> str:
+    found = nodes.resolve(tx, graph, [tenant], [name])
+    return found[0].node.id if found else name  # a wrapped store's item is no row of ours
+
+
+class _EarlyEvents:
+    """Reads the events of releases up to 0.2.0, which give an action's id, kind and nodes only."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx = tx
+        stored = tx.store.read([CASE], tenants=None)
+        self._cases = {row.id: Case(**body_of(row)) for row in stored}
+        self._stand_ins: dict[str, list[Logged]] = defaultdict(list)
+
+    def cases(self, entry: Entry) -> Iterator[Logged]:
+        """Deletions that were applied also leave their tombstones in the draft."""
+        review = entry.text("details", "review_id")
+        approvals = [review] if review else entry.items("details", "reviews")
+        for listed in entry.items("details", "actions"):
+            id, is_deletion = listed["id"], listed["kind"] == "delete"
+            is_applied = id in entry.items("details", "applied")
+            is_rejected = entry.get("details", "approved") is False
+            case = self._cases.get(id)
+            action = case.action if case else self._action(entry, listed)
+            if is_applied or is_rejected:
+                state = ledger.APPLIED if is_applied else ledger.REJECTED
+                yield from (each | {"state": state} for each in self._stand_ins.pop(id, ()))
+                if case or approvals:
+                    yield _logged(action, state, approvals=approvals)
+                if is_applied and is_deletion:
+                    yield from self._delete(entry, action, case)
+            elif review and self._stand_ins[id]:
+                yield from (each | {"approvals": approvals} for each in self._stand_ins[id])
+            elif review:
+                yield _logged(
+                    action, ledger.OPEN if case else ledger.WITHDRAWN, approvals=approvals
+                )
+            elif is_deletion and id in entry.items("details", "pending"):
+                self._stand_ins[id] += self._requests(entry, action, case)
+                yield from self._stand_ins[id]
+
+    def _delete(self, entry: Entry, action: dict[str, Any], case: Case | None) -> Iterator[Logged]:
+        """Where the event leaves it open which node was meant, each one is held for a review."""
+        tx, key = self._tx, self._tx.release.key
+        graph, tenant = action["graph_id"], action["tenant"] or SHARED
+        found = self._candidates(entry, action, case)
+        meant = [each for each in found if proposals.delete(tx, each).id == action["id"]]
+        is_certain = case or (graph and not _for_all_tenants(entry))
+        if is_certain:
+            for id in action["nodes"]:
+                _bury(tx, tenant, tombstones.id_mark(key, graph, id))
+        if case and case.present:
+            _bury(tx, tenant, tombstones.text_mark(key, case.present))
+        if is_certain or meant:
+            for each in meant or found:
+                _bury(tx, each.row.tenant, tombstones.id_mark(key, each.row.graph, each.row.id))
+        else:
+            yield from (self._request(entry, each) for each in found)
+
+    def _requests(self, entry: Entry, action: dict[str, Any], case: Case | None) -> list[Logged]:
+        if found := self._candidates(entry, action, case):
+            requests = [self._request(entry, each) for each in found]
+            return [each for each in requests if each["action"]["id"] == action["id"]] or requests
+        if not action["graph_id"]:
+            return []
+        # Its own id is kept free for the real action, which this one has too little to stand for.
+        stand_in = action if case else action | {"id": action_id(action)}
+        holds = [[action["tenant"] or SHARED, id] for id in action["nodes"]]
+        return [_logged(stand_in, ledger.OPEN, holds=holds, requesters=[entry.text("actor")])]
+
+    def _request(self, entry: Entry, root: Stored) -> Logged:
+        proposal = proposals.delete(self._tx, root)
+        holds = [[each.row.tenant, each.node.id] for each in proposal.before]
+        return _logged(proposal.action, ledger.OPEN, holds=holds, requesters=[entry.text("actor")])
+
+    def _candidates(self, entry: Entry, action: dict[str, Any], case: Case | None) -> list[Stored]:
+        """The stored nodes that the first of a deletion's ids may mean. The rest derive from it."""
+        tx = self._tx
+        tenants = None if _for_all_tenants(entry) and not case else [action["tenant"] or SHARED]
+        graphs = [action["graph_id"]] if action["graph_id"] else _graphs(tx)
+        return [s for g in graphs for s in nodes.resolve(tx, g, tenants, action["nodes"][:1])]
+
+    def _action(self, entry: Entry, listed: dict[str, Any]) -> dict[str, Any]:
+        named, tx = entry.text("graph_id") or None, self._tx
+        graphs = _graphs(tx)
+        graph = dict(zip(tx.pseudonymize(graphs), graphs, strict=True)).get(named or "", named)
+        scope = {"graph_id": graph, "tenant": entry.get("policy_decision", "context", "tenant")}
+        return listed | scope | {"parameters": {}, "source_digests": {}, "content_digest": None}
+
+
+def _for_all_tenants(entry: Entry) -> bool:
+    return bool(entry.get("policy_decision", "context", "all_tenants"))
+
+
+def _logged(action: dict[str, Any], state: str, **facts: Any) -> Logged:
+    nothing: Logged = {name: [] for name in ("requesters", "reasons", "holds", "approvals")}
+    return nothing | {"action": action, "state": state} | facts

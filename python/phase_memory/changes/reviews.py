@@ -1,0 +1,254 @@
+"""What a reviewer does: list the cases, see what one would change, and give a verdict."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from difflib import unified_diff
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from phase_memory.changes import applying, submitted
+from phase_memory.changes.proposals import Action, Proposal
+from phase_memory.changes.submitted import read_review
+from phase_memory.formats.json_text import dump_json
+from phase_memory.formats.values import write_time
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import InvalidInput, Refusal
+from phase_memory.model.node import Node, NodeClass, Record
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.review import ReviewRecord
+from phase_memory.policy import review as approval
+from phase_memory.policy.release import REDACTED
+from phase_memory.store import ledger, nodes, records
+from phase_memory.store.ledger import Case
+from phase_memory.store.rows import SHARED
+from phase_memory.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from phase_memory.policy.signatures import SigningKey
+
+
+class _Remembered(NamedTuple):
+    """Stands in for a wrapped store, with the item as it was when the change was asked for."""
+
+    name: str
+    item: Record | None
+
+    def fetch(self, tenant: str | None, id: str) -> Record | None:
+        return self.item
+
+    def replace(self, tenant: str | None, id: str, record: Record | None) -> Sequence[str]:
+        raise AssertionError("reviewing changes no item")
+
+
+def list_reviews(tx: Transaction, graph: str | None, settled: bool) -> Outcome:
+    found = ledger.cases(tx, ledger.STATES if settled else [ledger.OPEN])
+    graphs = {case.action["graph_id"] for case in found} if graph is None else {graph}
+    graphs = {each for each in graphs if all(tx.ask(tx.request.operation, each or ""))}
+    found = [case for case in found if case.action["graph_id"] in graphs]
+    cases = {case.id: _summary(tx, case, _proposal(tx, case)) for case in found}
+    data = {
+        "actions": [case.action for case in found],
+        "status": {id: summary["status"] for id, summary in cases.items()},
+        "cases": cases,
+    }
+    return Outcome(data, [], {"listed": len(found)})
+
+
+def show_review(tx: Transaction, named: Mapping[str, Any] | str) -> Outcome:
+    case = ledger.find(tx, submitted.read_action(tx, named)["id"])
+    applying.describe(tx, [case.action])
+    tx.authorize(MemoryOperation.EVENT_READ, case.action["graph_id"] or "")
+    if tx.raw:
+        tx.authorize(MemoryOperation.MEMORY_REVEAL, case.action["graph_id"] or "")
+    proposal = _proposal(tx, case)
+    listed, withheld = changes(tx, proposal) if proposal else ([], False)
+    # A reviewer's words may quote the nodes, so they show only where those do.
+    readable = tx.raw or (not withheld and (proposal or _is_readable(tx, case)))
+    reviews = [
+        r | {"reason": r["reason"] if readable or not r["reason"] else REDACTED}
+        for r in case.reviews
+    ]
+    for review in [] if tx.raw else reviews:
+        review |= tx.release.scrub([{k: review[k] for k in ("reason", "obligations")}], str)[0]
+    scrubbed = tx.release.scrubbed_kinds()
+    data = {
+        "action": case.action,
+        **_summary(tx, case, proposal),
+        "reviews": reviews,
+        "changes": listed,
+        "diff": [line for change in listed for line in as_lines(**change)],
+        "exact": not withheld and not scrubbed,
+    }
+    return Outcome(data, [], {"scrubbed": scrubbed})
+
+
+def record_review(
+    tx: Transaction,
+    named: Mapping[str, Any] | str,
+    approved: bool,
+    reason: str,
+    obligations: Sequence[str],
+    signing_key: "SigningKey | None",
+) -> Outcome:
+    if not isinstance(approved, bool):
+        raise InvalidInput("must be True or False", field="approved")
+    action = submitted.read_action(tx, named)
+    applying.describe(tx, [action])
+    tx.about.update(reviewer=tx.actor, approved=approved, marker=False)
+    tx.verify_writable(action["tenant"] or SHARED, f"action {approval.short(action['id'])}")
+    tx.authorize(tx.request.operation, action["graph_id"] or "", [(action["id"], None)])
+    case = _case_to_review(tx, action, approved)
+    review = ReviewRecord(
+        reviewed_action_id=case.id,
+        reviewer=tx.actor,
+        approved=approved,
+        timestamp=write_time(tx.now),
+        source_digests=action["source_digests"],
+    )
+    review = read_review(review.to_dict() | {"reason": reason, "obligations": obligations})
+    (reason, *names), _ = tx.release.strict.scrub([review.reason, *review.obligations])
+    review = replace(review, reason=reason, obligations=tuple(names))
+    if signing_key is not None:
+        from phase_memory.policy.signatures import sign_review
+
+        review = sign_review(review, signing_key)
+    approval.verify_review(tx, _for_any_applier(case), review)
+    tx.about.update(applying.note_review(tx, case, review))
+    tx.obligations += review.obligations
+    case.state = ledger.OPEN if approved else ledger.REJECTED
+    if not approved:
+        ledger.release(tx, case)
+    data = {"review": review.to_dict(), "actions": [case.action]}
+    if not approved and "deleted_content" in case.reasons:
+        # Nothing else could erase this copy, as the node that it was of is gone already.
+        ledger.close(tx, case, ledger.REJECTED)
+        return Outcome(data, [], {"deleted": []})
+    ledger.save(tx, case)
+    return Outcome(data, [], {})
+
+
+def _case_to_review(tx: Transaction, action: Action, approved: bool) -> Case:
+    """A stale action can be rejected, which closes it, and cannot be approved."""
+    case = next(iter(ledger.cases(tx, ids=[action["id"]])), None)
+    if case and not approved and case.state in (ledger.OPEN, ledger.REJECTED):
+        return case
+    proposal = _current(tx, action, case)
+    reasons = approval.review_reasons(tx, proposal, case, False)
+    return ledger.open_case(tx, proposal, case, reasons or (case.reasons if case else []))
+
+
+def _for_any_applier(case: Case) -> Case:
+    """With no requester yet, whoever applies the action will count as one, and not the caller."""
+    return replace(case, requesters=case.requesters or [""])
+
+
+def _current(tx: Transaction, action: Action, case: Case | None) -> Proposal:
+    if case and "outside" in action["parameters"]:
+        tx = replace(tx, outside=_Remembered(action["graph_id"], case.present))
+    return submitted.current(tx, action)
+
+
+def _proposal(tx: Transaction, case: Case) -> Proposal | None:
+    """None once the action no longer fits the store."""
+    if case.state in (ledger.OPEN, ledger.REJECTED):
+        with suppress(Refusal):
+            return _current(tx, case.action, case)
+    return None
+
+
+def _is_readable(tx: Transaction, case: Case) -> bool:
+    graph, ids = case.action["graph_id"] or "", case.action["nodes"]
+    found = nodes.resolve(tx, graph, [case.action["tenant"] or SHARED], ids)
+    return len(found) == len(ids) and not any(nodes.verdicts(tx, graph, [s.node for s in found]))
+
+
+def _summary(tx: Transaction, case: Case, proposal: Proposal | None) -> dict[str, Any]:
+    status = case.state
+    if status == ledger.OPEN:
+        status = approval.standing(tx, _for_any_applier(case)) if proposal else "stale"
+    return {
+        "status": status,
+        "requesters": case.requesters,
+        "requested_at": case.requested_at,
+        "reasons": case.reasons,
+    }
+
+
+def changes(tx: Transaction, proposal: Proposal) -> tuple[list[dict[str, Any]], bool]:
+    """Each thing before and after, and whether any of it is withheld."""
+    if proposal.kind == "profile":
+        sides = [
+            records.plain(each, "profile")
+            for each in (tx.profile(proposal.graph).stated, proposal.content)
+        ]
+        return [{"id": "profile", "before": sides[0], "after": sides[1]}], False
+    old, new = [each.node for each in proposal.before], proposal.written
+    verdicts = nodes.verdicts(tx, proposal.graph, old + new, beside=new if not old else ())
+    # What an action writes is made from what it replaces, and so is withheld along with that.
+    inherited = next(filter(None, verdicts[: len(old)]), 0)
+    by_node: dict[tuple[str | None, str], dict[str, Any]] = {}
+    both = [*(each.record for each in proposal.before), *proposal.after]
+    for at, (node, record) in enumerate(zip(old + new, both, strict=True)):
+        side = "before" if at < len(old) else "after"
+        verdict = verdicts[at] or (inherited if side == "after" else 0)
+        (name,) = [node.id] if tx.raw else tx.pseudonymize([node.id])
+        blank = {"id": name, "before": None, "after": None}
+        change = by_node.setdefault((node.node_class.tenant, node.id), blank)
+        change[side] = nodes.shown(tx, record, node, verdict) | {"id": name}
+    if proposal.kind == "refresh" and any(verdicts) and _may_review(tx, proposal):
+        (change,) = by_node.values()
+        for side, changed in zip(("before", "after"), _changed_fields(old[0], new[0]), strict=True):
+            change[side] |= tx.release.scrub([{"changed": changed} if changed else {}], str)[0]
+    listed, withheld = list(by_node.values()), any(verdicts)
+    if proposal.edges:
+        edges = [(records.PARSER.read_edge(each), each) for each in proposal.edges.values()]
+        ends = nodes.lineage(
+            tx, proposal.graph, (id for e, _ in edges for id in nodes.edge_ends(e)), new
+        )
+        shown = [record for edge, record in edges if tx.raw or ends.shows(edge)]
+        withheld |= len(shown) < len(edges)
+        shown = shown if tx.raw else tx.release.scrub(shown, str)
+        listed += ({"id": "edge", "before": None, "after": edge} for edge in shown)
+    return listed, withheld
+
+
+def _may_review(tx: Transaction, proposal: Proposal) -> bool:
+    """Anyone else could learn a withheld node's labels by proposing to remove them."""
+    return all(tx.ask(MemoryOperation.REVIEW_RECORD, proposal.graph, [(proposal.id, None)]))
+
+
+def _changed_fields(old: Node, new: Node) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The policy fields that differ, before and after. Of labels, only those that go and come."""
+    before, after = {}, {}
+    for name, was, becomes in zip(NodeClass._fields, old.node_class, new.node_class, strict=True):
+        if isinstance(was, frozenset) and isinstance(becomes, frozenset) and was != becomes:
+            before[name], after[name] = sorted(was - becomes), sorted(becomes - was)
+        elif was != becomes:
+            before[name], after[name] = was, becomes  # type: ignore[assignment]
+    return before, after
+
+
+def as_lines(id: str, before: Record | None, after: Record | None) -> list[str]:
+    was, becomes = (
+        f"{id} ({'before' if before else 'new'})",
+        f"{id} ({'after' if after else 'deleted'})",
+    )
+    old, new = _lines(before), _lines(after)
+    lines = list(unified_diff(old, new, was, becomes, n=len(old) + len(new), lineterm=""))
+    return [line for line in lines if not line.startswith("@@")] or [f"=== {id}: no visible change"]
+
+
+def _lines(record: Record | None) -> list[str]:
+    """A field a line, as JSON, so that no text can pass for a line of the diff."""
+    flat: dict[tuple[str, ...], Any] = {}
+    for name, value in (record or {}).items():
+        members = value.items() if isinstance(value, dict) and value else [(None, value)]
+        flat |= {(name,) if key is None else (name, key): item for key, item in members}
+    return [
+        f"{'.'.join(map(_key, path))}: {dump_json(value).decode()}"
+        for path, value in sorted(flat.items())
+    ]
+
+
+def _key(name: str) -> str:
+    return name if name.isidentifier() else dump_json(name).decode()

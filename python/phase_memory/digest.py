@@ -1,0 +1,115 @@
+"""Canonical JSON, action ids and keyed digests of content.
+
+A plain hash of a short text gives the text away to anyone who can guess it. A keyed one does so
+only to those who hold the key.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from blake3 import blake3
+
+from phase_memory import _kernels
+from phase_memory.model.errors import ConfigError, InvalidInput
+
+
+def canonical_json(value: object) -> bytes:
+    """The RFC 8785 form of `value`. What has no exact form raises `InvalidInput`."""
+    return _kernels.active.canonical_json(value, False)
+
+
+def action_id(action: object) -> str:
+    """`action:` and the hex BLAKE3 of the canonical form of `action`, a dict, without its `id`."""
+    return _kernels.active.action_id(action)
+
+
+def action_ids(actions: Iterable[object]) -> list[str]:
+    """The id of each action, in order. An error names the position of the first bad one."""
+    if isinstance(actions, str | bytes | Mapping) or not isinstance(actions, Iterable):
+        raise InvalidInput(
+            f"expected an iterable of actions, not {type(actions).__name__}; "
+            "for a single action call action_id"
+        )
+    return _kernels.active.action_ids(actions)
+
+
+_SECRET_BYTES = 32
+
+
+class Key:
+    """A 32-byte secret. Each purpose has its own subkey, so no digest can pass for another kind."""
+
+    __slots__ = ("_content", "_id", "_secret", "_text")
+
+    def __init__(self, secret: bytes) -> None:
+        if not isinstance(secret, bytes) or len(secret) != _SECRET_BYTES:
+            found = f"{len(secret)} bytes" if isinstance(secret, bytes) else type(secret).__name__
+            raise ConfigError(
+                f"a key must be {_SECRET_BYTES} bytes, not {found}; "
+                "restore the workspace's key, or make a new one with Key.generate()"
+            )
+        self._secret = secret
+        self._text = self._derive("text digest")
+        self._content = self._derive("content digest")
+        self._id = self._derive("opaque id")
+
+    @classmethod
+    def generate(cls) -> Self:
+        """A new random key."""
+        return cls(os.urandom(_SECRET_BYTES))
+
+    @classmethod
+    def fixed(cls) -> Self:
+        """The public key of tests and local work. Its digests are repeatable, and hide nothing."""
+        return cls(bytes(_SECRET_BYTES))
+
+    @property
+    def secret(self) -> bytes:
+        return self._secret
+
+    @property
+    def fingerprint(self) -> str:
+        """32 hex digits that recognise the key, and are safe to store or show."""
+        return self._derive("key fingerprint")[:16].hex()
+
+    def text_digest(self, text: str) -> str:
+        """64 hex digits for exactly this text: nothing is trimmed or normalised."""
+        return self.text_digests([text])[0]
+
+    def text_digests(self, texts: Iterable[str]) -> list[str]:
+        return _kernels.active.keyed_digests([*map(_utf8, texts)], self._text, 32)
+
+    def content_digest(self, value: object) -> str:
+        """64 hex digits for a JSON value, which may hold big integers, NaN and infinities."""
+        return blake3(_kernels.active.canonical_json(value, True), key=self._content).hexdigest()
+
+    def opaque_id(self, name: str) -> str:
+        """A stable id that does not reveal `name`: `id:` and 24 hex digits."""
+        return self.opaque_ids([name])[0]
+
+    def opaque_ids(self, names: Iterable[str]) -> list[str]:
+        digests = _kernels.active.keyed_digests([*map(_utf8, names)], self._id, 12)
+        return ["id:" + digest for digest in digests]
+
+    def _derive(self, purpose: str) -> bytes:
+        return blake3(self._secret, derive_key_context=f"phase-memory v1 {purpose}").digest()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Key) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __repr__(self) -> str:
+        return f"<Key with fingerprint {self.fingerprint}>"
+
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
+        return type(self), (self._secret,)
+
+
+def _utf8(text: str) -> bytes:
+    try:
+        return str.encode(text, "utf-8", "surrogatepass")
+    except TypeError:
+        raise InvalidInput(f"expected a str, not {type(text).__name__}") from None

@@ -1,1 +1,0 @@
-"""The work of the runtime's methods. Each function takes a session and returns an outcome."""

@@ -1,0 +1,86 @@
+"""Finding damage in a store, and saying how to mend it. Nothing here changes anything."""
+
+from collections.abc import Iterator
+
+from phase_memory.model.envelope import Diagnostic, Outcome
+from phase_memory.model.errors import InvalidInput, StoreError
+from phase_memory.model.node import Node
+from phase_memory.ports import Row
+from phase_memory.store import nodes, records, wrapped_names
+from phase_memory.store.nodes import Stored
+from phase_memory.store.rows import CASE, EDGE, HOLD, NODE, SHARED, STAMP, UNERASED, body_of
+from phase_memory.store.snapshots import rows_in_scope
+from phase_memory.store.transaction import Transaction, near
+
+_RESTORE = "restore the store from a backup, or import a raw export into a new one"
+
+
+def diagnose_store(tx: Transaction, graph: str | None) -> Outcome:
+    store = tx.store
+    found: list[Diagnostic] = [{"code": "store_damaged", "message": each} for each in store.check()]
+    if store.read([UNERASED]):
+        message = (
+            "deleted text may still be on disk; close the store's other readers, and run this again"
+        )
+        found.append({"code": "not_erased", "message": message})
+    graphs = [graph] if graph else sorted({r.graph for r in store.read([STAMP], None, tx.readable)})
+    wrapped = [] if graph else wrapped_names.names(store)
+    graphs = [each for each in graphs if each not in wrapped or store.groups(NODE, each, None)]
+    for name in tx.pseudonymize(wrapped):
+        message = f"the wrapped store {name!r} cannot be reached from here, and was not checked"
+        found.append({"code": "not_checked", "graph_id": name, "message": message})
+    checked = 0
+    for each in graphs:
+        rows = [row for row in rows_in_scope(tx, each) if row.shelf != HOLD]
+        checked += len(rows)
+        found += _check_graph(tx, each, rows)
+    for row in store.read([CASE], tenants=tx.writable):
+        try:
+            body_of(row)
+        except StoreError:
+            found.append({"code": "unreadable_case", "message": f"{row.id} is damaged; {_RESTORE}"})
+    healthy = all(each["code"] in ("unresolved_source", "not_checked") for each in found)
+    counts = {"healthy": healthy, "checked": checked, "findings": len(found)}
+    return Outcome(
+        {"store": store.name, "graphs": tx.pseudonymize(graphs), **counts}, found, counts
+    )
+
+
+def _check_graph(tx: Transaction, graph: str, rows: list[Row]) -> Iterator[Diagnostic]:
+    def finding(code: str, row: Row, problem: str) -> Diagnostic:
+        name, id = tx.pseudonymize([graph, row.id])
+        message = f"{row.shelf} {id!r} of graph {name!r} {problem}"
+        return {"code": code, "graph_id": name, "node_id": id, "message": message}
+
+    present = {row[2:4] for row in rows if row.shelf == NODE}
+    for row in rows:
+        try:
+            if row.shelf == EDGE:
+                records.PARSER.read_edge(body_of(row))
+                continue
+            node = Stored.of(row).node
+        except (StoreError, InvalidInput):
+            yield finding("unreadable_record", row, f"cannot be read; {_RESTORE}")
+            continue
+        if (node.node_class.tenant or SHARED, node.id) != (row.tenant, row.id):
+            yield finding("misfiled_node", row, f"was changed outside phase-memory; {_RESTORE}")
+        elif not _is_filed_under(node, row.group):
+            problem = "has a restriction that it was not stored under; if that is right, refresh it"
+            yield finding("misfiled_node", row, f"{problem}, else {_RESTORE}")
+        for source in node.sources:
+            if not source.saved and all((t, source.id) not in present for t in near(row.tenant)):
+                problem = (
+                    "is withheld, as a source of it is unknown; import that, or delete this node"
+                )
+                yield finding("unresolved_source", row, problem)
+                break
+
+
+def _is_filed_under(node: Node, group: str) -> bool:
+    """Classes are compared, and not their text, which an earlier release may have folded less."""
+    if node.sources or group == nodes.DERIVED:
+        return bool(node.sources) and group == nodes.DERIVED
+    try:
+        return nodes.class_of(group) == node.node_class.basic()
+    except (ValueError, AttributeError, InvalidInput):
+        return False

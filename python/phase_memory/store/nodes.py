@@ -1,0 +1,238 @@
+"""Finding and writing stored nodes, with their sources, revisions and links."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import orjson
+
+from phase_memory.digest import Key
+from phase_memory.formats.fields import read_class
+from phase_memory.formats.json_text import dump_json
+from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.node import Edge, Node, NodeClass, Record, source_ids
+from phase_memory.policy.read import ALLOWED, Lineage, Link
+from phase_memory.ports import Address, Row
+from phase_memory.store import pending, records, wrapped_names
+from phase_memory.store.rows import EDGE, LINK, NODE, RESTRICTION, SHARED, VERSION, body_of
+from phase_memory.store.transaction import Transaction, near
+
+DERIVED = ""
+"""The group of nodes whose verdict takes more than their class."""
+SPANNING = "spanning"
+"""Ends the id of an edge that joins nodes of several tenants. It is in no one tenant's scope."""
+
+
+class Stored(NamedTuple):
+    row: Row
+    record: dict[str, Any]
+    node: Node
+
+    @classmethod
+    def of(cls, row: Row) -> "Stored":
+        record = body_of(row)
+        return cls(row, record, records.read_node(record))
+
+    def digest(self, key: Key) -> str:
+        return key.content_digest([self.row.tenant, self.row.revision, self.record])
+
+
+@lru_cache(maxsize=1 << 14)
+def group_of(node_class: NodeClass) -> str:
+    return orjson.dumps({k: v for k, v in node_class.basic().to_dict().items() if v}).decode()
+
+
+@lru_cache(maxsize=1 << 14)
+def class_of(group: str) -> NodeClass:
+    return read_class(records.PARSER.layout.find(orjson.loads(group)))
+
+
+def lookup(
+    tx: Transaction, graph: str, tenants: Sequence[str] | None, ids: Collection[str]
+) -> list[Stored]:
+    return list(map(Stored.of, tx.store.read([NODE], graph, tenants, ids)))
+
+
+def resolve(
+    tx: Transaction, graph: str, tenants: Sequence[str] | None, names: Collection[str]
+) -> list[Stored]:
+    """As `lookup`, where a name may also be the digest that stands for an unsafe id."""
+    found = lookup(tx, graph, tenants, names)
+    if digests := {n for n in names if n.startswith("id:")} - {each.node.id for each in found}:
+        groups = tx.store.groups(NODE, graph, tenants)
+        ids = [row.id for row in tx.store.read([NODE], graph, tenants, None, groups)]
+        meant = [
+            id
+            for id, pseudonymize in zip(ids, tx.pseudonymize(ids), strict=True)
+            if pseudonymize in digests
+        ]
+        found += lookup(tx, graph, tenants, meant)
+    return found
+
+
+def find(tx: Transaction, graph: str, id: str) -> Stored:
+    """The caller's own node of this id, else the shared one. Another tenant's is not found."""
+    found = resolve(tx, graph, tx.readable, [id])
+    if not found:
+        wrapped_names.verify_stored(tx, graph)
+        problem = "is not in this graph, within this scope; check --graph and --tenant"
+        raise NotFound(f"{tx.name(id)} {problem}")
+    nearest = [each for each in found if each.row.tenant == tx.tenant] or found
+    if len(nearest) > 1:
+        raise InvalidInput(f"several tenants have a {tx.name(id)}; name one (--tenant)")
+    return nearest[0]
+
+
+def ancestors(
+    tx: Transaction, graph: str, tenants: Sequence[str] | None, nodes: Iterable[Node]
+) -> list[Stored]:
+    """The stored nodes that these derive from, however far back."""
+    found: list[Stored] = []
+    asked: set[str] = set()
+    while wanted := {id for node in nodes for id in source_ids(node.sources)} - asked:
+        asked |= wanted
+        level = lookup(tx, graph, tenants, wanted)
+        found += level
+        nodes = [each.node for each in level]
+    return found
+
+
+def lineage(tx: Transaction, graph: str, ids: Iterable[str], beside: Sequence[Node]) -> Lineage:
+    """Of the stored nodes with these ids, with `beside` as if they were stored too."""
+    known, asked = list(beside), set[str]()
+    wanted = {*ids, *(id for node in beside for id in source_ids(node.sources))}
+    while wanted:
+        found = lookup(tx, graph, tx.readable, wanted)
+        level = _with_pending(tx, graph, [each.node for each in found])
+        known += level
+        asked |= wanted
+        wanted = {id for node in level for id in source_ids(node.sources)} - asked
+    return Lineage((Link(n.id, n.node_class, n.sources) for n in known), tx.reader_in(graph))
+
+
+def verdicts(
+    tx: Transaction, graph: str, nodes: Sequence[Node], beside: Sequence[Node] = ()
+) -> list[int]:
+    if tx.raw:
+        return [ALLOWED] * len(nodes)
+    nodes = _with_pending(tx, graph, nodes)
+    classes = [node.node_class for node in nodes]
+    tx.reader_in(graph).verdicts(classes)  # so that the gateway gets them in one batch
+    sources = lineage(tx, graph, (id for node in nodes for id in source_ids(node.sources)), beside)
+    return [sources.verdict(node.node_class, node.sources) for node in nodes]
+
+
+def _with_pending(tx: Transaction, graph: str, nodes: Sequence[Node]) -> list[Node]:
+    ids = {node.id for node in nodes}
+    more = pending.restrictions(tx.store.read([RESTRICTION], graph, tx.readable, ids))
+    return [
+        n._replace(sources=n.sources + more.get((n.node_class.tenant or SHARED, n.id), ()))
+        for n in nodes
+    ]
+
+
+def shown(tx: Transaction, record: Record, node: Node, verdict: int) -> Any:
+    """A node on its way out. Its id is the caller's handle, and so is left as it is."""
+    if tx.raw:
+        return record
+    if verdict != ALLOWED:
+        return tx.release.withhold([node.id], [node.kind], [verdict])[0]
+    unnamed = {**records.PARSER.as_node(record), "id": None}
+    return tx.release.scrub([unnamed], lambda _: "node")[0] | {"id": node.id}
+
+
+def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[str, list[Any]]:
+    """For each source, its class and those of its ancestors. `known` is by tenant and id."""
+    owners = near(node.node_class.tenant or SHARED)
+    saved = {}
+    for start in node.sources:
+        classes: dict[NodeClass, None] = {}
+        waiting, seen = [start], {start.id}
+        while waiting:
+            source = waiting.pop()
+            at_hand = [known[o, source.id] for o in owners if source.id and (o, source.id) in known]
+            if not at_hand and not source.saved:
+                break  # saving only some would make an unresolved source look resolved
+            classes |= dict.fromkeys([each.node_class for each in at_hand] or source.saved)
+            for further in (s for each in at_hand for s in each.sources):
+                if further.saved:  # which covers its ancestors, so long chains stay cheap
+                    nearest = [known.get((owner, further.id or "")) for owner in owners]
+                    classes |= dict.fromkeys(
+                        [*(n.node_class for n in nearest if n), *further.saved]
+                    )
+                elif further.id not in seen:
+                    seen.add(further.id)
+                    waiting.append(further)
+        else:
+            if start.id:
+                saved[start.id] = [each.to_dict() for each in classes]
+    return saved
+
+
+def earlier_versions(tx: Transaction, stored: Stored) -> list[Row]:
+    _, graph, tenant, id = stored.row[:4]
+    ids = [f"{revision}:{id}" for revision in range(1, stored.row.revision)]
+    return tx.store.read([VERSION], graph, [tenant], ids)
+
+
+def at_revision(tx: Transaction, stored: Stored, revision: int) -> Stored:
+    _, graph, tenant, id = stored.row[:4]
+    if revision == stored.row.revision:
+        return stored
+    for row in tx.store.read([VERSION], graph, [tenant], [f"{revision}:{id}"]):
+        return Stored.of(row)
+    if revision in range(1, stored.row.revision):
+        raise NotFound(f"that revision of {tx.name(id)} was erased with a source of it")
+    raise NotFound(f"{tx.name(id)} has revisions 1 to {stored.row.revision}; name one of them")
+
+
+def edge_ends(edge: Edge) -> list[str]:
+    """The nodes with any of which it is withheld or deleted."""
+    return [edge.source, edge.target, *source_ids(edge.sources)]
+
+
+def write_node(
+    tx: Transaction, graph: str, record: Record, replaces: Row | None, position: int | None = None
+) -> None:
+    """The version that it replaces is kept."""
+    node = records.read_node(record)
+    tenant = node.node_class.tenant or SHARED
+    if replaces:
+        earlier = replaces._replace(shelf=VERSION, id=f"{replaces.revision}:{node.id}")
+        tx.writes.put(earlier)
+        old_sources = source_ids(Stored.of(replaces).node.sources)
+        link(tx, replaces[:4], old_sources, holds=False)
+        link(tx, earlier[:4], old_sources)
+    row = replaces or Row(
+        *(NODE, graph, tenant, node.id, b"", position or tx.writes.positions()),
+        stored_at=int(tx.now.timestamp()),
+    )
+    group = DERIVED if node.sources else group_of(node.node_class)
+    body = records.verify_size(dump_json(record))
+    tx.writes.put(row._replace(body=body, group=group, kind=node.kind, revision=row.revision + 1))
+    link(tx, row[:4], source_ids(node.sources))
+
+
+def write_edge(tx: Transaction, graph: str, tenant: str, id: str, record: Record) -> None:
+    edge = records.PARSER.read_edge(record)
+    body = records.verify_size(dump_json(record))
+    tx.writes.put(Row(EDGE, graph, tenant, id, body, tx.writes.positions()))
+    link(tx, (EDGE, graph, tenant, id), edge_ends(edge))
+
+
+def link(tx: Transaction, referrer: Address, ids: Iterable[str], *, holds: bool = True) -> None:
+    for id in ids:
+        tx.writes.link(tx.release.key.opaque_id(id), referrer, holds=holds)
+
+
+def referrers(
+    tx: Transaction, graph: str, tenants: Sequence[str] | None, ids: Iterable[str], shelf: str
+) -> list[tuple[str, Address]]:
+    """The derived nodes, earlier versions or edges that refer to these ids, each after the id."""
+    names = {tx.release.key.opaque_id(id): id for id in ids}
+    return [
+        (names[row.id], (shelf, graph, row.tenant, id))
+        for row in tx.store.read([LINK], graph, tenants, names)
+        for each, id in body_of(row)
+        if each == shelf
+    ]

@@ -1,0 +1,152 @@
+"""One operation's dealings with the store: who asks, in what scope, and what it would change."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.values import write_time
+from phase_memory.model.errors import Refusal
+from phase_memory.model.node import NodeClass
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy.gateway import ask, decider
+from phase_memory.policy.profile import BUILT_IN, Profile, ReviewRules, stored_profile
+from phase_memory.policy.read import Reader
+from phase_memory.policy.release import Release
+from phase_memory.ports import Decision, OutsideStore, PolicyGateway, Request
+from phase_memory.store.rows import EVENT, EVERY_GRAPH, PROFILE, SHARED, Store
+from phase_memory.store.write_set import WriteSet
+
+Subject = tuple[str | None, NodeClass | None]
+
+MOST_IDS = 1000
+"""An import's events name up to this many nodes, and past it give only their number."""
+
+
+@dataclass
+class Transaction:
+    store: Store
+    writes: WriteSet
+    gateway: PolicyGateway
+    request: Request
+    reader: Reader
+    release: Release
+    layout: Layout
+    review_rules: ReviewRules
+    scrubs_writes: bool
+    operation_id: str
+    now: datetime
+    raw: bool
+    dry_run: bool
+    granted: Sequence[str]
+    """The obligations under which the gateway allowed the operation itself."""
+    about: dict[str, Any]
+    """What the audit event says of the operation, even if it is refused."""
+    obligations: list[str] = field(default_factory=list)
+    """Those that reviews and further answers of the gateway have added."""
+    reviews: list[dict[str, Any]] = field(default_factory=list)
+    """The details of each review that is recorded on the way, and needs an event of its own."""
+    outside: OutsideStore | None = None
+    effects: list[Callable[[], None]] = field(default_factory=list)
+    """Calls that change an outside store, to be made once the intent is in the log."""
+    _readers: dict[str, Reader] = field(default_factory=dict)
+    _profiles: dict[str, Profile] = field(default_factory=dict)
+
+    @property
+    def actor(self) -> str:
+        return self.request.actor
+
+    @property
+    def tenant(self) -> str:
+        return self.request.context.tenant or SHARED
+
+    @property
+    def all_tenants(self) -> bool:
+        return self.request.context.all_tenants
+
+    @property
+    def readable(self) -> list[str] | None:
+        """The tenants in scope, or None for all."""
+        return None if self.all_tenants else near(self.tenant)
+
+    @property
+    def writable(self) -> list[str] | None:
+        return None if self.all_tenants else [self.tenant]
+
+    def verify_writable(self, tenant: str, what: str) -> None:
+        if not self.all_tenants and tenant != self.tenant:
+            if tenant == SHARED:
+                problem = "is shared, and a tenant cannot change it; ask without a tenant"
+            else:
+                problem = "is out of scope; name its tenant (--tenant), or use --all-tenants"
+            raise Refusal("out_of_scope", f"{what} {problem}")
+
+    def profile(self, graph: str) -> Profile:
+        """The graph's own, else the store's, else the built-in one."""
+        if graph not in self._profiles:
+            rows = self.store.read([PROFILE], ids={graph, EVERY_GRAPH})
+            nearest = max(rows, key=lambda row: row.id, default=None)
+            self._profiles[graph] = stored_profile(nearest.body) if nearest else BUILT_IN
+        return self._profiles[graph]
+
+    def reader_in(self, graph: str) -> Reader:
+        """A call that names an action, and no graph, still asks the gateway about that graph."""
+        if graph == self.request.graph_id:
+            return self.reader
+        if graph not in self._readers:
+            request = self.request._replace(graph_id=graph)
+            self._readers[graph] = Reader(self.gateway, request, self.layout)
+        return self._readers[graph]
+
+    def authorize(
+        self,
+        operation: MemoryOperation,
+        graph: str,
+        subjects: Iterable[Subject] = ((None, None),),
+        actor: str | None = None,
+    ) -> bool:
+        """Raise unless the gateway allows it on each subject. True if it asks for a review."""
+        answers = self.ask(operation, graph, subjects, actor)
+        for answer in answers:
+            if not answer.allowed:
+                by = {"gateway": decider(self.gateway, answer), "decision_id": answer.decision_id}
+                raise Refusal("gateway_denied", answer.reason or "the gateway said no", **by)
+        names = {name: None for answer in answers for name in answer.obligations}
+        self.obligations += names
+        return "review" in names or "review" in self.granted
+
+    def ask(
+        self,
+        operation: MemoryOperation,
+        graph: str,
+        subjects: Iterable[Subject] = ((None, None),),
+        actor: str | None = None,
+    ) -> list[Decision]:
+        who, context = actor or self.actor, self.request.context
+        requests = [Request(operation, who, context, graph or None, *each) for each in subjects]
+        return ask(self.gateway, requests) if requests else []
+
+    def pseudonymize(self, ids: Iterable[str]) -> list[str]:
+        return self.release.pseudonymize(list(ids))
+
+    def name(self, id: str) -> str:
+        """A node, for a message."""
+        return f"node {self.pseudonymize([id])[0]!r}"
+
+    def remember(self, graph: str, tenant: str, kind: str, **facts: Any) -> None:
+        """Add to the graph's history of changes, which holds no memory text."""
+        event = {
+            "kind": kind,
+            "operation_id": self.operation_id,
+            "timestamp": write_time(self.now),
+            "actor": self.actor,
+            **facts,
+        }
+        position = self.writes.positions()
+        self.writes.save((EVENT, graph, tenant, str(position)), event, position)
+
+
+def near(tenant: str) -> list[str]:
+    """Whose nodes an id can mean to a tenant, the nearest first."""
+    return [tenant, SHARED] if tenant else [SHARED]

@@ -1,0 +1,162 @@
+"""Stamps tell a reader whether a graph has changed for a tenant, and often in which rows.
+
+A stamp lists the latest commits, newest first, each with the ids of the nodes and edges that it
+wrote. A commit that cannot be told so, such as a deletion, starts the list anew, and so no
+deleted id stays in it.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import orjson
+
+from phase_memory.formats.json_text import dump_json
+from phase_memory.ports import Address, Row
+from phase_memory.store.rows import (
+    EDGE,
+    EVERY_GRAPH,
+    HOLD,
+    LINK,
+    META,
+    NODE,
+    RESTRICTION,
+    SHARED,
+    STAMP,
+    Store,
+    body_of,
+)
+
+MOST_IDS = 100
+"""Of one commit."""
+_MOST_BYTES = 3000  # as every recall reads the stamp
+
+_Commit = tuple[str, list[str]]
+
+
+def next_stamp(old: Row | None, operation_id: str, ids: Collection[str] | None) -> bytes:
+    """`ids` is None if the commit did more than add or replace a few rows."""
+    commits = [(operation_id, sorted(ids)), *_commits(old)] if old and ids else []
+    while len(orjson.dumps(commits)) > _MOST_BYTES:
+        commits.pop()
+    return orjson.dumps(commits or operation_id)
+
+
+def written_between(old: Sequence[Row], new: Sequence[Row]) -> set[str] | None:
+    """The ids that were written from one set of stamps to a later one, if those can tell."""
+    if [row.tenant for row in old] != [row.tenant for row in new]:
+        return None
+    written: set[str] = set()
+    for before, after in zip(old, new, strict=True):
+        if before != after:
+            seen, _ = _commits(before)[0]
+            for operation_id, ids in _commits(after):
+                if operation_id == seen:
+                    break
+                written.update(ids)
+            else:
+                return None
+    return written
+
+
+def _commits(stamp: Row) -> list[_Commit]:
+    body = body_of(stamp)
+    return body if isinstance(body, list) else [(body, [])]
+
+
+class WriteSet:
+    """Nothing of it reaches the store unless all of it does."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rows: dict[Address, Row | None] = {}
+        self._bulk: list[Iterable[Row]] = []
+        self._written: dict[tuple[str, str], set[str] | None] = {}
+        """For the stamp of each graph and tenant whose recall changes."""
+        self._links: dict[tuple[str, str], dict[str, dict[tuple[str, str], bool]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._rows or self._bulk)
+
+    def load(self, address: Address) -> Any:
+        """A row's body as this draft would leave it, or None."""
+        shelf, graph, tenant, id = address
+        if address in self._rows:
+            row = self._rows[address]
+        else:
+            row = next(iter(self._store.read([shelf], graph, [tenant], [id])), None)
+        return None if row is None else body_of(row)
+
+    def instead_of(self, row: Row) -> Row | None:
+        """A stored row as this draft would leave it."""
+        return self._rows.get(row[:4], row)
+
+    def rows(self, shelf: str) -> dict[Address, Row]:
+        return {at: row for at, row in self._rows.items() if row and row.shelf == shelf}
+
+    def save(self, address: Address, body: Any, position: int = 0, group: str = "") -> None:
+        self.put(Row(*address, dump_json(body), position, group))
+
+    def put(self, row: Row) -> None:
+        self._set(row[:4], row)
+
+    def remove(self, address: Address) -> None:
+        self._set(address, None)
+
+    def put_nodes(self, graph: str, counts: Counter[str], rows: Iterable[Row]) -> None:
+        """New nodes, and how many each tenant gets. Many are made only as the store takes them."""
+        if counts.total() > MOST_IDS:
+            self._bulk.append(rows)
+            self._written |= {(graph, tenant): None for tenant in counts}
+        else:
+            for row in rows:
+                self.put(row)
+
+    def link(self, target: str, referrer: Address, *, holds: bool = True) -> None:
+        """Note that a node or an edge refers to the node with this opaque id, or no longer does."""
+        shelf, graph, tenant, id = referrer
+        self._links.setdefault((graph, tenant), {}).setdefault(target, {})[shelf, id] = holds
+
+    def positions(self, count: int = 1) -> int:
+        """The first of `count` new places in the store's order."""
+        address = (META, EVERY_GRAPH, SHARED, "position")
+        first: int = self.load(address) or 1
+        self.save(address, first + count)
+        return first
+
+    def commit(self, operation_id: str, *also: Row) -> None:
+        self._merge_links()
+        removed = [address for address, row in self._rows.items() if row is None]
+        put = chain(
+            *self._bulk, filter(None, self._rows.values()), self._stamps(operation_id), also
+        )
+        self._store.commit(put, removed)
+
+    def _stamps(self, operation_id: str) -> list[Row]:
+        rows = []
+        for (graph, tenant), ids in self._written.items():
+            old = next(iter(self._store.read([STAMP], graph, [tenant]) if ids else ()), None)
+            rows.append(Row(STAMP, graph, tenant, "", next_stamp(old, operation_id, ids)))
+        return rows
+
+    def _merge_links(self) -> None:
+        for (graph, tenant), targets in self._links.items():
+            rows = self._store.read([LINK], graph, [tenant], targets)
+            known = {row.id: dict.fromkeys(map(tuple, body_of(row)), True) for row in rows}
+            for target, changes in targets.items():
+                merged = known.get(target, {}) | changes
+                if referrers := [each for each, holds in merged.items() if holds]:
+                    self.save((LINK, graph, tenant, target), referrers)
+                else:
+                    self.remove((LINK, graph, tenant, target))
+
+    def _set(self, address: Address, row: Row | None) -> None:
+        self._rows[address] = row
+        shelf, graph, tenant, id = address
+        if shelf in (NODE, EDGE, HOLD, RESTRICTION):
+            ids = self._written.setdefault((graph, tenant), set())
+            if row is None or shelf not in (NODE, EDGE) or ids is None or len(ids) >= MOST_IDS:
+                self._written[graph, tenant] = None
+            else:
+                ids.add(id)
