@@ -95,13 +95,21 @@ def with_omitted(tx: Transaction, old: Stored, record: dict[str, Any]) -> dict[s
     return record | write.omitted(was, found, record, tx.now)
 
 
+def unscrubbed(tx: Transaction, new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
+    """`new`, with the values back that its writer saw as placeholders in `old`."""
+    release = tx.release.uncounted()
+    new = with_originals(new, old, lambda values: release.scrub(values, str), release.scrubber)
+    write.verify_no_new_placeholder(old, new)
+    return new
+
+
 def replacement(tx: Transaction, old: Stored, record: dict[str, Any]) -> dict[str, Any]:
     if record != old.record:
         if any(nodes.verdicts(tx, old.row.graph, [old.node])):
             write.verify_no_new_placeholder(old.record, record)
             write.verify_no_placeholder_in_new_text(old.record, record)
         else:
-            record = with_originals(record, old.record, tx.release)
+            record = unscrubbed(tx, record, old.record)
     return records.without_secrets(record, tx.release) if tx.scrubs_writes else record
 
 

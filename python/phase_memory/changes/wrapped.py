@@ -14,7 +14,6 @@ from phase_memory.policy import review as approval
 from phase_memory.policy import write
 from phase_memory.recall.screen import Screen
 from phase_memory.recall.wrapped import Item, Terms, Wrapped, read_terms
-from phase_memory.redaction.placeholders import with_originals
 from phase_memory.store import ledger, pending, records
 from phase_memory.store.ledger import Case
 from phase_memory.store.nodes import Stored
@@ -108,7 +107,7 @@ def change(
     # What was asked for, apart from what is there: or equal ids would confirm a guess at that.
     asked = records.plain((revise(item | {"value": {}}) or item)["value"], "value")
     if present and shown:
-        value = with_originals(value, records.plain(present["value"], "value"), tx.release)
+        value = requests.unscrubbed(tx, value, records.plain(present["value"], "value"))
     elif not tx.scrubs_writes:
         write.verify_new(asked)
     found = wrapped.fields(item | {"value": value}, tx.layout)

@@ -16,8 +16,7 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
 from phase_memory.redaction.derived_signs import DIGEST_ABBREVIATIONS, DIGEST_WORDS, TIME_WORDS
 from phase_memory.redaction.digests import UUID_PATTERN, Digests
-
-REDACTED = "[REDACTED]"
+from phase_memory.redaction.scrubber import REDACTED as REDACTED
 
 Role = Literal["policy", "derived", "hinted", "id_or_text", "other"]
 """What a key says of its value. A hinted one may describe a digest instead, as `hash_type` does."""

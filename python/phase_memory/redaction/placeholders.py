@@ -1,22 +1,27 @@
-"""A value that was read scrubbed and is written back must not lose what was scrubbed from it.
+"""Putting scrubbed values back into what was written by someone who saw only placeholders.
 
-Each placeholder that the writer kept turns back into the value that it stood for. The write is
-refused if it is unclear which value that is, or if the value would no longer be scrubbed.
+`with_originals` serves an edit of a record that was read scrubbed, and `HiddenValues` a model that
+rewrites texts freely. Each placeholder turns back into the span that it replaced. The write is
+refused if it is unclear which span that is, or if the value would no longer be scrubbed.
 """
 
 import re
+import secrets
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput
-from phase_memory.policy import write
-from phase_memory.policy.release import REDACTED, Release
+from phase_memory.ports.redactor import Span
+from phase_memory.redaction.scrubber import REDACTED, Scrubber, joined
 
 # With its quotes, since the scrubber adds those where a number stood in a text of JSON.
 _PLACEHOLDER = re.compile(r'(?P<quote>\\{0,7}"|)(?P<bare>\[REDACTED:[\w:-]+\])(?P=quote)')
+# A model may drop the brackets of a placeholder, or change its case.
+_NAMED = re.compile(r"(?i:\[?REDACTED:[\w-]+:(?P<name>[0-9a-f]{12})\]?)|\[REDACTED[:\]]")
+_MOST_WORDS = 6
 _CONTEXT = 200
 _UNCLEAR = (
     "has a [REDACTED] placeholder that does not stand for one stored value; leave the words next "
@@ -29,6 +34,109 @@ _EXPOSES = (
 
 _Pair = tuple[str, str]
 """A text as it was shown, and as it is stored."""
+
+
+class _Value(NamedTuple):
+    """What a placeholder stands for."""
+
+    text: str
+    span: Span
+    before: str
+    """The text since the value before it."""
+
+    def spellings(self) -> list[tuple[str, str]]:
+        """What to write around it: nothing, or else words by which the scrubber may know it."""
+        words = self.before.split()[-_MOST_WORDS:]
+        leads = [" ".join(words[at:]) for at in reversed(range(len(words)))]
+        leads.append(self.span.kind.replace("_", " ") + ":")
+        return [("", ""), *((f"({lead} ", ")") for lead in leads)]
+
+    def is_covered(self, start: int, spans: list[Span]) -> bool:
+        """Personal data may not pass for a credential, which `secrets_allowed` lets through."""
+        end = start + len(self.text)
+        covering = (span for span in spans if span.start <= start and end <= span.end)
+        return any(self.span.credential or not span.credential for span in covering)
+
+
+def _values(text: str, spans: list[Span]) -> Iterator[_Value]:
+    copied = 0
+    for span in spans:
+        yield _Value(text[span.start : span.end], span, text[copied : span.start])
+        copied = span.end
+
+
+class HiddenValues:
+    """Serves one call of a model. Each distinct value has a placeholder of its own, so that the
+    model can tell a new address from an old one."""
+
+    def __init__(self, scrubber: Scrubber) -> None:
+        self._scrubber = scrubber
+        self._names: dict[str, str] = {}
+        self._values: dict[str, _Value] = {}
+
+    def hide(self, content: Any, *, is_stored: bool = False) -> Any:
+        """A scrubbed copy, with placeholders that `restore` knows.
+
+        A stored credential gets an ordinary placeholder. So the model can neither copy it, nor
+        say which of a message's guesses at it is right.
+        """
+        plain, texts, keys = take_apart([content], lambda _: "input")
+        scrubbed, _ = self._scrubber.scrub(texts, keys)
+        hidden = [
+            text if text == clean else self._hide(text, key, clean, is_stored)
+            for text, key, clean in zip(texts, keys, scrubbed, strict=True)
+        ]
+        # Nothing goes out that has not passed the scrubber itself.
+        return _kernels.active.rebuild(plain, self._scrubber.scrub(hidden, keys)[0])[0]
+
+    def scrub(self, text: str) -> str:
+        """As a reader will see it."""
+        return self._scrubber.scrub([text])[0][0]
+
+    def restore(self, text: str) -> str:
+        """Raises if a placeholder stands for nothing, or if its value would become readable."""
+        found = list(_NAMED.finditer(text))
+        names = [(each["name"] or "").lower() for each in found]
+        if not all(name in self._values for name in names):
+            raise InvalidInput("has a [REDACTED] placeholder that stands for no known value")
+        values = [self._values[name] for name in names]
+        spellings = [value.spellings() for value in values]
+        while all(spellings):
+            restored, copied, starts = "", 0, []
+            for placeholder, value, untried in zip(found, values, spellings, strict=True):
+                before, after = untried[0]
+                restored += text[copied : placeholder.start()] + before
+                starts.append(len(restored))
+                restored += value.text + after
+                copied = placeholder.end()
+            restored += text[copied:]
+            spans = self._scrubber.spans(restored) if values else []
+            exposed = [at for at, v in enumerate(values) if not v.is_covered(starts[at], spans)]
+            if not exposed:
+                return restored
+            for at in exposed:
+                del spellings[at][0]
+        raise InvalidInput("has a scrubbed value in a place where the scrubber would not find it")
+
+    def _hide(self, text: str, key: str, scrubbed: str, is_stored: bool) -> str:
+        spans = self._scrubber.spans(text, key)
+        if not spans or (is_stored and all(span.credential for span in spans)):
+            return scrubbed
+        parts = []
+        for value in _values(text, spans):
+            name = "" if is_stored and value.span.credential else ":" + self._name(value)
+            parts.append(f"{value.before}[REDACTED:{value.span.kind}{name}]")
+        return "".join(parts) + text[spans[-1].end :]
+
+    def _name(self, value: _Value) -> str:
+        """In the form of a pseudonym, which the scrubber leaves alone. It has no digit, so that
+        no plugin takes it for a number."""
+        new = "".join(secrets.choice("abcdef") for _ in range(12))
+        name = self._names.setdefault(value.text, new)
+        # A value that is personal data anywhere must be kept from more readers.
+        if name == new or not value.span.credential:
+            self._values[name] = value
+        return name
 
 
 class _Placeholder(NamedTuple):
@@ -49,20 +157,25 @@ class _Placeholder(NamedTuple):
 
 
 def with_originals(
-    new: dict[str, Any], original: dict[str, Any], release: Release
+    new: dict[str, Any],
+    original: dict[str, Any],
+    scrub: Callable[[list[Any]], list[Any]],
+    scrubber: Scrubber,
 ) -> dict[str, Any]:
-    """`new` as it is to be stored, where its writer reads `original` through `outlet`."""
-    uncounted = release.uncounted()
-    (shown,) = uncounted.scrub([original], str)
-    restored = new
-    if shown != original:
-        unchanged: Counter[_Pair] = Counter()
-        restored = _restore_unchanged(new, shown, original, unchanged)
-        restored = _restore_edited(restored, [*_pairs(shown, original)], unchanged)
-        if not _shows_no_more(*uncounted.scrub([restored, new], str)):
-            raise InvalidInput(_EXPOSES)
-    write.verify_no_new_placeholder(original, restored)
-    return restored
+    """`new` as it is to be stored, where its writer reads `original` through `scrub`.
+
+    `scrub` runs `scrubber` over records, and blanks their derived fields.
+    """
+    (shown,) = scrub([original])
+    if shown == original:
+        return new
+    unchanged: Counter[_Pair] = Counter()
+    restored = _restore_unchanged(new, shown, original, unchanged)
+    restored = _restore_edited(restored, shown, original, unchanged, scrubber)
+    # The whole record is compared, since keys and derived fields can expose a value too.
+    if not _shows_no_more(*scrub([restored, new])):
+        raise InvalidInput(_EXPOSES)
+    return dict(restored)
 
 
 def _restore_unchanged(new: Any, shown: Any, original: Any, unchanged: Counter[_Pair]) -> Any:
@@ -89,30 +202,35 @@ def _restore_unchanged(new: Any, shown: Any, original: Any, unchanged: Counter[_
     return new
 
 
-def _restore_edited(new: Any, pairs: list[_Pair], unchanged: Counter[_Pair]) -> Any:
+def _restore_edited(
+    new: Any, shown: Any, original: Any, unchanged: Counter[_Pair], scrubber: Scrubber
+) -> Any:
     """`new`, with the values back in the texts that were edited or moved."""
     plain, texts, _ = take_apart([new], str)
+    pairs = list(_pairs(shown, original))
     done = {stored for _, stored in (*unchanged, *(p for p in pairs if p[0] == p[1]))}
+    keys = defaultdict(list)
+    for text, key in zip(*take_apart([original], str)[1:], strict=True):
+        keys[text].append(key)
     values = {}
     for at, pair in enumerate(pairs):
         unchanged[pair] -= 1
         if unchanged[pair] < 0:
-            values[at] = _hidden_values(*pair)
+            values[at] = _values_behind(*pair, keys[pair[1]], scrubber)
     kept = [each for each in _placeholders(texts) if texts[each.text] not in done]
-    offered = [each for each in _placeholders(shown for shown, _ in pairs) if each.text in values]
+    offered = [each for each in _placeholders(text for text, _ in pairs) if each.text in values]
     for each, source in sorted(_match(kept, offered).items(), reverse=True):
         value, text = values[source.text][source.start], texts[each.text]
-        if not (each.quote and each.quote == source.quote):
-            value = each.quote + value.removeprefix(source.quote).removesuffix(source.quote)
-            value += each.quote
+        was_bare_number = each.quote == source.quote and not value.before.endswith(each.quote)
+        quote = "" if was_bare_number else each.quote
         end = each.start + len(each.bare) + 2 * len(each.quote)
-        texts[each.text] = text[: each.start] + value + text[end:]
+        texts[each.text] = text[: each.start] + quote + value.text + quote + text[end:]
     return _kernels.active.rebuild(plain, texts)[0]
 
 
 def _pairs(shown: Any, original: Any) -> Iterator[_Pair]:
     if isinstance(shown, str):
-        yield shown, str(original)
+        yield shown, f"{original:.0f}" if isinstance(original, float) else str(original)
     elif isinstance(shown, dict):
         yield from _pairs([*shown.items()], [*original.items()])
     elif isinstance(shown, list | tuple):
@@ -120,17 +238,21 @@ def _pairs(shown: Any, original: Any) -> Iterator[_Pair]:
             yield from _pairs(*members)
 
 
-def _hidden_values(shown: str, stored: str) -> dict[int, str]:
-    """What each placeholder stands for, by where it starts. The text between them is the same."""
-    found = list(_PLACEHOLDER.finditer(shown))
-    values, start = {}, found[0].start() if found else 0
-    for each, following in zip(found, [*found[1:], None], strict=False):
-        between = shown[each.end() : following.start() if following else None]
-        end = stored.find(between, start + 1) if following else len(stored) - len(between)
-        if end < 0:
-            raise InvalidInput(_UNCLEAR)
-        values[each.start()], start = stored[start:end], end + len(between)
-    return values
+def _values_behind(
+    shown: str, stored: str, keys: list[str], scrubber: Scrubber
+) -> dict[int, _Value]:
+    """What each placeholder stands for, by where it starts. `stored` is under one of `keys`."""
+    starts = [each.start() for each in _PLACEHOLDER.finditer(shown)]
+    if not starts:
+        return {}
+    # One text can be scrubbed differently under two keys.
+    key = max(keys, key=lambda key: scrubber.scrub([stored], [key])[0] == [shown], default="")
+    # A placeholder that was stored stands for itself.
+    literal = [Span(*each.span("bare"), "") for each in _PLACEHOLDER.finditer(stored)]
+    spans = joined(scrubber.spans(stored, key) + literal)
+    if len(spans) != len(starts):
+        raise InvalidInput(_UNCLEAR)
+    return dict(zip(starts, _values(stored, spans), strict=True))
 
 
 def _placeholders(texts: Iterable[str]) -> Iterator[_Placeholder]:

@@ -8,8 +8,11 @@ from blake3 import blake3
 
 from phase_memory.formats.json_text import dump_json
 from phase_memory.model.errors import InvalidInput
+from phase_memory.model.scan import MAX_ROUNDS
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
 from phase_memory.redaction import plugins, program
+
+REDACTED = "[REDACTED]"
 
 _PSEUDONYMS = "phase-memory pseudonyms v1"
 
@@ -56,10 +59,7 @@ class Scrubber:
             raise InvalidInput("there must be one key for each text")
         named = zip(texts, keys or [""] * len(texts), strict=True)
         spans = [self._kernel.find(text, key) for text, key in named]
-        guesses: list[list[Span]] = [[] for _ in texts]
-        for finder in self._finders:
-            for known, found in zip(guesses, plugins.spans_of(finder, texts), strict=True):
-                known += [s for s in found if not (self._keep_credentials and s.credential)]
+        guesses = self._ask_plugins(texts)
         from phase_memory.redaction.spans import replace_spans  # loads the pure twin
 
         counts: Counter[str] = Counter()
@@ -70,6 +70,56 @@ class Scrubber:
         scrubbed, exposed = self._kernel.scrub(replaced, keys)
         return scrubbed, dict(sorted((counts + Counter(exposed)).items()))
 
+    def spans(self, text: str, key: str = "") -> list[Span]:
+        """What `scrub` replaces in `text`, in order: one span for each new placeholder."""
+        if self._kernel is None:
+            return []
+        found: Sequence[tuple[int, int, str, bool]] = self._kernel.find(text, key)
+        if self._finders:
+            from phase_memory.redaction.spans import replaced_spans
+
+            found = replaced_spans(self._program, text, found, *self._ask_plugins([text]))
+        spans = [Span(*each) for each in found]
+        # Some values are found only once their neighbours are gone.
+        for _ in range(MAX_ROUNDS):
+            masked, origins = _masked(text, spans)
+            if not (found := self._kernel.find(masked, key)):
+                return spans
+            for start, end, kind, credential in found:
+                spans.append(Span(origins[start], origins[end], kind, credential))
+            spans = joined(spans)
+        return [Span(0, len(text), "text")]
+
     def may_hold_derived(self, record: Any) -> bool:
         """A quick test of a scrubbed record, which is the one that the sieve makes."""
         return self._kernel is not None and self._kernel.may_hold_derived(dump_json(record))
+
+    def _ask_plugins(self, texts: list[str]) -> list[list[Span]]:
+        spans: list[list[Span]] = [[] for _ in texts]
+        for finder in self._finders:
+            for known, found in zip(spans, plugins.spans_of(finder, texts), strict=True):
+                known += [s for s in found if not (self._keep_credentials and s.credential)]
+        return spans
+
+
+def joined(spans: list[Span]) -> list[Span]:
+    """In order. Of those that overlap, the first names the whole."""
+    result: list[Span] = []
+    for span in sorted(spans, key=lambda each: (each.start, -each.end)):
+        if result and span.start < result[-1].end:
+            result[-1] = result[-1]._replace(end=max(span.end, result[-1].end))
+        else:
+            result.append(span)
+    return result
+
+
+def _masked(text: str, spans: list[Span]) -> tuple[str, list[int]]:
+    """`text` with a placeholder for each span, and where each offset in that lies in `text`."""
+    parts: list[str] = []
+    origins: list[int] = []
+    copied = 0
+    for start, end, _, _ in spans:
+        parts += [text[copied:start], REDACTED]
+        origins += [*range(copied, start), *[start] * len(REDACTED)]
+        copied = end
+    return "".join([*parts, text[copied:]]), [*origins, *range(copied, len(text) + 1)]

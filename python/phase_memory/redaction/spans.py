@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from phase_memory._kernels.pure.scan.folding import PLACEHOLDER, Folded
 from phase_memory._kernels.pure.scan.matching import compiled, is_chance, whole_characters
-from phase_memory._kernels.pure.scan.replacing import Finding, merge, replace
+from phase_memory._kernels.pure.scan.replacing import Finding, in_code_points, merge, replace
 from phase_memory.model.scan import Program, Rule
 from phase_memory.redaction.program import BASE64, LINE_BREAK
 
@@ -20,11 +20,24 @@ _SHORTEST_PAYLOAD = 320
 def replace_spans(
     program: Program, text: str, own: Spans, from_plugins: Spans, counts: Counter[str]
 ) -> str:
+    folded, findings = _findings(program, text, own, from_plugins)
+    # A kind that the rules know keeps its pseudonyms, whoever found the value.
+    known = {rule.kind: rule for rule in program.rules}
+    findings = [each._replace(rule=known.get(each.rule.kind, each.rule)) for each in findings]
+    return replace(program, folded, findings, counts).decode() if findings else text
+
+
+def replaced_spans(program: Program, text: str, own: Spans, from_plugins: Spans) -> Spans:
+    return in_code_points(*_findings(program, text, own, from_plugins))
+
+
+def _findings(
+    program: Program, text: str, own: Spans, from_plugins: Spans
+) -> tuple[Folded, list[Finding]]:
     """No escape is cut in two, and a span inside an earlier placeholder changes nothing."""
     spans = [*own, *from_plugins]
-    rules = {kind: Rule(kind, (), "") for _, _, kind, _ in spans}
-    rules |= {rule.kind: rule for rule in program.rules}
-    folded = Folded(text.encode(), program.folds, rules)
+    kinds = {kind for _, _, kind, _ in spans} | {rule.kind for rule in program.rules}
+    folded = Folded(text.encode(), program.folds, kinds)
     in_bytes = {0: 0}
     for last, point in pairwise(sorted({0, *(point for span in spans for point in span[:2])})):
         in_bytes[point] = in_bytes[last] + len(text[last:point].encode())
@@ -35,8 +48,9 @@ def replace_spans(
         if number >= len(own) and payloads.explain(start, end, credential=credential):
             continue
         if folded.text[start:end].strip(PLACEHOLDER):
-            findings.append(Finding(*whole_characters(folded.text, start, end), rules[kind]))
-    return replace(program, folded, merge(findings), counts).decode() if findings else text
+            rule = Rule(kind, (), "", credential=credential)
+            findings.append(Finding(*whole_characters(folded.text, start, end), rule))
+    return folded, merge(findings)
 
 
 class _Payloads:

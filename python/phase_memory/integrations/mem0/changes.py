@@ -9,7 +9,6 @@ from mem0 import Memory
 from mem0.memory.main import _normalize_expiration_date
 
 from phase_memory.integrations._governor import Context, Governor
-from phase_memory.integrations.mem0.hidden_values import HiddenValues
 from phase_memory.integrations.mem0.items import (
     IDS,
     Items,
@@ -26,6 +25,7 @@ from phase_memory.model.errors import Denied, InvalidInput, NotFound, StoreError
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.recall.screen import Screen
 from phase_memory.recall.wrapped import Item
+from phase_memory.redaction.placeholders import HiddenValues
 from phase_memory.runtime import Runtime
 from phase_memory.runtime.call import Caller
 

@@ -30,6 +30,17 @@ def merge(findings: Iterable[Finding]) -> list[Finding]:
     return merged
 
 
+def in_code_points(folded: Folded, findings: list[Finding]) -> list[tuple[int, int, str, bool]]:
+    """Where merged findings lie in the original text."""
+    spans, counted, end = [], 0, 0
+    for finding in findings:
+        first, last = folded.unfold(finding.start), folded.unfold(finding.end)
+        start = end + len(folded.original[counted:first].decode())
+        counted, end = last, start + len(folded.original[first:last].decode())
+        spans.append((start, end, finding.rule.kind, finding.rule.credential))
+    return spans
+
+
 def replace(
     program: Program, folded: Folded, findings: list[Finding], counts: Counter[str]
 ) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from phase_memory._kernels.pure.scan.folding import KEY_END, Folded
 from phase_memory._kernels.pure.scan.matching import compiled, is_chance, try_rule
-from phase_memory._kernels.pure.scan.replacing import Finding, merge, replace
+from phase_memory._kernels.pure.scan.replacing import Finding, in_code_points, merge, replace
 from phase_memory._kernels.pure.scan.triggers import Triggers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.scan import MAX_ROUNDS, Program
@@ -38,13 +38,7 @@ class Scanner:
     def find(self, text: str, key: str = "") -> list[tuple[int, int, str, bool]]:
         """Each value's start and end in code points, its kind, and whether it is a credential."""
         folded = Folded(utf8(text), self._program.folds, self._kinds)
-        spans, counted, end = [], 0, 0
-        for finding in self._find(folded.text, self._context(key)):
-            first, last = folded.unfold(finding.start), folded.unfold(finding.end)
-            start = end + len(folded.original[counted:first].decode())
-            counted, end = last, start + len(folded.original[first:last].decode())
-            spans.append((start, end, finding.rule.kind, finding.rule.credential))
-        return spans
+        return in_code_points(folded, self._find(folded.text, self._context(key)))
 
     def may_hold_derived(self, record: bytes) -> bool:
         """Whether a record's JSON has any of the program's `derived_signs`."""
