@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from phase_memory import ConfigError, Denied, InvalidInput, NotFound, ReviewRecord, Runtime
 from phase_memory.digest import action_id
-from phase_memory.policy.signatures import PassphraseNeeded, load_signing_key, sign_review
+from phase_memory.policy.review_records import PassphraseNeeded, load_signing_key, sign_review
 from phase_memory.ports import Decision
 from phase_memory.testing import FixedClock
 from stores import approve, backup, carry_out, pending, recalled, refusal, rows, stocked

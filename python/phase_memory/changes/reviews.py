@@ -24,7 +24,7 @@ from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
 
 if TYPE_CHECKING:
-    from phase_memory.policy.signatures import SigningKey
+    from phase_memory.policy.review_records import SigningKey
 
 
 class _Remembered(NamedTuple):
@@ -109,7 +109,7 @@ def record_review(
     (reason, *names), _ = tx.release.strict.scrub([review.reason, *review.obligations])
     review = replace(review, reason=reason, obligations=tuple(names))
     if signing_key is not None:
-        from phase_memory.policy.signatures import sign_review
+        from phase_memory.policy.review_records import sign_review
 
         review = sign_review(review, signing_key)
     approval.verify_review(tx, _for_any_applier(case), review)

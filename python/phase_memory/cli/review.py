@@ -15,7 +15,7 @@ from phase_memory.model.errors import Denied, InvalidInput, StoreError
 from phase_memory.policy import review as approval
 
 if TYPE_CHECKING:
-    from phase_memory.policy.signatures import SigningKey
+    from phase_memory.policy.review_records import SigningKey
 
 app = typer.Typer(help="See, approve and reject pending actions.", no_args_is_help=True)
 
@@ -172,7 +172,7 @@ def _print_json(ask: Asking, recorded: list[Envelope], every: bool) -> None:
 
 
 def _load_key(path: Path) -> "SigningKey":
-    from phase_memory.policy.signatures import PassphraseNeeded, load_signing_key
+    from phase_memory.policy.review_records import PassphraseNeeded, load_signing_key
 
     try:
         return load_signing_key(path)

@@ -3,24 +3,20 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import timedelta
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from phase_memory.formats.json_text import BOM, parse_json
+from phase_memory.formats.json_text import parse_json
 from phase_memory.formats.settings_file import parse_toml, read_small
 from phase_memory.formats.values import (
     read_field,
-    read_flag,
-    read_list,
-    read_name,
-    read_string,
-    read_word,
 )
-from phase_memory.model.errors import InvalidInput, choices
+from phase_memory.model.errors import ConfigError, InvalidInput, choices
 
-_DURATION = re.compile(r"(\d{1,6}(?:\.\d+)?) *([a-z]+)")
+_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]+)")
 _UNITS = {
     spelling: unit
     for unit in ("seconds", "minutes", "hours", "days", "weeks")
@@ -57,29 +53,34 @@ def read_duration(value: Any) -> timedelta | None:
     if _DURATION.fullmatch(text) and str(value).rstrip()[-1] == "M":
         raise InvalidInput('has the unit M, which may mean months; write "minutes", or give days')
     if (found := _DURATION.fullmatch(text)) and found[2] in _UNITS:
-        return timedelta(**{_UNITS[found[2]]: float(found[1])})
+        with suppress(OverflowError):
+            return timedelta(**{_UNITS[found[2]]: float(found[1])})
     raise InvalidInput('must be a time with its unit, such as "12h" or "30d", or "never"')
 
 
+def read_settings(review: Mapping[str, Any], writes: Mapping[str, Any]) -> tuple[ReviewRules, bool]:
+    """The rules in `[review]`, and whether `[writes]` has what is written scrubbed."""
+    if _has_only_flags(review, "allow_marker", "allow_self_review") and _has_only_flags(
+        writes, "scrub"
+    ):
+        return ReviewRules(**review), writes.get("scrub", False)
+    from phase_memory.policy import tables
+
+    try:
+        review = tables.validate(tables.Review, review, "[review]")
+        writes = tables.validate(tables.Writes, writes, "[writes]")
+    except InvalidInput as error:
+        raise ConfigError(str(error)) from None
+    return ReviewRules(**review), writes.get("scrub", False)
+
+
+def _has_only_flags(table: Any, *names: str) -> bool:
+    """Most configs set no more than these, and so start without loading pydantic."""
+    return type(table) is dict and all(k in names and type(v) is bool for k, v in table.items())
+
+
 def read_review_rules(table: Mapping[str, Any]) -> ReviewRules:
-    readers: dict[str, Callable[[Any], Any]] = {
-        "allow_marker": read_flag,
-        "allow_self_review": read_flag,
-        "expires_after": read_duration,
-        "reviewers": _reviewers,
-    }
-    return ReviewRules(**read_table(table, readers, "[review]"))
-
-
-def _reviewers(value: Any) -> dict[str, list[Any]]:
-    from phase_memory.policy.signatures import read_public_key
-
-    if not isinstance(value, Mapping) or not value:
-        raise InvalidInput('must give each reviewer a key, as in alice = "ssh-ed25519 AAAA..."')
-    return {
-        read_name(name): [read_public_key(read_string(line), name) for line in read_list(lines)]
-        for name, lines in value.items()
-    }
+    return read_settings(table, {})[0]
 
 
 TRIGGERS = {
@@ -136,65 +137,32 @@ class Profile(NamedTuple):
     reviewed: frozenset[str]
 
 
-def _one_of(names: Any, value: Any) -> str:
-    if (word := read_word(value)) not in names:
-        raise InvalidInput(f"has an unknown value; {choices(word, names)}")
-    return word
-
-
-def _duration(value: Any) -> str:
-    read_duration(value)
-    return str(value).strip()
-
-
-def _count(value: Any) -> int:
-    digits = str(value).strip().removesuffix(".0")
-    if not digits.isdecimal() or len(digits) > 15:
-        raise InvalidInput("must be a whole number from 0 up")
-    return int(digits)
-
-
-_READERS: dict[str, dict[str, Callable[[Any], Any]]] = {
-    "lifecycle": {
-        "expire_ephemeral_after": _duration,
-        "on_expiry": partial(_one_of, ("delete", "archive")),
-        "stabilize_after": _duration,
-        "stale_after": _duration,
-        "on_stale": partial(_one_of, ("archive", "refresh")),
-        "compact_duplicates": read_flag,
-    },
-    "budget": {"max_items": _count, "max_tokens": _count},
-    "review": {"required": lambda names: sorted({_one_of(TRIGGERS, n) for n in read_list(names)})},
-    "requires": dict.fromkeys(
-        _DEFAULTS["requires"], lambda names: [*map(read_name, read_list(names))]
-    ),
-}
-
 ProfileSource = Mapping[str, Any] | str | os.PathLike[str]
 
 
 def read_profile(source: ProfileSource) -> Profile:
     """From a mapping, or a TOML or JSON file. What it leaves out is as in the built-in one."""
+    from phase_memory.policy import tables
+
     place = "profile"
     if isinstance(source, str | os.PathLike):
         place, source = str(source), _read_file(Path(source))
-    given = read_table(source, {"id": read_name, **dict.fromkeys(_READERS, lambda t: t)}, place)
+    given = tables.validate(tables.Profile, source, place)
     if "id" not in given:
         raise InvalidInput('is missing; name the profile, as in id = "support"', place, "id")
-    tables = {
-        name: _DEFAULTS[name] | read_table(given.get(name, {}), readers, f"{place}, [{name}]")
-        for name, readers in _READERS.items()
-    }
+    stated = {"id": given["id"]}
+    for name, table in tables.IN_A_PROFILE.items():
+        own = tables.validate(table, given.get(name, {}), f"{place}, [{name}]")
+        stated[name] = _DEFAULTS[name] | own
+    return _profile(stated)
+
+
+def _profile(stated: dict[str, Any]) -> Profile:
     rules: dict[str, Any] = {
-        k: read_duration(v) if k.endswith("_after") else v for k, v in tables["lifecycle"].items()
+        k: read_duration(v) if k.endswith("_after") else v for k, v in stated["lifecycle"].items()
     }
-    return Profile(
-        id=given["id"],
-        stated={"id": given["id"], **tables},
-        reviewed=frozenset(tables["review"]["required"]),
-        **rules,
-        **tables["budget"],
-    )
+    reviewed = frozenset(stated["review"]["required"])
+    return Profile(id=stated["id"], stated=stated, reviewed=reviewed, **rules, **stated["budget"])
 
 
 @lru_cache(maxsize=64)
@@ -209,8 +177,9 @@ def stored_profile(body: bytes) -> Profile:
 
 def _read_file(path: Path) -> Any:
     data = read_small(path)
-    is_json = path.suffix.lower() == ".json" or data.removeprefix(BOM).lstrip().startswith(b"{")
+    text = data.decode("utf-8-sig", "replace")
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     return (parse_json if is_json else parse_toml)(data, str(path))
 
 
-BUILT_IN = read_profile({"id": "default"})
+BUILT_IN = _profile({"id": "default", **_DEFAULTS})

@@ -140,7 +140,7 @@ def _time(review: ReviewRecord) -> datetime:
 def _counts(tx: Transaction, review: ReviewRecord) -> bool:
     if (reviewers := tx.review_rules.reviewers) is None:
         return True
-    from phase_memory.policy.signatures import is_signed
+    from phase_memory.policy.review_records import is_signed
 
     return is_signed(review, reviewers.get(review.reviewer, ()))
 

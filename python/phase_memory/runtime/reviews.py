@@ -12,7 +12,7 @@ from phase_memory.runtime.call import Caller, stored_call
 from phase_memory.runtime.core import Core
 
 if TYPE_CHECKING:
-    from phase_memory.policy.signatures import SigningKey
+    from phase_memory.policy.review_records import SigningKey
 
 
 class Reviews(Core):
