@@ -14,6 +14,7 @@ from phase_memory.adapters.file_lock import lock_file
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.adapters.sqlite_store import SqliteStore
 from phase_memory.audit import verify_log
+from phase_memory.testing.store import is_free
 from support import EMAIL, jsonl, node
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -141,6 +142,38 @@ with SqliteStore("memory.db").lock():
             holder.kill()
             with store.lock() as held:
                 assert held
+
+
+def test_an_item_is_free_once_its_holder_is_killed_and_no_file_stays(tmp_path):
+    code = """
+from phase_memory.adapters.sqlite_store import SqliteStore
+store = SqliteStore("memory.db")
+with store.item_lock("a"), store.item_lock("b"):
+    input("held")
+"""
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, **PIPES) as holder:
+        assert holder.stdout.read(4) == b"held"
+        with closing(SqliteStore(tmp_path / "memory.db")) as store:
+            assert not is_free(store, "a")
+            holder.kill()
+            holder.wait()
+            with store.item_lock("a") as held:
+                assert held
+    assert [file.name for file in tmp_path.glob("*-item-locks/*")] == ["b"]
+    SqliteStore(tmp_path / "memory.db").close()
+    assert not [*tmp_path.glob("*-item-locks/*")]
+
+
+def test_stores_that_share_a_file_take_turns_on_an_item(tmp_path):
+    def work(_):
+        with closing(SqliteStore(tmp_path / "memory.db")) as store:
+            for _ in range(200):
+                with store.item_lock("a"):
+                    (tmp_path / "inside").mkdir()  # fails if another is inside
+                    (tmp_path / "inside").rmdir()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

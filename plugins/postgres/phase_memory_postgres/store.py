@@ -1,8 +1,7 @@
 """The `postgres` store: one table of rows, and one advisory lock for its writers."""
 
-import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from hashlib import sha256
 from itertools import islice, takewhile
@@ -10,8 +9,10 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from phase_memory.ports import Address, Row, StoreError
+from phase_memory.ports.locks import LockQueue, check_lock_name
 from phase_memory_postgres import tables
 from phase_memory_postgres.erasure import rewrite_table
+from phase_memory_postgres.leases import Leases
 from phase_memory_postgres.lock import commit_and_continue, try_lock, unlock
 from phase_memory_postgres.pool import Busy, Pool
 from phase_memory_postgres.server import Server, Session
@@ -48,6 +49,7 @@ _TENANTS = f"""LATERAL (
 _LIST = "(SELECT unnest(%b::bytea[]))"
 _UNSAFE = "SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'"
 
+_LONGEST_PAUSE_SECONDS = 0.01
 _BATCH = 5000
 _FEW_IDS = 100
 _LONGEST_KEY = 500
@@ -76,7 +78,11 @@ class PostgresStore:
         prepare = partial(tables.create, schema=schema, part="store", statements=[(_TABLE, ())])
         server = Server(url, password, schema, timeout)
         self._pool = Pool(server, max_connections, prepare, StoreError)
-        self._lock_timeout, self._rewrite = lock_timeout, rewrite
+        problem = f"another writer has held it for {lock_timeout:g} s"
+        timed_out = self._pool.error(f"{problem}; try again, or raise `lock_timeout`")
+        self._locks = LockQueue(lock_timeout, str(timed_out), _LONGEST_PAUSE_SECONDS)
+        self._leases = Leases(self._pool, server)
+        self._rewrite = rewrite
         # No client can see into these, so no deletion here is ever called erased.
         self.retains = ["PostgreSQL's write-ahead log, replicas and backups"]
         if not rewrite:
@@ -104,31 +110,31 @@ class PostgresStore:
         found = self._query(f'SELECT DISTINCT "group" FROM {source}', values)
         return {group.decode() for (group,) in found}
 
+    def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
+        return self._locks.hold("", wait, partial(self._try_lock, wait))
+
+    def item_lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
+        check_lock_name(name)
+        return self._locks.hold(name, wait, partial(self._leases.attempt, name, wait))
+
     @contextmanager
-    def lock(self, *, wait: bool = True) -> Iterator[bool]:
+    def _try_lock(self, wait: bool) -> Iterator[bool]:
         # Waiting inside the server would take up one of a pooler's sessions. It would also pin a
         # snapshot, and with it the rows that a purge must drop.
-        deadline, pause = time.monotonic() + self._lock_timeout, 0.001
-        while True:
-            with suppress(Busy), self._pool.transaction(wait=wait) as session:
-                if try_lock(session):
-                    try:
-                        yield True
-                    finally:
-                        unlock(session)
-                    return
-            if not wait:
-                yield False
+        with suppress(Busy), self._pool.transaction(wait=wait) as session:
+            if try_lock(session):
+                try:
+                    yield True
+                finally:
+                    unlock(session)
                 return
-            if time.monotonic() > deadline:
-                problem = f"another writer has held it for {self._lock_timeout:g} s"
-                raise self._pool.error(f"{problem}; try again, or raise `lock_timeout`")
-            time.sleep(pause := min(pause * 1.5, 0.02))
+        yield False
 
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
         with self._pool.transaction() as session:
             with session.transaction():  # a savepoint, so that a failure does not cost the lock
                 _write(session, put, remove)
+                self._leases.check_held(session)
             commit_and_continue(session)
 
     def purge(self) -> bool:

@@ -12,7 +12,7 @@ import pytest
 
 from phase_memory import Runtime, StoreError
 from phase_memory.audit import verify_log
-from phase_memory.testing.store import MemoryStoreContract, commit, ids, row
+from phase_memory.testing.store import MemoryStoreContract, commit, ids, is_free, row
 from phase_memory_postgres import PostgresSink, PostgresStore
 from stores import backup, carry_out
 from support import node
@@ -240,3 +240,46 @@ def test_an_older_writer_never_gets_in_between_our_commits(store, postgres):
             assert not waiting.done()
         finally:
             older.cancel_safe()
+
+
+def test_holders_of_items_take_up_no_session(start_pooler, open_store, postgres):
+    url = start_pooler(1)
+    first, second = open_store(url, max_connections=1), open_store(url, lock_timeout=0.05)
+    with first.item_lock("a"), second.item_lock("b"):
+        with first.lock():
+            assert (is_free(first, "b"), is_free(first, "c")) == (False, True)
+            first.commit([row("a")])
+        assert stored(second) == ["a"]
+        with pytest.raises(StoreError, match="another writer"), second.item_lock("a"):
+            pass
+    assert postgres.sql("SELECT * FROM item_locks") == []
+
+
+def test_an_item_stays_locked_while_its_holder_lives_and_no_longer(store, open_store, url):
+    def hold_and_die():
+        with open_store(url, timeout=0.5).item_lock("a"):
+            held.set()
+            time.sleep(60)
+
+    fork = multiprocessing.get_context("fork")
+    held, holder = fork.Event(), fork.Process(target=hold_and_die)
+    holder.start()
+    try:
+        assert held.wait(10)
+        time.sleep(2)  # longer than a lease
+        assert not is_free(store, "a")
+    finally:
+        holder.kill()
+        holder.join()
+    with store.item_lock("a") as taken:
+        assert taken
+
+
+def test_a_holder_that_lost_its_item_cannot_commit(store, open_store, url, postgres):
+    with store.item_lock("a"):
+        postgres.sql("UPDATE item_locks SET expires = now()")
+        assert is_free(open_store(url), "a")
+        with pytest.raises(StoreError, match="expired"):
+            commit(store, [row("late")])
+    commit(store, [row("next")])
+    assert stored(store) == ["next"]

@@ -21,7 +21,12 @@ def open_private(path: Path, flags: int, like: Path | None = None) -> int:
     except FileExistsError:
         if flags & os.O_EXCL:
             raise
-        return os.open(path, flags & ~os.O_CREAT)
+        try:
+            return os.open(path, flags & ~os.O_CREAT)
+        except FileNotFoundError:
+            if path.is_symlink():
+                raise
+            return open_private(path, flags, like)  # it was removed meanwhile
     hand_over(descriptor, path.parent, like)
     return descriptor
 

@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import portalocker
 
-from phase_memory.adapters.descriptors import open_private
+from phase_memory.adapters.descriptors import NO_LINK, open_private
 from phase_memory.ports import on_fork
 
 LOCKS_BAR_READING = sys.platform == "win32"
@@ -58,6 +58,28 @@ def lock_file(path: Path, flags: int, like: Path | None = None) -> Iterator[Lock
             finally:
                 _open.discard(file)
                 os.close(file.descriptor)
+
+
+@contextmanager
+def try_temporary_lock(path: Path) -> Iterator[bool]:
+    """Try once for the lock on a file that exists only while it is held."""
+    while True:
+        with lock_file(path, os.O_CREAT | os.O_RDWR | NO_LINK) as file:
+            if not file.take(wait=False):
+                break
+            if not os.fstat(file.descriptor).st_nlink:
+                continue  # its last holder removed it after we had opened it
+            try:
+                yield True
+            finally:
+                if file in _open:
+                    with suppress(OSError):
+                        path.unlink()
+        if sys.platform == "win32":  # there, a file can be removed only while nobody has it open
+            with suppress(OSError):
+                path.unlink()
+        return
+    yield False
 
 
 def _drop_inherited_locks() -> None:

@@ -1,12 +1,13 @@
 """The store of `Runtime()`, for tests and local work."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from operator import attrgetter
 from threading import Lock
 from weakref import WeakSet
 
 from phase_memory.ports import Address, Row, on_fork
+from phase_memory.ports.locks import LockQueue, check_lock_name
 
 _STORES: WeakSet["InMemoryStore"] = WeakSet()
 
@@ -19,11 +20,8 @@ class InMemoryStore:
 
     def __init__(self) -> None:
         self._shelves: dict[tuple[str, str], dict[str, dict[str, Row]]] = {}
-        self._make_locks()
+        self._access, self._locks = Lock(), LockQueue()
         _STORES.add(self)
-
-    def _make_locks(self) -> None:
-        self._access, self._writer = Lock(), Lock()
 
     def read(
         self,
@@ -48,15 +46,12 @@ class InMemoryStore:
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
         return {row.group for row in self.read([shelf], graph, tenants)}
 
-    @contextmanager
-    def lock(self, *, wait: bool = True) -> Iterator[bool]:
-        writer = self._writer
-        held = writer.acquire(wait)
-        try:
-            yield held
-        finally:
-            if held:
-                writer.release()
+    def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
+        return self._locks.hold("", wait)
+
+    def item_lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
+        check_lock_name(name)
+        return self._locks.hold(name, wait)
 
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
         rows, addresses = list(put), list(remove)  # whatever can fail does so before any change
@@ -75,7 +70,7 @@ class InMemoryStore:
 
 def _after_fork() -> None:
     for store in _STORES:
-        store._make_locks()  # the threads that held the old ones are not in this process
+        store._access = Lock()  # a thread that held the old one is not in this process
 
 
 on_fork(after_in_child=_after_fork)

@@ -2,20 +2,20 @@
 
 import os
 import sqlite3
-import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from phase_memory.adapters.descriptors import is_exposed, open_private
-from phase_memory.adapters.file_lock import lock_file
+from phase_memory.adapters.file_lock import lock_file, try_temporary_lock
 from phase_memory.adapters.sqlite_connection import Connection
 from phase_memory.formats.output import make_folder, sync_folder
 from phase_memory.model.errors import StoreError
 from phase_memory.ports import Address, Row
+from phase_memory.ports.locks import LockQueue, check_lock_name
 
 APPLICATION_ID = int.from_bytes(b"PhMe")
 FORMAT_VERSION = 1
@@ -53,6 +53,9 @@ class SqliteStore:
     def __init__(self, path: Path, timeout: float = 60) -> None:
         self.path = Path(path).resolve()  # so that every name for the file shares one lock
         self._timeout = timeout
+        problem = f"another writer has held it for {timeout:g} s"
+        self._locks = LockQueue(timeout, f"{self.path}: {problem}; try again, or raise `timeout`")
+        self._item_locks = Path(f"{self.path}-item-locks")
         self._held_lock: int | None = None
         self._connection = Connection(self.path, timeout)
         make_folder(self.path.parent)
@@ -80,6 +83,10 @@ class SqliteStore:
         for file in self._exposed_files():
             with suppress(OSError):  # another user's file, which `check` reports
                 file.chmod(0o600)
+        with suppress(OSError):  # usually there is no such folder
+            for file in self._item_locks.iterdir():
+                with try_temporary_lock(file):
+                    pass  # which removes a file that a killed holder left
 
     def _format(self) -> tuple[int, int, int]:
         with self._connection.use() as db:
@@ -124,16 +131,18 @@ class SqliteStore:
             found = db.execute(f'SELECT DISTINCT "group" FROM rows WHERE {where}', values)
             return {group for (group,) in found}
 
+    def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
+        return self._locks.hold("", wait, self._try_lock)
+
+    def item_lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
+        check_lock_name(name)
+        make_folder(self._item_locks, like=self.path)
+        return self._locks.hold(name, wait, partial(try_temporary_lock, self._item_locks / name))
+
     @contextmanager
-    def lock(self, *, wait: bool = True) -> Iterator[bool]:
+    def _try_lock(self) -> Iterator[bool]:
         with lock_file(Path(f"{self.path}-lock"), os.O_CREAT | os.O_RDWR, self.path) as file:
-            deadline = time.monotonic() + self._timeout
-            while not (held := file.take(wait=False)) and wait:
-                if time.monotonic() > deadline:
-                    problem = f"another writer has held it for {self._timeout:g} s"
-                    raise StoreError(f"{self.path}: {problem}; try again, or raise `timeout`")
-                time.sleep(0.002)
-            if not held:
+            if not file.take(wait=False):
                 yield False
                 return
             self._held_lock = file.descriptor

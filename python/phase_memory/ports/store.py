@@ -81,3 +81,16 @@ class MemoryStore(Protocol):
 
     def check(self) -> list[str]:
         """Damage and unsafe settings, each as a sentence with its remedy and no row's content."""
+
+
+@runtime_checkable
+class ItemLocks(Protocol):
+    """What a store may add, so that writers of different items need not wait for each other."""
+
+    def item_lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
+        """Like `lock`, but one for each name, which is at most 64 lower-case hex digits.
+
+        These locks are independent of `lock` and of each other, and leave nothing that grows.
+        A holder may wait long for an outside system, and meanwhile take `lock`, commit, write
+        to a sink and try other names. A thread that holds `lock` must not wait for one of them.
+        """

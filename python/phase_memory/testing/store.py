@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import pytest
 
 from phase_memory.ports import Address, MemoryStore, Row, verify_adapter
+from phase_memory.ports.store import ItemLocks
 
 
 def row(
@@ -29,8 +31,19 @@ def ids(rows: Iterable[Row]) -> list[str]:
     return [each.id for each in rows]
 
 
+def is_free(items: ItemLocks, name: str) -> bool:
+    with items.item_lock(name, wait=False) as held:
+        return held
+
+
 class MemoryStoreContract:
     """Give it the fixture `store`: an empty one."""
+
+    @pytest.fixture
+    def items(self, store: MemoryStore) -> ItemLocks:
+        if not isinstance(store, ItemLocks):
+            pytest.skip("the store has no item locks")
+        return store
 
     def test_it_has_the_methods_of_the_port(self, store: MemoryStore) -> None:
         verify_adapter(store, MemoryStore)
@@ -129,3 +142,45 @@ class MemoryStoreContract:
             store.commit([], [row("a")[:4]])
             assert store.purge() is True
         assert store.read(["node"], "g", None) == [row("b")]
+
+    def test_an_item_lock_keeps_out_only_its_own_name(self, items: ItemLocks) -> None:
+        name, neighbour = "a" * 64, "a" * 63 + "b"
+        with ThreadPoolExecutor(1) as pool:
+            with pytest.raises(KeyError), items.item_lock(name) as held:
+                assert held is True
+                assert is_free(items, name) is False
+                assert pool.submit(is_free, items, name).result() is False
+                assert pool.submit(is_free, items, neighbour).result() is True
+                raise KeyError
+            assert pool.submit(is_free, items, name).result() is True
+
+    def test_holders_of_items_write_side_by_side(
+        self, store: MemoryStore, items: ItemLocks
+    ) -> None:
+        together = Barrier(8, timeout=20)
+
+        def write(number: int) -> None:
+            with items.item_lock(f"a{number}"):
+                together.wait()
+                with store.lock():
+                    assert not is_free(items, f"a{(number + 1) % 8}")
+                    assert is_free(items, "b")
+                    store.commit([row(str(number), position=number)])
+                together.wait()
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(write, range(8)))
+        assert ids(store.read(["node"], "g", None)) == list("01234567")
+
+    def test_holders_of_one_item_take_turns(
+        self, store: MemoryStore, items: ItemLocks
+    ) -> None:
+        def increment(_: int) -> None:
+            with items.item_lock("c"):
+                (counter,) = store.read(["node"], "g", None)
+                commit(store, [counter._replace(position=counter.position + 1)])
+
+        commit(store, [row("counter")])
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(increment, range(40)))
+        assert store.read(["node"], "g", None)[0].position == 40
