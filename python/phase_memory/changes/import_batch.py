@@ -146,7 +146,7 @@ class ImportBatch:
         if labels.settle(node_class, self._tx.layout).owners:
             at = self.index.class_numbers.index(number) if at is None else at
             with self.placed(at):
-                self._tx.reader.verify_owner(node_class, self.index.record(at))
+                self._tx.reader.check_owner(node_class, self.index.record(at))
 
     def _as_given(self) -> Iterator[bytes]:
         if not self.index.chunks:

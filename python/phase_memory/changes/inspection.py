@@ -5,8 +5,9 @@ from typing import Any, BinaryIO
 from phase_memory.changes import requests
 from phase_memory.changes.backups import noted_rows
 from phase_memory.model.envelope import Outcome
-from phase_memory.policy.read import ALLOWED, REMEDIES, reasons, summarize
-from phase_memory.recall.diagnostics import POLICY_DENIED
+from phase_memory.policy.read import ALLOWED, reasons
+from phase_memory.policy.release import summarize
+from phase_memory.recall.diagnostics import POLICY_DENIED, REMEDIES
 from phase_memory.recall.view import View
 from phase_memory.store import nodes, records, snapshots, wrapped_names
 from phase_memory.store.nodes import Stored

@@ -61,6 +61,8 @@ def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
     """
     if ignores_labels(gateway):
         return ask_as_given(gateway, requests)
+    if not requests:
+        return []
     plain, tagged = list(requests), {}
     for at, request in enumerate(requests):
         node_class = request.node_class

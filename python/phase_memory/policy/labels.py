@@ -58,7 +58,7 @@ def settle(node_class: NodeClass, layout: Layout) -> NodeClass:
     return node_class._replace(owners=owners)
 
 
-def verify(node_class: NodeClass, layout: Layout, record: Record | None = None) -> None:
+def check_owner(node_class: NodeClass, layout: Layout, record: Record | None = None) -> None:
     """Raise if an owner is in doubt. With the record, the error has the key's whole path."""
     keys = [key for key, _ in settle(node_class, layout).owners]
     if not keys:

@@ -1,20 +1,31 @@
-"""The read rule: when a memory is shown.
+"""The read rule: when a memory is shown. Every way out asks the `Reader` here.
 
-A derived node is visible only where all its sources are, and an edge only where both ends are.
+A node is shown to a reader when all of these hold:
+
+1. It is in scope: shared, or the reader's tenant's.
+2. The reader's policy context allows its class, which is its policy fields (`judge`).
+3. The gateway allows `node.read` on that class.
+4. The same holds for all that it derives from, however far back (`Lineage`). While a change of its
+   restrictions waits for a review, the class and the sources that it would get count as sources.
+5. For a recall or a search, it is not expired, archived or waiting for its deletion (`inactive`).
+   An export and `read_node` show such a node, and say what it is.
+
+Only the look-up of sources differs between a file, a store and a backend. `release.py` then scrubs
+what is shown, and replaces what is not.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from datetime import datetime
 from functools import cache
-from itertools import filterfalse, islice
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
-from phase_memory.formats.layout import Layout, layout_for
+from phase_memory.formats.layout import Layout
 from phase_memory.model.node import SCRUBBED_LABEL, Edge, NodeClass, Record, Source, source_ids
 from phase_memory.model.operations import MemoryOperation, PolicyContext
 from phase_memory.policy import labels
-from phase_memory.policy.gateway import ask, ignores_labels
-from phase_memory.policy.labels import deny_only
+from phase_memory.policy.gateway import ask
 from phase_memory.ports import PolicyGateway, Request
 
 REASONS = (
@@ -28,7 +39,7 @@ REASONS = (
     "unresolved_source",
     "invalid",
 )
-
+# A verdict has one bit for each reason to withhold a node.
 ALLOWED = 0
 (
     MISSING_REQUIRED_LABEL,
@@ -39,21 +50,25 @@ ALLOWED = 0
     GATEWAY,
     DENIED_SOURCE,
     UNRESOLVED_SOURCE,
-    INVALID,  # only in a wrapped store; in any other input it is an error
+    INVALID,  # its policy fields cannot be read; outside a backend that is an error
     OUT_OF_SCOPE,  # another tenant's: it is not named, and has no reasons
 ) = (1 << bit for bit in range(len(REASONS) + 1))
 
-REMEDIES = {
-    "missing_required_label": "shorten required_labels (--require-label)",
-    "denied_label": "shorten denied_labels (--deny-label)",
-    "trust_zone": "add their zone to trust_zone",
-    "secret": "set secrets_allowed",
-    "reauthorization_required": "add their approval to approved_reauthorizations",
-    "gateway": "let the gateway allow node.read to this actor",
-    "denied_source": "allow the nodes they derive from",
-    "unresolved_source": "include the nodes they derive from, or their source_classes",
-    "invalid": "repair their policy fields",
-}
+_ANYONE = ""  # no tenant has an empty name
+_NO_FIELDS = NodeClass()
+_BATCH = 4096
+
+
+class Link(NamedTuple):
+    """What the rule must know of a node."""
+
+    id: str
+    node_class: NodeClass
+    sources: tuple[Source, ...]
+
+
+Lookup = Callable[[Collection[str]], Iterable[Link]]
+"""Finds the nodes that have these ids."""
 
 
 def is_denied(verdict: int) -> bool:
@@ -65,150 +80,135 @@ def reasons(verdict: int) -> tuple[str, ...]:
     return tuple(reason for bit, reason in enumerate(REASONS) if verdict >> bit & 1)
 
 
-def summarize(counts: Mapping[int, int]) -> dict[str, Any]:
-    """From how many nodes had each verdict, the totals that envelopes and events report."""
-    withheld, by_reason = 0, dict.fromkeys(REASONS, 0)
-    for verdict, count in counts.items():
-        withheld += count * is_denied(verdict)
-        for reason in reasons(verdict):
-            by_reason[reason] += count
-    return {
-        "allowed": counts.get(ALLOWED, 0),
-        "withheld": withheld,
-        "withheld_by_reason": {name: count for name, count in by_reason.items() if count},
-        "out_of_scope": counts.get(OUT_OF_SCOPE, 0),
+def in_scope(tenant: str | None, context: PolicyContext) -> bool:
+    return tenant is None or tenant == context.tenant or context.all_tenants
+
+
+def judge(node_class: NodeClass, context: PolicyContext) -> int:
+    """Every reason for which the context alone withholds a class."""
+    own_labels, zone, tenant, secret, reauthorization, doubtful_owners, _ = node_class
+    if not in_scope(tenant, context):
+        return OUT_OF_SCOPE
+    if doubtful_owners and context.tenant is not None:  # no tenant, but a key such as `owner`
+        return INVALID
+    verdict = ALLOWED
+    if not context.required_labels <= own_labels:
+        verdict |= MISSING_REQUIRED_LABEL
+    if denied := context.denied_labels:
+        # Tags and the words within a label can deny too, and a scrubbed label may be any.
+        names = own_labels | labels.deny_only(node_class)
+        if SCRUBBED_LABEL in names or not denied.isdisjoint(names):
+            verdict |= DENIED_LABEL
+    if zone not in context.trust_zone:
+        verdict |= TRUST_ZONE
+    if secret and not context.secrets_allowed:
+        verdict |= SECRET
+    if reauthorization is not None and reauthorization not in context.approved_reauthorizations:
+        verdict |= REAUTHORIZATION_REQUIRED
+    return verdict
+
+
+def inactive(
+    now: datetime, expires_at: datetime | None, archived: bool, deletion_requested: bool = False
+) -> list[str]:
+    """What keeps an allowed node or edge out of a recall."""
+    states = {
+        "archived": archived,
+        "expired": expires_at is not None and expires_at <= now,
+        "deletion_requested": deletion_requested,
     }
-
-
-_request = tuple.__new__  # three times as fast as `Request(...)`, and there is one for each class
+    return [state for state, holds in states.items() if holds]
 
 
 class Reader:
-    """Decides each class once, for one operation, so that no decision outlives a policy change."""
+    """Serves one operation, so that no decision outlives a change of policy."""
 
-    def __init__(
-        self, gateway: PolicyGateway, request: Request, layout: Layout | None = None
-    ) -> None:
-        """`layout` says which owner keys name a tenant, also for nodes that were stored earlier."""
-        self._layout = layout or layout_for()
-        self._gateway = gateway
+    def __init__(self, gateway: PolicyGateway, request: Request, layout: Layout) -> None:
+        self.gateway, self.context, self.layout = gateway, request.context, layout
         self._request = request
-        self._decided: dict[NodeClass, int] = {}
+        self.decided: dict[NodeClass, int] = {}
 
-    def verdict(self, node_class: NodeClass) -> int:
-        found = self._decided.get(node_class)
-        return self.verdicts([node_class])[0] if found is None else found
+    def verdicts(self, nodes: Sequence[Link], lookup: Lookup) -> list[int]:
+        verdicts = self.class_verdicts([node.node_class for node in nodes])
+        if not any(node.sources for node in nodes):
+            return verdicts
+        lineage = self.lineage((id for node in nodes for id in source_ids(node.sources)), lookup)
+        return [lineage.verdict(node.node_class, node.sources) for node in nodes]
 
-    def verdicts(self, classes: Sequence[NodeClass]) -> list[int]:
+    def lineage(self, ids: Iterable[str], lookup: Lookup, *, complete: bool = True) -> "Lineage":
+        """Of the nodes with these ids, and of all that those derive from."""
+        links: list[Link] = []
+        asked, wanted = set[str](), set(ids)
+        while wanted:
+            found = list(lookup(wanted))
+            links += found
+            asked |= wanted
+            wanted = {id for link in found for id in source_ids(link.sources)} - asked
+        return Lineage(links, self, complete=complete)
+
+    def class_verdict(self, node_class: NodeClass) -> int:
+        known = self.decided.get(node_class)
+        return self.class_verdicts([node_class])[0] if known is None else known
+
+    def class_verdicts(self, classes: Sequence[NodeClass]) -> list[int]:
         """The gateway is asked, in one batch, about the new classes that the context allows."""
-        if new := [*filterfalse(self._decided.__contains__, dict.fromkeys(classes))]:
-            meant = [labels.settle(each, self._layout) if each.owners else each for each in new]
-            found = judge(meant, self._request.context)
-            if passed := [at for at, reasons in enumerate(found) if not reasons]:
-                asker = MemoryOperation.NODE_READ, *self._request[1:-1]
-                requests = [_request(Request, (*asker, meant[at])) for at in passed]
-                for at, decision in zip(passed, ask(self._gateway, requests), strict=True):
-                    if not decision.allowed:
-                        found[at] = GATEWAY
-            self._decided.update(zip(new, found, strict=True))
-            if len(new) == len(classes):
-                return found
-        return [*map(self._decided.__getitem__, classes)]
+        _, actor, context, graph, subject, _ = self._request
+        verdicts, requests = {}, {}
+        for each in dict.fromkeys(classes):
+            if each not in self.decided:
+                # `[fields]` may say that an owner key is the tenant, or that it is not.
+                meant = labels.settle(each, self.layout) if each.owners else each
+                verdicts[each] = verdict = judge(meant, context)
+                if verdict == ALLOWED:
+                    operation = MemoryOperation.NODE_READ
+                    requests[each] = Request(operation, actor, context, graph, subject, meant)
+        for each, decision in zip(requests, ask(self.gateway, [*requests.values()]), strict=True):
+            if not decision.allowed:
+                verdicts[each] = GATEWAY
+        self.decided |= verdicts
+        return [self.decided[each] for each in classes]
 
-    def verify_owner(self, node_class: NodeClass, record: Record | None = None) -> None:
-        """Raise if the call names a tenant and the class may be another's, so is `INVALID`."""
-        if node_class.owners and self._request.context.tenant is not None:
-            labels.verify(node_class, self._layout, record)
-
-    @property
-    def relevant_tags(self) -> frozenset[str] | None:
-        """The only tags and words that can change a verdict. None if any can."""
-        return self._request.context.denied_labels if ignores_labels(self._gateway) else None
-
-    @property
-    def minds_owners(self) -> bool:
-        return self._request.context.tenant is not None or bool(self._layout.tenant_keys)
-
-    @property
-    def remembered(self) -> int:
-        return len(self._decided)
-
-    def forget(self) -> None:
-        """For a stream, which may bring a new class with every node."""
-        self._decided.clear()
-
-
-def judge(classes: Iterable[NodeClass], context: PolicyContext) -> list[int]:
-    """For each class, every reason for which the context alone withholds it."""
-    required, denied, zones, secrets_allowed, approved, own_tenant, all_tenants = context
-    denied = denied and denied | {SCRUBBED_LABEL}
-    verdicts = []
-    for node_class in classes:
-        labels, zone, tenant, secret, reauthorization, doubtful_owners, _ = node_class
-        found = ALLOWED
-        if not required <= labels:
-            found |= MISSING_REQUIRED_LABEL
-        if denied and not (denied.isdisjoint(labels) and denied.isdisjoint(deny_only(node_class))):
-            found |= DENIED_LABEL
-        if zone not in zones:
-            found |= TRUST_ZONE
-        if secret and not secrets_allowed:
-            found |= SECRET
-        if reauthorization is not None and reauthorization not in approved:
-            found |= REAUTHORIZATION_REQUIRED
-        if doubtful_owners and own_tenant is not None:
-            found = INVALID
-        if tenant is not None and tenant != own_tenant and not all_tenants:
-            found = OUT_OF_SCOPE
-        verdicts.append(found)
-    return verdicts
-
-
-_NO_FIELDS = NodeClass()
-_ANYONE = ""  # no tenant has an empty name
-_BATCH = 4096
-
-
-class Link(NamedTuple):
-    """A node at hand that another node, or an edge, refers to."""
-
-    id: str
-    node_class: NodeClass
-    sources: tuple[Source, ...]
+    def check_owner(self, node_class: NodeClass, record: Record | None = None) -> None:
+        """Raise, with the remedy, for a class that `judge` finds `INVALID`."""
+        if node_class.owners and self.context.tenant is not None:
+            labels.check_owner(node_class, self.layout, record)
 
 
 class Lineage:
+    """A derived node is shown only where all its sources are, and an edge where both ends are."""
+
     def __init__(self, links: Iterable[Link], reader: Reader, *, complete: bool = True) -> None:
         """Unless the input was `complete`, a node that is not at hand may be a withheld one."""
         self._reader = reader
         self._complete = complete
-        self._taints: defaultdict[str | None, dict[str, int]] = defaultdict(dict)
+        self._inherited: defaultdict[str | None, dict[str, int]] = defaultdict(dict)
         """By tenant and id, the reasons that the nodes which have both give to their children."""
-        self._anyones = self._taints[_ANYONE]
+        self._anyones = self._inherited[_ANYONE]
         links, derived = iter(links), []
         while batch := [*islice(links, _BATCH)]:
-            verdicts = reader.verdicts([link.node_class for link in batch])
+            verdicts = reader.class_verdicts([link.node_class for link in batch])
             for link, verdict in zip(batch, verdicts, strict=True):
-                self._taint(link, verdict and _inherited(verdict))
-                if link.sources and not verdict:
+                self._pass_on(link, _for_children(verdict))
+                if link.sources and verdict == ALLOWED:
                     derived.append(link)
         self._spread(derived)
 
     def verdict(self, node_class: NodeClass, sources: tuple[Source, ...]) -> int:
-        verdict = self._reader.verdict(node_class)
+        verdict = self._reader.class_verdict(node_class)
         if verdict == OUT_OF_SCOPE:
             return verdict
         return verdict | self._from_sources(sources, node_class.tenant)
 
     def shows(self, edge: Edge) -> bool:
         tenant = edge.node_class.tenant
-        own = edge.node_class != _NO_FIELDS and self._reader.verdict(edge.node_class)
-        if own & ~MISSING_REQUIRED_LABEL:  # labels are required of nodes, not of edges
+        has_fields = edge.node_class != _NO_FIELDS
+        # Labels are required of nodes, not of edges.
+        if has_fields and self._reader.class_verdict(edge.node_class) & ~MISSING_REQUIRED_LABEL:
             return False
         if not self._complete and self.dangles(edge):
             return False
         for id in filter(self._anyones.get, edge.ids()):
-            if any(self._taints[owner][id] for owner in self._owners(id, tenant)):
+            if any(self._inherited[owner][id] for owner in self._owners(id, tenant)):
                 return False
         return not (edge.sources and self._from_sources(edge.sources, tenant))
 
@@ -216,25 +216,26 @@ class Lineage:
         return edge.source not in self._anyones or edge.target not in self._anyones
 
     def _from_sources(self, sources: tuple[Source, ...], tenant: str | None) -> int:
-        reasons = ALLOWED
+        verdict = ALLOWED
         for id, saved in sources:
-            found = [self._taints[owner][id] for owner in self._owners(id, tenant)] if id else []
-            # A number may be the id of another row by now, so its saved class counts as well.
-            if saved and ((id and id.isdecimal()) if found else self._complete):
-                found += map(_inherited, self._reader.verdicts(saved))
-            for taint in found or [UNRESOLVED_SOURCE]:
-                reasons |= taint
-        return reasons
+            found = [self._inherited[owner][id] for owner in self._owners(id, tenant)] if id else []
+            stands_in = not found and self._complete  # for a source that is not at hand
+            may_be_another_row = id and found and id.isdecimal()  # ids can be row numbers
+            if saved and (stands_in or may_be_another_row):
+                found += map(_for_children, self._reader.class_verdicts(saved))
+            for each in found or [UNRESOLVED_SOURCE]:
+                verdict |= each
+        return verdict
 
     def _owners(self, id: str, tenant: str | None) -> list[str | None]:
         """Whose nodes `id` can mean to a tenant: its own and the shared ones, else anyone's."""
         if id not in self._anyones:
             return []
-        return [owner for owner in (tenant, None) if id in self._taints.get(owner, ())] or [_ANYONE]
+        return [each for each in (tenant, None) if id in self._inherited.get(each, ())] or [_ANYONE]
 
-    def _taint(self, link: Link, reasons: int) -> None:
-        for taints in (self._taints[link.node_class.tenant], self._anyones):
-            taints[link.id] = taints.get(link.id, ALLOWED) | reasons
+    def _pass_on(self, link: Link, verdict: int) -> None:
+        for inherited in (self._inherited[link.node_class.tenant], self._anyones):
+            inherited[link.id] = inherited.get(link.id, ALLOWED) | verdict
 
     def _spread(self, derived: list[Link]) -> None:
         """Passes denials down the lineage without recursion, so chains and cycles are safe."""
@@ -245,11 +246,13 @@ class Lineage:
                     children[id, owner].append(link)
         withheld = [d for d in derived if self._from_sources(d.sources, d.node_class.tenant)]
         while withheld:
-            self._taint(link := withheld.pop(), DENIED_SOURCE)
+            link = withheld.pop()
+            self._pass_on(link, DENIED_SOURCE)
             for owner in (link.node_class.tenant, _ANYONE):
                 withheld += children.pop((link.id, owner), ())
 
 
-def _inherited(verdict: int) -> int:
-    # Another tenant's node reads as an unknown one, so that its existence stays hidden.
-    return UNRESOLVED_SOURCE if verdict == OUT_OF_SCOPE else verdict and DENIED_SOURCE
+def _for_children(verdict: int) -> int:
+    if verdict == OUT_OF_SCOPE:  # it reads as an unknown node, so that its existence stays hidden
+        return UNRESOLVED_SOURCE
+    return ALLOWED if verdict == ALLOWED else DENIED_SOURCE

@@ -1,17 +1,22 @@
-"""The way out for records: allowed ones scrubbed, withheld ones as redacted records."""
+"""What leaves once the reader has decided. No other code scrubs or withholds a record.
+
+An allowed record leaves as a copy with every key and value scrubbed. A withheld node is left out of
+a recall, and is a redacted record elsewhere. Another tenant's node is never named. The receipt,
+which goes into the log before anything is returned, has digests of just the texts that left.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.digest import Key
-from phase_memory.formats.layout import RESTRICTIONS, fold
+from phase_memory.formats.layout import RESTRICTIONS, Layout, fold
 from phase_memory.formats.plain import Place, among, take_apart
 from phase_memory.model.cached import cached
-from phase_memory.model.operations import PolicyContext
-from phase_memory.policy.read import reasons, summarize
+from phase_memory.model.node import Record
+from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE, REASONS, is_denied, reasons
 from phase_memory.ports import Redactor
 from phase_memory.recall.tokens import estimate_tokens
 from phase_memory.redaction import Scrubber
@@ -19,50 +24,123 @@ from phase_memory.redaction.derived import REDACTED as REDACTED
 from phase_memory.redaction.derived import is_digest_id, without_derived
 from phase_memory.redaction.digests import Digests
 
-Handles = Sequence[tuple[str, ...]]
-"""For each record, its own words for itself and for the nodes that it refers to."""
-
-_REDACTED_RECORD: dict[str, Any] = dict.fromkeys(
-    ("id", "kind", "text", "labels", "trust_zone", "metadata", "reasons"), REDACTED
-)
+_BLANK = dict.fromkeys(("text", "labels", "trust_zone", "metadata"), REDACTED)
 
 
-def redacted_records(
-    ids: Iterable[str], kinds: Iterable[str], verdicts: Iterable[int]
-) -> list[dict[str, Any]]:
+class Judged(NamedTuple):
+    """A node or an edge of an export."""
+
+    verdict: int
+    id: str
+    kind: str
+    record: Record | None = None
+    """Needed only if it is allowed."""
+    handles: tuple[str, ...] = ()
+    """The record's own words for itself, and for the nodes that it refers to."""
+
+
+def redacted_record(id: str, kind: str, verdict: int) -> dict[str, Any]:
     """Built from an allow-list, so that no field of a node can slip through."""
-    records, blank = [], _REDACTED_RECORD.copy
-    for id, kind, why in zip(ids, kinds, map(reasons, verdicts), strict=True):
-        record = blank()
-        record["id"], record["kind"], record["reasons"] = id, kind, [*why]
-        records.append(record)
-    return records
+    return {"id": id, "kind": kind, **_BLANK, "reasons": [*reasons(verdict)]}
+
+
+def summarize(counts: Mapping[int, int]) -> dict[str, Any]:
+    """From how many nodes had each verdict, the totals that envelopes and events report."""
+    withheld, by_reason = 0, dict.fromkeys(REASONS, 0)
+    for verdict, count in counts.items():
+        withheld += count * is_denied(verdict)
+        for reason in reasons(verdict):
+            by_reason[reason] += count
+    return {
+        "allowed": counts.get(ALLOWED, 0),
+        "withheld": withheld,
+        "withheld_by_reason": {name: count for name, count in by_reason.items() if count},
+        "out_of_scope": counts.get(OUT_OF_SCOPE, 0),
+    }
+
+
+class Redactors:
+    """A runtime's redactors, ready to run."""
+
+    def __init__(self, redactors: Sequence[Redactor], key: Key, layout: Layout) -> None:
+        self.key = key
+        self.strict = Scrubber(redactors, key.secret)
+        mapped = (path for field, path in layout.mapped if field in RESTRICTIONS)
+        self.policy_keys = {fold(path.rpartition(".")[2]) for path in mapped}
+
+    @cached
+    def lifted(self) -> Scrubber:
+        """For `secrets_allowed`, which leaves credentials, and still scrubs personal data."""
+        return Scrubber(self.strict.redactors, self.key.secret, keep_credentials=True)
 
 
 class Release:
-    """Serves one operation. `strict` is `scrubber` without the lift of `secrets_allowed`."""
+    """Serves one operation, and counts in `found` what it has scrubbed."""
 
-    def __init__(
-        self, scrubber: Scrubber, strict: Scrubber, key: Key, policy_keys: Collection[str] = ()
-    ) -> None:
-        self.scrubber = scrubber
-        self.strict = strict
-        self.key = key
-        self.policy_keys = policy_keys
+    def __init__(self, redactors: Redactors, *, secrets_allowed: bool = False) -> None:
+        self.key, self.strict = redactors.key, redactors.strict
+        self.scrubber = redactors.lifted if secrets_allowed else redactors.strict
         self.found: Counter[str] = Counter()
+        self._redactors = redactors
         self._digest_ids: dict[str, str] = {}
 
-    def strictly(self) -> "Release":
-        """An outlet that `secrets_allowed` does not lift, and that keeps its own counts."""
-        return Release(self.strict, self.strict, self.key, self.policy_keys)
+    def uncounted(self, *, strict: bool = False) -> "Release":
+        """For what is scrubbed only to be looked at or stored, and so is in no receipt."""
+        lifted = self.scrubber is not self.strict and not strict
+        return Release(self._redactors, secrets_allowed=lifted)
 
-    def uncounted(self) -> "Release":
-        """An outlet for what is scrubbed only to be looked at, and so is in no receipt."""
-        return Release(self.scrubber, self.strict, self.key, self.policy_keys)
+    def scrub(self, records: Sequence[Any], place: Place = str) -> list[Any]:
+        """Where anything is scrubbed, the hashes and vectors that would give it away go too."""
+        copies, suspects = self._scrub(records, place)
+        for at, digests in suspects.items():
+            copies[at] = without_derived(copies[at], digests, self._redactors.policy_keys)
+        return copies
 
-    def scrubbed_kinds(self) -> dict[str, int]:
-        """How many values of each kind were scrubbed from what went out."""
-        return dict(sorted(self.found.items()))
+    def nodes(self, records: Sequence[Record], ids: Sequence[str], place: Place) -> list[Any]:
+        """As `scrub`. An id is the caller's handle on a node, and so is left as it is."""
+        copies = self.scrub([{**record, "id": None} for record in records], place)
+        for copy, id in zip(copies, ids, strict=True):
+            copy["id"] = id
+        return copies
+
+    def withhold(self, ids: list[str], kinds: list[str], verdicts: Sequence[int]) -> list[Any]:
+        distinct = list(set(kinds))
+        clean = dict(zip(distinct, self.scrub_texts(distinct), strict=True))
+        return [
+            *map(redacted_record, self.pseudonymize(ids), map(clean.__getitem__, kinds), verdicts)
+        ]
+
+    def export(self, judged: Sequence[Judged], place: Place) -> list[Any]:
+        """For each, its scrubbed copy, its redacted record, or None if it is out of scope.
+
+        Unsafe ids are replaced wherever they stand, so that references still hold.
+        """
+        allowed = [at for at, each in enumerate(judged) if each.verdict == ALLOWED]
+        denied = {at: each for at, each in enumerate(judged) if is_denied(each.verdict)}
+        ids, kinds = [each.id for each in denied.values()], [each.kind for each in denied.values()]
+        verdicts = [each.verdict for each in denied.values()]
+        made = dict(zip(denied, self.withhold(ids, kinds, verdicts), strict=True))
+        handles, place = [judged[at].handles for at in allowed], among(allowed, place)
+        names = self.renamed(chain.from_iterable(handles))
+        records = _rename([judged[at].record for at in allowed], handles, names, place)
+        copies, suspects = self._scrub(records, place)
+        if new := self._note_digest_ids(suspects, handles):
+            copies = _rename(copies, handles, new, place)
+            names |= new
+        for at, digests in suspects.items():
+            spared = {names.get(handle, handle) for handle in handles[at]}
+            copies[at] = without_derived(copies[at], digests, self._redactors.policy_keys, spared)
+        made.update(zip(allowed, copies, strict=True))
+        return [*map(made.get, range(len(judged)))]
+
+    def look_ahead(self, judged: Sequence[Judged], place: Place) -> None:
+        """Find the ids that an export will replace, for the sake of what refers to them earlier."""
+        _, suspects = self.uncounted()._scrub([each.record for each in judged], place)
+        self._note_digest_ids(suspects, [each.handles for each in judged])
+
+    def scrub_texts(self, texts: list[str]) -> list[str]:
+        """For what goes into the log, a message or the ledger, whatever the reader may see."""
+        return self.strict.scrub(texts)[0]
 
     def pseudonymize(self, ids: list[str]) -> list[str]:
         """An id in which the scrubber finds something becomes a digest, and stays distinct."""
@@ -73,38 +151,13 @@ class Release:
         return [id if id == clean else self.key.opaque_id(id) for id, clean in pairs]
 
     def renamed(self, ids: Iterable[str]) -> dict[str, str]:
-        """The unsafe ones among `ids`, with what stands for each."""
+        """The unsafe ones among `ids`, with what stands for each in an export."""
         ids = list(dict.fromkeys(ids))
-        names = {
-            id: safe for id, safe in zip(ids, self.pseudonymize(ids), strict=True) if id != safe
-        }
+        names = {id: new for id, new in zip(ids, self.pseudonymize(ids), strict=True) if id != new}
         return names | {id: self._digest_ids[id] for id in self._digest_ids.keys() & ids}
 
-    def withhold(
-        self, ids: list[str], kinds: list[str], verdicts: Sequence[int]
-    ) -> list[dict[str, Any]]:
-        distinct = list(set(kinds))
-        clean = dict(zip(distinct, self.strict.scrub(distinct)[0], strict=True))
-        return redacted_records(self.pseudonymize(ids), map(clean.__getitem__, kinds), verdicts)
-
-    def scrub(self, records: Sequence[Any], place: Place) -> list[Any]:
-        """Deep copies, with every key and value scrubbed, and derived fields blank if any was."""
-        copies, suspects = self._scrub(records, place, self.found)
-        for at, digests in suspects.items():
-            copies[at] = without_derived(copies[at], digests, self.policy_keys)
-        return copies
-
-    def export(self, records: Sequence[Any], handles: Handles, place: Place) -> list[Any]:
-        """As `scrub`, with each record's unsafe ids replaced so that references still hold."""
-        names = self.renamed(chain.from_iterable(handles))
-        copies, suspects = self._scrub(_rename(records, handles, names, place), place, self.found)
-        if new := self._note_digest_ids(suspects, handles):
-            copies = _rename(copies, handles, new, place)
-            names |= new
-        for at, digests in suspects.items():
-            ids = {names.get(handle, handle) for handle in handles[at]}
-            copies[at] = without_derived(copies[at], digests, self.policy_keys, ids)
-        return copies
+    def scrubbed_kinds(self) -> dict[str, int]:
+        return dict(sorted(self.found.items()))
 
     def receipt(
         self,
@@ -141,30 +194,23 @@ class Release:
             "keys": dict(zip(keys, key.opaque_ids(keys.values()), strict=True)) if keys else {},
         }
 
-    def note_digest_ids(self, records: Sequence[Any], handles: Handles, place: Place) -> None:
-        """Look at nodes ahead of their export, for the sake of what refers to them earlier."""
-        self._note_digest_ids(self._scrub(records, place, Counter())[1], handles)
-
-    def _note_digest_ids(self, suspects: dict[int, Digests], handles: Handles) -> dict[str, str]:
-        new = {
-            id: self.key.opaque_id(id)
-            for at, digests in suspects.items()
-            for id in handles[at]
-            if id not in self._digest_ids and is_digest_id(id, digests)
-        }
+    def _note_digest_ids(
+        self, suspects: dict[int, Digests], handles: Sequence[tuple[str, ...]]
+    ) -> dict[str, str]:
+        """An id that is a plain digest of a scrubbed text is unsafe too."""
+        found = (id for at, own in suspects.items() for id in handles[at] if is_digest_id(id, own))
+        new = {id: self.key.opaque_id(id) for id in found if id not in self._digest_ids}
         self._digest_ids |= new
         return new
 
-    def _scrub(
-        self, records: Sequence[Any], place: Place, counts: Counter[str]
-    ) -> tuple[list[Any], dict[int, Digests]]:
-        """The copies, and by position the digests for those that may hold a derived field."""
+    def _scrub(self, records: Sequence[Any], place: Place) -> tuple[list[Any], dict[int, Digests]]:
+        """The copies, and by position the digests for those that may hold a hash or a vector."""
         plain, texts, keys = take_apart(records, place)
         clean, found = self.scrubber.scrub(texts, keys)
         copies = _kernels.active.rebuild(plain, clean)
         if not found:
             return copies, {}
-        counts.update(found)
+        self.found.update(found)
         return copies, {
             at: Digests(original, copy)
             for at, (original, copy) in enumerate(zip(plain, copies, strict=True))
@@ -173,33 +219,12 @@ class Release:
 
 
 def _rename(
-    records: Sequence[Any], handles: Handles, names: dict[str, str], place: Place
+    records: list[Any], handles: Sequence[tuple[str, ...]], names: dict[str, str], place: Place
 ) -> list[Any]:
-    records = list(records)
-    for position, own in enumerate(handles if names else ()):
+    if not names:
+        return records
+    for at, own in enumerate(handles):
         if renamed := {handle: names[handle] for handle in own if handle in names}:
-            plain, texts, _ = take_apart([records[position]], among([position], place))
-            texts = [renamed.get(text, text) for text in texts]
-            (records[position],) = _kernels.active.rebuild(plain, texts)
+            plain, texts, _ = take_apart([records[at]], among([at], place))
+            (records[at],) = _kernels.active.rebuild(plain, [renamed.get(t, t) for t in texts])
     return records
-
-
-class Releases:
-    """Opens an outlet for each operation, on one set of redactors. `mapped` is `[fields]`."""
-
-    def __init__(
-        self, redactors: Sequence[Redactor], key: Key, mapped: Iterable[tuple[str, str]] = ()
-    ) -> None:
-        self._policy_keys = {
-            fold(path.rpartition(".")[2]) for field, path in mapped if field in RESTRICTIONS
-        }
-        self.key = key
-        self.strict = Scrubber(redactors, key.secret)
-
-    def open(self, context: PolicyContext) -> Release:
-        scrubber = self._lifted if context.secrets_allowed else self.strict
-        return Release(scrubber, self.strict, self.key, self._policy_keys)
-
-    @cached
-    def _lifted(self) -> Scrubber:
-        return Scrubber(self.strict.redactors, self.key.secret, keep_credentials=True)

@@ -108,5 +108,5 @@ def scrub_all_but_restrictions(
             return [*map(spare, original, scrubbed)]
         return scrubbed
 
-    spared: dict[str, Any] = spare(value, release.strictly().scrub([value], str)[0])
+    spared: dict[str, Any] = spare(value, release.uncounted(strict=True).scrub([value], str)[0])
     return spared

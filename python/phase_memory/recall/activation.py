@@ -17,9 +17,10 @@ from phase_memory.formats.plain import among, take_apart
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND
-from phase_memory.policy.read import ALLOWED, REMEDIES, summarize
-from phase_memory.policy.release import Release
-from phase_memory.recall.diagnostics import Diagnostics
+from phase_memory.policy import read
+from phase_memory.policy.read import ALLOWED
+from phase_memory.policy.release import Release, summarize
+from phase_memory.recall.diagnostics import REMEDIES, Diagnostics
 from phase_memory.recall.search import relevances, searchable, verify_query
 from phase_memory.recall.view import View
 
@@ -123,22 +124,21 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
 
 
 def inactive_nodes(view: View, now: datetime) -> set[int]:
-    """The positions of the allowed nodes that are expired or archived."""
-    expired = {position for position, expiry in view.index.expiries.items() if expiry <= now}
-    return {at for at in expired | view.index.archived if view.verdict(at) == ALLOWED}
+    """The positions of the allowed nodes that are expired or archived, as held ones count."""
+    expiries, archived = view.index.expiries, view.index.archived
+    # Most expiries lie ahead, and need no closer look.
+    suspects = archived.union(at for at, expiry in expiries.items() if expiry <= now)
+    allowed = (at for at in suspects if view.verdict(at) == ALLOWED)
+    return {at for at in allowed if read.inactive(now, expiries.get(at), at in archived)}
 
 
 def scrubbed_nodes(view: View, release: Release, positions: list[int]) -> list[dict[str, Any]]:
-    """Scrubbed copies. The id is the caller's handle on a node, and so is left as it is."""
     index = view.index
-    records = [{**index.parser.as_node(index.record(at)), "id": None} for at in positions]
-    for record, kind in zip(records, index.kinds.take(positions), strict=True):
-        if kind != DEFAULT_KIND:  # the record may have it under another key
-            record["kind"] = kind
-    nodes = release.scrub(records, among(positions, index.place))
-    for node, id in zip(nodes, index.ids.take(positions), strict=True):
-        node["id"] = id
-    return nodes
+    records = [index.parser.as_node(index.record(at)) for at in positions]
+    for at, kind in enumerate(index.kinds.take(positions)):
+        if kind != DEFAULT_KIND and records[at].get("kind") != kind:  # it is under another key
+            records[at] = {**records[at], "kind": kind}
+    return release.nodes(records, index.ids.take(positions), among(positions, index.place))
 
 
 def scrubbed_edges(

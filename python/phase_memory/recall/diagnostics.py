@@ -11,6 +11,19 @@ from phase_memory.policy.release import Release
 from phase_memory.recall.view import View
 
 POLICY_DENIED = "activation_policy_denied"
+REMEDIES = {
+    "missing_required_label": "shorten required_labels (--require-label)",
+    "denied_label": "shorten denied_labels (--deny-label)",
+    "trust_zone": "add their zone to trust_zone",
+    "secret": "set secrets_allowed",
+    "reauthorization_required": "add their approval to approved_reauthorizations",
+    "gateway": "let the gateway allow node.read to this actor",
+    "denied_source": "allow the nodes they derive from",
+    "unresolved_source": "include the nodes they derive from, or their source_classes",
+    "invalid": "repair their policy fields",
+}
+
+
 _BATCH = 2048
 
 

@@ -1,13 +1,14 @@
 """A whole graph under the read rule: scrubbed nodes and redacted records, in order."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any, BinaryIO
 
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.plain import among
 from phase_memory.model.envelope import Outcome
-from phase_memory.policy.read import ALLOWED, is_denied, summarize
-from phase_memory.policy.release import Release
+from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE
+from phase_memory.policy.release import Judged, Release, summarize
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.skips import InputView
@@ -48,8 +49,7 @@ def note_digest_ids(
             and release.scrubber.may_hold_derived(index.handles(at))
             and may_leave(at)
         ]
-        records, handles = map(index.record, positions), map(index.handles, positions)
-        release.note_digest_ids(list(records), list(handles), among(positions, index.place))
+        release.look_ahead([_allowed(index, at) for at in positions], among(positions, index.place))
 
 
 def _batches(view: View, release: Release) -> Iterator[tuple[str, list[Any]]]:
@@ -57,18 +57,18 @@ def _batches(view: View, release: Release) -> Iterator[tuple[str, list[Any]]]:
     # Edges are written last, so only sources need a look ahead.
     note_digest_ids(index, index.ties.derived_from, lambda at: verdicts[at] == ALLOWED, release)
 
-    def scrubbed(positions: Sequence[int]) -> list[Any]:
-        records, handles = map(index.record, positions), map(index.handles, positions)
-        return release.export(list(records), list(handles), among(positions, index.place))
+    def judged(at: int) -> Judged:
+        if verdicts[at] == ALLOWED:
+            return _allowed(index, at)
+        return Judged(verdicts[at], index.ids[at], index.kinds[at])
 
-    for start in range(0, len(verdicts), _BATCH):
-        batch = range(len(verdicts))[start : start + _BATCH]
-        allowed = [at for at in batch if verdicts[at] == ALLOWED]
-        denied = [at for at in batch if is_denied(verdicts[at])]
-        withheld = release.withhold(
-            index.ids.take(denied), index.kinds.take(denied), [verdicts[at] for at in denied]
-        )
-        made = dict(zip(allowed + denied, scrubbed(allowed) + withheld, strict=True))
-        yield "nodes", [made[at] for at in batch if at in made]
-    for start in range(0, len(view.edges), _BATCH):
-        yield "edges", scrubbed(view.edges[start : start + _BATCH])
+    nodes = [at for at, verdict in enumerate(verdicts) if verdict != OUT_OF_SCOPE]
+    parts = {"nodes": (nodes, judged), "edges": (view.edges, partial(_allowed, index))}
+    for name, (positions, judge) in parts.items():
+        for start in range(0, len(positions), _BATCH):
+            batch = positions[start : start + _BATCH]
+            yield name, release.export([*map(judge, batch)], among(batch, index.place))
+
+
+def _allowed(index: GraphIndex, at: int) -> Judged:
+    return Judged(ALLOWED, "", "", index.record(at), index.handles(at))

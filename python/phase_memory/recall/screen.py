@@ -71,7 +71,7 @@ class Screen:
     def show(self, items: Sequence[Item], *, expired: bool = False) -> list[Shown]:
         """Those that may be read, in order. An item that cannot be understood fails no other."""
         read = [(item, terms) for item in items if (terms := self._terms(item))]
-        verdicts = self._reader.verdicts([terms.node_class for _, terms in read])
+        verdicts = self._reader.class_verdicts([terms.node_class for _, terms in read])
         allowed = []
         for (item, (node_class, sources, expiry)), verdict in zip(read, verdicts, strict=True):
             if sources:
@@ -159,7 +159,7 @@ class Screen:
         try:
             if self.reaches(owner := self._wrapped.owner(item)):
                 terms = self._read_terms(item, owner)
-                self._reader.verify_owner(terms.node_class)
+                self._reader.check_owner(terms.node_class)
                 return terms
         except InvalidInput as error:
             self._withhold(item, error)

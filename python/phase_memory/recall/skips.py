@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from itertools import chain
 from typing import Any
 
 from phase_memory.formats import mcp
@@ -158,4 +157,4 @@ class InputView(View):
     def _lineage(self, ids: Iterable[str]) -> Lineage:
         if self.index.skips.complete:
             return super()._lineage(ids)
-        return Lineage(chain.from_iterable(self.index.links.values()), self._reader, complete=False)
+        return self._reader.lineage(self.index.links, self._look_up, complete=False)

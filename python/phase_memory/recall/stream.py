@@ -24,14 +24,13 @@ from phase_memory.policy.read import (
     Lineage,
     Link,
     Reader,
-    is_denied,
-    summarize,
 )
-from phase_memory.policy.release import Release, redacted_records
+from phase_memory.policy.release import Judged, Release, redacted_record, summarize
 from phase_memory.recall import notices
 from phase_memory.recall.export import note_digest_ids
 from phase_memory.recall.index import MOST_IN_A_STREAM, NO_CLASS, Classes
 from phase_memory.recall.skips import InputIndex, Skips
+from phase_memory.recall.view import relevant_tags
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.sieve import Derived, Edges, Emitted
@@ -39,8 +38,8 @@ if TYPE_CHECKING:
 # An action is a verdict, or one of these.
 DROP, _HAND_BACK = 254, 255
 ENDINGS = [
-    dump_json(record).removeprefix(b'{"id":"","kind":""') + b"\n"
-    for record in redacted_records([""] * DROP, [""] * DROP, range(DROP))
+    dump_json(redacted_record("", "", verdict)).removeprefix(b'{"id":"","kind":""') + b"\n"
+    for verdict in range(DROP)
 ]
 """For each verdict, its redacted record after the id and the kind."""
 
@@ -54,16 +53,17 @@ class Actions:
         self._release = release
         self._lineage = lineage
         self._known: dict[bytes, int] = {}
-        self._simplify = simplifier(reader.relevant_tags, owners=reader.minds_owners)
+        minds_owners = reader.context.tenant is not None or bool(reader.layout.tenant_keys)
+        self._simplify = simplifier(relevant_tags(reader), owners=minds_owners)
         # The sieve can scrub only with redactors that gave it their rules.
         self._sieve_scrubs = release.scrubber.scanner is not None or not release.scrubber.redactors
 
     def decide(self, lines: Lines) -> tuple[bytes, bytes, bytes]:
         """By projection, for each derived node and for each edge."""
         self._parser.look_for_mapped_paths(lines.records())
-        if max(self._reader.remembered, len(self._known)) > MOST_IN_A_STREAM:
+        if max(len(self._reader.decided), len(self._known)) > MOST_IN_A_STREAM:
             self._known.clear()
-            self._reader.forget()
+            self._reader.decided.clear()
         projections = lines.chunk.projections()
         try:
             by_projection = bytes(map(self._known.__getitem__, projections))
@@ -77,7 +77,7 @@ class Actions:
     def _learn(self, projections: list[bytes]) -> None:
         classes = [*map(read_projection, projections)]
         self._known |= dict.fromkeys(projections, _HAND_BACK)
-        verdicts = self._reader.verdicts([*filter(None, classes)])
+        verdicts = self._reader.class_verdicts([*filter(None, classes)])
         actions = map(self._action, verdicts)
         self._known.update(zip(compress(projections, classes), actions, strict=True))
 
@@ -107,7 +107,7 @@ class Actions:
         return bytes(action(edges.get(at)) for at, _, _, _ in sieved)
 
     def _is_invalid(self, edge: Edge) -> bool:
-        return self._reader.verdict(edge.node_class) == INVALID
+        return self._reader.class_verdict(edge.node_class) == INVALID
 
     def _unsafe(self, ids: Iterable[str]) -> set[str]:
         """The sieve copies a line's references, and cannot give an unsafe one its other name.
@@ -156,10 +156,10 @@ class Leftovers:
                 self._skips.add(error, lines.place(at), records.get(at))
         for at, item in items.items():
             try:
-                self._reader.verify_owner(item.node_class, records[at])
+                self._reader.check_owner(item.node_class, records[at])
             except InvalidInput as error:  # the config is in doubt, so this is no line to skip
                 raise error.at(lines.place(at)) from None
-        by_class = self._reader.verdicts([item.node_class for item in items.values()])
+        by_class = self._reader.class_verdicts([item.node_class for item in items.values()])
         verdicts = {
             at: self._judge(items[at], verdict, lines, at)
             for at, verdict in zip(items, by_class, strict=True)
@@ -167,26 +167,18 @@ class Leftovers:
         for at, verdict in verdicts.items():
             if isinstance(records[at], Mended) and verdict != OUT_OF_SCOPE:
                 self._note(notices.mended_text(lines.place(at)))
-        allowed = [at for at in items if verdicts[at] == ALLOWED]
-        scrubbed = self._release.export(
-            [records[at] for at in allowed],
-            [items[at].handles for at in allowed],
-            among(allowed, lines.place),
-        )
-        denied = {
-            at: item
+        judged = [
+            Judged(verdicts[at], *_names(item), records[at], item.handles)
             for at, item in items.items()
-            if isinstance(item, Node) and is_denied(verdicts[at])
-        }
-        withheld = self._release.withhold(
-            [node.id for node in denied.values()],
-            [node.kind for node in denied.values()],
-            [verdicts[at] for at in denied],
-        )
-        written = dict(zip(denied, map(dump_json, withheld), strict=True))
-        for at, clean in zip(allowed, scrubbed, strict=True):
-            written[at] = rewrite(lines.text(at), records[at], clean)
-        return [written[at] + b"\n" if at in written else b"" for at in positions]
+        ]
+        released = self._release.export(judged, among([*items], lines.place))
+        written = dict.fromkeys(positions, b"")
+        for at, record in zip(items, released, strict=True):
+            if verdicts[at] == ALLOWED:
+                written[at] = rewrite(lines.text(at), records[at], record) + b"\n"
+            elif record is not None:
+                written[at] = dump_json(record) + b"\n"
+        return list(written.values())
 
     def _judge(self, item: Node | Edge, verdict: int, lines: Lines, position: int) -> int:
         """Complete the verdict on an item's class, count it and note what is odd."""
@@ -207,6 +199,10 @@ class Leftovers:
     def _note(self, notice: Diagnostic) -> None:
         if len(self.notices) < notices.MOST:
             self.notices.append(notice)
+
+
+def _names(item: Node | Edge) -> tuple[str, str]:
+    return (item.id, item.kind) if isinstance(item, Node) else ("", "")
 
 
 def survey(
@@ -233,7 +229,7 @@ def survey(
     def links(index: InputIndex) -> Iterator[Link]:
         def may_leave(at: int) -> bool:
             number = index.class_numbers[at]
-            return number != NO_CLASS and reader.verdict(index.classes[number]) == ALLOWED
+            return number != NO_CLASS and reader.class_verdict(index.classes[number]) == ALLOWED
 
         note_digest_ids(index, wanted, may_leave, release)
         return index.find_links(wanted)

@@ -2,17 +2,20 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from functools import cache
+from itertools import chain
 
 from phase_memory import _kernels
 from phase_memory.formats.fields import read_archived, read_expiry
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import source_ids
+from phase_memory.policy.gateway import ignores_labels
 from phase_memory.policy.labels import with_only
-from phase_memory.policy.read import ALLOWED, INVALID, OUT_OF_SCOPE, Lineage, Reader
+from phase_memory.policy.read import ALLOWED, INVALID, OUT_OF_SCOPE, Lineage, Link, Reader, inactive
 from phase_memory.recall import notices
 from phase_memory.recall.index import Classes, GraphIndex
 
@@ -23,7 +26,7 @@ class View:
         self._reader = reader
         self._by_class = [*self._class_verdicts(), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.
-        others = reader.verdicts(index.ties.classes) if index.linked or index.edges else []
+        others = reader.class_verdicts(index.ties.classes) if index.linked or index.edges else []
         if INVALID in self._by_class or INVALID in others:
             self._verify_owners()
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
@@ -31,16 +34,16 @@ class View:
 
     def _class_verdicts(self) -> list[int]:
         """Where each node has tags of its own, and so a class, few of them matter to a reader."""
-        index, relevant = self.index, self._reader.relevant_tags
+        index, relevant = self.index, relevant_tags(self._reader)
         if relevant is None or not index.has_tags:
-            return self._reader.verdicts(index.classes)
+            return self._reader.class_verdicts(index.classes)
 
         def reduce() -> tuple[Classes, list[int]]:
             classes = Classes()
             return classes, [*classes.numbers(with_only(each, relevant) for each in index.classes)]
 
         classes, numbers = index.reduced.get(relevant, reduce)
-        return [*map(self._reader.verdicts(classes).__getitem__, numbers)]
+        return [*map(self._reader.class_verdicts(classes).__getitem__, numbers)]
 
     def _verify_owners(self) -> None:
         """Raise for the first record that may be another tenant's."""
@@ -50,7 +53,7 @@ class View:
         doubtful |= {at: edge.node_class for at, edge in index.edges.items()}
         for at in sorted(doubtful):
             try:
-                self._reader.verify_owner(doubtful[at], index.record(at))
+                self._reader.check_owner(doubtful[at], index.record(at))
             except InvalidInput as error:
                 raise error.at(index.place(at)) from None
 
@@ -62,7 +65,9 @@ class View:
             counts[verdict] += size
         derived = {}
         if nodes := {at: node for at, node in index.linked.items() if node.sources}:
-            judge = cache(self._lineage(()).verdict)  # siblings have one verdict
+            judge = cache(
+                self._lineage(index.ties.derived_from).verdict
+            )  # siblings have one verdict
             for position, node in nodes.items():
                 derived[position] = verdict = judge(node.node_class, node.sources)
                 counts[self._by_class[index.class_numbers[position]]] -= 1
@@ -70,9 +75,11 @@ class View:
         return derived, dict(counts)
 
     def _lineage(self, ids: Iterable[str]) -> Lineage:
+        return self._reader.lineage(ids, self._look_up)
+
+    def _look_up(self, ids: Collection[str]) -> Iterator[Link]:
         links = self.index.links
-        wanted = self.index.ties.derived_from.union(ids)
-        return Lineage((link for id in wanted for link in links.get(id, ())), self._reader)
+        return (link for id in ids for link in links.get(id, ()))
 
     @cached
     def _all_links(self) -> Lineage:
@@ -87,15 +94,15 @@ class View:
         """Those of `edges` that have both ends in `ids`, without judging the others."""
         edges, outgoing = self.index.edges, self.index.ties.edges_from
         among = sorted(at for id in ids for at in outgoing.get(id, ()) if edges[at].target in ids)
-        lineage = self._lineage(id for at in among for id in edges[at].ids()) if among else None
-        return [at for at in among if lineage and lineage.shows(edges[at])]
+        named = ((*edges[at].ids(), *source_ids(edges[at].sources)) for at in among)
+        lineage = self._lineage(chain.from_iterable(named))
+        return [at for at in among if lineage.shows(edges[at])]
 
     def is_current(self, edge: int, now: datetime) -> bool:
         """Whether the edge at this position is neither expired nor archived."""
         found = self.index.parser.layout.find(self.index.record(edge))
         try:
-            expiry = read_expiry(found)
-            return not read_archived(found) and (expiry is None or now < expiry)
+            return not inactive(now, read_expiry(found), read_archived(found))
         except InvalidInput:  # an edge is not checked for these fields when it is read
             return False
 
@@ -134,3 +141,8 @@ class View:
             if self._all_links.dangles(index.edges[position])
         ]
         return repeated + dangling + index.parser.unmatched_paths()
+
+
+def relevant_tags(reader: Reader) -> frozenset[str] | None:
+    """The only tags and words that can change a verdict. None if any can."""
+    return reader.context.denied_labels if ignores_labels(reader.gateway) else None

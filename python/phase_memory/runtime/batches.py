@@ -15,7 +15,7 @@ from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.policy.read import Link, Reader
-from phase_memory.policy.release import Releases
+from phase_memory.policy.release import Redactors, Release
 from phase_memory.ports import PolicyGateway, Request
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.stream import StreamRedaction
@@ -48,16 +48,19 @@ class BatchRedactor:
     def of(cls, pipeline: Pipeline, request: Request, layout: Layout) -> Self:
         adapters = io.BytesIO()
         try:
-            _RecipePickler(adapters).dump((pipeline.gateway, pipeline.releases.strict.redactors))
+            _RecipePickler(adapters).dump((pipeline.gateway, pipeline.scrubbers.strict.redactors))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             remedy = "activate it through the config, or make it picklable"
             raise ConfigError(f"a gateway or redactor cannot travel ({error}); {remedy}") from None
-        return cls(adapters.getvalue(), request, pipeline.releases.key, layout.options)
+        return cls(adapters.getvalue(), request, pipeline.scrubbers.key, layout.options)
 
     def __call__(self, lines: bytes, first_row: int = 1) -> Redacted:
-        gateway, releases = _start(self.adapters, self.key, layout_for(self.fields).mapped)
+        gateway, scrubbers = _start(self.adapters, self.key, layout_for(self.fields))
         file, layout, output = _file(lines, first_row), layout_for(self.fields), io.BytesIO()
-        reader, release = Reader(gateway, self.request, layout), releases.open(self.request.context)
+        reader, release = (
+            Reader(gateway, self.request, layout),
+            Release(scrubbers, secrets_allowed=self.request.context.secrets_allowed),
+        )
         outcome = StreamRedaction(file, layout, reader, release, self._known_links).run(
             output, None
         )
@@ -115,8 +118,6 @@ class _RecipePickler(pickle.Pickler):
 
 
 @lru_cache(maxsize=4)
-def _start(
-    adapters: bytes, key: Key, fields: tuple[tuple[str, str], ...]
-) -> tuple[PolicyGateway, Releases]:
+def _start(adapters: bytes, key: Key, layout: Layout) -> tuple[PolicyGateway, Redactors]:
     gateway, redactors = pickle.loads(adapters)
-    return gateway, Releases(redactors, key, fields)
+    return gateway, Redactors(redactors, key, layout)

@@ -18,7 +18,7 @@ from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import ConfigError
 from phase_memory.policy.context import read_policy
 from phase_memory.policy.gateway import all_of
-from phase_memory.policy.release import Releases
+from phase_memory.policy.release import Redactors
 from phase_memory.ports import AuditSink, MemoryStore, PolicyGateway, Redactor, verify_adapter
 from phase_memory.recall.tokens import estimate_tokens
 from phase_memory.runtime.call import Call
@@ -62,10 +62,10 @@ class Core:
         self._key = key if isinstance(key, Key) else Key.fixed() if key is None else Key(key)
         self._layout = layout_for(tuple((fields or {}).items()))
         self._count_tokens = count_tokens
-        releases = Releases(self.redactors, self._key, self._layout.mapped)
-        self.scrubber = releases.strict
+        scrubbers = Redactors(self.redactors, self._key, self._layout)
+        self.scrubber = scrubbers.strict
         floor = read_policy(policy, "policy")
-        self._pipeline = Pipeline(self.gateway, self.sinks, releases, floor, clock, self._layout)
+        self._pipeline = Pipeline(self.gateway, self.sinks, scrubbers, floor, clock, self._layout)
         is_local = gateway is None and review is None
         self._tables = ({"allow_marker": True} if is_local else review or {}, writes or {})
         self._opened: dict[str, Any] = {}

@@ -14,7 +14,7 @@ from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.context import Policy, read_policy, tighten
 from phase_memory.policy.gateway import ask, decider
 from phase_memory.policy.read import Reader
-from phase_memory.policy.release import Release, Releases
+from phase_memory.policy.release import Redactors, Release
 from phase_memory.ports import AuditSink, PolicyGateway, Request, adapter_name
 from phase_memory.recall.diagnostics import with_notices
 from phase_memory.runtime.call import Call, login_name
@@ -38,7 +38,7 @@ class OperationContext(NamedTuple):
 class Pipeline:
     gateway: PolicyGateway
     sinks: Sequence[AuditSink]
-    releases: Releases
+    scrubbers: Redactors
     floor: Policy
     clock: Callable[[], datetime]
     layout: Layout
@@ -50,7 +50,7 @@ class Pipeline:
         context = tighten(self.floor, asked)
         actor = login_name() if call.actor is None else read_field(read_name, call.actor, "actor")
         request = Request(call.operation, actor, context, call.graph_id, call.subject_id)
-        release = self.releases.open(context)
+        release = Release(self.scrubbers, secrets_allowed=context.secrets_allowed)
         events = Events(self.sinks, self.clock, call, actor, release)
         decision = PolicyDecision(False, adapter_name(self.gateway), "not decided", (), context)
         try:

@@ -37,7 +37,7 @@ class Storage:
             self._scrubs = read_table(writes, {"scrub": read_flag}, "[writes]").get("scrub", False)
         except InvalidInput as error:
             raise ConfigError(str(error)) from None
-        if self._scrubs and not pipeline.releases.strict.redactors:
+        if self._scrubs and not pipeline.scrubbers.strict.redactors:
             raise ConfigError("[writes] scrub needs a redactor; add one under [[redactors]]")
         self._store = Store(adapter)
         self._gateway = pipeline.gateway
@@ -45,7 +45,7 @@ class Storage:
         self.snapshots = Snapshots()
         self._watch = Watch(self._store, pipeline.sinks)
         self.journal = Journal(self._store, pipeline.sinks, pipeline.clock, self._watch)
-        self._store.verify_key(pipeline.releases.key)
+        self._store.verify_key(pipeline.scrubbers.key)
         with suppress(StoreBehind):  # each operation says so, and one of them is the way on
             self._watch.verify()
             self.journal.recover()

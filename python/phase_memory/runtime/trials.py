@@ -15,7 +15,7 @@ from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.context import read_policy, tighten
 from phase_memory.policy.gateway import all_of, ask
 from phase_memory.policy.read import Reader
-from phase_memory.policy.release import Releases
+from phase_memory.policy.release import Redactors, Release
 from phase_memory.ports import PolicyGateway, Redactor, Request
 from phase_memory.recall.diff import Side, compare
 from phase_memory.recall.graph import Graph, Source, build_index
@@ -106,7 +106,10 @@ class Trials(Recall):
         layout: Layout,
     ) -> tuple[Side, set[str]]:
         """The reader's view under one config, and the operations that its gateway allows them."""
-        release = Releases(redactors, self._key, self._layout.mapped).open(request.context)
+        release = Release(
+            Redactors(redactors, self._key, self._layout),
+            secrets_allowed=request.context.secrets_allowed,
+        )
         answers = ask(gateway, [request._replace(operation=each) for each in MemoryOperation])
         allowed = {each.value for each, yes in zip(MemoryOperation, answers, strict=True) if yes}
         return Side(View(index, Reader(gateway, request, layout)), release), allowed

@@ -117,7 +117,7 @@ def verdicts(
         return [ALLOWED] * len(nodes)
     nodes = _with_pending(tx, graph, nodes)
     classes = [node.node_class for node in nodes]
-    tx.reader_in(graph).verdicts(classes)  # so that the gateway gets them in one batch
+    tx.reader_in(graph).class_verdicts(classes)  # so that the gateway gets them in one batch
     sources = lineage(tx, graph, (id for node in nodes for id in source_ids(node.sources)), beside)
     return [sources.verdict(node.node_class, node.sources) for node in nodes]
 

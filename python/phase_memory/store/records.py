@@ -214,7 +214,7 @@ def _remove(value: Any, path: str) -> None:
 
 def without_secrets(record: dict[str, Any], release: Release) -> dict[str, Any]:
     """Scrubbed for keeping. Ids and policy fields stay, or two tenants could become one."""
-    strict = release.strictly()
+    strict = release.uncounted(strict=True)
     (clean,) = strict.scrub([record], lambda _: "node")
     if clean == record:
         return record

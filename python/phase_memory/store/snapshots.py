@@ -133,7 +133,7 @@ def _caught_up(tx: Transaction, graph: str, old: _Snapshot, stamps: list[Row]) -
 
 def _withheld(tx: Transaction, groups: frozenset[str]) -> frozenset[str]:
     listed = [*groups - {DERIVED}]
-    return frozenset(compress(listed, tx.reader.verdicts([*map(class_of, listed)])))
+    return frozenset(compress(listed, tx.reader.class_verdicts([*map(class_of, listed)])))
 
 
 def _within(tx: Transaction, rows: list[Row]) -> list[Row]:
