@@ -1,7 +1,6 @@
 """A whole graph under the read rule: scrubbed nodes and redacted records, in order."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
 from typing import Any, BinaryIO
 
 from phase_memory.formats.json_text import dump_json
@@ -63,11 +62,13 @@ def _batches(view: View, release: Release) -> Iterator[tuple[str, list[Any]]]:
         return Judged(verdicts[at], index.ids[at], index.kinds[at])
 
     nodes = [at for at, verdict in enumerate(verdicts) if verdict != OUT_OF_SCOPE]
-    parts = {"nodes": (nodes, judged), "edges": (view.edges, partial(_allowed, index))}
-    for name, (positions, judge) in parts.items():
-        for start in range(0, len(positions), _BATCH):
-            batch = positions[start : start + _BATCH]
-            yield name, release.export([*map(judge, batch)], among(batch, index.place))
+    for start in range(0, len(nodes), _BATCH):
+        batch = nodes[start : start + _BATCH]
+        yield "nodes", release.export([*map(judged, batch)], among(batch, index.place))
+    for start in range(0, len(view.edges), _BATCH):
+        batch = view.edges[start : start + _BATCH]
+        edges = [_allowed(index, at) for at in batch]
+        yield "edges", release.export(edges, among(batch, index.place))
 
 
 def _allowed(index: GraphIndex, at: int) -> Judged:
