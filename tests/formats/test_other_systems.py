@@ -29,8 +29,9 @@ def test_a_mem0_export_keeps_its_tenants_and_restrictions():
 
 
 def test_a_hash_or_an_embedding_goes_with_the_value_that_it_betrays():
-    traces = {"hash": "9e107d9d", "embedding": [0.25, -1.5]}
-    records = [node("a", EMAIL, **traces), node("b", **traces), node("c", EMAIL, x=[{"y": traces}])]
+    derived = {"hash": "9e107d9d", "embedding": [0.25, -1.5]}
+    records = [node("a", EMAIL, **derived), node("b", **derived)]
+    records.append(node("c", EMAIL, x=[{"y": derived}]))
     blank = {"hash": "[REDACTED]", "embedding": [0, 0]}
     expected = [node("a", "[REDACTED:email]", **blank), records[1]]
     expected.append(node("c", "[REDACTED:email]", x=[{"y": blank}]))

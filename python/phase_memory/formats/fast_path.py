@@ -46,7 +46,7 @@ _ROLES: dict[str, str | int | tuple[int, int]] = {
     **{field: (_OWNERS, number) for number, field in enumerate(OWNER_KEYS)},
     **{field: (_STATES, number) for number, field in enumerate(STATE_FIELDS)},
     "ends_at": "expires_at",
-    **{field: field for field in ("id", "kind", "score", "phase", "expires_at", "trace")},
+    **{field: field for field in ("id", "kind", "score", "phase", "expires_at")},
     **dict.fromkeys(TEXT_FIELDS, "text"),
     **{field: field for field in LINEAGE_FIELDS},
     "archived": "false",

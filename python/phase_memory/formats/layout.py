@@ -27,7 +27,7 @@ _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
 _FIELDS = POLICY_FIELDS + LINEAGE_FIELDS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
 _MAPPABLE = (*_FIELDS, "tags", "not_tenant")
-_TRACES = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
+_DERIVED_KEYS = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
 SHAPES = {
     "target": ("source",),
     "relationType": ("from", "to"),
@@ -41,7 +41,6 @@ _SYNONYMS = {
     "is_secret": "secret",
     "reauthorisation": "reauthorization",
     "expiration_date": "expires_at",
-    **dict.fromkeys(_TRACES, "trace"),
     # As tables flatten a list: "labels.0", "derived_from[1]". The sign stands for any number.
     "labels#": "label",
     "derived_from#": "one_source",
@@ -94,9 +93,9 @@ fold: Callable[[str], str] = Memo(_fold).__getitem__
 """A key without ASCII case, punctuation or spaces."""
 
 
-def is_trace(key: str) -> bool:
+def is_derived_key(key: str) -> bool:
     """Whether a key's value is computed from the text, and so gives away what is scrubbed."""
-    return fold(key) in _TRACES
+    return fold(key) in _DERIVED_KEYS
 
 
 class Layout:
@@ -184,7 +183,7 @@ def layout_for(options: tuple[tuple[str, Any], ...] = ()) -> Layout:
             raise ConfigError(f"[fields] has no key {field!r}; {choices(field, _MAPPABLE)}")
         if not isinstance(path, str) or not all(map(fold, path.split("."))):
             raise ConfigError(f'[fields] {field} must be a path, such as "metadata.tags"')
-        if any(map(is_trace, path.split("."))):
+        if any(map(is_derived_key, path.split("."))):
             raise ConfigError(f"[fields] {field} cannot be at {path}, which may be blanked")
         if field == "not_tenant" and not _owner_keys([(field, path)], field):
             problem = f"[fields] not_tenant has {path!r}, which is never taken for a tenant"

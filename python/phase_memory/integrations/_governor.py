@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from phase_memory.formats.layout import is_trace
+from phase_memory.formats.layout import is_derived_key
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import Denied, InvalidInput, code_of
 from phase_memory.model.operations import MemoryOperation
@@ -30,7 +30,7 @@ def narrows_safely(key: str, wanted: Any) -> bool:
     condition would tell of the original by what it leaves out, or by the error that it raises.
     """
     is_plain = isinstance(wanted, str | int) and "[" not in f"{key}{wanted}"
-    return is_plain and not any(map(is_trace, str(key).split(".")))
+    return is_plain and not any(map(is_derived_key, str(key).split(".")))
 
 
 class Governor:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from phase_memory.formats.json_text import parse_json, rewrite
-from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, fold, is_trace
+from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, fold, is_derived_key
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
 from phase_memory.redaction.derived_signs import DIGEST_ABBREVIATIONS, DIGEST_WORDS, TIME_WORDS
@@ -162,7 +162,7 @@ class _Search:
 
 @lru_cache(maxsize=1024)
 def _role(key: str, inside_hinted: bool) -> Role:
-    if is_trace(key):
+    if is_derived_key(key):
         return "derived"
     if fold(key) in _POLICY_KEYS:
         return "policy"

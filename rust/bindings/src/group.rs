@@ -172,7 +172,6 @@ impl<'a, 'py> Walker<'a, 'py> {
             Role::Score => fields.score = number(&value)?,
             Role::Phase => self.layout.is_phase(text(&value)?).then_some(())?,
             Role::Expiry => fields.expiry = Some(value),
-            Role::Trace => {}
             Role::Null => return None,
             Role::False => (!value.cast_exact::<PyBool>().ok()?.is_true()).then_some(())?,
             Role::Policy(slot) => write(self.projections.field(slot), &value, PROJECTED_LEVELS)?,

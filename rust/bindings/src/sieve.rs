@@ -102,7 +102,6 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
                 "score" => Role::Score,
                 "phase" => Role::Phase,
                 "expires_at" => Role::Expiry,
-                "trace" => Role::Trace,
                 "null" => Role::Null,
                 "false" => Role::False,
                 "derived_from" => Role::Lineage(0),

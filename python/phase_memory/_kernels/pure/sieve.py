@@ -80,8 +80,8 @@ class Chunk:
         0 keeps it, 254 drops it, 255 hands it back, and any other withholds it with that ending.
         A kept line is copied, with what the chunk's scanner finds replaced. A withheld one becomes
         its id, its kind and an ending. A record is handed back if there is something to scrub in
-        one of its keys, beside a "trace" key or, by `id_scanner`, in its id or its withheld kind.
-        So is a line of a mebibyte or more that would have to be scrubbed.
+        one of its keys or, by `id_scanner`, in its id or its withheld kind. So is a scrubbed line
+        that may hold a derived field, and a line of a mebibyte or more that would be scrubbed.
         """
         return [b""] * (self.rows + 1), list(range(self.rows)), [0] * 256, 0, {}
 

@@ -6,7 +6,7 @@ it was computed from, and nothing in the memory then tells that it does.
 
 from typing import Any
 
-from phase_memory.formats.layout import is_trace
+from phase_memory.formats.layout import is_derived_key
 
 _CONTAINERS = (dict, list, tuple)
 
@@ -16,7 +16,7 @@ def without_traces(value: Any) -> Any:
         return {
             key: without_traces(each) if isinstance(each, _CONTAINERS) else each
             for key, each in value.items()
-            if not is_trace(str(key))
+            if not is_derived_key(str(key))
         }
     return [*map(without_traces, value)] if isinstance(value, list | tuple) else value
 
@@ -24,7 +24,7 @@ def without_traces(value: Any) -> Any:
 def with_traces(new: Any, stored: Any) -> Any:
     """`new`, with the traces of `stored` that it does not replace. Its writer never saw them."""
     if isinstance(new, dict) and isinstance(stored, dict):
-        kept = {key: each for key, each in stored.items() if is_trace(str(key))}
+        kept = {key: each for key, each in stored.items() if is_derived_key(str(key))}
         return kept | {key: with_traces(each, stored.get(key)) for key, each in new.items()}
     if not (isinstance(new, list) and isinstance(stored, list)):
         return new

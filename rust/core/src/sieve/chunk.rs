@@ -55,7 +55,6 @@ pub(super) struct Fields {
     pub expiry: Span,
     /// Its part of the chunk's values.
     pub values: Span,
-    pub has_trace: bool,
     pub has_unsafe_key: bool,
 }
 

@@ -150,7 +150,7 @@ impl<'a> Writer<'a> {
         self.copy(start..end);
         let is_changed = start != line.range().start;
         let (scanner, written) = (self.scanner.as_mut()?, &self.emitted.output[offset..]);
-        if is_changed && (fields.has_trace || scanner.may_hold_derived(written)) {
+        if is_changed && scanner.may_hold_derived(written) {
             // Python blanks derived fields, and counts the record's values again.
             let mut counted = Tally::default();
             for value in values {

@@ -10,8 +10,6 @@ pub enum Role {
     Score,
     Phase,
     Expiry,
-    /// Computed from the text, so it must go if anything is scrubbed.
-    Trace,
     /// Clean only as `null`.
     Null,
     /// Clean only as `false`.

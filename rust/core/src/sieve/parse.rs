@@ -168,12 +168,11 @@ impl<'a> Parser<'a> {
         let text = string::text_of(&self.text[start + 1..end - 1])?;
         let context = self.context(Span::new(start..end));
         let end = word(bytes, peek(bytes, end)?.1, b":")?;
-        let trace = self.roles.of(0, &text).filter(|&role| role == Role::Trace); // at any depth
         let edge_keys = self.layout.edge_keys.iter().filter(|_| level == Some(0));
         let edge_key = edge_keys
             .zip(0..)
             .find_map(|(key, place)| (*key == text).then_some(place));
-        let role = trace.or_else(|| self.roles.of(level?, &text));
+        let role = level.and_then(|level| self.roles.of(level, &text));
         let meaning = Meaning {
             role: role.filter(|_| edge_key.is_none()),
             edge_key,
@@ -230,10 +229,6 @@ impl<'a> Parser<'a> {
             Role::Expiry => {
                 let end = quoted(bytes, at).filter(|end| Layout::is_time(body(end)))?;
                 keep(&mut self.fields.expiry, end)
-            }
-            Role::Trace => {
-                self.fields.has_trace = true;
-                self.value(bytes, at, under, depth)
             }
             Role::Null => None,
             Role::False => word(bytes, at, b"false"),
