@@ -90,7 +90,7 @@ def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document
         [] if edges is None else read_field(_records, graph[edges], edges),
         place(nodes),
         place(edges),
-        unread_sections({str(key): graph[key] for key in graph if key not in (nodes, edges)}),
+        _unread_sections({str(key): graph[key] for key in graph if key not in (nodes, edges)}),
     )
 
 
@@ -118,7 +118,7 @@ _LISTS_OF_MEMORIES = {
 _TEXT_KEYS = {*TEXT_FIELDS, "fact", "summary", "body"}
 
 
-def unread_sections(sections: Mapping[str, Any]) -> tuple[str, ...]:
+def _unread_sections(sections: Mapping[str, Any]) -> tuple[str, ...]:
     """The keys of the lists and objects that deserve a notice. Raises if any holds memories."""
     containers = {key: value for key, value in sections.items() if _members(value)}
     if refused := [key for key, value in containers.items() if _holds_memories(fold(key), value)]:

@@ -46,9 +46,8 @@ _ROLES: dict[str, str | int | tuple[int, int]] = {
     **{field: (_OWNERS, number) for number, field in enumerate(OWNER_KEYS)},
     **{field: (_STATES, number) for number, field in enumerate(STATE_FIELDS)},
     "ends_at": "expires_at",
-    **{field: field for field in ("id", "kind", "score", "phase", "expires_at")},
+    **{field: field for field in ("id", "kind", "score", "phase", "expires_at", *LINEAGE_FIELDS)},
     **dict.fromkeys(TEXT_FIELDS, "text"),
-    **{field: field for field in LINEAGE_FIELDS},
     "archived": "false",
     **dict.fromkeys(("shape", "one_source"), "null"),
 }
@@ -92,9 +91,7 @@ def _reader(fields: tuple[str, ...], read: Callable[[Found], T]) -> Callable[[by
         found: Found = {}
         for field, line in zip(fields, lines.split(b"\n"), strict=False):
             if line:
-                found[field] = stated = []
-                for value in orjson.loads(b"[%b]" % line):
-                    stated.append(("", value))
+                found[field] = [("", value) for value in orjson.loads(b"[%b]" % line)]
         return read(found)
 
     return read_lines

@@ -3,14 +3,15 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from phase_memory.formats.document import Document, is_graph, parse_document
-from phase_memory.formats.json_text import BOM, parse_with_halves
+from phase_memory.formats.json_text import parse_with_halves, without_bom
 from phase_memory.formats.jsonl import LineFile
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DOCUMENT_BYTES, MAX_LINE_BYTES
@@ -35,8 +36,14 @@ def file_name(file: File) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
+def check_binary(file: File) -> None:
+    if isinstance(file, io.TextIOBase):
+        raise InvalidInput("is open as text; open it in binary mode", file_name(file))
+
+
 @contextmanager
 def open_input(file: File) -> Iterator[Document | LineFile]:
+    check_binary(file)
     name = file_name(file)
     with ExitStack() as stack:
         if isinstance(file, str | os.PathLike):
@@ -44,21 +51,17 @@ def open_input(file: File) -> Iterator[Document | LineFile]:
                 file = stack.enter_context(Path(file).open("rb"))
             except OSError as error:
                 raise InvalidInput(f"cannot be read ({error.strerror})", name) from None
-        elif isinstance(file, io.TextIOBase):
-            raise InvalidInput("is open as text; open it in binary mode", name)
         # A compressed stream says that it can seek, but starts over to do so.
         if isinstance(getattr(file, "raw", file), io.FileIO | io.BytesIO) and file.seekable():
             start = file.tell()
             known_size = file.seek(0, os.SEEK_END) - start
-            lines = LineFile(name, partial(_file_chunks, file, start), from_caller=True)
+            chunks: Callable[[], Iterator[bytes]] = partial(_file_chunks, file, start)
         else:
-            from phase_memory.formats.spool import Spool
-
             known_size = 0
-            spool = stack.enter_context(closing(Spool(_pipe_chunks(file))))
-            lines = LineFile(name, spool.chunks, from_caller=True)
+            chunks = stack.enter_context(closing(_Spool(file))).chunks
+        lines = LineFile(name, lambda: map(without_bom, chunks()), from_caller=True)
         head = next(lines.chunks(), b"")
-        _verify_text(head, name)
+        _check_text(head, name)
         if _is_document(head):
             yield parse_document(_whole(lines, known_size), name)
         else:
@@ -67,8 +70,6 @@ def open_input(file: File) -> Iterator[Document | LineFile]:
 
 def _file_chunks(file: BinaryIO, start: int) -> Iterator[bytes]:
     """Runs of whole lines. It keeps its own place, whoever else reads the file."""
-    file.seek(start)
-    start += len(BOM) * (file.read(len(BOM)) == BOM)
     while True:
         # Finding the last line's end first saves joining two pieces, which is a copy.
         file.seek(start + CHUNK_BYTES)
@@ -80,14 +81,46 @@ def _file_chunks(file: BinaryIO, start: int) -> Iterator[bytes]:
         yield chunk
 
 
-def _pipe_chunks(pipe: BinaryIO) -> Iterator[bytes]:
-    prefix = BOM
-    while chunk := pipe.read(CHUNK_BYTES):
-        yield (chunk + pipe.readline(_LONGEST_READ)).removeprefix(prefix)
-        prefix = b""
+class _Spool:
+    """Lets a pipe be read more than once, since a derived node may come before its source.
+
+    What has passed is kept in a nameless temporary file, under a key that never leaves memory:
+    withheld text must not reach the disk in clear.
+    """
+
+    def __init__(self, pipe: BinaryIO) -> None:
+        import tempfile
+
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        self._pipe = pipe
+        # A terminal would wait for more if it were read again after its end.
+        self._unread = iter(lambda: pipe.read(CHUNK_BYTES), b"")
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed by `close`
+        self._cipher = AESGCM(AESGCM.generate_key(256))
+        self._offsets = [0]
+
+    def chunks(self) -> Iterator[bytes]:
+        """Runs of whole lines, from the first. Several of these iterators can be under way."""
+        for number in count():
+            nonce = number.to_bytes(12)
+            start = self._file.seek(self._offsets[number])
+            if number + 1 < len(self._offsets):
+                encrypted = self._file.read(self._offsets[number + 1] - start)
+                yield self._cipher.decrypt(nonce, encrypted, None)
+            elif chunk := next(self._unread, b""):
+                chunk += self._pipe.readline(_LONGEST_READ)
+                written = self._file.write(self._cipher.encrypt(nonce, chunk, None))
+                self._offsets.append(start + written)
+                yield chunk
+            else:
+                return
+
+    def close(self) -> None:
+        self._file.close()
 
 
-def _verify_text(head: bytes, name: str) -> None:
+def _check_text(head: bytes, name: str) -> None:
     """An archive or a database may have lines of JSON in it, which must not pass for the whole."""
     if head.startswith(_COMPRESSED):
         problem = "is compressed; unpack it first, as in `gunzip -c FILE | phase-memory ... -`"

@@ -3,10 +3,11 @@
 Rust ends the process when an allocation fails, in our extension and in the JSON libraries alike.
 So before each large step we ask the system for the memory, and give it back untouched.
 
-In content the half is replaced by U+FFFD. In an id or a policy field the rest of the value is
-unknown, so such a record is left out.
+Text that was cut to length can end in half of a surrogate pair. In content the half is replaced by
+U+FFFD. In an id or a policy field the rest of the value is unknown, so such a record is left out.
 """
 
+import codecs
 import mmap
 import re
 from collections.abc import Iterator
@@ -82,7 +83,7 @@ def mend_text(text: str) -> str:
     return str.encode(text, "utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-BOM = b"\xef\xbb\xbf"
+BOM = codecs.BOM_UTF8
 TOO_DEEP = f"is nested deeper than {MAX_DEPTH} levels, which is the limit; flatten it"
 
 _PARSER_ERROR = re.compile(r"(.*) at line (\d+) column (\d+)", re.DOTALL)
@@ -98,17 +99,20 @@ _HINTS = [
 ]
 
 
+def without_bom(data: bytes) -> bytes:
+    """Any line may start with a byte order mark, since people join files."""
+    return data.removeprefix(BOM)
+
+
 def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
     """Parse `data`, which starts at `first_line` of `file`."""
+    data = without_bom(data)
     # No JSON grows a hundredfold, and a closer estimate takes time.
     if not has_room(100 * len(data)):
         verify_room(_parsed_size(data))
     try:
         return jiter.from_json(
-            data.removeprefix(BOM),
-            allow_inf_nan=False,
-            catch_duplicate_keys=True,
-            cache_mode="keys",
+            data, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys"
         )
     except ValueError as error:
         found = _PARSER_ERROR.fullmatch(str(error))
@@ -121,7 +125,7 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
     elif "recursion limit" in cause:
         problem = TOO_DEEP
     else:
-        rest = data.removeprefix(BOM).split(b"\n", int(line))[int(line) - 1]
+        rest = data.split(b"\n", int(line))[int(line) - 1]
         remedy = next((hint for start, hint in _HINTS if start.search(rest)), "correct it")
         problem = f"is not valid JSON ({cause} at column {column}); {remedy}"
     raise InvalidInput(problem, f"{file}, line {first_line + int(line) - 1}")

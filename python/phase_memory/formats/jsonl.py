@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from phase_memory import _kernels
 from phase_memory.formats.fast_path import sieve_for
 from phase_memory.formats.json_text import (
-    BOM,
     TOO_DEEP,
     Mended,
     depth,
     mend_json,
     parse_with_halves,
     verify_room,
+    without_bom,
 )
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.workers import Workers
@@ -42,7 +42,7 @@ class Lines(NamedTuple):
         text = self.chunk.line(position)[1]
         if len(text) > _LONG_LINE:  # orjson asks for this much to write it again
             verify_room(20 * len(text))
-        return mend_json(text.removeprefix(BOM))
+        return mend_json(without_bom(text))
 
     def place(self, position: int) -> str:
         return f"{self.file}, line {self.first_line + self.chunk.line(position)[0]}"

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from phase_memory.formats.input import File, file_name
+from phase_memory.formats.input import File, check_binary, file_name
 from phase_memory.model.errors import InvalidInput
 
 
@@ -33,8 +33,7 @@ class Output:
     def __init__(self, target: File) -> None:
         self.name = file_name(target)
         self._draft: Path | None = None
-        if isinstance(target, io.TextIOBase):
-            raise InvalidInput("is open as text; open it in binary mode", self.name)
+        check_binary(target)
         self._owned = isinstance(target, str | os.PathLike)
         try:
             self.stream = self._open(target) if isinstance(target, str | os.PathLike) else target

@@ -42,7 +42,7 @@ class RecordParser:
             self.mended_rows.append(row)
         return item
 
-    def _verify(self, record: Any) -> None:
+    def _check(self, record: Any) -> None:
         if type(record) is dict:
             return
         if not isinstance(record, Mapping):
@@ -67,7 +67,7 @@ class RecordParser:
         return exact | {key: record[key] for key in keys}
 
     def _read(self, record: Any, row: int) -> Node | Edge:
-        self._verify(record)
+        self._check(record)
         found = self.layout.find(record)
         has_text = read_text(found) is not None
         if (self.layout.mapped or not has_text) and langgraph.is_item(record):
@@ -112,7 +112,7 @@ class RecordParser:
         return node._replace(sources=sources)
 
     def read_edge(self, record: Any) -> Edge:
-        self._verify(record)
+        self._check(record)
         keys = _ends(record) or ("source", "target")
         read_end = _read_entity_name if mcp.is_relation(record) else values.read_name
         names = tuple(values.read_field(read_end, record.get(key), key) for key in keys)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import orjson
 
-from phase_memory.formats.json_text import BOM, STRING, mend_json
+from phase_memory.formats.json_text import STRING, mend_json, without_bom
 from phase_memory.formats.jsonl import PIECE, LineFile
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.workers import Workers
@@ -38,7 +38,7 @@ def with_pieces_marked(file: LineFile, layout: Layout) -> LineFile:
 
 
 def _split(chunk: bytes) -> list[bytes]:
-    return chunk.removesuffix(b"\n").split(b"\n")
+    return [without_bom(line) for line in chunk.removesuffix(b"\n").split(b"\n")]
 
 
 def _is_all_json(file: LineFile, layout: Layout) -> bool:
@@ -53,7 +53,7 @@ def _is_all_json(file: LineFile, layout: Layout) -> bool:
 
 def _is_json(line: bytes) -> bool:
     try:
-        orjson.loads(mend_json(line.removeprefix(BOM)))
+        orjson.loads(mend_json(line))
     except orjson.JSONDecodeError:
         return False
     return True
@@ -110,7 +110,7 @@ def _tokens(line: bytes) -> list[bytes]:
     if _ESCAPE.sub(b"", line).count(b'"') % 2 == 0:
         return tokens
     after_string = [*filter(None, _TOKEN.findall(b'"' + line))]
-    if not line.removeprefix(BOM).lstrip().startswith(b"{"):
+    if not line.lstrip().startswith(b"{"):
         return after_string
     # It may be either, so it closes what the one reading closes, and opens what the other opens.
     closed = sum((token in (b"]", b"}")) - (token in (b"[", b"{")) for token in after_string)

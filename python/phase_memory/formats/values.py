@@ -90,13 +90,18 @@ def read_word(value: Any) -> str:
     return unicodedata.normalize("NFKC", word.replace("i\u0307", "i").replace("ı", "i"))
 
 
+def _is_clean_list(value: Any) -> bool:
+    """Whether these are labels that reading would leave as they are, as most are."""
+    is_short_list = type(value) is list and len(value) <= MAX_LABELS
+    try:
+        return is_short_list and all(map(_CLEAN_LABEL.fullmatch, value))
+    except TypeError:
+        return False
+
+
 def read_labels(value: Any) -> frozenset[str]:
-    if type(value) is list and len(value) <= MAX_LABELS:
-        try:
-            if all(map(_CLEAN_LABEL.fullmatch, value)):
-                return frozenset(value)
-        except TypeError:
-            pass
+    if _is_clean_list(value):
+        return frozenset(value)
     labels: set[str] = set()
     for item in read_list(_decoded(value)):
         for label in () if item is None else _labels_in(item):
@@ -110,12 +115,8 @@ def read_labels(value: Any) -> frozenset[str]:
 
 def read_tags(value: Any) -> frozenset[str]:
     """As labels, but from any value, since tags were not written for us."""
-    if type(value) is list:
-        try:
-            if all(map(_CLEAN_LABEL.fullmatch, value)):
-                return frozenset(value)
-        except TypeError:
-            pass
+    if _is_clean_list(value):
+        return frozenset(value)
     texts = (_LONE_SURROGATE.sub("", _CONTROL.sub(" ", text)) for text in _tag_texts(value))
     return frozenset(tag for text in texts for tag in _labels_in(text) if tag)
 
