@@ -103,6 +103,25 @@ def test_a_bad_reply_is_an_error_that_does_not_echo_the_token(connect, answer):
     assert TOKEN not in "".join(traceback.format_exception(failure.value))
 
 
+def test_a_malformed_header_is_not_logged(connect, caplog):
+    _, post = connect(lambda _: reply(headers=f"Content-Length: 0\r\n{TOKEN}\r\n"))
+    post()
+    assert TOKEN not in caplog.text
+
+
+def test_only_a_kept_connection_that_breaks_is_tried_again(connect):
+    def answer(seen):
+        server.hangs_up = len(server.seen) in (1, 3)
+        return b"" if server.hangs_up else reply(seen.body)
+
+    server, post = connect(answer)
+    with pytest.raises(EndpointError) as failure:
+        post(b"1")
+    assert failure.value.transient
+    assert [post(b"2"), post(b"3")] == [b"2", b"3"]
+    assert [seen.body for seen in server.seen] == [b"1", b"2", b"3", b"3"]
+
+
 @pytest.fixture
 def offline(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: pytest.fail("start-up must not connect"))

@@ -1,143 +1,144 @@
-"""Kept HTTP connections, and one deadline over a whole exchange.
+"""urllib3's kept connections, with one deadline over a whole exchange.
 
 A socket's timeout bounds each read, so a server that trickles bytes outlasts it, and a name's
 look-up has none. So the exchange runs in a thread, which the caller stops waiting for.
 """
 
+import logging
 import os
 import socket
 import ssl
-import threading
+from collections.abc import Callable
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPMessage, HTTPSConnection, IncompleteRead
+from http.client import HTTPException, IncompleteRead
 from queue import Empty, SimpleQueue
+from threading import Thread, current_thread
+from typing import Any, cast
 
-Answer = tuple[int, HTTPMessage, bytes]
-"""The status, the headers and the body."""
+import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
 
+from phase_memory.ports.endpoint import EndpointError
 
-class Unanswered(Exception):
-    """Worded to follow the server's name. It is `transient` if the connection failed or broke."""
-
-    def __init__(self, problem: str, transient: bool) -> None:
-        super().__init__(problem)
-        self.transient = transient
+Answer = tuple[urllib3.BaseHTTPResponse, bytes]
 
 
-class _Exchange:
-    """What the caller and its thread share."""
+class _Exchange(Thread):
+    def __init__(self, work: Callable[["_Exchange"], Answer]) -> None:
+        super().__init__(daemon=True)
+        self._work = work
+        self.socket: socket.socket | None = None
+        self.reused = self.abandoned = False
+        self.outcome: Answer | BaseException = TimeoutError()
 
-    def __init__(self, path: str, body: bytes, headers: dict[str, str], limit: int) -> None:
-        self._request = (path, body, headers)
-        self._limit = limit
-        self._socket: socket.socket | None = None
-        self.abandoned = False
-        self.outcome: SimpleQueue[Answer | Exception] = SimpleQueue()
-
-    def over(self, connection: HTTPConnection) -> Answer:
+    def run(self) -> None:
         try:
-            if connection.sock is None:
-                connection.connect()
-            self._socket = connection.sock
-            if self.abandoned:
-                raise TimeoutError
-            connection.request("POST", *self._request)
-            with connection.getresponse() as response:
-                body = response.read(self._limit + 1)
-                if response.length or len(body) > self._limit:
-                    raise IncompleteRead(b"")
-                return response.status, response.headers, body
-        except BaseException:
-            connection.close()
-            raise
-        finally:
-            self._socket = None
+            self.outcome = self._work(self)
+        except Exception as error:
+            self.outcome = _cause(error)
 
-    def abandon(self) -> None:
-        self.abandoned = True
-        if waiting := self._socket:
-            with suppress(OSError):  # beneath TLS, whose state the thread is still using
-                socket.socket.shutdown(waiting, socket.SHUT_RDWR)
+    def wait(self, seconds: float) -> Answer | BaseException:
+        try:
+            self.join(seconds)
+            return self.outcome
+        finally:
+            self.abandoned = True
+            if self.socket and self.is_alive():
+                with suppress(OSError):  # beneath TLS, whose state the thread is still using
+                    socket.socket.shutdown(self.socket, socket.SHUT_RDWR)
+
+
+class _Plain(HTTPConnection):
+    """Hands its socket to the exchange, and sends nothing once that is abandoned."""
+
+    _used_socket: object = None
+
+    def request(self, *arguments: Any, **options: Any) -> None:
+        exchange = cast("_Exchange", current_thread())
+        if self.sock is None:
+            self.connect()
+        exchange.reused = self.sock is self._used_socket
+        exchange.socket = self._used_socket = self.sock
+        if exchange.abandoned:
+            raise TimeoutError
+        super().request(*arguments, **options)
+
+
+class _Secure(_Plain, HTTPSConnection):
+    pass
+
+
+# It would log a malformed header in full, and a server's words may echo the token.
+logging.getLogger("urllib3.connection").addFilter(
+    lambda _: not isinstance(current_thread(), _Exchange)
+)
 
 
 class Connections:
-    def __init__(
-        self,
-        host: str,
-        port: int | None,
-        tls: ssl.SSLContext | None,
-        timeout: float,
-        max_reply_bytes: int,
-    ) -> None:
-        self._address = (host, port or (443 if tls else 80))
-        self._tls = tls
-        self._timeout = timeout
-        self._max_reply_bytes = max_reply_bytes
-        self._pool: tuple[int, list[HTTPConnection]] = (os.getpid(), [])
+    def __init__(self, origin: str, tls: ssl.SSLContext | None, timeout: float, limit: int) -> None:
+        self._origin, self._timeout, self._limit = origin, timeout, limit
+        self._pid = os.getpid()
+        # Unlike urllib3's own queue, it has no lock for a fork to copy while it is held.
+        self._idle: SimpleQueue[HTTPConnection | None] = SimpleQueue()
+        secure = {"ssl_context": tls} if tls else {}
+        self._pool = urllib3.connection_from_url(origin, timeout=timeout, **secure)
+        self._pool.ConnectionCls = _Secure if tls else _Plain
+        self._pool.pool = self._idle  # type: ignore[assignment]
 
     def post(self, path: str, body: bytes, headers: dict[str, str], seconds: float) -> Answer:
-        """Every failure, and a wait of more than `seconds`, raises `Unanswered`."""
-        if self._pool[0] != os.getpid():
+        """Every failure, and a wait of more than `seconds`, raises `EndpointError`."""
+        if self._pid != os.getpid():
             self.close()  # our copies only: the parent's connections stay open
-        exchange = _Exchange(path, body, headers, self._max_reply_bytes)
-        threading.Thread(target=self._run, args=(exchange,), daemon=True).start()
-        try:
-            outcome = exchange.outcome.get(timeout=seconds)
-        except Empty:
-            outcome = TimeoutError()
-        finally:
-            exchange.abandon()
-        if isinstance(outcome, Exception):
+            self._pid = os.getpid()
+
+        def work(exchange: _Exchange) -> Answer:
+            try:
+                return self._send(path, body, headers)
+            except urllib3.exceptions.HTTPError as error:
+                dropped = isinstance(_cause(error), ConnectionError | ssl.SSLEOFError)
+                if exchange.abandoned or not (exchange.reused and dropped):
+                    raise
+            self.close()  # the server closed one while it lay idle, and so probably the others
+            return self._send(path, body, headers)
+
+        exchange = _Exchange(work)
+        exchange.start()
+        outcome = exchange.wait(seconds)
+        if isinstance(outcome, BaseException):
             lasting = isinstance(outcome, ssl.SSLError) and not isinstance(outcome, ssl.SSLEOFError)
-            raise Unanswered(self._describe(outcome), isinstance(outcome, OSError) and not lasting)
+            transient = isinstance(outcome, OSError) and not lasting
+            raise EndpointError(f"{self._origin} {self._describe(outcome)}", transient=transient)
         return outcome
 
     def close(self) -> None:
-        (_, idle), self._pool = self._pool, (os.getpid(), [])
-        while connection := _take(idle):
-            connection.close()
+        with suppress(Empty):
+            while True:
+                if connection := self._idle.get_nowait():
+                    connection.close()
 
-    def _run(self, exchange: _Exchange) -> None:
-        try:
-            exchange.outcome.put(self._answer(exchange))
-        except Exception as error:
-            exchange.outcome.put(error)
+    def _send(self, path: str, body: bytes, headers: dict[str, str]) -> Answer:
+        with self._pool.urlopen(
+            "POST", path, body, headers, retries=False, redirect=False, preload_content=False
+        ) as response:
+            answer = response.read(self._limit + 1, decode_content=False)
+            if response.length_remaining or len(answer) > self._limit:
+                raise IncompleteRead(b"")
+            return response, answer
 
-    def _answer(self, exchange: _Exchange) -> Answer:
-        if kept := _take(self._pool[1]):
-            try:
-                return self._use(kept, exchange)
-            except (ConnectionError, ssl.SSLEOFError):  # the server closed it while it lay idle
-                if exchange.abandoned:
-                    raise
-        if self._tls:
-            secure = HTTPSConnection(*self._address, timeout=self._timeout, context=self._tls)
-            return self._use(secure, exchange)
-        return self._use(HTTPConnection(*self._address, timeout=self._timeout), exchange)
-
-    def _use(self, connection: HTTPConnection, exchange: _Exchange) -> Answer:
-        answer = exchange.over(connection)
-        if exchange.abandoned:
-            connection.close()
-        else:
-            self._pool[1].append(connection)
-        return answer
-
-    def _describe(self, error: Exception) -> str:
+    def _describe(self, error: BaseException) -> str:
         if isinstance(error, TimeoutError):
             return f"did not answer within {self._timeout:g} s; check it, or raise timeout"
         if isinstance(error, ssl.SSLCertVerificationError):
             return f"is not trusted ({error.verify_message}); check the url and ca_file"
         if isinstance(error, HTTPException):
-            limit = f"{self._max_reply_bytes / 2**20:g} MiB"
+            limit = f"{self._limit / 2**20:g} MiB"
             return f"gave no whole HTTP reply of at most {limit} ({type(error).__name__})"
         cause = isinstance(error, OSError) and error.strerror
         return f"cannot be reached ({cause or type(error).__name__}); check the url and the server"
 
 
-def _take(idle: list[HTTPConnection]) -> HTTPConnection | None:
-    """`pop` is atomic, so there is no lock for a fork to copy while it is held."""
-    try:
-        return idle.pop()
-    except IndexError:
-        return None
+def _cause(error: BaseException) -> BaseException:
+    """The standard library's error, inside urllib3's."""
+    while isinstance(error, urllib3.exceptions.HTTPError) and error.__context__:
+        error = error.__context__
+    return error

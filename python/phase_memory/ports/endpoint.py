@@ -69,7 +69,7 @@ class Endpoint:
         allow_cleartext: bool = False,
         max_reply_bytes: int = 64 << 20,
     ) -> None:
-        from phase_memory.ports._connections import Connections  # loads ssl and http.client
+        from phase_memory.ports._connections import Connections  # loads urllib3
 
         address = _read_url(url)
         if not 0 < timeout <= 3600:
@@ -88,7 +88,7 @@ class Endpoint:
         self.origin = f"{address.scheme}://{address.netloc}"
         self.path = address.path.rstrip("/")
         self._timeout = timeout
-        self._connections = Connections(host, address.port, tls, timeout, max_reply_bytes)
+        self._connections = Connections(self.origin, tls, timeout, max_reply_bytes)
 
     def post(
         self,
@@ -105,19 +105,13 @@ class Endpoint:
         of the timeout. A kept connection that turns out dead is replaced, so a server may get a
         body twice.
         """
-        from phase_memory.ports._connections import Unanswered
-
         headers = {"User-Agent": f"phase-memory/{VERSION}", **self._headers}
         headers["Content-Type"] = content_type
         if encoding:
             headers["Content-Encoding"] = encoding
         seconds = self._timeout if deadline is None else max(deadline - time.monotonic(), 0)
-        try:
-            status, fields, answer = self._connections.post(
-                self.path + path, body, headers, seconds
-            )
-        except Unanswered as error:
-            raise EndpointError(f"{self.origin} {error}", transient=error.transient) from None
+        response, answer = self._connections.post(self.path + path or "/", body, headers, seconds)
+        status, fields = response.status, response.headers
         if status // 100 != 2:
             raise EndpointError(
                 f"{self.origin} answered {status}; {_REMEDIES.get(status, 'see its log')}",
