@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "backend": "_kernels",
-        "OptionalSink": "audit.optional",
+        "OptionalSink": "audit",
         "ReviewRecord": "model.review",
         "MemoryGraph": "recall.graph",
         "estimate_tokens": "recall.tokens",

@@ -15,11 +15,12 @@ import pytest
 
 from logs import append, beside, contents, event, lines, verify
 from phase_memory import AuditError, ConfigError, Runtime
+from phase_memory.adapters.jsonl_files import LogFiles
 from phase_memory.adapters.jsonl_sink import JsonlSink
-from phase_memory.adapters.jsonl_sink.files import LogFiles
-from phase_memory.audit import LogDamaged, SigningKey, strays
+from phase_memory.audit import LogDamaged, SigningKey
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.key_file import create_signing_key
+from phase_memory.audit.query import STRAY_ENDING, split_strays
 
 forks_beside_threads = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 
@@ -125,7 +126,7 @@ def test_killed_processes_lose_no_acknowledged_event(path, tmp_path):
 def test_a_torn_line_is_kept_as_a_line_of_its_own(path, fragment):
     path.write_bytes(append(path, [1]).read_bytes() + fragment)
     append(append(path, []), [2])
-    assert lines(path) == [event(1).line, fragment + strays.ENDING[:-1], event(2).line]
+    assert lines(path) == [event(1).line, fragment + STRAY_ENDING[:-1], event(2).line]
     assert (verify(path).sealed, verify(path).strays) == (3, (2,))
 
 
@@ -137,7 +138,7 @@ def test_lines_added_by_hand_are_kept_but_never_signed_as_events(path, running):
         first.write([event(2)]) if running else append(path, [2])
         first.write([event(3)])
     one, stray, *rest = lines(path)
-    assert ([one, *rest], strays.split(stray)) == (written([1, 2, 3]), written([8, 9]))
+    assert ([one, *rest], split_strays(stray)) == (written([1, 2, 3]), written([8, 9]))
     assert verify(path).headline() == "Verified: 3 events sealed and intact."
     assert "at number 2. No writer vouches" in verify(path).remarks()[0]
 

@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from logs import append, event, lines, verify
-from phase_memory.adapters.file_lock import lock_file
 from phase_memory.adapters.jsonl_sink import JsonlSink
+from phase_memory.adapters.private_files import lock_file
 from phase_memory.adapters.sqlite_store import SqliteStore
 from phase_memory.audit import verify_log
 from phase_memory.testing.store import is_free

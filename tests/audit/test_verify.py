@@ -8,7 +8,8 @@ import pytest
 
 from logs import append, beside, contents, event, lines, verify
 from phase_memory import InvalidInput
-from phase_memory.adapters.jsonl_sink import JsonlSink, disk
+from phase_memory.adapters import jsonl_files
+from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.audit import (
     LogDamaged,
     SigningKey,
@@ -69,7 +70,7 @@ def test_every_changed_byte_and_every_truncation_is_caught(path):
     ],
 )
 def test_damage_is_named_with_its_place(path, monkeypatch, chunk, change, message):
-    monkeypatch.setattr(disk, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(jsonl_files, "_CHUNK_BYTES", chunk)
     append(path, range(8))
     path.write_bytes(b"".join(change(path.read_bytes().splitlines(keepends=True))))
     with pytest.raises(LogDamaged, match=message):
@@ -113,7 +114,7 @@ def test_a_missing_or_resigned_checkpoint_is_caught(path):
 @pytest.mark.parametrize("sealed", [0, 1, 3])
 @pytest.mark.parametrize("chunk", [16, 60, 1 << 20])
 def test_unsealed_events_are_counted_and_left_alone(path, monkeypatch, chunk, sealed):
-    monkeypatch.setattr(disk, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(jsonl_files, "_CHUNK_BYTES", chunk)
     append(path, range(sealed))
     path.write_bytes(path.read_bytes() + b'{"a":1}\n' * 9 + b'{"torn')
     before = contents(path.parent)

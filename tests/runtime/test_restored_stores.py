@@ -13,8 +13,8 @@ from langgraph.store.memory import InMemoryStore as LangGraphStore
 
 from commands import run
 from phase_memory import AuditError, InvalidInput, Runtime, StoreError
+from phase_memory.adapters.jsonl_files import JsonlLog
 from phase_memory.adapters.jsonl_sink import JsonlSink
-from phase_memory.adapters.jsonl_sink.reader import JsonlLog
 from phase_memory.adapters.memory_store import InMemoryStore
 from phase_memory.adapters.sqlite_store import SqliteStore
 from phase_memory.audit import SigningKey

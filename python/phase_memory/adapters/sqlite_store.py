@@ -9,8 +9,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from phase_memory.adapters.descriptors import is_exposed, open_private
-from phase_memory.adapters.file_lock import lock_file, try_temporary_lock
+from phase_memory.adapters.private_files import (
+    is_exposed,
+    lock_file,
+    open_private,
+    try_temporary_lock,
+)
 from phase_memory.adapters.sqlite_connection import Connection
 from phase_memory.formats.output import make_folder, sync_folder
 from phase_memory.model.errors import StoreError

@@ -6,23 +6,25 @@ gives, and reads them back as a `phase_memory.ports.AuditLog`. See docs/log-form
 
 from phase_memory.audit.checkpoint import (
     Checkpoint,
+    prove_event,
     resume_tree,
     sign_checkpoint,
     verify_checkpoint,
+    verify_event,
 )
-from phase_memory.audit.errors import LogDamaged
-from phase_memory.audit.evidence import prove_event, verify_event
-from phase_memory.audit.group import GroupCommit
 from phase_memory.audit.notes import PublicKey, SigningKey
-from phase_memory.audit.optional import OptionalSink
-from phase_memory.audit.proofs import (
+from phase_memory.audit.trail import GroupCommit, OptionalSink
+from phase_memory.audit.tree import (
+    HASH_BYTES,
+    LogDamaged,
+    Tree,
     continues,
+    hash_count,
     prove_consistency,
     prove_inclusion,
     verify_consistency,
     verify_inclusion,
 )
-from phase_memory.audit.tree import HASH_BYTES, Tree, hash_count
 from phase_memory.audit.verify import Verified, verify_log
 
 __all__ = [

@@ -1,11 +1,20 @@
-"""C2SP checkpoints: a signed statement of a tree's size and root."""
+"""C2SP checkpoints, which sign a tree's size and root, and `tlog-proof` files of one event."""
 
 import re
 from typing import NamedTuple
 
-from phase_memory.audit.errors import LogDamaged
 from phase_memory.audit.notes import PublicKey, SigningKey, decode, encode
-from phase_memory.audit.tree import ReadHashes, Tree
+from phase_memory.audit.query import STRAY_SEPARATOR
+from phase_memory.audit.tree import (
+    LogDamaged,
+    ReadHashes,
+    Tree,
+    leaf_hash,
+    prove_inclusion,
+    verify_inclusion,
+)
+from phase_memory.model.errors import AuditError
+from phase_memory.ports import AuditLog
 
 # Ends the first line of an archive note, so that neither kind of note can pass for the other.
 _ARCHIVED = " archived v1"
@@ -50,3 +59,34 @@ def stated_size(note: bytes | None) -> int:
 
 def _origin(key: PublicKey, archived: bool) -> str:
     return key.name + _ARCHIVED if archived else key.name
+
+
+_HEADER = "c2sp.org/tlog-proof@v1"
+_PROOF = re.compile(
+    re.escape(_HEADER) + r"\nextra (\S+)\nindex (0|[1-9][0-9]{0,17})\n((?:\S+\n)*)\n(.+)", re.DOTALL
+)
+
+
+def prove_event(log: AuditLog, index: int, line: bytes) -> bytes:
+    """A proof that `line` is the log's event at `index`, counted from 0."""
+    note = log.seal().checkpoint or b""
+    if index >= (size := stated_size(note)):
+        raise AuditError(
+            f"event {index + 1:,} is not sealed yet; try again after the next checkpoint"
+        )
+    path = map(encode, prove_inclusion(log.hashes, index, size))
+    return (
+        "\n".join([_HEADER, f"extra {encode(line)}", f"index {index}", *path, "\n"]).encode() + note
+    )
+
+
+def verify_event(proof: bytes, key: PublicKey) -> tuple[int, bytes]:
+    """The index and the line that a proof is about. Raises `LogDamaged` unless it holds."""
+    if not (fields := _PROOF.fullmatch(proof.decode(errors="replace"))):
+        raise LogDamaged("the proof is not as `audit prove` wrote it: it was edited or cut off")
+    line, index = decode(fields[1]), int(fields[2])
+    size, root = verify_checkpoint(fields[4].encode(), key, "the proof's checkpoint")
+    verify_inclusion(leaf_hash(line), index, size, root, [*map(decode, fields[3].split())])
+    if STRAY_SEPARATOR in line:
+        raise LogDamaged("the proof is of a stray line, for which no writer vouches")
+    return index, line

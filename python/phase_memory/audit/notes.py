@@ -6,7 +6,7 @@ from base64 import b64decode, b64encode
 from hashlib import sha256
 from typing import NamedTuple, Self
 
-from phase_memory.audit.errors import LogDamaged
+from phase_memory.audit.tree import LogDamaged
 from phase_memory.model.errors import InvalidInput
 
 _ED25519 = b"\1"

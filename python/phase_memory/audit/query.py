@@ -1,4 +1,8 @@
-"""Finding events in a log. Nothing here verifies: call `verify_log` on the same log for that."""
+"""Finding events in a log. Nothing here verifies: call `verify_log` on the same log for that.
+
+A crash can leave them, and so can anyone with write access. Signing them as they are would forge
+events, and dropping them could lose some. So they are sealed as one line that is no JSON.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
@@ -6,7 +10,6 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from phase_memory.audit import strays
 from phase_memory.ports import AuditLog
 
 VERDICTS = ("allowed", "denied", "failed")
@@ -96,8 +99,8 @@ def entries(log: AuditLog, holding: Iterable[str] = ()) -> Iterator[Entry]:
     for index, line in numbered_lines(log):
         for needle in needles or (b"",):
             if line.find(needle) >= 0:
-                if strays.SEPARATOR in line:
-                    parts = (read_entry(index, part) for part in strays.split(line))
+                if STRAY_SEPARATOR in line:
+                    parts = (read_entry(index, part) for part in split_strays(line))
                     yield from (part._replace(stray=True) for part in parts)
                 else:
                     yield read_entry(index, line)
@@ -114,3 +117,24 @@ def read_entry(index: int, line: bytes) -> Entry:
 
 def search(log: AuditLog, wanted: Filter) -> Iterator[Entry]:
     return filter(wanted.keeps, entries(log, wanted.actors or wanted.operations))
+
+
+STRAY_SEPARATOR = b"\x1e"
+"""Stands for each of their LFs, so that they keep their length. No JSON text holds it."""
+_STRAY_LABEL = b"(stray: no writer vouches for this line)"
+STRAY_ENDING = STRAY_SEPARATOR + _STRAY_LABEL + b"\n"
+
+
+def join_strays(lines: bytes) -> bytes:
+    return lines.replace(b"\n", STRAY_SEPARATOR)
+
+
+def split_strays(line: bytes) -> list[bytes]:
+    return [part for part in line.split(STRAY_SEPARATOR) if part not in (b"", _STRAY_LABEL)]
+
+
+def stray_positions(lines: bytes) -> list[int]:
+    """Which of these whole lines, counted from 0, hold strays."""
+    if STRAY_SEPARATOR not in lines:
+        return []
+    return [at for at, line in enumerate(lines.split(b"\n")[:-1]) if STRAY_SEPARATOR in line]

@@ -172,9 +172,7 @@ class MemoryStoreContract:
             list(pool.map(write, range(8)))
         assert ids(store.read(["node"], "g", None)) == list("01234567")
 
-    def test_holders_of_one_item_take_turns(
-        self, store: MemoryStore, items: ItemLocks
-    ) -> None:
+    def test_holders_of_one_item_take_turns(self, store: MemoryStore, items: ItemLocks) -> None:
         def increment(_: int) -> None:
             with items.item_lock("c"):
                 (counter,) = store.read(["node"], "g", None)

@@ -114,10 +114,10 @@ def match(
     as_json: o.AsJson = False,
 ) -> None:
     """Name the recorded recall that produced a prompt's memory text. Exits 1 if none did."""
-    from phase_memory.audit.excerpts import find_excerpts
+    from phase_memory.recall.activation import PREAMBLE
 
     digest = _digest_key(config).text_digest
-    excerpts = find_excerpts(read_text(file))
+    excerpts = receipts.find_excerpts(read_text(file), PREAMBLE)
     packages = [set(map(digest, spellings)) for spellings in excerpts.packages]
     opened = s.find_log(config, path, archives)
     with s.answering(opened, key) as sealed:

@@ -1,23 +1,39 @@
-"""The `jsonl` sink: its options, its threads, and when it seals."""
+"""The `jsonl` sink: the audit log as plain JSONL files, with a signed tree beside them."""
 
 import atexit
 import errno
+import filecmp
 import os
+import shutil
 import stat
 import threading
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
-from phase_memory.adapters.jsonl_sink import bookmarks, disk
-from phase_memory.adapters.jsonl_sink.files import LogFiles
-from phase_memory.adapters.jsonl_sink.keys import find_signer
-from phase_memory.adapters.jsonl_sink.reader import JsonlLog
-from phase_memory.adapters.jsonl_sink.signer import Signer
-from phase_memory.adapters.jsonl_sink.writer import Writer, refusal
-from phase_memory.audit import GroupCommit, SigningKey, Tree
-from phase_memory.formats.output import make_folder
+from phase_memory.adapters.jsonl_files import (
+    JsonlLog,
+    LogFiles,
+    read_bookmarks,
+    read_file,
+    read_hashes,
+    replace_file,
+    update_bookmarks,
+)
+from phase_memory.adapters.jsonl_writer import Signer, Writer, refusal
+from phase_memory.audit import (
+    GroupCommit,
+    LogDamaged,
+    SigningKey,
+    Tree,
+    sign_checkpoint,
+    verify_log,
+)
+from phase_memory.audit.checkpoint import stated_size
+from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key, read_signing_key
+from phase_memory.formats.output import Output, hand_over, make_folder
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog, on_fork
 from phase_memory.ports.log import Bookmark
@@ -78,17 +94,15 @@ class JsonlSink:
             self._group.submit(b"\n".join([*[event.line for event in events], b""]))
 
     def bookmarks(self) -> dict[str, Bookmark]:
-        return bookmarks.read(self._files)[1]
+        return read_bookmarks(self._files)[1]
 
     def set_bookmarks(self, changed: dict[str, Bookmark]) -> None:
-        bookmarks.update(self._files, self._writer.size, changed)
+        update_bookmarks(self._files, self._writer.size, changed)
 
     def read_log(self, archives: Sequence[Path]) -> AuditLog:
         return self.open_log(self.path, archives)
 
     def archive(self, folder: Path) -> list[Path]:
-        from phase_memory.adapters.jsonl_sink.archive import archive_segments
-
         return archive_segments(self._files, self._signer.key, Path(folder))
 
     def close(self) -> None:
@@ -116,7 +130,7 @@ class JsonlSink:
             signer = Signer(files, key) if key else find_signer(files, key_file, folder)
             if is_new:
                 files.bookmarks.unlink(missing_ok=True)
-                disk.replace(files.public_key, f"{signer.key.public}\n".encode(), files.hashes)
+                replace_file(files.public_key, f"{signer.key.public}\n".encode(), files.hashes)
                 signer.sign(Tree())
         return signer
 
@@ -165,3 +179,85 @@ def _after_fork() -> None:
 
 
 on_fork(after_in_child=_after_fork)
+
+
+def find_signer(files: LogFiles, named: Path | None, config_folder: Path | None) -> Signer:
+    """A key is made only for a log that is new. Call it with the log locked."""
+
+    def signer(path: Path) -> Signer:
+        return Signer(files, read_signing_key(path), path.absolute())
+
+    note = read_file(files.checkpoint)
+    if named:
+        if named.resolve().is_relative_to(files.folder):
+            raise ConfigError(
+                f"{named} is inside the log's folder, which auditors get; "
+                "give the log a folder of its own, or keep the key elsewhere"
+            )
+        if note is None:
+            create_signing_key(named)
+            if signer(named).has_signed():
+                raise LogDamaged(
+                    f"there is no log at {files.active}, but {named} has signed one. Restore that "
+                    "log; or move the key and its .pub aside, and a new log starts with a new key"
+                )
+        return signer(named)
+    usual = _usual_file(files, config_folder)
+    if note is None:
+        if usual.with_suffix(".pub").exists():  # its key may have been moved aside with a log
+            create_signing_key(usual)
+        if not usual.exists() or signer(usual).has_signed():  # `init` made it, for one log
+            usual = usual.with_stem(f"{usual.stem}-{os.urandom(8).hex()}")
+            create_signing_key(usual)
+        return signer(usual)
+    origin = note.partition(b"\n")[0]
+    for path in sorted(usual.parent.glob(f"{usual.stem}*{usual.suffix}")):
+        if b"+%s+" % origin in (read_file(path) or b""):
+            return signer(path)
+    raise ConfigError(
+        f"the key that signs {files.active} is not in {usual.parent}; "
+        "restore it there, or name it with signing_key_file or signing_key"
+    )
+
+
+def _usual_file(files: LogFiles, config_folder: Path | None) -> Path:
+    if config_folder:
+        beside_config = (config_folder / SIGNING_KEY_FILE).resolve()
+        if not beside_config.is_relative_to(files.folder):
+            return beside_config
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state) / "phase-memory" / SIGNING_KEY_FILE
+
+
+def archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Path]:
+    """Copies, signs and only then removes, so that a crash at any point loses nothing."""
+    if folder.resolve() == files.folder:
+        raise InvalidInput("is the log's own folder; archive to another", str(folder))
+    segments = files.segments()
+    with closing(JsonlLog(files.active)) as log:
+        verify_log(log, key.public)  # an archive must not become a place to hide damage
+    if not segments:
+        return []
+    make_folder(folder, like=files.hashes)
+    copies = [_copy(segment.path, folder / segment.path.name) for segment in segments]
+    with files.locked() as hashes:
+        if segments[-1].end > stated_size(read_file(files.archive_note)):
+            tree = Tree.stored(partial(read_hashes, hashes), segments[-1].end)
+            note = sign_checkpoint(key, tree, archived=True)
+            replace_file(files.archive_note, note, files.hashes)
+        for segment in segments:
+            segment.path.unlink(missing_ok=True)
+    return copies
+
+
+def _copy(source: Path, target: Path) -> Path:
+    if not target.exists():
+        with source.open("rb") as original, Output(target) as output:
+            if output.is_draft and not target.is_symlink():
+                hand_over(output.stream.fileno(), target.parent, source)
+            shutil.copyfileobj(original, output.stream)
+            output.sync()
+            output.publish()
+    if target.is_symlink() or not filecmp.cmp(source, target, shallow=False):
+        raise InvalidInput("is there already, and is no copy; use another folder", str(target))
+    return target

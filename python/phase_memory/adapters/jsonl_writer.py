@@ -4,25 +4,98 @@ A writer trusts only its key and its memory. Each turn it looks for a newer chec
 goes on only if that continues the tree that it knows. Later lines need a voucher.
 """
 
+import hmac
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
-from phase_memory.adapters.descriptors import is_exposed, open_private, write_at
-from phase_memory.adapters.jsonl_sink import bookmarks, disk
-from phase_memory.adapters.jsonl_sink.files import LogFiles
-from phase_memory.adapters.jsonl_sink.signer import Signer
-from phase_memory.audit import LogDamaged, Tree, hash_count, resume_tree, strays, verify_checkpoint
-from phase_memory.audit.proofs import continues
-from phase_memory.audit.tree import HASH_BYTES, leaf_hash
+from phase_memory.adapters.jsonl_files import (
+    LogFiles,
+    line_before,
+    overwrite_file,
+    read_bookmarks,
+    read_file,
+    read_hashes,
+    read_lines,
+    replace_file,
+)
+from phase_memory.adapters.private_files import is_exposed, open_private, write_at
+from phase_memory.audit import (
+    LogDamaged,
+    SigningKey,
+    Tree,
+    hash_count,
+    resume_tree,
+    sign_checkpoint,
+    verify_checkpoint,
+)
+from phase_memory.audit.query import STRAY_ENDING, join_strays
+from phase_memory.audit.tree import HASH_BYTES, ReadHashes, continues, leaf_hash
 from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import AuditError
 
+_VOUCHER = re.compile(rb"v1 ([0-9]{1,18}) [0-9a-f]{32}\n")
 _WORTH_A_THREAD = 256 << 10
 """From this many bytes, a batch is hashed while it goes to the disk."""
+
+
+class Signer:
+    """Call it with the log locked.
+
+    The voucher authenticates the lines after the checkpoint. The witness is a copy of the last
+    checkpoint beside the key's file, where a rollback of the log's folder does not reach.
+    """
+
+    def __init__(self, files: LogFiles, key: SigningKey, key_file: Path | None = None) -> None:
+        self.key = key
+        self._files = files
+        self._secret = key.secret.encode()
+        self.witness = key_file and key_file.with_suffix(f".{key.public.id.hex()}.checkpoint")
+
+    def has_signed(self) -> bool:
+        return bool(self.witness and self.witness.exists())
+
+    def sign(self, tree: Tree) -> bytes:
+        """Make `tree`, whose lines and hashes are durable, the log's checkpoint."""
+        note = sign_checkpoint(self.key, tree)
+        replace_file(self._files.checkpoint, note, self._files.hashes)
+        if self.witness:
+            # A witness that lags does no harm, and keys may be mounted read-only.
+            with suppress(OSError):
+                write = overwrite_file if self.has_signed() else replace_file
+                write(self.witness, note, self._files.hashes)
+        return note
+
+    def verify_not_rolled_back(self, signed: Tree, hashes: ReadHashes) -> None:
+        if self.witness and (note := read_file(self.witness)):
+            last = verify_checkpoint(note, self.key.public, str(self.witness))
+            if not continues(hashes, *last, signed.size, signed.root):
+                raise LogDamaged(
+                    f"it was rolled back or rewritten since its key signed event {last.size:,} "
+                    f"(to go on from a backup all the same, move {self.witness} elsewhere)"
+                )
+
+    def vouch(self, tree: Tree, offset: int) -> None:
+        """Say that the lines up to `offset` are ours. A second sync would halve the speed."""
+        overwrite_file(self._files.voucher, self._voucher(tree, offset), self._files.hashes)
+
+    def vouched_offset(self) -> int:
+        """Where the voucher claims that our lines end; `vouches_for` checks the claim."""
+        found = _VOUCHER.match(read_file(self._files.voucher) or b"")
+        return int(found[1]) if found else 0
+
+    def vouches_for(self, tree: Tree, offset: int) -> bool:
+        voucher = self._voucher(tree, offset)
+        return hmac.compare_digest(voucher, (read_file(self._files.voucher) or b"")[: len(voucher)])
+
+    def _voucher(self, tree: Tree, offset: int) -> bytes:
+        code = hmac.digest(self._secret, b"voucher %d %b" % tree, "sha256")
+        return b"v1 %d %b\n" % (offset, code[:16].hex().encode())
 
 
 class Head(NamedTuple):
@@ -94,7 +167,7 @@ class Writer:
     def drop_stale_bookmarks(self) -> None:
         """An older log that is put back can find those of a longer one beside it."""
         with self._turn():
-            size, _ = bookmarks.read(self._files)
+            size, _ = read_bookmarks(self._files)
             if size > self.size:
                 self._files.bookmarks.unlink()
 
@@ -127,7 +200,7 @@ class Writer:
 
     def _catch_up(self, hashes: int, log: int) -> Head:
         known = head = self._head
-        if (note := disk.read(self._files.checkpoint)) is None:
+        if (note := read_file(self._files.checkpoint)) is None:
             raise LogDamaged("the checkpoint is missing")
         status = os.fstat(log)
         if is_exposed(status):
@@ -142,11 +215,11 @@ class Writer:
             sync_folder(self._files.folder)
         if head.offset < status.st_size:
             grown, vouched = head, min(self._signer.vouched_offset(), status.st_size)
-            for lines in disk.read_lines(log, head.offset, vouched):
+            for lines in read_lines(log, head.offset, vouched):
                 grown = self._extend(grown, lines, hashes)
             head = grown if self._signer.vouches_for(grown.tree, grown.offset) else head
         if note != known.checkpoint:
-            old, new, stored = known.tree, head.tree, partial(disk.read_hashes, hashes)
+            old, new, stored = known.tree, head.tree, partial(read_hashes, hashes)
             same_past = continues(stored, old.size, old.root, new.size, new.root)
             if head.sealed < known.sealed or not same_past:
                 raise LogDamaged("it was rolled back or rewritten while this process ran")
@@ -156,7 +229,7 @@ class Writer:
 
     def _take_in_strays(self, head: Head, stop: int, hashes: int, log: int) -> Head:
         """Join what follows `head` into one line, in place: after a crash it is done again."""
-        line = strays.join(b"".join(disk.read_lines(log, head.offset, stop))) + strays.ENDING
+        line = join_strays(b"".join(read_lines(log, head.offset, stop))) + STRAY_ENDING
         write_at(log, head.offset, line)
         head = self._extend(head, line, hashes)
         self._signer.vouch(head.tree, head.offset)
@@ -164,7 +237,7 @@ class Writer:
 
     def _resume(self, note: bytes, hashes: int, log: int) -> Head:
         """The head at a checkpoint. Of the sealed lines, only the last is read."""
-        stored = partial(disk.read_hashes, hashes)
+        stored = partial(read_hashes, hashes)
         tree = resume_tree(verify_checkpoint(note, self._signer.key.public), stored)
         self._signer.verify_not_rolled_back(tree, stored)
         first = self._files.before_active()
@@ -172,14 +245,14 @@ class Writer:
             return Head(note, tree.size, tree, first, 0)
         if first < tree.size:
             for offset in self._likely_offsets(log, tree.size, first):
-                line = disk.line_before(log, offset)
+                line = line_before(log, offset)
                 if line is not None and leaf_hash(line) == stored(hash_count(tree.size - 1), 1):
                     return Head(note, tree.size, tree, first, offset)
         raise LogDamaged(f"its last sealed event, number {tree.size:,}, is not in its place")
 
     def _likely_offsets(self, log: int, size: int, first: int) -> Iterator[int]:
         """Where the sealed lines end: as noted, else as counted, for a crash can lose the note."""
-        noted = (disk.read(self._files.offset) or b"").split()
+        noted = (read_file(self._files.offset) or b"").split()
         if noted[:2] == [b"v1", b"%d" % size] and noted[-1].isdigit() and len(noted[-1]) < 19:
             yield int(noted[-1])
         with open(log, "rb", closefd=False) as file:
@@ -198,7 +271,7 @@ class Writer:
             self._sync(turn.log)
             self._sync(turn.hashes)
             hint = b"v1 %d %d\n" % (head.tree.size, head.offset)
-            disk.overwrite(self._files.offset, hint, self._files.hashes, os.O_TRUNC)
+            overwrite_file(self._files.offset, hint, self._files.hashes, os.O_TRUNC)
             note = self._signer.sign(head.tree)
             self._head = head._replace(checkpoint=note, sealed=head.tree.size)
 

@@ -1,0 +1,282 @@
+"""One page about a log, for a security review. It has no script, and loads nothing."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from html import escape
+from importlib.resources import files
+
+from phase_memory.audit.query import VERDICTS, Entry
+from phase_memory.audit.tree import LogDamaged
+from phase_memory.audit.verify import Verified
+from phase_memory.formats.printable import printable
+
+
+class Markup(str):
+    """Text that is HTML already."""
+
+
+def tag(name: str, *children: object, **attributes: object) -> Markup:
+    """`name` may end in classes, as in `div.card`."""
+    name, *classes = name.split(".")
+    attributes |= {"class": " ".join(classes)} if classes else {}
+    opening = "".join(f' {key}="{_text(value)}"' for key, value in attributes.items())
+    inner = "".join(child if isinstance(child, Markup) else _text(child) for child in children)
+    return Markup(f"<{name}{opening}>{inner}</{name}>")
+
+
+def _text(value: object) -> str:
+    text = f"{value:,}" if isinstance(value, int) else str(value)
+    return escape(printable(text))
+
+
+_ROWS_KEPT = 200
+
+
+class Summary:
+    """An operation counts once, by its last event. An intent with none after it is unfinished."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.verdicts: Counter[str] = Counter()
+        self.by_hour: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        """By hours since 1970."""
+        self.by_operation: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.by_actor: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.refusals: Counter[str] = Counter()
+        self.withheld: Counter[str] = Counter()
+        self.scrubbed: Counter[str] = Counter()
+        self.totals: Counter[str] = Counter()
+        self.reviews: deque[Entry] = deque(maxlen=_ROWS_KEPT)
+        self.deletions: deque[Entry] = deque(maxlen=_ROWS_KEPT)
+        self.erased_later: set[str] = set()
+        """The deletions whose erasure a later operation finished."""
+        self.unfinished: set[str] = set()
+        self.first: datetime | None = None
+        self.last: datetime | None = None
+        for entry in entries:
+            if entry.stray:
+                continue  # the verification's remarks name it
+            if not entry.event:
+                self.totals["unreadable"] += 1
+            elif entry.text("stage") == "intent":
+                self.unfinished.add(entry.text("operation_id"))
+            else:
+                self.unfinished.discard(entry.text("operation_id"))
+                self._count(entry)
+
+    def _count(self, entry: Entry) -> None:
+        verdict = entry.verdict
+        self.verdicts[verdict] += 1
+        self.by_operation[entry.text("operation_kind")][verdict] += 1
+        self.by_actor[entry.text("actor")][verdict] += 1
+        if (time := entry.time) and 1970 < time.year < 9999:
+            time = time.astimezone(UTC)
+            self.first, self.last = min(self.first or time, time), max(self.last or time, time)
+            self.by_hour[int(time.timestamp()) // 3600][verdict] += 1
+        if verdict == "denied":
+            self.refusals[entry.text("details", "code")] += 1
+        if verdict != "allowed":
+            return
+        _add(self.withheld, entry.get("details", "withheld_by_reason"))
+        _add(self.scrubbed, entry.get("details", "scrubbed"))
+        _add(self.totals, {"withheld": entry.get("details", "withheld")})
+        if entry.text("details", "review_id"):
+            self.totals["reviews"] += 1
+            self.reviews.append(entry)
+        if entry.get("details", "erased") is True and (id := entry.text("details", "completes")):
+            self.erased_later.add(id)
+        if deleted := entry.items("details", "deleted"):
+            self.totals["deletions"] += 1
+            self.totals["deleted"] += len(deleted)
+            self.deletions.append(entry)
+
+
+def _add(counts: Counter[str], more: object) -> None:
+    for name, count in more.items() if isinstance(more, dict) else ():
+        if isinstance(count, int) and count > 0:
+            counts[name] += count
+
+
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
+_TITLE = "Memory audit report"
+_IDS_SHOWN = 12
+
+
+def render(summary: Summary, status: Verified | LogDamaged, now: datetime) -> str:
+    style = Markup((files(__package__) / "report.css").read_text(encoding="utf-8"))
+    span = f"Events from {_time(summary.first)} to {_time(summary.last)} UTC. "
+    reviews = [_review(entry) for entry in reversed(summary.reviews)]
+    deletions = [_deletion(entry, summary) for entry in reversed(summary.deletions)]
+    body = tag(
+        "main",
+        tag("h1", _TITLE),
+        tag("p.quiet", span if summary.first else "", f"Written {_time(now)} UTC."),
+        _status(status, summary),
+        _figures(summary),
+        _section("Operations over time", timeline(summary.by_hour)),
+        tag(
+            "div.row",
+            _section("Operations denied, by reason", bars(summary.refusals, "denied")),
+            _section("Memories withheld, by reason", bars(summary.withheld, "denied")),
+            _section("Values scrubbed, by kind", bars(summary.scrubbed, "allowed")),
+        ),
+        tag(
+            "div.row",
+            _section("Operations", verdict_table("Operation", summary.by_operation)),
+            _section("Actors", verdict_table("Actor", summary.by_actor)),
+        ),
+        _section(
+            "Reviews",
+            table(("Time", "Reviewer", "Decision", "Action"), reviews, summary.totals["reviews"]),
+        ),
+        _section(
+            "Deletions",
+            table(
+                ("Time", "Actor", "Graph", "Memories", "Erased"),
+                deletions,
+                summary.totals["deletions"],
+            ),
+        ),
+        tag("p.quiet", "Withheld memories and scrubbed values count once for each operation."),
+    )
+    head = tag("head", _HEAD, tag("title", _TITLE), tag("style", style))
+    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
+
+
+def _status(status: Verified | LogDamaged, summary: Summary) -> Markup:
+    if isinstance(status, LogDamaged):
+        warning = "The figures below come from the damaged log. Do not rely on them."
+        heading = tag("h2", "Verification failed")
+        return tag("section.status.bad", heading, tag("p", status), tag("p", warning))
+    oddities = [
+        (summary.totals["unreadable"], "Lines that are no event"),
+        (len(summary.unfinished), "Operations that began and have no recorded end"),
+    ]
+    remarks = [*status.remarks(), *(f"{what}: {count:,}." for count, what in oddities if count)]
+    return tag(
+        "section.status.good",
+        tag("h2", status.headline()),
+        *(tag("p", remark) for remark in remarks),
+        tag("p.quiet", "Key ", tag("code", status.key)),
+        tag("p.quiet", "Root ", tag("code", status.checkpoint.decode().split("\n")[2])),
+    )
+
+
+def _figures(summary: Summary) -> Markup:
+    figures = {
+        "operations": summary.verdicts.total(),
+        "denied": summary.verdicts["denied"],
+        "memories withheld": summary.totals["withheld"],
+        "values scrubbed": summary.scrubbed.total(),
+        "reviews": summary.totals["reviews"],
+        "memories deleted": summary.totals["deleted"],
+    }
+    return tag("div.figures", *(tag("p", tag("b", n), " ", what) for what, n in figures.items()))
+
+
+def _section(title: str, content: Markup) -> Markup:
+    return tag("section", tag("h2", title), content)
+
+
+def _review(entry: Entry) -> tuple[object, ...]:
+    decision = "approved" if entry.get("details", "approved") is True else "rejected"
+    decision += ", by a marker" if entry.get("details", "marker") else ""
+    kinds = [each.get("kind") for each in entry.items("details", "actions") if type(each) is dict]
+    action = tag(
+        "span",
+        f"{_some(kinds)} {_some(entry.items('details', 'nodes'))}",
+        tag("code.quiet.below", entry.text("planned_action_id")),
+    )
+    return _time(entry.time), entry.text("details", "reviewer"), decision, action
+
+
+def _deletion(entry: Entry, summary: Summary) -> tuple[object, ...]:
+    erased = "yes" if entry.get("details", "erased") is True else "no"
+    erased = "later" if entry.text("operation_id") in summary.erased_later else erased
+    ids = _some(entry.items("details", "deleted"))
+    return _time(entry.time), entry.text("actor"), entry.text("graph_id"), ids, erased
+
+
+def _some(ids: list[object]) -> str:
+    more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
+    return ", ".join(map(str, ids[:_IDS_SHOWN])) + more
+
+
+def _time(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M}" if time else ""
+
+
+_MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_ROWS = 48, 12, 25
+_STEPS = {1: "hour", 6: "6 hours", 24: "day", 168: "week", 720: "30 days", 8760: "365 days"}
+_NONE = tag("p.quiet", "None.")
+
+
+def timeline(by_hour: Mapping[int, Counter[str]]) -> Markup:
+    if not by_hour:
+        return _NONE
+    first, last = min(by_hour), max(by_hour)
+    step = next((step for step in _STEPS if (last - first) // step < _MOST_COLUMNS), max(_STEPS))
+    start = min(first // step, last // step - _FEWEST_COLUMNS + 1)
+    columns: dict[int, Counter[str]] = {at: Counter() for at in range(start, last // step + 1)}
+    for hour, counts in by_hour.items():
+        columns[hour // step].update(counts)
+    tallest = max(counts.total() for counts in columns.values())
+
+    def label(at: int) -> str:
+        time = datetime.fromtimestamp(max(at, 0) * step * 3600, UTC)
+        return f"{time:%Y-%m-%d %H:%M}" if step < 24 else f"{time:%Y-%m-%d}"
+
+    def column(at: int, counts: Counter[str]) -> Markup:
+        shown = [verdict for verdict in VERDICTS if counts[verdict]]
+        parts = (tag(f"i.{v}", style=f"height:{counts[v] / tallest:.2%}") for v in shown)
+        return tag(
+            "div", *parts, title=", ".join([label(at), *(f"{counts[v]} {v}" for v in shown)])
+        )
+
+    marks = (start, (start + max(columns)) // 2, max(columns))
+    return tag(
+        "div",
+        tag(
+            "p.legend",
+            tag("span.quiet", f"Per {_STEPS[step]}, UTC. The tallest column is {tallest:,}."),
+            *(tag("span", tag(f"i.{verdict}"), verdict) for verdict in VERDICTS),
+        ),
+        tag("div.columns", *(column(*each) for each in columns.items())),
+        tag("p.axis.quiet", *(tag("span", label(at)) for at in marks)),
+    )
+
+
+def bars(counts: Counter[str], colour: str) -> Markup:
+    most = max(counts.values(), default=0)
+    rows = [
+        (name, count, tag(f"i.bar.{colour}", style=f"width:{count / most:.1%}"))
+        for name, count in counts.most_common(_MOST_ROWS)
+    ]
+    return tag("div.bars", table((), rows, len(counts)))
+
+
+def verdict_table(heading: str, by_name: Mapping[str, Counter[str]]) -> Markup:
+    busiest = sorted(by_name.items(), key=lambda item: -item[1].total())[:_MOST_ROWS]
+    rows = [(name, *(counts[verdict] for verdict in VERDICTS)) for name, counts in busiest]
+    return table((heading, *map(str.title, VERDICTS)), rows, len(by_name))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]], total: int) -> Markup:
+    if not rows:
+        return _NONE
+    styles = [".number" if isinstance(cell, int) else "" for cell in rows[0]]
+
+    def row(name: str, cells: Sequence[object]) -> Markup:
+        return tag("tr", *map(tag, (name + style for style in styles), cells))
+
+    head = [row("th", headings)] if headings else []
+    more = f"And {total - len(rows):,} more; “phase-memory audit log” lists every event."
+    return tag(
+        "div.scrolls",
+        tag("table", *head, *(row("td", cells) for cells in rows)),
+        tag("p.quiet", more) if total > len(rows) else "",
+    )
