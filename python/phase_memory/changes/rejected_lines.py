@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from itertools import groupby
 from typing import NamedTuple
 
 from phase_memory.changes.import_batch import REPEATED_ID
@@ -26,7 +25,6 @@ from phase_memory.model.node import NodeClass, source_ids
 from phase_memory.policy import write
 from phase_memory.recall import notices
 from phase_memory.recall.index import NO_CLASS, GraphIndex
-from phase_memory.recall.skips import InputIndex
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import near
 
@@ -50,7 +48,7 @@ class Skipped(NamedTuple):
         )
 
 
-def good_records(whole: InputIndex, key: Key, tenant: str | None) -> tuple[GraphIndex, Skipped]:
+def good_records(whole: GraphIndex, key: Key, tenant: str | None) -> tuple[GraphIndex, Skipped]:
     """An index of only what may be stored, and the account of the rest.
 
     `tenant` is the caller's, who gets the records that name none.
@@ -74,7 +72,7 @@ def _in_input_order(notice: Diagnostic) -> list[int]:
     return [int(number) for number in re.findall("[0-9]+", notice["place"])]
 
 
-def _also_left_out(whole: InputIndex, key: Key, tenant: str | None) -> dict[int, str]:
+def _also_left_out(whole: GraphIndex, key: Key, tenant: str | None) -> dict[int, str]:
     """The problem at each position. It is empty where the reader has told it."""
     tenants = [each.tenant or tenant or SHARED for each in (*whole.classes, NodeClass())]
     owners = [tenants[number] for number in whole.class_numbers]
@@ -106,24 +104,33 @@ def _unfit_to_store(index: GraphIndex, owners: list[str]) -> dict[int, str]:
     return bad
 
 
-def _without(whole: InputIndex, skipped: Collection[int], key: Key) -> GraphIndex:
+def _without(whole: GraphIndex, skipped: Collection[int], key: Key) -> GraphIndex:
     good = GraphIndex(RecordParser(whole.parser.layout, key.opaque_ids))
-    if whole.document is None:
-        for run in _runs(whole, skipped):
-            good.add_lines(run)
-        return good
     nodes = [at for at in range(len(whole.ids)) if at not in skipped]
-    edges = [at for at in whole.edges if at >= len(whole.ids) and at not in skipped]
-    places = among(nodes, whole.place), among(edges, whole.place)
-    good.add_document(
-        Document(None, [*map(whole.record, nodes)], [*map(whole.record, edges)], *places)
-    )
+    if whole.document:
+        edges = [at for at in whole.edges if at >= len(whole.ids) and at not in skipped]
+        records = [*map(whole.record, nodes)], [*map(whole.record, edges)]
+        places = among(nodes, whole.place), among(edges, whole.place)
+        good.add_document(Document(None, *records, *places))
+    for lines in whole.chunks:
+        chunk = sieve_for(whole.parser.layout).scan(_blanked(lines, skipped), None)
+        good.add_lines(lines._replace(chunk=chunk))
     # A node with no id is known by the number of its row in the whole input.
     for now, before in enumerate(nodes):
         good.ids[now] = whole.ids[before]
         if before in whole.linked:
             good.linked[now] = whole.linked[before]
     return good
+
+
+def _blanked(lines: Lines, skipped: Collection[int]) -> bytes:
+    """With a blank line for each skipped one, so that the others keep their numbers."""
+    texts = [b""] * (lines.chunk.newlines + 1)
+    for at in range(lines.chunk.rows):
+        if lines.first_row - 1 + at not in skipped:
+            offset, text = lines.chunk.line(at)
+            texts[offset] = text
+    return b"\n".join(texts)
 
 
 def _namesakes(index: GraphIndex, bad: Mapping[int, str], key: Key) -> Iterator[int]:
@@ -193,20 +200,3 @@ def _references(index: GraphIndex) -> Iterator[tuple[int, tuple[str, ...]]]:
     for at, edge in index.edges.items():
         yield from ((at, (id,)) for id in source_ids(edge.sources))
         yield from ((at, end) for end in zip(edge[:2], edge.aliases, strict=True))
-
-
-def _runs(index: GraphIndex, skipped: Collection[int]) -> Iterator[Lines]:
-    """The stretches between skipped lines. They keep their line and row numbers, which are ids."""
-    sieve = sieve_for(index.parser.layout)
-    for lines in index.chunks:
-        start = lines.first_row - 1
-        for is_skipped, run in groupby(
-            range(start, start + lines.chunk.rows), skipped.__contains__
-        ):
-            if not is_skipped:
-                positions = [at - start for at in run]
-                texts = dict(map(lines.chunk.line, positions))
-                offsets = range(min(texts), max(texts) + 1)
-                data = b"".join(texts.get(offset, b"") + b"\n" for offset in offsets)
-                first = lines.first_line + offsets[0], lines.first_row + positions[0]
-                yield Lines(sieve.scan(data, None), lines.file, *first, len(data))

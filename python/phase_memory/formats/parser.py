@@ -30,43 +30,12 @@ class RecordParser:
         self.layout = layout
         self.made_ids = False
         """Whether any id so far depends on `opaque_ids`."""
-        self.mended_rows: list[int] = []
         self._make_ids = opaque_ids
         self._entities: Counter[str] = Counter()
         self._unmatched = set(layout.mapped)
 
     def read(self, record: Any, row: int) -> Node | Edge:
         """Read the `row`th record, counting from 1. The caller adds the place to any error."""
-        item = self._read(record, row)
-        if isinstance(record, Mended):
-            self.mended_rows.append(row)
-        return item
-
-    def _check(self, record: Any) -> None:
-        if type(record) is dict:
-            return
-        if not isinstance(record, Mapping):
-            raise InvalidInput(f"must be an object, not {type(record).__name__}")
-        if isinstance(record, Unreadable):
-            raise record.error
-        if isinstance(record, Mended):
-            mended = self._exact_values(record)
-            for field, stated in self._exact_values(record.original).items():
-                if mended.get(field) != stated:
-                    raise CutField(_CUT, field=field)
-
-    def _exact_values(self, record: Record) -> dict[str, Any]:
-        """What says which record this is, and who may read it. An entity's name is its text too,
-        and is mended alike wherever it stands."""
-        found, keys = self.layout.find(record), []
-        if langgraph.is_item(record):
-            found, keys = langgraph.value_fields(record, found), ["namespace", "key"]
-        elif _ends(record) == ("source", "target"):
-            keys = ["source", "target"]
-        exact = {field: [value for _, value in found.get(field, ())] for field in _EXACT_FIELDS}
-        return exact | {key: record[key] for key in keys}
-
-    def _read(self, record: Any, row: int) -> Node | Edge:
         self._check(record)
         found = self.layout.find(record)
         has_text = read_text(found) is not None
@@ -151,6 +120,30 @@ class RecordParser:
 
     def as_edge(self, record: Record) -> Record:
         return mcp.relation_as_edge(record) if _ends(record) == ("from", "to") else record
+
+    def _check(self, record: Any) -> None:
+        if type(record) is dict:
+            return
+        if not isinstance(record, Mapping):
+            raise InvalidInput(f"must be an object, not {type(record).__name__}")
+        if isinstance(record, Unreadable):
+            raise record.error
+        if isinstance(record, Mended):
+            mended = self._exact_values(record)
+            for field, stated in self._exact_values(record.original).items():
+                if mended.get(field) != stated:
+                    raise CutField(_CUT, field=field)
+
+    def _exact_values(self, record: Record) -> dict[str, Any]:
+        """What says which record this is, and who may read it. An entity's name is its text too,
+        and is mended alike wherever it stands."""
+        found, keys = self.layout.find(record), []
+        if langgraph.is_item(record):
+            found, keys = langgraph.value_fields(record, found), ["namespace", "key"]
+        elif _ends(record) == ("source", "target"):
+            keys = ["source", "target"]
+        exact = {field: [value for _, value in found.get(field, ())] for field in _EXACT_FIELDS}
+        return exact | {key: record[key] for key in keys}
 
     def _opaque_id(self, name: str) -> str:
         return self._opaque_ids([name])[0]

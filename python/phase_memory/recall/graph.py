@@ -19,7 +19,8 @@ from phase_memory.formats.plain import copy_records, is_plain
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
-from phase_memory.recall.skips import InputIndex, Skips, without_bad_edges
+from phase_memory.recall.bad_records import Skips
+from phase_memory.recall.index import GraphIndex
 
 
 class MemoryGraph:
@@ -35,7 +36,7 @@ class MemoryGraph:
         self._document = _copy(as_document(nodes))
         self.id = self._document.id
         self._fields = layout_for(tuple((fields or {}).items())).options
-        self._indexes: dict[tuple[Layout, Key | None], InputIndex] = {}
+        self._indexes: dict[tuple[Layout, Key | None], GraphIndex] = {}
         self._index(layout_for(), Key.fixed())
 
     def __len__(self) -> int:
@@ -44,7 +45,7 @@ class MemoryGraph:
     def __repr__(self) -> str:
         return f"<MemoryGraph of {len(self)} nodes>"
 
-    def _index(self, layout: Layout, key: Key, *, skip_invalid: bool = False) -> InputIndex:
+    def _index(self, layout: Layout, key: Key, *, skip_invalid: bool = False) -> GraphIndex:
         layout = layout_for(tuple(dict.fromkeys(self._fields + layout.options)))
         if skip_invalid:
             return build_index(self._document, layout, key, skip_invalid=True)
@@ -102,17 +103,15 @@ def mended(source: Source, *, strict: bool = False) -> Source:
 
 def build_index(
     source: Source, layout: Layout, key: Key, *, skip_invalid: bool = False
-) -> InputIndex:
+) -> GraphIndex:
     """With `skip_invalid`, repeated ids are for the caller to deal with."""
     if isinstance(source, MemoryGraph):
         return source._index(layout, key, skip_invalid=skip_invalid)
     skips = Skips(source, skip_invalid=skip_invalid)
-    index = InputIndex(RecordParser(layout, key.opaque_ids), skips)
+    index = GraphIndex(RecordParser(layout, key.opaque_ids), skips)
     if isinstance(source, Document):
-        records = len(source.nodes) + len(source.edges)
-        if skip_invalid or any(type(edge) is not dict or not edge for edge in source.edges):
-            source = without_bad_edges(source, index.parser, skips)
         index.add_document(source)
+        records = len(source.nodes) + len(source.edges)
     else:
         source = with_pieces_marked(source, layout) if skip_invalid else source
         with Workers() as workers:
@@ -121,5 +120,5 @@ def build_index(
         records = len(index.ids)
     skips.verify_some_read(records)
     if not skip_invalid:
-        index.verify_ids()
+        index.check_ids()
     return index

@@ -11,14 +11,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
 from phase_memory.formats.fast_path import read_lineage, read_projection, sieve_for
+from phase_memory.formats.json_text import Mended, verify_room
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import Place
 from phase_memory.formats.values import read_time
 from phase_memory.model.cached import Latest, cached
+from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
 from phase_memory.policy.read import Link
+from phase_memory.recall import notices
+from phase_memory.recall.bad_records import Skips
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.sieve import Columns, Derived
@@ -95,17 +99,24 @@ class Ties:
 
 
 _FIRST_RANKED = 256
+_BYTES_A_ROW = 80  # that the kernels take to grow the columns, or to sort them
 
 
 class GraphIndex:
-    """The records of one input, by position. It serves every reader, whatever their policy."""
+    """The records of one input, by position. It serves every reader, whatever their policy.
+
+    A record that `skips` leaves out keeps its position, and has no class.
+    """
 
     def __init__(
-        self, parser: RecordParser, classes: Classes | None = None, *, skip_invalid: bool = False
+        self, parser: RecordParser, skips: Skips | None = None, classes: Classes | None = None
     ) -> None:
         self.parser = parser
-        self.skipped = 0
-        self._skip_invalid = skip_invalid
+        self.skips = skips or Skips()
+        self.left_out: dict[int, bool] = {}
+        """By position, whether the record may have been a node."""
+        self.document: Document | None = None
+        """What was indexed, unless it was JSONL."""
         self.ids = _kernels.active.Names()
         self.kinds = _kernels.active.Names()
         self.class_numbers = array("i")
@@ -124,21 +135,21 @@ class GraphIndex:
         """The classes that were left when a view dropped their idle tags, and each one's number."""
         self.searched: Latest[list[str]] = Latest()
         """The texts that the last query was run on."""
+        self._mended: list[int] = []
         self._scores = array("d")
         self._ranked: list[int] = []
         self._starts: list[int] = []
         self._parts: list[tuple[Callable[[int], Any], Place]] = []
 
     def add_document(self, document: Document) -> None:
+        self.document = document
+        verify_room(2 * _BYTES_A_ROW * len(document.nodes))
         self.parser.look_for_mapped_paths(document.nodes)
         sieved = sieve_for(self.parser.layout).group(document.nodes, DEFAULT_KIND)
         self._add(*sieved, {}, 1, document.nodes.__getitem__, document.node_place)
         start = self._start_part(document.edges.__getitem__, document.edge_place)
         for position, record in enumerate(document.edges, start):
-            try:
-                self.edges[position] = self.parser.read_edge(record)
-            except InvalidInput as error:
-                raise error.at(self.place(position)) from None
+            self._add_edge(position, record)
 
     def add_lines(self, lines: Lines) -> None:
         self.chunks.append(lines)
@@ -172,6 +183,15 @@ class GraphIndex:
     def lines(self) -> list[bytes]:
         """Each record's text, if they came from JSONL."""
         return [text for chunk, *_ in self.chunks for _, text in map(chunk.line, range(chunk.rows))]
+
+    def input_notices(
+        self, is_in_scope: Callable[[int], bool] = lambda _: True
+    ) -> list[Diagnostic]:
+        mended = [*filter(is_in_scope, self._mended)][: notices.MOST]
+        return [
+            *map(notices.mended_text, map(self.place, mended)),
+            *map(notices.unread_section, self.document.unread if self.document else ()),
+        ]
 
     def ranking(self) -> Iterator[int]:
         """Positions by score. Most callers want the first few, so it sorts as far as they go."""
@@ -211,7 +231,7 @@ class GraphIndex:
             if (number := self.class_numbers[position]) != NO_CLASS and position not in self.linked:
                 yield Link(ids[position], self.classes[number], ())
 
-    def verify_ids(self) -> None:
+    def check_ids(self) -> None:
         """Raise if two nodes of one tenant have the same id."""
         for first, at in self.repeated_ids(lambda at: self.classes[self.class_numbers[at]].tenant):
             problem = f"is the same as at {self.place(first)}; give each node its own"
@@ -247,22 +267,45 @@ class GraphIndex:
         self._scores.frombytes(scores)
         lineages = {at: read_lineage(lineage) for at, _, lineage in derived}
         for at in sorted({*handed_back, *lineages}):
-            try:
-                if (sources := lineages.get(at)) and (number := numbers[projected[at]]) != NO_CLASS:
-                    id = ids[at]
-                    handles = id, *source_ids(sources)
-                    self.linked[start + at] = Linked(id, self.classes[number], sources, id, handles)
-                else:
-                    item = edges.get(at) or self.parser.read(record(at), first_row + at)
-                    self._set(start + at, item)
-            except InvalidInput as error:
-                if not self._skip_invalid:
-                    raise error.at(place(at)) from None
-                self.class_numbers[start + at] = NO_CLASS
-                self.skipped += 1
+            sources = lineages.get(at)
+            if sources and numbers[projected[at]] != NO_CLASS:
+                id, node_class = ids[at], self.classes[numbers[projected[at]]]
+                handles = id, *source_ids(sources)
+                self.linked[start + at] = Linked(id, node_class, sources, id, handles)
+            elif at in edges:
+                self._set(start + at, edges[at])
+            else:
+                self._read(start + at, first_row + at)
         for at, stated in expiries:
             if expiry := read_time(stated):
                 self.expiries[start + at] = expiry
+        verify_room(_BYTES_A_ROW * len(self.ids))
+
+    def _read(self, position: int, row: int) -> None:
+        record = None
+        try:
+            record = self.record(position)
+            self._set(position, self.parser.read(record, row))
+        except InvalidInput as error:
+            self.left_out[position] = self.skips.add(error, self.place(position), record)
+            self.class_numbers[position] = NO_CLASS
+            return
+        if isinstance(record, Mended):
+            self._mended.append(position)
+
+    def _add_edge(self, position: int, record: Any) -> None:
+        """One from a document's list of edges, for which there are no columns."""
+        try:
+            self.edges[position] = self.parser.read_edge(record)
+        except InvalidInput as error:
+            # Here a `type` is the edge's own, and no sign of another program's record.
+            if type(record) is dict and record and not self.skips.skip_invalid:
+                raise error.at(self.place(position)) from None
+            self.skips.add(error, self.place(position), record)
+            self.left_out[position] = False
+            return
+        if isinstance(record, Mended):
+            self._mended.append(position)
 
     def _start_part(self, record: Callable[[int], Any], place: Place) -> int:
         self._starts.append(len(self.ids))
