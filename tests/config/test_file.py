@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from phase_memory import ConfigError, Denied, Runtime
-from phase_memory.config.file import load_config
-from phase_memory.config.variables import expand_variables
+from phase_memory.config.file import expand_variables, load_config
 from support import EMAIL, node
 
 GATEWAY = '[gateway]\nuse = "allow-all"\n'

@@ -8,7 +8,7 @@ import pytest
 from pydantic import Field, TypeAdapter, ValidationError
 
 from phase_memory import ConfigError
-from phase_memory.config.option_types import read_option
+from phase_memory.config.plugins import read_option
 from phase_memory.config.workspace import create_workspace
 
 ANNOTATIONS = [

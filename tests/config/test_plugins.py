@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from commands import run
-from phase_memory.config.entry_points import OURS
+from phase_memory.config.plugins import OURS
 from support import EMAIL, jsonl, node
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"

@@ -1,10 +1,11 @@
 """Reading `phase-memory.toml`. Nothing here imports a plugin."""
 
 import os
+import re
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from phase_memory.config.variables import expand_variables
 from phase_memory.formats.layout import layout_for
 from phase_memory.formats.settings_file import parse_toml, read_small
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
@@ -109,3 +110,30 @@ def _plugin_tables(value: Any, heading: str) -> list[PluginTable]:
         options = {key: option for key, option in table.items() if key != "use"}
         plugins.append(PluginTable(table["use"], options))
     return plugins
+
+
+# Near misses match too. As plain text, a label such as "${DENIED:-secret}" would deny nothing.
+_REFERENCE = re.compile(r"\$(?P<escaped>\$?)\{(?:(?P<name>[A-Za-z_]\w*)\}|[\s{]*[A-Za-z_])")
+
+
+def expand_variables(value: Any, key: str = "") -> Any:
+    """`${NAME}` in a string reads the environment, and `$${NAME}` stands for itself."""
+    if isinstance(value, dict):
+        return {name: expand_variables(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [expand_variables(item, key) for item in value]
+    return _REFERENCE.sub(partial(_look_up, key), value) if isinstance(value, str) else value
+
+
+def _look_up(key: str, reference: re.Match[str]) -> str:
+    if reference["escaped"]:
+        return reference[0][1:]
+    if not (name := reference["name"]):
+        raise ConfigError(
+            f"{key!r} has a ${{ that is no plain variable; write ${{NAME}}, with no default and "
+            "no spaces, or $${ for those very characters"
+        )
+    # An empty label or tenant would quietly lift a restriction.
+    if not (value := os.environ.get(name)):
+        raise ConfigError(f"${{{name}}} is unset or empty; set that environment variable")
+    return value

@@ -1,14 +1,24 @@
-"""From a name in the config to an adapter."""
+"""From a name in the config to an adapter. Only a plugin that is asked for gets imported.
 
+A plugin's options are the parameters of its factory, checked against their annotations.
+
+pydantic decides what converts to what. Loading it takes longer than the rest of a config, so it
+is asked only about a value that does not plainly have its type already.
+"""
+
+import inspect
 import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from types import UnionType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Union, get_args, get_origin
 
 from phase_memory.audit import OptionalSink
-from phase_memory.config.entry_points import load_factory
-from phase_memory.config.options import bind_options, option_names
-from phase_memory.model.errors import AuditError, ConfigError, PhaseMemoryError
+from phase_memory.model.errors import AuditError, ConfigError, PhaseMemoryError, choices
+from phase_memory.model.version import VERSION
 from phase_memory.ports import (
     AuditLog,
     AuditSink,
@@ -17,6 +27,94 @@ from phase_memory.ports import (
     Redactor,
     verify_adapter,
 )
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+BUILT_IN = {
+    ("gateways", "allow-all"): "phase_memory.adapters.allow_all:AllowAllGateway",
+    ("gateways", "rules"): "phase_memory.adapters.rules:RulesGateway",
+    ("sinks", "jsonl"): "phase_memory.adapters.jsonl_sink:JsonlSink",
+    ("sinks", "memory"): "phase_memory.adapters.memory_sink:MemorySink",
+    ("redactors", "patterns"): "phase_memory.adapters.patterns:PatternsRedactor",
+    ("stores", "memory"): "phase_memory.adapters.memory_store:InMemoryStore",
+    ("stores", "sqlite"): "phase_memory.adapters.sqlite_store:SqliteStore",
+}
+"""These are no entry points, because bundlers often leave out the dist-info that lists those."""
+
+OURS = {
+    "gateways": ("cedar", "opa"),
+    "sinks": ("otlp", "postgres"),
+    "redactors": ("presidio",),
+    "stores": ("postgres",),
+}
+"""The plugins that have a folder under plugins/."""
+
+
+class Installed(NamedTuple):
+    port: str
+    name: str
+    distribution: str
+    version: str
+
+
+def installed(port: str) -> list[Installed]:
+    """The plugins of one port, none of which is imported."""
+    from importlib.metadata import entry_points
+
+    found = [
+        Installed(port, name, "phase-memory", VERSION) for each, name in BUILT_IN if each == port
+    ]
+    for entry in entry_points(group=f"phase_memory.{port}"):
+        if entry.dist and entry.value != BUILT_IN.get((port, entry.name)):
+            found.append(Installed(port, entry.name, entry.dist.name, entry.dist.version))
+    return sorted(found)
+
+
+@cache
+def load_factory(port: str, name: str) -> Callable[..., Any]:
+    """Import one plugin, and start nothing."""
+    try:
+        factories = _import_all(port, name)
+    except (Exception, SystemExit) as error:
+        problem = f"cannot be imported ({type(error).__name__}: {error})"
+        raise ConfigError(f"{problem}; reinstall or mend {_owners(port, name)}") from error
+    if not factories:
+        names = {plugin.name for plugin in installed(port)}
+        remedy = f"pip install the package that has it, or {choices(name, names)}"
+        if name in OURS[port]:
+            remedy = f"run `pip install ./plugins/{name}` in a clone of phase-memory"
+        raise ConfigError(f"is not installed; {remedy}")
+    if len(factories) > 1:
+        raise ConfigError(f"is provided by both {_owners(port, name)}; pip uninstall one of them")
+    return factories[0]
+
+
+def _import_all(port: str, name: str) -> list[Callable[..., Any]]:
+    """Everything that claims the name. Entry points count for a built-in's name too."""
+    from stevedore import NamedExtensionManager
+
+    manager: NamedExtensionManager[Any] = NamedExtensionManager(
+        f"phase_memory.{port}",
+        [name],
+        on_load_failure_callback=_raise,  # by default it logs a broken plugin and carries on
+        on_missing_entrypoints_callback=None,
+    )
+    built_in = BUILT_IN.get((port, name))
+    # The dist-info of an earlier release lists the built-ins.
+    others: list[Any] = [
+        each.plugin for each in manager.extensions if each.entry_point_target != built_in
+    ]
+    return [resolve_name(built_in), *others] if built_in else others
+
+
+def _raise(_manager: object, _entry_point: object, error: BaseException) -> NoReturn:
+    raise error
+
+
+def _owners(port: str, name: str) -> str:
+    return " and ".join(each.distribution for each in installed(port) if each.name == name)
+
 
 PORTS: dict[str, type] = {
     "gateways": PolicyGateway,
@@ -38,7 +136,7 @@ def activate(
     optional = port == "sinks" and own.pop("required", True) is False
     try:
         factory = load_factory(port, name)
-        adapter = factory(**bind_options(factory, own, folder or Path()))
+        adapter = factory(**_bind_options(factory, own, folder or Path()))
         verify_adapter(adapter, PORTS[port])
     except Exception as error:
         problem = (
@@ -57,7 +155,7 @@ def options_of(port: str, name: str) -> list[str]:
     """The names of a plugin's options. This imports it, and starts nothing."""
     factory = load_factory(port, name)
     try:
-        return option_names(factory)
+        return [name for name in _named(inspect.signature(factory)) if name != "config_folder"]
     except (TypeError, ValueError):
         raise ConfigError("is no class or function; mend its entry point") from None
 
@@ -73,7 +171,7 @@ def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | Non
         if (opener := getattr(load_factory("sinks", name), "open_log", None)) is None:
             return None
         own = {option: value for option, value in options.items() if option != "required"}
-        log: AuditLog = opener(**bind_options(opener, own, folder))
+        log: AuditLog = opener(**_bind_options(opener, own, folder))
         if not isinstance(log, AuditLog):
             raise ConfigError("its open_log must return a phase_memory.ports.AuditLog")
     except ConfigError as error:
@@ -84,3 +182,101 @@ def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | Non
         problem = f"its log cannot be read ({type(error).__name__}: {error})"
         raise AuditError(f"sink {name!r}: {problem}") from error
     return log
+
+
+def _bind_options(
+    factory: Callable[..., Any], options: dict[str, Any], folder: Path
+) -> dict[str, Any]:
+    """The arguments for `factory`. No message quotes a value, which may be a password.
+
+    A parameter named `config_folder` is no option: it gets the folder of the config file.
+    """
+    signature = inspect.signature(factory, eval_str=bool(options))
+    named, parameters = _named(signature), signature.parameters.values()
+    given = {"config_folder": folder} if named.pop("config_folder", None) else {}
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    for name in options:
+        if name not in named and not takes_any:
+            raise ConfigError(f"has no option {name!r}; {choices(name, named)}")
+    for name, parameter in named.items():
+        if parameter.default is parameter.empty and name not in options:
+            raise ConfigError(f"needs the option {name!r}; add it to the plugin's table")
+    arguments = dict(options)
+    for name, value in options.items():
+        if name in named:
+            arguments[name] = _anchor(read_option(name, named[name].annotation, value), folder)
+    return arguments | given
+
+
+def _named(signature: inspect.Signature) -> dict[str, inspect.Parameter]:
+    parameters = signature.parameters.values()
+    return {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+
+def _anchor(value: Any, folder: Path) -> Any:
+    if isinstance(value, Path):
+        return folder / value.expanduser()
+    return [_anchor(item, folder) for item in value] if isinstance(value, list) else value
+
+
+# By the first word of pydantic's name for the error.
+_WANTED = {
+    "string": "text, in quotes",
+    "path": "a path, in quotes",
+    "int": "a whole number, as in 10",
+    "float": "a number, as in 1.5",
+    "bool": "true or false",
+    "list": 'a list, as in ["a", "b"]',
+    "sequence": 'a list, as in ["a", "b"]',
+    "dict": "a table, as in { name = ... }",
+}
+
+
+def read_option(name: str, annotation: Any, value: Any) -> Any:
+    if annotation in (Path, Path | None) and type(value) is str:
+        return Path(value)
+    if annotation is inspect.Parameter.empty or _has_type(value, annotation):
+        return value
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(annotation).validate_python(value)
+    except ValidationError as error:
+        problems = error.errors(include_input=False)
+    raise ConfigError(_describe(name, value, problems))
+
+
+def _has_type(value: Any, annotation: Any) -> bool:
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return any(_has_type(value, part) for part in parts)
+    if origin in (list, Sequence) and parts and type(value) is list:
+        return all(_has_type(item, parts[0]) for item in value)
+    if origin in (dict, Mapping) and parts and type(value) is dict:
+        return all(_has_type(k, parts[0]) and _has_type(v, parts[1]) for k, v in value.items())
+    return annotation in (str, int, float, bool) and type(value) is annotation
+
+
+def _describe(name: str, value: Any, problems: list["ErrorDetails"]) -> str:
+    """Each member of a union objects. The one that got deepest is the one that was meant."""
+    placed = [([*_steps(value, problem["loc"])], problem) for problem in problems]
+    steps, problem = max(placed, key=lambda each: len(each[0]))
+    place = ", ".join([f"option {name!r}", *steps])
+    kind, _, fault = problem["type"].partition("_")
+    if problem.get("ctx", {}).get("class") == "Sequence":
+        kind, fault = "sequence", "type"
+    if kind in _WANTED and fault in ("type", "parsing", "str", "from_float"):
+        return f"{place}: must be {_WANTED[kind]}"
+    missing = f" ({problem['loc'][-1]})" if kind == "missing" else ""
+    return f"{place}: {problem['msg']}{missing}"
+
+
+def _steps(value: Any, location: Iterable[int | str]) -> Iterator[str]:
+    """The parts of pydantic's location that lead into `value`. The others name types."""
+    for part in location:
+        if isinstance(value, list) and isinstance(part, int) and part < len(value):
+            yield f"item {part + 1}"
+            value = value[part]
+        elif isinstance(value, dict) and part in value:
+            yield f"key {part!r}"
+            value = value[part]
