@@ -47,12 +47,12 @@ def parse_policies(content: bytes, groups: Collection[str]) -> cedarpy.PolicySet
     if tree["templates"]:
         raise ConfigError("holds a template, which nothing links; write it as a policy")
     for part in _objects(tree):
-        _verify_names(part, groups)
-        _verify_words(part)
+        _check_names(part, groups)
+        _check_words(part)
     return policies
 
 
-def _verify_names(part: dict[str, Any], groups: Collection[str]) -> None:
+def _check_names(part: dict[str, Any], groups: Collection[str]) -> None:
     """Cedar's own validation lets these pass, as conditions that are never met."""
     if part.get("type") == "Group" and part["id"] not in groups:
         raise ConfigError(f"names the group {part['id']!r}; add it to the option `groups`")
@@ -64,7 +64,7 @@ def _verify_names(part: dict[str, Any], groups: Collection[str]) -> None:
             raise ConfigError(f"nothing has the attribute {test['attr']!r}; see the schema")
 
 
-def _verify_words(part: dict[str, Any]) -> None:
+def _check_words(part: dict[str, Any]) -> None:
     for field, word in _compared_words(part):
         if "like" in part and word == " ":  # its pattern comes a character at a time
             continue

@@ -21,15 +21,15 @@ _COMMANDS = {
     "explain": "graphs.explain",
     "events": "graphs.events",
     "forget": "changes.forget",
-    "doctor": "doctor.doctor",
-    "mcp": "mcp.mcp",
-    "plugins": "plugins.plugins",
+    "doctor": "workspace.doctor",
+    "mcp": "graphs.mcp",
+    "plugins": "workspace.plugins",
     "bench": "bench.bench",
     "profile": "changes.profile_app",
     "lifecycle": "changes.lifecycle_app",
     "review": "review.app",
     "audit": "audit.app",
-    "policy": "policy.app",
+    "policy": "workspace.policy_app",
 }
 
 

@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import orjson
 import typer
 
 from phase_memory import Runtime, _kernels
-from phase_memory.cli import samples, terminal
-from phase_memory.cli.asking import Shared, with_options
-from phase_memory.config.file import find_config, load_config
+from phase_memory.cli import terminal
+from phase_memory.cli.options import Invocation, with_options
+from phase_memory.config.file import load_config
 from phase_memory.digest import action_ids
 from phase_memory.model.errors import ConfigError, InvalidInput
 
@@ -26,23 +27,23 @@ class _Discard(io.BytesIO):
 
 @with_options
 def bench(
-    shared: Shared,
+    cli: Invocation,
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="Your memories. Default: made-up ones.")
     ] = None,
 ) -> None:
     """Measure redaction and digest throughput on both twins. Nothing is written or logged."""
     settings: dict[str, Any] = {}
-    if file and (path := shared.config or find_config()):
-        loaded = load_config(path)
+    if file and cli.config:
+        loaded = load_config(cli.config)
         settings = {"policy": loaded.policy, "fields": loaded.fields}
-    asked = shared.caller["policy_context"] or ({} if file else samples.POLICY)
+    asked = cli.caller["policy_context"] or ({} if file else _SAMPLE_POLICY)
     context = {"all_tenants": True, **asked}
     if file and not file.is_file():
         raise InvalidInput("is no file; give one that can be read several times", str(file))
-    data = b"" if file else samples.nodes(30_000)
+    data = b"" if file else _sample_nodes(30_000)
     size = file.stat().st_size if file else len(data)
-    actions = samples.actions(20_000)
+    actions = _sample_actions(20_000)
 
     def redact(runtime: Runtime) -> dict[str, Any]:
         return runtime.redact(file or io.BytesIO(data), _Discard(), policy_context=context).data
@@ -61,7 +62,7 @@ def bench(
                 seconds, _ = _best(partial(action_ids, actions))
                 rows.append(_row("action ids", backend, len(actions) / seconds))
     rows.sort(key=lambda row: row["work"], reverse=True)
-    if shared.as_json:
+    if cli.as_json:
         terminal.print_json({"input_bytes": size, "threads": _kernels.threads(), "results": rows})
     else:
         _show(rows, f"{file or 'Made-up nodes'}, {size / 1e6:,.1f} MB")
@@ -115,3 +116,47 @@ def _show(rows: list[dict[str, Any]], title: str) -> None:
             for row in rows
         ),
     )
+
+
+_SAMPLE_POLICY = {"denied_labels": ["restricted"]}
+
+_SENTENCES = (
+    "The nightly export now runs after the ledger closes, so totals match by morning.",
+    "She prefers short answers with one example, and asks for sources on anything medical.",
+    "Retry the payment webhook at most 3 times; after that, open a ticket for finance.",
+    "The migration to the new queue is planned for the second week of March.",
+    "Use `cache.get_or_set(key, load, ttl=300)` instead of checking and then writing.",
+    "会议改到周四下午，议程不变。",
+    "Order 48213 was returned because the box arrived damaged.",
+)
+
+
+def _sample_nodes(count: int) -> bytes:
+    """The same JSONL on every run: three in ten are restricted, one in fifty has an address."""
+
+    def node(number: int) -> dict[str, Any]:
+        text = " ".join(_SENTENCES[number * step % len(_SENTENCES)] for step in range(1, 5))
+        return {
+            "id": f"n{number}",
+            "kind": "fact",
+            "text": text + (f" Write to user{number}@example.com." if number % 50 == 3 else ""),
+            "score": number % 97 / 100,
+            "labels": [f"team-{number % 211}", "restricted" if number % 10 < 3 else "internal"],
+            "created_at": "2027-01-01T09:00:00Z",
+            "metadata": {"channel": "chat", "turn": number % 40},
+        }
+
+    return b"".join(orjson.dumps(node(number)) + b"\n" for number in range(count))
+
+
+def _sample_actions(count: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "kind": "memory.stabilize",
+            "graph": "bench",
+            "nodes": [f"n{number}"],
+            "parameters": {"phase": "stabilized"},
+            "source_digests": {f"n{number}": f"{number:064x}"},
+        }
+        for number in range(count)
+    ]

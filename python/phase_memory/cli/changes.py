@@ -1,15 +1,18 @@
-"""`profile`, `lifecycle` and `forget`."""
+"""`profile`, `lifecycle` and `forget`, and how actions are chosen and printed."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from phase_memory.cli.actions import print_actions, show_outcome
-from phase_memory.cli.asking import AnyGraph, Asking, DryRun, GraphId, NodeId, asking
-from phase_memory.cli.choosing import applicable, matching, only
+from phase_memory.cli import terminal
+from phase_memory.cli.options import AnyGraph, DryRun, GraphId, Invocation, NodeId, with_options
 from phase_memory.cli.terminal import note, note_diagnostics, print_table, say
-from phase_memory.model.errors import InvalidInput
+from phase_memory.model.envelope import Envelope
+from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.policy.review import explain, short
+from phase_memory.store.ledger import digits_of
 
 profile_app = typer.Typer(
     help="Lifecycle rules, budgets and what needs review.", no_args_is_help=True
@@ -22,28 +25,28 @@ Marker = Annotated[
 
 
 @profile_app.command("import")
-@asking
+@with_options
 def import_profile(
-    ask: Asking,
+    cli: Invocation,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A profile, as TOML or JSON.")],
     graph: AnyGraph = None,
     dry_run: DryRun = False,
 ) -> None:
     """Put a profile in force. One that weakens review is left pending."""
-    show_outcome(ask, ask.runtime.import_profile(file, graph, dry_run=dry_run, **ask.caller))
+    show_outcome(cli, cli.runtime.import_profile(file, graph, dry_run=dry_run, **cli.caller))
 
 
 @profile_app.command("plan")
-@asking
+@with_options
 def plan_profile(
-    ask: Asking,
+    cli: Invocation,
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="Default: the profile in force.")
     ] = None,
     graph: AnyGraph = None,
 ) -> None:
     """Say what a profile enforces, and which adapters it needs that the config lacks."""
-    envelope = ask.runtime.plan_profile(file, graph, **ask.caller)
+    envelope = cli.runtime.plan_profile(file, graph, **cli.caller)
 
     def for_people(data: dict[str, Any]) -> None:
         profile = data["profile"]
@@ -55,14 +58,14 @@ def plan_profile(
         print_table(("SETTING", "VALUE"), rows)
         note_diagnostics(envelope.diagnostics)
 
-    ask.show(envelope, for_people)
+    cli.show(envelope, for_people)
 
 
 @lifecycle_app.command("plan")
-@asking
-def plan_lifecycle(ask: Asking, graph: GraphId) -> None:
+@with_options
+def plan_lifecycle(cli: Invocation, graph: GraphId) -> None:
     """List the actions that the profile calls for now. No memory is changed."""
-    envelope = ask.runtime.plan_lifecycle(graph, **ask.caller)
+    envelope = cli.runtime.plan_lifecycle(graph, **cli.caller)
 
     def for_people(data: dict[str, Any]) -> None:
         if data["actions"]:
@@ -73,13 +76,13 @@ def plan_lifecycle(ask: Asking, graph: GraphId) -> None:
             note(f"note: {data['withheld']:,} withheld nodes were left out of the plan")
         note_diagnostics(envelope.diagnostics)
 
-    ask.show(envelope, for_people)
+    cli.show(envelope, for_people)
 
 
 @lifecycle_app.command("apply")
-@asking
+@with_options
 def apply_lifecycle(
-    ask: Asking,
+    cli: Invocation,
     actions: Annotated[
         list[str] | None,
         typer.Argument(
@@ -93,31 +96,123 @@ def apply_lifecycle(
     """Apply actions, all or nothing."""
     if not actions and graph is None:
         raise InvalidInput("name the actions to apply, or their graph (--graph)")
-    runtime, caller = ask.runtime, ask.caller
+    runtime, caller = cli.runtime, cli.caller
     filed = runtime.list_reviews(graph, settled=bool(actions), **caller).data
-    chosen = [matching(name, filed["actions"]) for name in actions or ()]
+    chosen = [_matching(name, filed["actions"]) for name in actions or ()]
     # Actions that need no review are in no ledger, so the plan is made again.
     planned: dict[str, Any] = {"actions": [], "status": {}}
     if graph is not None and not (actions and all(chosen)):
         planned = runtime.plan_lifecycle(graph, **caller).data
     known = list({each["id"]: each for each in filed["actions"] + planned["actions"]}.values())
     if actions:
-        ready = [only(name, matching(name, known)) for name in actions]
+        ready = [_only(name, _matching(name, known)) for name in actions]
     else:
-        ready = applicable(known, filed["status"] | planned["status"], marked=marker is not None)
+        ready = _applicable(known, filed["status"] | planned["status"], marked=marker is not None)
     outcome = runtime.apply_lifecycle(ready, approval_marker=marker, dry_run=dry_run, **caller)
-    show_outcome(ask, outcome)
+    show_outcome(cli, outcome)
     if not actions and len(known) > len(ready):
         note(f"note: {len(known) - len(ready):,} more must wait; see `phase-memory review list`")
 
 
-@asking
+@with_options
 def forget(
-    ask: Asking, node: NodeId, graph: GraphId, marker: Marker = None, dry_run: DryRun = False
+    cli: Invocation, node: NodeId, graph: GraphId, marker: Marker = None, dry_run: DryRun = False
 ) -> None:
     """Ask for a node, and all that derives from it, to be erased."""
-    runtime, caller = ask.runtime, ask.caller
-    envelope = runtime.request_delete(
-        graph, node, approval_marker=marker, dry_run=dry_run, **caller
+    envelope = cli.runtime.request_delete(
+        graph, node, approval_marker=marker, dry_run=dry_run, **cli.caller
     )
-    show_outcome(ask, envelope)
+    show_outcome(cli, envelope)
+
+
+_IDS_SHOWN, _PENDING_SHOWN = 5, 20
+
+
+def some(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
+    return ", ".join(ids[:_IDS_SHOWN]) + more
+
+
+def summary(action: Mapping[str, Any]) -> str:
+    what = action["parameters"].get("profile_id") or some(action["nodes"]) or "edges"
+    where = f" in {action['graph_id']}" if action["graph_id"] else ""
+    whose = f" of tenant {action['tenant']}" if action["tenant"] else ""
+    return f"{action['kind']} {what}{where}{whose}"
+
+
+def print_actions(actions: Sequence[Mapping[str, Any]], status: Mapping[str, str]) -> None:
+    rows = ((short(each["id"]), status[each["id"]], summary(each)) for each in actions)
+    terminal.print_table(("ACTION", "STATUS", "WHAT"), rows)
+
+
+def show_outcome(cli: Invocation, envelope: Envelope) -> None:
+    def for_people(data: dict[str, Any]) -> None:
+        verb = "Would apply" if envelope.dry_run else "Applied"
+        for action in data["actions"]:
+            if action["id"] not in data["pending"]:
+                say(f"{verb} {short(action['id'])}: {summary(action)}.")
+        for receipt in data["receipts"]:
+            state = "erased" if receipt["erased"] else "not yet erased from disk; run `doctor`"
+            if receipt["kept"]:
+                state = f"deleted, with copies left in {' and '.join(receipt['kept'])}"
+            approvers = "".join(f", approved by {name}" for name in receipt["reviewers"])
+            say(
+                f"Receipt {receipt['operation_id']}: {some(receipt['deleted'])} {state}{approvers}."
+            )
+        if obligations := envelope.policy_decision.obligations:
+            say(f"Obligations: {', '.join(obligations)}.")
+        if not data["actions"]:
+            say("There is nothing to apply.")
+        show_pending(cli, envelope)
+
+    cli.show(envelope, for_people)
+
+
+def show_pending(cli: Invocation, envelope: Envelope) -> None:
+    actions = {action["id"]: action for action in envelope.data["actions"]}
+    waiting = [each for each in envelope.diagnostics if "action_id" in each]
+    for each in waiting[:_PENDING_SHOWN]:
+        id, why = each["action_id"], explain(each["reasons"])
+        state = "Rejected" if each["code"] == "review_rejected" else "Pending"
+        state = "Would be pending" if envelope.dry_run else state
+        say(f"{state} {short(id)}: {summary(actions[id])}, as {why}.")
+    if len(waiting) > _PENDING_SHOWN:
+        say(f"And {len(waiting) - _PENDING_SHOWN:,} more; `phase-memory review list` has them all.")
+    if waiting and not envelope.dry_run:
+        name = (short(waiting[0]["action_id"]) if len(waiting) == 1 else "ACTION") + cli.scope
+        say(f"Next: `phase-memory review show {name}`, then `review approve {name} --apply`.")
+
+
+def _matching(name: str, actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    prefix = f"action:{digits_of(name)}"
+    return [action for action in actions if action["id"].startswith(prefix)]
+
+
+def _only(name: str, matches: list[dict[str, Any]]) -> dict[str, Any]:
+    if not matches:
+        raise NotFound(f"no action in scope begins with {name}; check --graph and --tenant")
+    if len(matches) > 1:
+        raise InvalidInput(f"{len(matches)} actions begin with {name}; give more digits")
+    return matches[0]
+
+
+def _applicable(
+    actions: list[dict[str, Any]], status: dict[str, str], *, marked: bool
+) -> list[Any]:
+    """Approved ones first, leaving out any that another would make stale."""
+    order = ["approved", "ready", *(["pending"] if marked else [])]
+    ours = [a for a in actions if status[a["id"]] in order and "outside" not in a["parameters"]]
+    return apart(sorted(ours, key=lambda action: order.index(status[action["id"]])))
+
+
+def apart(actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The deletions, and the others that touch nothing which an earlier one touches."""
+    kept = []
+    touched: set[tuple[Any, ...]] = set()
+    for action in sorted(actions, key=lambda action: action["kind"] != "delete"):
+        claims = {(action["graph_id"], action["tenant"], id) for id in action["nodes"]}
+        claims = claims or {(action["kind"],)}
+        if action["kind"] == "delete" or touched.isdisjoint(claims):
+            kept.append(action)
+            touched |= claims
+    return kept

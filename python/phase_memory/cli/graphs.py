@@ -1,22 +1,29 @@
-"""`import`, `export`, `show`, `explain` and `events`."""
+"""The commands on a stored graph: `import`, `export`, `show`, `explain`, `events` and `mcp`."""
 
-from typing import Annotated, Any
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from phase_memory import Runtime
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
-from phase_memory.cli.actions import show_pending, some
-from phase_memory.cli.asking import Asking, GraphId, NodeId, Raw, asking
+from phase_memory.cli.changes import show_pending, some
+from phase_memory.cli.options import GraphId, Invocation, NodeId, Raw, with_options
 from phase_memory.cli.recall import note_oddities, totals
 from phase_memory.cli.terminal import note, say
+from phase_memory.config.file import CONFIG_NAME, find_config
 from phase_memory.formats.json_text import dump_json
-from phase_memory.model.errors import InvalidInput
+from phase_memory.model.errors import ConfigError
+
+if TYPE_CHECKING:
+    from phase_memory.integrations.mcp import MemoryTools
 
 
-@asking
+@with_options
 def import_graph(
-    ask: Asking,
+    cli: Invocation,
     file: o.File,
     graph: Annotated[
         str | None, typer.Option("--graph", metavar="ID", help="Default: the file's own id.")
@@ -27,10 +34,9 @@ def import_graph(
     ] = False,
 ) -> None:
     """Add a file's memories to a stored graph. What needs a review is left pending."""
+    runtime, source = cli.runtime, o.input_file(file)
     with terminal.progress("Importing"):
-        envelope = ask.runtime.import_graph(
-            o.input_file(file), graph, skip_invalid=skip_invalid, **ask.caller
-        )
+        envelope = runtime.import_graph(source, graph, skip_invalid=skip_invalid, **cli.caller)
 
     def for_people(data: dict[str, Any]) -> None:
         counts = {
@@ -43,15 +49,15 @@ def import_graph(
         }
         parts = [f"{count:,} {what}" for what, count in counts.items() if count]
         say(", ".join([f"Graph {data['graph_id']}: {data['added']:,} added", *parts]) + ".")
-        show_pending(ask, envelope)
+        show_pending(cli, envelope)
         terminal.note_diagnostics(each for each in envelope.diagnostics if "action_id" not in each)
 
-    ask.show(envelope, for_people)
+    cli.show(envelope, for_people)
 
 
-@asking
+@with_options
 def export(
-    ask: Asking,
+    cli: Invocation,
     graph: GraphId,
     output: Annotated[
         str | None, typer.Option("--output", "-o", help="Default: standard output.")
@@ -59,11 +65,10 @@ def export(
     raw: Raw = False,
 ) -> None:
     """Write a stored graph as JSONL: scrubbed, with withheld nodes as redacted records."""
-    if ask.as_json and output == "-":
-        raise InvalidInput("--json and -o - would share standard output; write to a file")
-    piped = None if ask.as_json else terminal.output_stream()
+    cli.check_output(output)
+    piped = None if cli.as_json else terminal.output_stream()
     target = piped if output in (None, "-") else output
-    envelope = ask.runtime.export_graph(graph, target, raw=raw, **ask.caller)
+    envelope = cli.runtime.export_graph(graph, target, raw=raw, **cli.caller)
 
     def for_people(data: dict[str, Any]) -> None:
         note(totals(f"{data['allowed']:,} exported{' raw' if raw else ''}", data))
@@ -71,12 +76,12 @@ def export(
             note("note: the graph has no memories in scope; check --graph and --tenant")
         note_oddities(envelope)
 
-    ask.show(envelope, for_people)
+    cli.show(envelope, for_people)
 
 
-@asking
+@with_options
 def show(
-    ask: Asking,
+    cli: Invocation,
     node: NodeId,
     graph: GraphId,
     revision: Annotated[int | None, typer.Option(min=1, help="An earlier version.")] = None,
@@ -97,13 +102,13 @@ def show(
         else:
             note("It is withheld; `phase-memory explain` says what would change that.")
 
-    ask.show(
-        ask.runtime.read_node(graph, node, revision=revision, raw=raw, **ask.caller), for_people
+    cli.show(
+        cli.runtime.read_node(graph, node, revision=revision, raw=raw, **cli.caller), for_people
     )
 
 
-@asking
-def explain(ask: Asking, node: NodeId, graph: GraphId) -> None:
+@with_options
+def explain(cli: Invocation, node: NodeId, graph: GraphId) -> None:
     """Say whether a recall could select a node and, if not, what would change that."""
 
     def for_people(data: dict[str, Any]) -> None:
@@ -115,12 +120,12 @@ def explain(ask: Asking, node: NodeId, graph: GraphId) -> None:
         if data["scrubbed"]:
             say(f"Scrubbed from it: {', '.join(data['scrubbed'])}.")
 
-    ask.show(ask.runtime.explain_node(graph, node, **ask.caller), for_people)
+    cli.show(cli.runtime.explain_node(graph, node, **cli.caller), for_people)
 
 
-@asking
+@with_options
 def events(
-    ask: Asking,
+    cli: Invocation,
     graph: GraphId,
     node: Annotated[str | None, typer.Argument(metavar="[NODE]", help="Only this node's.")] = None,
 ) -> None:
@@ -144,4 +149,69 @@ def events(
         else:
             say("There are no changes in scope; check --graph and --tenant.")
 
-    ask.show(ask.runtime.read_events(graph, node, **ask.caller), for_people)
+    cli.show(cli.runtime.read_events(graph, node, **cli.caller), for_people)
+
+
+def mcp(
+    graph: GraphId = "memory",
+    file: Annotated[
+        Path | None,
+        typer.Option(
+            "--import",
+            envvar="MEMORY_FILE_PATH",
+            help="The reference server's file, to take in once.",
+        ),
+    ] = None,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The most that `recall` gives.")] = 2000,
+    labels: Annotated[
+        list[str] | None, typer.Option("--write-label", help="Put this label on what is written.")
+    ] = None,
+    zone: Annotated[
+        str | None, typer.Option("--write-zone", help="The trust zone of what is written.")
+    ] = None,
+    config: o.ConfigFile = None,
+    actor: Annotated[
+        str, typer.Option(help="Who the model is, to the gateway and in the log.")
+    ] = "agent:mcp",
+    policy: o.PolicyFile = None,
+    required: o.RequiredLabels = None,
+    denied: o.DeniedLabels = None,
+    tenant: o.Tenant = None,
+) -> None:
+    """Serve a stored graph to an MCP client, in place of the reference memory server."""
+    if find_spec("mcp") is None:
+        raise ConfigError("the MCP server needs an extra: in a clone, pip install '.[mcp]'")
+    if (config := config or find_config()) is None:
+        raise ConfigError(
+            "the MCP server needs a workspace; make one with `phase-memory init DIR`, and pass "
+            f"--config with the full path of DIR/{CONFIG_NAME}"
+        )
+    from phase_memory.integrations.mcp import MemoryTools
+    from phase_memory.integrations.mcp.server import serve_stdio
+
+    context = o.policy_context(policy, required, denied, tenant, False)
+    fields = {name: value for name, value in (("labels", labels), ("trust_zone", zone)) if value}
+    with Runtime.from_config(config) as runtime:
+        _ = runtime.store  # a config without one stops start-up
+        tools = MemoryTools(
+            runtime,
+            graph,
+            policy_context=context,
+            actor=actor,
+            max_tokens=max_tokens,
+            fields=fields,
+        )
+        if file:
+            _import(tools, file.expanduser())
+        serve_stdio(tools)
+
+
+def _import(tools: "MemoryTools", file: Path) -> None:
+    # The client's settings may well outlive the file, which holds everything unscrubbed.
+    if not file.exists() or (envelope := tools.import_file(file)) is None:
+        note(f"note: {file.absolute()} is missing or has no memories, so nothing is imported")
+    elif envelope.data["repeated"]:
+        note(f"note: this graph has had its import, so {file} is left out")
+    else:
+        waiting = "; more wait in `review list`" if envelope.data["pending"] else ""
+        note(f"note: imported {envelope.data['added']:,} memories from {file}{waiting}")

@@ -1,16 +1,22 @@
 """The options that commands share, and the runtime and policy context that they add up to."""
 
+import inspect
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, TypedDict
 
 import typer
 
 from phase_memory import Runtime
+from phase_memory.cli import terminal
 from phase_memory.cli.terminal import note
 from phase_memory.config.file import CONFIG_NAME, find_config
 from phase_memory.formats.json_text import parse_json
 from phase_memory.formats.settings_file import parse_toml, read_small
+from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.policy.context import Policy, read_policy
 
@@ -38,6 +44,13 @@ Tenant = Annotated[
     str | None, typer.Option("--tenant", help="See this tenant's nodes beside the shared ones.")
 ]
 AllTenants = Annotated[bool, typer.Option("--all-tenants", help="See every tenant's nodes.")]
+GraphId = Annotated[str, typer.Option("--graph", metavar="ID", help="The stored graph.")]
+AnyGraph = Annotated[str | None, typer.Option("--graph", metavar="ID", help="Only this graph.")]
+NodeId = Annotated[str, typer.Argument(metavar="NODE", help="The node's id.")]
+Raw = Annotated[
+    bool, typer.Option("--raw", help="Withhold and scrub nothing; needs memory.reveal.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 
@@ -45,18 +58,17 @@ def input_file(name: str) -> Path | BinaryIO:
     return sys.stdin.buffer if name == "-" else Path(name)
 
 
-def open_runtime(config: Path | None) -> Runtime:
-    if path := config or find_config():
-        return Runtime.from_config(path)
-    note(f"note: no {CONFIG_NAME} found, so no audit log is kept; `phase-memory init` makes one")
-    return Runtime()
+def open_input(source: Path | BinaryIO, name: str) -> AbstractContextManager[BinaryIO]:
+    try:
+        return source.open("rb") if isinstance(source, Path) else nullcontext(source)
+    except OSError as error:
+        raise InvalidInput(f"cannot be read ({error.strerror})", name) from None
 
 
-def open_workspace(config: Path | None) -> Runtime:
-    """For commands on the store, which a runtime without a config would forget on exit."""
-    if path := config or find_config():
-        return Runtime.from_config(path)
-    raise ConfigError(f"no {CONFIG_NAME} found, and so no store; `phase-memory init` makes one")
+def require_config(path: Path | None, remedy: str) -> Path:
+    if not (found := path or find_config()):
+        raise ConfigError(f"no {CONFIG_NAME} found; {remedy}")
+    return found
 
 
 def policy_context(
@@ -94,3 +106,103 @@ def _read_policy_file(path: Path) -> Any:
         raise InvalidInput(problem, str(path))
     # As in the config, the keys may stand under a heading.
     return stated["policy"] if isinstance(stated, dict) and [*stated] == ["policy"] else stated
+
+
+class OptionGroup(ExitStack):
+    """Options that several commands take: the parameters of a subclass's constructor.
+
+    What is entered on it is closed when the command ends.
+    """
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the options of each `OptionGroup` in place of the parameter of that type."""
+    own = dict(inspect.signature(command).parameters)
+    kinds = {name: parameter.annotation for name, parameter in own.items()}
+    groups = {
+        name: inspect.signature(kind).parameters
+        for name, kind in kinds.items()
+        if kind in OptionGroup.__subclasses__()
+    }
+    for name, options in groups.items():
+        del own[name]
+        own |= options
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        with ExitStack() as stack:
+            for name, options in groups.items():
+                group = kinds[name](**{option: given.pop(option) for option in options})
+                given[name] = stack.enter_context(group)
+            command(**given)
+
+    run.__annotations__ = {name: parameter.annotation for name, parameter in own.items()}
+    run.__signature__ = inspect.Signature([*own.values()])  # type: ignore[attr-defined]
+    return run
+
+
+class Caller(TypedDict):
+    """The keywords that a command passes to each operation."""
+
+    policy_context: Policy
+    actor: str | None
+
+
+class Invocation(OptionGroup):
+    """Who runs a command, on which workspace, and in what form they want the answer."""
+
+    def __init__(
+        self,
+        config: ConfigFile = None,
+        actor: Actor = None,
+        policy: PolicyFile = None,
+        required: RequiredLabels = None,
+        denied: DeniedLabels = None,
+        tenant: Tenant = None,
+        all_tenants: AllTenants = False,
+        as_json: AsJson = False,
+    ) -> None:
+        super().__init__()
+        context = policy_context(policy, required, denied, tenant, all_tenants)
+        self.config = config or find_config()
+        self.caller = Caller(policy_context=context, actor=actor)
+        self.has_policy = bool(context or policy or self.config)
+        self.as_json = as_json
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        """For commands on the store, which a runtime without a config would forget on exit."""
+        if not self.config:
+            raise ConfigError(
+                f"no {CONFIG_NAME} found, and so no store; `phase-memory init` makes one"
+            )
+        return self.enter_context(Runtime.from_config(self.config))
+
+    def any_runtime(self) -> Runtime:
+        """For commands on a file, which work without a config too."""
+        if self.config:
+            return self.runtime
+        note(
+            f"note: no {CONFIG_NAME} found, so no audit log is kept; `phase-memory init` makes one"
+        )
+        return self.enter_context(Runtime())
+
+    def show(self, envelope: Envelope, for_people: Callable[[dict[str, Any]], None]) -> None:
+        if self.as_json:
+            terminal.print_json(envelope.to_dict())
+        else:
+            for_people(envelope.data)
+
+    def check_output(self, output: str | None) -> None:
+        if self.as_json and output == "-":
+            raise InvalidInput("--json and -o - would share standard output; write to a file")
+
+    @property
+    def scope(self) -> str:
+        """The options that a command which follows on from this one needs as well."""
+        from shlex import quote
+
+        context = self.caller["policy_context"]
+        if "tenant" in context:
+            return f" --tenant {quote(context['tenant'])}"
+        return " --all-tenants" if context.get("all_tenants") else ""

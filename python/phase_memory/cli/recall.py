@@ -1,90 +1,89 @@
 """`activate`, `compile` and `redact`."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any
 
 import typer
 
+from phase_memory import Runtime
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
-from phase_memory.cli.asking import Shared, with_options
+from phase_memory.cli.options import Invocation, with_options
 from phase_memory.cli.terminal import note, say
-from phase_memory.config.file import find_config
 from phase_memory.formats.json_text import verify_room
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND
 
-AnyFile = Annotated[
-    str | None, typer.Argument(metavar="[FILE]", help="JSON or JSONL; - for a pipe.")
-]
-Stored = Annotated[
-    str | None, typer.Option("--graph", metavar="ID", help="A stored graph instead.")
-]
-MaxItems = Annotated[int | None, typer.Option(min=0, help="Select at most this many memories.")]
-MaxTokens = Annotated[int | None, typer.Option(min=0, help="Select at most this many tokens.")]
-Query = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Select by relevance to these words.")
-]
-
 _SELECTED_SHOWN, _WITHHELD_SHOWN = 200, 20
 
 
+class Selection(o.OptionGroup):
+    """What to select from, and how much."""
+
+    def __init__(
+        self,
+        file: Annotated[
+            str | None, typer.Argument(metavar="[FILE]", help="JSON or JSONL; - for a pipe.")
+        ] = None,
+        graph: Annotated[
+            str | None, typer.Option("--graph", metavar="ID", help="A stored graph instead.")
+        ] = None,
+        max_items: Annotated[
+            int | None, typer.Option(min=0, help="Select at most this many memories.")
+        ] = None,
+        max_tokens: Annotated[
+            int | None, typer.Option(min=0, help="Select at most this many tokens.")
+        ] = None,
+        query: Annotated[
+            str | None, typer.Option(metavar="TEXT", help="Select by relevance to these words.")
+        ] = None,
+    ) -> None:
+        super().__init__()
+        if (file is None) == (graph is None):
+            raise InvalidInput("give either a FILE or --graph ID")
+        self.is_stored = graph is not None
+        self._source = o.input_file(file) if file is not None else graph
+        self._limits = {"max_items": max_items, "max_tokens": max_tokens, "query": query}
+
+    def run(self, operation: Callable[..., Envelope], cli: Invocation, label: str) -> Envelope:
+        runtime = cli.runtime if self.is_stored else cli.any_runtime()
+        with terminal.progress(label):
+            return operation(runtime, self._source, **self._limits, **cli.caller)
+
+
 @with_options
-def activate(
-    shared: Shared,
-    file: AnyFile = None,
-    graph: Stored = None,
-    max_items: MaxItems = None,
-    max_tokens: MaxTokens = None,
-    query: Query = None,
-) -> None:
+def activate(selection: Selection, cli: Invocation) -> None:
     """Show which memories may enter a prompt, and which are withheld and why."""
-    source = _source(file, graph)
-    with (o.open_runtime if graph is None else o.open_workspace)(shared.config) as runtime:
-        with terminal.progress("Selecting"):
-            envelope = runtime.plan_activation(
-                source, max_items=max_items, max_tokens=max_tokens, query=query, **shared.caller
-            )
-        if shared.as_json:
-            _print_selection(envelope)
-        else:
-            _show_activation(envelope)
-            if graph is not None and not envelope.data["allowed"] + envelope.data["withheld"]:
-                note("note: check --graph and --tenant; other tenants' memories are not counted")
+    envelope = selection.run(Runtime.plan_activation, cli, "Selecting")
+    if cli.as_json:
+        _print_selection(envelope)
+        return
+    _show_activation(envelope)
+    if selection.is_stored and not envelope.data["allowed"] + envelope.data["withheld"]:
+        note("note: check --graph and --tenant; other tenants' memories are not counted")
 
 
 @with_options
-def compile_package(
-    shared: Shared,
-    file: AnyFile = None,
-    graph: Stored = None,
-    max_items: MaxItems = None,
-    max_tokens: MaxTokens = None,
-    query: Query = None,
-) -> None:
+def compile_package(selection: Selection, cli: Invocation) -> None:
     """Print the selected memories as prompt text, each fenced as data."""
-    source = _source(file, graph)
-    with (o.open_runtime if graph is None else o.open_workspace)(shared.config) as runtime:
-        with terminal.progress("Compiling"):
-            envelope = runtime.compile_package(
-                source, max_items=max_items, max_tokens=max_tokens, query=query, **shared.caller
-            )
-        data = envelope.data
-        if shared.as_json:
-            _print_selection(envelope)
-            return
-        if data["empty_reason"]:
-            note(f"Nothing was selected: {data['empty_reason']}.")
-        else:
-            terminal.write(data["text"].encode() + b"\n")
-            note(totals(f"{len(data['selected']):,} selected", data))
-        note_oddities(envelope)
+    envelope = selection.run(Runtime.compile_package, cli, "Compiling")
+    if cli.as_json:
+        _print_selection(envelope)
+        return
+    data = envelope.data
+    if data["empty_reason"]:
+        note(f"Nothing was selected: {data['empty_reason']}.")
+    else:
+        terminal.write(data["text"].encode() + b"\n")
+        note(totals(f"{len(data['selected']):,} selected", data))
+    note_oddities(envelope)
 
 
 @with_options
 def redact(
-    shared: Shared,
+    cli: Invocation,
     file: o.File,
     output: Annotated[
         str, typer.Option("--output", "-o", help="The JSONL file to write; - for a pipe.")
@@ -94,37 +93,25 @@ def redact(
     ] = False,
 ) -> None:
     """Copy memories to JSONL: allowed ones scrubbed, withheld ones as redacted records."""
-    if not (shared.has_policy or shared.config or find_config()):
+    if not cli.has_policy:
         raise InvalidInput(
             "redact needs a policy: give --deny-label, --require-label or --policy FILE, "
             "or run `phase-memory init`"
         )
-    if shared.as_json and output == "-":
-        raise InvalidInput("--json and -o - would share standard output; write to a file")
+    cli.check_output(output)
     source = o.input_file(file)
     size = source.stat().st_size if isinstance(source, Path) and source.is_file() else None
-    with o.open_runtime(shared.config) as runtime:
-        with terminal.progress("Redacting", size) as advance:
-            envelope = runtime.redact(
-                source,
-                terminal.output_stream() if output == "-" else output,
-                skip_invalid=skip_invalid,
-                progress=advance,
-                **shared.caller,
-            )
-        if shared.as_json:
-            terminal.print_json(envelope.to_dict())
-        else:
-            note(totals(f"{envelope.data['allowed']:,} allowed", envelope.data))
-            note_oddities(envelope)
-
-
-def _source(file: str | None, graph: str | None) -> Path | BinaryIO | str:
-    if file is not None and graph is None:
-        return o.input_file(file)
-    if file is None and graph is not None:
-        return graph
-    raise InvalidInput("give either a FILE or --graph ID")
+    target = terminal.output_stream() if output == "-" else output
+    runtime = cli.any_runtime()
+    with terminal.progress("Redacting", size) as advance:
+        envelope = runtime.redact(
+            source, target, skip_invalid=skip_invalid, progress=advance, **cli.caller
+        )
+    if cli.as_json:
+        terminal.print_json(envelope.to_dict())
+    else:
+        note(totals(f"{envelope.data['allowed']:,} allowed", envelope.data))
+        note_oddities(envelope)
 
 
 def _print_selection(envelope: Envelope) -> None:
@@ -140,7 +127,8 @@ def _show_activation(envelope: Envelope) -> None:
     if selected := data["selected"]:
         say(f"Selected, about {data['tokens']:,} tokens:")
         rows = [(n["id"], n.get("kind") or DEFAULT_KIND, n["text"]) for n in selected]
-        _show_some(("ID", "KIND", "TEXT"), rows[:_SELECTED_SHOWN], len(selected))
+        terminal.print_some(("ID", "KIND", "TEXT"), rows[:_SELECTED_SHOWN], len(selected))
+        say()
     else:
         say(f"Nothing was selected: {data['empty_reason']}.")
     if withheld := data["withheld"]:
@@ -149,16 +137,10 @@ def _show_activation(envelope: Envelope) -> None:
             each["record"] for each in envelope.diagnostics[: min(withheld, _WITHHELD_SHOWN)]
         ]
         rows = [(record["id"], record["kind"], ", ".join(record["reasons"])) for record in records]
-        _show_some(("ID", "KIND", "WHY"), rows, withheld)
+        terminal.print_some(("ID", "KIND", "WHY"), rows, withheld)
+        say()
     say(totals(f"{len(selected):,} selected", data))
     note_oddities(envelope)
-
-
-def _show_some(headings: tuple[str, ...], rows: list[tuple[str, str, str]], total: int) -> None:
-    terminal.print_table(headings, rows)
-    if total > len(rows):
-        say(f"  and {total - len(rows):,} more; --json lists them all")
-    say()
 
 
 def totals(first: str, data: dict[str, Any]) -> str:

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from phase_memory.cli import terminal
-from phase_memory.cli.actions import print_actions, short, show_outcome, summary
-from phase_memory.cli.asking import AnyGraph, Asking, Raw, asking
-from phase_memory.cli.choosing import apart
+from phase_memory.cli.changes import apart, print_actions, show_outcome, summary
+from phase_memory.cli.options import AnyGraph, Invocation, Raw, with_options
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import Denied, InvalidInput, StoreError
-from phase_memory.policy import review as approval
+from phase_memory.policy.review import explain, short
 
 if TYPE_CHECKING:
     from phase_memory.policy.review_records import SigningKey
@@ -27,9 +26,9 @@ KeyFile = Annotated[Path | None, typer.Option("--key", help="Sign with this Open
 
 
 @app.command("list")
-@asking
+@with_options
 def list_reviews(
-    ask: Asking,
+    cli: Invocation,
     graph: AnyGraph = None,
     settled: Annotated[bool, typer.Option("--settled", help="Also the closed ones.")] = False,
 ) -> None:
@@ -39,15 +38,15 @@ def list_reviews(
         if data["actions"]:
             print_actions(data["actions"], data["status"])
         else:
-            say(f"Nothing is pending{'' if ask.scope else '; --all-tenants shows tenants too'}.")
+            say(f"Nothing is pending{'' if cli.scope else '; --all-tenants shows tenants too'}.")
 
-    ask.show(ask.runtime.list_reviews(graph, settled=settled, **ask.caller), for_people)
+    cli.show(cli.runtime.list_reviews(graph, settled=settled, **cli.caller), for_people)
 
 
 @app.command()
-@asking
+@with_options
 def show(
-    ask: Asking,
+    cli: Invocation,
     action: Annotated[str, typer.Argument(metavar="ACTION", help=_ACTION_HELP)],
     raw: Raw = False,
 ) -> None:
@@ -59,7 +58,7 @@ def show(
         say(f"Status:  {data['status']}")
         say(f"Asked:   {data['requested_at'][:19]}Z by {', '.join(data['requesters']) or 'no one'}")
         if data["reasons"]:
-            say(f"Why:     {approval.explain(data['reasons'])}")
+            say(f"Why:     {explain(data['reasons'])}")
         for review in data["reviews"]:
             verdict = "approved" if review["approved"] else "rejected"
             say(f"Review:  {verdict} by {review['reviewer']}. {review['reason']}".rstrip())
@@ -74,13 +73,13 @@ def show(
         if not data["exact"]:
             note("note: parts are scrubbed or withheld, and may differ; --raw shows them")
 
-    ask.show(ask.runtime.show_review(action, raw=raw, **ask.caller), for_people)
+    cli.show(cli.runtime.show_review(action, raw=raw, **cli.caller), for_people)
 
 
 @app.command()
-@asking
+@with_options
 def approve(
-    ask: Asking,
+    cli: Invocation,
     action: ActionId = None,
     every: All = False,
     graph: AnyGraph = None,
@@ -93,17 +92,17 @@ def approve(
 ) -> None:
     """Approve an action on its present content, for one use."""
     verdict = {"approved": True, "reason": reason, "obligations": obligations or ()}
-    chosen = _chosen(ask, action, every, graph, ("pending",))
-    recorded = _record(ask, chosen, key, verdict)
+    chosen = _chosen(cli, action, every, graph, ("pending",))
+    recorded = _record(cli, chosen, key, verdict)
     if not apply:
-        _print_json(ask, recorded, every)
+        _print_json(cli, recorded, every)
         return
     approved = [each.data["actions"][0] for each in recorded]
     if every:
-        approved = _chosen(ask, None, every, graph, ("approved",))
+        approved = _chosen(cli, None, every, graph, ("approved",))
     ours = [each for each in approved if "outside" not in each["parameters"]]
     if ours or not approved:
-        show_outcome(ask, ask.runtime.apply_lifecycle(together := apart(ours), **ask.caller))
+        show_outcome(cli, cli.runtime.apply_lifecycle(together := apart(ours), **cli.caller))
         if left := len(ours) - len(together):
             note(f"note: {left:,} not applied, as they overlap others; run this again")
     if left := len(approved) - len(ours):
@@ -114,9 +113,9 @@ def approve(
 
 
 @app.command()
-@asking
+@with_options
 def reject(
-    ask: Asking,
+    cli: Invocation,
     action: ActionId = None,
     every: All = False,
     graph: AnyGraph = None,
@@ -124,35 +123,35 @@ def reject(
     key: KeyFile = None,
 ) -> None:
     """Reject an action. Nodes that waited for their deletion come back into recall."""
-    chosen = _chosen(ask, action, every, graph, ("pending", "approved", "stale", "rejected"))
-    _print_json(ask, _record(ask, chosen, key, {"approved": False, "reason": reason}), every)
+    chosen = _chosen(cli, action, every, graph, ("pending", "approved", "stale", "rejected"))
+    _print_json(cli, _record(cli, chosen, key, {"approved": False, "reason": reason}), every)
 
 
 def _chosen(
-    ask: Asking, action: str | None, every: bool, graph: str | None, statuses: tuple[str, ...]
+    cli: Invocation, action: str | None, every: bool, graph: str | None, statuses: tuple[str, ...]
 ) -> list[Any]:
     if (action is not None) == every:
         raise InvalidInput("name one action, or give --all")
     if action is not None:
         return [action]
-    listed = ask.runtime.list_reviews(graph, **ask.caller).data
+    listed = cli.runtime.list_reviews(graph, **cli.caller).data
     return [each for each in listed["actions"] if listed["status"][each["id"]] in statuses]
 
 
 def _record(
-    ask: Asking, actions: list[Any], key: Path | None, verdict: dict[str, Any]
+    cli: Invocation, actions: list[Any], key: Path | None, verdict: dict[str, Any]
 ) -> list[Envelope]:
     """One refusal, as of the reviewer's own request, does not stop the others."""
     signing_key = _load_key(key) if key else None
-    options: dict[str, Any] = {"signing_key": signing_key, **verdict, **ask.caller}
+    options: dict[str, Any] = {"signing_key": signing_key, **verdict, **cli.caller}
     recorded, refusals = [], []
     for action in actions:
         try:
-            recorded.append(ask.runtime.record_review(action, **options))
+            recorded.append(cli.runtime.record_review(action, **options))
         except Denied as refusal:
             refusals.append(refusal)
             continue
-        if not ask.as_json:
+        if not cli.as_json:
             (reviewed,) = recorded[-1].data["actions"]
             verb = "Approved" if verdict["approved"] else "Rejected"
             say(f"{verb} {short(reviewed['id'])}: {summary(reviewed)}.")
@@ -165,8 +164,8 @@ def _record(
     return recorded
 
 
-def _print_json(ask: Asking, recorded: list[Envelope], every: bool) -> None:
-    if ask.as_json:
+def _print_json(cli: Invocation, recorded: list[Envelope], every: bool) -> None:
+    if cli.as_json:
         envelopes = [each.to_dict() for each in recorded]
         terminal.print_json(envelopes if every else envelopes[0])
 

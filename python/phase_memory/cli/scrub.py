@@ -3,8 +3,6 @@
 import codecs
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import typer
@@ -29,7 +27,7 @@ def scrub(
 ) -> None:
     """Copy plain text to standard output, with secrets and personal data replaced."""
     path = config or find_config()
-    with Runtime.from_config(path) if path else Runtime() as runtime, ExitStack() as stack:
+    with Runtime.from_config(path) if path else Runtime() as runtime:
         if not runtime.redactors:
             raise ConfigError(
                 f"{path}: `redactors = []` turns scrubbing off, so the text would come out as it "
@@ -37,14 +35,10 @@ def scrub(
             )
         source = o.input_file(file)
         name = file_name(source)
-        if isinstance(source, Path):
-            try:
-                source = stack.enter_context(source.open("rb"))
-            except OSError as error:
-                raise InvalidInput(f"cannot be read ({error.strerror})", name) from None
-        pieces = _decoded(source, name)
-        for scrubbed in scrub_stream(pieces, lambda text: runtime.scrubber.scrub([text])[0][0]):
-            terminal.write((_shown(scrubbed) if sys.stdout.isatty() else scrubbed).encode())
+        with o.open_input(source, name) as opened:
+            pieces = _decoded(opened, name)
+            for scrubbed in scrub_stream(pieces, lambda text: runtime.scrubber.scrub([text])[0][0]):
+                terminal.write((_shown(scrubbed) if sys.stdout.isatty() else scrubbed).encode())
 
 
 def _decoded(source: BinaryIO, name: str) -> Iterator[str]:

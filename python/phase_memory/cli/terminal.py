@@ -35,7 +35,7 @@ def write(data: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-class _Screen(io.RawIOBase):
+class _TerminalStream(io.RawIOBase):
     name = "<stdout>"
 
     def write(self, data: Any) -> int:
@@ -45,7 +45,7 @@ class _Screen(io.RawIOBase):
 
 def output_stream() -> BinaryIO:
     """Standard output, for an operation that writes JSONL."""
-    return cast("BinaryIO", _Screen()) if sys.stdout.isatty() else sys.stdout.buffer
+    return cast("BinaryIO", _TerminalStream()) if sys.stdout.isatty() else sys.stdout.buffer
 
 
 def print_json(value: Any) -> None:
@@ -67,6 +67,12 @@ def print_table(
         if not whole and sys.stdout.isatty() and cell_len(last) > room:
             last = set_cell_size(last, room - 1) + "…"
         say("  ".join(["", *map(set_cell_size, cells, widths), last]).rstrip())
+
+
+def print_some(headings: Sequence[str], rows: Sequence[Sequence[object]], total: int) -> None:
+    print_table(headings, rows)
+    if total > len(rows):
+        say(f"  and {total - len(rows):,} more; --json lists them all")
 
 
 def note_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:

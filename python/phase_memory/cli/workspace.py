@@ -1,12 +1,21 @@
-"""`init`."""
+"""The commands on a config: `init`, `doctor`, `plugins` and `policy diff`."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from phase_memory import Envelope, Runtime
 from phase_memory.cli import options as o
-from phase_memory.cli.terminal import print_json, say
+from phase_memory.cli import terminal
+from phase_memory.cli.options import AnyGraph, Caller, Invocation, with_options
+from phase_memory.cli.terminal import note, print_json, print_table, progress, say
+from phase_memory.config.file import PluginTable, find_config, load_config
+from phase_memory.config.plugins import PORTS, installed, options_of
+from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
 from phase_memory.runtime.call import login_name
 
 
@@ -26,3 +35,179 @@ def init(
         return
     for name, is_new in written.items():
         say(f"{'wrote' if is_new else 'kept '} {folder / name}")
+
+
+def doctor(
+    graph: AnyGraph = None,
+    config: o.ConfigFile = None,
+    actor: o.Actor = None,
+    policy: o.PolicyFile = None,
+    tenant: o.Tenant = None,
+    all_tenants: o.AllTenants = False,
+    accept_store: Annotated[
+        bool,
+        typer.Option(
+            "--accept-store",
+            help="Go on from a restored or empty store, with the log's erasures applied to it.",
+        ),
+    ] = False,
+    archives: Annotated[
+        list[Path] | None,
+        typer.Option("--archive", metavar="DIR", help="Archived segments, for --accept-store."),
+    ] = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Try each adapter, finish interrupted work, check the store, and say how to mend it."""
+    from phase_memory.runtime.checkup import check_adapters
+
+    path = o.require_config(config, "`phase-memory init` makes one")
+    context = o.policy_context(policy, None, None, tenant, all_tenants)
+    loaded, caller = load_config(path), Caller(policy_context=context, actor=actor)
+    with progress("Trying the adapters"):
+        checked = [*check_adapters(loaded, **caller)]
+    report: dict[str, Any] = {"adapters": [each._asdict() for each in checked]}
+    healthy = not any(each.problem for each in checked)
+    if not as_json:
+        rows = ((c.port, c.name, f"failed: {c.problem}" if c.problem else "works") for c in checked)
+        print_table(("PORT", "NAME", "STATE"), rows, whole=True)
+    try:
+        if not any(each.problem and each.required for each in checked):
+            with progress("Checking"), Runtime.from_config(path) as runtime:
+                if accept_store:
+                    accepted = runtime.accept_store(archives=archives or (), **caller).data
+                    report["accepted"] = accepted
+                    if not as_json:
+                        _show_accepted(accepted)
+                envelope = loaded.plugins["stores"] and runtime.diagnose_store(graph, **caller)
+            if envelope:
+                report |= envelope.to_dict()
+                healthy &= envelope.data["healthy"]
+            if envelope and not as_json:
+                _show_store(envelope)
+    except StoreError as error:
+        report["problem"] = str(error)
+        raise
+    finally:
+        if as_json:
+            print_json(report)
+    if not healthy:
+        raise typer.Exit(1)
+
+
+def _show_accepted(data: dict[str, Any]) -> None:
+    if not data["accepted"]:
+        say("The store is not behind its log, so nothing was changed.")
+        return
+    say(
+        f"Accepted the store. Logged changes that it lacked: {data['missed']:,}. "
+        f"Nodes erased again: {len(data['deleted']):,}. Held for review: {len(data['held']):,}."
+    )
+    note("note: what those changes wrote is lost; `audit log` lists them")
+
+
+def _show_store(envelope: Envelope) -> None:
+    data = envelope.data
+    for finding in envelope.diagnostics[: data["findings"]]:
+        say(f"{finding['code']}: {finding['message']}")
+    verdict = "is sound" if data["healthy"] else "needs attention"
+    say(f"The {data['store']} store {verdict}; {data['checked']:,} records checked.")
+    if not envelope.policy_decision.context.all_tenants:
+        note("note: --all-tenants checks every tenant's records")
+
+
+def plugins(config: o.ConfigFile = None, as_json: o.AsJson = False) -> None:
+    """List the installed plugins with their options, and which of them the config activates."""
+    path = config or find_config()
+    tables = load_config(path, expand=False).plugins if path else {}
+    listed = [row for port in PORTS for row in _describe_plugins(port, tables.get(port, []))]
+    if as_json:
+        print_json({"plugins": listed})
+        return
+    rows = (
+        (
+            row["port"],
+            row["name"],
+            row["distribution"] or "",
+            row["version"] or "",
+            "yes" if row["active"] else "",
+            row["problem"] or ", ".join(n + "*" * (n in row["set"]) for n in row["options"]),
+        )
+        for row in listed
+    )
+    headings = ("PORT", "NAME", "DISTRIBUTION", "VERSION", "ACTIVE", "OPTIONS (* = SET)")
+    print_table(headings, rows, whole=True)
+
+
+def _describe_plugins(port: str, tables: list[PluginTable]) -> Iterator[dict[str, Any]]:
+    """Options go by name only, since any value or default may be a secret."""
+    found = [plugin._asdict() for plugin in installed(port)]
+    for name in sorted({table.name for table in tables} - {row["name"] for row in found}):
+        found.append({"port": port, "name": name, "distribution": None, "version": None})
+    for row in found:
+        options, problem = [], None
+        try:
+            with redirect_stdout(sys.stderr):  # an import may print
+                options = options_of(port, row["name"])
+        except ConfigError as error:
+            problem = str(error)
+        given = [table.options for table in tables if table.name == row["name"]]
+        stated = sorted({option for each in given for option in each})
+        yield row | {"active": bool(given), "options": options, "set": stated, "problem": problem}
+
+
+policy_app = typer.Typer(help="Try a policy.", no_args_is_help=True, rich_markup_mode=None)
+
+_HEADINGS = {
+    "newly_exposed": "WAS WITHHELD FOR",
+    "no_longer_scrubbed": "VALUES",
+    "newly_withheld": "WHY",
+    "newly_scrubbed": "VALUES",
+}
+_ROWS_SHOWN = 20
+
+
+@policy_app.command()
+@with_options
+def diff(
+    cli: Invocation,
+    candidate: Annotated[Path, typer.Argument(metavar="CANDIDATE", help="The config to try.")],
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="Memories to try it on; - for a pipe.")
+    ] = None,
+    graph: Annotated[str | None, typer.Option(help="A stored graph, in place of FILE.")] = None,
+    reader: Annotated[
+        str | None, typer.Option(help="Whose view to compare, as in agent:a. Default: the actor's.")
+    ] = None,
+) -> None:
+    """Show what a candidate config would newly withhold or expose. No memory text is shown."""
+    if (file is None) == (graph is None):
+        raise InvalidInput("give the candidate config, and then either FILE or --graph ID")
+    runtime = cli.any_runtime()
+    with terminal.progress("Comparing"):
+        source = o.input_file(file) if file is not None else graph or ""
+        envelope = runtime.diff_policy(candidate, source, reader=reader, **cli.caller)
+    if cli.as_json:
+        terminal.print_json(envelope.to_dict())
+    else:
+        _show_diff(envelope.data)
+        terminal.note_diagnostics(envelope.diagnostics)
+
+
+def _show_diff(data: dict[str, Any]) -> None:
+    for change, heading in _HEADINGS.items():
+        if nodes := data[change]:
+            say(f"{change.replace('_', ' ').capitalize()}:")
+            rows = [(n["id"], n["kind"], ", ".join(n["reasons"])) for n in nodes[:_ROWS_SHOWN]]
+            terminal.print_some(("ID", "KIND", heading), rows, len(nodes))
+    for verdict in ("allowed", "refused"):
+        if operations := data[f"operations_newly_{verdict}"]:
+            say(f"Operations newly {verdict}: {', '.join(operations)}")
+    changes = ", ".join(f"{len(data[name]):,} {name.replace('_', ' ')}" for name in _HEADINGS)
+    kept = f"{data['still_allowed']:,} still allowed, {data['still_withheld']:,} still withheld"
+    say(f"For {data['reader']}: {changes}; {kept}.")
+    if data["unnamed"]:
+        say(f"Also newly exposed: {data['unnamed']:,} of other tenants, which cannot be named.")
+    if data["out_of_scope"]:
+        note(
+            f"note: {data['out_of_scope']:,} of other tenants were not compared; see --all-tenants"
+        )

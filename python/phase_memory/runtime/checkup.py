@@ -1,6 +1,6 @@
 """Starting and trying each adapter of a config by itself, so that no failure hides another."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from phase_memory.audit import OptionalSink
@@ -12,8 +12,8 @@ from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.gateway import ask
 from phase_memory.ports import AuditEvent, Decision, Request
 from phase_memory.redaction import Scrubber
-from phase_memory.runtime.call import Caller, stored_call
-from phase_memory.runtime.core import Core
+from phase_memory.runtime import Runtime
+from phase_memory.runtime.call import Call
 
 Probe = Callable[[Any], object]
 
@@ -27,7 +27,7 @@ class Checked(NamedTuple):
     problem: str | None
 
 
-class _Rehearsal:
+class _Recorder:
     """The gateway and sink of an empty operation, which keeps its request and its event."""
 
     name = "doctor"
@@ -40,19 +40,27 @@ class _Rehearsal:
         self.events = events
 
 
-def check_adapters(config: Config, caller: Caller) -> Iterator[Checked]:
+def check_adapters(
+    config: Config, *, policy_context: Mapping[str, Any], actor: str | None
+) -> Iterator[Checked]:
     """A gateway must answer, yes or no. Each sink is given one event, of the gateway `doctor`."""
-    rehearsal = _Rehearsal()
-    call = stored_call(MemoryOperation.STORE_REPAIR_DIAGNOSTICS, caller)._replace(dry_run=True)
-    pipeline = Core(gateway=rehearsal, sinks=[rehearsal], policy=config.policy)._pipeline
+    recorder = _Recorder()
+    call = Call(
+        MemoryOperation.STORE_REPAIR_DIAGNOSTICS,
+        actor=actor,
+        source_ref=None,
+        policy_context=policy_context,
+        dry_run=True,
+    )
+    pipeline = Runtime(gateway=recorder, sinks=[recorder], policy=config.policy)._pipeline
     pipeline.run(call, lambda _: Outcome({}, [], {"probe": True}))
 
     def write(sink: Any) -> None:
-        if sink.write(rehearsal.events) is not None:
+        if sink.write(recorder.events) is not None:
             raise PhaseMemoryError("its write() must return None")
 
     probes: dict[str, Probe] = {
-        "gateways": lambda gateway: ask(gateway, [rehearsal.request]),
+        "gateways": lambda gateway: ask(gateway, [recorder.request]),
         "sinks": write,
         "redactors": lambda redactor: Scrubber([redactor], bytes(32)).scrub(["Ask Dana."]),
         "stores": lambda store: store.read(["meta"], "", [""]),

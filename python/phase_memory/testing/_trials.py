@@ -18,7 +18,7 @@ AWKWARD = (
     " ",
 )
 THREADS = 8
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 def in_threads(work: Callable[[int], T]) -> list[T]:
@@ -37,7 +37,7 @@ def across_a_fork(work: Callable[[int], None]) -> None:
         child.start()  # Python warns of forking beside threads, which servers do all the same
     try:
         work(1)
-        child.join(_PATIENCE_SECONDS)
+        child.join(_TIMEOUT_SECONDS)
         assert child.exitcode == 0, "it failed or hung in a forked child; reconnect in each process"
     finally:
         child.kill()

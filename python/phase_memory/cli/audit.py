@@ -1,7 +1,10 @@
-"""`audit log`, `trace`, `match` and `report`."""
+"""The `audit` commands. They rest on access to the log's files: no gateway is asked.
+
+`log`, `trace`, `match` and `report` are here, and the others are in `audit_proofs`.
+"""
 
 from collections import deque
-from contextlib import closing
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,23 +13,34 @@ import typer
 
 from phase_memory.audit import LogDamaged, receipts, tracing
 from phase_memory.audit.query import VERDICTS, Entry, Filter, entries, search
+from phase_memory.cli import audit_options as s
+from phase_memory.cli import audit_proofs, terminal
 from phase_memory.cli import options as o
-from phase_memory.cli import terminal
-from phase_memory.cli.audit import source as s
-from phase_memory.cli.audit.saving import OutputFile, save
-from phase_memory.cli.audit.table import print_events
-from phase_memory.cli.audit.typed import TIME_FORMS, read_names, read_text, read_time
+from phase_memory.cli.audit_options import (
+    TIME_FORMS,
+    OutputFile,
+    read_names,
+    read_text,
+    read_time,
+    save,
+)
 from phase_memory.cli.terminal import note, print_json, say
-from phase_memory.config.file import find_config
+from phase_memory.config.file import find_config, load_config
 from phase_memory.config.keys import load_key
 from phase_memory.digest import Key
 from phase_memory.model.errors import AuditError
 from phase_memory.model.operations import MemoryOperation
 
 _ROWS_SHOWN = 50
+_MARKS = {
+    "*": "no verified checkpoint covers it",
+    "?": "a stray, left by a crash or added by hand: no writer vouches for it",
+}
 
 
+@o.with_options
 def log(
+    source: s.LogSource,
     actor: Annotated[list[str] | None, typer.Option(help="Only this actor's events.")] = None,
     operation: Annotated[
         list[str] | None, typer.Option(help="Only this operation, as in memory.archive or memory.*")
@@ -37,10 +51,6 @@ def log(
     limit: Annotated[
         int | None, typer.Option(min=1, help=f"The latest N. Default: {_ROWS_SHOWN}; --json: all.")
     ] = None,
-    key: s.Key = None,
-    path: s.Log = None,
-    archives: s.Archives = None,
-    config: o.ConfigFile = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the events, one a line.")] = False,
 ) -> None:
     """List events, oldest first."""
@@ -51,9 +61,8 @@ def log(
         read_time("--since", since, timedelta()),
         read_time("--until", until, timedelta(days=1)),
     )
-    opened = s.find_log(config, path, archives)
-    with s.answering(opened, key) as sealed:
-        found = search(opened, wanted)
+    with source.answering() as sealed:
+        found = search(source.log, wanted)
         if as_json:
             for entry in deque(found, limit) if limit else found:
                 if entry.event and not entry.stray:
@@ -62,12 +71,14 @@ def log(
                     note(f"note: left out line {entry.number:,} of the log, a stray or no event")
             return
         latest = deque(enumerate(found, 1), limit or _ROWS_SHOWN)
-        print_events("GRAPH", [(entry, entry.text("graph_id")) for _, entry in latest], sealed)
+        _print_events("GRAPH", [(entry, entry.text("graph_id")) for _, entry in latest], sealed)
         if latest and (total := latest[-1][0]) > len(latest):
             say(f"These are the latest {len(latest):,} of {total:,}; --limit shows more.")
 
 
+@o.with_options
 def trace(
+    source: s.LogSource,
     node: Annotated[
         str,
         typer.Argument(metavar="NODE", help="A memory's id, a LangGraph key or an entity's name."),
@@ -80,51 +91,45 @@ def trace(
         list[str] | None,
         typer.Option(metavar="PART", help="The LangGraph key's namespace, once for each part."),
     ] = None,
-    key: s.Key = None,
-    path: s.Log = None,
-    archives: s.Archives = None,
-    config: o.ConfigFile = None,
     as_json: o.AsJson = False,
 ) -> None:
     """List every recall and change that a memory was part of. Exits 1 if it could not look."""
-    opened = s.find_log(config, path, archives)
-    with s.answering(opened, key) as sealed:
-        digests = _digest_key(config) if config or find_config() else None
+    with source.answering() as sealed:
+        digests = _digest_key(source.config) if source.config or find_config() else None
         question = tracing.Question(node, graph, tenant, namespace or ())
-        found, gap = tracing.trace(opened, question, digests, sealed)
+        found, gap = tracing.trace(source.log, question, digests, sealed)
         if as_json:
             events = [_record(e, sealed, parts=parts) for e, parts in found]
             print_json({"events": events, "complete": gap is None})
         elif found or gap is None:
-            print_events("PART", [(entry, _where(entry, parts)) for entry, parts in found], sealed)
+            _print_events("PART", [(entry, _where(entry, parts)) for entry, parts in found], sealed)
     if gap:
         raise AuditError(f"some events could not be searched, since {gap}")
     if digests is None:
         note("note: with no config, a name or id that the log holds as a digest is not found")
 
 
+@o.with_options
 def match(
+    source: s.LogSource,
     file: Annotated[
         str, typer.Argument(metavar="[FILE]", help="Memory text, or a prompt that holds it.")
     ] = "-",
-    key: s.Key = None,
-    path: s.Log = None,
-    archives: s.Archives = None,
-    config: o.ConfigFile = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Name the recorded recall that produced a prompt's memory text. Exits 1 if none did."""
     from phase_memory.recall.activation import PREAMBLE
 
-    digest = _digest_key(config).text_digest
+    digest = _digest_key(source.config).text_digest
     excerpts = receipts.find_excerpts(read_text(file), PREAMBLE)
     packages = [set(map(digest, spellings)) for spellings in excerpts.packages]
-    opened = s.find_log(config, path, archives)
-    with s.answering(opened, key) as sealed:
+    with source.answering() as sealed:
         memories = set(map(digest, excerpts.memories))
-        found = receipts.match(opened, packages, memories)
+        found = receipts.match(source.log, packages, memories)
         if not packages and not receipts.accounts_for(found, packages):
-            found = receipts.match(opened, packages, memories.union(map(digest, excerpts.guesses)))
+            found = receipts.match(
+                source.log, packages, memories.union(map(digest, excerpts.guesses))
+            )
         matched = receipts.accounts_for(found, packages)
         proven = receipts.accounts_for([m for m in found if m.entry.is_proven(sealed)], packages)
         if as_json:
@@ -134,28 +139,21 @@ def match(
             say("No recorded recall produced this text.")
         else:
             say("Recalls that fit the text:" if matched else "No recall made all of it. Nearest:")
-            print_events("FIT", [(each.entry, _fit(each)) for each in found], sealed)
+            _print_events("FIT", [(each.entry, _fit(each)) for each in found], sealed)
     if matched and not proven:
         note("note: no sealed event proves it; if the recall is new, try again in a moment")
     if not proven:
         raise typer.Exit(1)
 
 
-def report(
-    output: OutputFile = "report.html",
-    key: s.Key = None,
-    kept: s.Kept = None,
-    path: s.Log = None,
-    archives: s.Archives = None,
-    config: o.ConfigFile = None,
-) -> None:
+@o.with_options
+def report(source: s.LogSource, output: OutputFile = "report.html", kept: s.Kept = None) -> None:
     """Write one self-contained page for a security review. Exits 1 if the log is damaged."""
     from phase_memory.audit.report import Summary, render
 
-    with closing(s.find_log(config, path, archives)) as opened:
-        status = s.check(opened, key, kept)
-        with terminal.progress("Reading"):
-            summary = Summary(entries(opened))
+    status = source.verify(kept)
+    with terminal.progress("Reading"):
+        summary = Summary(entries(source.log))
     save(output, render(summary, status, datetime.now(UTC)).encode())
     if isinstance(status, LogDamaged):
         raise LogDamaged(f"the report is written, and says that verification failed: {status}")
@@ -164,7 +162,9 @@ def report(
 
 
 def _digest_key(config: Path | None) -> Key:
-    loaded = s.configured(config, "this needs the workspace's digest key, so give --config")
+    loaded = load_config(
+        o.require_config(config, "this needs the workspace's digest key, so give --config")
+    )
     return load_key(loaded.keys, loaded.path.parent, create=False)
 
 
@@ -180,3 +180,40 @@ def _fit(found: receipts.Match) -> str:
 
 def _record(entry: Entry, sealed: int, **more: Any) -> dict[str, Any]:
     return {"number": entry.number, "sealed": entry.is_proven(sealed), **more, "event": entry.event}
+
+
+def _print_events(heading: str, rows: Sequence[tuple[Entry, str]], sealed: int) -> None:
+    def mark(entry: Entry) -> str:
+        return "" if entry.is_proven(sealed) else "?" if entry.stray else "*"
+
+    def cells(entry: Entry, last: str) -> tuple[str, ...]:
+        number = f"{entry.number}{mark(entry)}"
+        if not entry.event:
+            return number, "", "", "(no event)", "", "", ""
+        outcome = "intent" if entry.text("stage") == "intent" else entry.verdict
+        outcome += f": {code}" if (code := entry.text("details", "code")) else ""
+        actor, kind, id = map(entry.text, ("actor", "operation_kind", "operation_id"))
+        return number, entry.text("timestamp")[:19], actor, kind, outcome, id, last
+
+    if not rows:
+        say("No events were found.")
+        return
+    headings = ("EVENT", "TIME (UTC)", "ACTOR", "OPERATION", "VERDICT", "OPERATION ID", heading)
+    terminal.print_table(headings, (cells(*row) for row in rows))
+    for used in sorted({mark(entry) for entry, _ in rows} - {""}):
+        say(f"  {used} {_MARKS[used]}")
+
+
+app = typer.Typer(
+    help="Verify the audit log, and answer questions from it.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+app.command()(log)
+app.command()(audit_proofs.verify)
+app.command()(audit_proofs.checkpoint)
+app.command()(audit_proofs.prove)
+app.command()(trace)
+app.command()(match)
+app.command()(audit_proofs.archive)
+app.command()(report)

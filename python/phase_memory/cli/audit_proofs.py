@@ -1,42 +1,39 @@
 """`audit verify`, `checkpoint`, `prove` and `archive`."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
-from phase_memory.audit import LogDamaged, Verified, prove_event, verify_event
+from phase_memory.audit import LogDamaged, prove_event, verify_event
 from phase_memory.audit.query import entries, read_entry
 from phase_memory.audit.verify import count_events
+from phase_memory.cli import audit_options as s
 from phase_memory.cli import options as o
-from phase_memory.cli.audit import source as s
-from phase_memory.cli.audit.saving import OutputFile, save
-from phase_memory.cli.audit.typed import read_key, read_note
+from phase_memory.cli.audit_options import OutputFile, read_key, read_note, save
 from phase_memory.cli.terminal import note, print_json, say
+from phase_memory.config.file import load_config
 from phase_memory.config.plugins import activate
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
-from phase_memory.ports import ArchivingSink, AuditLog
+from phase_memory.ports import ArchivingSink
 
 
+@o.with_options
 def verify(
-    key: s.Key = None,
+    source: s.LogSource,
     kept: s.Kept = None,
     proof: Annotated[
         str | None, typer.Option(metavar="FILE", help="Check a proof of one event, and no log.")
     ] = None,
-    log: s.Log = None,
-    archives: s.Archives = None,
-    config: o.ConfigFile = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Check that the log is whole and as it was signed. Exits 1, naming the place, if not."""
     if proof is not None:
-        if kept is not None or log or archives:
+        if kept is not None or source.path or source.archives:
             raise InvalidInput("--proof is checked by itself; give it with --key alone")
-        return _verify_proof(proof, key, as_json)
-    with closing(s.find_log(config, log, archives)) as opened:
-        status = s.check(opened, key, kept)
+        return _verify_proof(proof, source.key, as_json)
+    status = source.verify(kept)
     if isinstance(status, LogDamaged):
         _fail(status, as_json)
     if as_json:
@@ -56,8 +53,8 @@ def checkpoint(
     as_json: o.AsJson = False,
 ) -> None:
     """Verify the log and print its checkpoint. Kept elsewhere, it exposes a later rollback."""
-    with closing(s.find_log(config, log, None)) as opened:
-        status = _intact(opened, key, kept)
+    with s.LogSource(key, log, None, config) as source:
+        status = source.intact(kept)
     if as_json:
         print_json({"checkpoint": status.checkpoint.decode(), "sealed": status.sealed})
     if not as_json or output != "-":
@@ -66,30 +63,27 @@ def checkpoint(
         note(f"note: not yet sealed, and so not covered: {count_events(status.unsealed)}")
 
 
+@o.with_options
 def prove(
+    source: s.LogSource,
     operation_id: Annotated[str, typer.Argument(metavar="OPERATION_ID")],
     output: OutputFile = "-",
     stage: Annotated[
         str | None, typer.Option(help="intent, done or aborted. Default: its last event.")
     ] = None,
-    key: s.Key = None,
-    log: s.Log = None,
-    archives: s.Archives = None,
-    config: o.ConfigFile = None,
 ) -> None:
     """Write a proof of one event, which `audit verify --proof` checks without the log."""
-    with closing(s.find_log(config, log, archives)) as opened:
-        status = _intact(opened, key)
-        found = [
-            entry
-            for entry in entries(opened, [operation_id])
-            if entry.text("operation_id") == operation_id and stage in (None, entry.text("stage"))
-            if not entry.stray
-        ]
-        if not found:
-            more = ", and --archive reads archived ones" if status.archived else ""
-            raise AuditError(f"the log vouches for no such event; `audit log` lists them{more}")
-        proof = prove_event(opened, found[-1].number - 1, found[-1].line)
+    status = source.intact()
+    found = [
+        entry
+        for entry in entries(source.log, [operation_id])
+        if entry.text("operation_id") == operation_id and stage in (None, entry.text("stage"))
+        if not entry.stray
+    ]
+    if not found:
+        more = ", and --archive reads archived ones" if status.archived else ""
+        raise AuditError(f"the log vouches for no such event; `audit log` lists them{more}")
+    proof = prove_event(source.log, found[-1].number - 1, found[-1].line)
     verify_event(proof, status.key)
     save(output, proof)
     note(f"Proves event {found[-1].number:,}; check it with `audit verify --proof FILE --key KEY`.")
@@ -101,8 +95,7 @@ def archive(
     as_json: o.AsJson = False,
 ) -> None:
     """Move the closed segments elsewhere. The rest still verifies. Needs the signing key."""
-    loaded = s.configured(config, "archiving needs the config that names the sink")
-    moved: list[Path] | None = None
+    loaded = load_config(o.require_config(config, "archiving needs the config that names the sink"))
     with ExitStack() as stack:
         for name, options in loaded.plugins["sinks"]:
             sink = activate("sinks", name, options | {"required": True}, loaded.path.parent)
@@ -110,20 +103,15 @@ def archive(
             if isinstance(sink, ArchivingSink):
                 moved = sink.archive(folder)
                 break
-    if moved is None:
-        raise ConfigError("none of the config's sinks can archive")
+        else:
+            raise ConfigError("none of the config's sinks can archive")
     if as_json:
         print_json({"archived": [str(path) for path in moved]})
-    elif not moved:
+        return
+    if not moved:
         say("Nothing to archive: a segment closes when the log's file reaches max_bytes.")
-    for path in () if as_json else moved:
+    for path in moved:
         say(f"archived {path}")
-
-
-def _intact(log: AuditLog, key: str | None, kept: str | None = None) -> Verified:
-    if isinstance(status := s.check(log, key, kept), LogDamaged):
-        raise status
-    return status
 
 
 def _verify_proof(name: str, key: str | None, as_json: bool) -> None:
