@@ -2,7 +2,7 @@ import json
 import shlex
 import shutil
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -12,6 +12,7 @@ from logs import beside, contents, lines
 from phase_memory import Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.cli import main
+from phase_memory.cli.audit_options import read_time
 from phase_memory.model.errors import Denied
 
 NODES = [
@@ -172,7 +173,10 @@ def test_the_log_is_filtered(cli, recalls, options, days):
     assert "".join(json.loads(line)["timestamp"][9] for line in printed.splitlines()) == days
 
 
-@pytest.mark.parametrize("option", ["--verdict=deny", "--operation=compile", "--since=1/2/27"])
+@pytest.mark.parametrize(
+    "option",
+    ["--verdict=deny", "--operation=compile", "--since=1/2/27", "--since=6M", "--since=never"],
+)
 def test_a_mistyped_filter_is_an_error_and_not_an_empty_list(cli, recalls, option):
     assert cli("audit", "log", option)[0] == 2
 
@@ -250,3 +254,9 @@ def test_the_manuals_first_commands_run(tmp_path):
         result = run(*shlex.split(command, comments=True)[1:], cwd=tmp_path)
         assert result.returncode == 0, result.stderr
     assert "continues the checkpoint that you kept" in result.stdout
+
+
+@pytest.mark.parametrize("age", ["36h", "36 hours", "1.5d", "129600s"])
+def test_an_age_is_written_as_a_profile_writes_a_duration(age):
+    ago = datetime.now(UTC) - read_time("--since", age, timedelta(days=1))
+    assert abs(ago - timedelta(hours=36)) < timedelta(minutes=1)
