@@ -51,6 +51,17 @@ class TestSqliteStore(MemoryStoreContract):
         with closing(other), store.lock(), pytest.raises(StoreError, match="another writer"):
             commit(other, [])
 
+    def test_a_writer_of_an_item_gives_up_after_its_timeout(self, store):
+        other = SqliteStore(store.path, timeout=0.05)
+        timed_out = pytest.raises(StoreError, match="another writer")
+        with closing(other), store.item_lock("a"), timed_out, other.item_lock("a"):
+            pass
+
+    @pytest.mark.parametrize("name", ["", "A", "a.b", "a" * 65])
+    def test_an_item_lock_takes_only_hex_digits(self, store, name):
+        with pytest.raises(StoreError, match="hex digits"):
+            store.item_lock(name)
+
     @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
     def test_a_fork_can_use_it(self, store):
         commit(store, [row("parent")])

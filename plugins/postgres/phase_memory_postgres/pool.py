@@ -14,12 +14,12 @@ from psycopg.pq import TransactionStatus
 from phase_memory import ConfigError, PhaseMemoryError
 from phase_memory.ports import on_fork
 from phase_memory_postgres.lock import commit_and_continue
-from phase_memory_postgres.server import Server, Session, Silence, is_silence
+from phase_memory_postgres.server import Server, Session, Timeout, is_timeout
 
 _BRIEF_WAIT_SECONDS = 1.0
 _REST_SECONDS = 0.5
 _resting_until: dict[str, float] = {}
-"""By server. After a silence, the rest of that operation fails at once instead of waiting anew."""
+"""By server. After a timeout, the rest of that operation fails at once instead of waiting anew."""
 
 _pools: WeakSet["Pool"] = WeakSet()
 _inherited: list[Session] = []
@@ -85,7 +85,7 @@ class Pool:
         try:
             yield
         except psycopg.Error as error:
-            if is_silence(error):
+            if is_timeout(error):
                 _resting_until[self._address] = time.monotonic() + _REST_SECONDS
             raise self.error(self._server.describe(error)) from None
 
@@ -128,7 +128,7 @@ class Pool:
             # Behind a pooler, this is where a client waits for one of the server's sessions.
             with session.waiting(self._server.timeout if wait else _BRIEF_WAIT_SECONDS):
                 session.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._server.settings}")
-        except Silence:
+        except Timeout:
             if wait:
                 raise
             raise Busy from None

@@ -48,7 +48,7 @@ _BY_WORDS = {
 _LOCAL = re.compile(r"|[/@].*|localhost|127(\.\d+){3}|::1")
 
 
-class Silence(psycopg.OperationalError):
+class Timeout(psycopg.OperationalError):
     """The server has not answered in time."""
 
 
@@ -57,35 +57,35 @@ class Unusable(psycopg.Error):
 
 
 class Session(psycopg.Connection[tuple[Any, ...]]):
-    """Waits at most `patience` seconds to hear from the server. TCP alone would wait for ever."""
+    """Waits at most `timeout` seconds to hear from the server. TCP alone would wait for ever."""
 
-    patience = math.inf
+    timeout = math.inf
     server: "Server"
     holds_lock = False
     in_use = False
     """Whether a call is under way in the transaction that holds the lock."""
 
     @contextmanager
-    def waiting(self, patience: float) -> Iterator[None]:
-        usual, self.patience = self.patience, patience
+    def waiting(self, timeout: float) -> Iterator[None]:
+        usual, self.timeout = self.timeout, timeout
         try:
             yield
         finally:
-            self.patience = usual
+            self.timeout = usual
 
     def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
-        return super().wait(self._impatiently(gen), *arguments, **options)
+        return super().wait(self._with_timeout(gen), *arguments, **options)
 
-    def _impatiently(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+    def _with_timeout(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
         heard = time.monotonic()
         try:
             wanted = next(steps)
             while True:
                 if ready := (yield wanted):
                     heard = time.monotonic()
-                elif time.monotonic() - heard > self.patience:
+                elif time.monotonic() - heard > self.timeout:
                     self.close()
-                    raise Silence
+                    raise Timeout
                 wanted = steps.send(ready)
         except StopIteration as finished:
             result: T = finished.value
@@ -110,13 +110,13 @@ class Server:
         # A prepared statement would stay behind in a session that a pooler has taken back.
         options: dict[str, Any] = self.parameters | {"connect_timeout": math.ceil(self.timeout)}
         session = Session.connect(autocommit=True, prepare_threshold=None, **options)
-        session.server, session.patience = self, self.timeout
+        session.server, session.timeout = self, self.timeout
         return session
 
     def describe(self, error: psycopg.Error) -> str:
         if isinstance(error, Unusable):
             return str(error)
-        if is_silence(error):
+        if is_timeout(error):
             remedy = "check the server and the size of any pooler's pool, or raise `timeout`"
             return f"no answer within {self.timeout:g} s; {remedy}"
         if error.sqlstate:
@@ -126,8 +126,8 @@ class Server:
         return next(known, "the server cannot be reached; check that it runs, and `url`")
 
 
-def is_silence(error: psycopg.Error) -> bool:
-    return isinstance(error, Silence | psycopg.errors.ConnectionTimeout)
+def is_timeout(error: psycopg.Error) -> bool:
+    return isinstance(error, Timeout | psycopg.errors.ConnectionTimeout)
 
 
 def _parse(url: str) -> dict[str, Any]:

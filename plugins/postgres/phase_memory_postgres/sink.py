@@ -7,7 +7,6 @@ checkpoint is the one that it knows. If another has written since, it locks the 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from weakref import WeakSet
 
 from phase_memory import AuditError, ConfigError, InvalidInput
 from phase_memory.audit import (
@@ -22,8 +21,7 @@ from phase_memory.audit import (
     sign_checkpoint,
     verify_checkpoint,
 )
-from phase_memory.ports import AuditEvent, AuditLog, on_fork
-from phase_memory.ports.log import Bookmark
+from phase_memory.ports import AuditEvent, AuditLog, Bookmark
 from phase_memory_postgres import tables
 from phase_memory_postgres.lock import idle_holder
 from phase_memory_postgres.log import TABLES, PostgresLog
@@ -51,8 +49,6 @@ _SET_BOOKMARK = """
 INSERT INTO log_bookmarks VALUES (%s, %s, %s, %s) ON CONFLICT (place)
 DO UPDATE SET store = excluded.store, change = excluded.change, position = excluded.position
 """
-
-_sinks: WeakSet["PostgresSink"] = WeakSet()
 
 
 class PostgresSink:
@@ -84,7 +80,6 @@ class PostgresSink:
         self._pool = Pool(self._server, 1, prepare, AuditError)
         self._head = empty, Tree()
         self._group = GroupCommit(self._commit)
-        _sinks.add(self)
 
     @staticmethod
     def open_log(
@@ -102,10 +97,8 @@ class PostgresSink:
         if not events:
             return
         lines = b"\n".join([*[event.line for event in events], b""])
-        # A writer that waited for a second session could wait for ever: a pooler may have lent
-        # all of them to writers.
-        if holder := idle_holder(self._server):
-            self._commit(lines, holder)
+        if idle_holder(self._server):
+            self._commit(lines)
         else:
             self._group.submit(lines)
 
@@ -126,11 +119,13 @@ class PostgresSink:
         self._pool.close()
 
     def _session(self) -> AbstractContextManager[Session]:
+        # A writer that waited for a second session could wait for ever: a pooler may have lent
+        # all of them to writers.
         holder = idle_holder(self._server)
         return self._pool.borrow(holder) if holder else self._pool.transaction()
 
-    def _commit(self, lines: bytes, holder: Session | None = None) -> None:
-        with self._pool.borrow(holder) if holder else self._pool.transaction() as session:
+    def _commit(self, lines: bytes) -> None:
+        with self._session() as session:
             head = self._append(session, *self._head, lines)
             if not head:
                 head = self._append(session, *self._catch_up(session), lines)
@@ -174,11 +169,3 @@ def _fetch_hashes(
     walk(lambda at, _: wanted.setdefault(at, bytes(HASH_BYTES)))
     found = {row[0]: row[1] for row in session.execute(_SOME_HASHES, [[*wanted]], binary=True)}
     return lambda at, _: found.get(at, b"")
-
-
-def _after_fork() -> None:
-    for sink in _sinks:
-        sink._group = GroupCommit(sink._commit)
-
-
-on_fork(after_in_child=_after_fork)

@@ -176,7 +176,7 @@ def _encode(row: Row) -> tuple[Any, ...]:
     shelf, graph, tenant, id, body, position, group, kind, revision, stored_at = row
     address, long = [shelf.encode(), graph.encode(), tenant.encode(), id.encode()], None
     if max(map(len, address)) > _LONGEST_KEY:
-        address, long = [*map(_key, row[:4])], address
+        address, long = [*map(_key, row.address)], address
     return (*address, body, position, group.encode(), kind.encode(), revision, stored_at, long)
 
 

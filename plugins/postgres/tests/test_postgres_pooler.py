@@ -6,6 +6,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from threading import Barrier
 
 import psycopg
 import pytest
@@ -283,3 +284,22 @@ def test_a_holder_that_lost_its_item_cannot_commit(store, open_store, url, postg
             commit(store, [row("late")])
     commit(store, [row("next")])
     assert stored(store) == ["next"]
+
+
+def test_holders_of_items_share_one_session_with_the_log(start_pooler, open_store, postgres):
+    url = start_pooler(1)
+    store, together = open_store(url), Barrier(8, timeout=20)
+
+    def write(number):
+        with store.item_lock(str(number)):
+            together.wait()
+            runtime.plan_activation([])
+            with store.lock():
+                assert is_free(store, "f")
+                store.commit([row(str(number))])
+                runtime.plan_activation([])
+
+    sink = PostgresSink(url, signing_key=postgres.signing_key.secret)
+    with Runtime(sinks=[sink]) as runtime, ThreadPoolExecutor(8) as threads:
+        list(threads.map(write, range(8)))
+    assert (len(stored(store)), len(postgres.lines())) == (8, 16)

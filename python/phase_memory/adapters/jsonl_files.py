@@ -14,16 +14,18 @@ from phase_memory.adapters.private_files import (
     NO_LINK,
     lock_file,
     open_private,
+    overwrite,
+    read_all,
     read_at,
-    write_all,
     write_at,
 )
 from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.tree import HASH_BYTES
 from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import InvalidInput
-from phase_memory.ports import Lines, Seal
-from phase_memory.ports.log import Bookmark
+from phase_memory.ports import Bookmark, Lines, Seal
+
+_CHUNK_BYTES, _PEEK_BYTES = 4 << 20, 4 << 10
 
 
 class Segment(NamedTuple):
@@ -43,7 +45,7 @@ class LogFiles:
         self.public_key = Path(f"{path}.pub")
         self.archive_note = Path(f"{path}.archived")
         self.offset = Path(f"{path}.offset")
-        self.voucher = Path(f"{path}.voucher")
+        self.tail_mac = Path(f"{path}.voucher")
         self.bookmarks = Path(f"{path}.stores")
 
     def segment(self, first: int, end: int) -> Path:
@@ -59,9 +61,49 @@ class LogFiles:
             if (found := name.fullmatch(path.name)) and path.is_file()
         )
 
+    def archived(self) -> int:
+        return stated_size(read_file(self.archive_note))
+
     def before_active(self) -> int:
         """How many events are in segments, here or archived."""
-        return max([stated_size(read_file(self.archive_note)), *(s.end for s in self.segments())])
+        return max([self.archived(), *(segment.end for segment in self.segments())])
+
+    def open_active(self) -> int:
+        return open_private(self.active, os.O_RDWR | os.O_CREAT, self.hashes)
+
+    def overwrite(self, path: Path, content: bytes, flags: int = 0) -> None:
+        overwrite(path, content, self.hashes, flags)
+
+    def replace(self, path: Path, content: bytes) -> None:
+        """Whole or not at all. Under the lock, one draft serves all, so crashes leave no pile."""
+        draft = path.with_name(f".{path.name}.part")
+        draft.unlink(missing_ok=True)  # a crash may have left it, and as another user's
+        overwrite(draft, content, self.hashes, os.O_TRUNC, sync=True)
+        draft.replace(path)
+        sync_folder(path.parent)
+
+    def read_bookmarks(self) -> tuple[int, dict[str, Bookmark]]:
+        """How many events the log had when they were last set, and the bookmarks."""
+        try:
+            with lock_file(self.bookmarks, os.O_RDONLY) as file:
+                file.take(shared=True)
+                return _parse_bookmarks(read_all(file.descriptor))
+        except FileNotFoundError:
+            self.hashes.stat()  # raises if the whole log has gone
+            return 0, {}
+
+    def update_bookmarks(self, size: int, changed: dict[str, Bookmark]) -> None:
+        """In place, which takes one sync and no new room on a full disk."""
+        with lock_file(self.bookmarks, os.O_RDWR | os.O_CREAT | NO_LINK, self.hashes) as file:
+            file.take()
+            old = read_all(file.descriptor)
+            old_size, bookmarks = _parse_bookmarks(old)
+            stores = {place: each._asdict() for place, each in (bookmarks | changed).items()}
+            new = orjson.dumps({"size": max(size, old_size), "stores": stores})
+            write_at(file.descriptor, 0, new.ljust(len(old)))
+            os.fsync(file.descriptor)
+        if not old:
+            sync_folder(self.folder)
 
     @contextmanager
     def locked(self, flags: int = os.O_RDWR) -> Iterator[int]:
@@ -79,7 +121,10 @@ class LogFiles:
 
 
 class JsonlLog:
-    """`path` is the log's active file, or its folder. With `archives`, the whole log is read."""
+    """A log as it was at one moment. Nothing is written, not even a lock file.
+
+    `path` is the log's active file, or its folder. With `archives`, the whole log is read.
+    """
 
     def __init__(self, path: Path, archives: Sequence[Path] = ()) -> None:
         self._files = files = LogFiles(_active_file(path))
@@ -95,7 +140,8 @@ class JsonlLog:
                 lock.enter_context(files.locked(os.O_RDONLY))
             note = None if archives else read_file(files.archive_note)
             self._seal = Seal(read_file(files.checkpoint), read_file(files.public_key), note)
-            found = {s[:2]: s for at in (*archives, files.folder) for s in files.segments(at)}
+            folders = (*archives, files.folder)
+            found = {(s.first, s.end): s for at in folders for s in files.segments(at)}
             self._segments = [s for s in sorted(found.values()) if s.end > stated_size(note)]
             self._first = files.before_active()
             self._hashes, self._active = (_open(at, opened) for at in (files.hashes, files.active))
@@ -135,35 +181,6 @@ def _active_file(path: Path) -> Path:
     return found.pop() if found else path / "events.jsonl"
 
 
-def read_bookmarks(files: LogFiles) -> tuple[int, dict[str, Bookmark]]:
-    """How many events the log had when they were last set, and the bookmarks."""
-    try:
-        with lock_file(files.bookmarks, os.O_RDONLY) as file:
-            file.take(shared=True)
-            return _parse_bookmarks(_content(file.descriptor))
-    except FileNotFoundError:
-        files.hashes.stat()  # raises if the whole log has gone
-        return 0, {}
-
-
-def update_bookmarks(files: LogFiles, size: int, changed: dict[str, Bookmark]) -> None:
-    """In place, which takes one sync and no new room on a full disk."""
-    with lock_file(files.bookmarks, os.O_RDWR | os.O_CREAT | NO_LINK, files.hashes) as file:
-        file.take()
-        old = _content(file.descriptor)
-        old_size, bookmarks = _parse_bookmarks(old)
-        stores = {place: each._asdict() for place, each in (bookmarks | changed).items()}
-        new = orjson.dumps({"size": max(size, old_size), "stores": stores})
-        write_at(file.descriptor, 0, new.ljust(len(old)))
-        os.fsync(file.descriptor)
-    if not old:
-        sync_folder(files.folder)
-
-
-def _content(descriptor: int) -> bytes:
-    return read_at(descriptor, 0, os.fstat(descriptor).st_size)
-
-
 def _parse_bookmarks(content: bytes) -> tuple[int, dict[str, Bookmark]]:
     """A damaged file counts as none, and the runtime then reads the log instead."""
     try:
@@ -171,9 +188,6 @@ def _parse_bookmarks(content: bytes) -> tuple[int, dict[str, Bookmark]]:
         return int(found["size"]), {at: Bookmark(**each) for at, each in found["stores"].items()}
     except (ValueError, TypeError, KeyError, AttributeError):
         return 0, {}
-
-
-_CHUNK_BYTES, _PEEK_BYTES = 4 << 20, 4 << 10
 
 
 def read_file(path: Path) -> bytes | None:
@@ -185,31 +199,6 @@ def read_file(path: Path) -> bytes | None:
     try:
         # Cosignatures can make a checkpoint of any size.
         return os.read(descriptor, os.fstat(descriptor).st_size)
-    finally:
-        os.close(descriptor)
-
-
-def replace_file(path: Path, content: bytes, like: Path) -> None:
-    """Whole or not at all. Under the lock, one draft serves all, so crashes leave no pile."""
-    draft = path.with_name(f".{path.name}.part")
-    draft.unlink(missing_ok=True)  # a crash may have left it, and as another user's
-    overwrite_file(draft, content, like, os.O_TRUNC, sync=True)
-    draft.replace(path)
-    sync_folder(path.parent)
-
-
-def overwrite_file(
-    path: Path, content: bytes, like: Path, flags: int = 0, *, sync: bool = False
-) -> None:
-    """Write over the start of a small file, which takes no new room on a full disk.
-
-    If root creates it, it goes to the owner of `like`.
-    """
-    descriptor = open_private(path, os.O_RDWR | os.O_CREAT | NO_LINK | flags, like)
-    try:
-        write_all(descriptor, content)
-        if sync:
-            os.fsync(descriptor)
     finally:
         os.close(descriptor)
 

@@ -13,15 +13,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from phase_memory.adapters.jsonl_files import (
-    JsonlLog,
-    LogFiles,
-    read_bookmarks,
-    read_file,
-    read_hashes,
-    replace_file,
-    update_bookmarks,
-)
+from phase_memory.adapters.jsonl_files import JsonlLog, LogFiles, read_file, read_hashes
 from phase_memory.adapters.jsonl_writer import Signer, Writer, refusal
 from phase_memory.audit import (
     GroupCommit,
@@ -31,12 +23,11 @@ from phase_memory.audit import (
     sign_checkpoint,
     verify_log,
 )
-from phase_memory.audit.checkpoint import stated_size
 from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key, read_signing_key
 from phase_memory.formats.output import Output, hand_over, make_folder
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
-from phase_memory.ports import AuditEvent, AuditLog, on_fork
-from phase_memory.ports.log import Bookmark
+from phase_memory.ports import AuditEvent, AuditLog, Bookmark
+from phase_memory.ports.locks import reset_now_and_after_fork
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -75,7 +66,8 @@ class JsonlSink:
         key_file = Path(signing_key_file) if signing_key_file else None
         self._signer = self._start(signing_key, key_file, config_folder)
         self._writer = Writer(self._files, self._signer, max_bytes)
-        self._reset_threads()
+        self._group = GroupCommit(self._commit)
+        reset_now_and_after_fork(self, JsonlSink._forget_timer)
         try:
             self._writer.seal()  # takes in what a crashed writer left; damage stops start-up
             self._writer.drop_stale_bookmarks()
@@ -94,16 +86,16 @@ class JsonlSink:
             self._group.submit(b"\n".join([*[event.line for event in events], b""]))
 
     def bookmarks(self) -> dict[str, Bookmark]:
-        return read_bookmarks(self._files)[1]
+        return self._files.read_bookmarks()[1]
 
     def set_bookmarks(self, changed: dict[str, Bookmark]) -> None:
-        update_bookmarks(self._files, self._writer.size, changed)
+        self._files.update_bookmarks(self._writer.size, changed)
 
     def read_log(self, archives: Sequence[Path]) -> AuditLog:
         return self.open_log(self.path, archives)
 
     def archive(self, folder: Path) -> list[Path]:
-        return archive_segments(self._files, self._signer.key, Path(folder))
+        return _archive_segments(self._files, self._signer.key, Path(folder))
 
     def close(self) -> None:
         """Seal what was written. If the disk is full, the log's next writer does."""
@@ -127,10 +119,10 @@ class JsonlSink:
             length = files.active.stat().st_size if files.active.exists() else 0
             if is_new and (length or os.fstat(hashes).st_size or files.before_active()):
                 raise refusal(files, "the checkpoint is missing")
-            signer = Signer(files, key) if key else find_signer(files, key_file, folder)
+            signer = Signer(files, key) if key else _find_signer(files, key_file, folder)
             if is_new:
                 files.bookmarks.unlink(missing_ok=True)
-                replace_file(files.public_key, f"{signer.key.public}\n".encode(), files.hashes)
+                files.replace(files.public_key, f"{signer.key.public}\n".encode())
                 signer.sign(Tree())
         return signer
 
@@ -158,8 +150,7 @@ class JsonlSink:
                 except AuditError:
                     pass  # the next write meets the same refusal, and has a caller to tell
 
-    def _reset_threads(self) -> None:
-        self._group = GroupCommit(self._commit)
+    def _forget_timer(self) -> None:
         self._timer = None
 
 
@@ -173,16 +164,8 @@ def _seal_at_exit() -> None:
             sink.close()
 
 
-def _after_fork() -> None:
-    for sink in _sinks:
-        sink._reset_threads()
-
-
-on_fork(after_in_child=_after_fork)
-
-
-def find_signer(files: LogFiles, named: Path | None, config_folder: Path | None) -> Signer:
-    """A key is made only for a log that is new. Call it with the log locked."""
+def _find_signer(files: LogFiles, named: Path | None, config_folder: Path | None) -> Signer:
+    """A key is made only for a new log, and never in its folder. Call it with the log locked."""
 
     def signer(path: Path) -> Signer:
         return Signer(files, read_signing_key(path), path.absolute())
@@ -229,7 +212,7 @@ def _usual_file(files: LogFiles, config_folder: Path | None) -> Path:
     return Path(state) / "phase-memory" / SIGNING_KEY_FILE
 
 
-def archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Path]:
+def _archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Path]:
     """Copies, signs and only then removes, so that a crash at any point loses nothing."""
     if folder.resolve() == files.folder:
         raise InvalidInput("is the log's own folder; archive to another", str(folder))
@@ -241,10 +224,10 @@ def archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Pat
     make_folder(folder, like=files.hashes)
     copies = [_copy(segment.path, folder / segment.path.name) for segment in segments]
     with files.locked() as hashes:
-        if segments[-1].end > stated_size(read_file(files.archive_note)):
+        if segments[-1].end > files.archived():
             tree = Tree.stored(partial(read_hashes, hashes), segments[-1].end)
             note = sign_checkpoint(key, tree, archived=True)
-            replace_file(files.archive_note, note, files.hashes)
+            files.replace(files.archive_note, note)
         for segment in segments:
             segment.path.unlink(missing_ok=True)
     return copies

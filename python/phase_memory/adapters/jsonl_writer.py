@@ -1,7 +1,7 @@
 """Appending to a log and sealing it, in turns with other processes.
 
 A writer trusts only its key and its memory. Each turn it looks for a newer checkpoint, and
-goes on only if that continues the tree that it knows. Later lines need a voucher.
+goes on only if that continues the tree that it knows. Later lines need a tail MAC.
 """
 
 import hmac
@@ -17,83 +17,76 @@ from typing import NamedTuple
 from phase_memory.adapters.jsonl_files import (
     LogFiles,
     line_before,
-    overwrite_file,
-    read_bookmarks,
     read_file,
     read_hashes,
     read_lines,
-    replace_file,
 )
-from phase_memory.adapters.private_files import is_exposed, open_private, write_at
-from phase_memory.audit import (
-    LogDamaged,
-    SigningKey,
-    Tree,
-    hash_count,
-    resume_tree,
-    sign_checkpoint,
-    verify_checkpoint,
-)
+from phase_memory.adapters.private_files import is_exposed, write_at
+from phase_memory.audit import LogDamaged, SigningKey, Tree, hash_count
+from phase_memory.audit.checkpoint import resume_tree, sign_checkpoint, verify_checkpoint
 from phase_memory.audit.query import STRAY_ENDING, join_strays
 from phase_memory.audit.tree import HASH_BYTES, ReadHashes, continues, leaf_hash
 from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import AuditError
 
-_VOUCHER = re.compile(rb"v1 ([0-9]{1,18}) [0-9a-f]{32}\n")
+_TAIL_MAC = re.compile(rb"v1 ([0-9]{1,18}) [0-9a-f]{32}\n")
 _WORTH_A_THREAD = 256 << 10
 """From this many bytes, a batch is hashed while it goes to the disk."""
 
 
 class Signer:
-    """Call it with the log locked.
+    """Keeps a key's holders from signing what someone else put in the folder. Lock the log first.
 
-    The voucher authenticates the lines after the checkpoint. The witness is a copy of the last
-    checkpoint beside the key's file, where a rollback of the log's folder does not reach.
+    The tail MAC authenticates the lines after the checkpoint. A copy of the last checkpoint lies
+    beside the key's file, where a rollback of the log's folder does not reach.
     """
 
     def __init__(self, files: LogFiles, key: SigningKey, key_file: Path | None = None) -> None:
         self.key = key
         self._files = files
         self._secret = key.secret.encode()
-        self.witness = key_file and key_file.with_suffix(f".{key.public.id.hex()}.checkpoint")
+        self._last_checkpoint = key_file and key_file.with_suffix(
+            f".{key.public.id.hex()}.checkpoint"
+        )
 
     def has_signed(self) -> bool:
-        return bool(self.witness and self.witness.exists())
+        return bool(self._last_checkpoint and self._last_checkpoint.exists())
 
     def sign(self, tree: Tree) -> bytes:
         """Make `tree`, whose lines and hashes are durable, the log's checkpoint."""
         note = sign_checkpoint(self.key, tree)
-        replace_file(self._files.checkpoint, note, self._files.hashes)
-        if self.witness:
-            # A witness that lags does no harm, and keys may be mounted read-only.
+        self._files.replace(self._files.checkpoint, note)
+        if self._last_checkpoint:
+            # A copy that lags does no harm, and keys may be mounted read-only.
             with suppress(OSError):
-                write = overwrite_file if self.has_signed() else replace_file
-                write(self.witness, note, self._files.hashes)
+                write = self._files.overwrite if self.has_signed() else self._files.replace
+                write(self._last_checkpoint, note)
         return note
 
     def verify_not_rolled_back(self, signed: Tree, hashes: ReadHashes) -> None:
-        if self.witness and (note := read_file(self.witness)):
-            last = verify_checkpoint(note, self.key.public, str(self.witness))
+        if self._last_checkpoint and (note := read_file(self._last_checkpoint)):
+            last = verify_checkpoint(note, self.key.public, str(self._last_checkpoint))
             if not continues(hashes, *last, signed.size, signed.root):
                 raise LogDamaged(
                     f"it was rolled back or rewritten since its key signed event {last.size:,} "
-                    f"(to go on from a backup all the same, move {self.witness} elsewhere)"
+                    f"(to go on from a backup all the same, move {self._last_checkpoint} elsewhere)"
                 )
 
     def vouch(self, tree: Tree, offset: int) -> None:
         """Say that the lines up to `offset` are ours. A second sync would halve the speed."""
-        overwrite_file(self._files.voucher, self._voucher(tree, offset), self._files.hashes)
+        self._files.overwrite(self._files.tail_mac, self._tail_mac(tree, offset))
 
     def vouched_offset(self) -> int:
-        """Where the voucher claims that our lines end; `vouches_for` checks the claim."""
-        found = _VOUCHER.match(read_file(self._files.voucher) or b"")
+        """Where the tail MAC claims that our lines end; `vouches_for` checks the claim."""
+        found = _TAIL_MAC.match(read_file(self._files.tail_mac) or b"")
         return int(found[1]) if found else 0
 
     def vouches_for(self, tree: Tree, offset: int) -> bool:
-        voucher = self._voucher(tree, offset)
-        return hmac.compare_digest(voucher, (read_file(self._files.voucher) or b"")[: len(voucher)])
+        expected = self._tail_mac(tree, offset)
+        stored = read_file(self._files.tail_mac) or b""
+        return hmac.compare_digest(expected, stored[: len(expected)])
 
-    def _voucher(self, tree: Tree, offset: int) -> bytes:
+    def _tail_mac(self, tree: Tree, offset: int) -> bytes:
         code = hmac.digest(self._secret, b"voucher %d %b" % tree, "sha256")
         return b"v1 %d %b\n" % (offset, code[:16].hex().encode())
 
@@ -167,7 +160,7 @@ class Writer:
     def drop_stale_bookmarks(self) -> None:
         """An older log that is put back can find those of a longer one beside it."""
         with self._turn():
-            size, _ = read_bookmarks(self._files)
+            size, _ = self._files.read_bookmarks()
             if size > self.size:
                 self._files.bookmarks.unlink()
 
@@ -190,7 +183,7 @@ class Writer:
             )
         with ExitStack() as lock, ExitStack() as active:
             hashes = lock.enter_context(self._files.locked())
-            log = open_private(self._files.active, os.O_RDWR | os.O_CREAT, self._files.hashes)
+            log = self._files.open_active()
             active.callback(os.close, log)
             try:
                 self._head = self._catch_up(hashes, log)
@@ -224,10 +217,10 @@ class Writer:
             if head.sealed < known.sealed or not same_past:
                 raise LogDamaged("it was rolled back or rewritten while this process ran")
         if head.offset < status.st_size:
-            head = self._take_in_strays(head, status.st_size, hashes, log)
+            head = self._join_unauthenticated(head, status.st_size, hashes, log)
         return head
 
-    def _take_in_strays(self, head: Head, stop: int, hashes: int, log: int) -> Head:
+    def _join_unauthenticated(self, head: Head, stop: int, hashes: int, log: int) -> Head:
         """Join what follows `head` into one line, in place: after a crash it is done again."""
         line = join_strays(b"".join(read_lines(log, head.offset, stop))) + STRAY_ENDING
         write_at(log, head.offset, line)
@@ -271,7 +264,7 @@ class Writer:
             self._sync(turn.log)
             self._sync(turn.hashes)
             hint = b"v1 %d %d\n" % (head.tree.size, head.offset)
-            overwrite_file(self._files.offset, hint, self._files.hashes, os.O_TRUNC)
+            self._files.overwrite(self._files.offset, hint, os.O_TRUNC)
             note = self._signer.sign(head.tree)
             self._head = head._replace(checkpoint=note, sealed=head.tree.size)
 
@@ -285,7 +278,7 @@ class Writer:
         head = self._head
         self._head = head._replace(checkpoint=b"")  # the next turn finds its place anew
         self._files.active.rename(self._files.segment(head.first, head.sealed))
-        os.close(open_private(self._files.active, os.O_RDWR | os.O_CREAT, self._files.hashes))
+        os.close(self._files.open_active())
         sync_folder(self._files.folder)
 
     def _sync(self, descriptor: int) -> None:

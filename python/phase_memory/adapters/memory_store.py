@@ -4,12 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from operator import attrgetter
 from threading import Lock
-from weakref import WeakSet
 
-from phase_memory.ports import Address, Row, on_fork
-from phase_memory.ports.locks import LockQueue, check_lock_name
-
-_STORES: WeakSet["InMemoryStore"] = WeakSet()
+from phase_memory.ports import Address, Row
+from phase_memory.ports.locks import LockQueue, check_lock_name, reset_now_and_after_fork
 
 
 class InMemoryStore:
@@ -20,8 +17,11 @@ class InMemoryStore:
 
     def __init__(self) -> None:
         self._shelves: dict[tuple[str, str], dict[str, dict[str, Row]]] = {}
-        self._access, self._locks = Lock(), LockQueue()
-        _STORES.add(self)
+        self._locks = LockQueue()
+        reset_now_and_after_fork(self, InMemoryStore._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._access = Lock()
 
     def read(
         self,
@@ -59,18 +59,12 @@ class InMemoryStore:
             for shelf, graph, tenant, id in addresses:
                 self._shelves.get((shelf, graph), {}).get(tenant, {}).pop(id, None)
             for row in rows:
-                self._shelves.setdefault(row[:2], {}).setdefault(row.tenant, {})[row.id] = row
+                self._shelves.setdefault((row.shelf, row.graph), {}).setdefault(row.tenant, {})[
+                    row.id
+                ] = row
 
     def purge(self) -> bool:
         return True
 
     def check(self) -> list[str]:
         return []
-
-
-def _after_fork() -> None:
-    for store in _STORES:
-        store._access = Lock()  # a thread that held the old one is not in this process
-
-
-on_fork(after_in_child=_after_fork)

@@ -15,6 +15,14 @@ from phase_memory.ports import on_fork
 _BINARY = getattr(os, "O_BINARY", 0)
 _NEVER_WAIT_FOR_A_PIPE = getattr(os, "O_NONBLOCK", 0)
 NO_LINK = getattr(os, "O_NOFOLLOW", 0)
+LOCKS_BAR_READING = sys.platform == "win32"
+"""Whether a lock also keeps out those who only read the file, and never ask for the lock."""
+
+if sys.platform == "win32":
+    # The default there tries once a second, and gives up after ten.
+    _locker = portalocker.portalocker.Win32Locker()
+else:
+    _locker = portalocker.portalocker.FlockLocker()
 
 
 def open_private(path: Path, flags: int, like: Path | None = None) -> int:
@@ -50,28 +58,33 @@ def read_at(descriptor: int, offset: int, size: int) -> bytes:
     return os.read(descriptor, size)
 
 
+def read_all(descriptor: int) -> bytes:
+    return read_at(descriptor, 0, os.fstat(descriptor).st_size)
+
+
 def write_at(descriptor: int, offset: int, data: bytes) -> None:
     os.lseek(descriptor, offset, os.SEEK_SET)
-    write_all(descriptor, data)
-
-
-def write_all(descriptor: int, data: bytes) -> None:
     done = os.write(descriptor, data)
     while done < len(data):  # a full disk cuts one write short, and fails the next
         done += os.write(descriptor, data[done:])
 
 
-LOCKS_BAR_READING = sys.platform == "win32"
-"""Whether a lock also keeps out those who only read the file, and never ask for the lock."""
-
-if sys.platform == "win32":
-    # The default there tries once a second, and gives up after ten.
-    _locker = portalocker.portalocker.Win32Locker()
-else:
-    _locker = portalocker.portalocker.FlockLocker()
+def overwrite(
+    path: Path, content: bytes, like: Path, flags: int = 0, *, sync: bool = False
+) -> None:
+    """Write over the start of a small file, which takes no new room on a full disk."""
+    descriptor = open_private(path, os.O_RDWR | os.O_CREAT | NO_LINK | flags, like)
+    try:
+        write_at(descriptor, 0, content)
+        if sync:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class LockFile:
+    """A lock among threads and processes, which the system frees when its holder dies."""
+
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.is_held = False

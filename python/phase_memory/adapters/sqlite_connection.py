@@ -2,10 +2,6 @@
 
 A child that inherits an open connection believes that it holds the parent's file locks, which
 can corrupt the database. So every connection is closed before a fork, and reopened on demand.
-
-It goes on writing to a file that has no name, and lays a write-ahead log over whatever file has
-the database's name. Over a copy from before an erasure, that mixes erased rows with later ones.
-So the lock file keeps the schema version that the last erasure left, which each `VACUUM` raises.
 """
 
 import os
@@ -16,7 +12,7 @@ from pathlib import Path
 from threading import Lock, RLock
 from weakref import WeakSet
 
-from phase_memory.adapters.private_files import NO_LINK, open_private, write_all
+from phase_memory.adapters.private_files import overwrite
 from phase_memory.model.errors import StoreError
 from phase_memory.ports import on_fork
 
@@ -50,7 +46,7 @@ class Connection:
     def use(self) -> Iterator[sqlite3.Connection]:
         with self._turn:
             try:
-                was_written = self._file.verify()
+                was_written = self._file.check()
                 if self._db is None:
                     self._db = self._open()
                 elif was_written:
@@ -70,9 +66,9 @@ class Connection:
             db.execute(begin)
             yield db
 
-    def verify_file(self) -> None:
+    def check_file(self) -> None:
         with self._turn:
-            self._file.verify()
+            self._file.check()
 
     def note_rewrite(self) -> None:
         with self._turn:
@@ -119,7 +115,13 @@ on_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume)
 
 
 class DatabaseFile:
-    """For one thread at a time."""
+    """Notices that the files were removed, emptied or replaced. For one thread at a time.
+
+    SQLite goes on writing to a file that has no name, and lays a write-ahead log over whatever
+    file has the database's name. Over a copy from before an erasure, that mixes erased rows with
+    later ones. So the lock file keeps the schema version that the last erasure left, which each
+    `VACUUM` raises.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -136,14 +138,14 @@ class DatabaseFile:
     def note_closed(self) -> None:
         self._open_files = {}
 
-    def verify(self) -> bool:
+    def check(self) -> bool:
         """Raise unless it is the file that was opened. True if it was written since last time."""
         seen = self._seen
-        now = _verify_same(self._path, seen)
+        now = _check_same(self._path, seen)
         if seen and seen.st_size and not now.st_size:
             raise _error(self._path, "was emptied")
         for path, opened in self._open_files.items():
-            _verify_same(path, opened)
+            _check_same(path, opened)
         if seen and (seen.st_size, seen.st_mtime_ns) == (now.st_size, now.st_mtime_ns):
             return False
         if self._predates_erasure():
@@ -161,13 +163,7 @@ class DatabaseFile:
     def note_rewrite(self) -> None:
         """Call it while the write-ahead log is empty."""
         with suppress(OSError, sqlite3.Error):  # as on Windows, where a lock bars other writers
-            version = self._version()
-            descriptor = open_private(self._lock, os.O_WRONLY | NO_LINK)
-            try:
-                write_all(descriptor, b"%10d\n" % version)
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            overwrite(self._lock, b"%10d\n" % self._version(), self._path, sync=True)
 
     def _predates_erasure(self) -> bool:
         try:
@@ -183,7 +179,7 @@ class DatabaseFile:
             return int(db.execute("PRAGMA schema_version").fetchone()[0])
 
 
-def _verify_same(path: Path, opened: os.stat_result | None) -> os.stat_result:
+def _check_same(path: Path, opened: os.stat_result | None) -> os.stat_result:
     try:
         now = path.stat()
     except FileNotFoundError:

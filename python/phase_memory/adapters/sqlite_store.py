@@ -162,7 +162,7 @@ class SqliteStore:
         with self._connection.transaction("BEGIN IMMEDIATE") as db:
             db.executemany("DELETE FROM rows WHERE (shelf, graph, tenant, id) = (?,?,?,?)", remove)
             db.executemany("INSERT OR REPLACE INTO rows VALUES (?,?,?,?,?,?,?,?,?,?)", put)
-        self._connection.verify_file()  # or the commit went to a file that has no name any more
+        self._connection.check_file()  # or the commit went to a file that has no name any more
 
     def purge(self) -> bool:
         # `secure_delete` is not enough: when SQLite moves rows between pages, it leaves copies

@@ -19,6 +19,10 @@ from phase_memory.ports import AuditLog
 # Ends the first line of an archive note, so that neither kind of note can pass for the other.
 _ARCHIVED = " archived v1"
 _TEXT = re.compile(r"(.+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{43}=)\n")
+_HEADER = "c2sp.org/tlog-proof@v1"
+_PROOF = re.compile(
+    re.escape(_HEADER) + r"\nextra (\S+)\nindex (0|[1-9][0-9]{0,17})\n((?:\S+\n)*)\n(.+)", re.DOTALL
+)
 
 
 class Checkpoint(NamedTuple):
@@ -59,12 +63,6 @@ def stated_size(note: bytes | None) -> int:
 
 def _origin(key: PublicKey, archived: bool) -> str:
     return key.name + _ARCHIVED if archived else key.name
-
-
-_HEADER = "c2sp.org/tlog-proof@v1"
-_PROOF = re.compile(
-    re.escape(_HEADER) + r"\nextra (\S+)\nindex (0|[1-9][0-9]{0,17})\n((?:\S+\n)*)\n(.+)", re.DOTALL
-)
 
 
 def prove_event(log: AuditLog, index: int, line: bytes) -> bytes:

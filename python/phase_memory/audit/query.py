@@ -1,7 +1,8 @@
 """Finding events in a log. Nothing here verifies: call `verify_log` on the same log for that.
 
-A crash can leave them, and so can anyone with write access. Signing them as they are would forge
-events, and dropping them could lose some. So they are sealed as one line that is no JSON.
+A crash can leave unauthenticated lines, or strays, and so can anyone with write access. Signing
+them as they are would forge events, and dropping them could lose some. So they are sealed as one
+line that is no JSON.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -10,9 +11,13 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from phase_memory.ports import AuditLog
+from phase_memory.ports import AuditLog, Lines
 
 VERDICTS = ("allowed", "denied", "failed")
+STRAY_SEPARATOR = b"\x1e"
+"""Stands for each LF of the strays, so that they keep their length. No JSON text holds it."""
+_STRAY_LABEL = b"(stray: no writer vouches for this line)"
+STRAY_ENDING = STRAY_SEPARATOR + _STRAY_LABEL + b"\n"
 
 
 class Entry(NamedTuple):
@@ -35,6 +40,9 @@ class Entry(NamedTuple):
 
     def items(self, *path: str) -> list[Any]:
         return value if isinstance(value := self.get(*path), list) else []
+
+    def records(self, *path: str) -> list[dict[str, Any]]:
+        return [each for each in self.items(*path) if isinstance(each, dict)]
 
     def get(self, *path: str) -> Any:
         value: Any = self.event
@@ -82,12 +90,17 @@ class Filter(NamedTuple):
         )
 
 
+def opens_source(run: Lines, previous: Lines | None) -> bool:
+    return previous is None or (previous.source, previous.first) != (run.source, run.first)
+
+
 def numbered_lines(log: AuditLog) -> Iterator[tuple[int, bytes]]:
     """Each whole line, after its index in the log."""
-    index, source = 0, None
+    index, previous = 0, None
     for run in log.lines():
-        if source != run[1:]:
-            index, source = run.first, run[1:]
+        if opens_source(run, previous):
+            index = run.first
+        previous = run
         lines = run.data.split(b"\n")[:-1]
         yield from enumerate(lines, index)
         index += len(lines)
@@ -117,12 +130,6 @@ def read_entry(index: int, line: bytes) -> Entry:
 
 def search(log: AuditLog, wanted: Filter) -> Iterator[Entry]:
     return filter(wanted.keeps, entries(log, wanted.actors or wanted.operations))
-
-
-STRAY_SEPARATOR = b"\x1e"
-"""Stands for each of their LFs, so that they keep their length. No JSON text holds it."""
-_STRAY_LABEL = b"(stray: no writer vouches for this line)"
-STRAY_ENDING = STRAY_SEPARATOR + _STRAY_LABEL + b"\n"
 
 
 def join_strays(lines: bytes) -> bytes:

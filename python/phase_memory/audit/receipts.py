@@ -1,4 +1,8 @@
-"""Finding the recall that made a text, from the receipts in a log."""
+"""Finding the recall that made a text, from the receipts in a log.
+
+A receipt has only digests. So `find_excerpts` lists the texts that a prompt may have been made
+from, and `match` looks for the digests of those.
+"""
 
 import ast
 import re
@@ -16,6 +20,21 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
 from phase_memory.model.node import Record
 from phase_memory.ports import AuditLog
+
+_START = re.compile(r"""[\[{]\s*["']|\b[A-Z]\w{0,99}\(\w{1,99}=""")
+_TOKEN = re.compile(
+    r"""(?P<open>[\[{(]|\b[A-Z]\w{0,99}\()|(?P<close>[\]})])"""
+    r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|\\."""
+)
+_FENCE = re.compile(r'(<memory kind="[^"<\n]*">)[ \t]*(\r?)\n([^<]*)\n</memory>')
+_PACKAGE = re.compile(rf"(?:{_FENCE.pattern}\s*)+")
+_ESCAPE = re.compile(r"&lt;|&#([0-9]{1,6});")
+_BULLET = re.compile(r"^\s*(?:[-*•>]|[0-9]+[.)])\s+")
+_SPELLING_BUDGET = 4 << 20  # characters: each memory of several lines multiplies the spellings
+_ORDER_BUDGET = 32 << 20  # characters: enough for one value of 8 keys, or for hundreds of 6
+# Where langmem names the kind of a value of which it prints only the content.
+_KIND = re.compile(r'schema_type="(\w+)"|\b([A-Z]\w{0,99})\(\w{1,99}=')
+_MOST_KINDS = 20
 
 
 class Match(NamedTuple):
@@ -37,7 +56,7 @@ def match(log: AuditLog, packages: Sequence[set[str]], memories: set[str]) -> li
     best: list[Match] = []
     best_fit = (False, 1, False)
     for entry in entries(log, ["selected"]):
-        receipt = [each for each in entry.items("details", "selected") if isinstance(each, dict)]
+        receipt = entry.records("details", "selected")
         found = [str(each.get("id")) for each in receipt if str(each.get("digest")) in memories]
         exact = entry.text("details", "compiled_digest") in compiled
         fit = (True, 0, True) if exact else (False, len(found), len(found) == len(receipt))
@@ -54,72 +73,6 @@ def accounts_for(matches: Sequence[Match], packages: Sequence[set[str]]) -> bool
         return any(each.exact or len(each.found) == each.selected for each in matches)
     made = {each.entry.text("details", "compiled_digest") for each in matches}
     return all(made & package for package in packages)
-
-
-_START = re.compile(r"""[\[{]\s*["']|\b[A-Z]\w{0,99}\(\w{1,99}=""")
-_TOKEN = re.compile(
-    r"""(?P<open>[\[{(]|\b[A-Z]\w{0,99}\()|(?P<close>[\]})])"""
-    r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|\\."""
-)
-
-
-def find_literals(text: str) -> Iterator[Any]:
-    """The outermost ones that can be read, as JSON values. Nothing is evaluated.
-
-    A Pydantic model, `Profile(name='Ada')`, is given as the dict of its fields.
-    """
-    read_to = 0
-    for start, end in sorted(_bracketed(text)):
-        if start >= read_to and (value := _read(text[start:end])) is not None:
-            read_to = end
-            yield value
-
-
-def _bracketed(text: str) -> Iterator[tuple[int, int]]:
-    """Quotes count only within brackets, since prose has apostrophes."""
-    position = 0
-    while first := _START.search(text, position):
-        opened: list[int] = []
-        for token in _TOKEN.finditer(text, first.start()):
-            position = token.end()
-            if token["open"]:
-                opened.append(token.start())
-            elif token["close"]:
-                yield opened.pop(), position
-            if not 0 < len(opened) <= MAX_DEPTH:
-                break
-
-
-def _read(source: str) -> Any:
-    with suppress(InvalidInput):
-        return parse_json(source.encode(errors="replace"), "")
-    unreadable = (InvalidInput, SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
-    with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
-        return as_plain(ast.literal_eval(_Models().visit(ast.parse(source, mode="eval"))))
-    return None
-
-
-class _Models(ast.NodeTransformer):
-    """Rewrites each model as the dict of its fields."""
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        if node.args or not isinstance(node.func, ast.Name):
-            return node
-        return ast.Dict(
-            [ast.Constant(each.arg) for each in node.keywords],
-            [self.visit(each.value) for each in node.keywords],
-        )
-
-
-_FENCE = re.compile(r'(<memory kind="[^"<\n]*">)[ \t]*(\r?)\n([^<]*)\n</memory>')
-_PACKAGE = re.compile(rf"(?:{_FENCE.pattern}\s*)+")
-_ESCAPE = re.compile(r"&lt;|&#([0-9]{1,6});")
-_BULLET = re.compile(r"^\s*(?:[-*•>]|[0-9]+[.)])\s+")
-_SPELLING_BUDGET = 4 << 20  # characters: each memory of several lines multiplies the spellings
-_ORDER_BUDGET = 32 << 20  # characters: enough for one value of 8 keys, or for hundreds of 6
-# Where langmem names the kind of a value of which it prints only the content.
-_KIND = re.compile(r'schema_type="(\w+)"|\b([A-Z]\w{0,99})\(\w{1,99}=')
-_MOST_KINDS = 20
 
 
 class Excerpts(NamedTuple):
@@ -185,7 +138,55 @@ def _texts_and_values(saved: str) -> tuple[list[str], list[Record]]:
 def _objects_in(text: str) -> list[Any]:
     with suppress(InvalidInput):
         return [parse_json(text.encode(errors="replace"), "")]
-    return list(find_literals(text))
+    return list(_find_literals(text))
+
+
+def _find_literals(text: str) -> Iterator[Any]:
+    """The outermost ones that can be read, as JSON values. Nothing is evaluated.
+
+    A Pydantic model, `Profile(name='Ada')`, is given as the dict of its fields.
+    """
+    read_to = 0
+    for start, end in sorted(_bracketed(text)):
+        if start >= read_to and (value := _read(text[start:end])) is not None:
+            read_to = end
+            yield value
+
+
+def _bracketed(text: str) -> Iterator[tuple[int, int]]:
+    """Quotes count only within brackets, since prose has apostrophes."""
+    position = 0
+    while first := _START.search(text, position):
+        opened: list[int] = []
+        for token in _TOKEN.finditer(text, first.start()):
+            position = token.end()
+            if token["open"]:
+                opened.append(token.start())
+            elif token["close"]:
+                yield opened.pop(), position
+            if not 0 < len(opened) <= MAX_DEPTH:
+                break
+
+
+def _read(source: str) -> Any:
+    with suppress(InvalidInput):
+        return parse_json(source.encode(errors="replace"), "")
+    unreadable = (InvalidInput, SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
+    with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
+        return as_plain(ast.literal_eval(_Models().visit(ast.parse(source, mode="eval"))))
+    return None
+
+
+class _Models(ast.NodeTransformer):
+    """Rewrites each model as the dict of its fields."""
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if node.args or not isinstance(node.func, ast.Name):
+            return node
+        return ast.Dict(
+            [ast.Constant(each.arg) for each in node.keywords],
+            [self.visit(each.value) for each in node.keywords],
+        )
 
 
 def _value_texts(values: list[Record]) -> Iterator[str]:

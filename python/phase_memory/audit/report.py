@@ -11,6 +11,12 @@ from phase_memory.audit.tree import LogDamaged
 from phase_memory.audit.verify import Verified
 from phase_memory.formats.printable import printable
 
+_ROWS_KEPT = 200
+_MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_ROWS = 48, 12, 25
+_STEPS = {1: "hour", 6: "6 hours", 24: "day", 168: "week", 720: "30 days", 8760: "365 days"}
+_TITLE = "Memory audit report"
+_IDS_SHOWN = 12
+
 
 class Markup(str):
     """Text that is HTML already."""
@@ -28,9 +34,6 @@ def tag(name: str, *children: object, **attributes: object) -> Markup:
 def _text(value: object) -> str:
     text = f"{value:,}" if isinstance(value, int) else str(value)
     return escape(printable(text))
-
-
-_ROWS_KEPT = 200
 
 
 class Summary:
@@ -92,18 +95,19 @@ class Summary:
 
 
 def _add(counts: Counter[str], more: object) -> None:
-    for name, count in more.items() if isinstance(more, dict) else ():
+    if not isinstance(more, dict):
+        return
+    for name, count in more.items():
         if isinstance(count, int) and count > 0:
             counts[name] += count
 
 
+_NONE = tag("p.quiet", "None.")
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
-_TITLE = "Memory audit report"
-_IDS_SHOWN = 12
 
 
 def render(summary: Summary, status: Verified | LogDamaged, now: datetime) -> str:
@@ -117,25 +121,25 @@ def render(summary: Summary, status: Verified | LogDamaged, now: datetime) -> st
         tag("p.quiet", span if summary.first else "", f"Written {_time(now)} UTC."),
         _status(status, summary),
         _figures(summary),
-        _section("Operations over time", timeline(summary.by_hour)),
+        _section("Operations over time", _timeline(summary.by_hour)),
         tag(
             "div.row",
-            _section("Operations denied, by reason", bars(summary.refusals, "denied")),
-            _section("Memories withheld, by reason", bars(summary.withheld, "denied")),
-            _section("Values scrubbed, by kind", bars(summary.scrubbed, "allowed")),
+            _section("Operations denied, by reason", _bars(summary.refusals, "denied")),
+            _section("Memories withheld, by reason", _bars(summary.withheld, "denied")),
+            _section("Values scrubbed, by kind", _bars(summary.scrubbed, "allowed")),
         ),
         tag(
             "div.row",
-            _section("Operations", verdict_table("Operation", summary.by_operation)),
-            _section("Actors", verdict_table("Actor", summary.by_actor)),
+            _section("Operations", _verdict_table("Operation", summary.by_operation)),
+            _section("Actors", _verdict_table("Actor", summary.by_actor)),
         ),
         _section(
             "Reviews",
-            table(("Time", "Reviewer", "Decision", "Action"), reviews, summary.totals["reviews"]),
+            _table(("Time", "Reviewer", "Decision", "Action"), reviews, summary.totals["reviews"]),
         ),
         _section(
             "Deletions",
-            table(
+            _table(
                 ("Time", "Actor", "Graph", "Memories", "Erased"),
                 deletions,
                 summary.totals["deletions"],
@@ -185,7 +189,7 @@ def _section(title: str, content: Markup) -> Markup:
 def _review(entry: Entry) -> tuple[object, ...]:
     decision = "approved" if entry.get("details", "approved") is True else "rejected"
     decision += ", by a marker" if entry.get("details", "marker") else ""
-    kinds = [each.get("kind") for each in entry.items("details", "actions") if type(each) is dict]
+    kinds = [each.get("kind") for each in entry.records("details", "actions")]
     action = tag(
         "span",
         f"{_some(kinds)} {_some(entry.items('details', 'nodes'))}",
@@ -210,12 +214,7 @@ def _time(time: datetime | None) -> str:
     return f"{time:%Y-%m-%d %H:%M}" if time else ""
 
 
-_MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_ROWS = 48, 12, 25
-_STEPS = {1: "hour", 6: "6 hours", 24: "day", 168: "week", 720: "30 days", 8760: "365 days"}
-_NONE = tag("p.quiet", "None.")
-
-
-def timeline(by_hour: Mapping[int, Counter[str]]) -> Markup:
+def _timeline(by_hour: Mapping[int, Counter[str]]) -> Markup:
     if not by_hour:
         return _NONE
     first, last = min(by_hour), max(by_hour)
@@ -250,22 +249,22 @@ def timeline(by_hour: Mapping[int, Counter[str]]) -> Markup:
     )
 
 
-def bars(counts: Counter[str], colour: str) -> Markup:
+def _bars(counts: Counter[str], colour: str) -> Markup:
     most = max(counts.values(), default=0)
     rows = [
         (name, count, tag(f"i.bar.{colour}", style=f"width:{count / most:.1%}"))
         for name, count in counts.most_common(_MOST_ROWS)
     ]
-    return tag("div.bars", table((), rows, len(counts)))
+    return tag("div.bars", _table((), rows, len(counts)))
 
 
-def verdict_table(heading: str, by_name: Mapping[str, Counter[str]]) -> Markup:
+def _verdict_table(heading: str, by_name: Mapping[str, Counter[str]]) -> Markup:
     busiest = sorted(by_name.items(), key=lambda item: -item[1].total())[:_MOST_ROWS]
     rows = [(name, *(counts[verdict] for verdict in VERDICTS)) for name, counts in busiest]
-    return table((heading, *map(str.title, VERDICTS)), rows, len(by_name))
+    return _table((heading, *map(str.title, VERDICTS)), rows, len(by_name))
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[object]], total: int) -> Markup:
+def _table(headings: Sequence[str], rows: Sequence[Sequence[object]], total: int) -> Markup:
     if not rows:
         return _NONE
     styles = [".number" if isinstance(cell, int) else "" for cell in rows[0]]

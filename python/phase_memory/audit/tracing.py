@@ -4,7 +4,7 @@ Events hold ids. Those that name a LangGraph item or an MCP entity also have `ke
 of its name, so a first pass over the log turns the name into ids and a second finds their events.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from phase_memory.audit.query import Entry, entries
@@ -82,7 +82,11 @@ def _ids_called(log: AuditLog, name: str, key: Key) -> set[str]:
     ids: set[str] = set()
     for entry in entries(log, [*digests, text_digest]):
         ids.update(id for id, digest in _keys(entry).items() if digest in digests)
-        shown = (each for each in _records(entry, "selected") if each.get("digest") == text_digest)
+        shown = (
+            each
+            for each in entry.records("details", "selected")
+            if each.get("digest") == text_digest
+        )
         ids.update(id for each in shown if (id := str(each.get("id"))).startswith("entity-"))
     return ids
 
@@ -104,13 +108,15 @@ def _gap(log: AuditLog, question: Question, key: Key, graphs: set[str]) -> str |
         is_old_read = isinstance(details, dict) and details.keys().isdisjoint(
             ("unmatched", "compiled_digest")
         )
-        recalled = [str(each.get("id")) for each in _records(entry, "selected")]
-        changed = [id for each in _records(entry, "actions") for id in _strings(each.get("nodes"))]
-        items = [*(recalled if is_old_read else ()), *(changed if is_suspect else ())]
-        unnamed |= {id: _NO_KEYS for id in items if id.startswith("id:")}
-        for id in (*recalled, *_strings(entry.items("details", "nodes"))) if is_suspect else ():
-            if id.startswith(("entity-", "observation-")):
-                unnamed[id] = _NO_NAMES
+        recalled = [str(each.get("id")) for each in entry.records("details", "selected")]
+        if is_old_read:
+            unnamed |= {id: _NO_KEYS for id in recalled if id.startswith("id:")}
+        if is_suspect:
+            actions = entry.records("details", "actions")
+            changed = [id for each in actions for id in _strings(each.get("nodes"))]
+            unnamed |= {id: _NO_KEYS for id in changed if id.startswith("id:")}
+            ids = [*recalled, *_strings(entry.items("details", "nodes"))]
+            unnamed |= {id: _NO_NAMES for id in ids if id.startswith(("entity-", "observation-"))}
     return next((why for id, why in unnamed.items() if id not in named), None)
 
 
@@ -118,22 +124,20 @@ def _keys(entry: Entry) -> dict[str, Any]:
     return keys if isinstance(keys := entry.get("details", "keys"), dict) else {}
 
 
-def _records(entry: Entry, name: str) -> list[dict[str, Any]]:
-    return [each for each in entry.items("details", name) if isinstance(each, dict)]
-
-
-def _strings(values: Any) -> Iterator[str]:
-    return (
-        (each for each in values if isinstance(each, str)) if isinstance(values, list) else iter(())
-    )
+def _strings(values: Any) -> list[str]:
+    return [each for each in values if isinstance(each, str)] if isinstance(values, list) else []
 
 
 def _parts(entry: Entry, ids: Collection[str]) -> list[str]:
     def names(values: Any) -> bool:
         return any(each in ids for each in _strings(values))
 
-    parts = [_fate(entry, each) for each in _records(entry, "actions") if names(each.get("nodes"))]
-    if names([each.get("id") for each in _records(entry, "selected")]):
+    parts = [
+        _fate(entry, each)
+        for each in entry.records("details", "actions")
+        if names(each.get("nodes"))
+    ]
+    if names([each.get("id") for each in entry.records("details", "selected")]):
         parts.append("recalled")
     for change in ("created", "deleted"):
         if names(entry.items("details", change)):

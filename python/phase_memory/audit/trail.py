@@ -13,7 +13,13 @@ import orjson
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import AuditError
 from phase_memory.model.event import EVENT_SCHEMA
-from phase_memory.ports import AuditEvent, AuditSink, adapter_name, on_fork, verify_adapter
+from phase_memory.ports import AuditEvent, AuditSink, adapter_name, verify_adapter
+from phase_memory.ports.locks import reset_now_and_after_fork
+
+_BATCH = 500
+_IDLE_SECONDS = 5.0
+
+_sinks: WeakSet["OptionalSink"] = WeakSet()
 
 
 def record(sinks: Sequence[AuditSink], fields: dict[str, Any]) -> None:
@@ -46,8 +52,11 @@ class GroupCommit:
     """The first thread of a group commits for all. `turn` is held around each commit."""
 
     def __init__(self, commit: Callable[[bytes], None]) -> None:
-        self.turn = threading.Lock()
         self._commit = commit
+        reset_now_and_after_fork(self, GroupCommit._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self.turn = threading.Lock()
         self._joining = threading.Lock()
         self._open: _Group | None = None
 
@@ -79,12 +88,6 @@ class GroupCommit:
                 self._open = None
 
 
-_BATCH = 500
-_IDLE_SECONDS = 5.0
-
-_sinks: WeakSet["OptionalSink"] = WeakSet()
-
-
 class OptionalSink:
     """Queues up to `max_events` for `sink`, and writes them on a thread of its own.
 
@@ -98,7 +101,8 @@ class OptionalSink:
         self.name = adapter_name(sink)
         self.path = getattr(sink, "path", None)
         self._max_events, self.patience = max_events, patience
-        self._start_afresh()
+        # What is queued at a fork is the parent's to deliver.
+        reset_now_and_after_fork(self, OptionalSink._start_afresh)
         _sinks.add(self)
 
     def _start_afresh(self) -> None:
@@ -207,11 +211,3 @@ def _warn(message: str) -> None:
 def _flush_at_exit() -> None:
     for sink in list(_sinks):
         sink._flush()
-
-
-def _after_fork() -> None:
-    for sink in _sinks:
-        sink._start_afresh()  # what is queued is the parent's to deliver
-
-
-on_fork(after_in_child=_after_fork)

@@ -11,17 +11,16 @@ from typing import NamedTuple
 from phase_memory import _kernels
 from phase_memory.model.errors import AuditError
 
+HASH_BYTES = 32
+
+ReadHashes = Callable[[int, int], bytes]
+"""As `AuditLog.hashes`."""
+
 
 class LogDamaged(AuditError):
     """A log, checkpoint or proof is not what was signed. The message names the place."""
 
     code = "log_damaged"
-
-
-HASH_BYTES = 32
-
-ReadHashes = Callable[[int, int], bytes]
-"""As `AuditLog.hashes`."""
 
 
 def leaf_hash(line: bytes) -> bytes:

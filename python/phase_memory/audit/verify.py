@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from phase_memory.audit.checkpoint import Checkpoint, resume_tree, verify_checkpoint
 from phase_memory.audit.notes import PublicKey
-from phase_memory.audit.query import numbered_lines, stray_positions
+from phase_memory.audit.query import numbered_lines, opens_source, stray_positions
 from phase_memory.audit.tree import HASH_BYTES, LogDamaged, Tree, continues, hash_count, leaf_hash
 from phase_memory.model.errors import InvalidInput
 from phase_memory.ports import AuditLog, Lines
+
+_LEAVES_PER_READ = 1 << 14
+_LOOK_AHEAD = 100_000
 
 
 class Verified(NamedTuple):
@@ -119,11 +122,10 @@ def _verify_lines(
     suspect: tuple[Tree, Lines] | None = None
     previous: Lines | None = None
     for run in log.lines():
-        opens_source = previous is None or previous[1:] != run[1:]
-        if torn or (opens_source and run.first != tree.size + unsealed):
+        if torn or (opens_source(run, previous) and run.first != tree.size + unsealed):
             if suspect:
                 break
-            raise LogDamaged(describe_gap(previous, tree.size + unsealed, run.first, run, torn))
+            raise LogDamaged(_describe_gap(previous, tree.size + unsealed, run.first, run, torn))
         stray += (tree.size + at + 1 for at in stray_positions(run.data))
         grown, hashes = tree.extend(run.data)
         if (beyond := grown.size - signed.size) > 0:
@@ -142,9 +144,9 @@ def _verify_lines(
             "later ones are not; restore the hashes from a backup"
         )
     if suspect:
-        raise LogDamaged(describe_change(log, *suspect, signed.size))
+        raise LogDamaged(_describe_change(log, *suspect, signed.size))
     if tree.size < signed.size:
-        raise LogDamaged(describe_gap(previous, tree.size, signed.size, None, torn))
+        raise LogDamaged(_describe_gap(previous, tree.size, signed.size, None, torn))
     if not intact:
         raise LogDamaged(
             f"events 1 to {signed.size:,} do not lead to the signed root: "
@@ -168,11 +170,7 @@ def _verify_kept(log: AuditLog, signed: Checkpoint, note: bytes, key: PublicKey)
     return kept.size
 
 
-_BATCH = 1 << 14
-_LOOK_AHEAD = 100_000
-
-
-def describe_gap(last: Lines | None, count: int, wanted: int, run: Lines | None, torn: int) -> str:
+def _describe_gap(last: Lines | None, count: int, wanted: int, run: Lines | None, torn: int) -> str:
     """For `count` events where `wanted` should come before `run`, or before the log's end."""
     if last and torn:
         return f"{last.source}, line {count - last.first + 1:,}: event {count + 1:,} is cut off"
@@ -183,7 +181,7 @@ def describe_gap(last: Lines | None, count: int, wanted: int, run: Lines | None,
     return f"{after}{before}: {_missing(count, wanted)}; lines were cut off, or a segment is gone"
 
 
-def describe_change(log: AuditLog, tree: Tree, run: Lines, size: int) -> str:
+def _describe_change(log: AuditLog, tree: Tree, run: Lines, size: int) -> str:
     """For the first line of `run` that is not the one stored. `tree` has all before the run."""
     lines = run.data.split(b"\n")[: size - tree.size]
     compared = zip(lines, _stored_leaves(log, tree.size, size), strict=False)
@@ -221,8 +219,8 @@ def _missing(start: int, stop: int) -> str:
 
 
 def _stored_leaves(log: AuditLog, start: int, stop: int) -> Iterator[bytes]:
-    for first in range(start, stop, _BATCH):
-        last, base = min(first + _BATCH, stop), hash_count(first)
+    for first in range(start, stop, _LEAVES_PER_READ):
+        last, base = min(first + _LEAVES_PER_READ, stop), hash_count(first)
         hashes = log.hashes(base, hash_count(last) - base)
         for index in range(first, last):
             at = (hash_count(index) - base) * HASH_BYTES

@@ -47,18 +47,19 @@ def accept_store(tx: Transaction, missed: Sequence[Entry]) -> Outcome:
     early = _EarlyEvents(tx)
     logged: dict[str, Logged] = {}
     for entry in missed:
-        for tenant, marks in (entry.get("details", "store", "tombstones") or {}).items():
-            for mark in marks:
-                _bury(tx, tenant, mark)
+        for tenant, digests in (entry.get("details", "store", "tombstones") or {}).items():
+            for digest in digests:
+                _add_tombstone(tx, tenant, digest)
         is_early = not entry.get("details", "store")
-        for each in early.cases(entry) if is_early else entry.items("details", "store", "cases"):
+        cases = early.cases(entry) if is_early else entry.items("details", "store", "cases")
+        for each in cases:
             id = each["action"]["id"]
             earlier = logged.get(id, {})
             logged[id] = each | {
                 "approvals": [*earlier.get("approvals", ()), *each["approvals"]],
                 "claims": each.get("claims") or earlier.get("claims", ()),
             }
-    deleted = _erase_buried(tx)
+    deleted = _erase_tombstoned(tx)
     held = [id for each in logged.values() for id in _restore_case(tx, each)]
     if tx.store.retains:
         tx.about["kept"] = tx.store.retains
@@ -67,25 +68,26 @@ def accept_store(tx: Transaction, missed: Sequence[Entry]) -> Outcome:
     return Outcome(details | {"receipts": [receipt]}, [], details | {"nodes": deleted})
 
 
-def _bury(tx: Transaction, tenant: str, mark: str) -> None:
-    tx.writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
+def _add_tombstone(tx: Transaction, tenant: str, digest: str) -> None:
+    tx.writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, digest, b""))
 
 
 def _graphs(tx: Transaction) -> list[str]:
     return sorted({row.graph for row in tx.store.read([STAMP], None, None)})
 
 
-def _erase_buried(tx: Transaction) -> list[str]:
-    """Erase the nodes that the draft has tombstones of, and what was made from them."""
-    buried, key = erasure.buried_now(tx), tx.release.key
+def _erase_tombstoned(tx: Transaction) -> list[str]:
+    """Erase the nodes that the write set has tombstones of, and what was made from them."""
+    tombstoned, key = erasure.buried_now(tx), tx.release.key
     doomed: dict[Address, Stored] = {}
-    for graph in _graphs(tx) if buried else ():
-        groups = tx.store.groups(NODE, graph, [*buried])
-        for row in tx.store.read([NODE], graph, [*buried], None, groups):
-            is_buried = tombstones.id_mark(key, graph, row.id) in buried[row.tenant]
-            if is_buried and row[:4] not in doomed:
+    graphs = _graphs(tx) if tombstoned else []
+    for graph in graphs:
+        groups = tx.store.groups(NODE, graph, [*tombstoned])
+        for row in tx.store.read([NODE], graph, [*tombstoned], None, groups):
+            is_tombstoned = tombstones.id_mark(key, graph, row.id) in tombstoned[row.tenant]
+            if is_tombstoned and row.address not in doomed:
                 (root,) = nodes.lookup(tx, graph, [row.tenant], [row.id])
-                doomed |= {s.row[:4]: s for s in erasure.with_descendants(tx, root)}
+                doomed |= {s.row.address: s for s in erasure.with_descendants(tx, root)}
     erasure.erase(tx, [*doomed.values()])
     ledger.forget(tx, erasure.buried_now(tx))
     by_scope = defaultdict(list)
@@ -135,21 +137,23 @@ def _hold(tx: Transaction, case: Case, holds: Sequence[Sequence[str]]) -> None:
         case.marks = sorted({*case.marks, tombstones.id_mark(tx.release.key, graph, id)})
 
 
-def _claim(tx: Transaction, case: Case, logged: Logged, shelf: str) -> list[str]:
+def _claim(tx: Transaction, case: Case, logged: Logged, row_type: str) -> list[str]:
     """Let the case's deletion or restriction count again while it waits. Returns its nodes."""
-    graph, own = case.action["graph_id"], (CLAIMS, EVERY_GRAPH, case.action["tenant"] or SHARED)
-    claimed = tx.writes.load((*own, case.id)) or []
-    buried = erasure.buried_now(tx) if logged["claims"] else {}
-    for tenant, name in () if claimed else logged["claims"]:
-        id = _real_id(tx, graph, tenant, name)
-        mark = tombstones.id_mark(tx.release.key, graph, id)
-        if mark not in buried.get(tenant, ()):
-            sources = [_LOST_RESTRICTION] if shelf == RESTRICTION else []
-            pending.add(tx, (shelf, graph, tenant, id), case.id, sources)
-            claimed.append([shelf, graph, tenant, id])
-            case.marks = sorted({*case.marks, mark})
+    graph = case.action["graph_id"]
+    address = (CLAIMS, EVERY_GRAPH, case.action["tenant"] or SHARED, case.id)
+    claimed = tx.writes.load(address) or []
+    if logged["claims"] and not claimed:
+        tombstoned = erasure.buried_now(tx)
+        sources = [_LOST_RESTRICTION] if row_type == RESTRICTION else []
+        for tenant, name in logged["claims"]:
+            id = _real_id(tx, graph, tenant, name)
+            digest = tombstones.id_mark(tx.release.key, graph, id)
+            if digest not in tombstoned.get(tenant, ()):
+                pending.add(tx, (row_type, graph, tenant, id), case.id, sources)
+                claimed.append([row_type, graph, tenant, id])
+                case.marks = sorted({*case.marks, digest})
     if claimed:
-        tx.writes.save((*own, case.id), claimed)
+        tx.writes.save(address, claimed)
     return [id for _, _, _, id in claimed]
 
 
@@ -168,7 +172,7 @@ class _EarlyEvents:
         self._stand_ins: dict[str, list[Logged]] = defaultdict(list)
 
     def cases(self, entry: Entry) -> Iterator[Logged]:
-        """Deletions that were applied also leave their tombstones in the draft."""
+        """Deletions that were applied also leave their tombstones in the write set."""
         review = entry.text("details", "review_id")
         approvals = [review] if review else entry.items("details", "reviews")
         for listed in entry.items("details", "actions"):
@@ -203,12 +207,12 @@ class _EarlyEvents:
         is_certain = case or (graph and not _for_all_tenants(entry))
         if is_certain:
             for id in action["nodes"]:
-                _bury(tx, tenant, tombstones.id_mark(key, graph, id))
+                _add_tombstone(tx, tenant, tombstones.id_mark(key, graph, id))
         if case and case.present:
-            _bury(tx, tenant, tombstones.text_mark(key, case.present))
+            _add_tombstone(tx, tenant, tombstones.text_mark(key, case.present))
         if is_certain or meant:
-            for each in meant or found:
-                _bury(tx, each.row.tenant, tombstones.id_mark(key, each.row.graph, each.row.id))
+            for row in (each.row for each in meant or found):
+                _add_tombstone(tx, row.tenant, tombstones.id_mark(key, row.graph, row.id))
         else:
             yield from (self._request(entry, each) for each in found)
 

@@ -1,7 +1,4 @@
-"""How a store waits for a lock. Threads queue, and only the first polls for other processes.
-
-So a lock passes from thread to thread at once, and those that wait cost the backend nothing.
-"""
+"""What adapters share about locks: waiting for one, and making them anew after a fork."""
 
 import math
 import re
@@ -9,13 +6,22 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import TIMEOUT_MAX, Lock
-from weakref import WeakSet, WeakValueDictionary
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from phase_memory.model.errors import StoreError
 from phase_memory.ports.fork import on_fork
 
+T = TypeVar("T")
+
 _FIRST_PAUSE_SECONDS = 0.0002
-_QUEUES: WeakSet["LockQueue"] = WeakSet()
+_resets: WeakKeyDictionary[object, Callable[[Any], None]] = WeakKeyDictionary()
+
+
+def reset_now_and_after_fork(owner: T, reset: Callable[[T], None]) -> None:
+    """A child has none of the threads that held its parent's locks, so it needs new ones."""
+    reset(owner)
+    _resets[owner] = reset
 
 
 def check_lock_name(name: str) -> None:
@@ -24,15 +30,18 @@ def check_lock_name(name: str) -> None:
 
 
 class LockQueue:
-    """After `timeout` seconds a wait raises a `StoreError` whose message is `timed_out`."""
+    """Threads queue for a lock, and only the first polls for other processes.
+
+    So a lock passes from thread to thread at once, and those that wait cost the backend nothing.
+    After `timeout` seconds a wait raises a `StoreError` whose message is `timed_out`.
+    """
 
     def __init__(
         self, timeout: float = math.inf, timed_out: str = "", longest_pause: float = 0.002
     ) -> None:
         self._timeout = min(max(timeout, 0), TIMEOUT_MAX)
         self._timed_out, self._longest_pause = timed_out, longest_pause
-        self._start_afresh()
-        _QUEUES.add(self)
+        reset_now_and_after_fork(self, LockQueue._start_afresh)
 
     def _start_afresh(self) -> None:
         self._access = Lock()
@@ -68,8 +77,8 @@ class LockQueue:
 
 
 def _after_fork() -> None:
-    for queue in _QUEUES:
-        queue._start_afresh()  # the threads that held the old locks are not in this process
+    for owner, reset in list(_resets.items()):
+        reset(owner)
 
 
 on_fork(after_in_child=_after_fork)

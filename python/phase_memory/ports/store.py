@@ -27,6 +27,10 @@ class Row(NamedTuple):
     revision: int = 0
     stored_at: int = 0
 
+    @property
+    def address(self) -> Address:
+        return self[:4]
+
 
 @runtime_checkable
 class MemoryStore(Protocol):

@@ -1,6 +1,6 @@
 """Refusing a store that is behind its log: restored, emptied, lost or replaced.
 
-Each change leaves a row on the shelf `change`, and says in its event, under `details.store`, which
+Each change leaves a row of the type `change`, and says in its event, under `details.store`, which
 store it was made to and what a restored store must not forget of it. Releases up to 0.2.0 did
 neither, so their events are looked for in the store's history and ledger.
 
@@ -25,8 +25,7 @@ from phase_memory.audit import verify_log
 from phase_memory.audit.query import Entry, entries
 from phase_memory.model.errors import AuditError, InvalidInput, PhaseMemoryError, StoreError
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.ports import AuditLog, AuditSink, Row, adapter_name
-from phase_memory.ports.log import Bookmark, BookmarkingSink
+from phase_memory.ports import AuditLog, AuditSink, Bookmark, BookmarkingSink, Row, adapter_name
 from phase_memory.store.rows import (
     CASE,
     CHANGE,
@@ -42,25 +41,24 @@ from phase_memory.store.rows import (
 from phase_memory.store.transaction import Transaction
 
 
-def change_row(operation_id: str) -> Row:
+def _change_row(operation_id: str) -> Row:
     return Row(CHANGE, EVERY_GRAPH, SHARED, operation_id, b"")
 
 
-def to_remember(tx: Transaction) -> dict[str, Any]:
-    """The draft's tombstones, holds and approvals, as keyed digests and safe ids."""
+def _to_remember(tx: Transaction) -> dict[str, Any]:
+    """The write set's tombstones, holds and approvals, as keyed digests and pseudonymized ids."""
     tombstones = defaultdict(list)
-    for _, _, tenant, mark in tx.writes.rows(TOMBSTONE):
-        tombstones[tenant].append(mark)
+    for row in tx.writes.rows(TOMBSTONE).values():
+        tombstones[row.tenant].append(row.id)
     cases = []
     claimed = {row.id: body_of(row) for row in tx.writes.rows(CLAIMS).values()}
     for case in map(body_of, tx.writes.rows(CASE).values()):
         claims = claimed.get(case["action"]["id"], ())
         if claims or case["reviews"] or case["action"]["kind"] == "delete":
             approvals = (review["review_id"] for review in case["reviews"] if review["approved"])
-            ids = tx.pseudonymize(id for _, id in case["holds"])
             cases.append(
                 {name: case[name] for name in ("action", "state", "requesters", "reasons")}
-                | {"holds": [[at[0], id] for at, id in zip(case["holds"], ids, strict=True)]}
+                | {"holds": [[tenant, *tx.pseudonymize([id])] for tenant, id in case["holds"]]}
                 | {"claims": [[tenant, *tx.pseudonymize([id])] for _, _, tenant, id in claims]}
                 | {"approvals": tx.pseudonymize(dict.fromkeys([*approvals, *case["used"]]))}
             )
@@ -68,7 +66,7 @@ def to_remember(tx: Transaction) -> dict[str, Any]:
     return {name: each for name, each in found.items() if each}
 
 
-def logged_changes(log: AuditLog, ids: Collection[str], place: str) -> Iterable[Entry]:
+def _logged_changes(log: AuditLog, ids: Collection[str], place: str) -> Iterable[Entry]:
     """The changes to the stores with these ids, or at this place, and those that name no store."""
     for entry in entries(log, ["store", "applied", "review_id"]):
         if entry.text("stage") != "done" or entry.get("dry_run"):
@@ -89,7 +87,7 @@ def _is_early_change(entry: Entry) -> bool:
     return any(entry.get("details", name) for name in ("added", "applied", "pending", "review_id"))
 
 
-class Evidence:
+class _StoredChanges:
     """Open the log first. A change is committed before it is logged, so none is then missed."""
 
     def __init__(self, store: Store) -> None:
@@ -166,17 +164,17 @@ class Watch:
                 return
             if own.store == self._meta("id"):
                 return
-        self._verify_by_reading(bookmarks)
+        self._check_by_reading(bookmarks)
 
     def note(self, tx: Transaction) -> dict[str, Any]:
-        """Add the change's own row to the draft, and return the details for its event."""
+        """Add the change's own row to the write set, and return the details for its event."""
         if self._sink is None:
             # Named all the same, or a later store would take the change for one of its own.
             return {"store": {"id": "volatile"}} if self._is_logged else {}
         if not (id := self._meta("id")):
             tx.writes.put(_id_row(id := os.urandom(16).hex()))
-        tx.writes.put(change_row(tx.operation_id))
-        return {"store": {"id": id, "place": self._place, **to_remember(tx)}}
+        tx.writes.put(_change_row(tx.operation_id))
+        return {"store": {"id": id, "place": self._place, **_to_remember(tx)}}
 
     def advance(self, done: dict[str, Any]) -> None:
         """Move the bookmark to a change that was committed. It needs the store's lock."""
@@ -190,14 +188,13 @@ class Watch:
             self._set(dict.fromkeys({self._place, *places}, Bookmark(id, done["operation_id"])))
 
     def missed(self, tx: Transaction, archives: Sequence[Path]) -> list[Entry]:
-        """The logged changes that the store lacks. The draft gets the rows that end its refusal."""
-        assert self._sink is not None
+        """The logged changes that the store lacks. Writes the rows that end its refusal."""
         bookmarks = self._bookmarks()
-        with self._asking_sink(), closing(self._sink.read_log(archives)) as log:
+        with self._asking_sink() as sink, closing(sink.read_log(archives)) as log:
             is_whole = not verify_log(log).archived
-            logged = list(logged_changes(log, self._ids(bookmarks), self._place))
-        evidence = Evidence(self._store)
-        missed = [entry for entry in logged if evidence.lacks(entry)]
+            logged = list(_logged_changes(log, self._ids(bookmarks), self._place))
+        stored = _StoredChanges(self._store)
+        missed = [entry for entry in logged if stored.lacks(entry)]
         # Changes come in order, so a store that has one of those that are left has all before it.
         is_empty = self._meta("position") is None
         if not is_whole and len(missed) == len(logged) and not is_empty:
@@ -206,21 +203,20 @@ class Watch:
                 "name each folder that holds some (--archive DIR)"
             )
         for id in {*self._last_changes(bookmarks), *(each.text("operation_id") for each in missed)}:
-            tx.writes.put(change_row(id))
+            tx.writes.put(_change_row(id))
         return missed
 
-    def _verify_by_reading(self, bookmarks: dict[str, Bookmark]) -> None:
+    def _check_by_reading(self, bookmarks: dict[str, Bookmark]) -> None:
         """For a store that the log has no bookmark of yet, which then gets one."""
-        assert self._sink is not None
         own = bookmarks.get(self._place)
         is_shorter = own is not None and (self._meta("position") or 0) < own.position
         if is_shorter or not self._has(self._last_changes(bookmarks)):
             raise self._behind()
         last = None
-        with self._asking_sink(), closing(self._sink.read_log(())) as log:
-            evidence = Evidence(self._store)
-            for entry in logged_changes(log, self._ids(bookmarks), self._place):
-                if evidence.lacks(entry):
+        with self._asking_sink() as sink, closing(sink.read_log(())) as log:
+            stored = _StoredChanges(self._store)
+            for entry in _logged_changes(log, self._ids(bookmarks), self._place):
+                if stored.lacks(entry):
                     raise self._behind()
                 if entry.get("details", "store"):
                     last = entry.text("operation_id")
@@ -248,19 +244,18 @@ class Watch:
         return body_of(rows[0]) if rows else None
 
     def _bookmarks(self) -> dict[str, Bookmark]:
-        assert self._sink is not None
-        with self._asking_sink():
-            return self._sink.bookmarks()
+        with self._asking_sink() as sink:
+            return sink.bookmarks()
 
     def _set(self, bookmarks: dict[str, Bookmark]) -> None:
-        assert self._sink is not None
-        with self._asking_sink():
-            self._sink.set_bookmarks(bookmarks)
+        with self._asking_sink() as sink:
+            sink.set_bookmarks(bookmarks)
 
     @contextmanager
-    def _asking_sink(self) -> Iterator[None]:
+    def _asking_sink(self) -> Iterator[BookmarkingSink]:
+        assert self._sink is not None
         try:
-            yield
+            yield self._sink
         except PhaseMemoryError:
             raise
         except Exception as error:

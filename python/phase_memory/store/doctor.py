@@ -52,7 +52,7 @@ def _check_graph(tx: Transaction, graph: str, rows: list[Row]) -> Iterator[Diagn
         message = f"{row.shelf} {id!r} of graph {name!r} {problem}"
         return {"code": code, "graph_id": name, "node_id": id, "message": message}
 
-    present = {row[2:4] for row in rows if row.shelf == NODE}
+    present = {(row.tenant, row.id) for row in rows if row.shelf == NODE}
     for row in rows:
         try:
             if row.shelf == EDGE:

@@ -96,9 +96,9 @@ class MemoryStoreContract:
 
     def test_a_commit_removes_and_then_replaces(self, store: MemoryStore) -> None:
         commit(store, [row("a"), row("b"), row("c")])
-        gone = [row(id)[:4] for id in ("a", "b", "never there")]
+        gone = [row(id).address for id in ("a", "b", "never there")]
         commit(store, [row("b", position=1), row("c", position=2, body=b"new")], gone)
-        assert [each[3:5] for each in store.read(["node"], "g", None)] == [
+        assert [(each.id, each.body) for each in store.read(["node"], "g", None)] == [
             ("b", b"{}"),
             ("c", b"new"),
         ]
@@ -110,7 +110,7 @@ class MemoryStoreContract:
 
         commit(store, [row("old")])
         with pytest.raises(KeyError):
-            commit(store, rows(), [row("old")[:4]])
+            commit(store, rows(), [row("old").address])
         assert ids(store.read(["node"], "g", None)) == ["old"]
 
     def test_the_lock_keeps_out_writers_and_not_readers(self, store: MemoryStore) -> None:
@@ -139,7 +139,7 @@ class MemoryStoreContract:
     def test_a_purge_keeps_what_was_not_removed(self, store: MemoryStore) -> None:
         commit(store, [row("a"), row("b")])
         with store.lock():
-            store.commit([], [row("a")[:4]])
+            store.commit([], [row("a").address])
             assert store.purge() is True
         assert store.read(["node"], "g", None) == [row("b")]
 
