@@ -7,6 +7,7 @@ from mcp_clients import entity, in_process, joined, relation
 from phase_memory import Runtime
 from phase_memory.digest import Key
 from phase_memory.ports import Span
+from phase_memory.recall.presenting import Presentation
 from phase_memory.recall.tokens import estimate_tokens
 from phase_memory.testing import RecordingSink
 from stores import of
@@ -206,3 +207,11 @@ def test_a_recall_that_is_cut_to_fit_has_one_receipt(runtime, sink, entities):
     (event,) = sink.events[before:]
     assert len(event["details"]["selected"]) == result["text"].count("<memory")
     assert result["over_budget"] > 0
+
+
+def test_a_presenter_can_scrub_a_text_of_its_own_and_no_receipt_counts_it(runtime, sink):
+    def presenter(visible):
+        return Presentation("", value=visible.scrub(["Ada", EMAIL]))
+
+    assert runtime.present_graph("memory", presenter).data["value"] == ["Ada", "[REDACTED:email]"]
+    assert sink.events[-1]["details"]["scrubbed"] == {}

@@ -202,7 +202,7 @@ def test_a_deleted_fact_about_a_scrubbed_name_comes_back_only_under_review(runti
 
 @pytest.mark.parametrize("own", [[], ["new"]])
 def test_an_entity_keeps_the_restrictions_of_the_name_that_a_relation_gave_it(runtime, own):
-    limits = {"labels": ["team"], "expires_at": "2999-01-01T00:00:00Z"}
+    limits = {"labels": ["team"], "expires_at": "2999-01-01T00:00:00.000000Z"}
     MemoryTools(runtime, fields=limits, **ACME).call("create_relations", {"relations": [KNOWS]})
     with in_process(runtime, fields={"labels": own} if own else {}) as model:
         model.call("create_entities", entities=[ADA])
@@ -226,3 +226,11 @@ def test_nothing_of_a_deleted_entity_is_recalled_before_its_return_is_reviewed(r
     apply_all(runtime)
     assert "review" in model.error("create_entities", entities=[entity("Bob", "Rows")])
     assert model("recall", query="Bob")["text"] == ""
+
+
+@pytest.mark.parametrize(
+    ("writes", "text"), [({}, "The key is [REDACTED]"), ({"scrub": True}, "Mail [REDACTED:email]")]
+)
+def test_a_placeholder_is_refused_even_where_an_import_takes_it(writes, text):
+    with in_process(Runtime(writes=writes)) as model:
+        assert "placeholder" in model.error("create_entities", entities=[entity("Ada", text)])

@@ -9,6 +9,10 @@ from phase_memory.model.node import Record
 
 KNOWN_TYPE = re.compile(rb'"type"\s*:\s*"(entity|relation)"')
 
+ENTITY_PREFIX, OBSERVATION_PREFIX = "entity-", "observation-"
+NAMED_PREFIXES = (ENTITY_PREFIX, OBSERVATION_PREFIX)
+"""Of the ids that our MCP server gives to nodes whose first line is an entity's name."""
+
 
 def has_known_type(record: Any) -> bool:
     return isinstance(record, Mapping) and record.get("type") in ("entity", "relation")
@@ -27,6 +31,14 @@ def is_marker(record: Record) -> bool:
 def is_entity(record: Record) -> bool:
     marks = (record.get("observations"), record.get("entityType"))
     return "name" in record and marks != (None, None)
+
+
+def names_of(id: str, record: Record) -> list[str]:
+    """What a relation may call this stored node. Nothing, unless it is an entity."""
+    # Its id is a digest of its name, or is from our MCP server, unless it came with a text.
+    if "name" in record and (id.startswith(("id:", ENTITY_PREFIX)) or is_entity(record)):
+        return [str(record[each]) for each in ("name", "original_id") if each in record]
+    return []
 
 
 def is_relation(record: Record) -> bool:

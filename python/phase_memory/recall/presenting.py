@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -14,23 +15,31 @@ from phase_memory.policy.release import Release
 from phase_memory.recall import activation
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.view import View
-from phase_memory.redaction import Scrubber
 
 _PLACEHOLDER_KIND = re.compile(r"\[REDACTED:([\w-]+)")
 
 
-class Visible(NamedTuple):
+Node = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Visible:
     """All that a recall could select, scrubbed and in order. Do not change the nodes."""
 
-    nodes: list[dict[str, Any]]
-    edges: list[dict[str, Any]]
+    nodes: list[Node]
+    edges: list[Node]
     context: PolicyContext
-    scrubber: Scrubber
+    _release: Release = field(compare=False, repr=False)
+
+    def scrub(self, texts: Iterable[str]) -> list[str]:
+        """As they would be shown if they were the texts of nodes. No receipt counts this."""
+        nodes = self._release.uncounted().scrub([{"text": text} for text in texts], str)
+        return [node["text"] for node in nodes]
 
 
 class Presentation(NamedTuple):
     text: str
-    nodes: Sequence[dict[str, Any]] = ()
+    nodes: Sequence[Node] = ()
     """Those that the text shows."""
     query: str | None = None
     value: Any = None
@@ -43,44 +52,40 @@ Presenter = Callable[[Visible], Presentation]
 
 
 class Scrubbed:
-    """The nodes of the last presentation by their stored JSON, so that each is scrubbed once.
+    """The nodes of the last presentation, so that each is scrubbed once.
 
     Nothing is reused unless the present operation allows it too.
     """
 
     def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self._visible: Latest[tuple[list[int], list[dict[str, Any]]]] = Latest()
-        self._last: tuple[Scrubber | None, dict[bytes, dict[str, Any]]] = (None, {})
+        self._by_position: Latest[tuple[list[int], list[Node]]] = Latest()
+        self._by_json: tuple[object, dict[bytes, Node]] = (None, {})
 
     def visible(
         self, view: View, release: Release, context: PolicyContext, now: datetime
     ) -> Visible:
-        """It adds nothing to the outlet's counts, since none of this has gone out yet."""
-        release = _with_own_counts(release)
+        release = release.uncounted()  # none of this has gone out yet
         verdicts, inactive = view.verdicts(), activation.inactive_nodes(view, now)
+        # The kernel always scrubs a text alike, while a plugin may find more than it did last time.
+        has_plugins = release.scrubber.redactors and release.scrubber.scanner is None
+        rules = object() if has_plugins else release.scrubber
 
-        def compute() -> tuple[list[int], list[dict[str, Any]]]:
+        def compute() -> tuple[list[int], list[Node]]:
             active = [at for at, v in enumerate(verdicts) if v == ALLOWED and at not in inactive]
-            return active, self._nodes(view, release, active)
+            lines = [*map(view.index.lines.__getitem__, active)]
+            last_rules, known = self._by_json
+            known = known.copy() if last_rules is rules else {}
+            new = {line: at for line, at in zip(lines, active, strict=True) if line not in known}
+            made = activation.scrubbed_nodes(view, release, [*new.values()])
+            known.update(zip(new, made, strict=True))
+            nodes = [known[line] for line in lines]
+            # Replaced whole, so threads need no lock.
+            self._by_json = (rules, dict(zip(lines, nodes, strict=True)))
+            return active, nodes
 
-        basis = (view.index, verdicts, inactive, release.scrubber)
-        positions, nodes = self._visible.get(basis, compute)
+        positions, nodes = self._by_position.get((view.index, verdicts, inactive, rules), compute)
         edges = activation.scrubbed_edges(view, release, positions, now)
-        return Visible(nodes, edges, context, release.scrubber)
-
-    def _nodes(self, view: View, release: Release, positions: list[int]) -> list[dict[str, Any]]:
-        scrubber, known = self._last
-        known = known if scrubber is release.scrubber else {}
-        lines = view.index.lines
-        new = [at for at in positions if lines[at] not in known]
-        made = activation.scrubbed_nodes(view, release, new)
-        known = known | dict(zip(map(lines.__getitem__, new), made, strict=True))
-        kept = {lines[at]: known[lines[at]] for at in positions}
-        self._last = (release.scrubber, kept)  # replaced whole, so threads need no lock
-        return [kept[lines[at]] for at in positions]
+        return Visible(nodes, edges, context, release)
 
 
 def present(
@@ -91,10 +96,6 @@ def present(
     presenter: Presenter,
     scrubbed: Scrubbed,
 ) -> Outcome:
-    # The kernel always scrubs a text alike, while a plugin may find more than it did last time.
-    has_plugins = release.scrubber.redactors and release.scrubber.scanner is None
-    if has_plugins:
-        scrubbed.clear()
     visible = scrubbed.visible(view, release, context, now)
     text, used, query, value, over_budget = presenter(visible)
     release.found.update(_scrubbed_kinds(view, release, text, used, now))
@@ -111,7 +112,7 @@ def present(
 
 
 def _scrubbed_kinds(
-    view: View, release: Release, text: str, used: Sequence[dict[str, Any]], now: datetime
+    view: View, release: Release, text: str, used: Sequence[Node], now: datetime
 ) -> Counter[str]:
     """How many values of each kind were scrubbed from `text`.
 
@@ -120,13 +121,9 @@ def _scrubbed_kinds(
     """
     if not (placeholders := Counter(_PLACEHOLDER_KIND.findall(text))):
         return placeholders
-    release, ids = _with_own_counts(release), {node["id"] for node in used}
+    release, ids = release.uncounted(), {node["id"] for node in used}
     allowed = [at for at, verdict in enumerate(view.verdicts()) if verdict == ALLOWED]
     named = zip(allowed, view.index.ids.take(allowed), strict=True)
     activation.scrubbed_nodes(view, release, [at for at, id in named if id in ids])
     activation.scrubbed_edges(view, release, allowed, now)
     return release.found & placeholders
-
-
-def _with_own_counts(release: Release) -> Release:
-    return release.uncounted()

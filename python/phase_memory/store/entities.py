@@ -127,9 +127,7 @@ def _use_names(tx: Transaction, graph: str, edges: Sequence[Owned]) -> bool:
 def _by_name(key: Key, nodes: Iterable[Owned]) -> _Entities:
     entities = defaultdict(list)
     for tenant, id, record in nodes:
-        # Its id is a digest of its name, or is from the MCP server, unless it came with a text.
-        if "name" in record and (id.startswith(("id:", "entity-")) or mcp.is_entity(record)):
-            names = [str(record[each]) for each in ("name", "original_id") if each in record]
+        if names := mcp.names_of(id, record):
             first_of_its_name = id.partition("-")[0] if id.startswith("id:") else id
             for name in {first_of_its_name, *names, *key.opaque_ids(names)}:
                 entities[name].append((tenant, id))

@@ -1,9 +1,8 @@
 """The MCP memory server's tools, on our store. It needs the extra `mcp`.
 
-`server` speaks the protocol, and `tools` puts each call to the runtime. `catalog` lists the tools,
-with their arguments in `shapes` and their work in `answers` and `edits`. `pages` keeps answers
-within a client's limit. `nodes` makes nodes of entities and relations, `additions` readies them for
-the store, and `graph` is the way back.
+`server` speaks the protocol, `tools` puts each call to the runtime, and `catalog` says what each
+tool does. `nodes` makes nodes of entities and relations, `graph` is the way back, and `pages` keeps
+answers within a client's limit.
 """
 
 from phase_memory.integrations.mcp.server import create_server

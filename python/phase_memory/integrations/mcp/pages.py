@@ -6,17 +6,16 @@ nothing for it, and a write between two pages makes the second skip nothing.
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import orjson
 
-from phase_memory.integrations.mcp.graph import Entity, Observation, Relation
-from phase_memory.integrations.mcp.nodes import RELATION_KEYS
+from phase_memory.integrations.mcp.graph import RELATION_KEYS, Entity, Observation, Relation
 from phase_memory.model.errors import InvalidInput
-from phase_memory.recall.presenting import Presentation
+from phase_memory.recall.presenting import Node, Presentation
 from phase_memory.recall.tokens import estimate_tokens
 
 MAX_TOKENS = 11_000
@@ -48,25 +47,26 @@ def tokens(text: str) -> int:
     return max(estimate_tokens(text), -(-len(text) // _CHARACTERS_PER_TOKEN))
 
 
-def presented(
-    result: dict[str, Any], parts: Sequence[Entity | Observation | Relation]
-) -> Presentation:
+def presented(result: dict[str, Any], nodes: Iterable[Node | None]) -> Presentation:
     """As on the reference server, a result that is one list has just that list for its text."""
     bare = next(iter(result.values())) if len(result) == 1 else result
     text = orjson.dumps(bare, option=orjson.OPT_INDENT_2).decode()
-    return Presentation(text, [part.node for part in parts if part.node], value=result)
+    return Presentation(text, [node for node in nodes if node], value=result)
 
 
-def page(
-    tool: str, entities: Sequence[Entity], relations: Sequence[Relation], cursor: str | None
-) -> Presentation:
-    """As much as fits, from the cursor on. Entities come before relations."""
-    items = [item for each in entities for item in _items_of(each)]
-    items += (_Item(each.key, each) for each in relations)
+def listed(key: str, parts: Iterable[Entity | Relation]) -> Presentation:
+    """All of them, under the key `entities` or `relations`."""
+    whole = _render(_items(parts), {})
+    return presented({key: whole.value[key]}, whole.nodes)
+
+
+def page(tool: str, parts: Sequence[Entity | Relation], cursor: str | None) -> Presentation:
+    """As much as fits, from the cursor on."""
+    items = _items(parts)
     start, offset = _find(items, cursor) if cursor else (0, 0)
     shown = _fill(tool, items, start, offset)
-    matching = sum(1 + sum(o.node is not None for o in each.observations) for each in entities)
-    matching += sum(each.node is not None for each in relations)
+    matching = sum(part.node is not None for part in parts)
+    matching += sum(item.observation.node is not None for item in items if item.observation)
     return shown._replace(over_budget=matching - len(shown.nodes))
 
 
@@ -82,10 +82,16 @@ def _fill(tool: str, items: list[_Item], start: int, offset: int) -> Presentatio
     return _piece(tool, items, start, offset)
 
 
-def _items_of(entity: Entity) -> list[_Item]:
-    head = (entity.name, entity.kind)
-    items = [_Item((*head, each.content), entity, each) for each in entity.observations]
-    return items or [_Item(head, entity)]
+def _items(parts: Iterable[Entity | Relation]) -> list[_Item]:
+    items = []
+    for part in parts:
+        if isinstance(part, Relation):
+            items.append(_Item(part.key, part))
+        else:
+            head = (part.name, part.kind)
+            own = [_Item((*head, each.content), part, each) for each in part.observations]
+            items += own or [_Item(head, part)]
+    return items
 
 
 def _find(items: list[_Item], cursor: str) -> tuple[int, int]:
@@ -130,17 +136,14 @@ def _rest(tool: str, items: list[_Item], at: int, offset: int = 0) -> dict[str, 
 
 
 def _render(items: list[_Item], rest: dict[str, str]) -> Presentation:
-    entities, relations = [], []
-    parts: list[Entity | Observation | Relation] = []
+    entities, relations, nodes = [], [], []
     for _, group in groupby(items, key=lambda item: id(item.owner)):
         own = list(group)
         texts, owner, _ = own[0]
-        parts += [owner, *(item.observation for item in own if item.observation)]
+        nodes += [owner.node, *(item.observation.node for item in own if item.observation)]
         if isinstance(owner, Relation):
             relations.append(dict(zip(RELATION_KEYS, texts, strict=True)))
         else:
-            observations = [item.texts[2] for item in own if item.observation]
-            entities.append(
-                {"name": texts[0], "entityType": texts[1], "observations": observations}
-            )
-    return presented({"entities": entities, "relations": relations, **rest}, parts)
+            contents = [item.texts[2] for item in own if item.observation]
+            entities.append({"name": texts[0], "entityType": texts[1], "observations": contents})
+    return presented({"entities": entities, "relations": relations, **rest}, nodes)

@@ -41,14 +41,14 @@ class _Subscriptions:
     async def subscribe(
         self, context: ServerRequestContext[Any], params: types.SubscribeRequestParams
     ) -> types.EmptyResult:
-        _verify_uri(params.uri)
+        _check_uri(params.uri)
         self._sessions[id(context.session.client_params)] = context.session
         return types.EmptyResult()
 
     async def unsubscribe(
         self, context: ServerRequestContext[Any], params: types.UnsubscribeRequestParams
     ) -> types.EmptyResult:
-        _verify_uri(params.uri)
+        _check_uri(params.uri)
         self._sessions.pop(id(context.session.client_params), None)
         return types.EmptyResult()
 
@@ -98,7 +98,7 @@ def create_server(tools: MemoryTools) -> Server[Any]:
     async def read_resource(
         _: Any, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        _verify_uri(params.uri)
+        _check_uri(params.uri)
         if isinstance(reply := await call("read_graph", {}), str):
             raise MCPError(types.INTERNAL_ERROR, reply)
         graph = types.TextResourceContents(uri=GRAPH_URI, mime_type=_JSON, text=reply.text)
@@ -137,7 +137,7 @@ async def _input_lines() -> AsyncIterator[str]:
         yield mend_json(data).decode(errors="replace")
 
 
-def _verify_uri(uri: str) -> None:
+def _check_uri(uri: str) -> None:
     if uri != GRAPH_URI:
         raise MCPError(types.INVALID_PARAMS, f"the only resource is {GRAPH_URI}")
 

@@ -12,21 +12,23 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from phase_memory.changes.locked_import import LockedGraph, import_chosen
 from phase_memory.formats.input import file_name
-from phase_memory.integrations.mcp import additions, shapes
-from phase_memory.integrations.mcp.catalog import TOOLS, read_arguments
-from phase_memory.integrations.mcp.edits import Edit
+from phase_memory.integrations.mcp import nodes
+from phase_memory.integrations.mcp.catalog import TOOLS, Edit, Question, run_tool
 from phase_memory.integrations.mcp.graph import KnowledgeGraph
-from phase_memory.integrations.mcp.nodes import Node
 from phase_memory.integrations.mcp.pages import MAX_TOKENS, presented, tokens
-from phase_memory.integrations.mcp.reference_file import read_file
-from phase_memory.model.envelope import Envelope
+from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
+from phase_memory.model.operations import MemoryOperation
 from phase_memory.recall.activation import PREAMBLE, render
-from phase_memory.recall.presenting import Presentation, Scrubbed, Visible
+from phase_memory.recall.presenting import Node, Presentation, Scrubbed, Visible
 from phase_memory.runtime import Runtime
-from phase_memory.runtime.adding import LockedGraph, add_to_graph
-from phase_memory.runtime.call import Caller
+from phase_memory.runtime.pipeline import Call  # type: ignore[attr-defined]
+from phase_memory.store.transaction import Transaction
+
+_Caller = dict[str, Any]
+"""The keywords that tell the runtime who asks."""
 
 _KIND_TOKENS = 5  # set aside for the kind that a memory's fence names
 _log = logging.getLogger(__name__)
@@ -58,7 +60,7 @@ class MemoryTools:
     ) -> None:
         self._runtime = runtime
         self._graph_id = graph_id
-        self._caller = Caller(policy_context=policy_context, actor=actor)
+        self._caller: _Caller = {"policy_context": policy_context, "actor": actor}
         self._max_tokens = max_tokens
         self._fields = dict(fields or {})
         self._scrubbed = Scrubbed()
@@ -70,82 +72,84 @@ class MemoryTools:
 
         Each record that is mended or left out is named in a warning.
         """
-        caller = self._as(file_name(path))
+        caller: _Caller = self._caller | {"source_ref": file_name(path)}
         with self._lock:
-            graph = self._present(lambda graph: Presentation("", value=graph), caller)["value"]
-            made, notices = read_file(Path(path), graph)
-            envelope = self._add(lambda *_: made, caller, once="mcp") if made else None
+            graph = self._read(lambda graph: graph, caller).value
+            made, notices = nodes.read_file(Path(path), graph)
+            choose = partial(nodes.as_records, made, self._fields, graph)
+            envelope = self._import(choose, caller, once="mcp") if made else None
         if envelope is None or not envelope.data["repeated"]:
             for notice in notices:
                 _log.warning("%s: %s", notice.get("place", file_name(path)), notice["message"])
         return envelope
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
-        caller = self._as(f"mcp:{name if name in TOOLS else 'unknown'}")
+        caller: _Caller = self._caller | {
+            "source_ref": f"mcp:{name if name in TOOLS else 'unknown'}"
+        }
         if name == "recall":
-            with suppress(ValidationError):  # `_begin` refuses it, in the log too
-                return self._recall(shapes.Question.model_validate(arguments), caller)
+            with suppress(ValidationError):  # `run_tool` refuses it, in the log too
+                return self._recall(Question.model_validate(arguments), caller)
+        # The arguments are checked within an operation, so that a bad call is in the log too.
+        work = partial(run_tool, name, arguments)
         with self._lock:
-            data = self._present(partial(_begin, name, arguments), caller)
-            if isinstance(edit := data["value"], Edit):
+            shown = self._read(work, caller)
+            if isinstance(edit := shown.value, Edit):
                 for id in edit.delete:
                     self._runtime.request_delete(self._graph_id, id, review=True, **caller)
-                stored: list[Node] = []
-                if edit.add:
-                    edit, stored = self._store(partial(_begin, name, arguments), caller)
-                data = self._present(partial(_confirm, edit, stored), caller)
-        return Reply(data["text"], data["value"])
+                edit, stored = self._store(work, caller) if edit.add else (edit, [])
+                shown = self._read(partial(_confirm, edit, stored), caller)
+        return Reply(shown.text, shown.value)
 
-    def _present(
-        self, answer: Callable[[KnowledgeGraph], Presentation], caller: Caller
-    ) -> Mapping[str, Any]:
-        """The runtime decides anew what is visible. Only the translation of that is kept."""
+    def _read(self, work: Callable[[KnowledgeGraph], Any], caller: _Caller) -> Presentation:
+        """What `work` presents. Anything else that it returns is shown to no one."""
 
         def presenter(visible: Visible) -> Presentation:
-            return answer(self._translate(visible))
+            done = work(self._translate(visible))
+            return done if isinstance(done, Presentation) else Presentation("", value=done)
 
-        return self._runtime.present_graph(
+        data = self._runtime.present_graph(
             self._graph_id, presenter, scrubbed=self._scrubbed, **caller
         ).data
+        return Presentation(data["text"], value=data["value"])
 
     def _translate(self, visible: Visible) -> KnowledgeGraph:
+        """The runtime decides anew what is visible. Only the translation of that is kept."""
         last, self._last_graph = self._last_graph, None  # an error may leave it half grown
         self._last_graph = last.updated(visible) if last else KnowledgeGraph(visible)
         return self._last_graph
 
-    def _add(
-        self,
-        make: Callable[[KnowledgeGraph, LockedGraph], list[Node]],
-        caller: Caller,
-        once: str | None = None,
+    def _import(
+        self, choose: Callable[[LockedGraph], list[Node]], caller: _Caller, once: str | None = None
     ) -> Envelope:
-        def choose(locked: LockedGraph) -> list[Node]:
-            graph = self._translate(locked.visible)
-            made = make(graph, locked)
-            return [additions.as_record(node, self._fields, graph, locked) for node in made]
+        def work(tx: Transaction) -> Outcome:
+            snapshots = self._runtime._storage.snapshots
+            return import_chosen(tx, snapshots, self._graph_id, choose, self._scrubbed, once)
 
-        return add_to_graph(self._runtime, self._graph_id, choose, self._scrubbed, once, **caller)
+        call = Call(MemoryOperation.GRAPH_IMPORT, graph_id=self._graph_id, **caller)
+        return self._runtime._change(call, work)
 
     def _store(
-        self, begin: Callable[[KnowledgeGraph], Presentation], caller: Caller
+        self, work: Callable[[KnowledgeGraph], Any], caller: _Caller
     ) -> tuple[Edit, list[Node]]:
         """Work the edit out again under the store's lock, as another server may have written."""
         done: list[tuple[Edit, list[Node]]] = []
 
-        def make(graph: KnowledgeGraph, locked: LockedGraph) -> list[Node]:
-            edit = begin(graph).value
-            stored = additions.to_store(edit.add, graph, locked)
+        def choose(locked: LockedGraph) -> list[Node]:
+            graph = self._translate(locked.visible)
+            edit = work(graph)
+            stored = nodes.to_store(edit.add, graph, locked)
             done.append((edit, stored))
-            return stored
+            return nodes.as_records(stored, self._fields, graph, locked)
 
-        if self._add(make, caller).data["pending"]:
+        if self._import(choose, caller).data["pending"]:
             raise NotShown(
                 "some of this waits for a person's review, as when it repeats what was deleted; "
                 "the rest is stored, so do not send it again"
             )
         return done[0]
 
-    def _recall(self, question: shapes.Question, caller: Caller) -> Reply:
+    def _recall(self, question: Question, caller: _Caller) -> Reply:
         max_tokens = min(question.max_tokens or self._max_tokens, self._max_tokens)
         recall = partial(
             self._runtime.compile_package,
@@ -168,23 +172,11 @@ class MemoryTools:
         text = data["text"] or "No memory fits the query and the budget."
         return Reply(text, result, result.get("note", ""))
 
-    def _as(self, source_ref: str) -> Caller:
-        return {**self._caller, "source_ref": source_ref}
-
 
 class NotShown(InvalidInput):
     """A write was taken, and the model cannot read it back."""
 
     code = "not_shown"
-
-
-def _begin(name: str, arguments: Mapping[str, Any], graph: KnowledgeGraph) -> Presentation:
-    """The arguments are checked within the operation, so that a bad call is in the log too."""
-    given = read_arguments(name, arguments)
-    work = TOOLS[name].work
-    assert work is not None
-    done = work(graph, given)
-    return Presentation("", value=done) if isinstance(done, Edit) else done
 
 
 def _confirm(edit: Edit, stored: list[Node], graph: KnowledgeGraph) -> Presentation:
@@ -202,9 +194,7 @@ def _confirm(edit: Edit, stored: list[Node], graph: KnowledgeGraph) -> Presentat
     if tokens(reply.text) > MAX_TOKENS:
         reply = Presentation("", value={key: [] for key in reply.value})
         notes.append("What was stored is too long to repeat here; `open_nodes` shows it.")
-    if not notes:
-        return reply
-    return presented(reply.value | {"note": " ".join(notes)}, [])._replace(nodes=reply.nodes)
+    return presented(reply.value | {"note": " ".join(notes)}, reply.nodes) if notes else reply
 
 
 def _share(max_tokens: int, count_tokens: Callable[[str], int], text: str) -> int:
