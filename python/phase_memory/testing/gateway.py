@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from phase_memory.policy import MemoryOperation
-from phase_memory.policy.gateway import ask
+from phase_memory.policy.gateway import ask, ask_as_given
 from phase_memory.ports import NodeClass, PolicyContext, PolicyGateway, Request, verify_adapter
 from phase_memory.testing._trials import AWKWARD, across_a_fork, in_threads
 
@@ -27,7 +27,7 @@ class PolicyGatewayContract:
             assert _verdicts(gateway, [self.refused]) == [False], "it allowed the request `refused`"
 
     def test_an_empty_batch_has_no_answers(self, gateway: PolicyGateway) -> None:
-        assert _verdicts(gateway, []) == []
+        assert ask_as_given(gateway, []) == []
 
     def test_answers_keep_the_order_of_the_requests(self, gateway: PolicyGateway) -> None:
         self._check_batch(gateway, 0, size=300)
