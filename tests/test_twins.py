@@ -28,7 +28,7 @@ def test_the_stub_has_every_name_of_the_extension():
 @pytest.mark.parametrize("name", pure.__all__)
 def test_twins_have_the_same_signatures(name):
     defined, native = getattr(pure, name), getattr(_kernels.load("rust"), name)
-    if name != "Chunk":  # only a sieve makes one
+    if name != "Chunk":  # only the fast path makes one
         assert parameters(native) == parameters(defined)
     for method, function in inspect.getmembers(defined, inspect.isfunction):
         if not method.startswith("_"):

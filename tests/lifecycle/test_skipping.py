@@ -49,6 +49,15 @@ def test_a_bad_line_is_left_out_with_all_that_refers_to_it(monkeypatch, chunk_by
     assert recalled(runtime) == ["good", "sibling"]
 
 
+def test_a_bad_edge_of_a_document_is_left_out_and_named_in_its_turn():
+    edges = [{"source": "a", "target": "b"}, {}, {"source": "b", "target": "a"}]
+    graph = {"nodes": [node("a"), BAD, node("b")], "edges": edges}
+    envelope = Runtime().import_graph(graph, "g", skip_invalid=True)
+    assert [envelope.data[each] for each in ("added", "edges_added", "skipped")] == [2, 2, 2]
+    notices = Runtime().redact(graph, skip_invalid=True).diagnostics
+    assert [each["place"] for each in notices] == ["nodes[1]", "edges[1]"]
+
+
 def test_the_mended_file_adds_the_rest():
     mended = [each | {"secret": True} if each is BAD else each for each in FAMILY]
     skipping(runtime := Runtime(), FAMILY)

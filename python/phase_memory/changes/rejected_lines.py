@@ -13,7 +13,7 @@ from typing import NamedTuple
 from phase_memory.changes.import_batch import REPEATED_ID
 from phase_memory.digest import Key
 from phase_memory.formats.document import Document
-from phase_memory.formats.fast_path import sieve_for
+from phase_memory.formats.fast_path import fast_path_for
 from phase_memory.formats.json_text import parse_json
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.parser import RecordParser
@@ -113,7 +113,7 @@ def _without(whole: GraphIndex, skipped: Collection[int], key: Key) -> GraphInde
         places = among(nodes, whole.place), among(edges, whole.place)
         good.add_document(Document(None, *records, *places))
     for lines in whole.chunks:
-        chunk = sieve_for(whole.parser.layout).scan(_blanked(lines, skipped), None)
+        chunk = fast_path_for(whole.parser.layout).scan(_blanked(lines, skipped), None)
         good.add_lines(lines._replace(chunk=chunk))
     # A node with no id is known by the number of its row in the whole input.
     for now, before in enumerate(nodes):

@@ -1,6 +1,6 @@
 """The kernel that sorts records into classes: what it is told, and reading what it copies.
 
-A projection that cannot be read gives None: its records must go to the reader, which says why.
+A policy key that cannot be read gives None: its records must take the slow path, which says why.
 So does one whose records are deleted or archived, which is no part of their class.
 """
 
@@ -37,8 +37,8 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import PHASES, NodeClass, Source
 
-# What the sieve does with a field. A number puts the value into the record's projection, from
-# which Python reads its class; the last ones name the only value that the sieve settles alone.
+# What the fast path does with a field. A number puts the value into the record's policy key, from
+# which Python reads its class; the last ones name the only value that the fast path settles alone.
 _TAGS, _OWNERS, _STATES = range(len(POLICY_FIELDS), len(POLICY_FIELDS) + 3)
 _ROLES: dict[str, str | int | tuple[int, int]] = {
     **{field: slot for slot, field in enumerate(POLICY_FIELDS)},
@@ -56,20 +56,20 @@ _EDGE_KEYS = ("source", "target", "from", "namespace")
 _ITEM_KEYS = ("namespace", "key", "value")
 
 
-def sieve_for(layout: Layout) -> "_kernels.active.Sieve":
+def fast_path_for(layout: Layout) -> "_kernels.active.FastPath":
     """The kernel that sorts records of this layout into classes."""
-    return _sieve(layout, _kernels.backend())
+    return _fast_path(layout, _kernels.backend())
 
 
 @lru_cache(maxsize=64)
-def _sieve(layout: Layout, _backend: str) -> "_kernels.active.Sieve":
+def _fast_path(layout: Layout, _backend: str) -> "_kernels.active.FastPath":
     tree = layout.tree
     is_free = [*map(tree.get, _EDGE_KEYS)] == [None, "shape", None, None]
     edge_keys = _EDGE_KEYS if is_free else ()  # unless a field is mapped to one
     # A mapping can give a LangGraph item a text, and a shape's key another role.
     taken = [(key, *others) for key, others in SHAPES.items() if tree.get(fold(key)) != "shape"]
     doubtful_keys = [_ITEM_KEYS, *taken] if layout.mapped else []
-    return _kernels.active.Sieve(_roles(tree), edge_keys, doubtful_keys, PHASES, MAX_LINE_BYTES)
+    return _kernels.active.FastPath(_roles(tree), edge_keys, doubtful_keys, PHASES, MAX_LINE_BYTES)
 
 
 def _roles(tree: Tree) -> dict[str, Any]:
@@ -85,7 +85,7 @@ _TENANT_LINES = slice(3, 5)
 
 
 def _reader(fields: tuple[str, ...], read: Callable[[Found], T]) -> Callable[[bytes], T]:
-    """`read` as a function of the lines of a projection that hold `fields`."""
+    """`read` as a function of the lines of a policy key that hold `fields`."""
 
     def read_lines(lines: bytes) -> T:
         found: Found = {}
@@ -119,8 +119,8 @@ _is_retired = Memo(_shared_reader(STATE_FIELDS, is_retired))
 _sources = _reader(LINEAGE_FIELDS, read_sources)
 
 
-def _read_projection(projection: bytes) -> NodeClass | None:
-    labels, label, zone, tenant, user_id, secret, approval, tags, owners, states = projection.split(
+def _read_policy_key(policy_key: bytes) -> NodeClass | None:
+    labels, label, zone, tenant, user_id, secret, approval, tags, owners, states = policy_key.split(
         b"\n"
     )
     try:
@@ -139,7 +139,7 @@ def _read_projection(projection: bytes) -> NodeClass | None:
 
 
 def simplifier(tags: frozenset[str] | None, *, owners: bool) -> Callable[[bytes], bytes]:
-    """Blanks what cannot matter, so that records with tags of their own still share a projection.
+    """Blanks what cannot matter, so that records with tags of their own still share a policy key.
 
     Only these `tags` matter, or all if None, and `owners` says whether owner keys do.
     """
@@ -147,10 +147,10 @@ def simplifier(tags: frozenset[str] | None, *, owners: bool) -> Callable[[bytes]
     needles = [rb"[^ -\[\]-~]", *(re.escape(tag.encode()) for tag in tags or ())]
     may_matter = re.compile(b"" if tags is None else b"|".join(needles)).search
 
-    def simplify(projection: bytes) -> bytes:
-        if projection.endswith(b"\n\n\n"):
-            return projection
-        basic, own_tags, own_owners, states = projection.rsplit(b"\n", 3)
+    def simplify(policy_key: bytes) -> bytes:
+        if policy_key.endswith(b"\n\n\n"):
+            return policy_key
+        basic, own_tags, own_owners, states = policy_key.rsplit(b"\n", 3)
         if own_tags and not may_matter(own_tags.lower()):
             own_tags = b""
         if own_owners and (not owners or any(basic.split(b"\n")[_TENANT_LINES])):
@@ -167,5 +167,5 @@ def _read_lineage(lineage: bytes) -> tuple[Source, ...] | None:
         return None
 
 
-read_projection = Memo(_read_projection).__getitem__
+read_policy_key = Memo(_read_policy_key).__getitem__
 read_lineage = Memo(_read_lineage).__getitem__

@@ -1,12 +1,16 @@
 """JSON Lines, read in chunks so that memory stays flat."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import orjson
+
 from phase_memory import _kernels
-from phase_memory.formats.fast_path import sieve_for
+from phase_memory.formats.fast_path import fast_path_for
 from phase_memory.formats.json_text import (
+    STRING,
     TOO_DEEP,
     Mended,
     depth,
@@ -19,8 +23,9 @@ from phase_memory.formats.layout import Layout
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH, MAX_LINE_BYTES
+from phase_memory.model.node import DEFAULT_KIND
 
-PIECE = b"\0piece "
+_PIECE = b"\0piece "
 """Put before a line that lies inside another record, so that nothing can take it for JSON."""
 
 _WORKING_SPACE = 8  # times the size of a chunk, for its index and its output
@@ -51,7 +56,7 @@ class Lines(NamedTuple):
         offset, text = self.chunk.line(position)
         if len(text) > MAX_LINE_BYTES:
             raise InvalidInput(_TOO_LONG, self.place(position))
-        if text.startswith(PIECE):
+        if text.startswith(_PIECE):
             raise InvalidInput(_IS_PIECE, self.place(position))
         record, original = parse_with_halves(text, self.file, self.first_line + offset)
         if text.count(b"[") + text.count(b"{") > MAX_DEPTH and depth(record) > MAX_DEPTH:
@@ -77,12 +82,12 @@ class LineFile(NamedTuple):
     def scan(
         self, layout: Layout, workers: Workers, scanner: "_kernels.active.Scanner | None" = None
     ) -> Iterator[Lines]:
-        sieve = sieve_for(layout)
+        fast_path = fast_path_for(layout)
         line = row = self.first_row
 
         def scanned(data: bytes) -> tuple["_kernels.active.Chunk", bytes]:
             verify_room(_WORKING_SPACE * len(data))
-            return sieve.scan(data, scanner), data
+            return fast_path.scan(data, scanner), data
 
         for chunk, data in workers.map(scanned, self.chunks()):
             # The reader cut this line, and its rest must not be mistaken for a record.
@@ -91,3 +96,109 @@ class LineFile(NamedTuple):
             yield Lines(chunk, self.name, line, row, len(data))
             line += chunk.newlines
             row += chunk.rows
+
+
+_COMMENT = rb"(?://|#).*|/\*.*?\*/"
+_CUT_STRING = rb'".*'
+_TOKEN = re.compile(rb"%b|(%b|%b|[\[\]{},:]|\w+)" % (_COMMENT, STRING, _CUT_STRING))
+_ESCAPE = re.compile(rb"\\.")
+
+
+def with_pieces_marked(file: LineFile, layout: Layout) -> LineFile:
+    """The same file, in which each line that may lie inside another record is a bad one.
+
+    Such a line can be valid JSON on its own. If the lines around it were skipped, it would pass for
+    a record, without the restrictions of the one that it belongs to.
+    """
+    if _is_all_json(file, layout):
+        return file
+    pieces = _find_pieces(line for chunk in file.chunks() for line in _split(chunk))
+
+    def chunks() -> Iterator[bytes]:
+        is_piece = iter(pieces)
+        for chunk in file.chunks():
+            lines = zip(_split(chunk), is_piece, strict=False)
+            marked = b"\n".join(_PIECE + line if piece else line for line, piece in lines)
+            yield marked + b"\n" * chunk.endswith(b"\n")
+
+    return file._replace(chunks=chunks)
+
+
+def _split(chunk: bytes) -> list[bytes]:
+    return [without_bom(line) for line in chunk.removesuffix(b"\n").split(b"\n")]
+
+
+def _is_all_json(file: LineFile, layout: Layout) -> bool:
+    """The fast path has checked most lines already, which spares a sound file the slow search."""
+    with Workers() as workers:
+        for lines in file.scan(layout, workers):
+            *_, slow_path = lines.chunk.columns(lines.first_row, DEFAULT_KIND)
+            if not all(_is_json(lines.text(at)) for at in slow_path):
+                return False
+    return True
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        orjson.loads(mend_json(line))
+    except orjson.JSONDecodeError:
+        return False
+    return True
+
+
+def _find_pieces(lines: Iterable[bytes]) -> bytearray:
+    """For each line, whether it is valid JSON and yet may be a part of another record.
+
+    That is so between a broken line that opens a bracket and one that closes it. If a bracket is
+    never closed, as in a line that was cut short, later lines count as records, unless they are
+    indented under it or stand where its next value would.
+    """
+    pieces = bytearray()
+    opened: list[tuple[bytes, int]] = []  # each bracket, and how many lines were `free` before it
+    free: list[range] = []  # the runs of valid lines that no closed bracket has enclosed
+    value_is_due = False
+    margin: int | None = None  # the indentation of the broken line that we may be under
+
+    for number, line in enumerate(lines):
+        indentation = len(line) - len(line.lstrip())
+        pieces.append(False)
+        if not line.strip(b" \t\r"):
+            continue
+        if _is_json(line):
+            margin = margin if margin is not None and indentation > margin else None
+            pieces[number] = value_is_due or margin is not None
+            value_is_due = False
+            continues_run = free and free[-1].stop == number
+            free.append(range(free.pop().start if continues_run else number, number + 1))
+            continue
+        if not (tokens := _tokens(line)):
+            continue
+        if tokens[0] == b"," and free:
+            pieces[free[-1][-1]] = True
+        for token in tokens:
+            if token in (b"[", b"{"):
+                opened.append((token, len(free)))
+            elif token in (b"]", b"}") and opened:
+                _, before = opened.pop()
+                for run in free[before:]:
+                    pieces[run.start : run.stop] = b"\1" * len(run)
+                del free[before:]
+            elif token in (b"]", b"}") and free:  # the start of its record is lost
+                pieces[free[-1][-1]] = True
+        is_in_list = bool(opened) and opened[-1][0] == b"["
+        value_is_due = tokens[-1] == b":" or (is_in_list and tokens[-1] in (b"[", b",", b"]", b"}"))
+        margin = indentation if margin is None else min(margin, indentation)
+    return pieces
+
+
+def _tokens(line: bytes) -> list[bytes]:
+    """A line with an odd number of quotes ends inside a string, or starts inside one."""
+    tokens = [*filter(None, _TOKEN.findall(line))]
+    if _ESCAPE.sub(b"", line).count(b'"') % 2 == 0:
+        return tokens
+    after_string = [*filter(None, _TOKEN.findall(b'"' + line))]
+    if not line.lstrip().startswith(b"{"):
+        return after_string
+    # It may be either, so it closes what the one reading closes, and opens what the other opens.
+    closed = sum((token in (b"]", b"}")) - (token in (b"[", b"{")) for token in after_string)
+    return [b"}"] * closed + tokens

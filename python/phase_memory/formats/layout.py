@@ -1,7 +1,7 @@
 """Where a record keeps its fields.
 
 Keys are compared folded, so `trustZone`, `Trust Zone` and `trust_zone` are one. The layout is
-a tree from folded keys to fields; the Python reader and the Rust sieve walk the same tree.
+a tree from folded keys to fields; the Python reader and the fast path walk the same tree.
 """
 
 import re

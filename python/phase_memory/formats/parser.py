@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from phase_memory.formats import langgraph, mcp, values
 from phase_memory.formats.document import holds_records
-from phase_memory.formats.fast_path import read_projection
+from phase_memory.formats.fast_path import read_policy_key
 from phase_memory.formats.fields import preferred, read_class, read_node, read_sources, read_text
 from phase_memory.formats.json_text import CutField, Mended
 from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, Found, Layout, fold
@@ -16,7 +16,7 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, Record, source_ids
 
 if TYPE_CHECKING:
-    from phase_memory._kernels.pure.sieve import Edges
+    from phase_memory._kernels.pure.fast_path import Edges
 
 _NO_TEXT = "is missing; give `text`, `content` or `memory`, or map it in the config's [fields]"
 _EXACT_FIELDS = (*RESTRICTIONS, "id")
@@ -94,15 +94,15 @@ class RecordParser:
         handles = *names, *source_ids(sources)
         return Edge(source, target, read_class(found), handles, sources, aliases)
 
-    def plain_edges(self, sieved: "Edges") -> dict[int, Edge]:
-        """By position, those of the sieve's edges whose class can be read."""
-        digests = iter(self._opaque_ids([name for edge in sieved for name in edge[2:]]))
+    def plain_edges(self, scanned: "Edges") -> dict[int, Edge]:
+        """By position, those of the fast path's edges whose class can be read."""
+        digests = iter(self._opaque_ids([name for edge in scanned for name in edge[2:]]))
         return {
             at: Edge(source, target, node_class, (source, target), (), aliases)
-            for (at, projection, source, target), aliases in zip(
-                sieved, zip(digests, digests, strict=True), strict=True
+            for (at, policy_key, source, target), aliases in zip(
+                scanned, zip(digests, digests, strict=True), strict=True
             )
-            if (node_class := read_projection(projection))
+            if (node_class := read_policy_key(policy_key))
         }
 
     def as_node(self, record: Record) -> Record:

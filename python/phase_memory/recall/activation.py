@@ -21,7 +21,7 @@ from phase_memory.policy import read
 from phase_memory.policy.read import ALLOWED
 from phase_memory.policy.release import Release, summarize
 from phase_memory.recall.diagnostics import REMEDIES, Diagnostics
-from phase_memory.recall.search import relevances, searchable, verify_query
+from phase_memory.recall.search import check_query, relevances, searchable
 from phase_memory.recall.view import View
 
 _FIRST_BATCH, _LARGEST_BATCH = 32, 2048
@@ -36,7 +36,7 @@ class Budget:
 
     def __post_init__(self) -> None:
         if self.query is not None:
-            verify_query(self.query)
+            check_query(self.query)
         for name, limit in (("max_items", self.max_items), ("max_tokens", self.max_tokens)):
             if limit is not None and not _is_count(limit):
                 raise InvalidInput(f"{name} must be a whole number from 0 up, or None for no limit")

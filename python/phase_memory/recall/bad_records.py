@@ -47,7 +47,7 @@ class Skips:
         self.complete &= not may_be_node
         return may_be_node
 
-    def verify_some_read(self, records: int) -> None:
+    def check_some_read(self, records: int) -> None:
         """An input of bad records alone is the wrong file, and must not pass for an empty one."""
         if (first := self._first_error) and self.count == records:
             problem = f"{first.problem} (no record of this input can be read)"

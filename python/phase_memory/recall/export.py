@@ -10,7 +10,6 @@ from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE
 from phase_memory.policy.release import Judged, Release, summarize
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.index import GraphIndex
-from phase_memory.recall.skips import InputView
 from phase_memory.recall.view import View
 
 _BATCH = 4096
@@ -28,8 +27,7 @@ def export(view: View, release: Release, stream: BinaryIO | None) -> Outcome:
         "edges_kept": len(view.edges),
         "scrubbed": release.scrubbed_kinds(),
     }
-    if isinstance(view, InputView):
-        summary |= view.index.skips.summary()
+    summary |= view.index.skips.summary()
     data = records | summary if stream is None else summary
     return Outcome(data, Diagnostics(view, release), summary)
 
@@ -54,7 +52,7 @@ def note_digest_ids(
 def _batches(view: View, release: Release) -> Iterator[tuple[str, list[Any]]]:
     index, verdicts = view.index, view.verdicts()
     # Edges are written last, so only sources need a look ahead.
-    note_digest_ids(index, index.ties.derived_from, lambda at: verdicts[at] == ALLOWED, release)
+    note_digest_ids(index, index.derived_from, lambda at: verdicts[at] == ALLOWED, release)
 
     def judged(at: int) -> Judged:
         if verdicts[at] == ALLOWED:

@@ -11,10 +11,9 @@ from phase_memory.digest import Key
 from phase_memory.formats.document import Document, as_document
 from phase_memory.formats.input import File, open_input
 from phase_memory.formats.json_text import Mended
-from phase_memory.formats.jsonl import LineFile
+from phase_memory.formats.jsonl import LineFile, with_pieces_marked
 from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.formats.parser import RecordParser
-from phase_memory.formats.pieces import with_pieces_marked
 from phase_memory.formats.plain import copy_records, is_plain
 from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
@@ -118,7 +117,7 @@ def build_index(
             for lines in source.scan(layout, workers):
                 index.add_lines(lines)
         records = len(index.ids)
-    skips.verify_some_read(records)
+    skips.check_some_read(records)
     if not skip_invalid:
         index.check_ids()
     return index

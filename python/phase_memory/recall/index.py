@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
-from phase_memory.formats.fast_path import read_lineage, read_projection, sieve_for
+from phase_memory.formats.fast_path import fast_path_for, read_lineage, read_policy_key
 from phase_memory.formats.json_text import Mended, verify_room
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.parser import RecordParser
@@ -25,10 +25,10 @@ from phase_memory.recall import notices
 from phase_memory.recall.bad_records import Skips
 
 if TYPE_CHECKING:
-    from phase_memory._kernels.pure.sieve import Columns, Derived
+    from phase_memory._kernels.pure.fast_path import Columns, Derived
 
 NO_CLASS = -1
-"""The number of an edge, and of a projection that cannot be read."""
+"""The number of an edge, and of a policy key that cannot be read."""
 
 MOST_IN_A_STREAM = 65_000
 """How many to remember. A stream may bring a new one with every node."""
@@ -39,7 +39,7 @@ class Classes(list[NodeClass]):
 
     def __init__(self) -> None:
         self._by_class: dict[NodeClass | None, int] = {None: NO_CLASS}
-        self._by_projection: dict[bytes, int] = {}
+        self._by_policy_key: dict[bytes, int] = {}
 
     def numbers(self, classes: Iterable[NodeClass | None]) -> Iterator[int]:
         for each in classes:
@@ -48,12 +48,12 @@ class Classes(list[NodeClass]):
                 self.append(each)
             yield number
 
-    def projected(self, projections: list[bytes]) -> list[int]:
-        """A file's chunks mostly have the same projections, so each is read once."""
-        known = self._by_projection
-        if new := [*filterfalse(known.__contains__, projections)]:
-            known.update(zip(new, self.numbers(map(read_projection, new)), strict=True))
-        return [*map(known.__getitem__, projections)]
+    def numbers_of_keys(self, policy_keys: list[bytes]) -> list[int]:
+        """A file's chunks mostly have the same policy keys, so each is read once."""
+        known = self._by_policy_key
+        if new := [*filterfalse(known.__contains__, policy_keys)]:
+            known.update(zip(new, self.numbers(map(read_policy_key, new)), strict=True))
+        return [*map(known.__getitem__, policy_keys)]
 
 
 class Linked(NamedTuple):
@@ -67,37 +67,6 @@ class Linked(NamedTuple):
     aliases: tuple[str, ...] = ()
 
 
-class Ties:
-    """It keeps what it works out, so ask only once the index is whole."""
-
-    def __init__(self, linked: dict[int, Linked], edges: dict[int, Edge]) -> None:
-        self._linked = linked
-        self._edges = edges
-
-    @cached
-    def _sources(self) -> list[Source]:
-        items: list[Linked | Edge] = [*self._linked.values(), *self._edges.values()]
-        return [source for item in items for source in item.sources]
-
-    @cached
-    def derived_from(self) -> set[str]:
-        return {id for id, _ in self._sources if id is not None}
-
-    @cached
-    def classes(self) -> list[NodeClass]:
-        """The classes of edges and the saved ones of sources, which no node need have."""
-        own = dict.fromkeys(edge.node_class for edge in self._edges.values())
-        own.pop(NodeClass(), None)
-        return [*own | dict.fromkeys(each for _, saved in self._sources for each in saved)]
-
-    @cached
-    def edges_from(self) -> dict[str, list[int]]:
-        positions: dict[str, list[int]] = {}
-        for position, edge in self._edges.items():
-            positions.setdefault(edge.source, []).append(position)
-        return positions
-
-
 _FIRST_RANKED = 256
 _BYTES_A_ROW = 80  # that the kernels take to grow the columns, or to sort them
 
@@ -105,7 +74,8 @@ _BYTES_A_ROW = 80  # that the kernels take to grow the columns, or to sort them
 class GraphIndex:
     """The records of one input, by position. It serves every reader, whatever their policy.
 
-    A record that `skips` leaves out keeps its position, and has no class.
+    A record that `skips` leaves out keeps its position, and has no class. What follows from the
+    records is worked out once, so ask for it only when the index is whole.
     """
 
     def __init__(
@@ -126,7 +96,6 @@ class GraphIndex:
         self.edges: dict[int, Edge] = {}
         self.linked: dict[int, Linked] = {}
         """The nodes that have sources, or are known by another name than their id."""
-        self.ties = Ties(self.linked, self.edges)
         self.chunks: list[Lines] = []
         """The records as text, if they came from JSONL."""
         self.judged: Latest[tuple[dict[int, int], dict[int, int]]] = Latest()
@@ -145,8 +114,8 @@ class GraphIndex:
         self.document = document
         verify_room(2 * _BYTES_A_ROW * len(document.nodes))
         self.parser.look_for_mapped_paths(document.nodes)
-        sieved = sieve_for(self.parser.layout).group(document.nodes, DEFAULT_KIND)
-        self._add(*sieved, {}, 1, document.nodes.__getitem__, document.node_place)
+        scanned = fast_path_for(self.parser.layout).group(document.nodes, DEFAULT_KIND)
+        self._add(*scanned, {}, 1, document.nodes.__getitem__, document.node_place)
         start = self._start_part(document.edges.__getitem__, document.edge_place)
         for position, record in enumerate(document.edges, start):
             self._add_edge(position, record)
@@ -155,9 +124,9 @@ class GraphIndex:
         self.chunks.append(lines)
         self.parser.look_for_mapped_paths(lines.records())
         chunk, first_row = lines.chunk, lines.first_row
-        sieved = chunk.projections(), chunk.columns(first_row, DEFAULT_KIND), chunk.derived()
+        scanned = chunk.policy_keys(), chunk.columns(first_row, DEFAULT_KIND), chunk.derived()
         edges = self.parser.plain_edges(chunk.edges())
-        self._add(*sieved, edges, first_row, lines.record, lines.place)
+        self._add(*scanned, edges, first_row, lines.record, lines.place)
 
     def record(self, position: int) -> Any:
         part = bisect_right(self._starts, position) - 1
@@ -219,8 +188,31 @@ class GraphIndex:
             links.setdefault(link.id, []).append(link)
         return links
 
+    @cached
+    def _sources(self) -> list[Source]:
+        items: list[Linked | Edge] = [*self.linked.values(), *self.edges.values()]
+        return [source for item in items for source in item.sources]
+
+    @cached
+    def derived_from(self) -> set[str]:
+        return {id for id, _ in self._sources if id is not None}
+
+    @cached
+    def other_classes(self) -> list[NodeClass]:
+        """The classes of edges and the saved ones of sources, which no node need have."""
+        own = dict.fromkeys(edge.node_class for edge in self.edges.values())
+        own.pop(NodeClass(), None)
+        return [*own | dict.fromkeys(each for _, saved in self._sources for each in saved)]
+
+    @cached
+    def edges_from(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, edge in self.edges.items():
+            positions.setdefault(edge.source, []).append(position)
+        return positions
+
     def references(self) -> set[str]:
-        return self.ties.derived_from.union(*map(Edge.ids, self.edges.values()))
+        return self.derived_from.union(*map(Edge.ids, self.edges.values()))
 
     def find_links(self, wanted: Collection[str]) -> Iterator[Link]:
         for node in self.linked.values():
@@ -248,7 +240,7 @@ class GraphIndex:
 
     def _add(
         self,
-        projections: list[bytes],
+        policy_keys: list[bytes],
         columns: "Columns",
         derived: "Derived",
         edges: dict[int, Edge],
@@ -257,19 +249,19 @@ class GraphIndex:
         place: Place,
     ) -> None:
         start = self._start_part(record, place)
-        packed, ids, kinds, scores, expiries, handed_back = columns
-        projected, numbers = array("i", packed), self.classes.projected(projections)
+        packed, ids, kinds, scores, expiries, slow_path = columns
+        key_numbers, numbers = array("i", packed), self.classes.numbers_of_keys(policy_keys)
         if NO_CLASS in numbers:
-            handed_back += (at for at, each in enumerate(projected) if numbers[each] == NO_CLASS)
-        self.class_numbers.frombytes(_kernels.active.look_up(projected, numbers or [NO_CLASS]))
+            slow_path += (at for at, each in enumerate(key_numbers) if numbers[each] == NO_CLASS)
+        self.class_numbers.frombytes(_kernels.active.look_up(key_numbers, numbers or [NO_CLASS]))
         self.ids.extend(ids)
         self.kinds.extend(kinds)
         self._scores.frombytes(scores)
         lineages = {at: read_lineage(lineage) for at, _, lineage in derived}
-        for at in sorted({*handed_back, *lineages}):
+        for at in sorted({*slow_path, *lineages}):
             sources = lineages.get(at)
-            if sources and numbers[projected[at]] != NO_CLASS:
-                id, node_class = ids[at], self.classes[numbers[projected[at]]]
+            if sources and numbers[key_numbers[at]] != NO_CLASS:
+                id, node_class = ids[at], self.classes[numbers[key_numbers[at]]]
                 handles = id, *source_ids(sources)
                 self.linked[start + at] = Linked(id, node_class, sources, id, handles)
             elif at in edges:

@@ -85,7 +85,7 @@ def relevances(query: str, texts: list[str]) -> list[float]:
     return scores
 
 
-def verify_query(query: object) -> None:
+def check_query(query: object) -> None:
     if not isinstance(query, str) or len(query) > MAX_QUERY_LENGTH:
         raise InvalidInput(f"query must be a string of at most {MAX_QUERY_LENGTH:,} characters")
 

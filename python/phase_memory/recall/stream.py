@@ -6,12 +6,11 @@ from functools import cache, partial
 from itertools import chain, compress, count, filterfalse
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from phase_memory.formats.fast_path import read_lineage, read_projection, simplifier
+from phase_memory.formats.fast_path import read_lineage, read_policy_key, simplifier
 from phase_memory.formats.json_text import Mended, dump_json, rewrite
-from phase_memory.formats.jsonl import LineFile, Lines
+from phase_memory.formats.jsonl import LineFile, Lines, with_pieces_marked
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.parser import RecordParser
-from phase_memory.formats.pieces import with_pieces_marked
 from phase_memory.formats.plain import among
 from phase_memory.formats.workers import Workers
 from phase_memory.model.envelope import Diagnostic, Outcome
@@ -27,16 +26,16 @@ from phase_memory.policy.read import (
 )
 from phase_memory.policy.release import Judged, Release, redacted_record, summarize
 from phase_memory.recall import notices
+from phase_memory.recall.bad_records import Skips
 from phase_memory.recall.export import note_digest_ids
-from phase_memory.recall.index import MOST_IN_A_STREAM, NO_CLASS, Classes
-from phase_memory.recall.skips import InputIndex, Skips
+from phase_memory.recall.index import MOST_IN_A_STREAM, NO_CLASS, Classes, GraphIndex
 from phase_memory.recall.view import relevant_tags
 
 if TYPE_CHECKING:
-    from phase_memory._kernels.pure.sieve import Derived, Edges, Emitted
+    from phase_memory._kernels.pure.fast_path import Derived, Edges, Emitted
 
 # An action is a verdict, or one of these.
-DROP, _HAND_BACK = 254, 255
+DROP, _SLOW_PATH = 254, 255
 ENDINGS = [
     dump_json(redacted_record("", "", verdict)).removeprefix(b'{"id":"","kind":""') + b"\n"
     for verdict in range(DROP)
@@ -55,76 +54,80 @@ class Actions:
         self._known: dict[bytes, int] = {}
         minds_owners = reader.context.tenant is not None or bool(reader.layout.tenant_keys)
         self._simplify = simplifier(relevant_tags(reader), owners=minds_owners)
-        # The sieve can scrub only with redactors that gave it their rules.
-        self._sieve_scrubs = release.scrubber.scanner is not None or not release.scrubber.redactors
+        # The fast path can scrub only with redactors that gave it their rules.
+        self._fast_path_scrubs = (
+            release.scrubber.scanner is not None or not release.scrubber.redactors
+        )
 
     def decide(self, lines: Lines) -> tuple[bytes, bytes, bytes]:
-        """By projection, for each derived node and for each edge."""
+        """By policy key, for each derived node and for each edge."""
         self._parser.look_for_mapped_paths(lines.records())
         if max(len(self._reader.decided), len(self._known)) > MOST_IN_A_STREAM:
             self._known.clear()
             self._reader.decided.clear()
-        projections = lines.chunk.projections()
+        policy_keys = lines.chunk.policy_keys()
         try:
-            by_projection = bytes(map(self._known.__getitem__, projections))
+            by_policy_key = bytes(map(self._known.__getitem__, policy_keys))
         except KeyError:
-            projections = [*map(self._simplify, projections)]
-            self._learn([*filterfalse(self._known.__contains__, dict.fromkeys(projections))])
-            by_projection = bytes(map(self._known.__getitem__, projections))
-        derived = self._decide_derived(lines.chunk.derived(), projections)
-        return by_projection, derived, self._decide_edges(lines.chunk.edges())
+            policy_keys = [*map(self._simplify, policy_keys)]
+            self._learn([*filterfalse(self._known.__contains__, dict.fromkeys(policy_keys))])
+            by_policy_key = bytes(map(self._known.__getitem__, policy_keys))
+        derived = self._decide_derived(lines.chunk.derived(), policy_keys)
+        return by_policy_key, derived, self._decide_edges(lines.chunk.edges())
 
-    def _learn(self, projections: list[bytes]) -> None:
-        classes = [*map(read_projection, projections)]
-        self._known |= dict.fromkeys(projections, _HAND_BACK)
+    def _learn(self, policy_keys: list[bytes]) -> None:
+        classes = [*map(read_policy_key, policy_keys)]
+        self._known |= dict.fromkeys(policy_keys, _SLOW_PATH)
         verdicts = self._reader.class_verdicts([*filter(None, classes)])
         actions = map(self._action, verdicts)
-        self._known.update(zip(compress(projections, classes), actions, strict=True))
+        self._known.update(zip(compress(policy_keys, classes), actions, strict=True))
 
-    def _decide_derived(self, derived: "Derived", projections: list[bytes]) -> bytes:
-        read = [(read_projection(projections[n]), read_lineage(each)) for _, n, each in derived]
+    def _decide_derived(self, derived: "Derived", policy_keys: list[bytes]) -> bytes:
+        read = [(read_policy_key(policy_keys[n]), read_lineage(each)) for _, n, each in derived]
         unsafe = self._unsafe(id for _, each in read for id in source_ids(each or ()))
         return bytes(
             self._action(self._lineage().verdict(node_class, sources))
             if node_class and sources and (not unsafe or unsafe.isdisjoint(source_ids(sources)))
-            else _HAND_BACK
+            else _SLOW_PATH
             for node_class, sources in read
         )
 
-    def _decide_edges(self, sieved: "Edges") -> bytes:
-        edges = self._parser.plain_edges(sieved)
+    def _decide_edges(self, scanned: "Edges") -> bytes:
+        edges = self._parser.plain_edges(scanned)
         unsafe = self._unsafe(name for edge in edges.values() for name in edge.handles)
 
         def action(edge: Edge | None) -> int:
             if edge is None or (edge.node_class.owners and self._is_invalid(edge)):
-                return _HAND_BACK
+                return _SLOW_PATH
             if (lineage := self._lineage()).dangles(edge):  # it gets a notice
-                return _HAND_BACK
+                return _SLOW_PATH
             if not lineage.shows(edge):
                 return DROP
-            return self._action(ALLOWED) if unsafe.isdisjoint(edge.handles) else _HAND_BACK
+            return self._action(ALLOWED) if unsafe.isdisjoint(edge.handles) else _SLOW_PATH
 
-        return bytes(action(edges.get(at)) for at, _, _, _ in sieved)
+        return bytes(action(edges.get(at)) for at, _, _, _ in scanned)
 
     def _is_invalid(self, edge: Edge) -> bool:
         return self._reader.class_verdict(edge.node_class) == INVALID
 
     def _unsafe(self, ids: Iterable[str]) -> set[str]:
-        """The sieve copies a line's references, and cannot give an unsafe one its other name.
+        """The fast path copies a line's references, and cannot give an unsafe one its other name.
 
         A plugin is not asked: these may be another tenant's, and what is kept comes back anyway.
         """
         if ids := list(ids):
             self._lineage()  # its survey finds the ids that are digests of a scrubbed text
-        return set(self._release.renamed(ids) if self._sieve_scrubs else ())
+        return set(self._release.renamed(ids) if self._fast_path_scrubs else ())
 
     def _action(self, verdict: int) -> int:
         if verdict & INVALID:
-            return _HAND_BACK
-        return DROP if verdict == OUT_OF_SCOPE else verdict if self._sieve_scrubs else _HAND_BACK
+            return _SLOW_PATH
+        return (
+            DROP if verdict == OUT_OF_SCOPE else verdict if self._fast_path_scrubs else _SLOW_PATH
+        )
 
 
-class Leftovers:
+class SlowPath:
     def __init__(
         self,
         parser: RecordParser,
@@ -214,11 +217,11 @@ def survey(
 ) -> Lineage:
     """It takes two passes, so that only the nodes that something refers to are kept in memory."""
 
-    def indexes() -> Iterator[InputIndex]:
+    def indexes() -> Iterator[GraphIndex]:
         from_the_top, classes = parser(), Classes()
         for lines in scan():
             classes = classes if len(classes) < MOST_IN_A_STREAM else Classes()
-            index = InputIndex(from_the_top, skips, classes)
+            index = GraphIndex(from_the_top, skips, classes)
             index.add_lines(lines)
             yield index
 
@@ -226,7 +229,7 @@ def survey(
     for index in indexes():
         wanted |= index.references()
 
-    def links(index: InputIndex) -> Iterator[Link]:
+    def links(index: GraphIndex) -> Iterator[Link]:
         def may_leave(at: int) -> bool:
             number = index.class_numbers[at]
             return number != NO_CLASS and reader.class_verdict(index.classes[number]) == ALLOWED
@@ -270,7 +273,7 @@ class StreamRedaction:
 
         self._parser = new_parser()
         self._actions = Actions(self._parser, reader, release, lineage)
-        self._leftovers = Leftovers(self._parser, reader, release, lineage, self._skips)
+        self._slow_path = SlowPath(self._parser, reader, release, lineage, self._skips)
         self._counts: Counter[int] = Counter()
         self._edges_kept = 0
 
@@ -286,8 +289,8 @@ class StreamRedaction:
             else:
                 for piece in pieces:
                     output.write(piece)
-        self._skips.verify_some_read(self._rows)
-        rest = self._leftovers
+        self._skips.check_some_read(self._rows)
+        rest = self._slow_path
         summary = summarize(self._counts + rest.counts) | {
             "edges_kept": self._edges_kept + rest.edges_kept,
             "scrubbed": self._release.scrubbed_kinds(),
@@ -303,7 +306,7 @@ class StreamRedaction:
         for lines, (pieces, positions, settled, edges_kept, found) in emitted:
             yield pieces[0]
             for start in range(0, len(positions), _BATCH):
-                written = self._leftovers.write(lines, positions[start : start + _BATCH])
+                written = self._slow_path.write(lines, positions[start : start + _BATCH])
                 following = pieces[start + 1 : start + 1 + _BATCH]
                 yield b"".join(map(bytes.__add__, written, following))
             for action in compress(count(), settled):

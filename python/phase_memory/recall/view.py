@@ -26,7 +26,7 @@ class View:
         self._reader = reader
         self._by_class = [*self._class_verdicts(), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.
-        others = reader.class_verdicts(index.ties.classes) if index.linked or index.edges else []
+        others = reader.class_verdicts(index.other_classes) if index.linked or index.edges else []
         if INVALID in self._by_class or INVALID in others:
             self._verify_owners()
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
@@ -65,9 +65,7 @@ class View:
             counts[verdict] += size
         derived = {}
         if nodes := {at: node for at, node in index.linked.items() if node.sources}:
-            judge = cache(
-                self._lineage(index.ties.derived_from).verdict
-            )  # siblings have one verdict
+            judge = cache(self._lineage(index.derived_from).verdict)  # siblings have one verdict
             for position, node in nodes.items():
                 derived[position] = verdict = judge(node.node_class, node.sources)
                 counts[self._by_class[index.class_numbers[position]]] -= 1
@@ -75,7 +73,9 @@ class View:
         return derived, dict(counts)
 
     def _lineage(self, ids: Iterable[str]) -> Lineage:
-        return self._reader.lineage(ids, self._look_up)
+        if self.index.skips.complete:
+            return self._reader.lineage(ids, self._look_up)
+        return self._reader.lineage(self.index.links, self._look_up, complete=False)
 
     def _look_up(self, ids: Collection[str]) -> Iterator[Link]:
         links = self.index.links
@@ -92,7 +92,7 @@ class View:
 
     def edges_among(self, ids: set[str]) -> list[int]:
         """Those of `edges` that have both ends in `ids`, without judging the others."""
-        edges, outgoing = self.index.edges, self.index.ties.edges_from
+        edges, outgoing = self.index.edges, self.index.edges_from
         among = sorted(at for id in ids for at in outgoing.get(id, ()) if edges[at].target in ids)
         named = ((*edges[at].ids(), *source_ids(edges[at].sources)) for at in among)
         lineage = self._lineage(chain.from_iterable(named))
@@ -129,18 +129,23 @@ class View:
                 yield position
 
     def notices(self) -> list[Diagnostic]:
-        index = self.index
+        index, shown_edges = self.index, set(self.edges)
+
+        def is_in_scope(at: int) -> bool:
+            return at in shown_edges if at in index.edges else self.verdict(at) != OUT_OF_SCOPE
+
         repeated = [
             notices.repeated_name(index.place(position))
             for position, node in index.linked.items()
-            if node.id != node.link and self.verdict(position) != OUT_OF_SCOPE
+            if node.id != node.link and is_in_scope(position)
         ]
         dangling = [
             notices.dangling_edge(index.place(position))
             for position in self.edges
             if self._all_links.dangles(index.edges[position])
         ]
-        return repeated + dangling + index.parser.unmatched_paths()
+        about_input = index.skips.notices + index.input_notices(is_in_scope)
+        return about_input + repeated + dangling + index.parser.unmatched_paths()
 
 
 def relevant_tags(reader: Reader) -> frozenset[str] | None:

@@ -1,8 +1,8 @@
-//! The columns that `Sieve.group` and `Chunk.columns` both return, and the loops over them.
+//! The columns that `FastPath.group` and `Chunk.columns` both return, and the loops over them.
 
 use std::cmp::Reverse;
 
-use phase_memory_core::sieve::Entry;
+use phase_memory_core::fast_path::Entry;
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
@@ -21,24 +21,24 @@ pub type PyColumns = (
 
 #[derive(Default)]
 pub struct Columns {
-    projections: Vec<u8>,
+    policy_keys: Vec<u8>,
     ids: Names,
     kinds: Names,
     scores: Vec<u8>,
     expiries: Vec<(usize, String)>,
-    handed_back: Vec<usize>,
+    slow_path: Vec<usize>,
 }
 
 impl Columns {
-    /// `None` hands the record back.
+    /// `None` leaves the record to the slow path.
     #[inline]
     pub fn push(&mut self, entry: Option<Entry>, default_kind: &str) {
         let position = self.ids.__len__();
         let entry = entry.unwrap_or_else(|| {
-            self.handed_back.push(position);
+            self.slow_path.push(position);
             Entry::default()
         });
-        self.projections.extend(entry.projection.to_ne_bytes());
+        self.policy_keys.extend(entry.policy_key.to_ne_bytes());
         self.ids.push(&entry.id);
         self.kinds
             .push(entry.kind.as_deref().unwrap_or(default_kind));
@@ -50,12 +50,12 @@ impl Columns {
 
     pub fn finish(self) -> PyColumns {
         (
-            self.projections,
+            self.policy_keys,
             self.ids,
             self.kinds,
             self.scores,
             self.expiries,
-            self.handed_back,
+            self.slow_path,
         )
     }
 }

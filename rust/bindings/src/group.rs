@@ -1,22 +1,22 @@
-//! The sieve over Python objects. Only the exact JSON types are clean, so no Python code runs.
+//! The fast path over Python objects. Only the exact JSON types are clean, so no Python code runs.
 
 use std::borrow::Cow;
 
+use phase_memory_core::fast_path::{Entry, Layout, PolicyKeys, Role, Roles, Seen};
 use phase_memory_core::json::string;
-use phase_memory_core::sieve::{Entry, Layout, Projections, Role, Roles, Seen};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString};
 
 use crate::columns::{Columns, PyColumns};
 use crate::members::{Keys, Members, Object};
-use crate::projections::{Interner, PyDerived, with_lineages};
+use crate::policy_keys::{Interner, PyDerived, with_lineages};
 
 const BATCH: usize = 16;
 const SIGNALS_EVERY: usize = BATCH << 12;
 /// As deep as saved classes go: by source, a list of classes, a class, its labels.
-const PROJECTED_LEVELS: usize = 4;
+const KEY_LEVELS: usize = 4;
 /// A few lists that share their items can stand for terabytes.
-const PROJECTED_BYTES: usize = 1 << 20;
+const KEY_BYTES: usize = 1 << 20;
 
 pub type Grouped<'py> = (Vec<Bound<'py, PyBytes>>, PyColumns, PyDerived<'py>);
 
@@ -43,10 +43,10 @@ pub fn group<'py>(
                 is_clean = is_clean && walker.member(0, key, value).is_some();
             }
             let entry = is_clean.then(|| walker.finish(start + at + 1)).flatten();
-            let projection = entry.as_ref().map(|entry| entry.projection);
+            let policy_key = entry.as_ref().map(|entry| entry.policy_key);
             columns.push(entry, default_kind);
-            if let Some(projection) = projection.filter(|_| walker.lineages.says_something()) {
-                derived.push((start + at, projection, walker.lineages.finish()));
+            if let Some(policy_key) = policy_key.filter(|_| walker.lineages.says_something()) {
+                derived.push((start + at, policy_key, walker.lineages.finish()));
             }
         }
         if start % SIGNALS_EVERY == 0 {
@@ -54,7 +54,7 @@ pub fn group<'py>(
         }
     }
     Ok((
-        interner.objects(py, &walker.projections),
+        interner.objects(py, &walker.policy_keys),
         columns.finish(),
         with_lineages(py, derived.into_iter(), &walker.lineages),
     ))
@@ -76,8 +76,8 @@ struct Walker<'a, 'py> {
     keys: Vec<Keys<'py>>,
     /// A role and marks, by the number that `keys` has for each.
     meanings: Vec<(Option<Role>, u32)>,
-    projections: Projections,
-    lineages: Projections,
+    policy_keys: PolicyKeys,
+    lineages: PolicyKeys,
     fields: Fields<'py>,
     seen: Seen,
     marks: u32,
@@ -90,8 +90,8 @@ impl<'a, 'py> Walker<'a, 'py> {
             roles: Roles::new(layout),
             keys: layout.levels.iter().map(|_| Keys::new()).collect(),
             meanings: vec![(None, 0)],
-            projections: Projections::default(),
-            lineages: Projections::default(),
+            policy_keys: PolicyKeys::default(),
+            lineages: PolicyKeys::default(),
             fields: Fields::default(),
             seen: Seen::default(),
             marks: 0,
@@ -100,7 +100,7 @@ impl<'a, 'py> Walker<'a, 'py> {
 
     fn start(&mut self) {
         (self.fields, self.seen, self.marks) = Default::default();
-        self.projections.start();
+        self.policy_keys.start();
         self.lineages.start();
     }
 
@@ -120,7 +120,7 @@ impl<'a, 'py> Walker<'a, 'py> {
             kind: checked(kind, |_| true)?,
             score: *score,
             expiry: checked(expiry, Layout::is_time)?,
-            projection: self.projections.finish(),
+            policy_key: self.policy_keys.finish(),
         })
     }
 
@@ -174,12 +174,12 @@ impl<'a, 'py> Walker<'a, 'py> {
             Role::Expiry => fields.expiry = Some(value),
             Role::Null => return None,
             Role::False => (!value.cast_exact::<PyBool>().ok()?.is_true()).then_some(())?,
-            Role::Policy(slot) => write(self.projections.field(slot), &value, PROJECTED_LEVELS)?,
+            Role::Policy(slot) => write(self.policy_keys.field(slot), &value, KEY_LEVELS)?,
             Role::Numbered(slot, number) => {
-                let draft = self.projections.numbered_field(slot, number);
-                write(draft, &value, PROJECTED_LEVELS)?;
+                let draft = self.policy_keys.numbered_field(slot, number);
+                write(draft, &value, KEY_LEVELS)?;
             }
-            Role::Lineage(slot) => write(self.lineages.field(slot), &value, PROJECTED_LEVELS)?,
+            Role::Lineage(slot) => write(self.lineages.field(slot), &value, KEY_LEVELS)?,
             Role::Nested(below) => self.nested(&value, below)?,
         }
         Some(())
@@ -221,7 +221,7 @@ fn number(value: &Bound<PyAny>) -> Option<f64> {
 
 /// As JSON, if it has no float and is small enough to be a class or a lineage.
 fn write(out: &mut Vec<u8>, value: &Bound<PyAny>, levels: usize) -> Option<()> {
-    (out.len() < PROJECTED_BYTES).then_some(())?;
+    (out.len() < KEY_BYTES).then_some(())?;
     if let Some(text) = text(value) {
         string::write(out, text);
     } else if let Ok(flag) = value.cast_exact::<PyBool>() {

@@ -6,13 +6,13 @@
 mod columns;
 mod digest;
 mod errors;
+mod fast_path;
 mod gil;
 mod group;
 mod members;
 mod names;
-mod projections;
+mod policy_keys;
 mod scan;
-mod sieve;
 mod tape;
 mod texts;
 mod tree;
@@ -25,11 +25,11 @@ mod _native {
     #[pymodule_export]
     use crate::digest::{action_id, action_ids, canonical_json, keyed_digests};
     #[pymodule_export]
+    use crate::fast_path::{Chunk, FastPath};
+    #[pymodule_export]
     use crate::names::Names;
     #[pymodule_export]
     use crate::scan::Scanner;
-    #[pymodule_export]
-    use crate::sieve::{Chunk, Sieve};
     #[pymodule_export]
     use crate::texts::{leaves, rebuild, weigh};
     #[pymodule_export]

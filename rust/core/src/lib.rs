@@ -12,6 +12,6 @@ pub mod scan;
 
 pub mod shelf;
 
-pub mod sieve;
+pub mod fast_path;
 
 pub mod tree;

@@ -14,7 +14,7 @@ pub enum Role {
     Null,
     /// Clean only as `false`.
     False,
-    /// Copied into the record's projection, under this slot.
+    /// Copied into the record's policy key, under this slot.
     Policy(u8),
     /// The same, after a number that tells it from the other fields of its slot.
     Numbered(u8, u8),

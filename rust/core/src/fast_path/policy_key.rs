@@ -1,5 +1,5 @@
-//! A projection is some fields of one record, copied: a line for each slot, on which stand the
-//! values of that slot as JSON, with commas between them. Records with equal projections agree
+//! A policy key is some fields of one record, copied: a line for each slot, on which stand the
+//! values of that slot as JSON, with commas between them. Records with equal policy keys agree
 //! in those fields, whatever the fields mean.
 
 use std::hash::BuildHasher;
@@ -11,10 +11,10 @@ use hashbrown::HashTable;
 /// Ten at most, since a draft would take the next slot's number for a line feed.
 pub const SLOTS: u8 = 10;
 
-/// Numbers the distinct projections of a batch. It keeps them as drafts, which have the fields as
+/// Numbers the distinct policy keys of a batch. It keeps them as drafts, which have the fields as
 /// they came: a line feed, the slot and the value for each.
 #[derive(Default)]
-pub struct Projections {
+pub struct PolicyKeys {
     draft: Vec<u8>,
     /// The distinct drafts end to end, and the place of each.
     joined: Vec<u8>,
@@ -23,12 +23,12 @@ pub struct Projections {
     hasher: RandomState,
 }
 
-impl Projections {
+impl PolicyKeys {
     pub fn start(&mut self) {
         self.draft.clear();
     }
 
-    /// Adds a field to the present record's projection; the caller appends its value's JSON.
+    /// Adds a field to the present record's policy key; the caller appends its value's JSON.
     #[inline]
     pub fn field(&mut self, slot: u8) -> &mut Vec<u8> {
         self.draft.extend_from_slice(&[b'\n', slot]);
@@ -63,7 +63,7 @@ impl Projections {
         number
     }
 
-    /// Numbers the present projection of `other` among these.
+    /// Numbers the present policy key of `other` among these.
     pub fn finish_from(&mut self, other: &Self) -> u32 {
         self.draft.clone_from(&other.draft);
         self.finish()
@@ -74,7 +74,7 @@ impl Projections {
         self.places.iter().map(|place| &self.joined[place.clone()])
     }
 
-    /// The projection that a draft stands for.
+    /// The policy key that a draft stands for.
     pub fn spell(draft: &[u8]) -> Vec<u8> {
         let mut lines = Vec::with_capacity(draft.len() + usize::from(SLOTS));
         let fields: Vec<_> = fields(draft).collect();
@@ -102,14 +102,14 @@ mod tests {
 
     #[test]
     fn each_slot_has_its_line() {
-        let mut projections = Projections::default();
+        let mut policy_keys = PolicyKeys::default();
         for (slot, value) in [(3, "1"), (0, "[]"), (3, "\"a\"")] {
-            projections.field(slot).extend(value.bytes());
+            policy_keys.field(slot).extend(value.bytes());
         }
-        projections.numbered_field(9, 12).extend(b"true");
-        projections.finish();
+        policy_keys.numbered_field(9, 12).extend(b"true");
+        policy_keys.finish();
         assert_eq!(
-            Projections::spell(projections.drafts().next().unwrap()),
+            PolicyKeys::spell(policy_keys.drafts().next().unwrap()),
             b"[]\n\n\n1,\"a\"\n\n\n\n\n\n12,true"
         );
     }

@@ -12,16 +12,16 @@ const DROP: u8 = 254;
 /// A longer line is scrubbed from Python, where Ctrl-C can stop it.
 const LONG_LINE_BYTES: usize = 1 << 20;
 
-/// What Python decided. See `phase_memory._kernels.pure.sieve.Chunk.emit`.
+/// What Python decided. See `phase_memory._kernels.pure.fast_path.Chunk.emit`.
 pub struct Verdicts<'a> {
     pub default_kind: &'a str,
-    /// By projection.
+    /// By policy key.
     pub actions: &'a [u8],
     /// For the derived records, in order.
     pub derived_actions: &'a [u8],
     /// For the edges, in order.
     pub edge_actions: &'a [u8],
-    /// By action. An action that has none hands its records back.
+    /// By action. An action that has none leaves its records to the slow path.
     pub endings: &'a [&'a [u8]],
     pub scanner: Option<&'a Scanner>,
     pub id_scanner: Option<&'a Scanner>,
@@ -30,8 +30,8 @@ pub struct Verdicts<'a> {
 #[derive(Default)]
 pub struct Emitted {
     pub output: Vec<u8>,
-    /// Each record handed back: its position, and its offset in `output`.
-    pub handed_back: Vec<(usize, usize)>,
+    /// Each record left to the slow path: its position, and its offset in `output`.
+    pub slow_path: Vec<(usize, usize)>,
     /// The nodes, by action.
     pub settled: Vec<usize>,
     pub edges_kept: usize,
@@ -58,7 +58,7 @@ impl Chunk {
             let offset = writer.emitted.output.len();
             let written = row.clean.and_then(|(kind, fields)| {
                 let action = *match kind {
-                    Kind::Node { projection } => verdicts.actions.get(projection as usize),
+                    Kind::Node { policy_key } => verdicts.actions.get(policy_key as usize),
                     Kind::Derived { .. } => derived_actions.next(),
                     Kind::Edge { .. } => edge_actions.next(),
                 }?;
@@ -71,7 +71,7 @@ impl Chunk {
             });
             if written.is_none() {
                 writer.emitted.output.truncate(offset);
-                writer.emitted.handed_back.push((position, offset));
+                writer.emitted.slow_path.push((position, offset));
             }
         }
         writer.emitted

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::chunk::{Fields, Kind, Span, Value};
 use super::shapes::{Meaning, Shapes, Step};
-use super::{Layout, Projections, Role, Roles, Seen};
+use super::{Layout, PolicyKeys, Role, Roles, Seen};
 use crate::json::scalar::{natural, number, peek, word};
 use crate::json::string;
 use crate::scan::{Worker, holds_name, holds_value};
@@ -39,8 +39,8 @@ pub struct Parser<'a> {
     marks: u32,
     fields: Fields,
     edge: Edge,
-    pub projections: Projections,
-    pub others: Projections,
+    pub policy_keys: PolicyKeys,
+    pub others: PolicyKeys,
     /// Given one, the parser also lists the values that it will have to scan.
     scanner: Option<Worker<'a>>,
     pub values: Vec<Value>,
@@ -57,8 +57,8 @@ impl<'a> Parser<'a> {
             marks: 0,
             fields: Fields::default(),
             edge: Edge::default(),
-            projections: Projections::default(),
-            others: Projections::default(),
+            policy_keys: PolicyKeys::default(),
+            others: PolicyKeys::default(),
             scanner,
             values: Vec::new(),
         }
@@ -69,7 +69,7 @@ impl<'a> Parser<'a> {
         (self.seen, self.marks) = Default::default();
         self.fields = Fields::default();
         self.edge = Edge::default();
-        self.projections.start();
+        self.policy_keys.start();
         self.others.start();
         let (line, first_value) = (line.range(), self.values.len());
         let root = Under {
@@ -88,17 +88,17 @@ impl<'a> Parser<'a> {
         if !self.seen.has_text() {
             let ends = [edge.ends[0]?, edge.ends[1]?];
             (!edge.is_spoiled && !is_derived).then_some(())?;
-            let projection = self.others.finish_from(&self.projections);
-            return Some(Kind::Edge { projection, ends });
+            let policy_key = self.others.finish_from(&self.policy_keys);
+            return Some(Kind::Edge { policy_key, ends });
         }
         (!edge.has_target).then_some(())?;
-        let projection = self.projections.finish();
+        let policy_key = self.policy_keys.finish();
         Some(match is_derived.then(|| self.others.finish()) {
             Some(lineage) => Kind::Derived {
-                projection,
+                policy_key,
                 lineage,
             },
-            None => Kind::Node { projection },
+            None => Kind::Node { policy_key },
         })
     }
 
@@ -239,14 +239,14 @@ impl<'a> Parser<'a> {
             }
             Role::Policy(slot) => {
                 let end = self.value(bytes, at, under, depth)?;
-                self.projections
+                self.policy_keys
                     .field(slot)
                     .extend_from_slice(&bytes[at..end]);
                 Some(end)
             }
             Role::Numbered(slot, number) => {
                 let end = self.value(bytes, at, under, depth)?;
-                let draft = self.projections.numbered_field(slot, number);
+                let draft = self.policy_keys.numbered_field(slot, number);
                 draft.extend_from_slice(&bytes[at..end]);
                 Some(end)
             }

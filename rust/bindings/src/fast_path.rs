@@ -1,9 +1,9 @@
-//! `Sieve` and `Chunk`.
+//! `FastPath` and `Chunk`.
 
 use std::borrow::Cow;
 
 use foldhash::HashMap;
-use phase_memory_core::sieve::{self, Layout, Role, SLOTS, Verdicts};
+use phase_memory_core::fast_path::{self, Layout, Role, SLOTS, Verdicts};
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -13,7 +13,7 @@ use crate::columns::{Columns, PyColumns};
 use crate::errors::invalid_input;
 use crate::gil::release;
 use crate::group;
-use crate::projections::{Interner, PyDerived, all_spelled, with_lineages};
+use crate::policy_keys::{Interner, PyDerived, all_spelled, with_lineages};
 use crate::scan::Scanner;
 
 type PyEdge<'py, 'a> = (usize, Bound<'py, PyBytes>, Cow<'a, str>, Cow<'a, str>);
@@ -26,13 +26,13 @@ type PyEmitted<'py> = (
 );
 
 #[pyclass(frozen)]
-pub struct Sieve {
+pub struct FastPath {
     layout: Layout,
     interner: Interner,
 }
 
 #[pymethods]
-impl Sieve {
+impl FastPath {
     #[new]
     fn new(
         roles: &Bound<PyDict>,
@@ -57,17 +57,20 @@ impl Sieve {
     }
 
     fn scan(
-        sieve: Bound<Self>,
+        fast_path: Bound<Self>,
         data: PyBackedBytes,
         scanner: Option<Py<Scanner>>,
     ) -> PyResult<Chunk> {
-        let (layout, core) = (&sieve.get().layout, scanner.as_ref().map(|s| &s.get().core));
-        let index = (sieve
+        let (layout, core) = (
+            &fast_path.get().layout,
+            scanner.as_ref().map(|s| &s.get().core),
+        );
+        let index = (fast_path
             .py()
-            .detach(|| sieve::Chunk::scan(&data, layout, core)))
+            .detach(|| fast_path::Chunk::scan(&data, layout, core)))
         .ok_or_else(|| invalid_input("a chunk of lines must be under 4 GiB"))?;
         Ok(Chunk {
-            sieve: sieve.unbind(),
+            fast_path: fast_path.unbind(),
             scanner,
             data,
             index,
@@ -116,10 +119,10 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
 
 #[pyclass(frozen)]
 pub struct Chunk {
-    sieve: Py<Sieve>,
+    fast_path: Py<FastPath>,
     scanner: Option<Py<Scanner>>,
     data: PyBackedBytes,
-    index: sieve::Chunk,
+    index: fast_path::Chunk,
 }
 
 #[pymethods]
@@ -134,11 +137,11 @@ impl Chunk {
         self.index.newlines
     }
 
-    fn projections<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {
-        self.sieve
+    fn policy_keys<'py>(&self, py: Python<'py>) -> Vec<Bound<'py, PyBytes>> {
+        self.fast_path
             .get()
             .interner
-            .objects(py, &self.index.projections)
+            .objects(py, &self.index.policy_keys)
     }
 
     fn derived<'py>(&self, py: Python<'py>) -> PyDerived<'py> {
@@ -193,7 +196,7 @@ impl Chunk {
             id_scanner: id_scanner.map(|scanner| &scanner.core),
         };
         let emitted = py.detach(|| self.index.emit(&self.data, first_row, &verdicts));
-        let (positions, mut ends): (Vec<_>, Vec<_>) = emitted.handed_back.into_iter().unzip();
+        let (positions, mut ends): (Vec<_>, Vec<_>) = emitted.slow_path.into_iter().unzip();
         ends.push(emitted.output.len());
         let mut start = 0;
         let pieces = ends.into_iter().map(|end| {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::parse::Parser;
-use super::{Layout, Projections};
+use super::{Layout, PolicyKeys};
 use crate::json::string;
 use crate::scan::Scanner;
 
@@ -39,12 +39,12 @@ pub(super) struct Value {
     pub context: Span,
 }
 
-/// What decides a clean record. The numbers are of the chunk's projections and `others`.
+/// What decides a clean record. The numbers are of the chunk's policy keys and `others`.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    Node { projection: u32 },
-    Derived { projection: u32, lineage: u32 },
-    Edge { projection: u32, ends: [Span; 2] },
+    Node { policy_key: u32 },
+    Derived { policy_key: u32, lineage: u32 },
+    Edge { policy_key: u32, ends: [Span; 2] },
 }
 
 #[derive(Clone, Copy, Default)]
@@ -67,14 +67,14 @@ impl Fields {
 pub(super) struct Row {
     pub lines_before: u32,
     pub line: Span,
-    /// `None` for a record that is handed back.
+    /// `None` for a record that is left to the slow path.
     pub clean: Option<(Kind, Fields)>,
 }
 
 /// What selection needs to know of a clean record.
 #[derive(Default)]
 pub struct Entry<'a> {
-    pub projection: u32,
+    pub policy_key: u32,
     pub id: Cow<'a, str>,
     pub kind: Option<Cow<'a, str>>,
     pub score: f64,
@@ -86,9 +86,9 @@ pub struct Chunk {
     /// `None` unless it was scanned for scrubbing.
     pub(super) values: Option<Vec<Value>>,
     pub newlines: usize,
-    pub projections: Projections,
-    /// Lineages, and the projections of edges, which are no class of nodes.
-    pub others: Projections,
+    pub policy_keys: PolicyKeys,
+    /// Lineages, and the policy keys of edges, which are no class of nodes.
+    pub others: PolicyKeys,
 }
 
 impl Chunk {
@@ -112,40 +112,40 @@ impl Chunk {
             start = end + 1;
             lines_before += 1;
         }
-        let (projections, others, values) = parser
-            .map(|parser| (parser.projections, parser.others, parser.values))
+        let (policy_keys, others, values) = parser
+            .map(|parser| (parser.policy_keys, parser.others, parser.values))
             .unwrap_or_default();
         Some(Self {
             rows,
             values: scanner.and(Some(values)),
             newlines: lines_before as usize - 1,
-            projections,
+            policy_keys,
             others,
         })
     }
 
-    /// For each derived record: its position, and the numbers of its projection and lineage.
+    /// For each derived record: its position, and the numbers of its policy key and lineage.
     pub fn derived(&self) -> impl Iterator<Item = (usize, u32, u32)> {
         self.kinds().filter_map(|(at, kind)| match kind {
             Kind::Derived {
-                projection,
+                policy_key,
                 lineage,
-            } => Some((at, projection, lineage)),
+            } => Some((at, policy_key, lineage)),
             _ => None,
         })
     }
 
-    /// For each edge: its position, the number of its projection among `others`, and its ends.
+    /// For each edge: its position, the number of its policy key among `others`, and its ends.
     pub fn edges<'a>(&self, data: &'a [u8]) -> Vec<(usize, u32, [Cow<'a, str>; 2])> {
         let mut text = None;
         let edges = self.kinds().filter_map(|(at, kind)| {
-            let Kind::Edge { projection, ends } = kind else {
+            let Kind::Edge { policy_key, ends } = kind else {
                 return None;
             };
             let text = *text.get_or_insert_with(|| as_text(data));
             Some((
                 at,
-                projection,
+                policy_key,
                 ends.map(|end| end.text(text).expect("it was parsed")),
             ))
         });
@@ -175,14 +175,14 @@ impl Chunk {
     ) -> impl Iterator<Item = Option<Entry<'a>>> {
         let data = as_text(data);
         self.rows.iter().zip(first_row..).map(move |(row, number)| {
-            let (Kind::Node { projection } | Kind::Derived { projection, .. }, fields) =
+            let (Kind::Node { policy_key } | Kind::Derived { policy_key, .. }, fields) =
                 row.clean?
             else {
                 return None;
             };
             let score = fields.score.text(data);
             Some(Entry {
-                projection,
+                policy_key,
                 id: fields.id(data, number),
                 kind: fields.kind.text(data),
                 score: score.map_or(Ok(0.0), |score| score.parse()).ok()?,
@@ -229,20 +229,20 @@ mod tests {
     }
 
     #[test]
-    fn equal_policy_fields_share_a_projection_wherever_they_stand() {
+    fn equal_policy_fields_share_a_policy_key_wherever_they_stand() {
         let data = concat!(
             "{\"text\":\"a\",\"labels\":[\"x\"]}\r\n\n",
             "{\"id\":7,\"text\":\"b\",\"Metadata\":{\"\\u004cabels\":[\"x\"]}}"
         );
         let chunk = scan(data);
-        assert_eq!(chunk.projections.drafts().count(), 1);
+        assert_eq!(chunk.policy_keys.drafts().count(), 1);
         let ids: Vec<_> = chunk.entries(data.as_bytes(), 1).flatten().collect();
         assert_eq!([&ids[0].id, &ids[1].id], ["1", "7"]);
         assert_eq!(chunk.line(data.as_bytes(), 1).unwrap().0, 2);
     }
 
     #[test]
-    fn anything_doubtful_is_handed_back() {
+    fn anything_doubtful_is_slow_path() {
         let deep = format!(r#"{{"text":"a","x":{}{}}}"#, "[".repeat(70), "]".repeat(70));
         for line in [
             r#"{"text":"a","x":{"k":1,"\u006b":2}}"#,

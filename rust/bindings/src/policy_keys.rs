@@ -1,17 +1,17 @@
-//! Projections as Python sees them.
+//! Policy keys as Python sees them.
 
 use foldhash::HashMap;
+use phase_memory_core::fast_path::PolicyKeys;
 use phase_memory_core::shelf::Shelf;
-use phase_memory_core::sieve::Projections;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 const MOST_BYTES: usize = 4 << 20;
 
-/// A position, the number of a projection, and a lineage.
+/// A position, the number of a policy key, and a lineage.
 pub type PyDerived<'py> = Vec<(usize, u32, Bound<'py, PyBytes>)>;
 
-/// Gives a projection that comes again the same object, which Python looks up without reading it.
+/// Gives a policy key that comes again the same object, which Python looks up without reading it.
 #[derive(Default)]
 pub struct Interner(Shelf<Known>);
 
@@ -22,7 +22,7 @@ struct Known {
 }
 
 impl Interner {
-    pub fn objects<'py>(&self, py: Python<'py>, all: &Projections) -> Vec<Bound<'py, PyBytes>> {
+    pub fn objects<'py>(&self, py: Python<'py>, all: &PolicyKeys) -> Vec<Bound<'py, PyBytes>> {
         let mut known = self.0.take();
         let objects = all.drafts().map(|draft| {
             if let Some(object) = known.objects.get(draft) {
@@ -45,17 +45,17 @@ impl Interner {
 pub fn with_lineages<'py>(
     py: Python<'py>,
     derived: impl Iterator<Item = (usize, u32, u32)>,
-    lineages: &Projections,
+    lineages: &PolicyKeys,
 ) -> PyDerived<'py> {
     let lineages = all_spelled(py, lineages);
-    let place = |(at, projection, lineage)| (at, projection, lineages[lineage as usize].clone());
+    let place = |(at, policy_key, lineage)| (at, policy_key, lineages[lineage as usize].clone());
     derived.map(place).collect()
 }
 
-pub fn all_spelled<'py>(py: Python<'py>, all: &Projections) -> Vec<Bound<'py, PyBytes>> {
+pub fn all_spelled<'py>(py: Python<'py>, all: &PolicyKeys) -> Vec<Bound<'py, PyBytes>> {
     all.drafts().map(|draft| spelled(py, draft)).collect()
 }
 
 fn spelled<'py>(py: Python<'py>, draft: &[u8]) -> Bound<'py, PyBytes> {
-    PyBytes::new(py, &Projections::spell(draft))
+    PyBytes::new(py, &PolicyKeys::spell(draft))
 }
