@@ -14,8 +14,8 @@ from phase_memory.formats.json_text import parse_json, rewrite
 from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, fold, is_derived_key
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
-from phase_memory.redaction.derived_signs import DIGEST_ABBREVIATIONS, DIGEST_WORDS, TIME_WORDS
 from phase_memory.redaction.digests import UUID_PATTERN, Digests
+from phase_memory.redaction.program import DIGEST_ABBREVIATIONS, DIGEST_WORDS, TIME_WORDS
 from phase_memory.redaction.scrubber import REDACTED as REDACTED
 
 Role = Literal["policy", "derived", "hinted", "id_or_text", "other"]
@@ -41,6 +41,8 @@ _TOKEN = re.compile(rf"\[REDACTED:[\w:-]{{1,45}}\]|{UUID_PATTERN}|[A-Za-z0-9]{{6
 _ORDINARY = re.compile(
     rf"(?=.*[g-z])[A-Z]?[a-z_-]+\d{{0,3}}|{UUID_PATTERN}|\d{{4}}-\d\d-\d\d[\dT:.Z+-]*|\[REDACTED[\w:-]*\]|"
 )
+# Most keys and labels, which are spared every other test.
+_SHORT_WORDS = re.compile(r"(?=.*[g-z])[a-z]{1,7}(?:[_-][a-z]{1,7})*")
 _HEX_DIGEST = re.compile(r"(?!\d*$)[0-9A-Fa-f]{16,}|(?=.*\d)(?=.*[a-f])[0-9a-f]{8,15}")
 _HEX_PAIRS = re.compile(r"(?:\w+[:=])?(?:[0-9A-Fa-f]{2}[: ]){15,}[0-9A-Fa-f]{2}")
 _ENCODED = re.compile(
@@ -121,6 +123,8 @@ class _Search:
         return _numbered([self._string(key, "id_or_text", 0) for key in members], values)
 
     def _string(self, text: str, role: Role, levels_left: int) -> str:
+        if role != "hinted" and _SHORT_WORDS.fullmatch(text):
+            return text
         if levels_left > 0 and text.lstrip().startswith(("{", "[", '"')):
             try:
                 inner = parse_json(text.encode(), "")
@@ -151,6 +155,8 @@ class _Search:
 
     def _tokens(self, text: str, *, by_shape: bool) -> str:
         def replace(found: re.Match[str]) -> str:
+            if found[0].startswith("[REDACTED"):  # no digest, so none need be computed
+                return found[0]
             token = found[0].removeprefix("0x")
             has_shape = by_shape and _HEX_DIGEST.fullmatch(token)
             # Fewer characters would match by chance somewhere in a long text.

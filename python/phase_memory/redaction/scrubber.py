@@ -1,16 +1,19 @@
-"""Running a runtime's redactors over a batch of texts."""
+"""Running redactors over texts: a runtime's own, or only the built-in rules."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from blake3 import blake3
 
+from phase_memory import _kernels
 from phase_memory.formats.json_text import dump_json
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.scan import MAX_ROUNDS
 from phase_memory.ports.redactor import Redactor, RuleSource, Span
 from phase_memory.redaction import plugins, program
+from phase_memory.redaction.rulebook import builtin_rules
 
 REDACTED = "[REDACTED]"
 
@@ -123,3 +126,24 @@ def _masked(text: str, spans: list[Span]) -> tuple[str, list[int]]:
         origins += [*range(copied, start), *[start] * len(REDACTED)]
         copied = end
     return "".join([*parts, text[copied:]]), [*origins, *range(copied, len(text) + 1)]
+
+
+def scrub(text: str) -> str:
+    """`text` with `[REDACTED:kind]` in place of each credential and personal value.
+
+    It uses the built-in rules, with no policy and no audit.
+    """
+    return _scanner(_kernels.active).scrub([text])[0][0]
+
+
+def scrub_many(texts: Iterable[str]) -> list[str]:
+    """The same for each of `texts`, on every core."""
+    if isinstance(texts, str):
+        raise InvalidInput("scrub_many takes several texts; for one, call scrub")
+    return _scanner(_kernels.active).scrub(texts if isinstance(texts, list) else list(texts))[0]
+
+
+@cache
+def _scanner(twin: object) -> "_kernels.active.Scanner":
+    """Kept for each twin, so that a call does not pay for hashing the rules."""
+    return program.scanner(builtin_rules())

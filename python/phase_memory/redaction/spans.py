@@ -5,9 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from phase_memory._kernels.pure.scan.folding import PLACEHOLDER, Folded
-from phase_memory._kernels.pure.scan.matching import compiled, is_chance, whole_characters
-from phase_memory._kernels.pure.scan.replacing import Finding, in_code_points, merge, replace
+from phase_memory._kernels.pure.scan import (
+    PLACEHOLDER,
+    Finding,
+    Folded,
+    compiled,
+    in_code_points,
+    is_chance,
+    merge,
+    replace,
+    whole_characters,
+)
 from phase_memory.model.scan import Program, Rule
 from phase_memory.redaction.program import BASE64, LINE_BREAK
 

@@ -2,11 +2,10 @@
 
 from phase_memory._kernels.pure.canonical import action_id, action_ids, canonical_json
 from phase_memory._kernels.pure.columns import Names, between, look_up, rank, tally
-from phase_memory._kernels.pure.digests import keyed_digests
+from phase_memory._kernels.pure.digests import extend_tree, keyed_digests
 from phase_memory._kernels.pure.fast_path import Chunk, FastPath
 from phase_memory._kernels.pure.scan import Scanner
 from phase_memory._kernels.pure.texts import leaves, rebuild, weigh
-from phase_memory._kernels.pure.tree import extend_tree
 
 __all__ = [
     "Chunk",
