@@ -197,8 +197,7 @@ def _classes(value: Any) -> tuple[NodeClass, ...]:
 _RETIRED_STATUSES = frozenset(
     {
         *("deleted", "softdeleted", "removed", "trashed", "erased", "purged", "forgotten"),
-        *("archived", "paused", "inactive", "expired", "tombstoned"),
-        *("invalid", "invalidated", "superseded", "retracted", "revoked"),
+        *("archived", "expired", "tombstoned", "invalidated", "superseded", "retracted", "revoked"),
     }
 )
 _LAST_DAY_KEYS = ("expirationdate", "expirydate", "validuntil", "validto", "validthrough")
@@ -207,6 +206,11 @@ _TIME_KEYS = ("$date", "$numberLong", "seconds", "_seconds", "Time")
 _SMALLEST_TIMESTAMP = 1e8  # 1973; a smaller number is a count or a duration
 _TIMESTAMP = re.compile(r"\d{9,19}(\.\d+)?")
 _YEAR = re.compile(r"(?<!\d)(19[7-9]\d|2\d\d\d)(?!\d)")
+# A date at the start of a text, after any weekday. Its three parts are the groups.
+_WRITTEN_DAY = re.compile(
+    r"\s*(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\w+)[ ./-]+(\w+)[ ,./-]+(\d+)", re.IGNORECASE
+)
+_DAY_FORMATS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
 def is_retired(found: Found) -> bool:
@@ -222,20 +226,24 @@ def retires(field: str, value: Any) -> bool:
         return flag is False and str(value).strip() != ""  # an empty cell says nothing
     if flag is not None:
         return flag
-    time = as_time(value)
-    return time is not None and time.year < date.max.year  # tables use the last year for "never"
+    if time := as_time(value):
+        return time.year < date.max.year  # tables use the last year for "never"
+    # When it was deleted does not matter, so a date in any format will do.
+    year = _YEAR.search(value) if isinstance(value, str) else None
+    return year is not None and year[0] != "1970"  # the zero time means unset
 
 
 def _is_retired_status(value: Any) -> bool:
     status = value.value if isinstance(value, Enum) else value
     with suppress(InvalidInput):
-        # A dumped enum has its class in front, as in "MemoryState.deleted".
-        return fold(values.read_word(status).split("state.")[-1]) in _RETIRED_STATUSES
+        # A dumped enum has its class in front, which tells a paused memory from a paused task.
+        word = values.read_word(status)
+        return word == "memorystate.paused" or fold(word.split("state.")[-1]) in _RETIRED_STATUSES
     return False
 
 
 def as_time(value: Any) -> datetime | None:
-    """None for a value that is no time. A date in an unknown format is the start of its year."""
+    """None for a value that is no time."""
     for key in _TIME_KEYS:
         if isinstance(value, Mapping) and key in value:
             value = value[key]
@@ -246,8 +254,18 @@ def as_time(value: Any) -> datetime | None:
             number = float(value)
             return values.read_time(number) if number >= _SMALLEST_TIMESTAMP else None
         return values.read_time(value)
-    year = _YEAR.search(value) if isinstance(value, str) else None
-    return datetime(int(year[0]), 1, 1, tzinfo=UTC) if year else None
+    return _end_of_written_day(value) if isinstance(value, str) else None
+
+
+def _end_of_written_day(text: str) -> datetime | None:
+    """For a date such as "Dec 31, 2027". Of the two readings of "03/04/2027", the later counts."""
+    if not (parts := _WRITTEN_DAY.match(text)) or not _YEAR.search(parts[0]):
+        return None
+    days = []
+    for form in _DAY_FORMATS:
+        with suppress(ValueError):
+            days.append(datetime.strptime(" ".join(parts.groups()), form).replace(tzinfo=UTC))
+    return max(days) + timedelta(days=1) if days else None
 
 
 def end(path: str, value: Any, time: datetime) -> datetime:
