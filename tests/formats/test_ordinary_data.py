@@ -43,7 +43,7 @@ def recalls(record, context=ACME, **fields):
 def test_ordinary_data_is_recalled_and_stalls_no_write(data):
     assert recalls({"text": "a", **data})
     store = wrapped()
-    for value in ({"text": "a", **data}, {"text": "b", **data}, {"content": data}):
+    for value in ({"content": data}, {"text": "a", **data}, {"text": "b", **data}):
         store.put(NAMESPACE, "k", value)
         assert store.get(NAMESPACE, "k").value == value
 
