@@ -16,6 +16,7 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Source
 from phase_memory.ports import Address, Row
 from phase_memory.store import ledger, nodes, pending, tombstones
+from phase_memory.store.bookmarks import LOST_RESTRICTION
 from phase_memory.store.ledger import Case
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
@@ -101,7 +102,11 @@ def _erase_tombstoned(tx: Transaction) -> list[str]:
 def _restore_case(tx: Transaction, logged: Logged) -> list[str]:
     """Its approvals count as spent, and a deletion that waits holds its nodes. Returns those."""
     action = logged["action"]
-    known = ledger.load(tx, action["id"], action["tenant"] or SHARED)
+    tenant = action["tenant"] or SHARED
+    is_stand_in = action["parameters"] == LOST_RESTRICTION
+    if is_stand_in and not nodes.resolve(tx, action["graph_id"], [tenant], action["nodes"]):
+        return []  # the node was lost along with its restriction
+    known = ledger.load(tx, action["id"], tenant)
     case = known or Case(action, requested_at=write_time(tx.now))
     case.requesters = list(dict.fromkeys([*case.requesters, *logged["requesters"]]))
     case.reasons, case.planned = logged["reasons"] or case.reasons, not case.requesters

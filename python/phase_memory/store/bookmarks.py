@@ -23,9 +23,13 @@ import orjson
 
 from phase_memory.audit import verify_log
 from phase_memory.audit.query import Entry, entries
+from phase_memory.digest import action_id
 from phase_memory.model.errors import AuditError, InvalidInput, PhaseMemoryError, StoreError
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy.tightening import tightens
 from phase_memory.ports import AuditLog, AuditSink, Bookmark, BookmarkingSink, Row, adapter_name
+from phase_memory.store import ledger
+from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     CASE,
     CHANGE,
@@ -33,12 +37,18 @@ from phase_memory.store.rows import (
     EVENT,
     EVERY_GRAPH,
     META,
+    NODE,
+    RESTRICTION,
     SHARED,
     TOMBSTONE,
+    VERSION,
     Store,
     body_of,
 )
 from phase_memory.store.transaction import Transaction
+
+LOST_RESTRICTION = {"lost": "restriction"}
+"""The parameters of an action that stands in for a restriction which never waited for a review."""
 
 
 def _change_row(operation_id: str) -> Row:
@@ -62,8 +72,47 @@ def _to_remember(tx: Transaction) -> dict[str, Any]:
                 | {"claims": [[tenant, *tx.pseudonymize([id])] for _, _, tenant, id in claims]}
                 | {"approvals": tx.pseudonymize(dict.fromkeys([*approvals, *case["used"]]))}
             )
+    cases += (_stand_in(tx, row) for row in _restricted_at_once(tx))
     found = {"tombstones": dict(tombstones), "cases": cases}
     return {name: each for name, each in found.items() if each}
+
+
+def _restricted_at_once(tx: Transaction) -> Iterator[Row]:
+    """The nodes that get a restriction, such as a tag, of which no case has told the log."""
+    written = tx.writes.rows(NODE)
+    for replaced in map(Stored.of, tx.writes.rows(VERSION).values()):
+        old, graph, tenant = replaced.node, replaced.row.graph, replaced.row.tenant
+        if (row := written.get((NODE, graph, tenant, old.id))) is None:
+            continue
+        new = Stored.of(row).node
+        if tightens(old.node_class, new.node_class) or not {*new.sources} <= {*old.sources}:
+            claims = tx.store.read([RESTRICTION], graph, [tenant], [old.id])
+            has_waited = any(tx.writes.instead_of(each) != each for each in claims)
+            if not has_waited:
+                yield row
+
+
+def _stand_in(tx: Transaction, row: Row) -> dict[str, Any]:
+    """A case that claims the node. It fits no content, so it is stale and can only be rejected."""
+    (name,) = tx.pseudonymize([row.id])
+    action = {
+        "kind": "refresh",
+        "graph_id": row.graph,
+        "tenant": row.tenant or None,
+        "nodes": [name],
+        "parameters": LOST_RESTRICTION,
+        "source_digests": {},
+        "content_digest": None,
+    }
+    return {
+        "action": {"id": action_id(action), **action},
+        "state": ledger.APPLIED,
+        "requesters": [tx.actor],
+        "reasons": ["policy_fields"],
+        "holds": [],
+        "claims": [[row.tenant, name]],
+        "approvals": [],
+    }
 
 
 def _logged_changes(log: AuditLog, ids: Collection[str], place: str) -> Iterable[Entry]:
