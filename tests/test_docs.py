@@ -16,6 +16,7 @@ RUNNABLE = [
     "docs/importing.md",
     "docs/stores.md",
     "docs/integrations.md",
+    "docs/backends.md",
     "docs/mcp.md",
     "docs/digests.md",
     "docs/scrubbing.md",

@@ -10,6 +10,7 @@ import re
 import uuid
 from collections import Counter
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import given, settings
@@ -21,12 +22,14 @@ from wrapping import offline
 from langgraph.store.memory import InMemoryStore
 
 import graphs
+from example_backend import FolderBackend
 from oracle import is_in_scope, is_visible
 from phase_memory import MemoryGraph, NotFound, Runtime
 from phase_memory.digest import Key
 from phase_memory.integrations.langgraph import GovernedStore
 from phase_memory.integrations.mcp import MemoryTools
 from phase_memory.integrations.mem0 import GovernedMemory
+from phase_memory.ports import Item, Ref
 from stores import EVERYONE
 from support import EMAIL, jsonl, redact_bytes
 
@@ -165,6 +168,13 @@ def mem0(runtime, nodes, context, *, inner):
     return found
 
 
+def example_backend(runtime, nodes, context):
+    with TemporaryDirectory() as folder:
+        backend = FolderBackend(folder)
+        backend.put([Item(Ref(node["id"], node.get("tenant")), node) for node in nodes])
+        return [item.value for item in runtime.govern(backend, policy_context=context).search()]
+
+
 # For each way: how it reads, what it has at hand, and whether it leaves out inactive nodes.
 WAYS = {
     "list": (partial(recall, list), everything, True),
@@ -181,6 +191,7 @@ WAYS = {
     "mcp read_graph": (mcp("read_graph"), in_scope, True),
     "mcp search_nodes": (mcp("search_nodes", query="wrote"), in_scope, True),
     "mcp recall": (mcp("recall", query="wrote"), in_scope, True),
+    "example backend": (example_backend, in_scope, True),
     "langgraph search": (langgraph(lambda s, _: s.search((), limit=99)), in_its_namespace, True),
     "langgraph get": (langgraph(lambda s, at: [s.get(*p) for p in at]), in_its_namespace, True),
 }

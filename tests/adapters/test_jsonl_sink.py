@@ -19,7 +19,7 @@ from phase_memory.adapters.jsonl_files import LogFiles
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.audit import LogDamaged, SigningKey
 from phase_memory.audit.checkpoint import stated_size
-from phase_memory.audit.key_file import create_signing_key
+from phase_memory.audit.keys import create_signing_key
 from phase_memory.audit.query import STRAY_ENDING, split_strays
 
 forks_beside_threads = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")

@@ -17,7 +17,7 @@ from phase_memory import Runtime
 from phase_memory.cli import main
 from phase_memory.integrations.langgraph import GovernedStore
 from phase_memory.integrations.mcp import MemoryTools
-from phase_memory.runtime.events import Events
+from phase_memory.pipeline.events import Events
 
 ALICE, BOB = ("memories", "alice"), ("memories", "bob")
 

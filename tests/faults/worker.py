@@ -19,8 +19,7 @@ from pathlib import Path
 
 from operations import Operations
 from phase_memory import PhaseMemoryError, Runtime
-from phase_memory.config.file import load_config
-from phase_memory.config.keys import load_key
+from phase_memory.config.file import load_config, load_key
 from phase_memory.config.plugins import activate
 
 THREADS, STEPS = 2, 12

@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 import pytest
 from langgraph.store.memory import InMemoryStore
 
-from phase_memory import Runtime
+from phase_memory import ConfigError, InvalidInput, Runtime
 from phase_memory.integrations.langgraph import GovernedStore
 
 NOW = datetime(2030, 6, 15, 12, tzinfo=UTC)
 ACME, NAMESPACE = {"tenant": "acme"}, ("memories", "acme")
+USERS = [{"text": "tea", "user_id": "alice"}, {"content": {"userId": 42, "issue": "login"}}]
 
 
 def runtime(**fields):
@@ -18,6 +19,10 @@ def runtime(**fields):
 
 def wrapped(**fields):
     return GovernedStore(InMemoryStore(), runtime(**fields), ACME, tenant_position=1)
+
+
+def item(value):
+    return {"namespace": list(NAMESPACE), "key": "k", "value": value}
 
 
 def recalls(record, context=ACME, **fields):
@@ -68,3 +73,48 @@ def test_a_task_can_be_paused_and_resumed():
 )
 def test_a_written_date_that_has_passed_still_counts(data):
     assert not recalls({"text": "a", **data})
+
+
+@pytest.mark.parametrize(
+    "data", [{"status": "expired"}, {"validUntil": "2020-01-01"}, {"active": False}], ids=str
+)
+def test_a_key_that_is_declared_ordinary_retires_nothing(data):
+    for record in ({"text": "a", **data}, {"text": "a", "metadata": data}, item({"content": data})):
+        assert not recalls(record)
+        assert recalls(record, ordinary=[*data])
+        assert not recalls(record | {"state": "deleted"}, ordinary=[*data])
+
+
+@pytest.mark.parametrize("key", ["labels", "tenant", "expires_at", "colour"])
+def test_a_field_of_ours_cannot_be_declared_ordinary(key):
+    with pytest.raises(ConfigError, match="ordinary has"):
+        runtime(ordinary=key)
+
+
+@pytest.mark.parametrize("value", USERS, ids=str)
+def test_the_error_for_a_user_in_a_value_names_the_remedy(value):
+    with pytest.raises(InvalidInput, match='not_tenant = "user_id"'):
+        recalls(item(value))
+    with pytest.raises(InvalidInput, match='not_tenant = "user_id"'):
+        wrapped().put(NAMESPACE, "k", value)
+
+
+@pytest.mark.parametrize("value", USERS, ids=str)
+@pytest.mark.parametrize("mapped", [{}, {"tenant": "namespace.1"}], ids=str)
+def test_an_item_whose_user_is_no_tenant_belongs_to_its_namespace(value, mapped):
+    assert recalls(item(value), not_tenant="user_id", **mapped)
+    assert not recalls(item(value), {"tenant": "alice"}, not_tenant="user_id", **mapped)
+    importer = runtime(not_tenant="user_id", **mapped)
+    importer.import_graph([item(value)], "g", policy_context=ACME)
+    assert importer.plan_activation("g", policy_context=ACME).data["selected"]
+
+
+def test_a_user_outside_a_value_stays_the_tenant():
+    assert not recalls({"memory": "a", "user_id": "alice"}, not_tenant="user_id")
+
+
+@pytest.mark.parametrize("value", [*USERS, {"content": {"status": "expired"}}], ids=str)
+def test_a_wrapped_store_follows_the_config(value):
+    store = wrapped(not_tenant="user_id", ordinary="status")
+    store.put(NAMESPACE, "k", value)
+    assert store.get(NAMESPACE, "k").value == value

@@ -100,13 +100,13 @@ def test_an_expiry_in_metadata_counts_as_in_a_file(inner, fields, key):
 
 
 @pytest.mark.parametrize("fields", [None, {"expires_at": "metadata.until"}])
-def test_mem0s_own_expiry_lasts_through_its_day_and_hides_nothing_from_get(inner, fields):
+def test_mem0s_own_expiry_lasts_through_its_day(inner, fields):
     today = datetime.now(UTC).date()
     put(inner, "today", expiration_date=today)
     id = put(inner, "yesterday", expiration_date=today - timedelta(days=1))
     memory = GovernedMemory(inner, Runtime(fields=fields), {"tenant": "a"})
     assert texts(memory.get_all()) == texts(inner.get_all(filters={"user_id": "a"})) == ["today"]
-    assert memory.get(id)["expiration_date"] == inner.get(id)["expiration_date"]
+    assert inner.get(id) and memory.get(id) is None
 
 
 def test_with_closes_mem0_and_lets_an_error_through(inner):

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from phase_memory import NotFound, Runtime
+from phase_memory import NotFound
 from stores import (
     EVERYONE,
     approve,
@@ -17,7 +17,6 @@ from stores import (
     pending,
     recalled,
     refusal,
-    rows,
     stocked,
 )
 from support import EMAIL, node
@@ -149,38 +148,6 @@ def test_a_tenants_deletion_leaves_its_namesakes_alone():
     assert runtime.export_graph("g", **EVERYONE).data["edges_kept"] == 1
     assert runtime.export_graph("g", **of("u")).data["edges_kept"] == 0  # it may have been t's
     assert runtime.list_reviews(**of("u")).data["actions"] == [theirs]
-
-
-class Wrapped:
-    name = "wrapped"
-
-    def __init__(self, **items):
-        self.items = items
-
-    def fetch(self, tenant, id):
-        return self.items.get(id)
-
-    def replace(self, tenant, id, record):
-        self.items[id] = record
-        return ["history"] if record is None else []
-
-
-def test_the_ledger_serves_a_store_that_is_only_wrapped():
-    runtime, own = Runtime(), of("t")
-    wrapped = Wrapped(a={"text": "zebra", "tenant": "t"})
-    with pytest.raises(NotFound):
-        runtime.request_delete(wrapped, "a", **of("u"))
-    stale = pending(runtime.request_delete(wrapped, "a", **own))
-    approve(runtime, stale, **own)
-    runtime.request_overwrite(wrapped, "a", {"text": "zebra again"}, **own)
-    assert refusal(runtime.apply_lifecycle, [stale], outside=wrapped, **own) == "review_stale"
-    action = pending(runtime.request_delete(wrapped, "a", **own))
-    assert '-text: "zebra again"' in runtime.show_review(action, **own).data["diff"]
-    approve(runtime, action, **own)
-    assert runtime.list_reviews("wrapped", **own).data["status"][action["id"]] == "approved"
-    (receipt,) = runtime.apply_lifecycle([action], outside=wrapped, **own).data["receipts"]
-    assert (wrapped.items, receipt["kept"], receipt["erased"]) == ({"a": None}, ["history"], False)
-    assert "zebra" not in str(rows(runtime, "case"))
 
 
 def test_a_revision_goes_with_the_source_that_it_had(tmp_path):

@@ -112,7 +112,7 @@ def test_the_events_of_a_deletion_name_its_nodes_action_and_review():
 
 
 def test_a_mistyped_keyword_is_an_error():
-    with pytest.raises(TypeError, match="dry_run"):
+    with pytest.raises(TypeError, match="dryrun"):
         stocked(node("a")).archive("g", "a", dryrun=True)
 
 

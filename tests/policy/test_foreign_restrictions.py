@@ -263,7 +263,7 @@ def test_an_owner_in_a_shared_namespace_is_withheld():
 
 def test_not_tenant_takes_only_keys_that_could_be_a_tenant():
     with pytest.raises(ConfigError, match="never taken for a tenant"):
-        Runtime(fields={"not_tenant": "user_id"})
+        Runtime(fields={"not_tenant": "tenant_id"})
 
 
 @pytest.mark.parametrize("fields", [None, {"tenant": "namespace.1"}])

@@ -13,7 +13,7 @@ import pytest
 import phase_memory
 from phase_memory import Runtime
 from phase_memory.adapters.patterns import PatternsRedactor
-from phase_memory.ports.redactor import Span
+from phase_memory.ports.adapter import Span
 from phase_memory.redaction import Scrubber
 from phase_memory.redaction.stream import scrub_stream
 

@@ -8,8 +8,7 @@ from itertools import islice, takewhile
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from phase_memory.ports import Address, Row, StoreError
-from phase_memory.ports.locks import LockQueue, check_lock_name
+from phase_memory.ports import Address, LockQueue, Row, StoreError, check_lock_name
 from phase_memory_postgres import tables
 from phase_memory_postgres.erasure import rewrite_table
 from phase_memory_postgres.leases import Leases

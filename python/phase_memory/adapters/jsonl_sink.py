@@ -23,7 +23,7 @@ from phase_memory.audit import (
     sign_checkpoint,
     verify_log,
 )
-from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key, read_signing_key
+from phase_memory.audit.keys import SIGNING_KEY_FILE, create_signing_key, read_signing_key
 from phase_memory.formats.output import Output, hand_over, make_folder
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog, Bookmark

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import final
 
 from phase_memory.model.scan import LONG_VALUE_BYTES, CheckedRule, Rule
-from phase_memory.ports.redactor import Span
+from phase_memory.ports.adapter import Span
 from phase_memory.redaction import pattern_rule, term_rule
 from phase_memory.redaction.program import fold, scanner
 from phase_memory.redaction.rulebook import builtin_rules, escape

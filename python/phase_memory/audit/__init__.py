@@ -12,8 +12,8 @@ from phase_memory.audit.checkpoint import (
     verify_checkpoint,
     verify_event,
 )
-from phase_memory.audit.notes import PublicKey, SigningKey
-from phase_memory.audit.trail import GroupCommit, OptionalSink
+from phase_memory.audit.keys import PublicKey, SigningKey
+from phase_memory.audit.sinks import GroupCommit, OptionalSink
 from phase_memory.audit.tree import (
     HASH_BYTES,
     LogDamaged,

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from phase_memory.audit.notes import PublicKey, SigningKey, decode, encode
+from phase_memory.audit.keys import PublicKey, SigningKey, decode, encode
 from phase_memory.audit.query import STRAY_SEPARATOR
 from phase_memory.audit.tree import (
     LogDamaged,

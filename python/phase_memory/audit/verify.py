@@ -6,7 +6,7 @@ from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from phase_memory.audit.checkpoint import Checkpoint, resume_tree, verify_checkpoint
-from phase_memory.audit.notes import PublicKey
+from phase_memory.audit.keys import PublicKey
 from phase_memory.audit.query import numbered_lines, opens_source, stray_positions
 from phase_memory.audit.tree import HASH_BYTES, LogDamaged, Tree, continues, hash_count, leaf_hash
 from phase_memory.model.errors import InvalidInput

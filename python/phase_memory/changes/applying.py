@@ -1,9 +1,8 @@
 """The one door through which actions change memory: decide each, then carry all of them out."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from phase_memory.changes import erasure, proposals
@@ -14,10 +13,11 @@ from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import source_ids
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import ReviewRecord
-from phase_memory.policy import review as approval
-from phase_memory.store import entities, ledger, nodes, pending, records
+from phase_memory.policy import review as rule
+from phase_memory.ports import Address
+from phase_memory.store import entities, ledger, nodes, records, tombstones
 from phase_memory.store.ledger import Case
-from phase_memory.store.rows import EDGE, EVERY_GRAPH, PROFILE, RESTRICTION, SHARED
+from phase_memory.store.rows import DELETION, EDGE, EVERY_GRAPH, PROFILE, RESTRICTION, SHARED
 from phase_memory.store.transaction import Subject, Transaction, near
 
 
@@ -45,6 +45,43 @@ def describe(tx: Transaction, actions: Sequence[Mapping[str, Any]]) -> None:
         tx.about["subject_id"] = actions[0]["nodes"][0]
 
 
+def questions(proposal: Proposal) -> list[tuple[MemoryOperation, list[Subject]]]:
+    """What a gateway must allow. An edit that stabilizes or archives is asked as that too."""
+    before = [each.node for each in proposal.before]
+    touched = dict.fromkeys((node.id, node.node_class) for node in (*before, *proposal.written))
+    kinds = [proposal.kind]
+    if proposal.kind == "refresh":
+        kinds += sorted(
+            rule.effects("refresh", before, proposal.written) & {"stabilize", "archive"}
+        )
+    return [(proposals.OPERATIONS[kind], [*touched] or [(None, None)]) for kind in kinds]
+
+
+def assess(tx: Transaction, proposal: Proposal, *, gateway_asks: bool) -> tuple[Case, set[str]]:
+    """The proposal's case with its reasons, not yet saved, and the deletions that are ahead."""
+    graph, before = proposal.graph, [each.node for each in proposal.before]
+    deletions: set[str] = set()
+    restrictions: set[str] = set()
+    if proposal.kind != "delete":
+        sources = {id for node in proposal.written for id in source_ids(node.sources)}
+        of_sources, _ = ledger.ahead(tx, graph, near(proposal.tenant), sources)
+        own, restrictions = ledger.ahead(tx, graph, [proposal.tenant], {n.id for n in before})
+        deletions = deletions.union(*own.values(), *of_sources.values())
+    change = rule.Change(
+        proposal.kind,
+        before,
+        proposal.written,
+        proposal.flags,
+        touches_withheld=any(nodes.verdicts(tx, graph, before)),
+        gateway_asks=gateway_asks,
+        deletions_ahead=deletions,
+        restrictions_ahead=restrictions - {proposal.id},
+    )
+    known = ledger.load(tx, proposal.id, proposal.tenant)
+    reasons = rule.reasons(change, tx.profile(graph).reviewed, known)
+    return _open_case(tx, proposal, known, reasons), deletions
+
+
 def decide(
     tx: Transaction,
     proposal: Proposal,
@@ -53,46 +90,35 @@ def decide(
     *,
     requested: bool = False,
 ) -> Decided:
-    """Ask the gateway and the ledger. `requested` makes the actor one of its requesters."""
-    own, *implied = approval.questions(proposal)
-    if requested and (unseen := _unseen(tx, proposal)):
-        implied.append((own[0], [each for each in own[1] if each in unseen]))
-        own = (own[0], [each for each in own[1] if each not in unseen])
-    asks = [tx.authorize(own[0], proposal.graph, own[1])]
+    """Ask the gateway and the review rule. `requested` makes the actor one of its requesters."""
+    (operation, subjects), *deferred = questions(proposal)
+    if requested:
+        unseen = _unseen(tx, proposal)
+        deferred.append((operation, [each for each in subjects if each in unseen]))
+        subjects = [each for each in subjects if each not in unseen]
+    asks = tx.authorize(operation, proposal.graph, subjects)
     # One who may edit, and not stabilize or archive, can still propose an edit that does.
-    answers = [each for op, on in implied for each in tx.ask(op, proposal.graph, on)]
-    asks += (not each.allowed or "review" in each.obligations for each in answers)
-    known = ledger.load(tx, proposal.id, proposal.tenant)
-    deletions = _deletions_ahead(tx, proposal)
-    if deletions:
-        proposal.triggers.add("deletion_pending")
-    if _restrictions_ahead(tx, proposal):
-        proposal.triggers.add("restriction_pending")
-    reasons = approval.review_reasons(tx, proposal, known, any(asks))
-    case = ledger.open_case(tx, proposal, known, reasons)
+    answers = [each for op, on in deferred for each in tx.ask(op, proposal.graph, on)]
+    asks |= any(not each.allowed or "review" in each.obligations for each in answers)
+    case, deletions = assess(tx, proposal, gateway_asks=asks)
     # Asking for what is approved already is applying it, and spoils no one's approval.
-    if requested and not (case.requesters and approval.standing(tx, case) == "approved"):
+    if requested and not (case.requesters and rule.status(case, tx.review_context) == "approved"):
         case.planned = False
         case.requesters = list(dict.fromkeys([*case.requesters, tx.actor]))
     in_ledger = {review["review_id"] for review in case.reviews}
     carried = [
         r for r in reviews if r.reviewed_action_id == case.id and r.review_id not in in_ledger
     ]
-    rejected = approval.is_rejected(tx, case, carried)
-    if not reasons and not rejected:
+    rejected = rule.is_rejected(case, tx.review_rules, carried)
+    if not case.reasons and not rejected:
         return Decided(proposal, case)
-    if deletions and not rejected:
-        ahead = approval.short(min(deletions))
-        problem = f"action {approval.short(case.id)} waits behind the deletion {ahead}"
-        refusal = Refusal("deletion_pending", f"{problem}; apply or reject that first")
-        return Decided(proposal, case, waits=refusal)
     if marker is not None and not rejected:
         carried.append(_marker_record(tx, case, marker))
     try:
-        approvals = approval.verify_approval(tx, case, carried)
+        approvals = rule.verify(case, tx.review_context, carried, deletions)
     except Refusal as refusal:
         return Decided(proposal, case, waits=refusal)
-    for operation, subjects in implied:
+    for operation, subjects in deferred:
         tx.authorize(operation, proposal.graph, subjects)
     for review in carried:
         if review in approvals:
@@ -100,39 +126,36 @@ def decide(
     return Decided(proposal, case, approvals)
 
 
-def conclude(tx: Transaction, rulings: Sequence[Decided]) -> Outcome:
+def conclude(tx: Transaction, decided: Sequence[Decided]) -> Outcome:
     """Carry out what may go ahead, and leave the rest in the ledger."""
-    ready = [ruling for ruling in rulings if not ruling.waits]
-    waiting = [ruling for ruling in rulings if ruling.waits]
-    _verify_apart([ruling.proposal for ruling in ready])
-    for ruling in ready:
-        tx.obligations += (name for each in ruling.approvals for name in each.obligations)
+    ready = [each for each in decided if not each.waits]
+    waiting = [each for each in decided if each.waits]
+    _check_apart([each.proposal for each in ready])
+    for each in ready:
+        tx.obligations += (name for review in each.approvals for name in review.obligations)
     receipts = []
     if not tx.dry_run:
-        for ruling in waiting:
-            _leave_pending(tx, ruling)
+        for each in waiting:
+            _leave_pending(tx, each.proposal, each.case)
         # Deletions go last, so that no other action writes after them.
-        for ruling in sorted(ready, key=lambda each: each.proposal.kind == "delete"):
-            if ruling.case.position or ruling.case.reviews:
-                ledger.close(tx, ruling.case, ledger.APPLIED)
-            receipts += carry_out(tx, ruling.proposal, ruling.approvals)
+        for each in sorted(ready, key=lambda each: each.proposal.kind == "delete"):
+            receipts += _carry_out(tx, each)
     if receipts:
         ledger.forget(tx, erasure.buried_now(tx))
         _ask_again(tx, [each.proposal for each in ready if each.proposal.kind == "delete"])
-    status = {
-        "applied": [] if tx.dry_run else [ruling.proposal.id for ruling in ready],
-        "pending": [ruling.proposal.id for ruling in waiting],
-    }
+    done = [] if tx.dry_run else [each.proposal for each in ready]
+    status = {"applied": [each.id for each in done], "pending": [w.proposal.id for w in waiting]}
     used = tx.pseudonymize(review.review_id for each in ready for review in each.approvals)
     details = {**status, "reviews": used}
     if receipts:
         details["deleted"] = [*dict.fromkeys(id for each in receipts for id in each["deleted"])]
-    data = {"actions": [each.proposal.action for each in rulings], **status, "receipts": receipts}
-    done = [] if tx.dry_run else [each.proposal for each in ready]
+    data = {"actions": [each.proposal.action for each in decided], **status, "receipts": receipts}
     data["created"] = created = [each.after[0]["id"] for each in done if each.kind == "compact"]
     if created:
         details["created"] = tx.pseudonymize(created)
-    return Outcome(data, [_notice(r.case, r.waits) for r in rulings if r.waits], details)
+    return Outcome(
+        data, [_notice(each.case, each.waits) for each in decided if each.waits], details
+    )
 
 
 def note_review(tx: Transaction, case: Case, review: ReviewRecord) -> dict[str, Any]:
@@ -143,7 +166,7 @@ def note_review(tx: Transaction, case: Case, review: ReviewRecord) -> dict[str, 
         "review_id": tx.pseudonymize([review.review_id])[0],
         "reviewer": review.reviewer,
         "approved": review.approved,
-        "marker": approval.is_marker(tx, review),
+        "marker": review.review_id == rule.marker_id(tx.operation_id, case.id),
         "signed": tx.review_rules.reviewers is not None,
         "nodes": ids,
         "actions": [{"id": case.id, "kind": case.action["kind"], "nodes": ids}],
@@ -160,38 +183,37 @@ def _unseen(tx: Transaction, proposal: Proposal) -> set[Subject]:
 
     A refusal would tell, so the gateway's word on them counts only once the action is applied.
     """
-    if proposal.kind != "delete" or not (proposal.is_outside or "requester" in proposal.triggers):
+    if proposal.kind != "delete" or not (proposal.is_outside or "requester" in proposal.flags):
         return set()
     doomed = [each.node for each in proposal.before]
     found = zip(doomed, nodes.verdicts(tx, proposal.graph, doomed), strict=True)
     return {(node.id, node.node_class) for node, verdict in found if verdict}
 
 
-def _deletions_ahead(tx: Transaction, proposal: Proposal) -> set[str]:
-    """The waiting deletions that a write would make stale."""
-    if proposal.kind == "delete":
-        return set()
-    graph, tenant = proposal.graph, proposal.tenant
-    sources = {id for node in proposal.written for id in source_ids(node.sources)}
-    changed = {each.node.id for each in proposal.before}
-    of_sources = deletions_of_others(tx, graph, near(tenant), sources)
-    return of_sources | deletions_of_others(tx, graph, [tenant], changed)
-
-
-def deletions_of_others(
-    tx: Transaction, graph: str, tenants: Sequence[str], ids: Collection[str]
-) -> set[str]:
-    """The waiting deletions of these nodes, apart from those that the actor alone asked for."""
-    waiting = set[str]().union(*pending.deletions(tx, graph, tenants, ids).values())
-    own = (c.id for c in ledger.cases(tx, ids=waiting) if c.requesters == [tx.actor])
-    return waiting.difference(own)
-
-
-def _restrictions_ahead(tx: Transaction, proposal: Proposal) -> bool:
-    """Whether a write would make a waiting change of restrictions stale, and so call it off."""
-    addresses = ((RESTRICTION, *each.row[1:4]) for each in proposal.before)
-    waiting = {id for address in addresses for id in tx.writes.load(address) or ()}
-    return proposal.kind != "delete" and bool(waiting - {proposal.id})
+def _open_case(tx: Transaction, proposal: Proposal, case: Case | None, reasons: list[str]) -> Case:
+    """One that was settled is opened again."""
+    case = case or Case(proposal.action)
+    emptied = (
+        case.state == ledger.REJECTED and case.content is None and proposal.content is not None
+    )
+    if emptied or case.state in (ledger.APPLIED, ledger.WITHDRAWN):
+        case = Case(proposal.action, reviews=case.reviews, used=case.used)
+    key = tx.release.key
+    ids = {node.id for node in (*(each.node for each in proposal.before), *proposal.written)}
+    ids.update(id for node in proposal.written for id in source_ids(node.sources))
+    for edge in proposal.edges.values():
+        ids.update(nodes.edge_ends(records.PARSER.read_edge(edge)))
+    texts = [] if proposal.content is None else proposal.after
+    case.marks = sorted(
+        {tombstones.id_mark(key, proposal.graph, id) for id in ids}
+        | {tombstones.text_mark(key, record) for record in texts}
+    )
+    case.content, case.reasons = proposal.content, reasons
+    case.present = proposal.before[0].record if proposal.is_outside and proposal.before else None
+    case.spans_tenants = any(each.row.tenant != proposal.tenant for each in proposal.before)
+    case.spans_tenants |= any(id.endswith(nodes.SPANNING) for id in proposal.edges)
+    case.requested_at = case.requested_at or write_time(tx.now)
+    return case
 
 
 def _marker_record(tx: Transaction, case: Case, marker: str) -> ReviewRecord:
@@ -201,12 +223,12 @@ def _marker_record(tx: Transaction, case: Case, marker: str) -> ReviewRecord:
     if not isinstance(marker, str) or not marker.strip():
         raise InvalidInput("must say who approved, or why", field="approval_marker")
     return ReviewRecord(
-        review_id=approval.marker_id(tx, case.id),
+        review_id=rule.marker_id(tx.operation_id, case.id),
         reviewed_action_id=case.id,
         reviewer=tx.actor,
         approved=True,
         timestamp=write_time(tx.now),
-        reason=tx.release.strict.scrub([marker])[0][0],
+        reason=tx.release.scrub_texts([marker])[0],
         source_digests=case.action["source_digests"],
     )
 
@@ -220,7 +242,7 @@ def _admit(tx: Transaction, case: Case, review: ReviewRecord) -> None:
     tx.reviews.append(note_review(tx, case, review))
 
 
-def _verify_apart(listed: Sequence[Proposal]) -> None:
+def _check_apart(listed: Sequence[Proposal]) -> None:
     """Each action was checked against the store as it is, so none may build on another."""
     claims: dict[tuple[str, str, str | None], str] = {}
     for each in listed:
@@ -242,59 +264,75 @@ def _verify_apart(listed: Sequence[Proposal]) -> None:
             )
 
 
-def _leave_pending(tx: Transaction, ruling: Decided) -> None:
-    proposal, case = ruling.proposal, ruling.case
-    if proposal.kind == "delete" and case.state == ledger.OPEN:
-        found = nodes.verdicts(tx, proposal.graph, [each.node for each in proposal.before])
-        visible = [
-            each for each, verdict in zip(proposal.before, found, strict=True) if not verdict
-        ]
+def _leave_pending(tx: Transaction, proposal: Proposal, case: Case) -> None:
+    if case.state == ledger.OPEN and proposal.kind == "delete":
+        verdicts = nodes.verdicts(tx, proposal.graph, [each.node for each in proposal.before])
+        visible = (
+            each for each, withheld in zip(proposal.before, verdicts, strict=True) if not withheld
+        )
         ledger.hold(tx, case, (s for s in visible if s.node.phase in ("ephemeral", "fluid")))
-    if case.state == ledger.OPEN:
-        ledger.claim(tx, case, proposal)
+        claims: list[Address] = []
+        for row, record, _ in proposal.before:
+            text = tombstones.text_mark(tx.release.key, record)
+            claims += (
+                (DELETION, row.graph, row.tenant, row.id),
+                (DELETION, EVERY_GRAPH, row.tenant, text),
+            )
+        ledger.claim(tx, case, claims)
+    elif case.state == ledger.OPEN and proposal.restrictions:
+        row = proposal.before[0].row
+        ledger.claim(
+            tx, case, [(RESTRICTION, row.graph, row.tenant, row.id)], proposal.restrictions
+        )
     ledger.save(tx, case)
 
 
 def _ask_again(tx: Transaction, deletions: Sequence[Proposal]) -> None:
     """A deletion that was withdrawn, as another took some of its nodes, waits on for the rest."""
+    if any(each.is_outside for each in deletions):  # which takes one item, and no other
+        return
     gone = {each.row[:4] for deletion in deletions for each in deletion.before}
-    for old in [] if tx.outside else ledger.cases(tx, [ledger.OPEN]):  # as committed
-        tenant = old.action["tenant"] or SHARED
-        now = ledger.load(tx, old.id, tenant)
+    for old in ledger.cases(tx, [ledger.OPEN]):  # as committed
+        now = ledger.load(tx, old.id, old.tenant)
         if old.action["kind"] != "delete" or now is None or now.state != ledger.WITHDRAWN:
             continue
-        with suppress(InvalidInput, Refusal):  # it was stale, or is a wrapped store's
+        with suppress(InvalidInput, Refusal):  # it was stale, or is a backend's
             whole = proposals.rebuild(tx, old.action, None, None)
             if whole.id == old.id and whole.before[0].row[:4] not in gone:
                 left = [each for each in whole.before if each.row[:4] not in gone]
                 rest = replace(whole, before=left).with_id(tx)
-                case = ledger.open_case(tx, rest, ledger.load(tx, rest.id, tenant), old.reasons)
+                case = _open_case(tx, rest, ledger.load(tx, rest.id, old.tenant), old.reasons)
                 case.requesters, case.planned = old.requesters, old.planned
                 if old.planned:
                     ledger.save(tx, case)
                 else:
-                    _leave_pending(tx, Decided(rest, case))
+                    _leave_pending(tx, rest, case)
 
 
-def carry_out(
-    tx: Transaction, proposal: Proposal, approvals: Sequence[ReviewRecord]
-) -> list[dict[str, Any]]:
+def _carry_out(tx: Transaction, decided: Decided) -> list[dict[str, Any]]:
     """Returns the receipt, if it is a deletion."""
+    proposal, case, approvals, _ = decided
     graph = proposal.graph
-    facts = {"action_id": proposal.id, "reviewers": [each.reviewer for each in approvals]}
     kept: list[str] = []
-    if proposal.is_outside:
-        tx.effects.append(partial(_replace_outside, tx, proposal, kept))
+    if proposal.call_backend:
+        with tx.unlocked():
+            kept += proposal.call_backend()
+        tx.about["kept"] = sorted(kept)
+        if latest := ledger.load(tx, case.id, case.tenant):  # it may have been reviewed meanwhile
+            case.reviews = latest.reviews
     elif proposal.kind == "profile":
         tx.writes.save((PROFILE, EVERY_GRAPH, SHARED, graph), proposal.content)
     else:
         _write(tx, proposal)
+    if case.position or case.reviews:
+        ledger.close(tx, case, ledger.APPLIED)
+    facts = {"action_id": proposal.id, "reviewers": [each.reviewer for each in approvals]}
     by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
     if proposal.kind == "delete":
         erasure.erase(tx, proposal.before)
-        if retained := tx.store.retains:
-            kept += retained
-            tx.about["kept"] = facts["kept"] = retained
+        if tx.store.retains:
+            kept += tx.store.retains
+            tx.about["kept"] = facts["kept"] = kept
         for each in proposal.before:
             by_tenant.setdefault(each.row.tenant, []).append(each.node.id)
     if not proposal.is_outside:
@@ -302,9 +340,8 @@ def carry_out(
             tx.remember(graph, tenant, proposal.kind, nodes=tx.pseudonymize(ids), **facts)
     if proposal.kind != "delete":
         return []
-    deleted = proposal.action["nodes"]
     when = {"operation_id": tx.operation_id, "timestamp": write_time(tx.now)}
-    return [{**facts, **when, "deleted": deleted, "erased": False, "kept": kept}]
+    return [{**facts, **when, "deleted": proposal.action["nodes"], "erased": False, "kept": kept}]
 
 
 def _write(tx: Transaction, proposal: Proposal) -> None:
@@ -324,11 +361,3 @@ def _write(tx: Transaction, proposal: Proposal) -> None:
     repeated = entities.repeated_edges(tx, graph, edges, written)
     for edge in entities.to_stored_entities(tx, graph, [e for e in edges if e[1] not in repeated]):
         nodes.write_edge(tx, graph, *edge)
-
-
-def _replace_outside(tx: Transaction, proposal: Proposal, kept: list[str]) -> None:
-    assert tx.outside is not None
-    record = proposal.after[0] if proposal.after else None
-    id = proposal.written[0].id if record else proposal.before[0].node.id
-    kept += tx.outside.replace(proposal.tenant or None, id, record)
-    tx.about["kept"] = sorted({*tx.about.get("kept", ()), *kept})

@@ -16,7 +16,7 @@ from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.layout import Layout
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Record, source_ids
-from phase_memory.policy import review as approval
+from phase_memory.policy.review import short
 from phase_memory.ports import Row
 from phase_memory.store import ledger, nodes, records
 from phase_memory.store.nodes import DERIVED, Stored
@@ -121,18 +121,17 @@ def _request(tx: Transaction, proposal: Proposal, notes: Notes, *, ask: bool) ->
     known = ledger.load(tx, proposal.id, proposal.tenant)
     if known and not known.planned and known.state in (ledger.OPEN, ledger.REJECTED):
         return None  # this ledger knows at least as much as the file
-    proposal.triggers.add("requester")
+    proposal.flags.add("requester")
     if ask:
         applying.decide(tx, proposal, requested=True)
-    reasons = approval.review_reasons(tx, proposal, known, asked=False)
-    case = ledger.open_case(tx, proposal, known, reasons)
+    case, _ = applying.assess(tx, proposal, gateway_asks=False)
     # The importer counts too, or a file would let anyone approve a request of their own.
     case.requesters = [*dict.fromkeys([*notes[proposal.before[0].row[2:4]].requesters, tx.actor])]
     case.planned = False
     if not tx.dry_run:
         noted = (each for each in proposal.before if each.row[2:4] in notes)
         ledger.hold(tx, case, (each for each in noted if notes[each.row[2:4]].held))
-    name = approval.short(case.id)
+    name = short(case.id)
     remedy = f"have someone run `phase-memory review approve {name}`, or reject it"
     problem = f"action {name} is a deletion that was waiting when the file was exported"
     return Decided(proposal, case, waits=Refusal("review_required", f"{problem}; {remedy}"))

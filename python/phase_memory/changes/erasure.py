@@ -12,6 +12,7 @@ from phase_memory.store.rows import (
     EDGE,
     EVERY_GRAPH,
     HOLD,
+    ITEM,
     NODE,
     SHARED,
     TOMBSTONE,
@@ -52,7 +53,7 @@ def erase(tx: Transaction, doomed: Sequence[Stored]) -> None:
         }
         for mark in marks:
             writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
-        if tx.outside:
+        if each.row.shelf == ITEM:
             continue
         writes.remove((HOLD, graph, tenant, id))
         for stored in (each, *map(Stored.of, versions), *_versions_made_from(tx, each)):

@@ -4,21 +4,25 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import orjson
 
 from phase_memory.changes import backups
+from phase_memory.changes.requests import StoredForm
 from phase_memory.formats.json_text import dump_json, parse_json
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
-from phase_memory.model.node import Node, NodeClass, Source
-from phase_memory.policy import labels, write
+from phase_memory.model.node import Node, NodeClass, Source, source_ids
+from phase_memory.policy import labels
+from phase_memory.policy.write import Content, Write
 from phase_memory.recall import notices
 from phase_memory.recall.index import NO_CLASS, GraphIndex
 from phase_memory.store import nodes, records
+from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction, near
 
@@ -29,7 +33,7 @@ _MAY_NAME_TENANT = re.compile(rb'"tenant"|\\u00[67]')
 _DELETION_NOTE = backups.KEY.encode()
 
 
-class ImportBatch:
+class ImportBatch(StoredForm):
     """Columns by position in the input: each record's id, tenant and JSON.
 
     Only the records that had to be rewritten are copied. The others stay in the index.
@@ -47,18 +51,23 @@ class ImportBatch:
         )
         self.class_numbers = [*index.class_numbers, *[NO_CLASS] * rest]
         self.derived = [at for at, node in index.linked.items() if node.sources]
-        self.classes = [self._owned(each, number) for number, each in enumerate(index.classes)]
-        by_class = [*(each.tenant or SHARED for each in self.classes), SHARED]
+        self.node_classes = [self._owned(each, n) for n, each in enumerate(index.classes)]
+        by_class = [*(each.tenant or SHARED for each in self.node_classes), SHARED]
         self.owners = list(map(by_class.__getitem__, self.class_numbers))
         for at, edge in self.edges.items():
             self.owners[at] = self._owned(edge.node_class, NO_CLASS, at).tenant or SHARED
         self.tenants = set(self.owners)
-        self._unowned = {n for n, each in enumerate(index.classes) if each != self.classes[n]}
+        self._unowned = {n for n, each in enumerate(index.classes) if each != self.node_classes[n]}
         """The classes whose records get the caller's tenant."""
         for first, at in index.repeated_ids(self.owners.__getitem__) if self._unowned else ():
             raise InvalidInput(f"{REPEATED_ID} (see {index.place(first)})", index.place(at))
         self._ending = b',"tenant":' + orjson.dumps(tx.tenant) + b"}"
         self._rewritten: dict[int, bytes] = {}
+        self.replaced: dict[int, tuple[Stored, bool]] = {}
+        """The stored node that a record replaces, and whether the importer may read it."""
+        self.flags: dict[int, set[str]] = defaultdict(set)
+        self.position: int | None = None
+        """Of the record that a check was last given, for the place of its error."""
         self.deletions: dict[int, backups.DeletionNote] = {}
         """The nodes that were exported while they waited for their deletion."""
         for at in sorted(self._irregular()):
@@ -84,10 +93,46 @@ class ImportBatch:
     def ends(self, at: int) -> list[str]:
         return nodes.edge_ends(records.PARSER.read_edge(self.record(at)))
 
-    @cached
-    def mentioning_placeholders(self) -> list[int]:
-        texts = enumerate(self._as_given())
-        return [at for at, text in texts if b"REDACTED" in text or b"[redacted:" in text]
+    def classes(self) -> Iterator[NodeClass]:
+        first_of_class = dict(zip(reversed(self.class_numbers), count(len(self.ids) - 1, -1)))
+        for number, node_class in enumerate(self.node_classes):
+            self.position = first_of_class.get(number)
+            yield node_class
+        for at, edge in self.edges.items():
+            self.position = at
+            yield self._owned(edge.node_class, NO_CLASS, at)
+
+    def all(self) -> Iterator[Write]:
+        return map(self._write, range(len(self.ids)))
+
+    def replacing(self) -> Iterator[Write]:
+        return map(self._write, self.replaced)
+
+    def referring(self) -> Iterator[Write]:
+        return map(self._write, self.derived)
+
+    def mentioning(self, word: bytes) -> Iterator[Write]:
+        return (self._write(at) for at, text in enumerate(self._as_given()) if word in text.lower())
+
+    def update(self, write: Write, content: Content) -> None:
+        self.set(write.position, content)
+
+    def flag(self, position: int, trigger: str) -> None:
+        self.flags[position].add(trigger)
+
+    def _write(self, at: int) -> Write:
+        self.position = at
+        write = Write(at, self.owners[at], self.record(at))
+        if at in self.edges:
+            return write._replace(refers_to=self.ends(at))
+        if at in self.replaced:
+            old, is_readable = self.replaced[at]
+            present = [records.text_of(old.record)]
+            return write._replace(
+                replaces=old.record, is_readable=is_readable, present_texts=present
+            )
+        sources = records.read_node(write.content).sources if at in self.index.linked else ()
+        return write._replace(new_id=self.ids[at], refers_to=source_ids(sources))
 
     def own_keys(self) -> dict[str, str]:
         """By id, what LangGraph or the MCP server calls a node, so that the log can be asked."""
@@ -127,26 +172,13 @@ class ImportBatch:
         ]
 
     def _owned(self, node_class: NodeClass, number: int, at: int | None = None) -> NodeClass:
-        """The class under the caller's tenant. One that names another tenant is refused."""
-        tx = self._tx
-        if node_class.owners and tx.tenant:
-            self._verify_owner(node_class, number, at)
-        named = labels.settle(node_class, tx.layout).tenant
-        tenant = named or tx.tenant
-        foreign = tenant != tx.tenant and not tx.all_tenants
-        if foreign or write.is_redacted(node_class):
+        """The class under its tenant, which is the caller's unless the record names one."""
+        settled = labels.settle(node_class, self._tx.layout) if node_class.owners else node_class
+        if settled.owners and self._tx.tenant:
             at = self.index.class_numbers.index(number) if at is None else at
-            with self.placed(at):
-                write.verify_class(node_class)
-            tx.verify_writable(tenant, f"{self.index.place(at)}: this record's tenant")
-        return node_class if node_class.tenant else node_class._replace(tenant=tenant or None)
-
-    def _verify_owner(self, node_class: NodeClass, number: int, at: int | None) -> None:
-        """Or the caller's tenant would get a record that may be another's."""
-        if labels.settle(node_class, self._tx.layout).owners:
-            at = self.index.class_numbers.index(number) if at is None else at
-            with self.placed(at):
+            with self.placed(at):  # or the caller's tenant would get what may be another's
                 self._tx.reader.check_owner(node_class, self.index.record(at))
+        return node_class._replace(tenant=settled.tenant or self._tx.tenant or None)
 
     def _as_given(self) -> Iterator[bytes]:
         if not self.index.chunks:

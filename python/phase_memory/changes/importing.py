@@ -14,14 +14,26 @@ from phase_memory.changes.applying import Decided
 from phase_memory.changes.import_batch import ImportBatch
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Node, source_ids
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.policy import write
+from phase_memory.policy.read import ALLOWED
+from phase_memory.policy.write import check_write
 from phase_memory.ports import Row
 from phase_memory.recall.index import GraphIndex
-from phase_memory.store import entities, nodes, records, tombstones, wrapped_names
+from phase_memory.store import entities, nodes, records
 from phase_memory.store.nodes import Stored
-from phase_memory.store.rows import EDGE, EVERY_GRAPH, META, NODE, SHARED, STAMP, TOMBSTONE
+from phase_memory.store.rows import (
+    DELETION,
+    EDGE,
+    EVERY_GRAPH,
+    META,
+    NODE,
+    SHARED,
+    STAMP,
+    TOMBSTONE,
+)
+from phase_memory.store.tombstones import GraphHistory
 from phase_memory.store.transaction import MOST_IDS, Transaction, near
 
 
@@ -49,9 +61,10 @@ class _Import:
         self._stocked = {row.tenant for row in tx.store.read([STAMP], graph, concerned)}
         self._new = [at not in batch.edges for at in range(len(batch.ids))]
         self._held: dict[str, dict[int, set[str]]] = defaultdict(dict)
+        """By tenant, the new records that wait, with their triggers."""
         self._edge_ids: dict[int, str] = {}
         self._spanning: set[int] = set()
-        self._rulings: list[Decided] = []
+        self._decided: list[Decided] = []
         self._unchanged: set[int] = set()
 
     def run(self) -> Outcome:
@@ -61,21 +74,19 @@ class _Import:
             if keys := batch.own_keys():
                 digests = tx.release.key.opaque_ids(keys.values())
                 tx.about["keys"] = dict(zip(tx.pseudonymize(keys), digests, strict=True))
-        wrapped_names.verify_stored(tx, self._graph)
+        nodes.check_is_stored(tx, self._graph)
         self._find_edge_owners()
         self._authorize()
         for tenant in sorted(self._stocked & batch.tenants):
-            self._replace_stored(tenant)
-        if not (tx.scrubs_writes or tx.all_tenants or self._is_migration):
-            self._refuse_placeholders()
-        if tx.scrubs_writes:
-            for at in (*self._positions(), *batch.edges):
-                batch.set(at, records.without_secrets(batch.record(at), tx.release))
+            self._find_replaced(tenant)
+        self._check()
+        self._replace_stored()
         self._save_source_classes()
         for tenant in sorted(batch.tenants):
-            self._hold_revivals(tenant)
-            self._hold_new_sources(tenant)
-            self._hold_behind_deletions(tenant)
+            self._flag_new_sources(tenant)
+        for at, flags in batch.flags.items():
+            if at not in batch.replaced:
+                self._held[batch.owners[at]][at] = flags
         edges = self._sort_edges()
         for tenant, held in self._held.items():
             self._propose_addition(tenant, held)
@@ -89,9 +100,6 @@ class _Import:
     def _new_of(self, tenant: str) -> dict[str, int]:
         ids = self._batch.ids
         return {ids[at]: at for at in self._batch.nodes_by_tenant[tenant] if self._new[at]}
-
-    def _hold(self, at: int, reason: str) -> None:
-        self._held[self._batch.owners[at]].setdefault(at, set()).add(reason)
 
     def _find_edge_owners(self) -> None:
         """An edge that names no tenant is that of its ends, or it would tell others of them."""
@@ -115,34 +123,55 @@ class _Import:
 
     def _authorize(self) -> None:
         """Each class is asked about, so that a gateway can limit what an actor writes."""
-        tx, classes = self._tx, self._batch.classes
+        tx, classes = self._tx, self._batch.node_classes
         subjects = [(None, each) for each in classes]
         if tx.authorize(MemoryOperation.GRAPH_IMPORT, self._graph, subjects):
             answers = tx.ask(MemoryOperation.GRAPH_IMPORT, self._graph, subjects)
             spared = {n for n, each in enumerate(answers) if "review" not in each.obligations}
             for at, number in enumerate(self._batch.class_numbers):
                 if number not in spared or "review" in tx.granted:
-                    self._hold(at, "gateway")
+                    self._batch.flag(at, "gateway")
 
-    def _replace_stored(self, tenant: str) -> None:
-        tx, batch, positions = self._tx, self._batch, self._new_of(tenant)
-        found = nodes.lookup(tx, self._graph, [tenant], positions)
-        verdicts = nodes.verdicts(tx, self._graph, [each.node for each in found])
-        # "Unchanged" would confirm a guess at a withheld node, to one who may not see it raw.
-        may_compare = not any(verdicts) or all(tx.ask(MemoryOperation.MEMORY_REVEAL, self._graph))
+    def _find_replaced(self, tenant: str) -> None:
+        positions = self._new_of(tenant)
+        found = nodes.lookup(self._tx, self._graph, [tenant], positions)
+        verdicts = nodes.verdicts(self._tx, self._graph, [each.node for each in found])
         for old, verdict in zip(found, verdicts, strict=True):
             at = positions[old.node.id]
             self._new[at] = False
-            obliged = self._held.get(tenant, {}).pop(at, None)
+            self._batch.replaced[at] = old, verdict == ALLOWED
+            if at in self._batch.deletions:
+                self._batch.set(at, self._replacing(at, old))
+
+    def _check(self) -> None:
+        tx, batch = self._tx, self._batch
+        history = GraphHistory(tx, self._graph)
+        if len(batch.ids) > MOST_IDS:  # then a look at all tombstones may save the digests
+            tenants = [*batch.tenants, SHARED]
+            shelves = (TOMBSTONE, DELETION)
+            history.has_deletions = any(tx.store.groups(s, EVERY_GRAPH, tenants) for s in shelves)
+        try:
+            check_write(history.writer(is_restoring=tx.all_tenants or self._is_migration), batch)
+        except InvalidInput as error:
+            raise error.at(batch.index.place(batch.position or 0)) from None
+        except Refusal as refusal:
+            place = batch.index.place(batch.position or 0)
+            raise Refusal(refusal.code, f"{place}: {refusal.reason}") from None
+
+    def _replace_stored(self) -> None:
+        tx, batch = self._tx, self._batch
+        # "Unchanged" would confirm a guess at a withheld node, to one who may not see it raw.
+        reads_all = all(is_readable for _, is_readable in batch.replaced.values())
+        may_compare = reads_all or all(tx.ask(MemoryOperation.MEMORY_REVEAL, self._graph))
+        for at, (old, is_readable) in batch.replaced.items():
             with batch.placed(at):
-                record, renew = self._completed(self._replacing(at, old), old)
-                record = requests.replacement(tx, old, record)
-                if record == old.record and (may_compare or not verdict):
+                record, renew = self._completed(batch.record(at), old)
+                if record == old.record and (may_compare or is_readable):
                     self._unchanged.add(at)
                     continue
                 proposal = proposals.refresh(tx, old, record, renew=renew)
-            proposal.triggers.update(obliged or ())
-            self._rulings.append(applying.decide(tx, proposal, requested=True))
+            proposal.flags.update(batch.flags.get(at, ()))
+            self._decided.append(applying.decide(tx, proposal, requested=True))
 
     def _replacing(self, at: int, old: Stored) -> dict[str, Any]:
         """An export restates `archived` for a held node, and that is no change to the node."""
@@ -156,7 +185,6 @@ class _Import:
     def _completed(self, record: dict[str, Any], old: Stored) -> tuple[dict[str, Any], bool]:
         """With the fields that the store itself wrote, and whether `updated_at` is left to us."""
         stated = records.PARSER.layout.find(record)
-        record = record if record == old.record else requests.with_omitted(self._tx, old, record)
         node = old.node if record == old.record else records.read_node(record)
         ours = ["archived", "updated_at"]
         if source_ids(node.sources) == source_ids(old.node.sources):
@@ -167,13 +195,6 @@ class _Import:
             name: old.record[name] for name in ours if name in old.record and name not in stated
         }
         return record | kept, "updated_at" not in stated
-
-    def _refuse_placeholders(self) -> None:
-        batch = self._batch
-        for at in batch.mentioning_placeholders:
-            if self._new[at] or at in batch.edges:
-                with batch.placed(at):
-                    write.verify_new(batch.record(at))
 
     def _save_source_classes(self) -> None:
         batch, index = self._batch, self._batch.index
@@ -196,41 +217,7 @@ class _Import:
                 if (address := (batch.owners[at], node.id)) in known:
                     known[address] = batch.node(at)
 
-    def _hold_revivals(self, tenant: str) -> None:
-        tx, batch, key = self._tx, self._batch, self._tx.release.key
-        is_large = len(batch.ids) > MOST_IDS  # then a look at all tombstones may save the digests
-        if is_large and not tx.store.groups(TOMBSTONE, EVERY_GRAPH, near(tenant)):
-            return
-        positions = self._new_of(tenant)
-        marks = {
-            at: {
-                tombstones.id_mark(key, self._graph, id),
-                tombstones.text_mark(key, batch.record(at)),
-            }
-            for id, at in positions.items()
-        }
-        # What is made from a deleted node, or names one, can carry its content too.
-        referring = {at: source_ids(batch.node(at).sources) for at in batch.derived if at in marks}
-        referring |= {at: batch.ends(at) for at in batch.edges if batch.owners[at] == tenant}
-        ids = {id for each in referring.values() for id in each}
-        ids -= {each.node.id for each in nodes.lookup(tx, self._graph, near(tenant), ids)}
-        for at, each in referring.items():
-            marks.setdefault(at, set()).update(
-                tombstones.id_mark(key, self._graph, id) for id in each if id in ids
-            )
-        buried = tombstones.buried(tx, tenant, set().union(*marks.values()))
-        for at, own in marks.items():
-            if not buried.isdisjoint(own):
-                self._hold(at, "deleted_content")
-        # And so can what is made from a node that is held here. Sources mostly come first.
-        held = self._held.get(tenant, {})
-        revived = {id for id, at in positions.items() if "deleted_content" in held.get(at, ())}
-        for at in sorted(referring.keys() - batch.edges.keys()) if revived else ():
-            if not revived.isdisjoint(referring[at]):
-                self._hold(at, "deleted_content")
-                revived.add(batch.ids[at])
-
-    def _hold_new_sources(self, tenant: str) -> None:
+    def _flag_new_sources(self, tenant: str) -> None:
         """A new node with the id of a stored node's source would take that source's place."""
         tx = self._tx
         tenants = near(tenant) if tenant else None
@@ -239,16 +226,7 @@ class _Import:
             for id, (_, _, owner, _) in nodes.referrers(tx, self._graph, tenants, positions, NODE):
                 # Beside a source that is at hand, a namesake can only withhold more.
                 if owner == tenant or not nodes.lookup(tx, self._graph, [owner], [id]):
-                    self._hold(positions[id], "lineage")
-
-    def _hold_behind_deletions(self, tenant: str) -> None:
-        """A deletion that gained a derived node would have to be asked for again."""
-        batch = self._batch
-        for at in batch.derived if self._stocked else ():
-            if self._new[at] and batch.owners[at] == tenant:
-                sources = source_ids(batch.node(at).sources)
-                if applying.deletions_of_others(self._tx, self._graph, near(tenant), sources):
-                    self._hold(at, "deletion_pending")
+                    self._batch.flag(positions[id], "lineage")
 
     def _sort_edges(self) -> list[int]:
         """The edges to add now. One that is stored is left, and one to a held node waits."""
@@ -300,8 +278,8 @@ class _Import:
         for at in held:
             self._new[at] = False
         proposal = proposals.add(self._tx, self._graph, tenant, content)
-        proposal.triggers.update(*held.values())
-        self._rulings.append(applying.decide(self._tx, proposal, requested=True))
+        proposal.flags.update(*held.values())
+        self._decided.append(applying.decide(self._tx, proposal, requested=True))
 
     def _add_nodes(self) -> Counter[str]:
         """Returns how many each tenant got."""
@@ -315,7 +293,7 @@ class _Import:
                 plain[at] = False
                 with batch.placed(at):
                     nodes.write_node(tx, graph, batch.record(at), None, first + at)
-        groups = [*map(nodes.group_of, batch.classes), ""]
+        groups = [*map(nodes.group_of, batch.node_classes), ""]
         # A column for each field of `Row`, since a loop in Python would be most of the work.
         columns = zip(
             repeat(NODE),
@@ -364,10 +342,10 @@ class _Import:
         for tenant, number in added.items():
             facts = {"nodes": tx.pseudonymize(self._new_of(tenant))} if named else {}
             tx.remember(self._graph, tenant, "import", count=number, **facts)
-        applying.describe(tx, [ruling.proposal.action for ruling in self._rulings])
-        outcome = applying.conclude(tx, self._rulings)
+        applying.describe(tx, [each.proposal.action for each in self._decided])
+        outcome = applying.conclude(tx, self._decided)
         if deletions := self._request_deletions():
-            every = [ruling.proposal.action for ruling in (*self._rulings, *deletions)]
+            every = [each.proposal.action for each in (*self._decided, *deletions)]
             applying.describe(tx, every)
             waiting = applying.conclude(tx, deletions)
             pending = {"pending": outcome.data["pending"] + waiting.data["pending"]}
@@ -376,7 +354,7 @@ class _Import:
                 [*outcome.diagnostics, *waiting.diagnostics],
                 outcome.details | pending,
             )
-        approved = [r.proposal for r in self._rulings if not r.waits]
+        approved = [r.proposal for r in self._decided if not r.waits]
         additions = [each.content for each in approved if each.kind == "add"]
         counts = {
             "added": added.total() + sum(len(each["nodes"]) for each in additions),

@@ -5,11 +5,12 @@ from typing import Any, BinaryIO
 from phase_memory.changes import requests
 from phase_memory.changes.backups import noted_rows
 from phase_memory.model.envelope import Outcome
-from phase_memory.policy.read import ALLOWED, reasons
-from phase_memory.policy.release import summarize
+from phase_memory.policy.read import ALLOWED, inactive, reasons
 from phase_memory.recall.diagnostics import POLICY_DENIED, REMEDIES
+from phase_memory.recall.export import export
+from phase_memory.recall.receipt import receipt, summarize
 from phase_memory.recall.view import View
-from phase_memory.store import nodes, records, snapshots, wrapped_names
+from phase_memory.store import nodes, records, snapshots
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import EDGE, EVENT, HOLD, NODE, RESTRICTION, UNERASED, body_of
 from phase_memory.store.transaction import Transaction
@@ -29,7 +30,7 @@ def read_node(
     why = [*reasons(verdict)]
     text = records.text_of(record) if tx.raw else record["text"]
     shown = [{"id": stored.node.id, "text": text}] if not why else []
-    details = tx.release.receipt(shown if gives_text else [], {verdict: 1})
+    details = receipt(tx.release, shown if gives_text else [], {verdict: 1})
     data = {"node": record, "allowed": not why, "reasons": why, "scrubbed": details["scrubbed"]}
     if why:
         denial = {"code": POLICY_DENIED, "node_id": record["id"], "reasons": why, "record": record}
@@ -57,13 +58,8 @@ _REVIVALS = {
 
 def _inactive(tx: Transaction, stored: Stored) -> list[str]:
     _, graph, tenant, id = stored.row[:4]
-    expiry = stored.node.expires_at
-    states = {
-        "archived": stored.node.archived,
-        "expired": expiry is not None and expiry <= tx.now,
-        "deletion_requested": tx.store.read([HOLD], graph, [tenant], [id]),
-    }
-    return [state for state, holds in states.items() if holds]
+    is_held = bool(tx.store.read([HOLD], graph, [tenant], [id]))
+    return inactive(tx.now, stored.node.expires_at, stored.node.archived, is_held)
 
 
 def read_events(tx: Transaction, graph: str, id: str | None) -> Outcome:
@@ -72,7 +68,7 @@ def read_events(tx: Transaction, graph: str, id: str | None) -> Outcome:
         for row in tx.store.read([EVENT], graph, tx.readable)
     ]
     if not events:
-        wrapped_names.verify_stored(tx, graph)
+        nodes.check_is_stored(tx, graph)
     if id is not None:
         (pseudonymize,) = tx.about["nodes"] = tx.pseudonymize([id])
         events = [event for event in events if pseudonymize in event.get("nodes", ())]
@@ -84,15 +80,20 @@ def read_events(tx: Transaction, graph: str, id: str | None) -> Outcome:
     return Outcome({"events": events}, [], {"events": len(events)})
 
 
-def export_view(tx: Transaction, graph: str, kept: snapshots.Snapshots) -> View:
-    """The graph for a redacted export, in which each held node says that it is."""
-    if not tx.store.read([HOLD], graph, tx.readable):
-        return kept.view(tx, graph)
-    rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
-    return View(snapshots.index_rows(tx, graph, rows), tx.reader)
+def export_graph(
+    tx: Transaction, graph: str, kept: snapshots.Snapshots, stream: BinaryIO | None
+) -> Outcome:
+    if tx.raw:
+        outcome = _export_raw(tx, graph, stream)
+    elif tx.store.read([HOLD], graph, tx.readable):  # each held node must say that it is
+        rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
+        outcome = export(View(snapshots.index_rows(tx, graph, rows), tx.reader), tx.release, stream)
+    else:
+        outcome = export(kept.view(tx, graph), tx.release, stream)
+    return outcome if stream else outcome._replace(data={"id": graph} | outcome.data)
 
 
-def export_raw(tx: Transaction, graph: str, stream: BinaryIO | None) -> Outcome:
+def _export_raw(tx: Transaction, graph: str, stream: BinaryIO | None) -> Outcome:
     rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
     kept = {
         "nodes": [r for r in rows if r.shelf == NODE],

@@ -11,8 +11,9 @@ from phase_memory.formats.values import read_field, read_time
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.policy import review as approval
-from phase_memory.policy.profile import TRIGGERS, Profile
+from phase_memory.policy import review as rule
+from phase_memory.policy.profile import Profile
+from phase_memory.policy.review import TRIGGERS
 from phase_memory.ports import Decision
 from phase_memory.recall.view import View
 from phase_memory.store import ledger, records, snapshots
@@ -162,12 +163,10 @@ def _asks_review(answers: Sequence[Decision]) -> bool:
 
 def _file(tx: Transaction, proposal: Proposal, always: bool) -> str:
     """Returns `ready`, or where the action's review stands."""
-    answers = [a for op, on in approval.questions(proposal) for a in tx.ask(op, proposal.graph, on)]
-    known = ledger.load(tx, proposal.id, proposal.tenant)
-    reasons = approval.review_reasons(tx, proposal, known, always or _asks_review(answers))
-    if not reasons:
-        return "rejected" if known and approval.is_rejected(tx, known) else "ready"
-    case = ledger.open_case(tx, proposal, known, reasons)
+    answers = [a for op, on in applying.questions(proposal) for a in tx.ask(op, proposal.graph, on)]
+    case, _ = applying.assess(tx, proposal, gateway_asks=always or _asks_review(answers))
+    if not case.reasons:
+        return "rejected" if rule.is_rejected(case, tx.review_rules) else "ready"
     case.requesters = case.requesters or [tx.actor]
     ledger.save(tx, case)
-    return approval.standing(tx, case)
+    return rule.status(case, tx.review_context)

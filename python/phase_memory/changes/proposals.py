@@ -4,7 +4,7 @@ Every action is built here, also one that a caller hands back: it is built again
 nodes and parameters, and counts only if the two have the same id.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,16 +15,15 @@ from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import PHASES, Node, Record, Source
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.policy import write
+from phase_memory.model.review import Action
 from phase_memory.policy.profile import read_profile
+from phase_memory.policy.write import comparable
 from phase_memory.ports import Row
-from phase_memory.recall.wrapped import Terms
-from phase_memory.store import nodes, records, tombstones
+from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
-from phase_memory.store.rows import NODE, SHARED
+from phase_memory.store.rows import ITEM, SHARED
+from phase_memory.store.tombstones import GraphHistory
 from phase_memory.store.transaction import Transaction, near
-
-Action = dict[str, Any]
 
 OPERATIONS = {
     "stabilize": MemoryOperation.MEMORY_STABILIZE,
@@ -46,13 +45,16 @@ class Proposal:
     before: Sequence[Stored] = ()
     after: Sequence[Record] = ()
     """The nodes that it writes. One with the id of a node in `before` replaces that node."""
-    triggers: set[str] = field(default_factory=set)
+    flags: set[str] = field(default_factory=set)
+    """The triggers of a review that do not follow from the nodes alone."""
     parameters: dict[str, Any] = field(default_factory=dict)
     content: Any = None
     """What the requester gave. The action has only its digest, and the ledger keeps it."""
     action: Action = field(default_factory=dict)
     restrictions: tuple[Source, ...] = ()
     """The class and the sources that it gives a node, where those are new."""
+    call_backend: Callable[[], Sequence[str]] | None = None
+    """Changes the item in its own system, and names the places that keep the old content."""
 
     @property
     def id(self) -> str:
@@ -119,33 +121,19 @@ def refresh(
     """
     after = stored.record if content is None else content
     old, new = stored.node, records.read_node(after)
-    write.verify_class(new.node_class)
     if (new.id, new.node_class.tenant) != (old.id, old.node_class.tenant):
         raise InvalidInput("a node keeps its id and its tenant; import a copy and delete this one")
-    changed = {
-        # A new tag can only deny, so it needs no review.
-        "policy_fields": new.node_class._replace(tags=new.node_class.tags & old.node_class.tags)
-        != old.node_class,
-        "phase": new.phase != old.phase,
-        "stabilize": PHASES.index(new.phase) > PHASES.index(old.phase),
-        "lineage": new.sources != old.sources,
-        "expiry": new.expires_at != old.expires_at,
-        "archive": new.archived != old.archived,
-        "deleted_content": _revives(tx, after, [stored]),
-    }
-    triggers = {name for name, holds in changed.items() if holds}
     parameters = {"renew": renew} if edit is None else {"renew": renew, "edit": edit}
-    proposal = _on(tx, "refresh", [stored], [after], triggers, parameters, content)
+    proposal = _on(tx, "refresh", [stored], [after], parameters, content)
     proposal.restrictions = new_restrictions(old, new)
     return proposal
 
 
-def new_restrictions(old: Node | Terms, new: Node | Terms) -> tuple[Source, ...]:
+def new_restrictions(old: Node, new: Node) -> tuple[Source, ...]:
     sources = tuple(each for each in new.sources if each not in old.sources)
     was, becomes = old.node_class, new.node_class
-    if was._replace(tags=was.tags & becomes.tags) == becomes:  # no tag, or fewer
-        return sources
-    return Source(None, (new.node_class,)), *sources
+    at_most_drops_tags = was._replace(tags=was.tags & becomes.tags) == becomes
+    return sources if at_most_drops_tags else (Source(None, (becomes,)), *sources)
 
 
 def compact(tx: Transaction, sources: Sequence[Stored], summary: str | None) -> Proposal:
@@ -177,21 +165,26 @@ def compact(tx: Transaction, sources: Sequence[Stored], summary: str | None) -> 
     at_hand: dict[tuple[str, str], Node] = {each.row[2:4]: each.node for each in known}
     merged["source_classes"] = nodes.source_classes(records.read_node(merged), at_hand)
     after = [merged, *(_archived(tx, each) for each in sources)]
-    triggers = {"archive", "deleted_content"} if _revives(tx, merged, sources) else {"archive"}
-    return _on(tx, "compact", sources, after, triggers, content=summary)
+    proposal = _on(tx, "compact", sources, after, content=summary)
+    if summary is None:  # a summary has been checked as it came in
+        old = {comparable(text) for text in texts.values()}
+        new = [] if comparable(merged["text"]) in old else [merged["text"]]
+        if GraphHistory(tx, first.graph).deleted_texts(first.tenant, new):
+            proposal.flags.add("deleted_content")
+    return proposal
 
 
 def likenesses(tx: Transaction, stored: Sequence[Stored]) -> list[str | int]:
     """Equal for duplicates. A text with something to scrub is like no other, or merging them
     would tell whether the hidden values match."""
     texts = [records.text_of(each.record) for each in stored]
-    pairs = enumerate(zip(texts, tx.release.strict.scrub(texts)[0], strict=True))
-    return [records.comparable(text) if text == clean else at for at, (text, clean) in pairs]
+    pairs = enumerate(zip(texts, tx.release.scrub_texts(texts), strict=True))
+    return [comparable(text) if text == clean else at for at, (text, clean) in pairs]
 
 
 def delete(tx: Transaction, stored: Stored) -> Proposal:
     tx.verify_writable(stored.row.tenant, tx.name(stored.node.id))
-    doomed = [stored] if tx.outside else erasure.with_descendants(tx, stored)
+    doomed = [stored] if stored.row.shelf == ITEM else erasure.with_descendants(tx, stored)
     return _on(tx, "delete", doomed, [])
 
 
@@ -202,32 +195,33 @@ def add(tx: Transaction, graph: str, tenant: str, content: Mapping[str, Any]) ->
     return proposal.with_id(tx, {each.node.id: each.record for each in taken})
 
 
-def add_outside(tx: Transaction, record: Record) -> Proposal:
-    """A new item for the wrapped store."""
-    assert tx.outside is not None
-    node = records.read_node(record)
-    tenant = node.node_class.tenant or SHARED
-    tx.verify_writable(tenant, tx.name(node.id))
-    write.verify_class(node.node_class)
-    if tx.outside.fetch(tenant or None, node.id) is not None:
-        raise InvalidInput(f"{tx.name(node.id)} is in that store already")
-    revives = tombstones.buried(tx, tenant, [tombstones.text_mark(tx.release.key, record)])
-    proposal = Proposal("add", tx.outside.name, tenant, after=[record])
-    proposal.content, proposal.parameters = {"nodes": [record], "edges": {}}, {"outside": True}
-    proposal.triggers = {"deleted_content"} if revives else set()
+def add_item(tx: Transaction, backend: str, record: Record) -> Proposal:
+    """A new item for a backend."""
+    tenant = records.read_node(record).node_class.tenant or SHARED
+    content = {"nodes": [record], "edges": {}}
+    parameters = {"outside": True}
+    proposal = Proposal(
+        "add", backend, tenant, after=[record], parameters=parameters, content=content
+    )
     return proposal.with_id(tx)
+
+
+def stored_item(backend: str, record: dict[str, Any]) -> Stored:
+    """A backend's item, as if it were a node of ours."""
+    node = records.read_node(record)
+    return Stored(Row(ITEM, backend, node.node_class.tenant or SHARED, node.id, b""), record, node)
 
 
 def set_profile(tx: Transaction, graph: str, content: Mapping[str, Any]) -> Proposal:
     tx.verify_writable(SHARED, "a profile")
     old, new = tx.profile(graph), read_profile(content)
-    triggers = {"weaker_profile"} if old.reviewed - new.reviewed else set()
-    proposal = Proposal("profile", graph, SHARED, triggers=triggers, content=new.stated)
+    flags = {"weaker_profile"} if old.reviewed - new.reviewed else set()
+    proposal = Proposal("profile", graph, SHARED, flags=flags, content=new.stated)
     proposal.parameters["profile_id"] = new.id
     return proposal.with_id(tx, {"profile": old.stated})
 
 
-def rebuild(tx: Transaction, action: Action, content: Any, present: Record | None) -> Proposal:
+def rebuild(tx: Transaction, action: Action, content: Any, present: Any) -> Proposal:
     """Raises `NotFound` if a node has gone, and `InvalidInput` if it no longer suits the action.
 
     `content` and `present` are what the ledger has kept for it.
@@ -235,13 +229,16 @@ def rebuild(tx: Transaction, action: Action, content: Any, present: Record | Non
     kind, graph, tenant = action["kind"], action["graph_id"] or "", action["tenant"] or SHARED
     if kind == "profile":
         return set_profile(tx, graph, content)
-    if kind == "add" and tx.outside:
-        return add_outside(tx, content["nodes"][0])
+    is_outside = "outside" in action["parameters"]
     if kind == "add":
-        return add(tx, graph, tenant, content)
+        return (
+            add_item(tx, graph, content["nodes"][0])
+            if is_outside
+            else add(tx, graph, tenant, content)
+        )
     ids = action["nodes"] if kind == "compact" else action["nodes"][:1]
-    if tx.outside:
-        at_hand = [fetch_outside(tx, tenant, str(present["id"]) if present else id) for id in ids]
+    if is_outside:
+        at_hand = [stored_item(graph, present)] if present else []
     else:
         at_hand = nodes.resolve(tx, graph, [tenant], ids)
     found = dict(zip(tx.pseudonymize(each.node.id for each in at_hand), at_hand, strict=True))
@@ -256,45 +253,21 @@ def rebuild(tx: Transaction, action: Action, content: Any, present: Record | Non
     return {"stabilize": stabilize, "archive": archive, "delete": delete}[kind](tx, found[ids[0]])
 
 
-def fetch_outside(tx: Transaction, tenant: str, id: str) -> Stored:
-    """An item of the wrapped store, as if it were a node of ours."""
-    assert tx.outside is not None
-    if (item := tx.outside.fetch(tenant or None, id)) is not None:
-        record = records.stored_node(records.plain(item, "item"), id, SHARED, records.PARSER.layout)
-        node = records.read_node(record)
-        if (node.node_class.tenant or SHARED) == tenant:
-            return Stored(Row(NODE, tx.outside.name, tenant, id, b""), record, node)
-    raise NotFound(f"{tx.name(id)} is not in that store, within this scope")
-
-
 def _on(
     tx: Transaction,
     kind: str,
     before: Sequence[Stored],
     after: Sequence[Record],
-    triggers: set[str] | None = None,
     parameters: dict[str, Any] | None = None,
     content: Any = None,
 ) -> Proposal:
-    _, graph, tenant, id = before[0].row[:4]
+    shelf, graph, tenant, id = before[0].row[:4]
     tx.verify_writable(tenant, tx.name(id))
-    triggers = {kind, *(triggers or ())}
-    if any(each.node.phase in ("stabilized", "rigid") for each in before):
-        triggers.add("stable_node")
-    parameters = (parameters or {}) | ({"outside": True} if tx.outside else {})
-    proposal = Proposal(kind, graph, tenant, before, after, triggers, parameters, content)
-    return proposal.with_id(tx)
+    parameters = (parameters or {}) | ({"outside": True} if shelf == ITEM else {})
+    return Proposal(kind, graph, tenant, before, after, set(), parameters, content).with_id(tx)
 
 
 def _archived(tx: Transaction, stored: Stored) -> Record:
     if stored.node.archived:
         raise InvalidInput(f"{tx.name(stored.node.id)} is archived already")
     return records.restate(stored.record, {"archived": True}, tx.layout)
-
-
-def _revives(tx: Transaction, record: Record, replaced: Sequence[Stored]) -> bool:
-    key = tx.release.key
-    new = {tombstones.text_mark(key, record)} - {
-        tombstones.text_mark(key, s.record) for s in replaced
-    }
-    return bool(tombstones.buried(tx, replaced[0].row.tenant, new))

@@ -6,57 +6,127 @@ from typing import Any
 from phase_memory.changes import applying, proposals
 from phase_memory.changes.proposals import Proposal
 from phase_memory.formats import values
+from phase_memory.formats.fields import read_class
+from phase_memory.formats.layout import TEXT_FIELDS, Found
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
-from phase_memory.model.node import Record
-from phase_memory.policy import write
-from phase_memory.redaction.placeholders import with_originals
+from phase_memory.model.node import NodeClass, Record
+from phase_memory.policy.write import Content, Write, check_write
 from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import SHARED
+from phase_memory.store.tombstones import GraphHistory
 from phase_memory.store.transaction import Transaction, near
+
+
+class StoredForm:
+    """How the checks of a write read a node or an edge of a graph."""
+
+    def fields(self, content: Content) -> Found:
+        return records.PARSER.layout.find(content)
+
+    def text(self, content: Content) -> str | None:
+        return None if self._is_edge(content) else records.text_of(content)
+
+    def id_values(self, content: Content) -> list[Any]:
+        ends = [content["source"], content["target"]] if self._is_edge(content) else []
+        return [*(id for _, id in self.fields(content).get("id", ())), *ends]
+
+    def _is_edge(self, content: Content) -> bool:
+        return self.fields(content).keys().isdisjoint(TEXT_FIELDS)
+
+
+class OneWrite(StoredForm):
+    """A batch of one."""
+
+    def __init__(self, write: Write) -> None:
+        self.write = write
+        self.flags: set[str] = set()
+
+    def checked(self, tx: Transaction, graph: str) -> Content:
+        check_write(GraphHistory(tx, graph).writer(), self)
+        return self.write.content
+
+    def classes(self) -> list[NodeClass]:
+        # A tenant in the content may still be a placeholder, and cannot change anyway.
+        node_class = read_class(self.fields(self.write.content))
+        return [node_class._replace(tenant=self.write.tenant or None)]
+
+    def all(self) -> list[Write]:
+        return [self.write]
+
+    replacing = referring = all
+
+    def mentioning(self, word: bytes) -> list[Write]:
+        return self.all()
+
+    def update(self, write: Write, content: Content) -> None:
+        self.write = write._replace(content=content)
+
+    def flag(self, position: int, trigger: str) -> None:
+        self.flags.add(trigger)
 
 
 def submit(tx: Transaction, proposal: Proposal, marker: str | None = None) -> Outcome:
     """Apply it if it may be, and otherwise leave it pending. A rejection stands."""
     applying.describe(tx, [proposal.action])
-    ruling = applying.decide(tx, proposal, marker=marker, requested=True)
+    decided = applying.decide(tx, proposal, marker=marker, requested=True)
     # A rejection that erased the proposed text can be lifted only once that is in the ledger again.
-    refiled = proposal.content is not None and not ruling.case.position
-    rejected = ruling.waits and ruling.waits.code == "review_rejected" and not refiled
-    if ruling.waits and (marker is not None or rejected):
-        raise ruling.waits
-    return applying.conclude(tx, [ruling])
+    refiled = proposal.content is not None and not decided.case.position
+    rejected = decided.waits and decided.waits.code == "review_rejected" and not refiled
+    if decided.waits and (marker is not None or rejected):
+        raise decided.waits
+    return applying.conclude(tx, [decided])
 
 
 def target(tx: Transaction, graph: str, id: Any, *, readable: bool = False) -> Stored:
     id = values.read_field(values.read_name, id, "node_id")
     tx.about.setdefault("nodes", []).extend(tx.pseudonymize([id]))
-    if tx.outside:
-        return proposals.fetch_outside(tx, tx.tenant, id)
     stored = nodes.find(tx, graph, id)
-    if readable and any(nodes.verdicts(tx, graph, [stored.node])):
+    if readable and not _is_readable(tx, stored):
         raise Refusal("node_withheld", f"{tx.name(id)} is withheld; `explain` says why")
     return stored
 
 
-def compact_request(
-    tx: Transaction, graph: str, ids: Iterable[str], summary: str | None
-) -> Proposal:
+def stabilize(tx: Transaction, graph: str, id: str) -> Proposal:
+    return proposals.stabilize(tx, target(tx, graph, id, readable=True))
+
+
+def archive(tx: Transaction, graph: str, id: str) -> Proposal:
+    return proposals.archive(tx, target(tx, graph, id))
+
+
+def delete(tx: Transaction, graph: str, id: str, review: bool) -> Proposal:
+    proposal = proposals.delete(tx, target(tx, graph, id))
+    if review:
+        proposal.flags.add("requester")
+    return proposal
+
+
+def compact(tx: Transaction, graph: str, ids: Iterable[str], summary: str | None) -> Proposal:
     sources = [target(tx, graph, id, readable=True) for id in values.read_list(ids)]
-    if summary is not None:
-        if not values.read_field(values.read_string, summary, "summary").strip():
-            raise InvalidInput("is empty; give a text, or None to merge the texts", field="summary")
-        if tx.scrubs_writes:
-            summary = tx.release.strict.scrub([summary])[0][0]
-        else:
-            write.verify_new({"summary": summary})
-    return proposals.compact(tx, sources, summary)
+    if summary is None or not sources:
+        return proposals.compact(tx, sources, None)
+    if not values.read_field(values.read_string, summary, "summary").strip():
+        raise InvalidInput("is empty; give a text, or None to merge the texts", field="summary")
+    tx.verify_writable(sources[0].row.tenant, tx.name(sources[0].node.id))
+    present = [records.text_of(each.record) for each in sources]
+    batch = OneWrite(Write(0, sources[0].row.tenant, {"text": summary}, present_texts=present))
+    proposal = proposals.compact(tx, sources, batch.checked(tx, graph)["text"])
+    proposal.flags |= batch.flags
+    return proposal
 
 
-def refresh_request(
-    tx: Transaction, stored: Stored, text: str | None, fields: Record | None, restore: int | None
+def refresh(
+    tx: Transaction,
+    graph: str,
+    id: str,
+    text: str | None,
+    fields: Record | None,
+    restore: int | None,
 ) -> Proposal:
+    stored = target(tx, graph, id)
+    tx.verify_writable(stored.row.tenant, tx.name(stored.node.id))
     changes = records.plain({} if fields is None else fields, "fields")
     if "id" in changes and changes["id"] is None:
         raise InvalidInput("cannot be removed", field="id")
@@ -65,8 +135,9 @@ def refresh_request(
     if restore is None and not changes:
         return proposals.refresh(tx, stored, None, renew=True)
     base = stored if restore is None else nodes.at_revision(tx, stored, restore)
+    is_readable = _is_readable(tx, base)
     # Otherwise an edit could bring a withheld revision's text under the present, looser class.
-    if changes and base is not stored and any(nodes.verdicts(tx, stored.row.graph, [base.node])):
+    if changes and base is not stored and not is_readable:
         raise Refusal(
             "node_withheld", "that revision is withheld; restore it without other changes"
         )
@@ -74,43 +145,14 @@ def refresh_request(
     record = records.settled(record, stored.row.tenant, tx.layout)
     if "derived_from" in changes and "source_classes" not in changes:
         record = records.restate(record, {"source_classes": None}, tx.layout)
-        record = with_source_classes(tx, stored.row.graph, record)
-    record, edit = replacement(tx, base, record), [restore, changes]
-    return proposals.refresh(
-        tx, stored, record, renew=True, edit=tx.release.key.content_digest(edit)
-    )
-
-
-def overwrite(tx: Transaction, stored: Stored, item: Record) -> Proposal:
-    """A wrapped store's item is replaced whole."""
-    tenant, id = stored.row[2:4]
-    record = records.stored_node(records.plain(item, "item"), id, tenant, records.PARSER.layout)
-    record = replacement(tx, stored, with_omitted(tx, stored, record))
-    return proposals.refresh(tx, stored, record, renew=False)
-
-
-def with_omitted(tx: Transaction, old: Stored, record: dict[str, Any]) -> dict[str, Any]:
-    """A record that replaces another, with the restrictions that it does not mention."""
-    was, found = map(records.PARSER.layout.find, (old.record, record))
-    return record | write.omitted(was, found, record, tx.now)
-
-
-def unscrubbed(tx: Transaction, new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
-    """`new`, with the values back that its writer saw as placeholders in `old`."""
-    release = tx.release.uncounted()
-    new = with_originals(new, old, lambda values: release.scrub(values, str), release.scrubber)
-    write.verify_no_new_placeholder(old, new)
-    return new
-
-
-def replacement(tx: Transaction, old: Stored, record: dict[str, Any]) -> dict[str, Any]:
-    if record != old.record:
-        if any(nodes.verdicts(tx, old.row.graph, [old.node])):
-            write.verify_no_new_placeholder(old.record, record)
-            write.verify_no_placeholder_in_new_text(old.record, record)
-        else:
-            record = unscrubbed(tx, record, old.record)
-    return records.without_secrets(record, tx.release) if tx.scrubs_writes else record
+        record = with_source_classes(tx, graph, record)
+    present = [records.text_of(stored.record)]
+    batch = OneWrite(Write(0, stored.row.tenant, record, base.record, is_readable, True, present))
+    record = batch.checked(tx, graph)
+    edit = tx.release.key.content_digest([restore, changes])
+    proposal = proposals.refresh(tx, stored, record, renew=True, edit=edit)
+    proposal.flags |= batch.flags
+    return proposal
 
 
 def with_source_classes(tx: Transaction, graph: str, record: dict[str, Any]) -> dict[str, Any]:
@@ -118,3 +160,7 @@ def with_source_classes(tx: Transaction, graph: str, record: dict[str, Any]) -> 
     known = nodes.ancestors(tx, graph, near(node.node_class.tenant or SHARED), [node])
     saved = nodes.source_classes(node, {each.row[2:4]: each.node for each in known})
     return record | {"source_classes": saved} if saved else record
+
+
+def _is_readable(tx: Transaction, stored: Stored) -> bool:
+    return not any(nodes.verdicts(tx, stored.row.graph, [stored.node]))

@@ -4,40 +4,24 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import unified_diff
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from phase_memory.changes import applying, submitted
-from phase_memory.changes.proposals import Action, Proposal
-from phase_memory.changes.submitted import read_review
+from phase_memory.changes.proposals import Proposal
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.values import write_time
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Node, NodeClass, Record
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import ReviewRecord
-from phase_memory.policy import review as approval
+from phase_memory.model.review import Action, ReviewRecord
+from phase_memory.policy import review as rule
 from phase_memory.policy.release import REDACTED
+from phase_memory.policy.review_records import SigningKey, read_review, sign_review
 from phase_memory.store import ledger, nodes, records
 from phase_memory.store.ledger import Case
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
-
-if TYPE_CHECKING:
-    from phase_memory.policy.review_records import SigningKey
-
-
-class _Remembered(NamedTuple):
-    """Stands in for a wrapped store, with the item as it was when the change was asked for."""
-
-    name: str
-    item: Record | None
-
-    def fetch(self, tenant: str | None, id: str) -> Record | None:
-        return self.item
-
-    def replace(self, tenant: str | None, id: str, record: Record | None) -> Sequence[str]:
-        raise AssertionError("reviewing changes no item")
 
 
 def list_reviews(tx: Transaction, graph: str | None, settled: bool) -> Outcome:
@@ -88,14 +72,14 @@ def record_review(
     approved: bool,
     reason: str,
     obligations: Sequence[str],
-    signing_key: "SigningKey | None",
+    signing_key: SigningKey | None,
 ) -> Outcome:
     if not isinstance(approved, bool):
         raise InvalidInput("must be True or False", field="approved")
     action = submitted.read_action(tx, named)
     applying.describe(tx, [action])
     tx.about.update(reviewer=tx.actor, approved=approved, marker=False)
-    tx.verify_writable(action["tenant"] or SHARED, f"action {approval.short(action['id'])}")
+    tx.verify_writable(action["tenant"] or SHARED, f"action {rule.short(action['id'])}")
     tx.authorize(tx.request.operation, action["graph_id"] or "", [(action["id"], None)])
     case = _case_to_review(tx, action, approved)
     review = ReviewRecord(
@@ -106,13 +90,11 @@ def record_review(
         source_digests=action["source_digests"],
     )
     review = read_review(review.to_dict() | {"reason": reason, "obligations": obligations})
-    (reason, *names), _ = tx.release.strict.scrub([review.reason, *review.obligations])
+    reason, *names = tx.release.scrub_texts([review.reason, *review.obligations])
     review = replace(review, reason=reason, obligations=tuple(names))
     if signing_key is not None:
-        from phase_memory.policy.review_records import sign_review
-
         review = sign_review(review, signing_key)
-    approval.verify_review(tx, _for_any_applier(case), review)
+    rule.verify_review(review, _for_any_applier(case), tx.review_context)
     tx.about.update(applying.note_review(tx, case, review))
     tx.obligations += review.obligations
     case.state = ledger.OPEN if approved else ledger.REJECTED
@@ -132,9 +114,10 @@ def _case_to_review(tx: Transaction, action: Action, approved: bool) -> Case:
     case = next(iter(ledger.cases(tx, ids=[action["id"]])), None)
     if case and not approved and case.state in (ledger.OPEN, ledger.REJECTED):
         return case
-    proposal = _current(tx, action, case)
-    reasons = approval.review_reasons(tx, proposal, case, False)
-    return ledger.open_case(tx, proposal, case, reasons or (case.reasons if case else []))
+    earlier = case.reasons if case else []
+    case, _ = applying.assess(tx, submitted.current(tx, action), gateway_asks=False)
+    case.reasons = case.reasons or earlier
+    return case
 
 
 def _for_any_applier(case: Case) -> Case:
@@ -142,17 +125,11 @@ def _for_any_applier(case: Case) -> Case:
     return replace(case, requesters=case.requesters or [""])
 
 
-def _current(tx: Transaction, action: Action, case: Case | None) -> Proposal:
-    if case and "outside" in action["parameters"]:
-        tx = replace(tx, outside=_Remembered(action["graph_id"], case.present))
-    return submitted.current(tx, action)
-
-
 def _proposal(tx: Transaction, case: Case) -> Proposal | None:
     """None once the action no longer fits the store."""
     if case.state in (ledger.OPEN, ledger.REJECTED):
         with suppress(Refusal):
-            return _current(tx, case.action, case)
+            return submitted.current(tx, case.action)
     return None
 
 
@@ -165,7 +142,7 @@ def _is_readable(tx: Transaction, case: Case) -> bool:
 def _summary(tx: Transaction, case: Case, proposal: Proposal | None) -> dict[str, Any]:
     status = case.state
     if status == ledger.OPEN:
-        status = approval.standing(tx, _for_any_applier(case)) if proposal else "stale"
+        status = rule.status(_for_any_applier(case), tx.review_context) if proposal else "stale"
     return {
         "status": status,
         "requesters": case.requesters,
@@ -202,9 +179,9 @@ def changes(tx: Transaction, proposal: Proposal) -> tuple[list[dict[str, Any]], 
     listed, withheld = list(by_node.values()), any(verdicts)
     if proposal.edges:
         edges = [(records.PARSER.read_edge(each), each) for each in proposal.edges.values()]
-        ends = nodes.lineage(
-            tx, proposal.graph, (id for e, _ in edges for id in nodes.edge_ends(e)), new
-        )
+        ids = (id for edge, _ in edges for id in nodes.edge_ends(edge))
+        lookup = nodes.sources_in(tx, proposal.graph, new)
+        ends = tx.reader_in(proposal.graph).lineage(ids, lookup)
         shown = [record for edge, record in edges if tx.raw or ends.shows(edge)]
         withheld |= len(shown) < len(edges)
         shown = shown if tx.raw else tx.release.scrub(shown, str)

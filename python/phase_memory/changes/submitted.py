@@ -4,15 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from phase_memory.changes import applying, proposals
-from phase_memory.changes.proposals import OPERATIONS, Action, Proposal
+from phase_memory.changes.proposals import OPERATIONS, Proposal
 from phase_memory.digest import action_id
-from phase_memory.formats import values
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal, choices
-from phase_memory.model.limits import MAX_SETTINGS_BYTES
-from phase_memory.model.review import ReviewRecord
-from phase_memory.policy import review as approval
-from phase_memory.policy.profile import read_table
+from phase_memory.model.review import Action, ReviewRecord
+from phase_memory.policy.review import short, stale
+from phase_memory.policy.review_records import read_action_fields, read_review
 from phase_memory.store import ledger, records
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
@@ -25,49 +23,48 @@ def apply(tx: Transaction, passed: Actions, reviews: Reviews, marker: str | None
     """All of the actions or none."""
     listed = [passed] if isinstance(passed, str | Mapping) else _listed(passed, "actions")
     actions = list({a["id"]: a for a in (read_action(tx, each) for each in listed)}.values())
-    if tx.outside and len(actions) > 1:
-        raise InvalidInput("a wrapped store cannot undo a change; apply its actions one at a time")
     applying.describe(tx, actions)
+    for action in actions:
+        tx.verify_writable(action["tenant"] or SHARED, f"action {short(action['id'])}")
+        if "outside" in action["parameters"]:
+            remedy = "is for a backend; apply it with apply_approved() of its guard or wrapper"
+            raise InvalidInput(f"action {short(action['id'])} {remedy}")
     for graph in sorted({action["graph_id"] or "" for action in actions} - {""}):
         if tx.authorize(tx.request.operation, graph):
             tx.granted = [*tx.granted, "review"]
     carried = [read_review(r, f"reviews[{at}]") for at, r in enumerate(_listed(reviews, "reviews"))]
     ids = {action["id"] for action in actions}
-    strays = [review for review in carried if review.reviewed_action_id not in ids]
-    rulings = []
+    others = [review for review in carried if review.reviewed_action_id not in ids]
+    ready = []
     for action in actions:
         unreviewed = all(review.reviewed_action_id != action["id"] for review in carried)
         try:
-            ruling = applying.decide(tx, current(tx, action), carried, marker)
-            if ruling.waits:
-                raise ruling.waits
+            decided = applying.decide(tx, current(tx, action), carried, marker)
+            if decided.waits:
+                raise decided.waits
         except Refusal as refusal:
-            if strays and unreviewed and refusal.code in ("review_required", "review_stale"):
-                raise _mismatch(action, strays) from None
+            if others and unreviewed and refusal.code in ("review_required", "review_stale"):
+                raise _mismatch(action, others) from None
             raise
-        rulings.append(ruling)
-    return applying.conclude(tx, rulings)
+        ready.append(decided)
+    return applying.conclude(tx, ready)
 
 
 def current(tx: Transaction, action: Action) -> Proposal:
     """The action built again from the store. Raises unless it is still the same one."""
     id, tenant = action["id"], action["tenant"] or SHARED
-    tx.verify_writable(tenant, f"action {approval.short(id)}")
-    outside = tx.outside.name if tx.outside else None
-    if outside != (action["graph_id"] if "outside" in action["parameters"] else None):
-        problem = "is for another store; a wrapped store's actions are applied by its wrapper"
-        raise InvalidInput(f"action {approval.short(id)} {problem}")
+    tx.verify_writable(tenant, f"action {short(id)}")
     case = ledger.load(tx, id, tenant)
     content = case.content if case else None
-    refusal = approval.stale(id)
+    refusal = stale(id)
     if case and case.state == ledger.APPLIED:
-        refusal = Refusal("review_used", f"action {approval.short(id)} has been applied already")
+        refusal = Refusal("review_used", f"action {short(id)} has been applied already")
     elif case and case.state == ledger.REJECTED and content is None and action["content_digest"]:
         remedy = "was rejected, and its text erased; to have it reviewed anew, ask for it again"
-        refusal = Refusal("review_rejected", f"action {approval.short(id)} {remedy}")
+        refusal = Refusal("review_rejected", f"action {short(id)} {remedy}")
     elif case is None and action["content_digest"] is not None:
         remedy = "is not in the ledger, which keeps an action's text; ask for the change again"
-        refusal = Refusal("review_required", f"action {approval.short(id)} {remedy}")
+        refusal = Refusal("review_required", f"action {short(id)} {remedy}")
     if content is None and (action["content_digest"] or action["kind"] in ("add", "profile")):
         raise refusal
     try:
@@ -76,7 +73,7 @@ def current(tx: Transaction, action: Action) -> Proposal:
         raise refusal from None
     if proposal.id != id and proposal.action["source_digests"] == action["source_digests"]:
         remedy = "is not as it was planned, so no review can fit it; pass it on unchanged"
-        raise Refusal("review_required", f"action {approval.short(id)} {remedy}")
+        raise Refusal("review_required", f"action {short(id)} {remedy}")
     if proposal.id != id:
         raise refusal
     return proposal
@@ -86,29 +83,10 @@ def read_action(tx: Transaction, passed: Mapping[str, Any] | str) -> Action:
     """An action, or the one in the ledger that an id names. Its own `id` is not believed."""
     if isinstance(passed, str):
         return ledger.find(tx, passed).action
-    # Some writers of JSON leave out what is null.
-    action: Action = {**dict.fromkeys(_ACTION_FIELDS), **records.plain(passed, "action")}
-    for name, types in _ACTION_FIELDS.items():
-        if not isinstance(action[name], types):
-            raise InvalidInput(
-                "is missing or changed; pass the action on as it was", "action", name
-            )
+    action = read_action_fields(records.plain(passed, "action"))
     if action["kind"] not in OPERATIONS:
         raise InvalidInput(f"is unknown; {choices(action['kind'], OPERATIONS)}", "action", "kind")
-    if not all(isinstance(id, str) for id in action["nodes"]):
-        raise InvalidInput("must be a list of ids", "action", "nodes")
     return action | {"id": action_id(action)}
-
-
-_ACTION_FIELDS: dict[str, Any] = {
-    "kind": str,
-    "graph_id": str | None,
-    "tenant": str | None,
-    "nodes": list,
-    "parameters": dict,
-    "source_digests": dict,
-    "content_digest": str | None,
-}
 
 
 def _listed(items: Any, name: str) -> list[Any]:
@@ -119,52 +97,10 @@ def _listed(items: Any, name: str) -> list[Any]:
     return list(items)
 
 
-def _mismatch(action: Action, strays: Sequence[ReviewRecord]) -> Refusal:
+def _mismatch(action: Action, others: Sequence[ReviewRecord]) -> Refusal:
     digests = action["source_digests"]
-    for theirs in (review.source_digests for review in strays):
+    for theirs in (review.source_digests for review in others):
         if theirs.keys() == digests.keys() and theirs != digests:
-            return approval.stale(action["id"])
+            return stale(action["id"])
     problem = "is not the one that was reviewed; get a review of this very action"
-    return Refusal("review_mismatch", f"action {approval.short(action['id'])} {problem}")
-
-
-def read_review(given: ReviewRecord | Mapping[str, Any], place: str = "review") -> ReviewRecord:
-    fields = read_table(
-        given.to_dict() if isinstance(given, ReviewRecord) else given, _FIELDS, place
-    )
-    for name in ("review_id", "reviewed_action_id", "reviewer", "approved", "timestamp"):
-        if name not in fields:
-            raise InvalidInput("is missing", place, name)
-    review = ReviewRecord(**fields)
-    if len("".join([review.reason, *review.obligations]).encode()) > MAX_SETTINGS_BYTES:
-        limit = f"{MAX_SETTINGS_BYTES >> 20} MiB, which is the limit"
-        raise InvalidInput(f"its reason and obligations are over {limit}; shorten them", place)
-    return review
-
-
-def _verdict(value: Any) -> bool:
-    if isinstance(value, str) and not value.strip():
-        raise InvalidInput("is empty; give true or false")
-    return values.read_flag(value)
-
-
-def _timestamp(value: Any) -> str:
-    if (time := values.read_time(value)) is None:
-        raise InvalidInput("is empty")
-    return value if isinstance(value, str) else values.write_time(time)
-
-
-def _digests(value: Any) -> dict[str, str]:
-    if not isinstance(value, Mapping):
-        raise InvalidInput("must be the action's source_digests")
-    return {values.read_name(id): values.read_string(digest) for id, digest in value.items()}
-
-
-_FIELDS: dict[str, Any] = {
-    **dict.fromkeys(("review_id", "reviewed_action_id", "reviewer"), values.read_name),
-    **dict.fromkeys(("reason", "signature"), values.read_string),
-    "approved": _verdict,
-    "timestamp": _timestamp,
-    "obligations": lambda names: tuple(map(values.read_name, values.read_list(names))),
-    "source_digests": _digests,
-}
+    return Refusal("review_mismatch", f"action {short(action['id'])} {problem}")

@@ -25,8 +25,7 @@ from phase_memory.cli.audit_options import (
     save,
 )
 from phase_memory.cli.terminal import note, print_json, say
-from phase_memory.config.file import find_config, load_config
-from phase_memory.config.keys import load_key
+from phase_memory.config.file import find_config, load_config, load_key
 from phase_memory.digest import Key
 from phase_memory.model.errors import AuditError
 from phase_memory.model.operations import MemoryOperation

@@ -18,7 +18,7 @@ from phase_memory.cli import terminal
 from phase_memory.cli.terminal import write
 from phase_memory.config.file import PluginTable, load_config
 from phase_memory.config.plugins import open_log
-from phase_memory.formats.output import Output, verify_unowned
+from phase_memory.formats.output import Output, check_unowned
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
 from phase_memory.policy.profile import read_duration
 from phase_memory.ports import AuditLog
@@ -165,7 +165,7 @@ def save(output: str, content: bytes) -> None:
     """Replaces only a file that starts alike, so that a slip cannot cost a log or a key."""
     if output == "-":
         return write(content)
-    verify_unowned(
+    check_unowned(
         output, (at.with_suffix("") for at in Path(output).resolve().parent.glob("*.hashes"))
     )
     if Path(output).is_file():

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -45,7 +45,7 @@ def bench(
     size = file.stat().st_size if file else len(data)
     actions = _sample_actions(20_000)
 
-    def redact(runtime: Runtime) -> dict[str, Any]:
+    def redact(runtime: Runtime) -> Mapping[str, Any]:
         return runtime.redact(file or io.BytesIO(data), _Discard(), policy_context=context).data
 
     rows = []

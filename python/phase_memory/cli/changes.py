@@ -100,7 +100,7 @@ def apply_lifecycle(
     filed = runtime.list_reviews(graph, settled=bool(actions), **caller).data
     chosen = [_matching(name, filed["actions"]) for name in actions or ()]
     # Actions that need no review are in no ledger, so the plan is made again.
-    planned: dict[str, Any] = {"actions": [], "status": {}}
+    planned: Mapping[str, Any] = {"actions": [], "status": {}}
     if graph is not None and not (actions and all(chosen)):
         planned = runtime.plan_lifecycle(graph, **caller).data
     known = list({each["id"]: each for each in filed["actions"] + planned["actions"]}.values())

@@ -14,8 +14,8 @@ from phase_memory import Runtime
 from phase_memory.cli import terminal
 from phase_memory.cli.terminal import note
 from phase_memory.config.file import CONFIG_NAME, find_config
+from phase_memory.formats.input import parse_toml, read_small
 from phase_memory.formats.json_text import parse_json
-from phase_memory.formats.settings_file import parse_toml, read_small
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.policy.context import Policy, read_policy

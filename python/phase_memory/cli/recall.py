@@ -1,6 +1,6 @@
 """`activate`, `compile` and `redact`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from phase_memory.cli import options as o
 from phase_memory.cli import terminal
 from phase_memory.cli.options import Invocation, with_options
 from phase_memory.cli.terminal import note, say
-from phase_memory.formats.json_text import verify_room
+from phase_memory.formats.json_text import check_room
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND
@@ -118,7 +118,7 @@ def _print_selection(envelope: Envelope) -> None:
     document = envelope.to_dict()
     # orjson asks for eight times the length of a text, and a token is some four characters.
     records = len(envelope.data["selected"]) + len(envelope.diagnostics)
-    verify_room(64 * envelope.data["tokens"] + 512 * records)
+    check_room(64 * envelope.data["tokens"] + 512 * records)
     terminal.print_json(document)
 
 
@@ -143,7 +143,7 @@ def _show_activation(envelope: Envelope) -> None:
     note_oddities(envelope)
 
 
-def totals(first: str, data: dict[str, Any]) -> str:
+def totals(first: str, data: Mapping[str, Any]) -> str:
     def by_name(counts: dict[str, int]) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 

@@ -1,7 +1,7 @@
 """The commands on a config: `init`, `doctor`, `plugins` and `policy diff`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +16,7 @@ from phase_memory.cli.terminal import note, print_json, print_table, progress, s
 from phase_memory.config.file import PluginTable, find_config, load_config
 from phase_memory.config.plugins import PORTS, installed, options_of
 from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
-from phase_memory.runtime.call import login_name
+from phase_memory.pipeline.events import login_name
 
 
 def init(
@@ -94,7 +94,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _show_accepted(data: dict[str, Any]) -> None:
+def _show_accepted(data: Mapping[str, Any]) -> None:
     if not data["accepted"]:
         say("The store is not behind its log, so nothing was changed.")
         return
@@ -193,7 +193,7 @@ def diff(
         terminal.note_diagnostics(envelope.diagnostics)
 
 
-def _show_diff(data: dict[str, Any]) -> None:
+def _show_diff(data: Mapping[str, Any]) -> None:
     for change, heading in _HEADINGS.items():
         if nodes := data[change]:
             say(f"{change.replace('_', ' ').capitalize()}:")

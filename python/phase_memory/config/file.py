@@ -1,4 +1,4 @@
-"""Reading `phase-memory.toml`. Nothing here imports a plugin."""
+"""Reading `phase-memory.toml`, and the digest key that it names. Nothing here imports a plugin."""
 
 import os
 import re
@@ -6,8 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from phase_memory.digest import Key
+from phase_memory.formats.input import parse_toml, read_small
 from phase_memory.formats.layout import layout_for
-from phase_memory.formats.settings_file import parse_toml, read_small
+from phase_memory.formats.output import create_file, create_key_folder
 from phase_memory.model.errors import ConfigError, InvalidInput, choices
 from phase_memory.policy.context import read_policy
 
@@ -137,3 +139,43 @@ def _look_up(key: str, reference: re.Match[str]) -> str:
     if not (value := os.environ.get(name)):
         raise ConfigError(f"${{{name}}} is unset or empty; set that environment variable")
     return value
+
+
+DEFAULT_KEY_FILE = "keys/digest.key"
+_OPTIONS = ("digest_file", "digest_hex")
+
+
+def load_key(table: dict[str, Any], folder: Path, *, create: bool = True) -> Key:
+    """The key that `[keys]` gives. Without that table, the default file, made on first use."""
+    for option, value in table.items():
+        if option not in _OPTIONS:
+            raise ConfigError(f"[keys] has no option {option!r}; {choices(option, _OPTIONS)}")
+        if len(table) > 1 or not isinstance(value, str):
+            raise ConfigError("[keys] takes one string, either digest_file or digest_hex")
+    if "digest_hex" in table:
+        return _parse(table["digest_hex"], "[keys] digest_hex")
+    path = folder / Path(table.get("digest_file", DEFAULT_KEY_FILE)).expanduser()
+    try:
+        if create and not table:
+            create_key(path)
+        return _parse(read_small(path).decode("utf-8-sig", "replace"), str(path))
+    except (OSError, InvalidInput) as error:
+        raise ConfigError(
+            f"the key file cannot be used ({error}); restore it, or give "
+            '[keys] digest_hex = "${NAME}" with 64 hex digits in that environment variable'
+        ) from None
+
+
+def create_key(path: Path) -> bool:
+    """Make a key file, unless there is one: a key is never replaced."""
+    if path.exists():
+        return False
+    create_key_folder(path.parent)
+    return create_file(path, Key.generate().secret.hex().encode() + b"\n")
+
+
+def _parse(digits: str, place: str) -> Key:
+    try:
+        return Key(bytes.fromhex(digits))
+    except (ValueError, ConfigError):
+        raise ConfigError(f"{place} must be 64 hex digits; restore the workspace's key") from None

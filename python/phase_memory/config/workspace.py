@@ -7,9 +7,8 @@ from string import Template
 
 import orjson
 
-from phase_memory.audit.key_file import SIGNING_KEY_FILE, create_signing_key
-from phase_memory.config.file import CONFIG_NAME
-from phase_memory.config.keys import DEFAULT_KEY_FILE, create_key
+from phase_memory.audit.keys import SIGNING_KEY_FILE, create_signing_key
+from phase_memory.config.file import CONFIG_NAME, DEFAULT_KEY_FILE, create_key
 from phase_memory.formats.output import create_file, hand_over, make_folder
 
 _PRIVATE = (b"/keys/", b"/audit/", b"/memory.db*")

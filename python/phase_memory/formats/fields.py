@@ -40,8 +40,16 @@ def agreed(found: Found, field: str, read: Callable[[Any], T], default: T) -> T:
     value = values.read_field(read, first, first_path)
     for path, other in stated[1:]:
         if values.read_field(read, other, path) != value:
-            raise InvalidInput(f"disagrees with '{first_path}'; keep one of the two", field=path)
+            remedy = "keep one of the two" + user_id_remedy(path)
+            raise InvalidInput(f"disagrees with '{first_path}'; {remedy}", field=path)
     return value
+
+
+def user_id_remedy(path: str) -> str:
+    """What an error adds if its path is a `user_id` in a LangGraph item's value."""
+    if path.startswith("value.") and fold(path).endswith("userid"):
+        return ', or set [fields] not_tenant = "user_id" if users are not your tenants'
+    return ""
 
 
 def preferred(found: Found, field: str, read: Callable[[Any], T], default: T) -> T:
@@ -156,6 +164,40 @@ CLASS_READERS: dict[tuple[str, ...], Callable[[Found], Any]] = {
     ),
 }
 """Each part of a basic class, by the fields that it is read from."""
+
+
+_RESTATED = {
+    "labels": ("labels", "label"),
+    "derived_from": ("derived_from", "one_source"),
+}
+
+
+def omitted_restrictions(
+    old: Found, new: Found, written: Mapping[str, Any], now: datetime
+) -> dict[str, Any]:
+    """The restrictions of `old` that `written`, in which `new` was found, does not mention.
+
+    A null mentions one. An expiry that has passed is not among them, or the write would be lost.
+    """
+    old, new = without_own_data(old, new)
+    nulls = layout_for().find({key: "" for key, value in written.items() if value is None})
+    read = read_class(old).to_dict()
+    del read["tenant"]
+    sources = read_sources(old)
+    read["derived_from"] = [source.id for source in sources if source.id]
+    kept = {}
+    for field, value in read.items():
+        names = _RESTATED.get(field, (field,))
+        stated = [each for name in names for _, each in old.get(name, ())]
+        if value and stated and not any(name in new or name in nulls for name in names):
+            kept[field] = stated[0] if len(stated) == 1 and field in old else value
+    is_dated = any(name in new or name in nulls for name in ("expires_at", "ends_at"))
+    if (expiry := read_expiry(old)) and expiry > now and not is_dated:
+        kept["expires_at"] = values.write_time(expiry)
+    if "source_classes" in old and ("derived_from" in kept or "derived_from" not in old):
+        is_mentioned = any("source_classes" in each for each in (new, nulls))
+        kept |= {} if is_mentioned else {"source_classes": old["source_classes"][0][1]}
+    return kept
 
 
 def read_sources(found: Found) -> tuple[Source, ...]:
@@ -275,3 +317,29 @@ def end(path: str, value: Any, time: datetime) -> datetime:
             date.fromisoformat(str(value).strip())
             return time + timedelta(days=1)
     return time
+
+
+def without_own_data(old: Found, new: Found) -> tuple[Found, Found]:
+    """Both without the keys of `new` that may be its own data, such as an address's `label`.
+
+    Such a key replaces what `old` has under that very key, and mentions no other restriction.
+    """
+
+    def place(path: str) -> str:
+        return fold(path).rstrip("0123456789")  # "labels.0" restates "labels"
+
+    def may_be_data(field: str, path: str, value: Any) -> bool:
+        is_no_time = field == "ends_at" and as_time(value) is None
+        return field == "label" or is_no_time or path.startswith("value.content.")
+
+    def without(found: Found, places: set[str]) -> Found:
+        rest = {f: [each for each in found[f] if place(each[0]) not in places] for f in found}
+        return {field: stated for field, stated in rest.items() if stated}
+
+    places = {
+        place(path)
+        for field in ("label", "tags", "ends_at")
+        for path, value in new.get(field, ())
+        if may_be_data(field, path, value)
+    }
+    return without(old, places), without(new, places)

@@ -48,7 +48,7 @@ def has_room(size: int) -> bool:
     return True
 
 
-def verify_room(size: int) -> None:
+def check_room(size: int) -> None:
     if not has_room(size):
         raise MemoryError(OUT_OF_MEMORY)
 
@@ -83,7 +83,6 @@ def mend_text(text: str) -> str:
     return str.encode(text, "utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-BOM = codecs.BOM_UTF8
 TOO_DEEP = f"is nested deeper than {MAX_DEPTH} levels, which is the limit; flatten it"
 
 _PARSER_ERROR = re.compile(r"(.*) at line (\d+) column (\d+)", re.DOTALL)
@@ -101,7 +100,7 @@ _HINTS = [
 
 def without_bom(data: bytes) -> bytes:
     """Any line may start with a byte order mark, since people join files."""
-    return data.removeprefix(BOM)
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
@@ -109,7 +108,7 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
     data = without_bom(data)
     # No JSON grows a hundredfold, and a closer estimate takes time.
     if not has_room(100 * len(data)):
-        verify_room(_parsed_size(data))
+        check_room(_parsed_size(data))
     try:
         return jiter.from_json(
             data, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys"

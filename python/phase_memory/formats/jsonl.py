@@ -1,9 +1,11 @@
-"""JSON Lines, read in chunks so that memory stays flat."""
+"""JSON Lines, read in chunks so that memory stays flat, on threads so that the steps overlap."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import orjson
 
@@ -13,17 +15,80 @@ from phase_memory.formats.json_text import (
     STRING,
     TOO_DEEP,
     Mended,
+    check_room,
     depth,
+    has_room,
     mend_json,
     parse_with_halves,
-    verify_room,
     without_bom,
 )
 from phase_memory.formats.layout import Layout
-from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH, MAX_LINE_BYTES
 from phase_memory.model.node import DEFAULT_KIND
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MOST_THREADS = 4  # each holds chunks in memory, and more would only wait for the disk
+_THREAD_BYTES = 160 << 20  # of address space: its stack, and the heap that glibc sets aside for it
+
+
+class Workers:
+    """A pool that lasts for one operation, and so is never inherited by a fork."""
+
+    def __init__(self) -> None:
+        self._count = min(_kernels.threads(), _MOST_THREADS)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Results in order. Unlike `Executor.map`, it reads only a few items ahead."""
+        items = iter(items)
+        first = deque(islice(items, 2))
+        alone = len(first) < 2 or self._count == 1
+        alone = alone or (self._pool is None and not has_room(self._count * _THREAD_BYTES))
+        items = chain((first.popleft() for _ in range(len(first))), items)
+        if alone:
+            yield from map(work, items)
+            return
+        if self._pool is None:
+            from concurrent.futures import ThreadPoolExecutor
+
+            # Freeing one large block teaches glibc to keep freed chunks for reuse. Otherwise it
+            # returns each to the kernel, and page faults take a quarter of the time.
+            bytes(30 << 20)
+            self._pool = ThreadPoolExecutor(self._count, "phase-memory")
+        running: deque[Future[R]] = deque()
+        for item in items:
+            running.append(self._pool.submit(work, item))
+            if len(running) > self._count:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def drain(self, work: Callable[[T], object], items: Iterable[T]) -> None:
+        """`work` on one item after another, while the next is being made."""
+        running = None
+        for item in items:
+            if running:
+                running.result()
+            if self._pool:
+                running = self._pool.submit(work, item)
+            else:
+                work(item)
+        if running:
+            running.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
+
 
 _PIECE = b"\0piece "
 """Put before a line that lies inside another record, so that nothing can take it for JSON."""
@@ -46,7 +111,7 @@ class Lines(NamedTuple):
     def text(self, position: int) -> bytes:
         text = self.chunk.line(position)[1]
         if len(text) > _LONG_LINE:  # orjson asks for this much to write it again
-            verify_room(20 * len(text))
+            check_room(20 * len(text))
         return mend_json(without_bom(text))
 
     def place(self, position: int) -> str:
@@ -86,7 +151,7 @@ class LineFile(NamedTuple):
         line = row = self.first_row
 
         def scanned(data: bytes) -> tuple["_kernels.active.Chunk", bytes]:
-            verify_room(_WORKING_SPACE * len(data))
+            check_room(_WORKING_SPACE * len(data))
             return fast_path.scan(data, scanner), data
 
         for chunk, data in workers.map(scanned, self.chunks()):

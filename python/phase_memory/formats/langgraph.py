@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from phase_memory.formats.fields import user_id_remedy
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.layout import HINTS, RESTRICTIONS, TEXT_FIELDS, Found, Layout, layout_for
 from phase_memory.formats.plain import as_plain
@@ -34,7 +35,7 @@ def item_name(item: Record, key: str) -> str:
 def item_fields(item: Record, found: Found, layout: Layout) -> Found:
     """Adds the restrictions in the item's value, and its namespace's tenant."""
     stands_beside_value = "tenant" in found or "user_id" in found
-    found = value_fields(item, found)
+    found = value_fields(item, found, layout)
     # An owner key is for the records that have no other tenant, so it replaces no namespace.
     is_mapped = "tenant" in dict(layout.mapped) and not layout.tenant_keys
     if stands_beside_value or is_mapped:
@@ -47,19 +48,26 @@ def item_fields(item: Record, found: Found, layout: Layout) -> Found:
     candidates = _candidates(parts)
     if candidates and read_field(read_name, stated, path) not in candidates:
         remedy = f'make them agree, or set [fields] tenant = "{path}" if the namespace names none'
+        remedy += user_id_remedy(path)
         raise InvalidInput(f"disagrees with 'namespace'; {remedy}", field=path)
     return found
 
 
-def value_fields(item: Record, found: Found) -> Found:
+def value_fields(item: Record, found: Found, layout: Layout | None = None) -> Found:
     """Adds the restrictions in the item's value. Its other keys are its owner's, not our fields."""
     found = dict(found)
+    ordinary = layout.ordinary if layout else ()
+    usual = layout_for((("ordinary", ordinary),) if ordinary else ())
     for prefix, members in _objects(item["value"]):
         renamed = _RENAMED_IN_VALUE if prefix == "value" else _RENAMED_IN_CONTENT
-        for name, stated in layout_for().find(members).items():
+        for name, stated in usual.find(members).items():
             if (field := renamed.get(name, name)) in _READ_IN_VALUE:
                 places = [(f"{prefix}.{at}", value) for at, value in stated]
                 found[field] = found.get(field, []) + places
+    if layout and "user_id" in layout.not_tenant:
+        users = found.pop("user_id", [])
+        if beside_value := [(path, user) for path, user in users if not path.startswith("value.")]:
+            found["user_id"] = beside_value
     # A namespace's tenant must not silently overrule a user that the namespace does not name.
     tenants = found.get("tenant", [])
     if "user_id" in found and all(path.startswith("namespace") for path, _ in tenants):

@@ -26,7 +26,9 @@ RESTRICTIONS = (*POLICY_FIELDS, *LINEAGE_FIELDS, "one_source")
 _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
 _FIELDS = POLICY_FIELDS + LINEAGE_FIELDS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
-_MAPPABLE = (*_FIELDS, "tags", "not_tenant")
+_KEY_LISTS = ("not_tenant", "ordinary")
+"""The entries of `[fields]` that take a meaning away from keys, and map nothing."""
+_MAPPABLE = (*_FIELDS, "tags", *_KEY_LISTS)
 _DERIVED_KEYS = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
 SHAPES = {
     "target": ("source",),
@@ -80,6 +82,14 @@ They count wherever restrictions do. Since they are also ordinary words, no valu
 error, and they give way to any other field.
 """
 
+_NOT_TENANT_KEYS = (*OWNER_KEYS, "user_id")
+_ORDINARY_KEYS = [
+    key
+    for field in ("ends_at", *STATE_FIELDS)
+    for key in HINTS[field]
+    if key not in _FIELDS and key not in _SYNONYMS
+]
+
 _DIGITS = frozenset(digits)
 _ENCODED_OBJECT = re.compile(r'[\s"\\[]*\{')
 _IGNORED_IN_KEYS = re.compile(rb"[^0-9a-z\x80-\xff]|\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf")
@@ -103,10 +113,11 @@ class Layout:
 
     def __init__(self, options: Iterable[tuple[str, str]] = ()) -> None:
         self.options = tuple(options)
-        self.mapped = tuple(pair for pair in self.options if pair[0] != "not_tenant")
+        self.mapped = tuple(pair for pair in self.options if pair[0] not in _KEY_LISTS)
         """Pairs of a field and a dotted path."""
-        self.not_tenant = _owner_keys(self.options, "not_tenant")
-        self.tenant_keys = _owner_keys(self.options, "tenant")
+        self.not_tenant = _named_keys(self.options, "not_tenant", _NOT_TENANT_KEYS)
+        self.tenant_keys = _named_keys(self.options, "tenant", OWNER_KEYS)
+        self.ordinary = tuple(_named_keys(self.options, "ordinary", _ORDINARY_KEYS))
         self.tree: Tree = {}
         # A mapped path replaces a field's usual place, but a restriction counts in both.
         moved = {field for field, _ in self.mapped} - set(RESTRICTIONS)
@@ -127,7 +138,7 @@ class Layout:
             fold(key) + "#" * key.endswith("#"): field
             for field, keys in HINTS.items()
             for key in keys
-            if field not in self.not_tenant
+            if field not in self.not_tenant and key not in self.ordinary
         }
         for nest in [[], *nests]:
             self._add_hints(hints, [*map(fold, nest)])
@@ -167,16 +178,16 @@ class Layout:
         return found
 
 
-def _owner_keys(options: Iterable[tuple[str, str]], option: str) -> list[str]:
-    """The owner keys in which the paths of this option end."""
+def _named_keys(options: Iterable[tuple[str, str]], option: str, keys: Iterable[str]) -> list[str]:
+    """Those of `keys` in which the paths of this option end."""
     ends = {fold(path.split(".")[-1]) for name, path in options if name == option}
-    return [key for key in OWNER_KEYS if fold(key) in ends]
+    return [key for key in keys if fold(key) in ends]
 
 
 def layout_for(options: tuple[tuple[str, Any], ...] = ()) -> Layout:
     pairs = []
     for field, stated in options:
-        is_list = field == "not_tenant" and isinstance(stated, list | tuple)
+        is_list = field in _KEY_LISTS and isinstance(stated, list | tuple)
         pairs += [(field, path) for path in (stated if is_list else [stated])]
     for field, path in pairs:
         if field not in _MAPPABLE:
@@ -185,9 +196,12 @@ def layout_for(options: tuple[tuple[str, Any], ...] = ()) -> Layout:
             raise ConfigError(f'[fields] {field} must be a path, such as "metadata.tags"')
         if any(map(is_derived_key, path.split("."))):
             raise ConfigError(f"[fields] {field} cannot be at {path}, which may be blanked")
-        if field == "not_tenant" and not _owner_keys([(field, path)], field):
+        if field == "not_tenant" and not _named_keys([(field, path)], field, _NOT_TENANT_KEYS):
             problem = f"[fields] not_tenant has {path!r}, which is never taken for a tenant"
-            raise ConfigError(f"{problem}; {choices(path, OWNER_KEYS)}")
+            raise ConfigError(f"{problem}; {choices(path, _NOT_TENANT_KEYS)}")
+        if field == "ordinary" and not _named_keys([(field, path)], field, _ORDINARY_KEYS):
+            problem = f"[fields] ordinary has {path!r}, which is not one of the keys it is for"
+            raise ConfigError(f"{problem}; {choices(path, _ORDINARY_KEYS)}")
     return _shared_layout(tuple(pairs))
 
 

@@ -1,7 +1,4 @@
-"""Files that appear whole or not at all, readable by their owner alone.
-
-Only what was created just now is given away: a file that was there could be a link to any other.
-"""
+"""Private files that appear whole or not at all."""
 
 import errno
 import io
@@ -86,7 +83,7 @@ class Output:
                 self._draft.unlink(missing_ok=True)
 
 
-def verify_distinct(source: File | None, target: File | None) -> None:
+def check_distinct(source: File | None, target: File | None) -> None:
     """Raise if writing `target` would replace `source`, and so lose what is withheld."""
     try:
         first, second = (
@@ -100,7 +97,7 @@ def verify_distinct(source: File | None, target: File | None) -> None:
         raise InvalidInput("is also the input; write to another file", file_name(target))
 
 
-def verify_unowned(target: File, owned: Iterable[Path]) -> None:
+def check_unowned(target: File, owned: Iterable[Path]) -> None:
     """Raise if `target` is a key, a config, or one of the files that go by an `owned` path."""
     if not isinstance(target, str | os.PathLike):
         return

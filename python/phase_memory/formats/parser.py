@@ -139,7 +139,7 @@ class RecordParser:
         and is mended alike wherever it stands."""
         found, keys = self.layout.find(record), []
         if langgraph.is_item(record):
-            found, keys = langgraph.value_fields(record, found), ["namespace", "key"]
+            found, keys = langgraph.value_fields(record, found, self.layout), ["namespace", "key"]
         elif _ends(record) == ("source", "target"):
             keys = ["source", "target"]
         exact = {field: [value for _, value in found.get(field, ())] for field in _EXACT_FIELDS}

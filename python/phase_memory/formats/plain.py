@@ -11,7 +11,7 @@ from typing import Any
 from uuid import UUID
 
 from phase_memory import _kernels
-from phase_memory.formats.json_text import TOO_DEEP, Mended, mend_text, verify_room
+from phase_memory.formats.json_text import TOO_DEEP, Mended, check_room, mend_text
 from phase_memory.formats.values import read_string
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
@@ -38,7 +38,7 @@ def among(positions: Sequence[int], place: Place) -> Place:
 def take_apart(records: Sequence[Any], place: Place) -> tuple[list[Any], list[str], list[str]]:
     """The records as plain JSON, every text in them, and the key that holds each text."""
     plain = list(records)
-    verify_room(256 * len(plain))
+    check_room(256 * len(plain))
     if (leaves := _kernels.active.leaves(plain, MAX_DEPTH)) is None:
         for position, record in enumerate(plain):
             try:
@@ -49,7 +49,7 @@ def take_apart(records: Sequence[Any], place: Place) -> tuple[list[Any], list[st
         assert leaves is not None
     # For whatever is done to the texts next. One text can be dense with things to scrub.
     sizes = [*map(len, leaves[0])]
-    verify_room(64 * len(sizes) + 4 * sum(sizes) + 20 * max(sizes, default=0))
+    check_room(64 * len(sizes) + 4 * sum(sizes) + 20 * max(sizes, default=0))
     return plain, *leaves
 
 
@@ -130,3 +130,28 @@ def as_plain(
         f"holds a value of type {type(value).__name__}, which cannot be scrubbed; "
         "convert it to JSON types"
     )
+
+
+def rename(
+    records: list[Any], handles: Sequence[tuple[str, ...]], names: dict[str, str], place: Place
+) -> list[Any]:
+    """In each record, replace every string that is one of its `handles` and is in `names`."""
+    if not names:
+        return records
+    for at, own in enumerate(handles):
+        if renamed := {handle: names[handle] for handle in own if handle in names}:
+            plain, texts, _ = take_apart([records[at]], among([at], place))
+            (records[at],) = _kernels.active.rebuild(plain, [renamed.get(t, t) for t in texts])
+    return records
+
+
+def spare(spared: list[Any], original: Any, scrubbed: Any) -> Any:
+    """`scrubbed`, with those very objects of `original` put back."""
+    if any(original is each for each in spared):
+        return original
+    if isinstance(original, dict):
+        members = zip(original.values(), scrubbed.items(), strict=True)
+        return {key: spare(spared, was, clean) for was, (key, clean) in members}
+    if isinstance(original, list):
+        return [spare(spared, *pair) for pair in zip(original, scrubbed, strict=True)]
+    return scrubbed

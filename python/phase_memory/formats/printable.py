@@ -1,4 +1,7 @@
-"""Spelling out the characters that could drive a terminal, or reorder what a page shows."""
+"""Spelling out the characters that could drive a terminal, or reorder what a page shows.
+
+It imports no kernel, since it also prints the error of one that cannot be loaded.
+"""
 
 import re
 

@@ -2,9 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from phase_memory.model.operations import MemoryOperation, PolicyContext
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Data = TypeVar("Data", covariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    Data = TypeVar("Data", covariant=True)
 
 Diagnostic = Mapping[str, Any]
 """A finding for people, never for a model. Each has a `code`."""
@@ -47,15 +56,18 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Envelope:
-    """An operation's result. Its audit event, which has the same id, is already durable."""
+class Envelope(Generic[Data]):
+    """An operation's result. Its audit event, which has the same id, is already durable.
+
+    `data` is a dict, whose keys `phase_memory.results` lists for each operation.
+    """
 
     operation_id: str
     operation_kind: MemoryOperation
     policy_decision: PolicyDecision
     dry_run: bool
     # Left out of the repr, which ends up in logs.
-    data: dict[str, Any] = field(repr=False)
+    data: Data = field(repr=False)
     diagnostics: Sequence[Diagnostic] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,10 +1,13 @@
-"""A person's verdict on one action."""
+"""An action that waits for a review, and people's verdicts on it."""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any
+
+Action = dict[str, Any]
+OPEN, REJECTED, APPLIED, WITHDRAWN = STATES = ("open", "rejected", "applied", "withdrawn")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,3 +29,38 @@ class ReviewRecord:
             "obligations": list(self.obligations),
             "source_digests": dict(self.source_digests),
         }
+
+
+@dataclass
+class Case:
+    """An action in the ledger, with its requesters and reviews."""
+
+    action: Action
+    position: int = 0
+    state: str = OPEN
+    requesters: list[str] = field(default_factory=list)
+    requested_at: str | None = None
+    reasons: list[str] = field(default_factory=list)
+    planned: bool = True
+    """Whether only a profile has called for it, so that a later profile can waive its review."""
+    content: Any = None
+    present: Any = None
+    """The item of a backend as it was, since the reviewer may have no way to fetch it."""
+    spans_tenants: bool = False
+    marks: list[str] = field(default_factory=list)
+    """Of the ids and new texts that it bears on, by which a deletion finds it."""
+    holds: list[list[str]] = field(default_factory=list)
+    reviews: list[dict[str, Any]] = field(default_factory=list)
+    used: list[str] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return str(self.action["id"])
+
+    @property
+    def records(self) -> list[ReviewRecord]:
+        return [ReviewRecord(**review) for review in self.reviews]
+
+    @property
+    def tenant(self) -> str:
+        return self.action["tenant"] or ""

@@ -2,19 +2,17 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from phase_memory.formats.input import parse_toml, read_small
 from phase_memory.formats.json_text import parse_json
-from phase_memory.formats.settings_file import parse_toml, read_small
-from phase_memory.formats.values import (
-    read_field,
-)
-from phase_memory.model.errors import ConfigError, InvalidInput, choices
+from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.policy.review import TRIGGERS, ReviewRules
 
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) *([a-z]+)")
 _UNITS = {
@@ -22,28 +20,6 @@ _UNITS = {
     for unit in ("seconds", "minutes", "hours", "days", "weeks")
     for spelling in (unit, unit[:-1], unit[0])
 }
-
-
-class ReviewRules(NamedTuple):
-    allow_marker: bool = False
-    allow_self_review: bool = False
-    expires_after: timedelta | None = timedelta(days=7)
-    reviewers: Mapping[str, list[Any]] | None = None
-    """Each reviewer's public keys. Once there is such a table, only signed records count."""
-
-
-def read_table(
-    stated: Any, readers: Mapping[str, Callable[[Any], Any]], place: str
-) -> dict[str, Any]:
-    """A mistyped key is an error: ignoring it could lift a safeguard."""
-    if not isinstance(stated, Mapping):
-        raise InvalidInput(f"must be a table, not {type(stated).__name__}", place)
-    try:
-        for key in stated.keys() - readers.keys():
-            raise InvalidInput(f"is not known; {choices(key, readers)}", field=str(key))
-        return {k: read_field(readers[k], v, k) for k, v in stated.items() if v is not None}
-    except InvalidInput as error:
-        raise error.at(place) from None
 
 
 def read_duration(value: Any) -> timedelta | None:
@@ -78,34 +54,6 @@ def _has_only_flags(table: Any, *names: str) -> bool:
     """Most configs set no more than these, and so start without loading pydantic."""
     return type(table) is dict and all(k in names and type(v) is bool for k, v in table.items())
 
-
-def read_review_rules(table: Mapping[str, Any]) -> ReviewRules:
-    return read_settings(table, {})[0]
-
-
-TRIGGERS = {
-    "stabilize": "it moves a node up a phase",
-    "compact": "it merges nodes",
-    "refresh": "it renews or edits a node",
-    "archive": "it archives a node, or brings one back",
-    "delete": "it deletes memory",
-    "stable_node": "it changes a stabilized or rigid node",
-    "policy_fields": "it changes who may read a node",
-    "phase": "it changes a node's phase",
-    "lineage": "it changes what a node derives from",
-    "expiry": "it changes when a node expires",
-}
-"""What a profile can put under review."""
-
-ALWAYS_REVIEWED = {
-    "deleted_content": "it brings back what was deleted",
-    "deletion_pending": "a deletion of that node waits",
-    "restriction_pending": "a change of who may read that node waits",
-    "weaker_profile": "it takes something out from under review",
-    "withheld_node": "it changes a node that the requester may not read",
-    "gateway": "the gateway asks for a review",
-    "requester": "its requester asks for a review",
-}
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "lifecycle": {

@@ -1,24 +1,22 @@
 """What leaves once the reader has decided. No other code scrubs or withholds a record.
 
 An allowed record leaves as a copy with every key and value scrubbed. A withheld node is left out of
-a recall, and is a redacted record elsewhere. Another tenant's node is never named. The receipt,
-which goes into the log before anything is returned, has digests of just the texts that left.
+a recall, and is a redacted record elsewhere. Another tenant's node is never named.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.digest import Key
 from phase_memory.formats.layout import RESTRICTIONS, Layout, fold
-from phase_memory.formats.plain import Place, among, take_apart
+from phase_memory.formats.plain import Place, among, rename, take_apart
 from phase_memory.model.cached import cached
 from phase_memory.model.node import Record
-from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE, REASONS, is_denied, reasons
+from phase_memory.policy.read import ALLOWED, is_denied, reasons
 from phase_memory.ports import Redactor
-from phase_memory.recall.tokens import estimate_tokens
 from phase_memory.redaction import Scrubber
 from phase_memory.redaction.derived import REDACTED as REDACTED
 from phase_memory.redaction.derived import is_digest_id, without_derived
@@ -42,21 +40,6 @@ class Judged(NamedTuple):
 def redacted_record(id: str, kind: str, verdict: int) -> dict[str, Any]:
     """Built from an allow-list, so that no field of a node can slip through."""
     return {"id": id, "kind": kind, **_BLANK, "reasons": [*reasons(verdict)]}
-
-
-def summarize(counts: Mapping[int, int]) -> dict[str, Any]:
-    """From how many nodes had each verdict, the totals that envelopes and events report."""
-    withheld, by_reason = 0, dict.fromkeys(REASONS, 0)
-    for verdict, count in counts.items():
-        withheld += count * is_denied(verdict)
-        for reason in reasons(verdict):
-            by_reason[reason] += count
-    return {
-        "allowed": counts.get(ALLOWED, 0),
-        "withheld": withheld,
-        "withheld_by_reason": {name: count for name, count in by_reason.items() if count},
-        "out_of_scope": counts.get(OUT_OF_SCOPE, 0),
-    }
 
 
 class Redactors:
@@ -122,10 +105,10 @@ class Release:
         made = dict(zip(denied, self.withhold(ids, kinds, verdicts), strict=True))
         handles, place = [judged[at].handles for at in allowed], among(allowed, place)
         names = self.renamed(chain.from_iterable(handles))
-        records = _rename([judged[at].record for at in allowed], handles, names, place)
+        records = rename([judged[at].record for at in allowed], handles, names, place)
         copies, suspects = self._scrub(records, place)
         if new := self._note_digest_ids(suspects, handles):
-            copies = _rename(copies, handles, new, place)
+            copies = rename(copies, handles, new, place)
             names |= new
         for at, digests in suspects.items():
             spared = {names.get(handle, handle) for handle in handles[at]}
@@ -159,41 +142,6 @@ class Release:
     def scrubbed_kinds(self) -> dict[str, int]:
         return dict(sorted(self.found.items()))
 
-    def receipt(
-        self,
-        selected: Sequence[Mapping[str, Any]],
-        verdicts: Mapping[int, int],
-        *,
-        inactive: int = 0,
-        unmatched: int = 0,
-        over_budget: int = 0,
-        tokens: int | None = None,
-        query: str | None = None,
-        compiled: str | None = None,
-        keys: Mapping[str, str] | None = None,
-    ) -> dict[str, Any]:
-        """`selected` has the id and the scrubbed text of each node that went out.
-
-        `verdicts` counts the nodes that had each verdict. `keys` has, by id, the key that an item's
-        own system knows it by.
-        """
-        key = self.key
-        ids = self.pseudonymize([node["id"] for node in selected])
-        texts = [node["text"] for node in selected]
-        digests = key.text_digests(texts)
-        return {
-            "selected": [{"id": id, "digest": each} for id, each in zip(ids, digests, strict=True)],
-            **summarize(verdicts),
-            "inactive": inactive,
-            "unmatched": unmatched,
-            "over_budget": over_budget,
-            "tokens": sum(map(estimate_tokens, texts)) if tokens is None else tokens,
-            "scrubbed": self.scrubbed_kinds(),
-            "query_digest": None if query is None else key.text_digest(query),
-            "compiled_digest": None if compiled is None else key.text_digest(compiled),
-            "keys": dict(zip(keys, key.opaque_ids(keys.values()), strict=True)) if keys else {},
-        }
-
     def _note_digest_ids(
         self, suspects: dict[int, Digests], handles: Sequence[tuple[str, ...]]
     ) -> dict[str, str]:
@@ -216,15 +164,3 @@ class Release:
             for at, (original, copy) in enumerate(zip(plain, copies, strict=True))
             if copy != original and self.scrubber.may_hold_derived(copy)
         }
-
-
-def _rename(
-    records: list[Any], handles: Sequence[tuple[str, ...]], names: dict[str, str], place: Place
-) -> list[Any]:
-    if not names:
-        return records
-    for at, own in enumerate(handles):
-        if renamed := {handle: names[handle] for handle in own if handle in names}:
-            plain, texts, _ = take_apart([records[at]], among([at], place))
-            (records[at],) = _kernels.active.rebuild(plain, [renamed.get(t, t) for t in texts])
-    return records

@@ -1,101 +1,153 @@
-"""Whether an action needs a review, and whether it has one that counts."""
+"""The review rule: when a change waits, and which approval lets it through.
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+Every change to a memory that exists, ours or a backend's, is an action. It is applied at once if
+`reasons` finds none and nobody has rejected it. Otherwise it waits in the ledger until `verify`
+accepts an approval. A new memory is an action only if a check in `write.py` flags it, the gateway
+asks for a review, or it has the id of a stored node's missing source, which changes that node's
+lineage. An action's id is a digest of its content and of all that it replaces, and the action is
+built again when it is applied, so an approval fits only what was reviewed.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
-from phase_memory.changes.proposals import OPERATIONS, Proposal
-from phase_memory.formats import values
+from phase_memory.formats.values import read_time
 from phase_memory.model.errors import Refusal
-from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import ReviewRecord
-from phase_memory.policy.profile import ALWAYS_REVIEWED, TRIGGERS
-from phase_memory.store import nodes
-from phase_memory.store.ledger import OPEN, REJECTED, Case
-from phase_memory.store.transaction import Subject, Transaction
+from phase_memory.model.node import PHASES, Node
+from phase_memory.model.review import OPEN, REJECTED, Case, ReviewRecord
 
+TRIGGERS = {
+    "stabilize": "it moves a node up a phase",
+    "compact": "it merges nodes",
+    "refresh": "it renews or edits a node",
+    "archive": "it archives a node, or brings one back",
+    "delete": "it deletes memory",
+    "stable_node": "it changes a stabilized or rigid node",
+    "policy_fields": "it changes who may read a node",
+    "phase": "it changes a node's phase",
+    "lineage": "it changes what a node derives from",
+    "expiry": "it changes when a node expires",
+}
+"""What a profile can put under review. The built-in one has all but `refresh` and `archive`."""
+
+ALWAYS_REVIEWED = {
+    "deleted_content": "it brings back what was deleted",
+    "deletion_pending": "a deletion of that node waits",
+    "restriction_pending": "a change of who may read that node waits",
+    "weaker_profile": "it takes something out from under review",
+    "withheld_node": "it changes a node that the requester may not read",
+    "gateway": "the gateway asks for a review",
+    "requester": "its requester asks for a review",
+}
+_EXPLANATIONS = TRIGGERS | ALWAYS_REVIEWED
 _CLOCK_SKEW = timedelta(minutes=5)
-_WHY = TRIGGERS | ALWAYS_REVIEWED
 
 
-def short(action_id: str) -> str:
-    return action_id.removeprefix("action:")[:12]
+class ReviewRules(NamedTuple):
+    allow_marker: bool = False
+    allow_self_review: bool = False
+    expires_after: timedelta | None = timedelta(days=7)
+    reviewers: Mapping[str, list[Any]] | None = None
+    """Each reviewer's public keys. Once there is such a table, only signed records count."""
 
 
-def explain(reasons: Iterable[str]) -> str:
-    return ", and ".join(_WHY[reason] for reason in reasons)
+class Change(NamedTuple):
+    kind: str
+    before: Sequence[Node]
+    after: Sequence[Node]
+    flags: Collection[str]
+    """The triggers that were found elsewhere, as by the checks of a write."""
+    touches_withheld: bool
+    gateway_asks: bool
+    deletions_ahead: Collection[str]
+    """Other actors' waiting deletions, of a node that it changes or derives from."""
+    restrictions_ahead: Collection[str]
+    """Other waiting changes of who may read a node that it changes."""
 
 
-def questions(proposal: Proposal) -> list[tuple[MemoryOperation, list[Subject]]]:
-    """What a gateway must allow. An edit that stabilizes or archives is asked as that too."""
-    touched = [each.node for each in proposal.before] + proposal.written
-    subjects: list[Subject] = [*dict.fromkeys((node.id, node.node_class) for node in touched)]
-    also = (
-        sorted(proposal.triggers & {"stabilize", "archive"}) if proposal.kind == "refresh" else []
-    )
-    return [(OPERATIONS[kind], subjects or [(None, None)]) for kind in (proposal.kind, *also)]
+class ReviewContext(NamedTuple):
+    rules: ReviewRules
+    now: datetime
+    applier: str
+    operation_id: str
 
 
-def review_reasons(
-    tx: Transaction, proposal: Proposal, case: Case | None, asked: bool
-) -> list[str]:
-    """Why it needs a review, if it does. `asked` is whether the gateway wants one."""
-    found = proposal.triggers & (tx.profile(proposal.graph).reviewed | ALWAYS_REVIEWED.keys())
-    if any(nodes.verdicts(tx, proposal.graph, [each.node for each in proposal.before])):
-        found.add("withheld_node")
-    if asked:
-        found.add("gateway")
+def effects(kind: str, before: Sequence[Node], after: Sequence[Node]) -> set[str]:
+    """The triggers that follow from what an action does."""
+    found = {kind, "archive"} if kind == "compact" else {kind}
+    if any(node.phase in ("stabilized", "rigid") for node in before):
+        found.add("stable_node")
+    if kind == "refresh":
+        (old,), (new,) = before, after
+        # A new tag can only deny, so it needs no review.
+        old_tags_only = new.node_class._replace(tags=new.node_class.tags & old.node_class.tags)
+        changed = {
+            "policy_fields": old_tags_only != old.node_class,
+            "phase": new.phase != old.phase,
+            "stabilize": PHASES.index(new.phase) > PHASES.index(old.phase),
+            "lineage": new.sources != old.sources,
+            "expiry": new.expires_at != old.expires_at,
+            "archive": new.archived != old.archived,
+        }
+        found.update(name for name, holds in changed.items() if holds)
+    return found
+
+
+def reasons(change: Change, reviewed: Collection[str], known: Case | None) -> list[str]:
+    """Why a change needs a review, if it does. `reviewed` is what the profile asks for."""
+    triggers = effects(change.kind, change.before, change.after).union(change.flags)
+    found = {name for name in triggers if name in reviewed or name in ALWAYS_REVIEWED}
+    facts = {
+        "withheld_node": change.touches_withheld,
+        "gateway": change.gateway_asks,
+        "deletion_pending": change.deletions_ahead,
+        "restriction_pending": change.restrictions_ahead,
+    }
+    found.update(name for name, holds in facts.items() if holds)
     # What held for the requester is not waived because someone else applies the action.
-    if case and case.state in (OPEN, REJECTED) and not case.planned:
-        found.update(case.reasons)
-    return [reason for reason in _WHY if reason in found]
+    if known and known.state in (OPEN, REJECTED) and not known.planned:
+        found.update(known.reasons)
+    return [name for name in _EXPLANATIONS if name in found]
 
 
-def is_rejected(tx: Transaction, case: Case, carried: Sequence[ReviewRecord] = ()) -> bool:
-    counted = _in_order(tx, case, carried)
-    return bool(counted) and not counted[-1].approved
-
-
-def verify_approval(
-    tx: Transaction, case: Case, carried: Sequence[ReviewRecord] = ()
+def verify(
+    case: Case,
+    context: ReviewContext,
+    carried: Sequence[ReviewRecord] = (),
+    deletions_ahead: Collection[str] = (),
 ) -> list[ReviewRecord]:
     """The approvals that let the action through. `carried` are records that the ledger lacks."""
     name = short(case.id)
-    if is_rejected(tx, case, carried):
-        raise Refusal(
-            "review_rejected", f"action {name} was rejected; only a later approval lifts that"
-        )
-    counted = _in_order(tx, case, carried)
+    if is_rejected(case, context.rules, carried):
+        problem = f"action {name} was rejected; only a later approval lifts that"
+        raise Refusal("review_rejected", problem)
+    if deletions_ahead:
+        problem = f"action {name} waits behind the deletion {short(min(deletions_ahead))}"
+        raise Refusal("deletion_pending", f"{problem}; apply or reject that first")
+    counted = _in_order(case, context.rules, carried)
     since = max((at + 1 for at, review in enumerate(counted) if not review.approved), default=0)
-    approvals = counted[since:] or [r for r in (*case.records, *carried) if not _counts(tx, r)]
+    unsigned = (each for each in (*case.records, *carried) if not _counts(each, context.rules))
     refusal = Refusal(
         "review_required",
         f"action {name} needs a review, as {explain(case.reasons) or 'it was put under review'}; "
         f"have someone run `phase-memory review approve {name}`",
     )
-    valid = []
-    for review in approvals:
+    approvals = []
+    for review in counted[since:] or unsigned:
         try:
-            verify_review(tx, case, review)
-            valid.append(review)
+            verify_review(review, case, context)
+            approvals.append(review)
         except Refusal as latest:
             refusal = latest
-    if not valid:
+    if not approvals:
         raise refusal
-    return valid
+    return approvals
 
 
-def standing(tx: Transaction, case: Case) -> str:
-    """`approved`, `rejected`, or `pending` for want of an approval that counts."""
-    with suppress(Refusal):
-        verify_approval(tx, case)
-        return "approved"
-    return "rejected" if is_rejected(tx, case) else "pending"
-
-
-def verify_review(tx: Transaction, case: Case, review: ReviewRecord) -> None:
-    rules, name = tx.review_rules, short(case.id)
-    if not _counts(tx, review):
+def verify_review(review: ReviewRecord, case: Case, context: ReviewContext) -> None:
+    rules, name = context.rules, short(case.id)
+    if not _counts(review, rules):
         remedy = "sign it (--key) with a key that [review.reviewers] lists for the reviewer"
         raise Refusal("review_unsigned", f"the review of action {name} does not count; {remedy}")
     if not review.approved:
@@ -104,12 +156,13 @@ def verify_review(tx: Transaction, case: Case, review: ReviewRecord) -> None:
         raise Refusal("review_used", f"the approval of action {name} was used; get a new one")
     if review.source_digests and review.source_digests != case.action["source_digests"]:
         raise stale(case.id)
-    age = tx.now - _time(review)
+    age = context.now - _time(review)
     if age < -_CLOCK_SKEW or (rules.expires_after is not None and age > rules.expires_after):
         problem = "is older than [review] expires_after, or is dated in the future"
         raise Refusal("review_expired", f"the approval of action {name} {problem}; get a new one")
-    is_own = review.reviewer in (case.requesters or [tx.actor])
-    if is_own and not rules.allow_self_review and not is_marker(tx, review):
+    is_own = review.reviewer in (case.requesters or [context.applier])
+    is_marker = review.review_id == marker_id(context.operation_id, case.id)
+    if is_own and not rules.allow_self_review and not is_marker:
         raise Refusal(
             "review_by_requester",
             f"whoever asked for action {name} cannot approve it; have someone else do so, or if "
@@ -117,39 +170,60 @@ def verify_review(tx: Transaction, case: Case, review: ReviewRecord) -> None:
         )
 
 
+def is_rejected(case: Case, rules: ReviewRules, carried: Sequence[ReviewRecord] = ()) -> bool:
+    counted = _in_order(case, rules, carried)
+    return bool(counted) and not counted[-1].approved
+
+
+def status(case: Case, context: ReviewContext) -> str:
+    """`approved`, `rejected`, or `pending` for want of an approval that counts."""
+    try:
+        verify(case, context)
+    except Refusal as refusal:
+        return "rejected" if refusal.code == "review_rejected" else "pending"
+    return "approved"
+
+
+def marker_id(operation_id: str, action_id: str) -> str:
+    """A marker is a caller's own approval, where `allow_marker` accepts that. Its id is made from
+    the operation's, which no caller knows beforehand, so none can forge it."""
+    return f"marker:{operation_id.removeprefix('op:')}:{short(action_id)}"
+
+
 def stale(action_id: str) -> Refusal:
     problem = "is for content that has since changed; ask for it again, and review that"
     return Refusal("review_stale", f"action {short(action_id)} {problem}")
 
 
-def marker_id(tx: Transaction, action_id: str) -> str:
-    """Made from the operation's id, which no caller knows beforehand, so none can forge it."""
-    return f"marker:{tx.operation_id.removeprefix('op:')}:{short(action_id)}"
+def short(action_id: str) -> str:
+    return action_id.removeprefix("action:")[:12]
 
 
-def is_marker(tx: Transaction, review: ReviewRecord) -> bool:
-    return review.review_id == marker_id(tx, review.reviewed_action_id)
+def explain(names: Iterable[str]) -> str:
+    return ", and ".join(_EXPLANATIONS[name] for name in names)
 
 
 def _time(review: ReviewRecord) -> datetime:
-    time = values.read_time(review.timestamp)
+    time = read_time(review.timestamp)
     assert time is not None
     return time
 
 
-def _counts(tx: Transaction, review: ReviewRecord) -> bool:
-    if (reviewers := tx.review_rules.reviewers) is None:
+def _counts(review: ReviewRecord, rules: ReviewRules) -> bool:
+    if rules.reviewers is None:
         return True
     from phase_memory.policy.review_records import is_signed
 
-    return is_signed(review, reviewers.get(review.reviewer, ()))
+    return is_signed(review, rules.reviewers.get(review.reviewer, ()))
 
 
-def _in_order(tx: Transaction, case: Case, carried: Sequence[ReviewRecord]) -> list[ReviewRecord]:
+def _in_order(
+    case: Case, rules: ReviewRules, carried: Sequence[ReviewRecord]
+) -> list[ReviewRecord]:
     """The ledger's order holds. A carried record goes by its time; a rejection wins a tie."""
     # A rejection in the ledger counted when it was made, and stays when its reviewer's key goes.
-    ordered = [each for each in case.records if not each.approved or _counts(tx, each)]
-    for review in filter(lambda each: _counts(tx, each), carried):
+    ordered = [each for each in case.records if not each.approved or _counts(each, rules)]
+    for review in (each for each in carried if _counts(each, rules)):
         rank = (_time(review), not review.approved)
         later = [at for at, each in enumerate(ordered) if (_time(each), not each.approved) > rank]
         ordered.insert(later[0] if later else len(ordered), review)

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from phase_memory.digest import canonical_json
 from phase_memory.formats import values
-from phase_memory.formats.settings_file import read_small
+from phase_memory.formats.input import read_small
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_SETTINGS_BYTES
 from phase_memory.model.review import ReviewRecord

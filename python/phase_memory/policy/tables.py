@@ -12,7 +12,8 @@ from typing_extensions import TypedDict  # before Python 3.12, pydantic takes no
 
 from phase_memory.formats import values
 from phase_memory.model.errors import InvalidInput, choices
-from phase_memory.policy.profile import TRIGGERS, read_duration
+from phase_memory.policy.profile import read_duration
+from phase_memory.policy.review import TRIGGERS
 
 
 @with_config(ConfigDict(extra="forbid"))

@@ -1,112 +1,242 @@
-"""The checks of a write."""
+"""The checks of a write. Whatever brings content into a graph or a backend passes `CHECKS`.
+
+A check refuses the whole write, corrects a record, or flags it for `review.py`. It takes a batch
+and asks it for the records that it may concern, so that a bulk import need not parse the others.
+"""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from phase_memory.formats.fields import read_class, read_expiry, read_sources
+from phase_memory.formats.fields import omitted_restrictions, read_class, read_sources
 from phase_memory.formats.json_text import dump_json
-from phase_memory.formats.layout import RESTRICTIONS, Found, layout_for
-from phase_memory.formats.plain import take_apart
-from phase_memory.formats.values import write_time
-from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import NodeClass, Record
+from phase_memory.formats.layout import HINTS, RESTRICTIONS, Found
+from phase_memory.formats.plain import spare
+from phase_memory.model.errors import InvalidInput, Refusal
+from phase_memory.model.node import NodeClass
+from phase_memory.model.operations import PolicyContext
 from phase_memory.policy.release import Release
+from phase_memory.redaction.derived import without_stale
+from phase_memory.redaction.placeholders import HiddenValues as HiddenValues
+from phase_memory.redaction.placeholders import with_originals
 
-_PLACEHOLDER = re.compile(rb"\[REDACTED\]|(?i:\[REDACTED:)")
-_FOR_A_VALUE = re.compile(rb'(?i)\[REDACTED:[\w:-]+\]|(?<!\\)"\[REDACTED\]"')
-HAS_PLACEHOLDER = (
-    "has a [REDACTED] placeholder, which is not the value that it stood for; "
-    "give the real value, or leave it out"
-)
+Content = dict[str, Any]
+
 IS_REDACTED = (
     "is a redacted record, or has a placeholder for a policy field; "
     "import the original, or a raw export (export --raw)"
 )
+_HAS_PLACEHOLDER = (
+    "has a [REDACTED] placeholder, which is not the value that it stood for; "
+    "give the real value, or leave it out"
+)
+_PLACEHOLDER = re.compile(rb"\[REDACTED\]|(?i:\[REDACTED:)")
+# A new text may quote a bare "[REDACTED]" from elsewhere.
+_FOR_A_VALUE = re.compile(rb'(?i)\[REDACTED:[\w:-]+\]|(?<!\\)"\[REDACTED\]"')
+
+
+class Write(NamedTuple):
+    """One record on its way in."""
+
+    position: int
+    tenant: str
+    content: Content
+    replaces: Content | None = None
+    is_readable: bool = True
+    """Whether the writer may read what it replaces."""
+    is_edit: bool = False
+    """An edit names what it removes. Any other write replaces the whole record."""
+    present_texts: Sequence[str] = ()
+    """Those of the nodes that it replaces or merges."""
+    new_id: str | None = None
+    refers_to: Sequence[str] = ()
+    """For a new node or edge of a graph, the ids of its sources and ends."""
+
+
+class Batch(Protocol):
+    """Where a method selects writes, it may give more than were asked for."""
+
+    def classes(self) -> Iterable[NodeClass]: ...
+    def all(self) -> Iterable[Write]: ...
+    def replacing(self) -> Iterable[Write]: ...
+    def referring(self) -> Iterable[Write]: ...
+    def mentioning(self, word: bytes) -> Iterable[Write]: ...
+    def fields(self, content: Content) -> Found: ...
+    def text(self, content: Content) -> str | None: ...
+    def id_values(self, content: Content) -> list[Any]: ...
+    def update(self, write: Write, content: Content) -> None: ...
+    def flag(self, position: int, trigger: str) -> None: ...
+
+
+class History(Protocol):
+    """What the store knows. Each method gives those of the ids or texts for which it holds."""
+
+    has_deletions: bool
+
+    def deleted_texts(self, tenant: str, texts: Collection[str]) -> set[str]: ...
+    def deleted_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
+    def stored_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
+    def ids_others_would_delete(self, tenant: str, ids: Collection[str]) -> set[str]: ...
+
+
+class Writer(NamedTuple):
+    context: PolicyContext
+    release: Release
+    history: History
+    now: datetime
+    scrubs: bool
+    """`[writes] scrub`."""
+    is_restoring: bool = False
+    """A backup, or another system's file, is loaded with the placeholders that it has."""
+
+
+def check_scope(writer: Writer, batch: Batch) -> None:
+    for node_class in batch.classes():
+        check_tenant(writer.context, node_class.tenant or "", "this record's tenant")
+
+
+def restore_hidden_values(writer: Writer, batch: Batch) -> None:
+    """A placeholder that a writer read and kept turns back into its value. No other is stored."""
+    release = writer.release.uncounted()
+    for write in batch.replacing():
+        new, old = write.content, write.replaces
+        if old is None or new == old:
+            continue
+        if write.is_readable:
+            new = with_originals(new, old, release.scrub, release.scrubber)
+            batch.update(write, new)
+        if _placeholders(new) > _placeholders(old):
+            raise InvalidInput(_HAS_PLACEHOLDER)
+
+
+def blank_stale_digests(writer: Writer, batch: Batch) -> None:
+    """A digest of a secret is hidden only beside that secret, and so must not outlive it."""
+    for write in batch.replacing():
+        if write.is_edit and write.replaces is not None:
+            strict = writer.release.uncounted(strict=True)
+            batch.update(write, without_stale(write.content, write.replaces, strict.scrub))
+
+
+def check_no_placeholder(content: Content) -> None:
+    if _placeholders(content):
+        raise InvalidInput(_HAS_PLACEHOLDER)
+
+
+def refuse_placeholders(writer: Writer, batch: Batch) -> None:
+    if any(map(is_redacted, batch.classes())):
+        raise InvalidInput(IS_REDACTED)
+    if writer.scrubs or writer.is_restoring:
+        return
+    for write in batch.mentioning(b"[redacted"):
+        has_read = write.replaces is not None and (write.is_readable or write.is_edit)
+        if not has_read and _FOR_A_VALUE.search(dump_json(write.content)):
+            raise InvalidInput(_HAS_PLACEHOLDER)
+
+
+def keep_restrictions(writer: Writer, batch: Batch) -> None:
+    """A write loses no restriction by leaving it out."""
+    for write in batch.replacing():
+        if write.replaces is not None and not write.is_edit:
+            old, new = batch.fields(write.replaces), batch.fields(write.content)
+            if kept := omitted_restrictions(old, new, write.content, writer.now):
+                batch.update(write, write.content | kept)
+
+
+def scrub(writer: Writer, batch: Batch) -> None:
+    """Ids and restrictions are spared, since scrubbing them would change who may read what."""
+    if not writer.scrubs:
+        return
+    strict = writer.release.uncounted(strict=True)
+    for write in batch.all():
+        (clean,) = strict.scrub([write.content], lambda _: "node")
+        if clean == write.content:
+            continue
+        found = batch.fields(write.content)
+        fields = {*RESTRICTIONS, *HINTS} - ({"tags", "user_id"} if "tenant" in found else {"tags"})
+        stated = [value for field in fields for _, value in found.get(field, ())]
+        clean = spare([*stated, *batch.id_values(write.content)], write.content, clean)
+        after = batch.fields(clean)
+        after["tags"] = found["tags"] = []  # a scrubbed tag counts as any denied label
+        if (read_class(after), read_sources(after)) != (read_class(found), read_sources(found)):
+            raise InvalidInput("has a restriction that scrubbing would change; give it its own key")
+        batch.update(write, clean)
+    writer.release.found.update(strict.found)
+
+
+def flag_deleted_content(writer: Writer, batch: Batch) -> None:
+    """What was deleted comes back only with a review: its text, its id, or what is made from it.
+
+    So does a text that someone else has asked to delete.
+    """
+    if not writer.history.has_deletions:
+        return
+    by_tenant = defaultdict(list)
+    for write in batch.all():
+        text = batch.text(write.content)
+        is_new = text is not None and comparable(text) not in map(comparable, write.present_texts)
+        by_tenant[write.tenant].append((write._replace(content={}), text if is_new else None))
+    history = writer.history
+    for tenant, writes in by_tenant.items():
+        texts = history.deleted_texts(tenant, {text for _, text in writes if text is not None})
+        own = history.deleted_ids(tenant, {write.new_id for write, _ in writes if write.new_id})
+        gone = history.deleted_ids(tenant, {id for write, _ in writes for id in write.refers_to})
+        gone -= history.stored_ids(tenant, gone)
+        for write, text in writes:
+            if text in texts or write.new_id in own or not gone.isdisjoint(write.refers_to):
+                batch.flag(write.position, "deleted_content")
+                gone.add(write.new_id or "")  # so what derives from this one waits with it
+
+
+def flag_pending_deletions(writer: Writer, batch: Batch) -> None:
+    """A deletion that gained a derived node would have to be asked for again."""
+    for write in batch.referring():
+        is_node = write.new_id is not None
+        if is_node and writer.history.ids_others_would_delete(write.tenant, write.refers_to):
+            batch.flag(write.position, "deletion_pending")
+
+
+CHECKS = (
+    check_scope,
+    restore_hidden_values,
+    refuse_placeholders,
+    blank_stale_digests,
+    keep_restrictions,
+    scrub,
+    flag_deleted_content,
+    flag_pending_deletions,
+)
+
+
+def check_write(writer: Writer, batch: Batch) -> None:
+    for check in CHECKS:
+        check(writer, batch)
+
+
+def check_tenant(context: PolicyContext, tenant: str, what: str) -> None:
+    """A tenant changes only its own memories, and a call with no tenant only the shared ones."""
+    if context.all_tenants or tenant == (context.tenant or ""):
+        return
+    if tenant:
+        problem = "is out of scope; name its tenant (--tenant), or use --all-tenants"
+    else:
+        problem = "is shared, and a tenant cannot change it; ask without a tenant"
+    raise Refusal("out_of_scope", f"{what} {problem}")
 
 
 def is_redacted(node_class: NodeClass) -> bool:
-    labels, zone, tenant, _, approval = node_class[:5]
-    # Reading a label takes off its brackets.
-    words = "".join(
-        [f"{zone} {tenant} {approval}", *[f" [{each}" for each in labels if ":" in each]]
-    )
-    return "[" in words and bool(_PLACEHOLDER.search(words.upper().encode()))
+    labels, zone, tenant, _, approval, *_ = node_class
+    words = [f"{zone} {tenant} {approval}"]
+    words += (f"[{each}" for each in labels if ":" in each)  # reading a label takes off brackets
+    joined = " ".join(words)
+    return "[" in joined and bool(_PLACEHOLDER.search(joined.upper().encode()))
 
 
-def verify_class(node_class: NodeClass) -> None:
-    if is_redacted(node_class):
-        raise InvalidInput(IS_REDACTED)
+def comparable(text: str) -> str:
+    """Case and spacing do not disguise a text."""
+    return " ".join(text.casefold().split())
 
 
-def verify_new(value: Record) -> None:
-    """For what replaces nothing that its writer has read."""
-    if _FOR_A_VALUE.search(dump_json(value)):
-        raise InvalidInput(HAS_PLACEHOLDER)
-
-
-def verify_no_new_placeholder(old: Record, new: Record) -> None:
-    """Writing back what was read scrubbed would destroy the value that is stored."""
-    if len(_PLACEHOLDER.findall(dump_json(new))) > len(_PLACEHOLDER.findall(dump_json(old))):
-        raise InvalidInput(
-            "would put a [REDACTED] placeholder in place of a stored value; "
-            "give the real value, or leave that field out of the change"
-        )
-
-
-def verify_no_placeholder_in_new_text(old: Record, new: Record) -> None:
-    """For a record that is read scrubbed: dropping an old placeholder must not hide a new one."""
-    before, after = ({*take_apart([each], lambda _: "value")[1]} for each in (old, new))
-    verify_no_new_placeholder({}, {"": [*after - before]})
-
-
-_SPELLINGS = {
-    "labels": ("labels", "label"),
-    "derived_from": ("derived_from", "one_source"),
-}
-
-
-def omitted(old: Found, new: Found, written: Mapping[str, Any], now: datetime) -> dict[str, Any]:
-    """The restrictions of `old` that `written`, in which `new` was found, does not mention.
-
-    A null mentions one. An expiry that has passed is not among them, or the write would be lost.
-    """
-    nulls = layout_for().find({key: "" for key, value in written.items() if value is None})
-    read = read_class(old).to_dict()
-    del read["tenant"]
-    sources = read_sources(old)
-    read["derived_from"] = [source.id for source in sources if source.id]
-    kept = {}
-    for field, value in read.items():
-        names = _SPELLINGS.get(field, (field,))
-        stated = [each for name in names for _, each in old.get(name, ())]
-        if value and stated and not any(name in new or name in nulls for name in names):
-            kept[field] = stated[0] if len(stated) == 1 and field in old else value
-    is_dated = any(name in new or name in nulls for name in ("expires_at", "ends_at"))
-    if (expiry := read_expiry(old)) and expiry > now and not is_dated:
-        kept["expires_at"] = write_time(expiry)
-    if "source_classes" in old and ("derived_from" in kept or "derived_from" not in old):
-        is_mentioned = any("source_classes" in each for each in (new, nulls))
-        kept |= {} if is_mentioned else {"source_classes": old["source_classes"][0][1]}
-    return kept
-
-
-def scrub_all_but_restrictions(
-    value: dict[str, Any], found: Found, release: Release
-) -> dict[str, Any]:
-    """Scrubbing a tenant, a label or a source's id would change who may read the value."""
-    stated = [each for field in RESTRICTIONS for _, each in found.get(field, ())]
-
-    def spare(original: Any, scrubbed: Any) -> Any:
-        if any(original is each for each in stated):
-            return original
-        if isinstance(original, dict):
-            members = zip(original.values(), scrubbed.items(), strict=True)
-            return {key: spare(was, clean) for was, (key, clean) in members}
-        if isinstance(original, list):
-            return [*map(spare, original, scrubbed)]
-        return scrubbed
-
-    spared: dict[str, Any] = spare(value, release.uncounted(strict=True).scrub([value], str)[0])
-    return spared
+def _placeholders(content: Content) -> int:
+    return len(_PLACEHOLDER.findall(dump_json(content)))

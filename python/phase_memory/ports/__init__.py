@@ -4,15 +4,23 @@ from phase_memory.model.errors import StoreError
 from phase_memory.model.event import AuditEvent
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import PolicyContext
-from phase_memory.ports.adapter import adapter_name, verify_adapter
+from phase_memory.ports.adapter import (
+    Decision,
+    PolicyGateway,
+    Redactor,
+    Request,
+    RuleSource,
+    Span,
+    adapter_name,
+    on_fork,
+    verify_adapter,
+)
+from phase_memory.ports.backend import Item, MemoryBackend, Page, Query, Ref
 from phase_memory.ports.endpoint import Endpoint, EndpointError
-from phase_memory.ports.fork import on_fork
-from phase_memory.ports.gateway import Decision, PolicyGateway, Request
+from phase_memory.ports.locks import LockQueue, check_lock_name
 from phase_memory.ports.log import ArchivingSink, AuditLog, Bookmark, BookmarkingSink, Lines, Seal
-from phase_memory.ports.outside import OutsideStore
-from phase_memory.ports.redactor import Redactor, RuleSource, Span
 from phase_memory.ports.sink import AuditSink
-from phase_memory.ports.store import Address, MemoryStore, Row
+from phase_memory.ports.store import Address, ItemLocks, MemoryStore, Row
 
 __all__ = [
     "Address",
@@ -25,13 +33,19 @@ __all__ = [
     "Decision",
     "Endpoint",
     "EndpointError",
+    "Item",
+    "ItemLocks",
     "Lines",
+    "LockQueue",
+    "MemoryBackend",
     "MemoryStore",
     "NodeClass",
-    "OutsideStore",
+    "Page",
     "PolicyContext",
     "PolicyGateway",
+    "Query",
     "Redactor",
+    "Ref",
     "Request",
     "Row",
     "RuleSource",
@@ -39,6 +53,7 @@ __all__ = [
     "Span",
     "StoreError",
     "adapter_name",
+    "check_lock_name",
     "on_fork",
     "verify_adapter",
 ]

@@ -1,8 +1,15 @@
-"""What holds for an adapter of any port."""
+"""What holds for an adapter of any port, and the ports of gateways and redactors."""
 
 import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from phase_memory.model.errors import ConfigError
+from phase_memory.model.node import NodeClass
+from phase_memory.model.operations import MemoryOperation, PolicyContext
+from phase_memory.model.scan import Rule
 
 
 def adapter_name(adapter: object) -> str:
@@ -24,3 +31,77 @@ def verify_adapter(adapter: object, port: type) -> None:
                 f"{adapter_name(adapter)!r} is no {port.__name__}: "
                 f"give it a plain method `{name}`, as in phase_memory.ports"
             )
+
+
+def on_fork(**hooks: Callable[[], object]) -> None:
+    """Takes the keywords of `os.register_at_fork`. A system with no fork needs no hooks."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
+class Request(NamedTuple):
+    """May `actor` do `operation`? A request never holds memory text."""
+
+    operation: MemoryOperation
+    actor: str
+    context: PolicyContext
+    graph_id: str | None = None
+    subject_id: str | None = None
+    node_class: NodeClass | None = None
+    """Set when the question is about all nodes of one class."""
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A gateway's answer. An obligation that the runtime does not understand makes it a no."""
+
+    allowed: bool
+    reason: str = ""
+    obligations: Sequence[str] = ()
+    decision_id: str | None = None
+    """What the policy engine's own log calls this answer. It goes into the event."""
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+@runtime_checkable
+class PolicyGateway(Protocol):
+    def decide(self, requests: Sequence[Request]) -> Sequence[Decision]:
+        """Answer each request, in order.
+
+        May be called from several threads. Raising, or any other answer than one `Decision`
+        for each request, refuses the whole operation. A remote gateway sets its own timeout.
+        If a request has a class, only a `PhaseMemoryError` keeps its message.
+        """
+
+
+class Span(NamedTuple):
+    """`text[start:end]` is a value of this kind. Offsets count code points."""
+
+    start: int
+    end: int
+    kind: str
+    """Up to 32 ASCII letters, digits, `_` and `-`, starting with a letter."""
+    credential: bool = False
+    """Whether `secrets_allowed` lets it through. Personal data is always replaced."""
+
+
+@runtime_checkable
+class Redactor(Protocol):
+    def find(self, texts: Sequence[str]) -> Sequence[Iterable[Span]]:
+        """The spans of each text, in the order of the texts.
+
+        Spans may overlap and come in any order. Several threads may call at once. Raising
+        stops the operation, and only the exception's type is reported.
+        """
+        ...
+
+
+@runtime_checkable
+class RuleSource(Protocol):
+    """A redactor that the kernel can stand in for, which is many times faster than `find`."""
+
+    def kernel_rules(self) -> Sequence[Rule]:
+        """Asked once. Make them with `phase_memory.redaction.pattern_rule` and `term_rule`."""
+        ...

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from phase_memory.model.errors import StoreError
-from phase_memory.ports.fork import on_fork
+from phase_memory.ports.adapter import on_fork
 
 T = TypeVar("T")
 

@@ -19,8 +19,9 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND
 from phase_memory.policy import read
 from phase_memory.policy.read import ALLOWED
-from phase_memory.policy.release import Release, summarize
+from phase_memory.policy.release import Release
 from phase_memory.recall.diagnostics import REMEDIES, Diagnostics
+from phase_memory.recall.receipt import receipt, summarize
 from phase_memory.recall.search import check_query, relevances, searchable
 from phase_memory.recall.view import View
 
@@ -119,7 +120,7 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
     return Outcome(
         data={"selected": nodes, "edges": edges, **summary, "empty_reason": empty_reason},
         diagnostics=Diagnostics(view, release),
-        details=release.receipt(nodes, view.counts, query=budget.query, keys=keys, **counts),
+        details=receipt(release, nodes, view.counts, query=budget.query, keys=keys, **counts),
     )
 
 

@@ -7,9 +7,10 @@ from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.plain import among
 from phase_memory.model.envelope import Outcome
 from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE
-from phase_memory.policy.release import Judged, Release, summarize
+from phase_memory.policy.release import Judged, Release
 from phase_memory.recall.diagnostics import Diagnostics
 from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.receipt import summarize
 from phase_memory.recall.view import View
 
 _BATCH = 4096

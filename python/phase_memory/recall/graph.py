@@ -11,11 +11,10 @@ from phase_memory.digest import Key
 from phase_memory.formats.document import Document, as_document
 from phase_memory.formats.input import File, open_input
 from phase_memory.formats.json_text import Mended
-from phase_memory.formats.jsonl import LineFile, with_pieces_marked
+from phase_memory.formats.jsonl import LineFile, Workers, with_pieces_marked
 from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import copy_records, is_plain
-from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.recall.bad_records import Skips

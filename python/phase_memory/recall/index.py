@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
 from phase_memory.formats.fast_path import fast_path_for, read_lineage, read_policy_key
-from phase_memory.formats.json_text import Mended, verify_room
+from phase_memory.formats.json_text import Mended, check_room
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import Place
@@ -112,7 +112,7 @@ class GraphIndex:
 
     def add_document(self, document: Document) -> None:
         self.document = document
-        verify_room(2 * _BYTES_A_ROW * len(document.nodes))
+        check_room(2 * _BYTES_A_ROW * len(document.nodes))
         self.parser.look_for_mapped_paths(document.nodes)
         scanned = fast_path_for(self.parser.layout).group(document.nodes, DEFAULT_KIND)
         self._add(*scanned, {}, 1, document.nodes.__getitem__, document.node_place)
@@ -271,7 +271,7 @@ class GraphIndex:
         for at, stated in expiries:
             if expiry := read_time(stated):
                 self.expiries[start + at] = expiry
-        verify_room(_BYTES_A_ROW * len(self.ids))
+        check_room(_BYTES_A_ROW * len(self.ids))
 
     def _read(self, position: int, row: int) -> None:
         record = None

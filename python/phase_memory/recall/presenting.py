@@ -14,6 +14,7 @@ from phase_memory.policy.read import ALLOWED
 from phase_memory.policy.release import Release
 from phase_memory.recall import activation
 from phase_memory.recall.diagnostics import Diagnostics
+from phase_memory.recall.receipt import receipt
 from phase_memory.recall.view import View
 
 _PLACEHOLDER_KIND = re.compile(r"\[REDACTED:([\w-]+)")
@@ -99,7 +100,8 @@ def present(
     visible = scrubbed.visible(view, release, context, now)
     text, used, query, value, over_budget = presenter(visible)
     release.found.update(_scrubbed_kinds(view, release, text, used, now))
-    details = release.receipt(
+    details = receipt(
+        release,
         used,
         view.counts,
         inactive=view.counts.get(ALLOWED, 0) - len(visible.nodes),

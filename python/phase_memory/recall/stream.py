@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from phase_memory.formats.fast_path import read_lineage, read_policy_key, simplifier
 from phase_memory.formats.json_text import Mended, dump_json, rewrite
-from phase_memory.formats.jsonl import LineFile, Lines, with_pieces_marked
+from phase_memory.formats.jsonl import LineFile, Lines, Workers, with_pieces_marked
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import among
-from phase_memory.formats.workers import Workers
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, source_ids
@@ -24,11 +23,12 @@ from phase_memory.policy.read import (
     Link,
     Reader,
 )
-from phase_memory.policy.release import Judged, Release, redacted_record, summarize
+from phase_memory.policy.release import Judged, Release, redacted_record
 from phase_memory.recall import notices
 from phase_memory.recall.bad_records import Skips
 from phase_memory.recall.export import note_digest_ids
 from phase_memory.recall.index import MOST_IN_A_STREAM, NO_CLASS, Classes, GraphIndex
+from phase_memory.recall.receipt import summarize
 from phase_memory.recall.view import relevant_tags
 
 if TYPE_CHECKING:

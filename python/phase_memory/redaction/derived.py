@@ -6,7 +6,7 @@ Ids and prose are often shaped like digests, so in them only the last counts.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -76,6 +76,27 @@ def without_derived(
     What stands under one of the folded `policy_keys` stays, and so do the `ids`.
     """
     return _Search(digests, policy_keys, ids).clean(scrubbed, "other", MAX_DEPTH)
+
+
+def without_stale(
+    new: dict[str, Any], old: dict[str, Any], scrub: Callable[[list[Any]], list[Any]]
+) -> dict[str, Any]:
+    """An edited record, without the sure digests of `old` that `scrub` would no longer blank."""
+    was, becomes = scrub([old, new])
+    digests = Digests(old, was)
+
+    def clean(key: str, value: Any, before: Any, hidden: Any, shown: Any) -> Any:
+        if before == hidden:
+            return value
+        if all(isinstance(each, dict) for each in (value, before, hidden, shown)):
+            common = value.keys() & before.keys() & hidden.keys() & shown.keys()
+            return value | {k: clean(k, value[k], before[k], hidden[k], shown[k]) for k in common}
+        if not value == before == shown:
+            return value
+        is_sure = is_derived_key(key) or (isinstance(value, str) and is_digest_id(value, digests))
+        return hidden if is_sure else value
+
+    return dict(clean("", new, old, was, becomes))
 
 
 def is_digest_id(id: str, digests: Digests) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from phase_memory import _kernels
 from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput
-from phase_memory.ports.redactor import Span
+from phase_memory.ports.adapter import Span
 from phase_memory.redaction.scrubber import REDACTED, Scrubber, joined
 
 # With its quotes, since the scrubber adds those where a number stood in a text of JSON.

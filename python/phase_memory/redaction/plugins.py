@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from phase_memory.model.errors import RedactorError
 from phase_memory.model.scan import CheckedRule, Rule
-from phase_memory.ports.redactor import Redactor, RuleSource, Span
+from phase_memory.ports.adapter import Redactor, RuleSource, Span
 
 KIND = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 

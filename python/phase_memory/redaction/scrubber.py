@@ -11,7 +11,7 @@ from phase_memory import _kernels
 from phase_memory.formats.json_text import dump_json
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.scan import MAX_ROUNDS
-from phase_memory.ports.redactor import Redactor, RuleSource, Span
+from phase_memory.ports.adapter import Redactor, RuleSource, Span
 from phase_memory.redaction import plugins, program
 from phase_memory.redaction.rulebook import builtin_rules
 
@@ -94,7 +94,7 @@ class Scrubber:
         return [Span(0, len(text), "text")]
 
     def may_hold_derived(self, record: Any) -> bool:
-        """A quick test of a scrubbed record, which is the one that the sieve makes."""
+        """A quick test of a scrubbed record, which is the one that the fast path makes."""
         return self._kernel is not None and self._kernel.may_hold_derived(dump_json(record))
 
     def _ask_plugins(self, texts: list[str]) -> list[list[Span]]:

@@ -1,5 +1,5 @@
-"""The pipeline that every operation goes down, and its facade."""
+"""`Runtime`: every operation as a method."""
 
-from phase_memory.runtime.facade import Runtime
+from phase_memory.runtime.runtime import AsyncRuntime, Runtime
 
-__all__ = ["Runtime"]
+__all__ = ["AsyncRuntime", "Runtime"]

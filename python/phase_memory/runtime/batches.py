@@ -9,17 +9,16 @@ from typing import Any, NamedTuple, Self
 
 from phase_memory.config.plugins import activate, recipe
 from phase_memory.digest import Key
-from phase_memory.formats.jsonl import LineFile
+from phase_memory.formats.jsonl import LineFile, Workers
 from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.formats.parser import RecordParser
-from phase_memory.formats.workers import Workers
 from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.pipeline.run import Pipeline
 from phase_memory.policy.read import Link, Reader
 from phase_memory.policy.release import Redactors, Release
 from phase_memory.ports import PolicyGateway, Request
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.stream import StreamRedaction
-from phase_memory.runtime.pipeline import Pipeline
 
 Totals = dict[str, Any]
 """The counts that `redact` reports."""

@@ -9,11 +9,11 @@ from phase_memory.config.plugins import activate
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import PhaseMemoryError, Refusal
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.pipeline.events import Call
 from phase_memory.policy.gateway import ask
 from phase_memory.ports import AuditEvent, Decision, Request
 from phase_memory.redaction import Scrubber
 from phase_memory.runtime import Runtime
-from phase_memory.runtime.call import Call
 
 Probe = Callable[[Any], object]
 

@@ -6,9 +6,19 @@ from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, StoreError
 from phase_memory.model.node import Node
 from phase_memory.ports import Row
-from phase_memory.store import nodes, records, wrapped_names
+from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
-from phase_memory.store.rows import CASE, EDGE, HOLD, NODE, SHARED, STAMP, UNERASED, body_of
+from phase_memory.store.rows import (
+    BACKEND,
+    CASE,
+    EDGE,
+    HOLD,
+    NODE,
+    SHARED,
+    STAMP,
+    UNERASED,
+    body_of,
+)
 from phase_memory.store.snapshots import rows_in_scope
 from phase_memory.store.transaction import Transaction, near
 
@@ -24,7 +34,7 @@ def diagnose_store(tx: Transaction, graph: str | None) -> Outcome:
         )
         found.append({"code": "not_erased", "message": message})
     graphs = [graph] if graph else sorted({r.graph for r in store.read([STAMP], None, tx.readable)})
-    wrapped = [] if graph else wrapped_names.names(store)
+    wrapped = [] if graph else sorted(row.id for row in store.read([BACKEND]))
     graphs = [each for each in graphs if each not in wrapped or store.groups(NODE, each, None)]
     for name in tx.pseudonymize(wrapped):
         message = f"the wrapped store {name!r} cannot be reached from here, and was not checked"

@@ -1,20 +1,22 @@
 """The ledger: a case for each action that has needed a review, with its requesters and reviews.
 
-A case refers to nodes only through its action, so it serves a wrapped store as it serves ours.
+A case refers to nodes only through its action, so it serves a backend as it serves ours.
 """
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from phase_memory.changes.proposals import Action, Proposal
-from phase_memory.formats.values import write_time
 from phase_memory.model.errors import InvalidInput, NotFound
-from phase_memory.model.node import source_ids
-from phase_memory.model.review import ReviewRecord
+from phase_memory.model.node import Source
+from phase_memory.model.review import APPLIED as APPLIED
+from phase_memory.model.review import OPEN as OPEN
+from phase_memory.model.review import REJECTED as REJECTED
+from phase_memory.model.review import STATES as STATES
+from phase_memory.model.review import WITHDRAWN as WITHDRAWN
+from phase_memory.model.review import Case as Case
 from phase_memory.ports import Address
-from phase_memory.store import nodes, pending, records, tombstones
+from phase_memory.store import pending
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     CASE,
@@ -28,37 +30,7 @@ from phase_memory.store.rows import (
 )
 from phase_memory.store.transaction import Transaction, near
 
-OPEN, REJECTED, APPLIED, WITHDRAWN = STATES = ("open", "rejected", "applied", "withdrawn")
 _ABBREVIATION = re.compile(r"(?:action:)?([0-9a-f]{4,64})")
-
-
-@dataclass
-class Case:
-    action: Action
-    position: int = 0
-    state: str = OPEN
-    requesters: list[str] = field(default_factory=list)
-    requested_at: str | None = None
-    reasons: list[str] = field(default_factory=list)
-    planned: bool = True
-    """Whether only a profile has called for it, so that a later profile can waive its review."""
-    content: Any = None
-    present: Any = None
-    """The item of a wrapped store as it was, since the reviewer may have no way to fetch it."""
-    spans_tenants: bool = False
-    marks: list[str] = field(default_factory=list)
-    """Of the ids and new texts that it bears on, by which a deletion finds it."""
-    holds: list[list[str]] = field(default_factory=list)
-    reviews: list[dict[str, Any]] = field(default_factory=list)
-    used: list[str] = field(default_factory=list)
-
-    @property
-    def id(self) -> str:
-        return str(self.action["id"])
-
-    @property
-    def records(self) -> list[ReviewRecord]:
-        return [ReviewRecord(**review) for review in self.reviews]
 
 
 def load(tx: Transaction, id: str, tenant: str) -> Case | None:
@@ -68,7 +40,7 @@ def load(tx: Transaction, id: str, tenant: str) -> Case | None:
 
 def save(tx: Transaction, case: Case) -> None:
     case.position = case.position or tx.writes.positions()
-    address = (CASE, EVERY_GRAPH, case.action["tenant"] or SHARED, case.id)
+    address = (CASE, EVERY_GRAPH, case.tenant, case.id)
     tx.writes.save(address, vars(case), case.position, case.state)
 
 
@@ -104,30 +76,6 @@ def find(tx: Transaction, abbreviation: str) -> Case:
     return found[0]
 
 
-def open_case(tx: Transaction, proposal: Proposal, case: Case | None, reasons: list[str]) -> Case:
-    """The proposal's case, not yet saved. One that was settled is opened again."""
-    case = case or Case(proposal.action)
-    emptied = case.state == REJECTED and case.content is None and proposal.content is not None
-    if emptied or case.state in (APPLIED, WITHDRAWN):
-        case = Case(proposal.action, reviews=case.reviews, used=case.used)
-    key = tx.release.key
-    ids = {node.id for node in (*(each.node for each in proposal.before), *proposal.written)}
-    ids.update(id for node in proposal.written for id in source_ids(node.sources))
-    for edge in proposal.edges.values():
-        ids.update(nodes.edge_ends(records.PARSER.read_edge(edge)))
-    texts = [] if proposal.content is None else proposal.after
-    case.marks = sorted(
-        {tombstones.id_mark(key, proposal.graph, id) for id in ids}
-        | {tombstones.text_mark(key, record) for record in texts}
-    )
-    case.content, case.reasons = proposal.content, reasons
-    case.present = proposal.before[0].record if proposal.is_outside and proposal.before else None
-    case.spans_tenants = any(each.row.tenant != proposal.tenant for each in proposal.before)
-    case.spans_tenants |= any(id.endswith(nodes.SPANNING) for id in proposal.edges)
-    case.requested_at = case.requested_at or write_time(tx.now)
-    return case
-
-
 def hold(tx: Transaction, case: Case, held: Iterable[Stored]) -> None:
     """Keep nodes out of recall until the case is decided."""
     for each in held:
@@ -150,19 +98,33 @@ def release(tx: Transaction, case: Case) -> None:
         tx.writes.remove(_claims(case))
 
 
-def claim(tx: Transaction, case: Case, proposal: Proposal) -> None:
+def claim(
+    tx: Transaction, case: Case, addresses: Sequence[Address], sources: Sequence[Source] = ()
+) -> None:
     """Let a deletion, or the restrictions that an edit would bring, count while the case waits."""
-    if proposal.kind != "delete" and not proposal.restrictions:
-        return
-    shelf = DELETION if proposal.kind == "delete" else RESTRICTION
-    addresses = [(shelf, *each.row[1:4]) for each in proposal.before]
     for address in addresses:
-        pending.add(tx, address, case.id, proposal.restrictions)
+        pending.add(tx, address, case.id, sources)
     tx.writes.save(_claims(case), addresses)
 
 
+def ahead(
+    tx: Transaction, graph: str, tenants: Sequence[str], ids: Collection[str]
+) -> tuple[dict[str, set[str]], set[str]]:
+    """By id, the deletions that wait on these nodes, and the changes of restrictions that do.
+
+    A deletion that the actor alone has asked for is not ahead of its writes.
+    """
+    deletions: dict[str, set[str]] = defaultdict(set)
+    restrictions: set[str] = set()
+    for row in tx.store.read([HOLD, DELETION, RESTRICTION], graph, tenants, ids):
+        (restrictions if row.shelf == RESTRICTION else deletions[row.id]).update(body_of(row))
+    waiting = cases(tx, ids=set[str]().union(*deletions.values()))
+    own = {case.id for case in waiting if case.requesters == [tx.actor]}
+    return {id: each - own for id, each in deletions.items() if each - own}, restrictions
+
+
 def _claims(case: Case) -> Address:
-    return CLAIMS, EVERY_GRAPH, case.action["tenant"] or SHARED, case.id
+    return CLAIMS, EVERY_GRAPH, case.tenant, case.id
 
 
 def close(tx: Transaction, case: Case, state: str) -> None:

@@ -9,12 +9,12 @@ import orjson
 from phase_memory.digest import Key
 from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json
-from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.errors import InvalidInput, NotFound, StoreError
 from phase_memory.model.node import Edge, Node, NodeClass, Record, source_ids
-from phase_memory.policy.read import ALLOWED, Lineage, Link
+from phase_memory.policy.read import ALLOWED, Link, Lookup
 from phase_memory.ports import Address, Row
-from phase_memory.store import pending, records, wrapped_names
-from phase_memory.store.rows import EDGE, LINK, NODE, RESTRICTION, SHARED, VERSION, body_of
+from phase_memory.store import pending, records
+from phase_memory.store.rows import BACKEND, EDGE, LINK, NODE, RESTRICTION, SHARED, VERSION, body_of
 from phase_memory.store.transaction import Transaction, near
 
 DERIVED = ""
@@ -74,13 +74,22 @@ def find(tx: Transaction, graph: str, id: str) -> Stored:
     """The caller's own node of this id, else the shared one. Another tenant's is not found."""
     found = resolve(tx, graph, tx.readable, [id])
     if not found:
-        wrapped_names.verify_stored(tx, graph)
+        check_is_stored(tx, graph)
         problem = "is not in this graph, within this scope; check --graph and --tenant"
         raise NotFound(f"{tx.name(id)} {problem}")
     nearest = [each for each in found if each.row.tenant == tx.tenant] or found
     if len(nearest) > 1:
         raise InvalidInput(f"several tenants have a {tx.name(id)}; name one (--tenant)")
     return nearest[0]
+
+
+def check_is_stored(tx: Transaction, graph: str) -> None:
+    """Raise if the graph's memories lie in a backend, where we have not looked."""
+    if tx.store.read([BACKEND], ids=[graph]) and not tx.store.groups(NODE, graph, None):
+        raise StoreError(
+            f"{tx.pseudonymize([graph])[0]!r} is a backend, which cannot be reached from here; "
+            "use its wrapper in your application, or `audit trace` and `review list`"
+        )
 
 
 def ancestors(
@@ -97,17 +106,14 @@ def ancestors(
     return found
 
 
-def lineage(tx: Transaction, graph: str, ids: Iterable[str], beside: Sequence[Node]) -> Lineage:
-    """Of the stored nodes with these ids, with `beside` as if they were stored too."""
-    known, asked = list(beside), set[str]()
-    wanted = {*ids, *(id for node in beside for id in source_ids(node.sources))}
-    while wanted:
-        found = lookup(tx, graph, tx.readable, wanted)
-        level = _with_pending(tx, graph, [each.node for each in found])
-        known += level
-        asked |= wanted
-        wanted = {id for node in level for id in source_ids(node.sources)} - asked
-    return Lineage((Link(n.id, n.node_class, n.sources) for n in known), tx.reader_in(graph))
+def sources_in(tx: Transaction, graph: str, beside: Sequence[Node] = ()) -> Lookup:
+    """How the reader finds stored nodes, with `beside` as if they were stored too."""
+
+    def look_up(ids: Collection[str]) -> list[Link]:
+        stored = [each.node for each in lookup(tx, graph, tx.readable, ids)]
+        return _links(tx, graph, [*(node for node in beside if node.id in ids), *stored])
+
+    return look_up
 
 
 def verdicts(
@@ -115,30 +121,22 @@ def verdicts(
 ) -> list[int]:
     if tx.raw:
         return [ALLOWED] * len(nodes)
-    nodes = _with_pending(tx, graph, nodes)
-    classes = [node.node_class for node in nodes]
-    tx.reader_in(graph).class_verdicts(classes)  # so that the gateway gets them in one batch
-    sources = lineage(tx, graph, (id for node in nodes for id in source_ids(node.sources)), beside)
-    return [sources.verdict(node.node_class, node.sources) for node in nodes]
+    return tx.reader_in(graph).verdicts(_links(tx, graph, nodes), sources_in(tx, graph, beside))
 
 
-def _with_pending(tx: Transaction, graph: str, nodes: Sequence[Node]) -> list[Node]:
+def _links(tx: Transaction, graph: str, nodes: Sequence[Node]) -> list[Link]:
     ids = {node.id for node in nodes}
-    more = pending.restrictions(tx.store.read([RESTRICTION], graph, tx.readable, ids))
-    return [
-        n._replace(sources=n.sources + more.get((n.node_class.tenant or SHARED, n.id), ()))
-        for n in nodes
-    ]
+    waiting = pending.restrictions(tx.store.read([RESTRICTION], graph, tx.readable, ids))
+    more = (waiting.get((node.node_class.tenant or SHARED, node.id), ()) for node in nodes)
+    return [Link(n.id, n.node_class, n.sources + each) for n, each in zip(nodes, more, strict=True)]
 
 
 def shown(tx: Transaction, record: Record, node: Node, verdict: int) -> Any:
-    """A node on its way out. Its id is the caller's handle, and so is left as it is."""
     if tx.raw:
         return record
     if verdict != ALLOWED:
         return tx.release.withhold([node.id], [node.kind], [verdict])[0]
-    unnamed = {**records.PARSER.as_node(record), "id": None}
-    return tx.release.scrub([unnamed], lambda _: "node")[0] | {"id": node.id}
+    return tx.release.nodes([records.PARSER.as_node(record)], [node.id], lambda _: "node")[0]
 
 
 def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[str, list[Any]]:

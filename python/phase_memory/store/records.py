@@ -31,7 +31,7 @@ from phase_memory.formats.values import read_list, write_time
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import Edge, Node, Record, Source
-from phase_memory.policy.release import Release
+from phase_memory.policy.write import comparable as comparable
 
 _SPELLINGS = {
     "text": TEXT_FIELDS,
@@ -70,10 +70,6 @@ def read_node(record: Record) -> Node:
 def text_of(record: Record) -> str:
     text: str = PARSER.as_node(record)["text"]
     return text
-
-
-def comparable(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def stored_node(record: dict[str, Any], id: str, tenant: str, layout: Layout) -> dict[str, Any]:
@@ -210,19 +206,3 @@ def _remove(value: Any, path: str) -> None:
             for key in members:
                 if path.startswith(f"{key}."):
                     _remove(members[key], path[len(key) + 1 :])
-
-
-def without_secrets(record: dict[str, Any], release: Release) -> dict[str, Any]:
-    """Scrubbed for keeping. Ids and policy fields stay, or two tenants could become one."""
-    strict = release.uncounted(strict=True)
-    (clean,) = strict.scrub([record], lambda _: "node")
-    if clean == record:
-        return record
-    release.found.update(strict.found)
-    before, after = PARSER.layout.find(record), PARSER.layout.find(clean)
-    kept = {f: before[f][0][1] for f in _UNSCRUBBED if f in before and before[f] != after.get(f)}
-    if "tenant" in kept:
-        kept.pop("user_id", None)
-    if before.keys().isdisjoint(TEXT_FIELDS):
-        kept |= {end: record[end] for end in ("source", "target")}
-    return restate(clean, kept, PARSER.layout)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 import orjson
@@ -9,7 +10,7 @@ import orjson
 from phase_memory.digest import Key
 from phase_memory.formats.json_text import parse_json
 from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
-from phase_memory.ports import Address, MemoryStore, Row, adapter_name
+from phase_memory.ports import Address, ItemLocks, MemoryStore, Row, adapter_name
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -24,6 +25,9 @@ NODE, EDGE, HOLD, STAMP = "node", "edge", "hold", "stamp"
 LINK, VERSION, EVENT, TOMBSTONE = "link", "version", "event", "tombstone"
 DELETION, RESTRICTION, CLAIMS = "deletion", "restriction", "claims"
 CASE, PROFILE = "case", "profile"
+BACKEND = "backend"
+ITEM = "item"
+"""Marks a row that stands for a backend's item, and is never stored."""
 META, JOURNAL, UNERASED, CHANGE = "meta", "journal", "unerased", "change"
 
 
@@ -33,6 +37,7 @@ class Store:
     def __init__(self, adapter: MemoryStore) -> None:
         self.adapter = adapter
         self.name = adapter_name(adapter)
+        self.has_item_locks = isinstance(adapter, ItemLocks)
         self.retains: list[str] = [*getattr(adapter, "retains", ())]
 
     def read(
@@ -63,9 +68,12 @@ class Store:
         return self._call(self.adapter.check)
 
     @contextmanager
-    def lock(self, *, wait: bool = True) -> Iterator[bool]:
+    def lock(self, item: str = "", *, wait: bool = True) -> Iterator[bool]:
+        """The writers' lock or, if the store `has_item_locks`, that of one item."""
+        adapter: Any = self.adapter
+        take = partial(adapter.item_lock, item) if item else adapter.lock
         with ExitStack() as stack:
-            held = self._call(lambda: stack.enter_context(self.adapter.lock(wait=wait)))
+            held = self._call(lambda: stack.enter_context(take(wait=wait)))
             if wait and held is not True:
                 raise StoreError(f"store {self.name!r} did not give its lock; try again")
             yield held

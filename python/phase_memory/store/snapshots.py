@@ -16,14 +16,14 @@ from phase_memory.ports import Row
 from phase_memory.recall.graph import build_index
 from phase_memory.recall.index import GraphIndex, Linked
 from phase_memory.recall.view import View
-from phase_memory.store import pending, wrapped_names
+from phase_memory.store import nodes, pending
 from phase_memory.store.nodes import DERIVED, SPANNING, class_of
 from phase_memory.store.records import PARSER
 from phase_memory.store.rows import EDGE, HOLD, NODE, RESTRICTION, SHARED, STAMP
 from phase_memory.store.transaction import Transaction
 from phase_memory.store.write_set import written_between
 
-_ROWS_PER_CHUNK = 250  # so that a chunk of the largest records stays under the sieve's 4 GiB
+_ROWS_PER_CHUNK = 250  # so that a chunk of the largest records stays under the kernel's 4 GiB
 _MOST_SCOPES, _MOST_NODES, _MOST_INDEXES = 1000, 1_000_000, 4
 _MOST_TENANTS = 20  # to catch up with, as each id is looked for in each of them
 
@@ -48,6 +48,10 @@ class Snapshots:
 
     def clear(self) -> None:
         self._kept = {}
+
+    def exists(self, tx: Transaction, graph: str) -> bool:
+        """Whether anything was ever stored under that name, within the caller's scope."""
+        return bool(tx.store.read([STAMP], graph, tx.readable))
 
     def view(self, tx: Transaction, graph: str) -> View:
         scope = (graph, None if tx.all_tenants else tx.tenant)
@@ -81,7 +85,7 @@ def rows_in_scope(tx: Transaction, graph: str, skip: frozenset[str] = frozenset(
     """Nodes, edges and holds, as they were at one moment."""
     rows = tx.store.read([NODE, EDGE, HOLD], graph, tx.readable, None, skip)
     if all(row.shelf == HOLD for row in rows):
-        wrapped_names.verify_stored(tx, graph)
+        nodes.check_is_stored(tx, graph)
     return _within(tx, rows)
 
 

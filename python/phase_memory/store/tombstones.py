@@ -1,17 +1,13 @@
-"""What a deletion leaves behind, so that its content cannot come back unreviewed: keyed marks."""
+"""What a deletion leaves behind, so that its content cannot come back unreviewed: keyed digests."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from phase_memory.digest import Key
 from phase_memory.model.node import Record
-from phase_memory.store import records
-from phase_memory.store.rows import EVERY_GRAPH, TOMBSTONE
+from phase_memory.policy.write import Writer, comparable
+from phase_memory.store import ledger, records
+from phase_memory.store.rows import EVERY_GRAPH, NODE, TOMBSTONE
 from phase_memory.store.transaction import Transaction, near
-
-
-def buried(tx: Transaction, tenant: str, marks: Collection[str]) -> set[str]:
-    """Those of the marks that a deletion left, in this tenant or in what is shared."""
-    return {row.id for row in tx.store.read([TOMBSTONE], EVERY_GRAPH, near(tenant), marks)}
 
 
 def id_mark(key: Key, graph: str, id: str) -> str:
@@ -19,6 +15,40 @@ def id_mark(key: Key, graph: str, id: str) -> str:
     return key.content_digest([graph, id])[:32]
 
 
-def text_mark(key: Key, record: Record) -> str:
-    """What a tombstone keeps of a text. Case and spacing do not disguise it."""
-    return key.text_digest(records.comparable(records.text_of(record)))[:32]
+def text_mark(key: Key, record: Record | str) -> str:
+    """What a tombstone keeps of a text."""
+    text = record if isinstance(record, str) else records.text_of(record)
+    return key.text_digest(comparable(text))[:32]
+
+
+class GraphHistory:
+    """What the checks of a write ask of the store. A tenant's answers cover what is shared too."""
+
+    def __init__(self, tx: Transaction, graph: str, *, has_deletions: bool = True) -> None:
+        self._tx, self._graph, self._key = tx, graph, tx.release.key
+        self.has_deletions = has_deletions
+
+    def writer(self, *, is_restoring: bool = False) -> Writer:
+        tx = self._tx
+        return Writer(tx.request.context, tx.release, self, tx.now, tx.scrubs_writes, is_restoring)
+
+    def deleted_texts(self, tenant: str, texts: Collection[str]) -> set[str]:
+        """Also those that another actor has asked to delete, or a copy would outlive that."""
+        marks = {text: text_mark(self._key, text) for text in texts}
+        waiting, _ = ledger.ahead(self._tx, EVERY_GRAPH, near(tenant), set(marks.values()))
+        return self._deleted(tenant, marks) | {text for text in texts if marks[text] in waiting}
+
+    def deleted_ids(self, tenant: str, ids: Collection[str]) -> set[str]:
+        return self._deleted(tenant, {id: id_mark(self._key, self._graph, id) for id in ids})
+
+    def stored_ids(self, tenant: str, ids: Collection[str]) -> set[str]:
+        return {row.id for row in self._tx.store.read([NODE], self._graph, near(tenant), ids)}
+
+    def ids_others_would_delete(self, tenant: str, ids: Collection[str]) -> set[str]:
+        deletions, _ = ledger.ahead(self._tx, self._graph, near(tenant), ids)
+        return set(deletions)
+
+    def _deleted(self, tenant: str, marks: Mapping[str, str]) -> set[str]:
+        rows = self._tx.store.read([TOMBSTONE], EVERY_GRAPH, near(tenant), set(marks.values()))
+        found = {row.id for row in rows}
+        return {name for name, mark in marks.items() if mark in found}

@@ -1,6 +1,7 @@
 """One operation's dealings with the store: who asks, in what scope, and what it would change."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -11,10 +12,12 @@ from phase_memory.model.errors import Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.gateway import ask, decider
-from phase_memory.policy.profile import BUILT_IN, Profile, ReviewRules, stored_profile
+from phase_memory.policy.profile import BUILT_IN, Profile, stored_profile
 from phase_memory.policy.read import Reader
 from phase_memory.policy.release import Release
-from phase_memory.ports import Decision, OutsideStore, PolicyGateway, Request
+from phase_memory.policy.review import ReviewContext, ReviewRules
+from phase_memory.policy.write import check_tenant
+from phase_memory.ports import Decision, PolicyGateway, Request
 from phase_memory.store.rows import EVENT, EVERY_GRAPH, PROFILE, SHARED, Store
 from phase_memory.store.write_set import WriteSet
 
@@ -47,9 +50,8 @@ class Transaction:
     """Those that reviews and further answers of the gateway have added."""
     reviews: list[dict[str, Any]] = field(default_factory=list)
     """The details of each review that is recorded on the way, and needs an event of its own."""
-    outside: OutsideStore | None = None
-    effects: list[Callable[[], None]] = field(default_factory=list)
-    """Calls that change an outside store, to be made once the intent is in the log."""
+    unlocked: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Logs the intent, and lets other writers go on while a backend is called."""
     _readers: dict[str, Reader] = field(default_factory=dict)
     _profiles: dict[str, Profile] = field(default_factory=dict)
 
@@ -75,12 +77,11 @@ class Transaction:
         return None if self.all_tenants else [self.tenant]
 
     def verify_writable(self, tenant: str, what: str) -> None:
-        if not self.all_tenants and tenant != self.tenant:
-            if tenant == SHARED:
-                problem = "is shared, and a tenant cannot change it; ask without a tenant"
-            else:
-                problem = "is out of scope; name its tenant (--tenant), or use --all-tenants"
-            raise Refusal("out_of_scope", f"{what} {problem}")
+        check_tenant(self.request.context, tenant, what)
+
+    @property
+    def review_context(self) -> ReviewContext:
+        return ReviewContext(self.review_rules, self.now, self.actor, self.operation_id)
 
     def profile(self, graph: str) -> Profile:
         """The graph's own, else the store's, else the built-in one."""

@@ -4,20 +4,24 @@ A contract is a class of pytest tests. Inherit it in a class named `Test...`, an
 fixtures that its docstring lists. Set a test to None where it cannot apply.
 """
 
+from phase_memory.testing.backend import MemoryBackendContract
+from phase_memory.testing.contracts import (
+    AuditSinkContract,
+    PolicyGatewayContract,
+    RedactorContract,
+)
 from phase_memory.testing.doubles import (
     FixedClock,
     RecordingGateway,
     RecordingRedactor,
     RecordingSink,
 )
-from phase_memory.testing.gateway import PolicyGatewayContract
-from phase_memory.testing.redactor import RedactorContract
-from phase_memory.testing.sink import AuditSinkContract
 from phase_memory.testing.store import MemoryStoreContract
 
 __all__ = [
     "AuditSinkContract",
     "FixedClock",
+    "MemoryBackendContract",
     "MemoryStoreContract",
     "PolicyGatewayContract",
     "RecordingGateway",

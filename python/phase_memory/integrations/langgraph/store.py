@@ -1,26 +1,22 @@
-"""LangGraph's four operations, each as one of ours."""
+"""LangGraph's four operations, each as one of the guard's."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import islice
+import asyncio
+import operator
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from langgraph.store import base
 from langgraph.store.base import BaseStore, GetOp, ListNamespacesOp, Op, PutOp, Result, SearchOp
+from langgraph.store.base.batch import AsyncBatchedBaseStore
 
-from phase_memory.integrations._governor import Actor, Context, Governor, narrows_safely
-from phase_memory.integrations._threads import off_loop
-from phase_memory.integrations.langgraph import filters
-from phase_memory.integrations.langgraph.items import Items, Namespace
-from phase_memory.model.envelope import Outcome
-from phase_memory.model.errors import ConfigError, InvalidInput
-from phase_memory.model.operations import MemoryOperation
-from phase_memory.recall.screen import Screen, Shown
-from phase_memory.recall.wrapped import Item
-from phase_memory.runtime import Runtime
-from phase_memory.runtime.call import Caller
+from phase_memory import ConfigError, InvalidInput, Runtime
+from phase_memory.guard import Actor, Context, Guard, run_in_thread
+from phase_memory.integrations.langgraph.backend import LangGraphBackend, Namespace
+from phase_memory.ports import Item
 
-_NAMESPACES_AT_ONCE = 10_000
+_ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+_OPERATORS = {"$eq": operator.eq, "$ne": operator.ne, **_ORDERS}
 
 
 class GovernedStore(BaseStore):
@@ -44,11 +40,12 @@ class GovernedStore(BaseStore):
     ) -> None:
         if not isinstance(store, BaseStore) or not isinstance(runtime, Runtime):
             raise ConfigError("give a LangGraph store and then a Runtime")
-        path = dict(runtime._layout.mapped).get("tenant", "").removeprefix("namespace.")
+        path = runtime.fields.get("tenant", "").removeprefix("namespace.")
         if tenant_position is None and path.isdecimal():
             tenant_position = int(path)
-        self._items = Items(store, name, tenant_position, shared)
-        self._governor = Governor(self._items, runtime, policy_context, actor)
+        self._store = store
+        self._backend = LangGraphBackend(store, name, tenant_position, shared)
+        self._guard = runtime.govern(self._backend, policy_context=policy_context, actor=actor)
         # `AsyncSqliteStore` has TTLs, but inherits a denial of that first.
         inherited = (vars(each).get("supports_ttl") is True for each in type(store).__mro__)
         self.supports_ttl = store.supports_ttl or any(inherited)
@@ -56,131 +53,120 @@ class GovernedStore(BaseStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, reads come first, and the last write to a key counts."""
-        self._items.check_thread()
-        ops = list(ops)
-        puts = {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}
-        caller = self._governor.writer() if puts else self._governor.caller()
-        results = [None if isinstance(op, PutOp) else self._read(caller, op) for op in ops]
-        for op in puts.values():
-            self._write(caller, op)
+        self._check_thread()
+        ops, guard = list(ops), self._guard.bind()
+        results = [None if isinstance(op, PutOp) else self._read(guard, op) for op in ops]
+        for op in {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}.values():
+            self._write(guard, op)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        return await off_loop(self.batch, list(ops))
+        return await run_in_thread(self.batch, list(ops))
 
     def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
         """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
-        self._items.check_thread()
-        return self._governor.apply_approved(policy_context, actor)
+        self._check_thread()
+        return self._guard.apply_approved(policy_context, actor=actor)
 
     async def aapply_approved(
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
-        return await off_loop(self.apply_approved, policy_context, actor=actor)
+        return await self._guard.aio.apply_approved(policy_context, actor=actor)
 
-    def _read(self, caller: Caller, op: GetOp | SearchOp | ListNamespacesOp) -> Any:
+    def _read(self, guard: Guard, op: GetOp | SearchOp | ListNamespacesOp) -> Any:
         if isinstance(op, GetOp):
-            return self._governor.read(caller, partial(self._get, op), one=True)
-        if not all(isinstance(n, int) and n >= 0 for n in (op.limit, op.offset)):
+            ref, _ = self._backend.place(op.namespace, op.key)
+            item = guard.get(op.key, namespace=op.namespace, tenant=ref.tenant)
+            self._renew([item] if item else [], op.refresh_ttl)
+            return item and base.Item(**_fields(item))
+        if not all(isinstance(number, int) and number >= 0 for number in (op.limit, op.offset)):
             raise InvalidInput("limit and offset must be whole numbers from 0 up")
-        if isinstance(op, SearchOp):
-            return self._governor.read(caller, partial(self._search, op))
-        return self._governor.read(caller, partial(self._list, op))
-
-    def _get(self, op: GetOp, screen: Screen) -> Outcome:
-        found = None
-        if self._may_hold(op.namespace, screen):
-            (found,) = self._items.run(op._replace(refresh_ttl=False))
-        page = screen.show([_as_item(found)] if found else [])
-        self._renew(page, op.refresh_ttl)
-        return screen.outcome(page, base.Item(**_fields(page[0])) if page else None)
-
-    def _search(self, op: SearchOp, screen: Screen) -> Outcome:
+        if isinstance(op, ListNamespacesOp):
+            candidates = self._backend.namespaces(op)
+            return guard.namespaces(
+                candidates, depth=op.max_depth, offset=op.offset, limit=op.limit
+            )
         conditions = op.filter or {}
-        asked = op._replace(
-            namespace_prefix=self._items.narrowed(op.namespace_prefix, screen.context.tenant),
-            filter={k: v for k, v in conditions.items() if narrows_safely(k, v)} or None,
-            query=op.query and screen.query(op.query),
+        page = guard.search(
+            op.query,
+            namespace=op.namespace_prefix,
+            where=conditions,
+            matches=lambda item: _matches(item.value, conditions),
+            offset=op.offset,
+            limit=op.limit,
         )
-        matches = (lambda shown: filters.matches(shown.value, conditions)) if conditions else None
-        page = screen.page(partial(self._first, asked), op.offset, op.limit, matches)
         self._renew(page, op.refresh_ttl)
-        found = [base.SearchItem(**_fields(s), score=s.item["found"].score) for s in page]
-        return screen.outcome(page, found)
+        return [base.SearchItem(**_fields(item), score=item.native.score) for item in page]
 
-    def _first(self, op: SearchOp, size: int) -> list[Item]:
-        return list(map(_as_item, self._items.first(op._replace(refresh_ttl=False), size)))
+    def _write(self, guard: Guard, op: PutOp) -> None:
+        tenant = self._backend.tenant_of(op.namespace)
+        if op.value is None:
+            guard.delete(op.key, namespace=op.namespace, tenant=tenant)
+            return
+        options = {"index": op.index, "ttl": op.ttl}
+        guard.put(
+            op.key,
+            dict(op.value),
+            namespace=op.namespace,
+            tenant=tenant,
+            options={name: each for name, each in options.items() if each is not None},
+            sets_expiry=op.ttl not in (None, (self.ttl_config or {}).get("default_ttl")),
+        )
 
-    def _list(self, op: ListNamespacesOp, screen: Screen) -> Outcome:
-        def visible() -> Iterator[Namespace]:
-            listed = set()
-            for namespace in self._namespaces(op):
-                cut = namespace[: op.max_depth]
-                if cut not in listed and self._shows(namespace, screen):
-                    listed.add(cut)
-                    yield cut
-
-        return screen.outcome([], list(islice(visible(), op.offset, op.offset + op.limit)))
-
-    def _namespaces(self, op: ListNamespacesOp) -> Iterator[Namespace]:
-        done, size = 0, _NAMESPACES_AT_ONCE
-        while True:
-            found = self._items.first(op._replace(max_depth=None), size)
-            yield from found[done:]
-            if len(found) < size:
-                return
-            done, size = size, size * 8
-
-    def _shows(self, namespace: Namespace, screen: Screen) -> bool:
-        """Whether an item right in it may be read."""
-        if not self._may_hold(namespace, screen):
-            return False
-        has_items = False
-
-        def first(size: int) -> list[Item]:
-            nonlocal has_items
-            items = self._first(SearchOp(namespace), size)
-            has_items |= any(item["namespace"] == namespace for item in items)
-            return items
-
-        if screen.page(first, 0, 1, lambda shown: shown.item["namespace"] == namespace):
-            return True
-        # Some stores list empty ones. To a tenant, their absence would point at withheld items.
-        return screen.context.all_tenants and not has_items
-
-    def _may_hold(self, namespace: Namespace, screen: Screen) -> bool:
-        try:
-            return screen.reaches(self._items.owner({"namespace": namespace}))
-        except InvalidInput:
-            return True  # its items are counted as invalid
-
-    def _renew(self, page: list[Shown], asked: bool) -> None:
+    def _renew(self, page: list[Item], asked: bool) -> None:
         """Only what is returned lives longer for having been read."""
         if asked and page and self.supports_ttl:
-            self._items.run(*(GetOp(each.item["namespace"], each.item["key"]) for each in page))
+            self._backend.run(GetOp(item.ref.namespace, item.ref.key) for item in page)
 
-    def _write(self, caller: Caller, op: PutOp) -> None:
-        address: Item = {"namespace": op.namespace, "key": op.key}
-        if op.value is None:
-            operation, item = MemoryOperation.MEMORY_DELETE_REQUEST, None
-        else:
-            options = {"index": op.index, "ttl": op.ttl}
-            stated = {name: each for name, each in options.items() if each is not None}
-            operation, item = MemoryOperation.GRAPH_IMPORT, {**address, "value": op.value, **stated}
-        # A short life would be a deletion that nobody had reviewed.
-        expires = op.ttl not in (None, (self.ttl_config or {}).get("default_ttl"))
-        self._governor.change(
-            caller, operation, address, lambda _: item, triggers=["expiry"] if expires else []
+    def _check_thread(self) -> None:
+        """Let a store refuse a blocking call on its own event loop, before we wait for a lock."""
+        if isinstance(self._store, AsyncBatchedBaseStore):
+            try:
+                asyncio.get_running_loop()
+            except RuntimeError:
+                return
+            self._store.batch([])
+
+
+def _fields(item: Item) -> dict[str, Any]:
+    times = {"created_at": item.native.created_at, "updated_at": item.native.updated_at}
+    return {"namespace": item.ref.namespace, "key": item.ref.key, "value": item.value, **times}
+
+
+def _matches(value: Mapping[str, Any], conditions: Mapping[str, Any]) -> bool:
+    """LangGraph's filters, applied to scrubbed values."""
+    return all(_fits(_at(value, key), wanted) for key, wanted in conditions.items())
+
+
+def _at(value: Any, path: str) -> Any:
+    """A dotted key is a path, as in the SQLite store."""
+    for key in [path] if path in value else str(path).split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def _fits(value: Any, wanted: Any) -> bool:
+    if isinstance(wanted, Mapping):
+        if any(str(key).startswith("$") for key in wanted):
+            return all(_holds(value, name, operand) for name, operand in wanted.items())
+        return isinstance(value, dict) and _matches(value, wanted)
+    if isinstance(wanted, list | tuple):
+        return (
+            isinstance(value, list) and len(value) == len(wanted) and all(map(_fits, value, wanted))
         )
+    return bool(value == wanted)
 
 
-def _as_item(found: base.Item) -> Item:
-    return {"namespace": found.namespace, "key": found.key, "value": found.value, "found": found}
-
-
-def _fields(shown: Shown) -> dict[str, Any]:
-    found = shown.item["found"]
-    times = {"created_at": found.created_at, "updated_at": found.updated_at}
-    return {"namespace": found.namespace, "key": found.key, "value": shown.value, **times}
+def _holds(value: Any, name: str, operand: Any) -> bool:
+    if name not in _OPERATORS:
+        raise InvalidInput(
+            f"has an unknown operator; use one of: {', '.join(_OPERATORS)}", "filter"
+        )
+    if name in _ORDERS:
+        with suppress(TypeError, ValueError):
+            value, operand = float(value), float(operand)
+        if type(value) is not type(operand) or not isinstance(value, float | str):
+            return False
+    return bool(_OPERATORS[name](value, operand))

@@ -30,7 +30,7 @@ from phase_memory.integrations.mcp.graph import (
 )
 from phase_memory.integrations.mcp.pages import listed, page, presented
 from phase_memory.model.errors import InvalidInput, NotFound, choices
-from phase_memory.policy.write import verify_no_new_placeholder
+from phase_memory.policy.write import check_no_placeholder
 from phase_memory.recall.presenting import Node, Presentation
 
 T = TypeVar("T")
@@ -323,4 +323,4 @@ def _check_real(*texts: str) -> None:
 
     An import lets a bare placeholder inside a text pass, and any where writes are scrubbed.
     """
-    verify_no_new_placeholder({}, {"texts": list(texts)})
+    check_no_placeholder({"texts": list(texts)})

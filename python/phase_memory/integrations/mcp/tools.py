@@ -21,10 +21,10 @@ from phase_memory.integrations.mcp.pages import MAX_TOKENS, presented, tokens
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.pipeline.events import Call
 from phase_memory.recall.activation import PREAMBLE, render
 from phase_memory.recall.presenting import Node, Presentation, Scrubbed, Visible
 from phase_memory.runtime import Runtime
-from phase_memory.runtime.pipeline import Call  # type: ignore[attr-defined]
 from phase_memory.store.transaction import Transaction
 
 _Caller = dict[str, Any]
@@ -156,14 +156,14 @@ class MemoryTools:
             self._graph_id,
             query=question.query,
             max_tokens=max_tokens,
-            count_tokens=partial(_share, max_tokens, self._runtime._count_tokens),
+            count_tokens=partial(_share, max_tokens, self._runtime.count_tokens),
             **caller,
         )
         data = recall(max_items=question.max_items).data
         while tokens(data["text"]) > MAX_TOKENS:  # very long entity types, which no budget counts
             data = recall(max_items=len(data["selected"]) // 2).data
         # The other counts, and the reason for an empty result, tell of what is withheld.
-        result = {"text": data["text"], "over_budget": data["over_budget"]}
+        result: dict[str, Any] = {"text": data["text"], "over_budget": data["over_budget"]}
         if data["over_budget"]:
             result["note"] = (
                 f"Left out to fit the budget: {data['over_budget']} more memories that match. "

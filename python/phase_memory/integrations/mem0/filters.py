@@ -7,10 +7,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from phase_memory.formats.plain import as_plain
-from phase_memory.formats.values import read_field, read_list
-from phase_memory.integrations.mem0.items import IDS, read_id
-from phase_memory.model.errors import InvalidInput, choices
+from phase_memory import InvalidInput
+from phase_memory.guard import as_plain
+from phase_memory.integrations.mem0.payloads import IDS, read_id
 
 Test = Callable[[Mapping[str, Any]], bool]
 
@@ -24,7 +23,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "gte": operator.ge,
     "lt": operator.lt,
     "lte": operator.le,
-    "in": lambda value, wanted: value in read_list(wanted),
+    "in": lambda value, wanted: value in _listed(wanted),
     "contains": operator.contains,
     "icontains": lambda value, wanted: str.casefold(wanted) in str.casefold(value),
 }
@@ -37,11 +36,11 @@ def plain_filters(filters: Any) -> dict[str, Any]:
     plain: dict[str, Any] = {}
     for key, wanted in filters.items():
         if _group(key):
-            plain[key] = list(map(plain_filters, read_list(wanted)))
+            plain[key] = list(map(plain_filters, _listed(wanted)))
         elif key in IDS:
             plain[key] = _plain_ids(wanted, key)
         else:
-            plain[key] = read_field(as_plain, wanted, "filters")
+            plain[key] = as_plain(wanted)
     return plain
 
 
@@ -78,7 +77,7 @@ def _condition(key: str, name: str, operand: Any) -> Test:
     """A list meets a condition if any member does, and `ne` or `nin` if none is excluded."""
     if (compare := _OPERATORS.get(_OPPOSITES.get(name, name))) is None:
         known = [*_OPERATORS, *_OPPOSITES]
-        raise InvalidInput(f"has an unknown operator; {choices(name, known)}", "filters")
+        raise InvalidInput(f"has an unknown operator; use one of: {', '.join(known)}", "filters")
 
     def meets(value: Any) -> bool:
         try:
@@ -110,9 +109,13 @@ def _time(value: Any) -> datetime | None:
 
 def _values(payload: Mapping[str, Any], path: str) -> list[Any]:
     if path in payload:
-        return [] if payload[path] is None else read_list(payload[path])
+        return [] if payload[path] is None else _listed(payload[path])
     values: list[Any] = [payload]
     for key in path.split("."):
         found = (each.get(key) for each in values if isinstance(each, Mapping))
-        values = [value for each in found if each is not None for value in read_list(each)]
+        values = [value for each in found if each is not None for value in _listed(each)]
     return values
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set | frozenset) else [value]

@@ -1,24 +1,33 @@
-"""The two classes that stand in for mem0's. Their methods are in `reads` and `changes`."""
+"""The two classes that stand in for mem0's. Each method is one of the guard's."""
 
-from collections.abc import Callable, Coroutine
-from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from collections.abc import Mapping
+from typing import Any, Self
 
 from mem0 import AsyncMemory, Memory
+from mem0.memory.main import _normalize_expiration_date
 
-from phase_memory.integrations._governor import Actor, Context, Governor
-from phase_memory.integrations._threads import off_loop
-from phase_memory.integrations.mem0.changes import Changes
-from phase_memory.integrations.mem0.items import Items
-from phase_memory.integrations.mem0.reads import Reads
-from phase_memory.model.errors import ConfigError
-from phase_memory.runtime import Runtime
+from phase_memory import ConfigError, Denied, Envelope, InvalidInput, NotFound, Runtime, StoreError
+from phase_memory.guard import Actor, Context, Guard, awaitable
+from phase_memory.integrations.mem0.backend import Mem0Backend
+from phase_memory.integrations.mem0.filters import plain_filters, read_filters
+from phase_memory.integrations.mem0.inference import DryRun
+from phase_memory.integrations.mem0.payloads import (
+    Result,
+    as_result,
+    ids_of,
+    own_ids,
+    read_id,
+    value_of,
+)
+from phase_memory.integrations.mem0.vector_store import IncompleteListing
+from phase_memory.ports import Item, Query
 
-P = ParamSpec("P")
-T = TypeVar("T")
+Filters = Mapping[str, Any] | None
+_UNSET: Any = object()
+_REDACTED = "[REDACTED]"
 
 
-class GovernedMemory(Reads, Changes):
+class GovernedMemory:
     """Shows only what `policy_context` allows, scrubbed, and holds protected changes for review.
 
     The tenant is mem0's `user_id`. Given an `AsyncMemory`, this makes an `AsyncGovernedMemory`.
@@ -42,9 +51,113 @@ class GovernedMemory(Reads, Changes):
     ) -> None:
         if not isinstance(memory, Memory):
             raise ConfigError("this wraps mem0's Memory or AsyncMemory, and not its hosted client")
-        self._memory, self._runtime = memory, runtime
-        self._items = Items(memory, name, runtime._layout)
-        self._governor = Governor(self._items, runtime, policy_context, actor)
+        self._memory, self._backend = memory, Mem0Backend(memory, name)
+        self._guard = runtime.govern(self._backend, policy_context=policy_context, actor=actor)
+        self._backend.restrictions = self._guard.restrictions
+
+    def get(self, memory_id: str) -> Result | None:
+        item = self._guard.get(str(memory_id))
+        return item and as_result(item)
+
+    def history(self, memory_id: str) -> list[Result]:
+        """Only of a memory that may be read. Earlier texts are redacted, since mem0 does not keep
+        the labels that they had."""
+        if not (item := self._guard.get(str(memory_id))):
+            return []
+        rows = [
+            row
+            | {key: row[key] and _REDACTED for key in ("old_memory", "new_memory")}
+            | {key: row[key] and item.value.get(key) for key in ("actor_id", "role", "created_at")}
+            for row in self._memory.history(memory_id)
+        ]
+        # By place: showing each text that equals the present one would confirm a guess.
+        if rows:
+            rows[-1]["new_memory"] = item.value["data"]
+        return rows
+
+    def get_all(
+        self, *, filters: Filters = None, top_k: int | None = None, show_expired: bool = False
+    ) -> Result:
+        """Without `top_k`, all of them."""
+        return {"results": self._find(self._guard, None, filters, top_k, show_expired, {})}
+
+    def search(
+        self,
+        /,
+        query: str,
+        *,
+        top_k: int = 20,
+        filters: Filters = None,
+        rerank: bool = False,
+        show_expired: bool = False,
+        **options: Any,
+    ) -> Result:
+        guard = self._guard.bind()
+        results = self._find(guard, query, filters, top_k, show_expired, options)
+        # A reranker is a model too, and so gets only what the receipt names.
+        if rerank and results and self._memory.reranker:
+            results = self._memory.reranker.rerank(guard.scrub(query), results, top_k)
+        return {"results": results}
+
+    def add(self, /, messages: Any, **options: Any) -> Result:
+        """A memory that waits for a review has the event `PENDING`. One that the model wrote, and
+        that cannot be stored safely, has the event `REFUSED` and a `reason`."""
+        guard = self._guard.bind()
+        guard.catch_up()
+        run = DryRun(self._memory, guard, messages, options | _ids_in_scope(guard, options))
+        by_id = {each["id"]: each for each in run.results}
+        self._backend.vectors.update(run.vectors)
+        try:
+            for (key, tenant, _), value, ids, *_ in run.items:
+                if pending := guard.put(key, value, tenant=tenant, options=ids).data["pending"]:
+                    by_id[key] |= {"event": "PENDING", "pending": pending}
+        finally:
+            for text in run.vectors:
+                self._backend.vectors.pop(text, None)
+        return {"results": run.results}
+
+    def update(
+        self,
+        memory_id: str,
+        text: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        expiration_date: Any = _UNSET,
+        data: str | None = None,
+    ) -> Result:
+        changes = value_of(metadata or {})
+        for own in ("data", "actor_id", "created_at", "updated_at"):
+            changes.pop(own, None)
+        if (text := data if text is None else text) is not None:
+            changes["data"] = text
+        if expiration_date is not _UNSET:
+            changes["expiration_date"] = _normalize_expiration_date(expiration_date)
+        if not changes and metadata is None:
+            raise InvalidInput("give text, metadata or expiration_date")
+        return _report(self._guard.update(str(memory_id), changes), "updated")
+
+    def delete(self, memory_id: str) -> Result:
+        done = self._guard.delete(str(memory_id))
+        if not done.data["actions"]:
+            raise NotFound("there is no memory with that id in this scope")
+        return _report(done, "deleted") | {"receipts": done.data["receipts"]}
+
+    def delete_all(
+        self, user_id: str | None = None, agent_id: str | None = None, run_id: str | None = None
+    ) -> Result:
+        """Asks for each deletion, of withheld memories too, and so does not say how many."""
+        if not (ids := ids_of({"user_id": user_id, "agent_id": agent_id, "run_id": run_id})):
+            raise InvalidInput("give user_id, agent_id or run_id, or use reset()")
+        return self._delete_all(ids)
+
+    def reset(self) -> Result:
+        """`delete_all` for everything that the context may change."""
+        return self._delete_all({})
+
+    def apply_approved(
+        self, policy_context: Context = None, *, actor: str | None = None
+    ) -> dict[str, list[Any]]:
+        """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
+        return self._guard.apply_approved(policy_context, actor=actor)
 
     def close(self) -> None:
         """Closes mem0. The runtime stays open, since others may share it."""
@@ -56,15 +169,64 @@ class GovernedMemory(Reads, Changes):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _find(
+        self,
+        guard: Guard,
+        text: str | None,
+        filters: Filters,
+        limit: int | None,
+        expired: bool,
+        options: Mapping[str, Any],
+    ) -> list[Result]:
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise InvalidInput("must be a whole number from 0 up", field="top_k")
+        filters = plain_filters(filters or {})
+        matches, user = read_filters(filters), filters.get("user_id")
+        page = guard.search(
+            text,
+            tenant=user if isinstance(user, str) and user != "*" else None,
+            where=filters,
+            matches=lambda item: matches(item.value | own_ids(item)),
+            limit=limit,
+            expired=expired,
+            options={**options, "filters": filters},
+        )
+        return [*map(as_result, page)]
 
-def _awaitable(
-    method: Callable[Concatenate[GovernedMemory, P], T],
-) -> Callable[Concatenate["AsyncGovernedMemory", P], Coroutine[Any, Any, T]]:
-    @wraps(method)
-    async def call(self: "AsyncGovernedMemory", /, *args: P.args, **keywords: P.kwargs) -> T:
-        return await off_loop(method, self._governed, *args, **keywords)
+    def _delete_all(self, given: Mapping[str, Any]) -> Result:
+        guard = self._guard.bind()
+        guard.catch_up()
+        ids, scope = _ids_in_scope(guard, given), guard.scope
+        asked: set[str] = set()
+        # Where no review is needed, each round of deletions makes room in a store's listing.
+        while True:
+            found, is_complete = self._list_all(ids)
+            new = [item for item in found if item.ref.key not in asked]
+            asked.update(item.ref.key for item in new)
+            for item in new:
+                is_named = all(str(own_ids(item).get(key)) == id for key, id in ids.items())
+                if is_named and (scope.all_tenants or item.ref.tenant == scope.tenant):
+                    try:
+                        guard.delete(item.ref.key, tenant=item.ref.tenant)
+                    except Denied as refusal:
+                        if refusal.code != "review_rejected":  # which stands, and stops no other
+                            raise
+            if is_complete:
+                message = "Deletion requested. What the profile protects waits for a review."
+                return {"message": message}
+            if not new:
+                raise StoreError(
+                    "mem0's vector store lists no more memories at a time, so not every deletion "
+                    "may have been requested; have those that wait approved, and call this again"
+                )
 
-    return call
+    def _list_all(self, ids: Mapping[str, str]) -> tuple[list[Item], bool]:
+        """As many as the store will list, withheld ones too, and whether that is all of them."""
+        query = Query(where=ids, limit=1000)
+        items, cursor = self._backend.list_items(query, None)
+        while cursor and not isinstance(cursor, IncompleteListing):
+            items, cursor = self._backend.list_items(query, cursor)
+        return list(items), cursor is None
 
 
 class AsyncGovernedMemory:
@@ -75,11 +237,11 @@ class AsyncGovernedMemory:
             # The two classes differ in their methods alone, so they can share one state.
             state, memory = vars(memory), Memory.__new__(Memory)
             memory.__dict__ = state
-        self._governed = GovernedMemory(memory, *args, **keywords)
+        self.blocking = GovernedMemory(memory, *args, **keywords)
 
     def close(self) -> None:
         """Not awaited, like `AsyncMemory.close`."""
-        self._governed.close()
+        self.blocking.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -87,13 +249,31 @@ class AsyncGovernedMemory:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    add = _awaitable(GovernedMemory.add)
-    get = _awaitable(GovernedMemory.get)
-    get_all = _awaitable(GovernedMemory.get_all)
-    search = _awaitable(GovernedMemory.search)
-    update = _awaitable(GovernedMemory.update)
-    delete = _awaitable(GovernedMemory.delete)
-    delete_all = _awaitable(GovernedMemory.delete_all)
-    history = _awaitable(GovernedMemory.history)
-    reset = _awaitable(GovernedMemory.reset)
-    apply_approved = _awaitable(GovernedMemory.apply_approved)
+    add = awaitable(GovernedMemory.add)
+    get = awaitable(GovernedMemory.get)
+    get_all = awaitable(GovernedMemory.get_all)
+    search = awaitable(GovernedMemory.search)
+    update = awaitable(GovernedMemory.update)
+    delete = awaitable(GovernedMemory.delete)
+    delete_all = awaitable(GovernedMemory.delete_all)
+    history = awaitable(GovernedMemory.history)
+    reset = awaitable(GovernedMemory.reset)
+    apply_approved = awaitable(GovernedMemory.apply_approved)
+
+
+def _ids_in_scope(guard: Guard, given: Mapping[str, Any]) -> dict[str, str]:
+    """The ids of a write, under the context's tenant. Naming another one is refused."""
+    ids = {key: read_id(id, key) for key, id in ids_of(given).items()}
+    scope = guard.scope
+    if (owner := ids.get("user_id", scope.tenant)) != scope.tenant and not scope.all_tenants:
+        guard.search(tenant=owner, limit=0)  # which refuses it, in the log too
+    # mem0 trims an id, which would make it another tenant's.
+    if owner and owner != owner.strip():
+        raise InvalidInput("cannot begin or end with a space", field="user_id")
+    return ids | ({"user_id": owner} if owner else {})
+
+
+def _report(done: Envelope, verb: str) -> Result:
+    pending = done.data["pending"]
+    message = f"Memory will be {verb} once approved." if pending else f"Memory {verb} successfully!"
+    return {"message": message, "pending": pending}

@@ -16,8 +16,8 @@ from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
-from phase_memory.formats.layout import RESTRICTIONS
-from phase_memory.model.errors import StoreError
+from phase_memory import StoreError
+from phase_memory.guard import RESTRICTIONS
 
 Rows = list[Any]
 

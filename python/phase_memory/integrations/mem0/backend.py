@@ -1,0 +1,176 @@
+"""mem0's memories as a `MemoryBackend`, below its model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from typing import Any
+
+from mem0 import Memory
+from mem0.memory.main import _build_session_scope
+from mem0.utils.lemmatization import lemmatize_for_bm25
+
+from phase_memory import InvalidInput, StoreError
+from phase_memory.integrations.mem0.payloads import (
+    TIMES,
+    Result,
+    as_result,
+    from_result,
+    from_row,
+    ids_of,
+    own_ids,
+    text_hash,
+    value_of,
+    with_derived,
+)
+from phase_memory.integrations.mem0.vector_store import IncompleteListing, VectorStore
+from phase_memory.ports import Item, Page, Query, Ref
+
+_GROWTH = 8
+_NOT_KEPT = (
+    "mem0's vector store does not return this memory as it was written, with its owner, labels "
+    "and expiry, so the write is not kept; check the store, or use one that keeps metadata"
+)
+
+
+class Mem0Backend:
+    """A query's `options` may have mem0's `filters`, and for a search its other keywords. With
+    `nearest`, they are the arguments of the vector store's own search."""
+
+    restrictions: Callable[[Item], object]
+    """The guard's, by which each write is read back."""
+
+    def __init__(self, memory: Memory, name: str) -> None:
+        self.name = name
+        self._memory = memory
+        self.vectors: dict[str, Any] = {}
+        """By text, while an `add` is under way, so that nothing is embedded twice."""
+
+    @property
+    def store(self) -> VectorStore:
+        return VectorStore(self._memory.vector_store)
+
+    def as_record(self, item: Item) -> Result:
+        if not isinstance(item.value.get("data"), str):
+            raise InvalidInput("must be a string", field="memory")
+        return as_result(item)
+
+    def get(self, refs: Sequence[Ref]) -> list[Item]:
+        rows = map(self.store.get, dict.fromkeys(ref.key for ref in refs))
+        return [from_row(row) for row in rows if row]
+
+    def list_items(self, query: Query, cursor: int | IncompleteListing | None) -> Page:
+        """No adapter has a next page, so each starts over and asks for more."""
+        if isinstance(cursor, IncompleteListing):  # its rows were not enough
+            raise cursor
+        size = cursor or query.limit
+        try:
+            found = self._first(query, size)
+        except IncompleteListing as listing:
+            return Page([*map(from_row, listing.rows)], listing)
+        return Page(found, size * _GROWTH if len(found) >= size else None)
+
+    search = list_items
+
+    def put(self, items: Sequence[Item]) -> Sequence[str]:
+        """Raises, and leaves what was there, if the store would lose a restriction."""
+        store, kept = self.store, []
+        for item in items:
+            stored = item._replace(value=store.stored_part(item.value))
+            if self.restrictions(stored) != self.restrictions(item):
+                raise StoreError(_NOT_KEPT)
+            if row := store.get(item.ref.key):
+                self._update(item, row)
+                kept += [*self._kept(item), "vector_store"]
+            else:
+                self._insert(item)
+        return list(dict.fromkeys(kept))
+
+    def delete(self, items: Sequence[Item]) -> Sequence[str]:
+        kept = []
+        for item in items:
+            with self._mem0() as memory:
+                memory.delete(item.ref.key)
+            kept += self._kept(item) + (
+                [] if self.store.has_erased(item.ref.key) else ["vector_store"]
+            )
+        return list(dict.fromkeys(kept))
+
+    def _first(self, query: Query, size: int) -> list[Item]:
+        options = dict(query.options)
+        if nearest := options.pop("nearest", None):
+            items = map(from_row, self.store.search(**nearest, top_k=size))
+            return [item._replace(native={"stored_text": item.value.get("data")}) for item in items]
+        asked = options.pop("filters", {})
+        filters = {key: each for key, each in query.where.items() if each != "*"}
+        if not ids_of(filters):  # mem0 insists on one of its ids
+            filters |= {"user_id": query.tenant} if query.tenant else ids_of(asked)
+        if query.text is None:
+            return [*map(from_row, self.store.first(filters, size))]
+        with self._mem0() as memory:
+            found = memory.search(
+                query.text, top_k=size, filters=filters, show_expired=True, **options
+            )
+        return [*map(from_result, found["results"])]
+
+    @contextmanager
+    def _mem0(self) -> Iterator[Memory]:
+        """mem0 itself, working through `store`."""
+        memory = copy(self._memory)
+        memory.vector_store = self.store
+        try:
+            yield memory
+        finally:
+            if self._memory._entity_store is None:  # mem0 opens it on first use
+                self._memory._entity_store = memory._entity_store
+
+    def _insert(self, item: Item) -> None:
+        """mem0's own `add` would choose another id than the one that is in the log."""
+        memory, id, value = self._memory, item.ref.key, item.value
+        text = value["data"]
+        derived = {"hash": text_hash(text), "text_lemmatized": lemmatize_for_bm25(text)}
+        if (vector := self.vectors.get(text)) is None:
+            vector = memory.embedding_model.embed(text, "add")
+        payload = value | own_ids(item) | derived
+        self.store.insert(vectors=[vector], ids=[id], payloads=[payload])
+        try:
+            self._check_stored(item, None)
+        except Exception:
+            self.store.delete(id)
+            raise
+        facts = {key: value.get(key) for key in (*TIMES, "actor_id", "role")}
+        memory.db.add_history(id, None, text, "ADD", **facts)
+        if "role" not in value:  # mem0 links the entities of inferred memories alone
+            memory._link_entities_for_memory(id, text, own_ids(item))
+
+    def _update(self, item: Item, row: Any) -> None:
+        before, stored = from_row(row), value_of(row.payload or {})
+        metadata = with_derived(item.value, stored)
+        with self._mem0() as memory:
+            memory.update(item.ref.key, metadata.pop("data"), metadata)
+            try:
+                self._check_stored(item, before)
+            except Exception:
+                # mem0 keeps what an update does not name, so the new keys are set to null.
+                restored = dict.fromkeys(metadata) | stored
+                memory.update(item.ref.key, restored.pop("data", ""), restored)
+                raise
+
+    def _check_stored(self, item: Item, before: Item | None) -> None:
+        found = next(iter(self.get([item.ref])), None)
+        if found == before and self.store.shows_writes_late:
+            return
+        # An update leaves in place what it does not name.
+        written = item._replace(value=before.value | item.value) if before else item
+        if found is None or self.restrictions(found) != self.restrictions(written):
+            raise StoreError(_NOT_KEPT)
+
+    def _kept(self, item: Item) -> list[str]:
+        places = {
+            "history": True,
+            "messages": self._memory.db.get_last_messages(
+                _build_session_scope(own_ids(item)), limit=1
+            ),
+            # mem0 clears its index of entities only if this process has happened to open it.
+            "entities": self._memory._entity_store is None,
+        }
+        return [name for name, keeps in places.items() if keeps]

@@ -1,0 +1,138 @@
+"""The one way that every operation takes: validate, gateway, work, redact, audit, envelope."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from phase_memory.audit import OptionalSink
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.values import read_field, read_name
+from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
+from phase_memory.model.errors import Denied, InvalidInput, Refusal
+from phase_memory.model.operations import MemoryOperation, PolicyContext
+from phase_memory.pipeline.events import Call, Events, login_name
+from phase_memory.policy.context import Policy, read_policy, tighten
+from phase_memory.policy.gateway import ask, decider
+from phase_memory.policy.read import Reader
+from phase_memory.policy.release import Redactors, Release
+from phase_memory.ports import AuditSink, PolicyGateway, Request, adapter_name
+from phase_memory.recall.diagnostics import with_notices
+
+
+class OperationContext(NamedTuple):
+    """What the work of an allowed operation gets. All that it returns must pass the outlet."""
+
+    operation_id: str
+    reader: Reader
+    release: Release
+    now: datetime
+    call: Call
+    request: Request
+    decision: PolicyDecision
+    events: Events
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    gateway: PolicyGateway
+    sinks: Sequence[AuditSink]
+    scrubbers: Redactors
+    floor: Policy
+    clock: Callable[[], datetime]
+    layout: Layout
+    actor: str | None = None
+    """The only actor, if the runtime is bound to one."""
+    allows_raw: bool = True
+
+    def context_of(self, asked: Mapping[str, Any] | None) -> PolicyContext:
+        return tighten(self.floor, read_policy(asked, "policy_context"))
+
+    def bind(self, actor: str | None, asked: Policy) -> "Pipeline":
+        """One for which all of that context is the floor, its defaults included."""
+        context = tighten(self.floor, asked)
+        if problem := self._widening(asked, context, actor, raw=False):
+            raise InvalidInput(problem[1])
+        bound = replace(self, actor=actor or self.actor)
+        if not asked:
+            return bound
+        floor = {key: value for key, value in context._asdict().items() if value is not None}
+        return replace(bound, floor=floor, allows_raw=self.allows_raw and context.all_tenants)
+
+    def run(self, call: Call, work: Callable[[OperationContext], Outcome]) -> Envelope:
+        asked = read_policy(call.policy_context, "policy_context")
+        if call.raw:  # a backup that quietly lacked the tenants would be no backup
+            asked.setdefault("all_tenants", True)
+        context = tighten(self.floor, asked)
+        named = None if call.actor is None else read_field(read_name, call.actor, "actor")
+        actor = self.actor or named or login_name()
+        request = Request(call.operation, actor, context, call.graph_id, call.subject_id)
+        release = Release(self.scrubbers, secrets_allowed=context.secrets_allowed)
+        events = Events(self.sinks, self.clock, call, actor, release)
+        decision = PolicyDecision(False, adapter_name(self.gateway), "not decided", (), context)
+        try:
+            if problem := self._widening(asked, context, named, raw=call.raw):
+                raise Denied(problem[0], replace(decision, reason=problem[1]))
+            decision = self._authorize(request, raw=call.raw)
+            if call.announced:
+                events.write("intent", decision, {})
+            reader = Reader(self.gateway, request, self.layout)
+            if call.raw:
+                events.about["raw"] = True
+            now = self.clock()
+            outcome = work(
+                OperationContext(
+                    events.operation_id, reader, release, now, call, request, decision, events
+                )
+            )
+            if not events.journaled:
+                events.write("done", decision, outcome.details)
+            if outcome.publish:
+                outcome.publish()
+        except Refusal as failure:
+            refused = replace(decision, allowed=False, reason=failure.reason, **failure.by)
+            refusal = Denied(failure.code, refused)
+            events.abort(refusal, decision)
+            raise refusal from failure.__cause__
+        except BaseException as error:
+            events.abort(error, decision)
+            raise
+        data, diagnostics, decision = outcome.data, outcome.diagnostics, events.obliged(decision)
+        for sink in self.sinks:
+            if isinstance(sink, OptionalSink) and (failures := sink.diagnostics()):
+                diagnostics = with_notices(diagnostics, failures)
+        return Envelope(
+            events.operation_id, call.operation, decision, call.dry_run, data, diagnostics
+        )
+
+    def _widening(
+        self, asked: Policy, context: PolicyContext, actor: str | None, *, raw: bool
+    ) -> tuple[str, str] | None:
+        """The code and the reason, if a call asks for what the config or `bind` has ruled out."""
+        if asked.get("tenant", context.tenant) != context.tenant:
+            return "tenant_fixed", "[policy] or bind() fixes the tenant; leave `tenant` out"
+        if self.actor and actor not in (None, self.actor):
+            return "actor_fixed", "bind() fixes the actor; leave `actor` out"
+        if raw and not self.allows_raw:
+            return "context_fixed", "raw would skip the bound policy context; ask without bind()"
+        return None
+
+    def _authorize(self, request: Request, *, raw: bool) -> PolicyDecision:
+        requests = [request]
+        if raw or request.context.secrets_allowed or request.context.all_tenants:
+            requests.append(request._replace(operation=MemoryOperation.MEMORY_REVEAL))
+        answers = ask(self.gateway, requests)
+        deciding = next((answer for answer in answers if not answer.allowed), answers[0])
+        obligations = tuple({name: None for answer in answers for name in answer.obligations})
+        reason = deciding.reason or ("allowed" if deciding.allowed else "the gateway said no")
+        decision = PolicyDecision(
+            deciding.allowed,
+            decider(self.gateway, deciding),
+            reason,
+            obligations,
+            request.context,
+            deciding.decision_id,
+        )
+        if not decision.allowed:
+            raise Denied("gateway_denied", decision)
+        return decision

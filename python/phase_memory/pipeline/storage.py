@@ -1,0 +1,171 @@
+"""The work step of the pipeline, for operations on the store. It is loaded on their first use."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import ConfigError
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.pipeline.journal import Journal
+from phase_memory.pipeline.run import OperationContext, Pipeline
+from phase_memory.policy.profile import read_settings
+from phase_memory.ports import MemoryStore, Row
+from phase_memory.store.bookmarks import StoreBehind, Watch
+from phase_memory.store.rows import BACKEND, EVERY_GRAPH, SHARED, Store
+from phase_memory.store.snapshots import Snapshots
+from phase_memory.store.transaction import Transaction
+from phase_memory.store.write_set import WriteSet
+
+Work = Callable[[Transaction], Outcome]
+
+
+class Storage:
+    def __init__(
+        self,
+        adapter: MemoryStore,
+        pipeline: Pipeline,
+        review: Mapping[str, Any],
+        writes: Mapping[str, Any],
+    ) -> None:
+        self._review_rules, self.scrubs_writes = read_settings(review, writes)
+        if self.scrubs_writes and not pipeline.scrubbers.strict.redactors:
+            raise ConfigError("[writes] scrub needs a redactor; add one under [[redactors]]")
+        self._store = Store(adapter)
+        self._gateway = pipeline.gateway
+        self._layout = pipeline.layout
+        self.snapshots = Snapshots()
+        self._watch = Watch(self._store, pipeline.sinks)
+        self.journal = Journal(self._store, pipeline.sinks, pipeline.clock, self._watch)
+        self._store.verify_key(pipeline.scrubbers.key)
+        with suppress(StoreBehind):  # each operation says so, and one of them is the way on
+            self._watch.verify()
+            self.journal.recover()
+
+    @property
+    def store(self) -> Store:
+        """For a look outside any operation, which a store that is behind must not answer either."""
+        self._watch.verify()
+        return self._store
+
+    def tx(self, ctx: OperationContext) -> Transaction:
+        self._watch.verify()
+        return self._tx(ctx)
+
+    def _tx(self, ctx: OperationContext) -> Transaction:
+        tx = Transaction(
+            store=self._store,
+            writes=WriteSet(self._store),
+            gateway=self._gateway,
+            request=ctx.request,
+            reader=ctx.reader,
+            release=ctx.release,
+            layout=self._layout,
+            review_rules=self._review_rules,
+            scrubs_writes=self.scrubs_writes,
+            operation_id=ctx.operation_id,
+            now=ctx.now,
+            raw=ctx.call.raw,
+            dry_run=ctx.call.dry_run,
+            granted=ctx.decision.obligations,
+            about=ctx.events.about,
+            obligations=ctx.events.obligations,
+        )
+        tx.about["profile_id"] = tx.profile(ctx.call.graph_id or EVERY_GRAPH).id
+        return tx
+
+    def change(self, work: Work, ctx: OperationContext) -> Outcome:
+        return self._change(work, ctx, self._watch.verify)
+
+    def change_item(self, name: str, prepare: Callable[[], Work], ctx: OperationContext) -> Outcome:
+        """A change to the backend's item that `name` stands for. `prepare` fetches that item.
+
+        A store without item locks keeps all other writers waiting while the backend is called.
+        """
+        if not self._store.has_item_locks:
+            return self.change(lambda tx: prepare()(tx), ctx)
+        with self._store.lock(name):
+            return self._change(prepare(), ctx, self._watch.verify, name)
+
+    def register(self, backend: str) -> bool:
+        """Note a backend's name, so that no one takes it for an empty graph.
+
+        False if that must be tried again. It never waits, as the caller may be an event loop.
+        """
+        if self.store.read([BACKEND], ids=[backend]):
+            return True
+        with self._store.lock(wait=False) as held:
+            if held:
+                self._store.commit([Row(BACKEND, EVERY_GRAPH, SHARED, backend, b"{}")])
+        return held
+
+    def accept(self, archives: Sequence[Path], ctx: OperationContext) -> Outcome:
+        """The one change that a store may have while it is behind its log."""
+        from phase_memory.changes.restoring import accept_store
+
+        def work(tx: Transaction) -> Outcome:
+            for operation in (MemoryOperation.LIFECYCLE_APPLY, MemoryOperation.MEMORY_REVEAL):
+                tx.authorize(operation, EVERY_GRAPH)
+            try:
+                self._watch.verify()
+            except StoreBehind:
+                return accept_store(tx, self._watch.missed(tx, archives))
+            details = {"accepted": False, "missed": 0, "held": []}
+            return Outcome(details | {"deleted": [], "receipts": []}, [], details)
+
+        return self._change(work, ctx, lambda: None)
+
+    def _change(
+        self, work: Work, ctx: OperationContext, verify: Callable[[], None], item_lock: str = ""
+    ) -> Outcome:
+        """The work reads, compares and drafts under the lock, so what it saw is what it changes."""
+        journal, events, locked, has_lock = self.journal, ctx.events, ExitStack(), False
+
+        def lock() -> None:
+            nonlocal has_lock
+            has_lock = locked.enter_context(self._store.lock())
+            verify()
+            journal.settle(ctx.operation_id, item_lock)
+
+        @contextmanager
+        def unlocked() -> Iterator[None]:
+            nonlocal has_lock
+            journal.begin(ctx, item_lock, outside=True)
+            if item_lock:
+                has_lock = False
+                locked.close()
+            try:
+                yield
+            finally:
+                if not has_lock:
+                    lock()
+
+        with locked:
+            lock()
+            # The wait for the lock may have outlasted an approval.
+            tx = self._tx(ctx._replace(now=events.now()))
+            tx.unlocked = unlocked
+            try:
+                outcome = work(tx)
+                if ctx.call.operation == MemoryOperation.GRAPH_LIFECYCLE_PLAN and tx.writes:
+                    # A plan changes only the ledger, and so has no intent.
+                    events.write("done", ctx.decision, outcome.details)
+                    events.journaled = True
+                    tx.writes.commit(tx.operation_id)
+                    return outcome
+                if not events.journaled:
+                    if tx.dry_run or not tx.writes:
+                        return outcome
+                    journal.begin(ctx)
+                closing = journal.commit(tx, ctx, outcome.details)
+            except BaseException as error:
+                if events.journaled and has_lock:
+                    journal.abort(ctx.operation_id, error)
+                raise
+            erased = journal.finish(ctx.operation_id, closing)
+            self._watch.verify()  # the store may have been put back meanwhile
+        for receipt in outcome.data.get("receipts", ()):
+            receipt["erased"] = erased
+            self.snapshots.clear()
+        return outcome

@@ -1,0 +1,82 @@
+"""The port for memory that lives in another system. `Runtime.govern` puts a guard around it.
+
+A backend only fetches and stores. It decides nothing, and gives its items unscrubbed.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+_NONE: Mapping[str, Any] = MappingProxyType({})
+
+
+class Ref(NamedTuple):
+    """Where an item is. Its key is unique within its tenant and namespace."""
+
+    key: str
+    tenant: str | None = None
+    """None for what every tenant may read."""
+    namespace: tuple[str, ...] = ()
+
+
+class Item(NamedTuple):
+    ref: Ref
+    value: dict[str, Any]
+    """Its content as JSON: the text, and any labels, expiry or sources."""
+    options: Mapping[str, Any] = _NONE
+    """JSON that the system needs beside the value, such as a TTL. It is not scrubbed."""
+    native: Any = None
+    """Whatever else a wrapper wants back, such as a score. The guard does not look at it."""
+    problem: str | None = None
+    """Why its tenant cannot be told. Such an item is withheld as invalid."""
+
+
+class Query(NamedTuple):
+    """A backend may ignore all of this but `text`, since the guard checks what it returns."""
+
+    tenant: str | None = None
+    """Whose items are wanted, beside the shared ones."""
+    all_tenants: bool = False
+    namespace: tuple[str, ...] = ()
+    """The start of the namespaces to look in."""
+    where: Mapping[str, Any] = _NONE
+    """Keys of the value, and what they must equal."""
+    limit: int = 100
+    """How many items would probably be enough."""
+    text: str | None = None
+    """What to search for, already scrubbed."""
+    options: Mapping[str, Any] = _NONE
+
+
+class Page(NamedTuple):
+    """It may repeat items of earlier pages, and may be empty before the end."""
+
+    items: Sequence[Item]
+    cursor: Any = None
+    """Where the next page starts. None only if the backend knows that there is no more."""
+
+
+@runtime_checkable
+class MemoryBackend(Protocol):
+    """Any method may be called from several threads. Raising stops the operation.
+
+    A backend needs a `name`, which stands in actions and events where a graph's id would. It may
+    also have `search(query, cursor)`, which is like `list_items` but gives the best match of
+    `query.text` first, and `as_record(item)`, if its items are not read as LangGraph's are.
+    """
+
+    def get(self, refs: Sequence[Ref]) -> Iterable[Item]:
+        """Those that exist, in any order. Where keys are unique, an item may be another tenant's
+        than the one asked for, and its own `ref` then says so."""
+
+    def list_items(self, query: Query, cursor: Any) -> Page:
+        """The first page for the cursor None. Raise rather than end a listing early."""
+
+    def put(self, items: Sequence[Item]) -> Sequence[str]:
+        """Add or replace them. Returns what `delete` does, for the content that was replaced."""
+
+    def delete(self, items: Sequence[Item]) -> Sequence[str]:
+        """Returns the names of the places that may still hold their content, such as "history".
+
+        A receipt says `erased` only if there is none, so name each that you cannot vouch for.
+        """

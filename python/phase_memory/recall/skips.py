@@ -1,5 +1,0 @@
-"""The former name of `View`, which the runtime still imports."""
-
-from phase_memory.recall.view import View
-
-InputView = View

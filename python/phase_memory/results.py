@@ -1,0 +1,155 @@
+"""What each operation returns in `Envelope.data`. The manual describes the keys."""
+
+from typing import Any, NotRequired, TypedDict
+
+Json = dict[str, Any]
+
+
+class Totals(TypedDict):
+    allowed: int
+    withheld: int
+    withheld_by_reason: dict[str, int]
+    out_of_scope: int
+    scrubbed: dict[str, int]
+
+
+class Activation(Totals):
+    selected: list[Json]
+    edges: list[Json]
+    inactive: int
+    unmatched: int
+    over_budget: int
+    tokens: int
+    empty_reason: str | None
+
+
+class Package(Activation):
+    text: str
+    text_tokens: int
+
+
+class Export(Totals):
+    """Without an output, it has the records too."""
+
+    edges_kept: int
+    id: NotRequired[str]
+    nodes: NotRequired[list[Json]]
+    edges: NotRequired[list[Json]]
+    skipped: NotRequired[int]
+    read_in_python: NotRequired[int]
+
+
+class Presented(TypedDict):
+    text: str
+    value: Any
+
+
+class _NodeStatus(TypedDict):
+    allowed: bool
+    reasons: list[str]
+    scrubbed: dict[str, int]
+    revision: NotRequired[int]
+    inactive: NotRequired[list[str]]
+
+
+class NodeRead(_NodeStatus):
+    node: Json
+
+
+class Explanation(_NodeStatus):
+    node_id: str
+    recallable: bool
+    remedies: dict[str, str]
+
+
+class Events(TypedDict):
+    events: list[Json]
+
+
+class Changed(TypedDict):
+    """Of every operation that applies actions, or leaves them pending."""
+
+    actions: list[Json]
+    applied: list[str]
+    pending: list[str]
+    receipts: list[Json]
+    created: list[str]
+
+
+class Imported(Changed):
+    """One that is `repeated` has only that and `graph_id`."""
+
+    graph_id: str
+    added: int
+    updated: int
+    unchanged: int
+    edges_added: int
+    scrubbed: dict[str, int]
+    skipped: NotRequired[int]
+    repeated: NotRequired[bool]
+
+
+class ProfilePlan(TypedDict):
+    profile: Json
+    reviewed: list[str]
+    unreviewed: list[str]
+    missing_adapters: list[dict[str, str]]
+
+
+class LifecyclePlan(TypedDict):
+    actions: list[Json]
+    status: dict[str, str]
+    withheld: int
+
+
+class ReviewList(TypedDict):
+    actions: list[Json]
+    status: dict[str, str]
+    cases: dict[str, Json]
+
+
+class ReviewShown(TypedDict):
+    action: Json
+    status: str
+    requesters: list[str]
+    requested_at: str
+    reasons: list[str]
+    reviews: list[Json]
+    changes: list[Json]
+    diff: list[str]
+    exact: bool
+
+
+class ReviewRecorded(TypedDict):
+    review: Json
+    actions: list[Json]
+
+
+class Diagnosis(TypedDict):
+    store: str
+    graphs: list[str]
+    healthy: bool
+    checked: int
+    findings: int
+
+
+class Acceptance(TypedDict):
+    accepted: bool
+    missed: int
+    held: list[str]
+    deleted: list[str]
+    receipts: list[Json]
+
+
+class PolicyDiff(TypedDict):
+    reader: str
+    newly_withheld: list[Json]
+    newly_exposed: list[Json]
+    newly_scrubbed: list[Json]
+    no_longer_scrubbed: list[Json]
+    still_allowed: int
+    still_withheld: int
+    out_of_scope: int
+    unnamed: int
+    operations_newly_refused: list[str]
+    operations_newly_allowed: list[str]

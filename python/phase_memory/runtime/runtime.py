@@ -1,0 +1,900 @@
+"""The operations. Each method states its call and its work, and the pipeline runs them.
+
+What only the store's operations need is imported by those, so that a recall starts quickly.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from copy import copy
+from datetime import UTC, datetime
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from phase_memory import results
+from phase_memory.audit import OptionalSink
+from phase_memory.config.plugins import PORTS, activate
+from phase_memory.digest import Key
+from phase_memory.formats.input import File, file_name
+from phase_memory.formats.jsonl import LineFile
+from phase_memory.formats.layout import layout_for
+from phase_memory.formats.output import Output, check_distinct, check_unowned
+from phase_memory.formats.values import read_field, read_name, read_string
+from phase_memory.model.envelope import Envelope, Outcome
+from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.model.node import Record
+from phase_memory.model.operations import MemoryOperation as Op
+from phase_memory.pipeline.events import Call
+from phase_memory.pipeline.run import OperationContext, Pipeline
+from phase_memory.pipeline.threads import awaitable
+from phase_memory.policy.context import read_policy
+from phase_memory.policy.gateway import all_of
+from phase_memory.policy.release import Redactors
+from phase_memory.ports import (
+    AuditSink,
+    MemoryBackend,
+    MemoryStore,
+    PolicyGateway,
+    Redactor,
+    adapter_name,
+    verify_adapter,
+)
+from phase_memory.recall import activation
+from phase_memory.recall.activation import Budget
+from phase_memory.recall.graph import Graph, Source, as_file, build_index, checked_copy, open_graph
+from phase_memory.recall.tokens import estimate_tokens
+from phase_memory.runtime import recall
+
+if TYPE_CHECKING:
+    from phase_memory import guard
+    from phase_memory.changes.proposals import Proposal
+    from phase_memory.changes.submitted import Actions, Reviews
+    from phase_memory.pipeline.storage import Storage, Work
+    from phase_memory.policy.profile import ProfileSource
+    from phase_memory.policy.review_records import SigningKey
+    from phase_memory.recall.presenting import Presenter, Scrubbed
+    from phase_memory.runtime.batches import BatchRedactor, Totals
+    from phase_memory.store.transaction import Transaction
+
+Context = Mapping[str, Any] | None
+_ANY: Any = object()
+
+
+class Runtime:
+    """The checkpoint between an agent and its memory. Safe to share among threads and forks.
+
+    With no arguments it allows every operation, scrubs with `patterns`, keeps its events and
+    graphs in memory, accepts approval markers and uses a public key for digests: that is for
+    tests and local work. `policy`, `fields`, `review` and `writes` are as the config's tables of
+    those names, and `store=False` leaves it without a store.
+
+    A change is applied if it needs no review, or has one. If not, no memory changes, and its
+    action is named in `data["pending"]`.
+    """
+
+    def __init__(
+        self,
+        *,
+        gateway: PolicyGateway | list[PolicyGateway] | tuple[PolicyGateway, ...] | None = None,
+        sinks: Iterable[AuditSink] | None = None,
+        redactors: Iterable[Redactor] | None = None,
+        store: MemoryStore | Literal[False] | None = None,
+        key: Key | bytes | None = None,
+        policy: Context = None,
+        fields: Mapping[str, str] | None = None,
+        review: Mapping[str, Any] | None = None,
+        writes: Mapping[str, Any] | None = None,
+        count_tokens: Callable[[str], int] = estimate_tokens,
+        clock: Callable[[], datetime] = partial(datetime.now, UTC),  # noqa: B008 - holds no state
+    ) -> None:
+        named = activate("gateways", "allow-all") if gateway is None else gateway
+        self.gateways = tuple(named) if isinstance(named, list | tuple) else (named,)
+        self.gateway = all_of(self.gateways)
+        self.sinks = tuple([activate("sinks", "memory")] if sinks is None else sinks)
+        self.redactors = tuple(
+            [activate("redactors", "patterns")] if redactors is None else redactors
+        )
+        if all(isinstance(sink, OptionalSink) for sink in self.sinks):
+            raise ConfigError("a runtime needs at least one sink that is not optional")
+        given = {"gateways": self.gateways, "sinks": self.sinks, "redactors": self.redactors}
+        for port, adapters in given.items():
+            for adapter in adapters:
+                verify_adapter(adapter, PORTS[port])
+        self._key = key if isinstance(key, Key) else Key.fixed() if key is None else Key(key)
+        self.fields = dict(fields or {})
+        layout = layout_for(tuple(self.fields.items()))
+        self.count_tokens = count_tokens
+        scrubbers = Redactors(self.redactors, self._key, layout)
+        self.scrubber = scrubbers.strict
+        floor = read_policy(policy, "policy")
+        self._pipeline = Pipeline(self.gateway, self.sinks, scrubbers, floor, clock, layout)
+        is_local = gateway is None and review is None
+        self._tables = ({"allow_marker": True} if is_local else review or {}, writes or {})
+        self._has_store, self._is_bound = store is not False, False
+        self._opened: dict[str, Any] = {}
+        """The store and its storage, which bound runtimes share."""
+        if store is not None and store is not False:
+            verify_adapter(store, MemoryStore)
+            self._opened["store"] = store
+        if self._opened or (self._has_store and (review or writes)):
+            _ = self._storage  # a wrong key or table stops start-up, and a crash is settled
+
+    @classmethod
+    def from_config(cls, path: str | os.PathLike[str], **others: Any) -> Self:
+        """A runtime with the adapters that a TOML file names. `others` go to the constructor."""
+        from phase_memory.config.file import load_config, load_key
+
+        config = load_config(path)
+        folder = config.path.parent
+        try:
+            key = load_key(config.keys, folder)
+            adapters = {
+                port: [activate(port, name, options, folder) for name, options in tables]
+                for port, tables in config.plugins.items()
+            }
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from error.__cause__
+        return cls(
+            gateway=adapters["gateways"],
+            sinks=adapters["sinks"],
+            redactors=adapters["redactors"],
+            key=key,
+            policy=config.policy,
+            fields=config.fields,
+            **{
+                "store": adapters["stores"][0] if adapters["stores"] else False,
+                "review": config.review,
+                "writes": config.writes,
+                **others,
+            },
+        )
+
+    @property
+    def store(self) -> MemoryStore:
+        if not self._has_store:
+            raise ConfigError(
+                'stored graphs need a store; add [store] with use = "sqlite" and a path to the '
+                "config, or to read a file, pass a pathlib.Path"
+            )
+        # `setdefault` is atomic, so threads that race to open the default one agree on it.
+        if "store" not in self._opened:
+            self._opened.setdefault("store", activate("stores", "memory"))
+        store: MemoryStore = self._opened["store"]
+        return store
+
+    @property
+    def aio(self) -> "AsyncRuntime":
+        """The same operations, to be awaited."""
+        return AsyncRuntime(self)
+
+    def bind(
+        self, *, actor: str | None = None, tenant: str | None = None, policy_context: Context = None
+    ) -> Self:
+        """This runtime for one actor and context. A call may only tighten the context."""
+        asked = read_policy(policy_context, "policy_context")
+        if tenant is not None:
+            named = read_field(read_name, tenant, "tenant")
+            if asked.setdefault("tenant", named) != named:
+                raise InvalidInput("differs from the tenant in policy_context", field="tenant")
+        actor = None if actor is None else read_field(read_name, actor, "actor")
+        bound = copy(self)
+        bound._pipeline, bound._is_bound = self._pipeline.bind(actor, asked), True
+        return bound
+
+    def govern(
+        self,
+        backend: MemoryBackend,
+        *,
+        policy_context: "guard.Context" = None,
+        actor: "guard.Actor" = None,
+    ) -> "guard.Guard":
+        """The guard of another system's memory. A function is asked anew on each of its calls."""
+        from phase_memory.guard import Guard
+
+        verify_adapter(backend, MemoryBackend)
+        storage = self._storage if self._has_store else None
+        return Guard(backend, self._pipeline, storage, policy_context, actor)
+
+    def close(self) -> None:
+        """Close each adapter that has a `close` method. A bound runtime leaves them open."""
+        if self._is_bound:
+            return
+        with ExitStack() as stack:
+            for adapter in (
+                *self.sinks,
+                *self.redactors,
+                *self.gateways,
+                self._opened.get("store"),
+            ):
+                if close := getattr(adapter, "close", None):
+                    stack.callback(close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def plan_activation(
+        self,
+        graph: Graph | str,
+        *,
+        max_items: int | None = None,
+        max_tokens: int | None = None,
+        query: str | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Activation]:
+        """Select the memories that may enter a prompt: `data["selected"]`, scrubbed, best first.
+
+        A string is the id of a stored graph. With `query`, best means most relevant to its words,
+        and memories without any are left out.
+        """
+        budget = Budget(max_items, max_tokens, count_tokens or self.count_tokens, query)
+        return self._recall(
+            Call(Op.GRAPH_ACTIVATION_PLAN, actor, source_ref, policy_context, dry_run=True),
+            graph,
+            budget,
+        )
+
+    def compile_package(
+        self,
+        graph: Graph | str,
+        *,
+        max_items: int | None = None,
+        max_tokens: int | None = None,
+        query: str | None = None,
+        count_tokens: Callable[[str], int] | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Package]:
+        """Select as `plan_activation` does, and render the selection in `data["text"]`."""
+        budget = Budget(max_items, max_tokens, count_tokens or self.count_tokens, query)
+        return self._recall(
+            Call(Op.PACKAGE_COMPILE, actor, source_ref, policy_context), graph, budget
+        )
+
+    def present_graph(
+        self,
+        graph_id: str,
+        presenter: "Presenter",
+        *,
+        scrubbed: "Scrubbed | None" = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Presented]:
+        """As `compile_package`, where `presenter` does the selecting and the rendering.
+
+        It is given only what is visible, and the receipt is for what it returns. Pass the same
+        `scrubbed` to each call, and only what has changed is scrubbed again.
+        """
+        from phase_memory.recall.presenting import Scrubbed, present
+
+        def work(tx: "Transaction") -> Outcome:
+            view, context = self._storage.snapshots.view(tx, graph_id), tx.request.context
+            return present(view, tx.release, context, tx.now, presenter, scrubbed or Scrubbed())
+
+        return self._read(
+            _call(Op.PACKAGE_COMPILE, actor, source_ref, policy_context, graph_id), work
+        )
+
+    def redact(
+        self,
+        graph: Graph | str,
+        output: File | None = None,
+        *,
+        skip_invalid: bool = False,
+        progress: Callable[[int], None] | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Export]:
+        """Every node in scope, in order: scrubbed if allowed, else as a redacted record.
+
+        They are in `data["nodes"]`, or are written to `output` as JSONL; from a JSONL file that
+        streams. A string is a path. `progress` gets the size of each piece of input that is done.
+        With `skip_invalid`, records that cannot be read are left out, and counted.
+        """
+        graph = Path(graph) if isinstance(graph, str) else graph
+        check_distinct(as_file(graph), output)
+        with ExitStack() as stack:
+
+            def work(source: Source, ctx: OperationContext) -> Outcome:
+                target = self._open_output(output, stack)
+                return _published(
+                    recall.redact(source, ctx, target, skip_invalid, progress), target
+                )
+
+            call = Call(
+                Op.GRAPH_EXPORT, actor, source_ref, policy_context, announced=output is not None
+            )
+            return self._run_on(graph, call, work)
+
+    def redact_job(
+        self,
+        job: Callable[["BatchRedactor"], Iterable["Totals"]],
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Export]:
+        """Redact on other processes or machines, as one audited operation.
+
+        `job` gets a picklable function that redacts a batch of JSON lines. It runs that wherever
+        it likes, and returns the totals of each batch once.
+        """
+        from phase_memory.runtime.batches import BatchRedactor, add_totals
+
+        def work(ctx: OperationContext) -> Outcome:
+            redactor = BatchRedactor.of(self._pipeline, ctx.request, self._pipeline.layout)
+            totals = add_totals([redactor(b"").totals, *job(redactor)])
+            return Outcome(totals, [], totals)
+
+        return self._pipeline.run(
+            Call(Op.GRAPH_EXPORT, actor, source_ref, policy_context, announced=True), work
+        )
+
+    def diff_policy(
+        self,
+        candidate: str | os.PathLike[str],
+        graph: Graph | str,
+        *,
+        reader: str | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.PolicyDiff]:
+        """What `reader`, by default the actor, would gain and lose under another config file.
+
+        A string is a stored graph's id. A candidate can be written to probe withheld content, so
+        the present gateway is asked as for a raw export. The candidate's sinks, store and keys are
+        never opened.
+        """
+        from phase_memory.config.file import load_config
+        from phase_memory.runtime.policy_diff import diff_policy
+        from phase_memory.store.snapshots import whole_index
+
+        reader = None if reader is None else read_field(read_name, reader, "reader")
+        diff = partial(diff_policy, self._pipeline, load_config(candidate), reader)
+
+        def on_source(source: Source, ctx: OperationContext) -> Outcome:
+            return diff(cache(partial(build_index, source, key=self._key)), ctx)
+
+        def on_store(ctx: OperationContext) -> Outcome:
+            index = whole_index(self._storage.tx(ctx), ctx.call.graph_id or "")
+            return diff(lambda layout: index, ctx)
+
+        call = Call(Op.GRAPH_EXPORT, actor, source_ref, policy_context, dry_run=True, raw=True)
+        if isinstance(graph, str):
+            return self._pipeline.run(call._replace(graph_id=_name(graph, "graph_id")), on_store)
+        return self._run_on(graph, call, on_source)
+
+    def import_graph(
+        self,
+        graph: Graph | str,
+        graph_id: str | None = None,
+        *,
+        once: str | None = None,
+        skip_invalid: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Imported]:
+        """Add nodes and edges under the caller's tenant, all or nothing. A string is a path.
+
+        A node that is stored already is replaced, and its earlier version kept. If the tenant's
+        graph has had an import of the name `once`, nothing is added and `data["repeated"]` is true.
+        With `skip_invalid`, bad records are left out, with those that may refer to them.
+        """
+        from phase_memory.changes import importing, rejected_lines
+
+        def work(source: Source, ctx: OperationContext) -> Outcome:
+            if (target := ctx.call.graph_id) is None:
+                raise InvalidInput("name the graph to import into: graph_id, or --graph")
+            layout, tenant = ctx.reader.layout, ctx.request.context.tenant
+            index = build_index(checked_copy(source), layout, self._key, skip_invalid=skip_invalid)
+            good, skipped = rejected_lines.good_records(index, self._key, tenant)
+            return self._storage.change(
+                lambda tx: skipped.added_to(importing.import_graph(tx, target, good, once)), ctx
+            )
+
+        call = _call(Op.GRAPH_IMPORT, actor, source_ref, policy_context, _any(graph_id))
+        return self._run_on(Path(graph) if isinstance(graph, str) else graph, call, work)
+
+    def export_graph(
+        self,
+        graph_id: str,
+        output: File | None = None,
+        *,
+        raw: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Export]:
+        """As `redact`, for a stored graph.
+
+        `raw` takes a backup: nothing is withheld or scrubbed, and unless the call or the config
+        names a tenant, every tenant is in it.
+        """
+        from phase_memory.changes.inspection import export_graph
+
+        with ExitStack() as stack:
+
+            def work(tx: "Transaction") -> Outcome:
+                target = self._open_output(output, stack)
+                outcome = export_graph(
+                    tx, graph_id, self._storage.snapshots, target.stream if target else None
+                )
+                return _published(outcome, target)
+
+            call = _call(Op.GRAPH_EXPORT, actor, source_ref, policy_context, graph_id)
+            return self._read(call._replace(raw=raw, announced=output is not None), work)
+
+    def read_node(
+        self,
+        graph_id: str,
+        node_id: str,
+        *,
+        revision: int | None = None,
+        raw: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.NodeRead]:
+        """`data["node"]` is the scrubbed node or, if it is withheld, its redacted record."""
+        from phase_memory.changes.inspection import read_node
+
+        call = _call(Op.NODE_READ, actor, source_ref, policy_context, graph_id, node_id)._replace(
+            raw=raw
+        )
+        return self._read(call, lambda tx: read_node(tx, graph_id, node_id, revision))
+
+    def explain_node(
+        self,
+        graph_id: str,
+        node_id: str,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Explanation]:
+        """Whether a recall could select the node, and in `data["remedies"]` what stops it."""
+        from phase_memory.changes.inspection import explain_node
+
+        call = _call(Op.NODE_READ, actor, source_ref, policy_context, graph_id, node_id)
+        return self._read(call, lambda tx: explain_node(tx, graph_id, node_id))
+
+    def read_events(
+        self,
+        graph_id: str,
+        node_id: str | None = None,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Events]:
+        """`data["events"]`: the graph's changes, oldest first, receipts of deletions included."""
+        from phase_memory.changes.inspection import read_events
+
+        call = _call(Op.EVENT_READ, actor, source_ref, policy_context, graph_id, _any(node_id))
+        return self._read(call, lambda tx: read_events(tx, graph_id, call.subject_id))
+
+    def import_profile(
+        self,
+        profile: "ProfileSource",
+        graph_id: str | None = None,
+        *,
+        approval_marker: str | None = None,
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Put a profile in force for one graph, or for all that have none of their own."""
+        from phase_memory.changes.proposals import set_profile
+        from phase_memory.policy.profile import read_profile
+
+        new = read_profile(profile)
+        call = _call(
+            Op.PROFILE_IMPORT, actor, source_ref, policy_context, _any(graph_id), new.id, dry_run
+        )
+        return self._submit(
+            call, lambda tx: set_profile(tx, graph_id or "", new.stated), approval_marker
+        )
+
+    def plan_profile(
+        self,
+        profile: "ProfileSource | None" = None,
+        graph_id: str | None = None,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.ProfilePlan]:
+        """What this profile, or the one in force, enforces, and which adapters it lacks."""
+        from phase_memory.changes.planning import plan_profile
+        from phase_memory.policy.profile import read_profile
+
+        given = None if profile is None else read_profile(profile)
+
+        def work(tx: "Transaction") -> Outcome:
+            adapters = {
+                "gateways": self.gateways,
+                "sinks": [each for each in self.sinks if not isinstance(each, OptionalSink)],
+                "redactors": self.redactors,
+                "stores": [self.store],
+            }
+            active = {port: [*map(adapter_name, each)] for port, each in adapters.items()}
+            planned = given or tx.profile(graph_id or "")
+            tx.about["subject_id"] = planned.id
+            return plan_profile(planned, active)
+
+        return self._read(
+            _call(Op.PROFILE_PLAN, actor, source_ref, policy_context, _any(graph_id), dry_run=True),
+            work,
+        )
+
+    def plan_lifecycle(
+        self,
+        graph_id: str,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.LifecyclePlan]:
+        """`data["actions"]`: what the profile calls for now. It changes no memory."""
+        from phase_memory.changes.planning import plan_lifecycle
+
+        call = _call(
+            Op.GRAPH_LIFECYCLE_PLAN, actor, source_ref, policy_context, graph_id, dry_run=True
+        )
+        return self._change(call, lambda tx: plan_lifecycle(tx, graph_id))
+
+    def apply_lifecycle(
+        self,
+        actions: "Actions",
+        *,
+        reviews: "Reviews" = (),
+        approval_marker: str | None = None,
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Apply all of the actions, or raise `Denied` and apply none.
+
+        An action in the ledger may be given by its id. Reviews in the ledger count without being
+        passed. A backend's actions are applied by its guard.
+        """
+        from phase_memory.changes.submitted import apply
+
+        call = _call(Op.LIFECYCLE_APPLY, actor, source_ref, policy_context, dry_run=dry_run)
+        return self._change(call, lambda tx: apply(tx, actions, reviews, approval_marker))
+
+    def stabilize(
+        self,
+        graph_id: str,
+        node_id: str,
+        *,
+        approval_marker: str | None = None,
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Move a node up one phase."""
+        from phase_memory.changes import requests
+
+        call = _call(
+            Op.MEMORY_STABILIZE, actor, source_ref, policy_context, graph_id, node_id, dry_run
+        )
+        return self._submit(
+            call, lambda tx: requests.stabilize(tx, graph_id, node_id), approval_marker
+        )
+
+    def compact(
+        self,
+        graph_id: str,
+        node_ids: Iterable[str],
+        summary: str | None = None,
+        *,
+        approval_marker: str | None = None,
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Archive nodes of one class, and derive from them the node in `data["created"]`."""
+        from phase_memory.changes import requests
+
+        call = _call(
+            Op.MEMORY_COMPACT, actor, source_ref, policy_context, graph_id, dry_run=dry_run
+        )
+        return self._submit(
+            call, lambda tx: requests.compact(tx, graph_id, node_ids, summary), approval_marker
+        )
+
+    def refresh(
+        self,
+        graph_id: str,
+        node_id: str,
+        text: str | None = None,
+        *,
+        fields: Record | None = None,
+        restore: int | None = None,
+        approval_marker: str | None = None,
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Renew a node, and edit its text or fields (None removes one), or restore a revision."""
+        from phase_memory.changes import requests
+
+        call = _call(
+            Op.MEMORY_REFRESH, actor, source_ref, policy_context, graph_id, node_id, dry_run
+        )
+        return self._submit(
+            call,
+            lambda tx: requests.refresh(tx, graph_id, node_id, text, fields, restore),
+            approval_marker,
+        )
+
+    def archive(
+        self,
+        graph_id: str,
+        node_id: str,
+        *,
+        approval_marker: str | None = None,
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Keep a node, but take it out of recall."""
+        from phase_memory.changes import requests
+
+        call = _call(
+            Op.MEMORY_ARCHIVE, actor, source_ref, policy_context, graph_id, node_id, dry_run
+        )
+        return self._submit(
+            call, lambda tx: requests.archive(tx, graph_id, node_id), approval_marker
+        )
+
+    def request_delete(
+        self,
+        graph_id: str,
+        node_id: str,
+        *,
+        review: bool = False,
+        approval_marker: str | None = None,
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Erase a node and what derives from it. With `review`, it waits for one in any case."""
+        from phase_memory.changes import requests
+
+        call = _call(
+            Op.MEMORY_DELETE_REQUEST, actor, source_ref, policy_context, graph_id, node_id, dry_run
+        )
+        return self._submit(
+            call, lambda tx: requests.delete(tx, graph_id, node_id, review), approval_marker
+        )
+
+    def list_reviews(
+        self,
+        graph_id: str | None = None,
+        *,
+        settled: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.ReviewList]:
+        """The open actions in scope. With `settled`, also the rejected, applied and withdrawn."""
+        from phase_memory.changes.reviews import list_reviews
+
+        call = _call(Op.EVENT_READ, actor, source_ref, policy_context, _any(graph_id))
+        return self._read(call, lambda tx: list_reviews(tx, graph_id, settled))
+
+    def show_review(
+        self,
+        action: Mapping[str, Any] | str,
+        *,
+        raw: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.ReviewShown]:
+        """What an action in the ledger would change. It may be named by the start of its id."""
+        from phase_memory.changes.reviews import show_review
+
+        call = Call(Op.EVENT_READ, actor, source_ref, policy_context, raw=raw)
+        return self._read(call, lambda tx: show_review(tx, action))
+
+    def record_review(
+        self,
+        action: Mapping[str, Any] | str,
+        *,
+        approved: bool,
+        reason: str = "",
+        obligations: Sequence[str] = (),
+        signing_key: "SigningKey | None" = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.ReviewRecorded]:
+        """Approve or reject an action, as the actor. The record is in `data["review"]`."""
+        from phase_memory.changes.reviews import record_review
+
+        verdict = approved, reason, obligations, signing_key
+        call = Call(Op.REVIEW_RECORD, actor, source_ref, policy_context)
+        return self._change(call, lambda tx: record_review(tx, action, *verdict))
+
+    def diagnose_store(
+        self,
+        graph_id: str | None = None,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Diagnosis]:
+        """Finish what a dead writer left, then list the damage in scope, each with its remedy."""
+        from phase_memory.store.doctor import diagnose_store
+
+        def work(tx: "Transaction") -> Outcome:
+            self._storage.journal.recover()
+            return diagnose_store(tx, graph_id)
+
+        return self._read(
+            _call(Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, policy_context, _any(graph_id)),
+            work,
+        )
+
+    def accept_store(
+        self,
+        *,
+        archives: Sequence[str | os.PathLike[str]] = (),
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Acceptance]:
+        """Go on from a store that is behind its log, or start afresh with an empty one.
+
+        What the log has erased since is erased again, what waits for deletion is held, and the
+        approvals that were given or used since count as spent. `archives` are the folders of the
+        log's archived segments. It acts for all tenants.
+        """
+        everyone = {**(policy_context or {}), "all_tenants": True}
+        call = Call(Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, everyone)
+        return self._pipeline.run(
+            call, lambda ctx: self._storage.accept([*map(Path, archives)], ctx)
+        )
+
+    @property
+    def _storage(self) -> "Storage":
+        from phase_memory.pipeline.storage import Storage
+
+        if "storage" not in self._opened:
+            self._opened.setdefault("storage", Storage(self.store, self._pipeline, *self._tables))
+        storage: Storage = self._opened["storage"]
+        return storage
+
+    def _read(self, call: Call, work: "Work") -> Envelope:
+        return self._pipeline.run(call, lambda ctx: work(self._storage.tx(ctx)))
+
+    def _change(self, call: Call, work: "Work") -> Envelope:
+        return self._pipeline.run(call, lambda ctx: self._storage.change(work, ctx))
+
+    def _submit(
+        self, call: Call, propose: Callable[["Transaction"], "Proposal"], marker: str | None
+    ) -> Envelope:
+        from phase_memory.changes.requests import submit
+
+        return self._change(call, lambda tx: submit(tx, propose(tx), marker))
+
+    def _run_on(
+        self, graph: Graph, call: Call, work: Callable[[Source, OperationContext], Outcome]
+    ) -> Envelope:
+        if call.source_ref is None and (file := as_file(graph)) is not None:
+            call = call._replace(source_ref=file_name(file))
+        with open_graph(graph) as source:
+            if call.graph_id is None and not isinstance(source, LineFile) and source.id:
+                call = call._replace(graph_id=source.id)
+            return self._pipeline.run(call, partial(work, source))
+
+    def _recall(self, call: Call, graph: Graph | str, budget: Budget) -> Envelope:
+        def work(source: Source | str, ctx: OperationContext) -> Outcome:
+            if isinstance(source, str):
+                outcome = recall.from_store(self._storage, source, ctx, budget)
+            else:
+                outcome = recall.from_source(source, ctx, budget)
+            if call.operation == Op.PACKAGE_COMPILE:
+                return activation.compile_package(outcome, budget, self._key)
+            return outcome
+
+        if isinstance(graph, str):
+            return self._pipeline.run(
+                call._replace(graph_id=_name(graph, "graph")), partial(work, graph)
+            )
+        return self._run_on(graph, call, work)
+
+    def _open_output(self, target: File | None, stack: ExitStack) -> Output | None:
+        if target is None:
+            return None
+        paths = (getattr(each, "path", None) for each in (*self.sinks, self._opened.get("store")))
+        check_unowned(target, [path for path in paths if isinstance(path, Path)])
+        return stack.enter_context(Output(target))
+
+
+class AsyncRuntime:
+    """A runtime's operations on worker threads, with the caller's context variables."""
+
+    def __init__(self, blocking: Runtime) -> None:
+        self.blocking = blocking
+
+    plan_activation = awaitable(Runtime.plan_activation)
+    compile_package = awaitable(Runtime.compile_package)
+    present_graph = awaitable(Runtime.present_graph)
+    redact = awaitable(Runtime.redact)
+    redact_job = awaitable(Runtime.redact_job)
+    diff_policy = awaitable(Runtime.diff_policy)
+    import_graph = awaitable(Runtime.import_graph)
+    export_graph = awaitable(Runtime.export_graph)
+    read_node = awaitable(Runtime.read_node)
+    explain_node = awaitable(Runtime.explain_node)
+    read_events = awaitable(Runtime.read_events)
+    import_profile = awaitable(Runtime.import_profile)
+    plan_profile = awaitable(Runtime.plan_profile)
+    plan_lifecycle = awaitable(Runtime.plan_lifecycle)
+    apply_lifecycle = awaitable(Runtime.apply_lifecycle)
+    stabilize = awaitable(Runtime.stabilize)
+    compact = awaitable(Runtime.compact)
+    refresh = awaitable(Runtime.refresh)
+    archive = awaitable(Runtime.archive)
+    request_delete = awaitable(Runtime.request_delete)
+    list_reviews = awaitable(Runtime.list_reviews)
+    show_review = awaitable(Runtime.show_review)
+    record_review = awaitable(Runtime.record_review)
+    diagnose_store = awaitable(Runtime.diagnose_store)
+    accept_store = awaitable(Runtime.accept_store)
+
+
+def _call(
+    operation: Op,
+    actor: str | None,
+    source_ref: str | None,
+    policy_context: Context,
+    graph_id: str = _ANY,
+    node_id: str = _ANY,
+    dry_run: bool = False,
+) -> Call:
+    """With its ids checked. One that is not given is `_ANY`, so that a None is an error."""
+    graph = (
+        None
+        if graph_id is _ANY
+        else _name(read_field(read_string, graph_id, "graph_id"), "graph_id")
+    )
+    node = None if node_id is _ANY else _name(node_id, "node_id")
+    return Call(operation, actor, source_ref, policy_context, graph, node, bool(dry_run))
+
+
+def _any(id: str | None) -> Any:
+    return _ANY if id is None else id
+
+
+def _name(value: object, field: str) -> str:
+    return read_field(read_name, value, field)
+
+
+def _published(outcome: Outcome, target: Output | None) -> Outcome:
+    if target is None:
+        return outcome
+    target.sync()
+    return outcome._replace(publish=target.publish)
