@@ -1,4 +1,4 @@
-"""Carrying the deletions that wait for a review through an export and an import.
+"""Carrying the deletions and restrictions that wait for a review through an export and an import.
 
 A held node is exported as archived, so that every reader of the file leaves it out of recall.
 """
@@ -17,10 +17,11 @@ from phase_memory.formats.layout import Layout
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Record, source_ids
 from phase_memory.policy.review import short
+from phase_memory.policy.tightening import added_sources
 from phase_memory.ports import Row
-from phase_memory.store import ledger, nodes, records
+from phase_memory.store import ledger, nodes, pending, records
 from phase_memory.store.nodes import DERIVED, Stored
-from phase_memory.store.rows import HOLD, LINK, NODE, SHARED, Store, body_of
+from phase_memory.store.rows import HOLD, LINK, NODE, RESTRICTION, SHARED, Store, body_of
 from phase_memory.store.transaction import Transaction
 
 KEY = "phase_memory_deletion"
@@ -84,6 +85,8 @@ def noted_rows(tx: Transaction, graph: str, rows: Sequence[Row]) -> list[Row]:
                 note = notes.get(root.row[2:4], DeletionNote())
                 requesters = sorted({*note.requesters, *case.requesters})
                 notes[root.row[2:4]] = note._replace(requesters=requesters)
+    if waiting := pending.restrictions(tx.store.read([RESTRICTION], graph, tx.readable)):
+        rows = [_with_restrictions(row, waiting, tx.layout) for row in rows]
     return [
         row._replace(body=dump_json(with_note(body_of(row), notes[row[2:4]], tx.layout)))
         if notes and row.shelf == NODE and row[2:4] in notes
@@ -91,6 +94,17 @@ def noted_rows(tx: Transaction, graph: str, rows: Sequence[Row]) -> list[Row]:
         for row in rows
         if row.shelf != HOLD
     ]
+
+
+def _with_restrictions(row: Row, waiting: pending.Restrictions, layout: Layout) -> Row:
+    """As sources, they leave the node to those who could read it before and after the change."""
+    if row.shelf != NODE or row[2:4] not in waiting:
+        return row
+    _, record, node = Stored.of(row)
+    if not (added := added_sources(node, waiting[row[2:4]])):
+        return row
+    restricted = records.with_sources(record, [*node.sources, *added], layout)
+    return row._replace(body=dump_json(restricted))
 
 
 def request_again(

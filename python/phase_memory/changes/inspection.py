@@ -85,7 +85,7 @@ def export_graph(
 ) -> Outcome:
     if tx.raw:
         outcome = _export_raw(tx, graph, stream)
-    elif tx.store.read([HOLD], graph, tx.readable):  # each held node must say that it is
+    elif tx.store.read([HOLD, RESTRICTION], graph, tx.readable):  # the records must state these
         rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
         outcome = export(View(snapshots.index_rows(tx, graph, rows), tx.reader), tx.release, stream)
     else:
@@ -103,7 +103,7 @@ def _export_raw(tx: Transaction, graph: str, stream: BinaryIO | None) -> Outcome
     summary |= {"edges_kept": len(kept["edges"]), "scrubbed": {}}
     notices = []
     if waiting := len(tx.store.read([RESTRICTION], graph, tx.readable)):
-        message = f"{waiting:,} nodes wait for other restrictions, which a backup does not carry"
+        message = f"{waiting:,} nodes wait for other restrictions, which an import makes permanent"
         notices.append({"code": "pending_restrictions", "message": f"{message}; review them first"})
     if stream is None:
         bodies = {name: list(map(body_of, each)) for name, each in kept.items()}
