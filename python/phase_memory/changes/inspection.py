@@ -94,7 +94,8 @@ def export_graph(
 
 
 def _export_raw(tx: Transaction, graph: str, stream: BinaryIO | None) -> Outcome:
-    rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
+    rows = [row for row in snapshots.rows_in_scope(tx, graph) if nodes.is_in_scope(tx, row)]
+    rows = noted_rows(tx, graph, rows)
     kept = {
         "nodes": [r for r in rows if r.shelf == NODE],
         "edges": [r for r in rows if r.shelf == EDGE],

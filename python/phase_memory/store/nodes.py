@@ -11,7 +11,8 @@ from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json
 from phase_memory.model.errors import InvalidInput, NotFound, StoreError
 from phase_memory.model.node import Edge, Node, NodeClass, Record, source_ids
-from phase_memory.policy.read import ALLOWED, Link, Lookup
+from phase_memory.policy.labels import settle
+from phase_memory.policy.read import ALLOWED, Link, Lookup, in_scope
 from phase_memory.ports import Address, Row
 from phase_memory.store import pending, records
 from phase_memory.store.rows import BACKEND, EDGE, LINK, NODE, RESTRICTION, SHARED, VERSION, body_of
@@ -72,7 +73,7 @@ def resolve(
 
 def find(tx: Transaction, graph: str, id: str) -> Stored:
     """The caller's own node of this id, else the shared one. Another tenant's is not found."""
-    found = resolve(tx, graph, tx.readable, [id])
+    found = [each for each in resolve(tx, graph, tx.readable, [id]) if is_in_scope(tx, each.row)]
     if not found:
         check_is_stored(tx, graph)
         problem = "is not in this graph, within this scope; check --graph and --tenant"
@@ -81,6 +82,14 @@ def find(tx: Transaction, graph: str, id: str) -> Stored:
     if len(nearest) > 1:
         raise InvalidInput(f"several tenants have a {tx.name(id)}; name one (--tenant)")
     return nearest[0]
+
+
+def is_in_scope(tx: Transaction, row: Row) -> bool:
+    """A row that was stored as shared may be a tenant's by a later line under `[fields]`."""
+    if row.tenant != SHARED or not tx.layout.tenant_keys:
+        return True
+    node_class = read_class(records.PARSER.layout.find(body_of(row)))
+    return in_scope(settle(node_class, tx.layout).tenant, tx.reader.context)
 
 
 def check_is_stored(tx: Transaction, graph: str) -> None:

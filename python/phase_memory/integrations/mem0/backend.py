@@ -145,12 +145,13 @@ class Mem0Backend:
     def _update(self, item: Item, row: Any) -> None:
         before, stored = from_row(row), value_of(row.payload or {})
         metadata = with_derived(item.value, stored)
+        # mem0 keeps what an update does not name, so a key is removed by setting it to null.
+        metadata |= dict.fromkeys(stored.keys() - metadata.keys() - {"data", *TIMES})
         with self._mem0() as memory:
             memory.update(item.ref.key, metadata.pop("data"), metadata)
             try:
                 self._check_stored(item, before)
             except Exception:
-                # mem0 keeps what an update does not name, so the new keys are set to null.
                 restored = dict.fromkeys(metadata) | stored
                 memory.update(item.ref.key, restored.pop("data", ""), restored)
                 raise
