@@ -191,7 +191,6 @@ WAYS = {
     "mcp read_graph": (mcp("read_graph"), in_scope, True),
     "mcp search_nodes": (mcp("search_nodes", query="wrote"), in_scope, True),
     "mcp recall": (mcp("recall", query="wrote"), in_scope, True),
-    "example backend": (example_backend, in_scope, True),
     "langgraph search": (langgraph(lambda s, _: s.search((), limit=99)), in_its_namespace, True),
     "langgraph get": (langgraph(lambda s, at: [s.get(*p) for p in at]), in_its_namespace, True),
 }
@@ -227,6 +226,20 @@ def test_exactly_what_the_oracle_allows_goes_out_and_is_in_the_receipt(way, node
     is_export = way in ("redact", "stream", "batches", "export", "show_review", "explain_node")
     has_receipt = "entities" if way.startswith("mcp") else not is_export
     check(*WAYS[way], nodes, context, has_receipt=has_receipt)
+
+
+@settings(max_examples=100)
+@given(memories, graphs.contexts)
+def test_exactly_what_the_oracle_allows_leaves_the_example_backend(nodes, context):
+    """Its keys are unique only within a tenant, so no node can name another tenant's."""
+    owners = {node["id"]: node.get("tenant") for node in nodes}
+
+    def is_possible(node):
+        sources = [*node.get("derived_from", ()), *node.get("source_classes", ())]
+        return all(owners.get(id) in (None, node.get("tenant")) for id in sources)
+
+    nodes = [*filter(is_possible, nodes)]
+    check(example_backend, everything, True, nodes, context, has_receipt=True)
 
 
 def test_exactly_what_the_oracle_allows_leaves_mem0(tmp_path):
