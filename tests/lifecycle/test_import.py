@@ -161,10 +161,11 @@ def test_an_unreviewed_edit_keeps_the_earlier_version():
 )
 def test_an_import_that_needs_a_review_becomes_a_pending_action(old, new, reason):
     runtime = stocked(node("s"), node("a", **old))
-    before = backup(runtime)["a"]
+    before = runtime.store.read(["node"], "g", None, ["a"])
     envelope = runtime.import_graph([node("a", **new), node("b")], "g")
     assert reason in envelope.diagnostics[0]["reasons"]
-    assert (backup(runtime)["a"], envelope.data["added"]) == (before, 1)
+    assert before and runtime.store.read(["node"], "g", None, ["a"]) == before
+    assert envelope.data["added"] == 1
     carry_out(runtime, envelope)
     assert backup(runtime)["a"].items() >= new.items()
 

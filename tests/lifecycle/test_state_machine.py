@@ -3,6 +3,7 @@
 Two runtimes get the same calls, and differ only in withheld texts and scrubbed values.
 """
 
+import json
 import re
 from collections import Counter
 from pathlib import Path
@@ -55,7 +56,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     def stored(self):
         rows = self.worlds[0].store.read(["node"], "g", None)
-        records = self.worlds[0].export_graph("g", raw=True).data["nodes"]
+        records = [json.loads(row.body) for row in rows]
         return {
             (r.tenant or None, r.id): (r.revision, n) for r, n in zip(rows, records, strict=True)
         }

@@ -186,7 +186,7 @@ def _restore_unchanged(new: Any, shown: Any, original: Any, unchanged: Counter[_
 
     if shown == original:
         return new
-    if new == shown:
+    if new in (shown, original):
         unchanged.update(_pairs(shown, original))
         return original
     if isinstance(new, dict) and isinstance(shown, dict):
