@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from phase_memory.audit.query import Entry, entries
 from phase_memory.digest import Key
+from phase_memory.formats import mcp
 from phase_memory.formats.langgraph import item_name
 from phase_memory.ports import AuditLog
 
@@ -87,7 +88,9 @@ def _ids_called(log: AuditLog, name: str, key: Key) -> set[str]:
             for each in entry.records("details", "selected")
             if each.get("digest") == text_digest
         )
-        ids.update(id for each in shown if (id := str(each.get("id"))).startswith("entity-"))
+        ids.update(
+            id for each in shown if (id := str(each.get("id"))).startswith(mcp.ENTITY_PREFIX)
+        )
     return ids
 
 
@@ -116,7 +119,7 @@ def _gap(log: AuditLog, question: Question, key: Key, graphs: set[str]) -> str |
             changed = [id for each in actions for id in _strings(each.get("nodes"))]
             unnamed |= {id: _NO_KEYS for id in changed if id.startswith("id:")}
             ids = [*recalled, *_strings(entry.items("details", "nodes"))]
-            unnamed |= {id: _NO_NAMES for id in ids if id.startswith(("entity-", "observation-"))}
+            unnamed |= {id: _NO_NAMES for id in ids if id.startswith(mcp.NAMED_PREFIXES)}
     return next((why for id, why in unnamed.items() if id not in named), None)
 
 

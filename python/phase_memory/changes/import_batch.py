@@ -11,6 +11,7 @@ import orjson
 
 from phase_memory.changes import backups
 from phase_memory.changes.requests import StoredForm
+from phase_memory.formats import mcp
 from phase_memory.formats.json_text import dump_json, parse_json
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
@@ -138,7 +139,7 @@ class ImportBatch(StoredForm):
         """By id, what LangGraph or the MCP server calls a node, so that the log can be asked."""
         keys = {}
         for at, id in enumerate(self.ids):
-            if id.startswith(("entity-", "observation-")):
+            if id.startswith(mcp.NAMED_PREFIXES):
                 # The first line of either is the entity's name.
                 keys[id] = records.text_of(self.record(at)).partition("\n")[0]
             elif id.startswith("id:") and {"namespace", "key"} <= (item := self.record(at)).keys():
