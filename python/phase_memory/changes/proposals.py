@@ -10,14 +10,13 @@ from typing import Any
 
 from phase_memory.changes import erasure
 from phase_memory.digest import action_id
-from phase_memory.formats.values import write_time
+from phase_memory.formats.values import comparable, write_time
 from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import PHASES, Node, Record, Source
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import Action
 from phase_memory.policy.profile import read_profile
-from phase_memory.policy.write import comparable
 from phase_memory.ports import Row
 from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored

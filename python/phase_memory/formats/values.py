@@ -223,3 +223,8 @@ def write_time(time: datetime) -> str:
 
 def _wrong_type(wanted: str, value: Any) -> InvalidInput:
     return InvalidInput(f"must be {wanted}, not {type(value).__name__}")
+
+
+def comparable(text: str) -> str:
+    """Case and spacing do not disguise a text."""
+    return " ".join(text.casefold().split())

@@ -8,12 +8,13 @@ from typing import Any
 from phase_memory.changes import applying, proposals, requests, submitted
 from phase_memory.changes.proposals import Proposal
 from phase_memory.formats.layout import Found
+from phase_memory.formats.values import comparable
 from phase_memory.guard.items import Items, from_record
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.review import OPEN, WITHDRAWN, Case
 from phase_memory.policy import review
-from phase_memory.policy.write import Content, Write, comparable
+from phase_memory.policy.write import Content, Write
 from phase_memory.ports import Item, Ref
 from phase_memory.store import ledger, records
 from phase_memory.store.rows import DELETION, HOLD, SHARED, body_of

@@ -64,3 +64,7 @@ class Case:
     @property
     def tenant(self) -> str:
         return self.action["tenant"] or ""
+
+
+def short(action_id: str) -> str:
+    return action_id.removeprefix("action:")[:12]

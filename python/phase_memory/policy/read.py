@@ -17,7 +17,7 @@ what is shown, and replaces what is not.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -84,7 +84,6 @@ def in_scope(tenant: str | None, context: PolicyContext) -> bool:
     return tenant is None or tenant == context.tenant or context.all_tenants
 
 
-@lru_cache(maxsize=8192)
 def judge(node_class: NodeClass, context: PolicyContext) -> int:
     """Every reason for which the context alone withholds a class."""
     own_labels, zone, tenant, secret, reauthorization, doubtful_owners, _ = node_class

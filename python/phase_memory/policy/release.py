@@ -72,11 +72,14 @@ class Release:
         lifted = self.scrubber is not self.strict and not strict
         return Release(self._redactors, secrets_allowed=lifted)
 
-    def scrub(self, records: Sequence[Any], place: Place = str) -> list[Any]:
+    def scrub(
+        self, records: Sequence[Any], place: Place = str, *, stored: bool = False
+    ) -> list[Any]:
         """Where anything is scrubbed, the hashes and vectors that would give it away go too."""
         copies, suspects = self._scrub(records, place)
+        keys = self._redactors.policy_keys
         for at, digests in suspects.items():
-            copies[at] = without_derived(copies[at], digests, self._redactors.policy_keys)
+            copies[at] = without_derived(copies[at], digests, keys, for_storing=stored)
         return copies
 
     def nodes(self, records: Sequence[Record], ids: Sequence[str], place: Place) -> list[Any]:

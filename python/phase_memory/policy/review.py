@@ -16,6 +16,7 @@ from phase_memory.formats.values import read_time
 from phase_memory.model.errors import Refusal
 from phase_memory.model.node import PHASES, Node
 from phase_memory.model.review import OPEN, REJECTED, Case, ReviewRecord
+from phase_memory.model.review import short as short
 
 TRIGGERS = {
     "stabilize": "it moves a node up a phase",
@@ -193,10 +194,6 @@ def marker_id(operation_id: str, action_id: str) -> str:
 def stale(action_id: str) -> Refusal:
     problem = "is for content that has since changed; ask for it again, and review that"
     return Refusal("review_stale", f"action {short(action_id)} {problem}")
-
-
-def short(action_id: str) -> str:
-    return action_id.removeprefix("action:")[:12]
 
 
 def explain(names: Iterable[str]) -> str:

@@ -14,6 +14,7 @@ from phase_memory.formats.fields import omitted_restrictions, read_class, read_s
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.layout import HINTS, RESTRICTIONS, Found
 from phase_memory.formats.plain import spare
+from phase_memory.formats.values import comparable
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import PolicyContext
@@ -106,6 +107,11 @@ def restore_hidden_values(writer: Writer, batch: Batch) -> None:
             continue
         if write.is_readable:
             new = with_originals(new, old, release.scrub, release.scrubber)
+        if new != write.content:
+            # Labels are copied in lower case, in which the scrubber may not know a key.
+            now, *given = (read_class(batch.fields(each)) for each in (new, old, write.content))
+            if (now.labels | now.tags).difference(*(each.labels | each.tags for each in given)):
+                raise InvalidInput(IS_REDACTED)
             batch.update(write, new)
         if _placeholders(new) > _placeholders(old):
             raise InvalidInput(_HAS_PLACEHOLDER)
@@ -150,7 +156,7 @@ def scrub(writer: Writer, batch: Batch) -> None:
         return
     strict = writer.release.uncounted(strict=True)
     for write in batch.all():
-        (clean,) = strict.scrub([write.content], lambda _: "node")
+        (clean,) = strict.scrub([write.content], lambda _: "node", stored=True)
         if clean == write.content:
             continue
         found = batch.fields(write.content)
@@ -231,11 +237,6 @@ def is_redacted(node_class: NodeClass) -> bool:
     words += (f"[{each}" for each in labels if ":" in each)  # reading a label takes off brackets
     joined = " ".join(words)
     return "[" in joined and bool(_PLACEHOLDER.search(joined.upper().encode()))
-
-
-def comparable(text: str) -> str:
-    """Case and spacing do not disguise a text."""
-    return " ".join(text.casefold().split())
 
 
 def _placeholders(content: Content) -> int:

@@ -69,13 +69,19 @@ _SHORTEST_VECTOR, _SHORTEST_UNIT_VECTOR, _SHORTEST_SPARSE = 16, 8, 4
 
 
 def without_derived(
-    scrubbed: Any, digests: Digests, policy_keys: Collection[str] = (), ids: Collection[str] = ()
+    scrubbed: Any,
+    digests: Digests,
+    policy_keys: Collection[str] = (),
+    ids: Collection[str] = (),
+    *,
+    for_storing: bool = False,
 ) -> Any:
     """A scrubbed record with each derived field blank, and still of its shape.
 
-    What stands under one of the folded `policy_keys` stays, and so do the `ids`.
+    What stands under one of the folded `policy_keys` stays, and so do the `ids`. What is blanked
+    `for_storing` is lost for good, so there a series of counts or amounts stays too.
     """
-    return _Search(digests, policy_keys, ids).clean(scrubbed, "other", MAX_DEPTH)
+    return _Search(digests, policy_keys, ids, for_storing).clean(scrubbed, "other", MAX_DEPTH)
 
 
 def without_stale(
@@ -106,8 +112,13 @@ def is_digest_id(id: str, digests: Digests) -> bool:
 
 class _Search:
     def __init__(
-        self, digests: Digests, policy_keys: Collection[str] = (), ids: Collection[str] = ()
+        self,
+        digests: Digests,
+        policy_keys: Collection[str] = (),
+        ids: Collection[str] = (),
+        keeps_series: bool = False,
     ) -> None:
+        self._keeps_series = keeps_series
         self._digests, self._policy_keys, self._ids = digests, policy_keys, ids
 
     def clean(self, value: Any, role: Role, levels_left: int) -> Any:
@@ -140,7 +151,8 @@ class _Search:
         for key, value in members.items():
             key = name if key == "value" and isinstance(name, str) else key
             role = "policy" if fold(key) in self._policy_keys else _role(key, outer == "hinted")
-            values.append(self.clean(value, role, levels_left))
+            is_series = self._keeps_series and role == "other" and _is_series(key, value)
+            values.append(value if is_series else self.clean(value, role, levels_left))
         return _numbered([self._string(key, "id_or_text", 0) for key in members], values)
 
     def _string(self, text: str, role: Role, levels_left: int) -> str:
@@ -249,6 +261,13 @@ def _is_vector(value: Any) -> bool:
         shortest = _SHORTEST_UNIT_VECTOR if is_unit else _SHORTEST_VECTOR
         return len(numbers) >= shortest and not all(map(_is_time, numbers))
     return _is_sparse([[*each.values()] if isinstance(each, dict) else each for each in value])
+
+
+def _is_series(key: str, value: Any) -> bool:
+    """Embeddings have negative or only small numbers, and a text's tokens are named as such."""
+    numbers = _numbers(value) if isinstance(value, list) else []
+    is_measured = bool(numbers) and min(numbers) >= 0 and 1 < max(numbers) < 10**7
+    return is_measured and "token" not in key.lower()
 
 
 def _is_sparse(pairs: list[Any]) -> bool:

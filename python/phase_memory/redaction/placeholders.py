@@ -31,6 +31,10 @@ _EXPOSES = (
     "would expose what a [REDACTED] placeholder stands for; keep each placeholder beside the "
     "words that name it, and a blanked hash or embedding beside what was scrubbed, or leave it out"
 )
+_ZEROS = (
+    "changes a list whose numbers were hidden as zeros, since it may be a vector of scrubbed text; "
+    "leave the zeros as they were and add to the end, or give the real numbers"
+)
 
 _Pair = tuple[str, str]
 """A text as it was shown, and as it is stored."""
@@ -194,6 +198,9 @@ def _restore_unchanged(new: Any, shown: Any, original: Any, unchanged: Counter[_
         unchanged.update(pair for pair in keys.items() if pair[0] in new)
         return {keys.get(k, k): restore(v, k, keys[k]) if k in keys else v for k, v in new.items()}
     if isinstance(new, list) and isinstance(shown, list):
+        is_blanked = all(each == 0 for each in shown)
+        if is_blanked and 0 in new and (new[: len(shown)] != shown or 0 in new[len(shown) :]):
+            raise InvalidInput(_ZEROS)
         # Two values can be scrubbed alike, and then only the unchanged start tells them apart.
         if new[: len(shown)] == shown:
             return [restore(v, at, at) if at < len(shown) else v for at, v in enumerate(new)]
@@ -219,7 +226,8 @@ def _restore_edited(
             values[at] = _values_behind(*pair, keys[pair[1]], scrubber)
     kept = [each for each in _placeholders(texts) if texts[each.text] not in done]
     offered = [each for each in _placeholders(text for text, _ in pairs) if each.text in values]
-    for each, source in sorted(_match(kept, offered).items(), reverse=True):
+    in_order = _is_in_order([text for text, _ in pairs], texts)
+    for each, source in sorted(_match(kept, offered, in_order).items(), reverse=True):
         value, text = values[source.text][source.start], texts[each.text]
         was_bare_number = each.quote == source.quote and not value.before.endswith(each.quote)
         quote = "" if was_bare_number else each.quote
@@ -264,11 +272,18 @@ def _placeholders(texts: Iterable[str]) -> Iterator[_Placeholder]:
                 start, end = found.span()
                 around = above, line[max(start - _CONTEXT, 0) : start], line[end : end + _CONTEXT]
                 yield _Placeholder(at, offset + start, found["bare"], found["quote"], *around)
-            above, offset = line, offset + len(line) + 1
+            above, offset = line if line.strip() else above, offset + len(line) + 1
+
+
+def _is_in_order(old: list[str], new: list[str]) -> bool:
+    """Whether the lines that stand once in each still follow one another as they did."""
+    before, after = (Counter("\n".join(texts).split("\n")) for texts in (old, new))
+    once = {line for line in before if before[line] == after[line] == 1 and line.strip()}
+    return [line for line in before if line in once] == [line for line in after if line in once]
 
 
 def _match(
-    kept: list[_Placeholder], offered: list[_Placeholder]
+    kept: list[_Placeholder], offered: list[_Placeholder], in_order: bool
 ) -> dict[_Placeholder, _Placeholder]:
     """For each placeholder of the edit, the one that was shown. Their values play no part."""
     matched: dict[_Placeholder, _Placeholder] = {}
@@ -280,8 +295,8 @@ def _match(
         for each in (each for each in offered if each not in taken):
             alike[each.bare, each.clues()[clue]][1].append(each)
         for news, olds in alike.values():
-            # Where whole lines are unchanged, several that look alike keep their order.
-            if len(news) == len(olds) and (clue < 2 or len(news) == 1):
+            # Where whole lines are unchanged and nothing has moved, look-alikes keep their order.
+            if len(news) == len(olds) and ((in_order and clue < 2) or len(news) == 1):
                 matched.update(zip(news, olds, strict=True))
     if len(matched) < len(kept):
         raise InvalidInput(_UNCLEAR)

@@ -27,11 +27,11 @@ from phase_memory.formats.layout import (
 )
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import copy_records
+from phase_memory.formats.values import comparable as comparable
 from phase_memory.formats.values import read_list, write_time
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import Edge, Node, Record, Source
-from phase_memory.policy.write import comparable as comparable
 
 _SPELLINGS = {
     "text": TEXT_FIELDS,

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping
 
 from phase_memory.digest import Key
+from phase_memory.formats.values import comparable
 from phase_memory.model.node import Record
-from phase_memory.policy.write import Writer, comparable
+from phase_memory.policy.write import Writer
 from phase_memory.store import ledger, records
 from phase_memory.store.rows import EVERY_GRAPH, NODE, TOMBSTONE
 from phase_memory.store.transaction import Transaction, near
