@@ -8,7 +8,7 @@ from multiprocessing import get_context
 import pytest
 
 from example_backend import FolderBackend
-from phase_memory import Runtime
+from phase_memory import InvalidInput, Runtime
 from phase_memory.ports import Ref
 from stores import open_store
 
@@ -112,6 +112,14 @@ def test_an_update_keeps_other_fields_but_no_digest_of_the_secret_that_it_remove
     runtime.import_graph([{"id": "k", **before}], "g")
     runtime.refresh("g", "k", "ask Bob")
     assert runtime.read_node("g", "k").data["node"]["about"] == after
+
+
+@pytest.mark.parametrize("key", [None, 1, Ref("k")])
+def test_a_key_must_be_a_string(backend, key):
+    guard = Runtime().govern(backend, policy_context=ANN)
+    for call in (guard.get, guard.delete, lambda key: guard.put(key, {})):
+        with pytest.raises(InvalidInput, match="'key': must be a string"):
+            call(key)
 
 
 def test_it_can_be_awaited(backend):

@@ -107,6 +107,7 @@ class Guard:
         expired: bool = False,
     ) -> Item | None:
         """The tenant's item, else the shared one. None also if it is withheld or inactive."""
+        _check_key(key)
 
         def work(reading: Reading, ctx: OperationContext) -> Outcome:
             ref = Ref(key, tenant or ctx.request.context.tenant, namespace)
@@ -312,6 +313,7 @@ class Guard:
     ) -> Envelope[Changed]:
         bound = self.bind()
         bound.catch_up()
+        _check_key(ref.key)
         read_field(read_name, ref.key, "key")
         needs_view = operation != MemoryOperation.MEMORY_DELETE_REQUEST
 
@@ -392,6 +394,11 @@ class AsyncGuard:
     update = awaitable(Guard.update)
     delete = awaitable(Guard.delete)
     apply_approved = awaitable(Guard.apply_approved)
+
+
+def _check_key(key: object) -> None:
+    if not isinstance(key, str):
+        raise InvalidInput(f"must be a string, not {type(key).__name__}", field="key")
 
 
 def _narrows_safely(key: str, wanted: Any) -> bool:
