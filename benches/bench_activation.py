@@ -72,7 +72,7 @@ def measure(count: int) -> dict[str, float]:
         sys.exit("the plain loop gives another result")
     envelope = runtime.plan_activation([], policy_context=POLICY)
     context = envelope.policy_decision.context
-    classes = {read_class(layout_for().find(node)) for node in nodes}
+    classes = [*{read_class(layout_for().find(node)) for node in nodes}]
     contenders = {
         "plain loop": lambda: plain_loop(nodes, POLICY),
         "list, diagnostics read": lambda: ours(runtime, nodes),

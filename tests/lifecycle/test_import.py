@@ -424,3 +424,20 @@ def test_importing_the_entities_again_ties_a_relation_that_was_stored_untied(mon
     assert edges_shown(runtime) == 1
     assert runtime.import_graph(entities, "g").data["unchanged"] == 2
     assert edges_shown(runtime) == 0
+
+
+@pytest.mark.parametrize("field", ["tags", "labels"])
+@pytest.mark.parametrize("together", [True, False])
+def test_a_key_in_a_label_is_not_copied_in_lower_case(field, together):
+    key = "AKIA" + "Q3ZT7RNW" + "5XK2M4VB"
+    runtime = Runtime()
+    sources = [{"id": id, "text": "Tea", field: [key]} for id in "ab"]
+    derived = {"id": "c", "text": "Drinks", "derived_from": ["a"]}
+    for batch in [[*sources, derived]] if together else [sources, [derived]]:
+        runtime.import_graph(batch, "g")
+    shown = runtime.export_graph("g").data
+    assert shown["allowed"] == 3
+    assert key.lower() not in str(shown).lower()
+    with pytest.raises(InvalidInput, match="holds a secret"):
+        runtime.compact("g", ["a", "b"])
+    assert not runtime.plan_lifecycle("g").data["actions"]

@@ -12,13 +12,12 @@ from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import source_ids
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import ReviewRecord
+from phase_memory.model.review import APPLIED, OPEN, REJECTED, WITHDRAWN, Case, ReviewRecord
 from phase_memory.policy import review as rule
 from phase_memory.ports import Address
 from phase_memory.store import entities, ledger, nodes, records, tombstones
-from phase_memory.store.ledger import Case
 from phase_memory.store.rows import DELETION, EDGE, EVERY_GRAPH, PROFILE, RESTRICTION, SHARED
-from phase_memory.store.transaction import Subject, Transaction, near
+from phase_memory.store.transaction import Subject, Transaction, with_shared
 
 
 class Decided(NamedTuple):
@@ -64,7 +63,7 @@ def assess(tx: Transaction, proposal: Proposal, *, gateway_asks: bool) -> tuple[
     restrictions: set[str] = set()
     if proposal.kind != "delete":
         sources = {id for node in proposal.written for id in source_ids(node.sources)}
-        of_sources, _ = ledger.ahead(tx, graph, near(proposal.tenant), sources)
+        of_sources, _ = ledger.ahead(tx, graph, with_shared(proposal.tenant), sources)
         own, restrictions = ledger.ahead(tx, graph, [proposal.tenant], {n.id for n in before})
         deletions = deletions.union(*own.values(), *of_sources.values())
     change = rule.Change(
@@ -141,7 +140,7 @@ def conclude(tx: Transaction, decided: Sequence[Decided]) -> Outcome:
         for each in sorted(ready, key=lambda each: each.proposal.kind == "delete"):
             receipts += _carry_out(tx, each)
     if receipts:
-        ledger.forget(tx, erasure.buried_now(tx))
+        ledger.forget(tx, erasure.new_tombstones(tx))
         _ask_again(tx, [each.proposal for each in ready if each.proposal.kind == "delete"])
     done = [] if tx.dry_run else [each.proposal for each in ready]
     status = {"applied": [each.id for each in done], "pending": [w.proposal.id for w in waiting]}
@@ -193,10 +192,8 @@ def _unseen(tx: Transaction, proposal: Proposal) -> set[Subject]:
 def _open_case(tx: Transaction, proposal: Proposal, case: Case | None, reasons: list[str]) -> Case:
     """One that was settled is opened again."""
     case = case or Case(proposal.action)
-    emptied = (
-        case.state == ledger.REJECTED and case.content is None and proposal.content is not None
-    )
-    if emptied or case.state in (ledger.APPLIED, ledger.WITHDRAWN):
+    emptied = case.state == REJECTED and case.content is None and proposal.content is not None
+    if emptied or case.state in (APPLIED, WITHDRAWN):
         case = Case(proposal.action, reviews=case.reviews, used=case.used)
     key = tx.release.key
     ids = {node.id for node in (*(each.node for each in proposal.before), *proposal.written)}
@@ -205,8 +202,8 @@ def _open_case(tx: Transaction, proposal: Proposal, case: Case | None, reasons: 
         ids.update(nodes.edge_ends(records.PARSER.read_edge(edge)))
     texts = [] if proposal.content is None else proposal.after
     case.marks = sorted(
-        {tombstones.id_mark(key, proposal.graph, id) for id in ids}
-        | {tombstones.text_mark(key, record) for record in texts}
+        {tombstones.id_digest(key, proposal.graph, id) for id in ids}
+        | {tombstones.text_digest(key, record) for record in texts}
     )
     case.content, case.reasons = proposal.content, reasons
     case.present = proposal.before[0].record if proposal.is_outside and proposal.before else None
@@ -265,7 +262,7 @@ def _check_apart(listed: Sequence[Proposal]) -> None:
 
 
 def _leave_pending(tx: Transaction, proposal: Proposal, case: Case) -> None:
-    if case.state == ledger.OPEN and proposal.kind == "delete":
+    if case.state == OPEN and proposal.kind == "delete":
         verdicts = nodes.verdicts(tx, proposal.graph, [each.node for each in proposal.before])
         visible = (
             each for each, withheld in zip(proposal.before, verdicts, strict=True) if not withheld
@@ -273,13 +270,13 @@ def _leave_pending(tx: Transaction, proposal: Proposal, case: Case) -> None:
         ledger.hold(tx, case, (s for s in visible if s.node.phase in ("ephemeral", "fluid")))
         claims: list[Address] = []
         for row, record, _ in proposal.before:
-            text = tombstones.text_mark(tx.release.key, record)
+            text = tombstones.text_digest(tx.release.key, record)
             claims += (
                 (DELETION, row.graph, row.tenant, row.id),
                 (DELETION, EVERY_GRAPH, row.tenant, text),
             )
         ledger.claim(tx, case, claims)
-    elif case.state == ledger.OPEN and proposal.restrictions:
+    elif case.state == OPEN and proposal.restrictions:
         row = proposal.before[0].row
         ledger.claim(
             tx, case, [(RESTRICTION, row.graph, row.tenant, row.id)], proposal.restrictions
@@ -292,9 +289,9 @@ def _ask_again(tx: Transaction, deletions: Sequence[Proposal]) -> None:
     if any(each.is_outside for each in deletions):  # which takes one item, and no other
         return
     gone = {each.row[:4] for deletion in deletions for each in deletion.before}
-    for old in ledger.cases(tx, [ledger.OPEN]):  # as committed
+    for old in ledger.cases(tx, [OPEN]):  # as committed
         now = ledger.load(tx, old.id, old.tenant)
-        if old.action["kind"] != "delete" or now is None or now.state != ledger.WITHDRAWN:
+        if old.action["kind"] != "delete" or now is None or now.state != WITHDRAWN:
             continue
         with suppress(InvalidInput, Refusal):  # it was stale, or is a backend's
             whole = proposals.rebuild(tx, old.action, None, None)
@@ -325,7 +322,7 @@ def _carry_out(tx: Transaction, decided: Decided) -> list[dict[str, Any]]:
     else:
         _write(tx, proposal)
     if case.position or case.reviews:
-        ledger.close(tx, case, ledger.APPLIED)
+        ledger.close(tx, case, APPLIED)
     facts = {"action_id": proposal.id, "reviewers": [each.reviewer for each in approvals]}
     by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
     if proposal.kind == "delete":

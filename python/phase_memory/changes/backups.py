@@ -16,6 +16,7 @@ from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.layout import Layout
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Record, source_ids
+from phase_memory.model.review import OPEN, REJECTED
 from phase_memory.policy.review import short
 from phase_memory.policy.tightening import added_sources
 from phase_memory.ports import Row
@@ -76,7 +77,7 @@ def noted_rows(tx: Transaction, graph: str, rows: Sequence[Row]) -> list[Row]:
     Only a raw export tells of the ledger: who asked, and the deletions that hold nothing.
     """
     notes = {row[2:4]: DeletionNote(held=True) for row in rows if row.shelf == HOLD}
-    for case in ledger.cases(tx, [ledger.OPEN]) if tx.raw else ():
+    for case in ledger.cases(tx, [OPEN]) if tx.raw else ():
         action = case.action
         is_ours = action["graph_id"] == graph and "outside" not in action["parameters"]
         if action["kind"] == "delete" and is_ours and case.requesters:
@@ -133,7 +134,7 @@ def request_again(
 
 def _request(tx: Transaction, proposal: Proposal, notes: Notes, *, ask: bool) -> Decided | None:
     known = ledger.load(tx, proposal.id, proposal.tenant)
-    if known and not known.planned and known.state in (ledger.OPEN, ledger.REJECTED):
+    if known and not known.planned and known.state in (OPEN, REJECTED):
         return None  # this ledger knows at least as much as the file
     proposal.flags.add("requester")
     if ask:

@@ -19,7 +19,7 @@ from phase_memory.store.rows import (
     VERSION,
     body_of,
 )
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction, with_shared
 
 
 def with_descendants(tx: Transaction, root: Stored) -> list[Stored]:
@@ -48,8 +48,8 @@ def erase(tx: Transaction, doomed: Sequence[Stored]) -> None:
         versions = nodes.earlier_versions(tx, each)
         texts = [each.record, *map(body_of, versions)]
         marks = {
-            tombstones.id_mark(key, graph, id),
-            *(tombstones.text_mark(key, text) for text in texts),
+            tombstones.id_digest(key, graph, id),
+            *(tombstones.text_digest(key, text) for text in texts),
         }
         for mark in marks:
             writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
@@ -63,7 +63,7 @@ def erase(tx: Transaction, doomed: Sequence[Stored]) -> None:
             _remove_edge(tx, address, each, gone)
 
 
-def buried_now(tx: Transaction) -> dict[str, set[str]]:
+def new_tombstones(tx: Transaction) -> dict[str, set[str]]:
     """The marks that this operation has left, by tenant."""
     marks = defaultdict(set)
     for _, _, tenant, mark in tx.writes.rows(TOMBSTONE):
@@ -73,7 +73,7 @@ def buried_now(tx: Transaction) -> dict[str, set[str]]:
 
 def _referring(tx: Transaction, stored: Stored, shelf: str) -> list[Address]:
     _, graph, tenant, id = stored.row[:4]
-    tenants = near(tenant) if tenant else None
+    tenants = with_shared(tenant) if tenant else None
     return [address for _, address in nodes.referrers(tx, graph, tenants, [id], shelf)]
 
 

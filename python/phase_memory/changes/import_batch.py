@@ -25,7 +25,7 @@ from phase_memory.recall.index import NO_CLASS, GraphIndex
 from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import SHARED
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction, with_shared
 
 REPEATED_ID = "has the same id as another node of its tenant; give each node its own"
 
@@ -147,7 +147,7 @@ class ImportBatch(StoredForm):
         return keys
 
     def set(self, at: int, record: dict[str, Any]) -> None:
-        self._rewritten[at] = records.verify_size(dump_json(record))
+        self._rewritten[at] = records.check_size(dump_json(record))
 
     @cached
     def nodes_by_tenant(self) -> dict[str, list[int]]:
@@ -248,7 +248,9 @@ class ImportBatch(StoredForm):
     def _also_called(self, name: str | None, tenant: str) -> list[str]:
         """The ids of the nodes that `name` means in this input, if any has it for another name."""
         positions = self._other_names.get(name or "", ())
-        return [self.ids[at] for at in positions if not tenant or self.owners[at] in near(tenant)]
+        return [
+            self.ids[at] for at in positions if not tenant or self.owners[at] in with_shared(tenant)
+        ]
 
     @cached
     def _other_names(self) -> dict[str, list[int]]:

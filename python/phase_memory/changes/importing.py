@@ -9,7 +9,7 @@ from functools import partial
 from itertools import compress, count, repeat
 from typing import Any
 
-from phase_memory.changes import applying, backups, proposals, requests
+from phase_memory.changes import applying, backups, proposals
 from phase_memory.changes.applying import Decided
 from phase_memory.changes.import_batch import ImportBatch
 from phase_memory.model.cached import cached
@@ -34,7 +34,7 @@ from phase_memory.store.rows import (
     TOMBSTONE,
 )
 from phase_memory.store.tombstones import GraphHistory
-from phase_memory.store.transaction import MOST_IDS, Transaction, near
+from phase_memory.store.transaction import MOST_IDS, Transaction, with_shared
 
 
 def import_graph(
@@ -190,7 +190,7 @@ class _Import:
         if source_ids(node.sources) == source_ids(old.node.sources):
             ours.append("source_classes")
         elif "source_classes" not in stated:
-            record = requests.with_source_classes(self._tx, self._graph, record)
+            record = nodes.with_source_classes(self._tx, self._graph, record)
         kept = {
             name: old.record[name] for name in ours if name in old.record and name not in stated
         }
@@ -203,12 +203,11 @@ class _Import:
         known: dict[tuple[str, str], Node] = {
             (batch.owners[at], batch.ids[at]): batch.node(at)
             for at in (self._positions() if wanted else ())
-            if batch.ids[at] in wanted
+            if batch.ids[at] in wanted and nodes.is_safe_to_copy(self._tx, batch.record(at))
         }
         for tenant in {batch.owners[at] for at in derived} if self._stocked else ():
             own = [node for at, node in derived.items() if batch.owners[at] == tenant]
-            stored = nodes.ancestors(self._tx, self._graph, near(tenant), own)
-            known |= {each.row[2:4]: each.node for each in stored}
+            known |= nodes.source_nodes(self._tx, self._graph, tenant, own)
         for at, node in derived.items():
             record = batch.record(at)
             if "source_classes" not in records.PARSER.layout.find(record):
@@ -220,7 +219,7 @@ class _Import:
     def _flag_new_sources(self, tenant: str) -> None:
         """A new node with the id of a stored node's source would take that source's place."""
         tx = self._tx
-        tenants = near(tenant) if tenant else None
+        tenants = with_shared(tenant) if tenant else None
         if self._stocked and "lineage" in tx.profile(self._graph).reviewed:
             positions = self._new_of(tenant)
             for id, (_, _, owner, _) in nodes.referrers(tx, self._graph, tenants, positions, NODE):

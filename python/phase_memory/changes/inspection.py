@@ -70,8 +70,8 @@ def read_events(tx: Transaction, graph: str, id: str | None) -> Outcome:
     if not events:
         nodes.check_is_stored(tx, graph)
     if id is not None:
-        (pseudonymize,) = tx.about["nodes"] = tx.pseudonymize([id])
-        events = [event for event in events if pseudonymize in event.get("nodes", ())]
+        (name,) = tx.about["nodes"] = tx.pseudonymize([id])
+        events = [event for event in events if name in event.get("nodes", ())]
     # Read after the events, so that none is called erased too early.
     unerased = {row.id for row in tx.store.read([UNERASED])}
     for event in events:

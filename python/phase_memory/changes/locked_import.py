@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Sequence
 
 from phase_memory.changes import importing
 from phase_memory.formats.document import as_document
+from phase_memory.formats.values import comparable
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Record
 from phase_memory.policy.read import ALLOWED
 from phase_memory.recall.graph import build_index, checked_copy
 from phase_memory.recall.presenting import Node, Scrubbed
 from phase_memory.store import pending
-from phase_memory.store.records import comparable, text_of
+from phase_memory.store.records import text_of
 from phase_memory.store.rows import HOLD, NODE, body_of
 from phase_memory.store.snapshots import Snapshots
 from phase_memory.store.transaction import Transaction

@@ -17,7 +17,7 @@ from phase_memory.policy.review import TRIGGERS
 from phase_memory.ports import Decision
 from phase_memory.recall.view import View
 from phase_memory.store import ledger, records, snapshots
-from phase_memory.store.nodes import Stored
+from phase_memory.store.nodes import Stored, is_safe_to_copy
 from phase_memory.store.rows import HOLD, NODE
 from phase_memory.store.transaction import Transaction
 
@@ -114,7 +114,7 @@ def _duplicates(tx: Transaction, nodes: Sequence[Stored]) -> list[list[Stored]]:
     groups = defaultdict(list)
     for each, likeness in zip(nodes, proposals.likenesses(tx, nodes), strict=True):
         node = each.node
-        if node.phase != "rigid":
+        if node.phase != "rigid" and is_safe_to_copy(tx, each.record):
             life = (node.expires_at, node.phase == "ephemeral")
             untagged = node.node_class._replace(tags=frozenset())
             groups[untagged, node.kind, life, likeness].append(each)

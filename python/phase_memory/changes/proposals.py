@@ -22,7 +22,7 @@ from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import ITEM, SHARED
 from phase_memory.store.tombstones import GraphHistory
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction
 
 OPERATIONS = {
     "stabilize": MemoryOperation.MEMORY_STABILIZE,
@@ -141,6 +141,8 @@ def compact(tx: Transaction, sources: Sequence[Stored], summary: str | None) -> 
         raise InvalidInput("compaction takes two or more different nodes")
     if len({node.node_class._replace(tags=frozenset()) for node in members}) > 1:
         raise InvalidInput("these nodes differ in their policy fields; compact each class apart")
+    if not all(nodes.is_safe_to_copy(tx, each.record) for each in sources):
+        raise InvalidInput("a label or a tag of these nodes holds a secret; take it out first")
     key, first = tx.release.key, sources[0].row
     texts: dict[str | int, str] = {}
     for each, likeness in zip(sources, likenesses(tx, sources), strict=True):
@@ -160,9 +162,9 @@ def compact(tx: Transaction, sources: Sequence[Stored], summary: str | None) -> 
         merged["expires_at"] = write_time(min(expiries))
     if nodes.lookup(tx, first.graph, [first.tenant], [merged["id"]]):
         raise InvalidInput("a node already has the id that this summary would get; delete it first")
-    known = [*sources, *nodes.ancestors(tx, first.graph, near(first.tenant), members)]
-    at_hand: dict[tuple[str, str], Node] = {each.row[2:4]: each.node for each in known}
-    merged["source_classes"] = nodes.source_classes(records.read_node(merged), at_hand)
+    known = nodes.source_nodes(tx, first.graph, first.tenant, members)
+    known |= {each.row[2:4]: each.node for each in sources}
+    merged["source_classes"] = nodes.source_classes(records.read_node(merged), known)
     after = [merged, *(_archived(tx, each) for each in sources)]
     proposal = _on(tx, "compact", sources, after, content=summary)
     if summary is None:  # a summary has been checked as it came in
@@ -182,7 +184,7 @@ def likenesses(tx: Transaction, stored: Sequence[Stored]) -> list[str | int]:
 
 
 def delete(tx: Transaction, stored: Stored) -> Proposal:
-    tx.verify_writable(stored.row.tenant, tx.name(stored.node.id))
+    tx.check_writable(stored.row.tenant, tx.name(stored.node.id))
     doomed = [stored] if stored.row.shelf == ITEM else erasure.with_descendants(tx, stored)
     return _on(tx, "delete", doomed, [])
 
@@ -212,7 +214,7 @@ def stored_item(backend: str, record: dict[str, Any]) -> Stored:
 
 
 def set_profile(tx: Transaction, graph: str, content: Mapping[str, Any]) -> Proposal:
-    tx.verify_writable(SHARED, "a profile")
+    tx.check_writable(SHARED, "a profile")
     old, new = tx.profile(graph), read_profile(content)
     flags = {"weaker_profile"} if old.reviewed - new.reviewed else set()
     proposal = Proposal("profile", graph, SHARED, flags=flags, content=new.stated)
@@ -261,7 +263,7 @@ def _on(
     content: Any = None,
 ) -> Proposal:
     shelf, graph, tenant, id = before[0].row[:4]
-    tx.verify_writable(tenant, tx.name(id))
+    tx.check_writable(tenant, tx.name(id))
     parameters = (parameters or {}) | ({"outside": True} if shelf == ITEM else {})
     return Proposal(kind, graph, tenant, before, after, set(), parameters, content).with_id(tx)
 

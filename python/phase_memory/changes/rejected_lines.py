@@ -26,7 +26,7 @@ from phase_memory.policy import write
 from phase_memory.recall import notices
 from phase_memory.recall.index import NO_CLASS, GraphIndex
 from phase_memory.store.rows import SHARED
-from phase_memory.store.transaction import near
+from phase_memory.store.transaction import with_shared
 
 _DEPENDS = "refers to a node that is skipped or is not in this file; mend the bad lines"
 _NAMESAKE = "has the id or the name of a line that cannot be read; mend that line"
@@ -171,7 +171,7 @@ def _with_dependents(index: GraphIndex, owners: list[str], bad: Collection[int])
     present = {name for each in names.values() for name in each}
     waiting, referrers = [*bad], defaultdict(list)
     for at, spellings in _references(index):
-        reach = near(owners[at]) if owners[at] else [_ANYONE]
+        reach = with_shared(owners[at]) if owners[at] else [_ANYONE]
         meant = present.intersection((name, owner) for name in spellings for owner in reach)
         for each in meant:
             referrers[each].append(at)

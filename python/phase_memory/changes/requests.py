@@ -14,9 +14,8 @@ from phase_memory.model.node import NodeClass, Record
 from phase_memory.policy.write import Content, Write, check_write
 from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
-from phase_memory.store.rows import SHARED
 from phase_memory.store.tombstones import GraphHistory
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction
 
 
 class StoredForm:
@@ -109,7 +108,7 @@ def compact(tx: Transaction, graph: str, ids: Iterable[str], summary: str | None
         return proposals.compact(tx, sources, None)
     if not values.read_field(values.read_string, summary, "summary").strip():
         raise InvalidInput("is empty; give a text, or None to merge the texts", field="summary")
-    tx.verify_writable(sources[0].row.tenant, tx.name(sources[0].node.id))
+    tx.check_writable(sources[0].row.tenant, tx.name(sources[0].node.id))
     present = [records.text_of(each.record) for each in sources]
     batch = OneWrite(Write(0, sources[0].row.tenant, {"text": summary}, present_texts=present))
     proposal = proposals.compact(tx, sources, batch.checked(tx, graph)["text"])
@@ -126,7 +125,7 @@ def refresh(
     restore: int | None,
 ) -> Proposal:
     stored = target(tx, graph, id)
-    tx.verify_writable(stored.row.tenant, tx.name(stored.node.id))
+    tx.check_writable(stored.row.tenant, tx.name(stored.node.id))
     changes = records.plain({} if fields is None else fields, "fields")
     if "id" in changes and changes["id"] is None:
         raise InvalidInput("cannot be removed", field="id")
@@ -145,7 +144,7 @@ def refresh(
     record = records.settled(record, stored.row.tenant, tx.layout)
     if "derived_from" in changes and "source_classes" not in changes:
         record = records.restate(record, {"source_classes": None}, tx.layout)
-        record = with_source_classes(tx, graph, record)
+        record = nodes.with_source_classes(tx, graph, record)
     present = [records.text_of(stored.record)]
     batch = OneWrite(Write(0, stored.row.tenant, record, base.record, is_readable, True, present))
     record = batch.checked(tx, graph)
@@ -153,13 +152,6 @@ def refresh(
     proposal = proposals.refresh(tx, stored, record, renew=True, edit=edit)
     proposal.flags |= batch.flags
     return proposal
-
-
-def with_source_classes(tx: Transaction, graph: str, record: dict[str, Any]) -> dict[str, Any]:
-    node = records.read_node(record)
-    known = nodes.ancestors(tx, graph, near(node.node_class.tenant or SHARED), [node])
-    saved = nodes.source_classes(node, {each.row[2:4]: each.node for each in known})
-    return record | {"source_classes": saved} if saved else record
 
 
 def _is_readable(tx: Transaction, stored: Stored) -> bool:

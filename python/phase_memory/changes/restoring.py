@@ -14,10 +14,10 @@ from phase_memory.digest import action_id
 from phase_memory.formats.values import write_time
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Source
+from phase_memory.model.review import APPLIED, OPEN, REJECTED, WITHDRAWN, Case
 from phase_memory.ports import Address, Row
 from phase_memory.store import ledger, nodes, pending, tombstones
 from phase_memory.store.bookmarks import LOST_RESTRICTION
-from phase_memory.store.ledger import Case
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     CASE,
@@ -79,18 +79,18 @@ def _graphs(tx: Transaction) -> list[str]:
 
 def _erase_tombstoned(tx: Transaction) -> list[str]:
     """Erase the nodes that the write set has tombstones of, and what was made from them."""
-    tombstoned, key = erasure.buried_now(tx), tx.release.key
+    tombstoned, key = erasure.new_tombstones(tx), tx.release.key
     doomed: dict[Address, Stored] = {}
     graphs = _graphs(tx) if tombstoned else []
     for graph in graphs:
         groups = tx.store.groups(NODE, graph, [*tombstoned])
         for row in tx.store.read([NODE], graph, [*tombstoned], None, groups):
-            is_tombstoned = tombstones.id_mark(key, graph, row.id) in tombstoned[row.tenant]
+            is_tombstoned = tombstones.id_digest(key, graph, row.id) in tombstoned[row.tenant]
             if is_tombstoned and row.address not in doomed:
                 (root,) = nodes.lookup(tx, graph, [row.tenant], [row.id])
                 doomed |= {s.row.address: s for s in erasure.with_descendants(tx, root)}
     erasure.erase(tx, [*doomed.values()])
-    ledger.forget(tx, erasure.buried_now(tx))
+    ledger.forget(tx, erasure.new_tombstones(tx))
     by_scope = defaultdict(list)
     for _, graph, tenant, id in doomed:
         by_scope[graph, tenant].append(id)
@@ -113,19 +113,19 @@ def _restore_case(tx: Transaction, logged: Logged) -> list[str]:
     approvals = [review["review_id"] for review in case.reviews if review["approved"]]
     spent = list(dict.fromkeys([*case.used, *approvals, *logged["approvals"]]))
     is_deletion = action["kind"] == "delete"
-    stands = logged["state"] in (ledger.OPEN, ledger.APPLIED)
+    stands = logged["state"] in (OPEN, APPLIED)
     restricted = _claim(tx, case, logged, RESTRICTION) if stands and not is_deletion else []
     if restricted:
-        case.state = ledger.OPEN
-    elif logged["state"] == ledger.OPEN and is_deletion:
-        case.state = ledger.OPEN
+        case.state = OPEN
+    elif logged["state"] == OPEN and is_deletion:
+        case.state = OPEN
         _hold(tx, case, logged["holds"])
         _claim(tx, case, logged, DELETION)
-    elif logged["state"] == ledger.APPLIED:
+    elif logged["state"] == APPLIED:
         # Only a deletion is applied anew. Any other action can be asked for again.
-        ledger.close(tx, case, ledger.APPLIED if is_deletion else ledger.WITHDRAWN)
-    elif logged["state"] != ledger.OPEN or not known:
-        ledger.close(tx, case, ledger.WITHDRAWN)
+        ledger.close(tx, case, APPLIED if is_deletion else WITHDRAWN)
+    elif logged["state"] != OPEN or not known:
+        ledger.close(tx, case, WITHDRAWN)
     case.used = spent
     ledger.save(tx, case)
     return tx.pseudonymize([*restricted, *(id for _, id in case.holds)])
@@ -139,7 +139,7 @@ def _hold(tx: Transaction, case: Case, holds: Sequence[Sequence[str]]) -> None:
             address = (HOLD, graph, tenant, id)
             tx.writes.save(address, [*(tx.writes.load(address) or []), case.id])
             case.holds.append([tenant, id])
-        case.marks = sorted({*case.marks, tombstones.id_mark(tx.release.key, graph, id)})
+        case.marks = sorted({*case.marks, tombstones.id_digest(tx.release.key, graph, id)})
 
 
 def _claim(tx: Transaction, case: Case, logged: Logged, row_type: str) -> list[str]:
@@ -148,11 +148,11 @@ def _claim(tx: Transaction, case: Case, logged: Logged, row_type: str) -> list[s
     address = (CLAIMS, EVERY_GRAPH, case.action["tenant"] or SHARED, case.id)
     claimed = tx.writes.load(address) or []
     if logged["claims"] and not claimed:
-        tombstoned = erasure.buried_now(tx)
+        tombstoned = erasure.new_tombstones(tx)
         sources = [_LOST_RESTRICTION] if row_type == RESTRICTION else []
         for tenant, name in logged["claims"]:
             id = _real_id(tx, graph, tenant, name)
-            digest = tombstones.id_mark(tx.release.key, graph, id)
+            digest = tombstones.id_digest(tx.release.key, graph, id)
             if digest not in tombstoned.get(tenant, ()):
                 pending.add(tx, (row_type, graph, tenant, id), case.id, sources)
                 claimed.append([row_type, graph, tenant, id])
@@ -187,7 +187,7 @@ class _EarlyEvents:
             case = self._cases.get(id)
             action = case.action if case else self._action(entry, listed)
             if is_applied or is_rejected:
-                state = ledger.APPLIED if is_applied else ledger.REJECTED
+                state = APPLIED if is_applied else REJECTED
                 yield from (each | {"state": state} for each in self._stand_ins.pop(id, ()))
                 if case or approvals:
                     yield _logged(action, state, approvals=approvals)
@@ -196,9 +196,7 @@ class _EarlyEvents:
             elif review and self._stand_ins[id]:
                 yield from (each | {"approvals": approvals} for each in self._stand_ins[id])
             elif review:
-                yield _logged(
-                    action, ledger.OPEN if case else ledger.WITHDRAWN, approvals=approvals
-                )
+                yield _logged(action, OPEN if case else WITHDRAWN, approvals=approvals)
             elif is_deletion and id in entry.items("details", "pending"):
                 self._stand_ins[id] += self._requests(entry, action, case)
                 yield from self._stand_ins[id]
@@ -212,12 +210,12 @@ class _EarlyEvents:
         is_certain = case or (graph and not _for_all_tenants(entry))
         if is_certain:
             for id in action["nodes"]:
-                _add_tombstone(tx, tenant, tombstones.id_mark(key, graph, id))
+                _add_tombstone(tx, tenant, tombstones.id_digest(key, graph, id))
         if case and case.present:
-            _add_tombstone(tx, tenant, tombstones.text_mark(key, case.present))
+            _add_tombstone(tx, tenant, tombstones.text_digest(key, case.present))
         if is_certain or meant:
             for row in (each.row for each in meant or found):
-                _add_tombstone(tx, row.tenant, tombstones.id_mark(key, row.graph, row.id))
+                _add_tombstone(tx, row.tenant, tombstones.id_digest(key, row.graph, row.id))
         else:
             yield from (self._request(entry, each) for each in found)
 
@@ -230,12 +228,12 @@ class _EarlyEvents:
         # Its own id is kept free for the real action, which this one has too little to stand for.
         stand_in = action if case else action | {"id": action_id(action)}
         holds = [[action["tenant"] or SHARED, id] for id in action["nodes"]]
-        return [_logged(stand_in, ledger.OPEN, holds=holds, requesters=[entry.text("actor")])]
+        return [_logged(stand_in, OPEN, holds=holds, requesters=[entry.text("actor")])]
 
     def _request(self, entry: Entry, root: Stored) -> Logged:
         proposal = proposals.delete(self._tx, root)
         holds = [[each.row.tenant, each.node.id] for each in proposal.before]
-        return _logged(proposal.action, ledger.OPEN, holds=holds, requesters=[entry.text("actor")])
+        return _logged(proposal.action, OPEN, holds=holds, requesters=[entry.text("actor")])
 
     def _candidates(self, entry: Entry, action: dict[str, Any], case: Case | None) -> list[Stored]:
         """The stored nodes that the first of a deletion's ids may mean. The rest derive from it."""

@@ -14,18 +14,17 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Node, NodeClass, Record
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import Action, ReviewRecord
+from phase_memory.model.review import OPEN, REJECTED, STATES, Action, Case, ReviewRecord
 from phase_memory.policy import review as rule
 from phase_memory.policy.release import REDACTED
 from phase_memory.policy.review_records import SigningKey, read_review, sign_review
 from phase_memory.store import ledger, nodes, records
-from phase_memory.store.ledger import Case
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
 
 
 def list_reviews(tx: Transaction, graph: str | None, settled: bool) -> Outcome:
-    found = ledger.cases(tx, ledger.STATES if settled else [ledger.OPEN])
+    found = ledger.cases(tx, STATES if settled else [OPEN])
     graphs = {case.action["graph_id"] for case in found} if graph is None else {graph}
     graphs = {each for each in graphs if all(tx.ask(tx.request.operation, each or ""))}
     found = [case for case in found if case.action["graph_id"] in graphs]
@@ -79,7 +78,7 @@ def record_review(
     action = submitted.read_action(tx, named)
     applying.describe(tx, [action])
     tx.about.update(reviewer=tx.actor, approved=approved, marker=False)
-    tx.verify_writable(action["tenant"] or SHARED, f"action {rule.short(action['id'])}")
+    tx.check_writable(action["tenant"] or SHARED, f"action {rule.short(action['id'])}")
     tx.authorize(tx.request.operation, action["graph_id"] or "", [(action["id"], None)])
     case = _case_to_review(tx, action, approved)
     review = ReviewRecord(
@@ -97,13 +96,13 @@ def record_review(
     rule.verify_review(review, _for_any_applier(case), tx.review_context)
     tx.about.update(applying.note_review(tx, case, review))
     tx.obligations += review.obligations
-    case.state = ledger.OPEN if approved else ledger.REJECTED
+    case.state = OPEN if approved else REJECTED
     if not approved:
         ledger.release(tx, case)
     data = {"review": review.to_dict(), "actions": [case.action]}
     if not approved and "deleted_content" in case.reasons:
         # Nothing else could erase this copy, as the node that it was of is gone already.
-        ledger.close(tx, case, ledger.REJECTED)
+        ledger.close(tx, case, REJECTED)
         return Outcome(data, [], {"deleted": []})
     ledger.save(tx, case)
     return Outcome(data, [], {})
@@ -112,7 +111,7 @@ def record_review(
 def _case_to_review(tx: Transaction, action: Action, approved: bool) -> Case:
     """A stale action can be rejected, which closes it, and cannot be approved."""
     case = next(iter(ledger.cases(tx, ids=[action["id"]])), None)
-    if case and not approved and case.state in (ledger.OPEN, ledger.REJECTED):
+    if case and not approved and case.state in (OPEN, REJECTED):
         return case
     earlier = case.reasons if case else []
     case, _ = applying.assess(tx, submitted.current(tx, action), gateway_asks=False)
@@ -127,7 +126,7 @@ def _for_any_applier(case: Case) -> Case:
 
 def _proposal(tx: Transaction, case: Case) -> Proposal | None:
     """None once the action no longer fits the store."""
-    if case.state in (ledger.OPEN, ledger.REJECTED):
+    if case.state in (OPEN, REJECTED):
         with suppress(Refusal):
             return submitted.current(tx, case.action)
     return None
@@ -141,7 +140,7 @@ def _is_readable(tx: Transaction, case: Case) -> bool:
 
 def _summary(tx: Transaction, case: Case, proposal: Proposal | None) -> dict[str, Any]:
     status = case.state
-    if status == ledger.OPEN:
+    if status == OPEN:
         status = rule.status(_for_any_applier(case), tx.review_context) if proposal else "stale"
     return {
         "status": status,

@@ -8,7 +8,7 @@ from phase_memory.changes.proposals import OPERATIONS, Proposal
 from phase_memory.digest import action_id
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal, choices
-from phase_memory.model.review import Action, ReviewRecord
+from phase_memory.model.review import APPLIED, REJECTED, Action, ReviewRecord
 from phase_memory.policy.review import short, stale
 from phase_memory.policy.review_records import read_action_fields, read_review
 from phase_memory.store import ledger, records
@@ -25,7 +25,7 @@ def apply(tx: Transaction, passed: Actions, reviews: Reviews, marker: str | None
     actions = list({a["id"]: a for a in (read_action(tx, each) for each in listed)}.values())
     applying.describe(tx, actions)
     for action in actions:
-        tx.verify_writable(action["tenant"] or SHARED, f"action {short(action['id'])}")
+        tx.check_writable(action["tenant"] or SHARED, f"action {short(action['id'])}")
         if "outside" in action["parameters"]:
             remedy = "is for a backend; apply it with apply_approved() of its guard or wrapper"
             raise InvalidInput(f"action {short(action['id'])} {remedy}")
@@ -53,13 +53,13 @@ def apply(tx: Transaction, passed: Actions, reviews: Reviews, marker: str | None
 def current(tx: Transaction, action: Action) -> Proposal:
     """The action built again from the store. Raises unless it is still the same one."""
     id, tenant = action["id"], action["tenant"] or SHARED
-    tx.verify_writable(tenant, f"action {short(id)}")
+    tx.check_writable(tenant, f"action {short(id)}")
     case = ledger.load(tx, id, tenant)
     content = case.content if case else None
     refusal = stale(id)
-    if case and case.state == ledger.APPLIED:
+    if case and case.state == APPLIED:
         refusal = Refusal("review_used", f"action {short(id)} has been applied already")
-    elif case and case.state == ledger.REJECTED and content is None and action["content_digest"]:
+    elif case and case.state == REJECTED and content is None and action["content_digest"]:
         remedy = "was rejected, and its text erased; to have it reviewed anew, ask for it again"
         refusal = Refusal("review_rejected", f"action {short(id)} {remedy}")
     elif case is None and action["content_digest"] is not None:

@@ -16,8 +16,8 @@ from phase_memory.model.review import OPEN, WITHDRAWN, Case
 from phase_memory.policy import review
 from phase_memory.policy.write import Content, Write
 from phase_memory.ports import Item, Ref
-from phase_memory.store import ledger, records
-from phase_memory.store.rows import DELETION, HOLD, SHARED, body_of
+from phase_memory.store import ledger, pending, records
+from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
 
 
@@ -125,8 +125,7 @@ def _submit(tx: Transaction, proposal: Proposal, call: Callable[[], Sequence[str
 
 def _deletions(tx: Transaction, proposal: Proposal) -> set[str]:
     _, graph, tenant, id = proposal.before[0].row[:4]
-    rows = tx.store.read([HOLD, DELETION], graph, [tenant], [id])
-    return {action for row in rows for action in body_of(row)}
+    return pending.deletions(tx, graph, [tenant], [id])[tenant, id]
 
 
 def _note_key(tx: Transaction, items: Items, ref: Ref) -> None:

@@ -29,7 +29,7 @@ from phase_memory.model.operations import MemoryOperation
 from phase_memory.pipeline.events import login_name, new_operation_id
 from phase_memory.pipeline.run import OperationContext
 from phase_memory.ports import AuditSink, Row
-from phase_memory.store.bookmarks import Watch
+from phase_memory.store.bookmarks import Bookmarks
 from phase_memory.store.rows import EVERY_GRAPH, JOURNAL, SHARED, UNERASED, Store, body_of
 from phase_memory.store.transaction import Transaction
 
@@ -40,9 +40,13 @@ class Journal:
     """Every method needs the store's lock, except `recover`, which takes it."""
 
     def __init__(
-        self, store: Store, sinks: Sequence[AuditSink], clock: Callable[[], datetime], watch: Watch
+        self,
+        store: Store,
+        sinks: Sequence[AuditSink],
+        clock: Callable[[], datetime],
+        bookmarks: Bookmarks,
     ) -> None:
-        self._watch = watch
+        self._bookmarks = bookmarks
         self._store = store
         self._sinks = sinks
         self._clock = clock
@@ -61,7 +65,7 @@ class Journal:
     ) -> list[Event]:
         """Make the transaction's changes. Returns the events with which to `finish`."""
         id = ctx.operation_id
-        done = ctx.events.fields("done", ctx.decision, details | self._watch.note(tx))
+        done = ctx.events.fields("done", ctx.decision, details | self._bookmarks.note(tx))
         closing = [*(_review_event(done, each) for each in tx.reviews), done]
         purges = [_row(UNERASED, id, done)] if "deleted" in details else []
         tx.writes.commit(id, _row(JOURNAL, id, closing), *purges)
@@ -108,7 +112,7 @@ class Journal:
 
     def _close(self, id: str, closing: list[Event], notes: dict[str, Any]) -> bool:
         details = closing[-1]["details"]
-        self._watch.advance(closing[-1])
+        self._bookmarks.advance(closing[-1])
         purged = "deleted" in details and self._store.purge()
         if "deleted" in details:
             details["erased"] = purged and not details.get("kept")

@@ -21,7 +21,7 @@ from phase_memory.recall.diagnostics import with_notices
 
 
 class OperationContext(NamedTuple):
-    """What the work of an allowed operation gets. All that it returns must pass the outlet."""
+    """What the work of an allowed operation gets. All that it returns must pass `release`."""
 
     operation_id: str
     reader: Reader

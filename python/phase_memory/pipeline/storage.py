@@ -12,7 +12,7 @@ from phase_memory.pipeline.journal import Journal
 from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.policy.profile import read_settings
 from phase_memory.ports import MemoryStore, Row
-from phase_memory.store.bookmarks import StoreBehind, Watch
+from phase_memory.store.bookmarks import Bookmarks, StoreBehind
 from phase_memory.store.rows import BACKEND, EVERY_GRAPH, SHARED, Store
 from phase_memory.store.snapshots import Snapshots
 from phase_memory.store.transaction import Transaction
@@ -36,21 +36,21 @@ class Storage:
         self._gateway = pipeline.gateway
         self._layout = pipeline.layout
         self.snapshots = Snapshots()
-        self._watch = Watch(self._store, pipeline.sinks)
-        self.journal = Journal(self._store, pipeline.sinks, pipeline.clock, self._watch)
-        self._store.verify_key(pipeline.scrubbers.key)
+        self._bookmarks = Bookmarks(self._store, pipeline.sinks)
+        self.journal = Journal(self._store, pipeline.sinks, pipeline.clock, self._bookmarks)
+        self._store.check_key(pipeline.scrubbers.key)
         with suppress(StoreBehind):  # each operation says so, and one of them is the way on
-            self._watch.verify()
+            self._bookmarks.check()
             self.journal.recover()
 
     @property
     def store(self) -> Store:
         """For a look outside any operation, which a store that is behind must not answer either."""
-        self._watch.verify()
+        self._bookmarks.check()
         return self._store
 
     def tx(self, ctx: OperationContext) -> Transaction:
-        self._watch.verify()
+        self._bookmarks.check()
         return self._tx(ctx)
 
     def _tx(self, ctx: OperationContext) -> Transaction:
@@ -76,7 +76,7 @@ class Storage:
         return tx
 
     def change(self, work: Work, ctx: OperationContext) -> Outcome:
-        return self._change(work, ctx, self._watch.verify)
+        return self._change(work, ctx, self._bookmarks.check)
 
     def change_item(self, name: str, prepare: Callable[[], Work], ctx: OperationContext) -> Outcome:
         """A change to the backend's item that `name` stands for. `prepare` fetches that item.
@@ -86,7 +86,7 @@ class Storage:
         if not self._store.has_item_locks:
             return self.change(lambda tx: prepare()(tx), ctx)
         with self._store.lock(name):
-            return self._change(prepare(), ctx, self._watch.verify, name)
+            return self._change(prepare(), ctx, self._bookmarks.check, name)
 
     def register(self, backend: str) -> bool:
         """Note a backend's name, so that no one takes it for an empty graph.
@@ -108,16 +108,16 @@ class Storage:
             for operation in (MemoryOperation.LIFECYCLE_APPLY, MemoryOperation.MEMORY_REVEAL):
                 tx.authorize(operation, EVERY_GRAPH)
             try:
-                self._watch.verify()
+                self._bookmarks.check()
             except StoreBehind:
-                return accept_store(tx, self._watch.missed(tx, archives))
+                return accept_store(tx, self._bookmarks.missed(tx, archives))
             details = {"accepted": False, "missed": 0, "held": []}
             return Outcome(details | {"deleted": [], "receipts": []}, [], details)
 
         return self._change(work, ctx, lambda: None)
 
     def _change(
-        self, work: Work, ctx: OperationContext, verify: Callable[[], None], item_lock: str = ""
+        self, work: Work, ctx: OperationContext, check: Callable[[], None], item_lock: str = ""
     ) -> Outcome:
         """The work reads, compares and drafts under the lock, so what it saw is what it changes."""
         journal, events, locked, has_lock = self.journal, ctx.events, ExitStack(), False
@@ -125,7 +125,7 @@ class Storage:
         def lock() -> None:
             nonlocal has_lock
             has_lock = locked.enter_context(self._store.lock())
-            verify()
+            check()
             journal.settle(ctx.operation_id, item_lock)
 
         @contextmanager
@@ -164,7 +164,7 @@ class Storage:
                     journal.abort(ctx.operation_id, error)
                 raise
             erased = journal.finish(ctx.operation_id, closing)
-            self._watch.verify()  # the store may have been put back meanwhile
+            self._bookmarks.check()  # the store may have been put back meanwhile
         for receipt in outcome.data.get("receipts", ()):
             receipt["erased"] = erased
             self.snapshots.clear()

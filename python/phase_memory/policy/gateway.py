@@ -1,7 +1,7 @@
 """Asking a gateway, and taking anything but a clear yes for a no."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from phase_memory.model.errors import ConfigError, PhaseMemoryError, Refusal
 from phase_memory.model.node import NodeClass
@@ -52,6 +52,12 @@ def decider(gateway: PolicyGateway, decision: Decision) -> str:
 def ignores_labels(gateway: PolicyGateway) -> bool:
     """Whether its class says so. A subclass may decide otherwise, and so does not inherit this."""
     return vars(type(gateway)).get("ignores_labels") is True
+
+
+def about_classes(request: Request, classes: Iterable[NodeClass]) -> list[Request]:
+    """The same question, once for each class."""
+    operation, actor, context, graph, subject, _ = request
+    return [Request._make((operation, actor, context, graph, subject, each)) for each in classes]
 
 
 def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:

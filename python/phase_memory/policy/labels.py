@@ -6,11 +6,13 @@ it only once the config's `[fields]` says whether that key is the tenant.
 
 import json
 import re
+from collections.abc import Collection
+from operator import attrgetter
 
 from phase_memory.formats.layout import Layout
 from phase_memory.model.cached import Memo
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import NodeClass, Record
+from phase_memory.model.node import SCRUBBED_LABEL, NodeClass, Record
 
 _SEPARATORS = r"""\s!"#$%&'()*+,./:;<=>?@\[\\\]^`{|}~“”‘’«»。·•–—"""
 _HAS_SEPARATOR = re.compile(f"[{_SEPARATORS}]").search
@@ -27,6 +29,16 @@ def deny_only(node_class: NodeClass) -> frozenset[str]:
     if not _HAS_SEPARATOR("".join(names)):
         return tags
     return tags.union(*map(_words_within, names)) - labels
+
+
+def denying(classes: Collection[NodeClass], denied: frozenset[str]) -> frozenset[str]:
+    """The labels and tags that withhold one of these classes from a reader who denies `denied`."""
+    if not denied:
+        return denied
+    names = set[str]().union(*map(attrgetter("labels"), classes), *map(attrgetter("tags"), classes))
+    phrases = filter(_HAS_SEPARATOR, names)
+    found = [each for each in phrases if not denied.isdisjoint(_words_within(each))]
+    return denied.union(found, [SCRUBBED_LABEL])
 
 
 def with_only(node_class: NodeClass, relevant: frozenset[str]) -> NodeClass:

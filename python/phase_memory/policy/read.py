@@ -22,10 +22,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from phase_memory.formats.layout import Layout
-from phase_memory.model.node import SCRUBBED_LABEL, Edge, NodeClass, Record, Source, source_ids
+from phase_memory.model.node import Edge, NodeClass, Record, Source, source_ids
 from phase_memory.model.operations import MemoryOperation, PolicyContext
 from phase_memory.policy import labels
-from phase_memory.policy.gateway import ask
+from phase_memory.policy.gateway import about_classes, ask
 from phase_memory.ports import PolicyGateway, Request
 
 REASONS = (
@@ -67,6 +67,14 @@ class Link(NamedTuple):
     sources: tuple[Source, ...]
 
 
+class Questions(NamedTuple):
+    """The context's verdicts on some classes, and the gateway's request for each that it allows."""
+
+    verdicts: list[int]
+    allowed: list[int]
+    requests: list[Request]
+
+
 Lookup = Callable[[Collection[str]], Iterable[Link]]
 """Finds the nodes that have these ids."""
 
@@ -84,28 +92,30 @@ def in_scope(tenant: str | None, context: PolicyContext) -> bool:
     return tenant is None or tenant == context.tenant or context.all_tenants
 
 
-def judge(node_class: NodeClass, context: PolicyContext) -> int:
-    """Every reason for which the context alone withholds a class."""
-    own_labels, zone, tenant, secret, reauthorization, doubtful_owners, _ = node_class
-    if not in_scope(tenant, context):
-        return OUT_OF_SCOPE
-    if doubtful_owners and context.tenant is not None:  # no tenant, but a key such as `owner`
-        return INVALID
-    verdict = ALLOWED
-    if not context.required_labels <= own_labels:
-        verdict |= MISSING_REQUIRED_LABEL
-    if denied := context.denied_labels:
-        # Tags and the words within a label can deny too, and a scrubbed label may be any.
-        names = own_labels | labels.deny_only(node_class)
-        if SCRUBBED_LABEL in names or not denied.isdisjoint(names):
+def judge(classes: Sequence[NodeClass], context: PolicyContext) -> list[int]:
+    """For each class, every reason for which the context alone withholds it."""
+    required, denied, zones, secrets_allowed, approved, own_tenant, _ = context
+    # Tags and the words within a label can deny too, and a scrubbed label may be any.
+    denying = labels.denying(classes, denied)
+    verdicts = []
+    for own_labels, zone, tenant, secret, reauthorization, doubtful_owners, tags in classes:
+        verdict = ALLOWED
+        if not required <= own_labels:
+            verdict |= MISSING_REQUIRED_LABEL
+        if not (denying.isdisjoint(own_labels) and denying.isdisjoint(tags)):
             verdict |= DENIED_LABEL
-    if zone not in context.trust_zone:
-        verdict |= TRUST_ZONE
-    if secret and not context.secrets_allowed:
-        verdict |= SECRET
-    if reauthorization is not None and reauthorization not in context.approved_reauthorizations:
-        verdict |= REAUTHORIZATION_REQUIRED
-    return verdict
+        if zone not in zones:
+            verdict |= TRUST_ZONE
+        if secret and not secrets_allowed:
+            verdict |= SECRET
+        if reauthorization is not None and reauthorization not in approved:
+            verdict |= REAUTHORIZATION_REQUIRED
+        if doubtful_owners and own_tenant is not None:  # no tenant, but a key such as `owner`
+            verdict = INVALID
+        if tenant is not None and not in_scope(tenant, context):
+            verdict = OUT_OF_SCOPE
+        verdicts.append(verdict)
+    return verdicts
 
 
 def inactive(
@@ -125,7 +135,7 @@ class Reader:
 
     def __init__(self, gateway: PolicyGateway, request: Request, layout: Layout) -> None:
         self.gateway, self.context, self.layout = gateway, request.context, layout
-        self._request = request
+        self.request = request._replace(operation=MemoryOperation.NODE_READ)
         self.decided: dict[NodeClass, int] = {}
 
     def verdicts(self, nodes: Sequence[Link], lookup: Lookup) -> list[int]:
@@ -152,21 +162,25 @@ class Reader:
 
     def class_verdicts(self, classes: Sequence[NodeClass]) -> list[int]:
         """The gateway is asked, in one batch, about the new classes that the context allows."""
-        _, actor, context, graph, subject, _ = self._request
-        verdicts, requests = {}, {}
-        for each in dict.fromkeys(classes):
-            if each not in self.decided:
-                # `[fields]` may say that an owner key is the tenant, or that it is not.
-                meant = labels.settle(each, self.layout) if each.owners else each
-                verdicts[each] = verdict = judge(meant, context)
-                if verdict == ALLOWED:
-                    operation = MemoryOperation.NODE_READ
-                    requests[each] = Request(operation, actor, context, graph, subject, meant)
-        for each, decision in zip(requests, ask(self.gateway, [*requests.values()]), strict=True):
+        new = [each for each in dict.fromkeys(classes) if each not in self.decided]
+        verdicts = self.decide(self.questions(new))
+        self.decided.update(zip(new, verdicts, strict=True))
+        return verdicts if len(new) == len(classes) else [self.decided[each] for each in classes]
+
+    def questions(self, classes: Sequence[NodeClass]) -> Questions:
+        # `[fields]` may say that an owner key is the tenant, or that it is not.
+        meant = [labels.settle(each, self.layout) if each.owners else each for each in classes]
+        verdicts = judge(meant, self.context)
+        allowed = [at for at, verdict in enumerate(verdicts) if verdict == ALLOWED]
+        requests = about_classes(self.request, [meant[at] for at in allowed])
+        return Questions(verdicts, allowed, requests)
+
+    def decide(self, questions: Questions) -> list[int]:
+        verdicts, decisions = [*questions.verdicts], ask(self.gateway, questions.requests)
+        for at, decision in zip(questions.allowed, decisions, strict=True):
             if not decision.allowed:
-                verdicts[each] = GATEWAY
-        self.decided |= verdicts
-        return [self.decided[each] for each in classes]
+                verdicts[at] = GATEWAY
+        return verdicts
 
     def check_owner(self, node_class: NodeClass, record: Record | None = None) -> None:
         """Raise, with the remedy, for a class that `judge` finds `INVALID`."""

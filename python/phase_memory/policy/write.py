@@ -4,14 +4,12 @@ A check refuses the whole write, corrects a record, or flags it for `review.py`.
 and asks it for the records that it may concern, so that a bulk import need not parse the others.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
 from phase_memory.formats.fields import omitted_restrictions, read_class, read_sources
-from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.layout import HINTS, RESTRICTIONS, Found
 from phase_memory.formats.plain import spare
 from phase_memory.formats.values import comparable
@@ -21,7 +19,12 @@ from phase_memory.model.operations import PolicyContext
 from phase_memory.policy.release import Release
 from phase_memory.redaction.derived import without_stale
 from phase_memory.redaction.placeholders import HiddenValues as HiddenValues
-from phase_memory.redaction.placeholders import with_originals
+from phase_memory.redaction.placeholders import (
+    count_placeholders,
+    stands_for_a_value,
+    with_originals,
+)
+from phase_memory.redaction.placeholders import is_redacted as is_redacted
 
 Content = dict[str, Any]
 
@@ -33,9 +36,6 @@ _HAS_PLACEHOLDER = (
     "has a [REDACTED] placeholder, which is not the value that it stood for; "
     "give the real value, or leave it out"
 )
-_PLACEHOLDER = re.compile(rb"\[REDACTED\]|(?i:\[REDACTED:)")
-# A new text may quote a bare "[REDACTED]" from elsewhere.
-_FOR_A_VALUE = re.compile(rb'(?i)\[REDACTED:[\w:-]+\]|(?<!\\)"\[REDACTED\]"')
 
 
 class Write(NamedTuple):
@@ -113,7 +113,7 @@ def restore_hidden_values(writer: Writer, batch: Batch) -> None:
             if (now.labels | now.tags).difference(*(each.labels | each.tags for each in given)):
                 raise InvalidInput(IS_REDACTED)
             batch.update(write, new)
-        if _placeholders(new) > _placeholders(old):
+        if count_placeholders(new) > count_placeholders(old):
             raise InvalidInput(_HAS_PLACEHOLDER)
 
 
@@ -126,7 +126,7 @@ def blank_stale_digests(writer: Writer, batch: Batch) -> None:
 
 
 def check_no_placeholder(content: Content) -> None:
-    if _placeholders(content):
+    if count_placeholders(content):
         raise InvalidInput(_HAS_PLACEHOLDER)
 
 
@@ -137,7 +137,7 @@ def refuse_placeholders(writer: Writer, batch: Batch) -> None:
         return
     for write in batch.mentioning(b"[redacted"):
         has_read = write.replaces is not None and (write.is_readable or write.is_edit)
-        if not has_read and _FOR_A_VALUE.search(dump_json(write.content)):
+        if not has_read and stands_for_a_value(write.content):
             raise InvalidInput(_HAS_PLACEHOLDER)
 
 
@@ -229,15 +229,3 @@ def check_tenant(context: PolicyContext, tenant: str, what: str) -> None:
     else:
         problem = "is shared, and a tenant cannot change it; ask without a tenant"
     raise Refusal("out_of_scope", f"{what} {problem}")
-
-
-def is_redacted(node_class: NodeClass) -> bool:
-    labels, zone, tenant, _, approval, *_ = node_class
-    words = [f"{zone} {tenant} {approval}"]
-    words += (f"[{each}" for each in labels if ":" in each)  # reading a label takes off brackets
-    joined = " ".join(words)
-    return "[" in joined and bool(_PLACEHOLDER.search(joined.upper().encode()))
-
-
-def _placeholders(content: Content) -> int:
-    return len(_PLACEHOLDER.findall(dump_json(content)))

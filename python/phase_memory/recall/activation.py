@@ -26,6 +26,7 @@ from phase_memory.recall.search import check_query, relevances, searchable
 from phase_memory.recall.view import View
 
 _FIRST_BATCH, _LARGEST_BATCH = 32, 2048
+_TOTALS = (*summarize({}), "inactive", "unmatched", "over_budget", "tokens", "scrubbed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,9 +92,8 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
         texts, _, _ = take_apart(texts, among(positions, index.place))
         return release.scrubber.scrub(texts, ["text"] * len(texts))[0]
 
-    summary = summarize(view.counts)
     candidates: Iterator[int] = filterfalse(inactive.__contains__, view.best_first())
-    active = matching = summary["allowed"] - len(inactive)
+    active = matching = view.counts.get(ALLOWED, 0) - len(inactive)
     if budget.query is not None:
         positions = list(candidates)
         # The kernel always scrubs a text alike, which a plugin need not.
@@ -110,17 +110,18 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
         "over_budget": matching - len(chosen),
         "tokens": sum(map(budget.cost, map(itemgetter("text"), nodes))),
     }
-    summary |= {**counts, "scrubbed": release.scrubbed_kinds()}
     # A LangGraph item is traced by its key, which its id does not give away.
     items = (
         (node["id"], at) for node, at in zip(nodes, chosen, strict=True) if "namespace" in node
     )
     keys = {id: str(index.record(at).get("key")) for id, at in items if id.startswith("id:")}
+    details = receipt(release, nodes, view.counts, query=budget.query, keys=keys, **counts)
+    summary = {name: details[name] for name in _TOTALS}
     empty_reason = None if nodes else _why_empty(summary, budget)
     return Outcome(
         data={"selected": nodes, "edges": edges, **summary, "empty_reason": empty_reason},
         diagnostics=Diagnostics(view, release),
-        details=receipt(release, nodes, view.counts, query=budget.query, keys=keys, **counts),
+        details=details,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from itertools import compress, count, filterfalse, islice
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
@@ -20,7 +20,7 @@ from phase_memory.model.cached import Latest, cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
-from phase_memory.policy.read import Link
+from phase_memory.policy.read import Link, Questions
 from phase_memory.recall import notices
 from phase_memory.recall.bad_records import Skips
 
@@ -56,17 +56,6 @@ class Classes(list[NodeClass]):
         return [*map(known.__getitem__, policy_keys)]
 
 
-class Linked(NamedTuple):
-    """The part of a `Node` that ties it to others."""
-
-    id: str
-    node_class: NodeClass
-    sources: tuple[Source, ...]
-    link: str
-    handles: tuple[str, ...]
-    aliases: tuple[str, ...] = ()
-
-
 _FIRST_RANKED = 256
 _BYTES_A_ROW = 80  # that the kernels take to grow the columns, or to sort them
 
@@ -94,14 +83,14 @@ class GraphIndex:
         self.expiries: dict[int, datetime] = {}
         self.archived: set[int] = set()
         self.edges: dict[int, Edge] = {}
-        self.linked: dict[int, Linked] = {}
-        """The nodes that have sources, or are known by another name than their id."""
+        self.linked: dict[int, Node] = {}
+        """The nodes that have sources or other names. Their other fields are in the columns."""
         self.chunks: list[Lines] = []
         """The records as text, if they came from JSONL."""
         self.judged: Latest[tuple[dict[int, int], dict[int, int]]] = Latest()
         """What a view last made of the verdicts on the classes."""
-        self.reduced: Latest[tuple[Classes, list[int]]] = Latest()
-        """The classes that were left when a view dropped their idle tags, and each one's number."""
+        self.asked: Latest[tuple[Classes, list[int] | None, Questions]] = Latest()
+        """The last reader's questions, and the classes that were left without their idle tags."""
         self.searched: Latest[list[str]] = Latest()
         """The texts that the last query was run on."""
         self._mended: list[int] = []
@@ -143,6 +132,17 @@ class GraphIndex:
 
     def link(self, position: int) -> str:
         return self.linked[position].link if position in self.linked else self.ids[position]
+
+    def link_to(self, position: int, sources: tuple[Source, ...]) -> None:
+        """Let a node derive from these too."""
+        if node := self.linked.get(position):
+            self.linked[position] = node._replace(sources=node.sources + sources)
+        else:
+            id, node_class = self.ids[position], self.classes[self.class_numbers[position]]
+            handles = id, *source_ids(sources)
+            self.linked[position] = Node(
+                id, "", 0, "", node_class, sources, None, False, id, handles
+            )
 
     def handles(self, position: int) -> tuple[str, ...]:
         item = self.edges.get(position) or self.linked.get(position)
@@ -190,7 +190,7 @@ class GraphIndex:
 
     @cached
     def _sources(self) -> list[Source]:
-        items: list[Linked | Edge] = [*self.linked.values(), *self.edges.values()]
+        items: list[Node | Edge] = [*self.linked.values(), *self.edges.values()]
         return [source for item in items for source in item.sources]
 
     @cached
@@ -261,9 +261,7 @@ class GraphIndex:
         for at in sorted({*slow_path, *lineages}):
             sources = lineages.get(at)
             if sources and numbers[key_numbers[at]] != NO_CLASS:
-                id, node_class = ids[at], self.classes[numbers[key_numbers[at]]]
-                handles = id, *source_ids(sources)
-                self.linked[start + at] = Linked(id, node_class, sources, id, handles)
+                self.link_to(start + at, sources)
             elif at in edges:
                 self._set(start + at, edges[at])
             else:
@@ -318,4 +316,4 @@ class GraphIndex:
         if item.archived:
             self.archived.add(position)
         if item.sources or item.aliases or item.handles != (item.id,):
-            self.linked[position] = Linked(*(getattr(item, name) for name in Linked._fields))
+            self.linked[position] = item

@@ -15,7 +15,16 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import source_ids
 from phase_memory.policy.gateway import ignores_labels
 from phase_memory.policy.labels import with_only
-from phase_memory.policy.read import ALLOWED, INVALID, OUT_OF_SCOPE, Lineage, Link, Reader, inactive
+from phase_memory.policy.read import (
+    ALLOWED,
+    INVALID,
+    OUT_OF_SCOPE,
+    Lineage,
+    Link,
+    Questions,
+    Reader,
+    inactive,
+)
 from phase_memory.recall import notices
 from phase_memory.recall.index import Classes, GraphIndex
 
@@ -28,24 +37,30 @@ class View:
         # Edges are judged when someone looks, but the gateway is asked within the operation.
         others = reader.class_verdicts(index.other_classes) if index.linked or index.edges else []
         if INVALID in self._by_class or INVALID in others:
-            self._verify_owners()
+            self._check_owners()
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
         self._derived, self.counts = index.judged.get((self._by_class, others), self._judge)
 
     def _class_verdicts(self) -> list[int]:
         """Where each node has tags of its own, and so a class, few of them matter to a reader."""
-        index, relevant = self.index, relevant_tags(self._reader)
-        if relevant is None or not index.has_tags:
-            return self._reader.class_verdicts(index.classes)
+        index, reader, relevant = self.index, self._reader, relevant_tags(self._reader)
 
-        def reduce() -> tuple[Classes, list[int]]:
+        def prepare() -> tuple[Classes, list[int] | None, Questions]:
+            if relevant is None or not index.has_tags:
+                return index.classes, None, reader.questions(index.classes)
             classes = Classes()
-            return classes, [*classes.numbers(with_only(each, relevant) for each in index.classes)]
+            numbers = [*classes.numbers(with_only(each, relevant) for each in index.classes)]
+            return classes, numbers, reader.questions(classes)
 
-        classes, numbers = index.reduced.get(relevant, reduce)
-        return [*map(self._reader.class_verdicts(classes).__getitem__, numbers)]
+        classes, numbers, questions = index.asked.get(
+            (reader.request, reader.layout, relevant), prepare
+        )
+        # Within one operation, no class may be decided twice.
+        asks_elsewhere = reader.decided or index.linked or index.edges
+        verdicts = reader.class_verdicts(classes) if asks_elsewhere else reader.decide(questions)
+        return verdicts if numbers is None else [*map(verdicts.__getitem__, numbers)]
 
-    def _verify_owners(self) -> None:
+    def _check_owners(self) -> None:
         """Raise for the first record that may be another tenant's."""
         index = self.index
         numbered = enumerate(index.class_numbers)

@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from phase_memory import _kernels
+from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import NodeClass
 from phase_memory.ports.adapter import Span
 from phase_memory.redaction.scrubber import REDACTED, Scrubber, joined
 
@@ -310,3 +312,24 @@ def _shows_no_more(restored: Any, written: Any) -> bool:
     if isinstance(restored, list | tuple) and isinstance(written, list | tuple):
         return all(map(_shows_no_more, restored, written))
     return restored in (written, REDACTED, 0)
+
+
+_ANY_PLACEHOLDER = re.compile(rb"\[REDACTED\]|(?i:\[REDACTED:)")
+_FOR_A_VALUE = re.compile(rb'(?i)\[REDACTED:[\w:-]+\]|(?<!\\)"\[REDACTED\]"')
+
+
+def count_placeholders(content: Any) -> int:
+    return len(_ANY_PLACEHOLDER.findall(dump_json(content)))
+
+
+def stands_for_a_value(content: Any) -> bool:
+    """Whether it has a placeholder, other than a bare one that a text may quote from elsewhere."""
+    return bool(_FOR_A_VALUE.search(dump_json(content)))
+
+
+def is_redacted(node_class: NodeClass) -> bool:
+    labels, zone, tenant, _, approval, *_ = node_class
+    words = [f"{zone} {tenant} {approval}"]
+    words += (f"[{each}" for each in labels if ":" in each)  # reading a label takes off brackets
+    joined = " ".join(words)
+    return "[" in joined and bool(_ANY_PLACEHOLDER.search(joined.upper().encode()))

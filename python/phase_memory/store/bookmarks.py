@@ -26,9 +26,9 @@ from phase_memory.audit.query import Entry, entries
 from phase_memory.digest import action_id
 from phase_memory.model.errors import AuditError, InvalidInput, PhaseMemoryError, StoreError
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.review import APPLIED
 from phase_memory.policy.tightening import tightens
 from phase_memory.ports import AuditLog, AuditSink, Bookmark, BookmarkingSink, Row, adapter_name
-from phase_memory.store import ledger
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     CASE,
@@ -106,7 +106,7 @@ def _stand_in(tx: Transaction, row: Row) -> dict[str, Any]:
     }
     return {
         "action": {"id": action_id(action), **action},
-        "state": ledger.APPLIED,
+        "state": APPLIED,
         "requesters": [tx.actor],
         "reasons": ["policy_fields"],
         "holds": [],
@@ -191,7 +191,7 @@ class StoreBehind(StoreError):
     code = "store_behind"
 
 
-class Watch:
+class Bookmarks:
     """It is idle without a sink that keeps bookmarks, and for a store that is volatile."""
 
     def __init__(self, store: Store, sinks: Sequence[AuditSink]) -> None:
@@ -201,11 +201,11 @@ class Watch:
         self._sink = None if getattr(store.adapter, "volatile", False) else sink
         self._place = _place(store, sink)
 
-    def verify(self) -> None:
+    def check(self) -> None:
         """Raise `StoreBehind` unless the store has every change that the log has."""
         if self._sink is None:
             return
-        bookmarks = self._bookmarks()
+        bookmarks = self._read()
         if own := bookmarks.get(self._place):
             if own.change:
                 if not self._has([own.change]):
@@ -230,7 +230,7 @@ class Watch:
         id = done["details"].get("store", {}).get("id")
         if self._sink is None or id is None:
             return
-        bookmarks = self._bookmarks()
+        bookmarks = self._read()
         # A store that was put back in the middle of a change must stay refused.
         if self._has(self._last_changes(bookmarks)):
             places = {place for place, each in bookmarks.items() if each.store == id}
@@ -238,7 +238,7 @@ class Watch:
 
     def missed(self, tx: Transaction, archives: Sequence[Path]) -> list[Entry]:
         """The logged changes that the store lacks. Writes the rows that end its refusal."""
-        bookmarks = self._bookmarks()
+        bookmarks = self._read()
         with self._asking_sink() as sink, closing(sink.read_log(archives)) as log:
             is_whole = not verify_log(log).archived
             logged = list(_logged_changes(log, self._ids(bookmarks), self._place))
@@ -271,7 +271,7 @@ class Watch:
                     last = entry.text("operation_id")
         # If this fails or a writer is at work, the log is read again, or the writer does it.
         with suppress(PhaseMemoryError), self._store.lock(wait=False) as held:
-            if held and self._bookmarks().get(self._place) == own:
+            if held and self._read().get(self._place) == own:
                 if not (id := self._meta("id")):
                     self._store.commit([_id_row(id := os.urandom(16).hex())])
                 self._set({self._place: Bookmark(id, last, self._meta("position") or 0)})
@@ -292,7 +292,7 @@ class Watch:
         rows = self._store.read([META], ids=[name])
         return body_of(rows[0]) if rows else None
 
-    def _bookmarks(self) -> dict[str, Bookmark]:
+    def _read(self) -> dict[str, Bookmark]:
         with self._asking_sink() as sink:
             return sink.bookmarks()
 

@@ -20,7 +20,7 @@ from phase_memory.store.rows import (
     body_of,
 )
 from phase_memory.store.snapshots import rows_in_scope
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction, with_shared
 
 _RESTORE = "restore the store from a backup, or import a raw export into a new one"
 
@@ -78,7 +78,9 @@ def _check_graph(tx: Transaction, graph: str, rows: list[Row]) -> Iterator[Diagn
             problem = "has a restriction that it was not stored under; if that is right, refresh it"
             yield finding("misfiled_node", row, f"{problem}, else {_RESTORE}")
         for source in node.sources:
-            if not source.saved and all((t, source.id) not in present for t in near(row.tenant)):
+            if not source.saved and all(
+                (t, source.id) not in present for t in with_shared(row.tenant)
+            ):
                 problem = (
                     "is withheld, as a source of it is unknown; import that, or delete this node"
                 )

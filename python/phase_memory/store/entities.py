@@ -1,7 +1,7 @@
 """Tying edges to the entities that they know by a name, whichever of the two is stored first.
 
 A stored node is found only by its id. So an edge derives from each entity of its ends' names, and
-is thereby withheld and deleted with any of them. `Intake` ties those that come in one input.
+is thereby withheld and deleted with any of them. `ImportBatch` ties those that come in one input.
 
 As tying changes an edge, and its tenant may be inferred, an id does not tell whether it is stored.
 """
@@ -18,7 +18,7 @@ from phase_memory.ports import Row
 from phase_memory.store import nodes, records
 from phase_memory.store.nodes import SPANNING, edge_ends
 from phase_memory.store.rows import EDGE, NODE, SHARED, body_of
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction, with_shared
 
 Owned = tuple[str, str, Record]
 """A tenant, an id, and the node or edge that has them."""
@@ -76,7 +76,7 @@ def tie_stored_edges(tx: Transaction, graph: str, written: Iterable[Owned]) -> N
     for row in tx.store.read([EDGE], graph, tenants, ids):
         edge = tx.writes.instead_of(row)
         if edge and (tied := _tied(row.tenant, row.id, old := body_of(edge), entities)) is not old:
-            tx.writes.put(row._replace(body=records.verify_size(dump_json(tied))))
+            tx.writes.put(row._replace(body=records.check_size(dump_json(tied))))
             nodes.link(tx, row[:4], edge_ends(records.PARSER.read_edge(tied)))
 
 
@@ -105,7 +105,7 @@ def _untied_digest(key: Key, record: Record, entities: _Entities) -> str:
 
 
 def _is_seen_by(tenant: str, edge: Row) -> bool:
-    return edge.tenant in near(tenant) and not edge.id.endswith(SPANNING)
+    return edge.tenant in with_shared(tenant) and not edge.id.endswith(SPANNING)
 
 
 def _may_be_moved(tenant: str, id: str, stored: Row) -> bool:
@@ -140,7 +140,7 @@ def _tied(tenant: str, id: str, record: Record, entities: _Entities) -> Record:
         entity
         for end in edge[:2]
         for owner, entity in entities.get(end, ())
-        if (owner in near(tenant) or id.endswith(SPANNING)) and entity not in edge_ends(edge)
+        if (owner in with_shared(tenant) or id.endswith(SPANNING)) and entity not in edge_ends(edge)
     )
     sources = [*edge.sources, *map(Source, meant)]
     return records.with_sources(record, sources, records.PARSER.layout) if meant else record

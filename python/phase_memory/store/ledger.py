@@ -9,12 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import Source
-from phase_memory.model.review import APPLIED as APPLIED
-from phase_memory.model.review import OPEN as OPEN
-from phase_memory.model.review import REJECTED as REJECTED
-from phase_memory.model.review import STATES as STATES
-from phase_memory.model.review import WITHDRAWN as WITHDRAWN
-from phase_memory.model.review import Case as Case
+from phase_memory.model.review import APPLIED, STATES, WITHDRAWN, Case
 from phase_memory.ports import Address
 from phase_memory.store import pending
 from phase_memory.store.nodes import Stored
@@ -28,7 +23,7 @@ from phase_memory.store.rows import (
     SHARED,
     body_of,
 )
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction, with_shared
 
 _ABBREVIATION = re.compile(r"(?:action:)?([0-9a-f]{4,64})")
 
@@ -135,17 +130,21 @@ def close(tx: Transaction, case: Case, state: str) -> None:
     save(tx, case)
 
 
-def forget(tx: Transaction, buried: Mapping[str, set[str]]) -> None:
+def forget(tx: Transaction, tombstoned: Mapping[str, set[str]]) -> None:
     """Clear what cases may hold of deleted nodes: proposed text, and reviewers' words.
 
-    `buried` has the marks of those nodes, by tenant.
+    `tombstoned` has the digests of those nodes, by tenant.
     """
-    everyones = set().union(*buried.values())
-    tenants = None if SHARED in buried else [*buried, SHARED]
+    everyones = set().union(*tombstoned.values())
+    tenants = None if SHARED in tombstoned else [*tombstoned, SHARED]
     stored = {row[:4]: row for row in tx.store.read([CASE], EVERY_GRAPH, tenants)}
     for row in (stored | tx.writes.rows(CASE)).values():
         case = Case(**body_of(row))
-        reach = [everyones] if case.spans_tenants else [buried.get(t) for t in near(row.tenant)]
+        reach = (
+            [everyones]
+            if case.spans_tenants
+            else [tombstoned.get(t) for t in with_shared(row.tenant)]
+        )
         if any(marks and not marks.isdisjoint(case.marks) for marks in reach):
             case.reviews = [review | {"reason": ""} for review in case.reviews]
             case.marks = []

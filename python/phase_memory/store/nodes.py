@@ -9,6 +9,7 @@ import orjson
 from phase_memory.digest import Key
 from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json
+from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput, NotFound, StoreError
 from phase_memory.model.node import Edge, Node, NodeClass, Record, source_ids
 from phase_memory.policy.labels import settle
@@ -16,7 +17,7 @@ from phase_memory.policy.read import ALLOWED, Link, Lookup, in_scope
 from phase_memory.ports import Address, Row
 from phase_memory.store import pending, records
 from phase_memory.store.rows import BACKEND, EDGE, LINK, NODE, RESTRICTION, SHARED, VERSION, body_of
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction, with_shared
 
 DERIVED = ""
 """The group of nodes whose verdict takes more than their class."""
@@ -62,11 +63,7 @@ def resolve(
     if digests := {n for n in names if n.startswith("id:")} - {each.node.id for each in found}:
         groups = tx.store.groups(NODE, graph, tenants)
         ids = [row.id for row in tx.store.read([NODE], graph, tenants, None, groups)]
-        meant = [
-            id
-            for id, pseudonymize in zip(ids, tx.pseudonymize(ids), strict=True)
-            if pseudonymize in digests
-        ]
+        meant = [id for id, name in zip(ids, tx.pseudonymize(ids), strict=True) if name in digests]
         found += lookup(tx, graph, tenants, meant)
     return found
 
@@ -99,20 +96,6 @@ def check_is_stored(tx: Transaction, graph: str) -> None:
             f"{tx.pseudonymize([graph])[0]!r} is a backend, which cannot be reached from here; "
             "use its wrapper in your application, or `audit trace` and `review list`"
         )
-
-
-def ancestors(
-    tx: Transaction, graph: str, tenants: Sequence[str] | None, nodes: Iterable[Node]
-) -> list[Stored]:
-    """The stored nodes that these derive from, however far back."""
-    found: list[Stored] = []
-    asked: set[str] = set()
-    while wanted := {id for node in nodes for id in source_ids(node.sources)} - asked:
-        asked |= wanted
-        level = lookup(tx, graph, tenants, wanted)
-        found += level
-        nodes = [each.node for each in level]
-    return found
 
 
 def sources_in(tx: Transaction, graph: str, beside: Sequence[Node] = ()) -> Lookup:
@@ -148,9 +131,42 @@ def shown(tx: Transaction, record: Record, node: Node, verdict: int) -> Any:
     return tx.release.nodes([records.PARSER.as_node(record)], [node.id], lambda _: "node")[0]
 
 
+def is_safe_to_copy(tx: Transaction, record: Record) -> bool:
+    """A class has its labels in lower case, in which the scrubber may not know a key among them."""
+    found = records.PARSER.layout.find(record)
+    fields = ("labels", "label", "tags", "trust_zone")
+    _, texts, _ = take_apart([value for field in fields for _, value in found.get(field, ())], str)
+    texts = [text for text in texts if text != text.lower()]
+    lowered = tx.release.scrub_texts([text.lower() for text in texts])
+    return [*map(str.lower, tx.release.scrub_texts(texts))] == [*map(str.lower, lowered)]
+
+
+def source_nodes(
+    tx: Transaction, graph: str, tenant: str, nodes: Iterable[Node]
+) -> dict[tuple[str, str], Node]:
+    """By tenant and id, the stored nodes that these derive from, however far back.
+
+    One that is not safe to copy is left out, so that its class is not saved.
+    """
+    found: dict[tuple[str, str], Node] = {}
+    asked: set[str] = set()
+    while wanted := {id for node in nodes for id in source_ids(node.sources)} - asked:
+        asked |= wanted
+        level = lookup(tx, graph, with_shared(tenant), wanted)
+        found |= {each.row[2:4]: each.node for each in level if is_safe_to_copy(tx, each.record)}
+        nodes = [each.node for each in level]
+    return found
+
+
+def with_source_classes(tx: Transaction, graph: str, record: dict[str, Any]) -> dict[str, Any]:
+    node = records.read_node(record)
+    saved = source_classes(node, source_nodes(tx, graph, node.node_class.tenant or SHARED, [node]))
+    return record | {"source_classes": saved} if saved else record
+
+
 def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[str, list[Any]]:
     """For each source, its class and those of its ancestors. `known` is by tenant and id."""
-    owners = near(node.node_class.tenant or SHARED)
+    owners = with_shared(node.node_class.tenant or SHARED)
     saved = {}
     for start in node.sources:
         classes: dict[NodeClass, None] = {}
@@ -215,14 +231,14 @@ def write_node(
         stored_at=int(tx.now.timestamp()),
     )
     group = DERIVED if node.sources else group_of(node.node_class)
-    body = records.verify_size(dump_json(record))
+    body = records.check_size(dump_json(record))
     tx.writes.put(row._replace(body=body, group=group, kind=node.kind, revision=row.revision + 1))
     link(tx, row[:4], source_ids(node.sources))
 
 
 def write_edge(tx: Transaction, graph: str, tenant: str, id: str, record: Record) -> None:
     edge = records.PARSER.read_edge(record)
-    body = records.verify_size(dump_json(record))
+    body = records.check_size(dump_json(record))
     tx.writes.put(Row(EDGE, graph, tenant, id, body, tx.writes.positions()))
     link(tx, (EDGE, graph, tenant, id), edge_ends(edge))
 

@@ -27,7 +27,6 @@ from phase_memory.formats.layout import (
 )
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import copy_records
-from phase_memory.formats.values import comparable as comparable
 from phase_memory.formats.values import read_list, write_time
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
@@ -53,7 +52,7 @@ def plain(record: Any, place: str) -> dict[str, Any]:
     return copy
 
 
-def verify_size(body: bytes) -> bytes:
+def check_size(body: bytes) -> bytes:
     if len(body) > MAX_LINE_BYTES:
         raise InvalidInput(
             f"a record is over {MAX_LINE_BYTES >> 20} MiB, which is the limit; split it"

@@ -78,7 +78,7 @@ class Store:
                 raise StoreError(f"store {self.name!r} did not give its lock; try again")
             yield held
 
-    def verify_key(self, key: Key) -> None:
+    def check_key(self, key: Key) -> None:
         """Digests made with another key would match nothing, tombstones included."""
         ours = {"layout": LAYOUT_VERSION, "key": key.fingerprint}
         if not (rows := self.read([META], ids=["store"])):

@@ -14,7 +14,7 @@ from phase_memory.formats.jsonl import LineFile
 from phase_memory.model.errors import InvalidInput, StoreError
 from phase_memory.ports import Row
 from phase_memory.recall.graph import build_index
-from phase_memory.recall.index import GraphIndex, Linked
+from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.view import View
 from phase_memory.store import nodes, pending
 from phase_memory.store.nodes import DERIVED, SPANNING, class_of
@@ -157,8 +157,7 @@ def _index(tx: Transaction, graph: str, lines: Sequence[bytes]) -> GraphIndex:
             if at not in index.edges:
                 node_class = index.classes[index.class_numbers[at]]
                 if sources := more.get((node_class.tenant or SHARED, id)):
-                    node = index.linked.get(at) or Linked(id, node_class, (), id, (id,))
-                    index.linked[at] = node._replace(sources=node.sources + sources)
+                    index.link_to(at, sources)
     return index
 
 

@@ -8,15 +8,15 @@ from phase_memory.model.node import Record
 from phase_memory.policy.write import Writer
 from phase_memory.store import ledger, records
 from phase_memory.store.rows import EVERY_GRAPH, NODE, TOMBSTONE
-from phase_memory.store.transaction import Transaction, near
+from phase_memory.store.transaction import Transaction, with_shared
 
 
-def id_mark(key: Key, graph: str, id: str) -> str:
+def id_digest(key: Key, graph: str, id: str) -> str:
     """What a tombstone keeps of a node's id."""
     return key.content_digest([graph, id])[:32]
 
 
-def text_mark(key: Key, record: Record | str) -> str:
+def text_digest(key: Key, record: Record | str) -> str:
     """What a tombstone keeps of a text."""
     text = record if isinstance(record, str) else records.text_of(record)
     return key.text_digest(comparable(text))[:32]
@@ -35,21 +35,25 @@ class GraphHistory:
 
     def deleted_texts(self, tenant: str, texts: Collection[str]) -> set[str]:
         """Also those that another actor has asked to delete, or a copy would outlive that."""
-        marks = {text: text_mark(self._key, text) for text in texts}
-        waiting, _ = ledger.ahead(self._tx, EVERY_GRAPH, near(tenant), set(marks.values()))
+        marks = {text: text_digest(self._key, text) for text in texts}
+        waiting, _ = ledger.ahead(self._tx, EVERY_GRAPH, with_shared(tenant), set(marks.values()))
         return self._deleted(tenant, marks) | {text for text in texts if marks[text] in waiting}
 
     def deleted_ids(self, tenant: str, ids: Collection[str]) -> set[str]:
-        return self._deleted(tenant, {id: id_mark(self._key, self._graph, id) for id in ids})
+        return self._deleted(tenant, {id: id_digest(self._key, self._graph, id) for id in ids})
 
     def stored_ids(self, tenant: str, ids: Collection[str]) -> set[str]:
-        return {row.id for row in self._tx.store.read([NODE], self._graph, near(tenant), ids)}
+        return {
+            row.id for row in self._tx.store.read([NODE], self._graph, with_shared(tenant), ids)
+        }
 
     def ids_others_would_delete(self, tenant: str, ids: Collection[str]) -> set[str]:
-        deletions, _ = ledger.ahead(self._tx, self._graph, near(tenant), ids)
+        deletions, _ = ledger.ahead(self._tx, self._graph, with_shared(tenant), ids)
         return set(deletions)
 
     def _deleted(self, tenant: str, marks: Mapping[str, str]) -> set[str]:
-        rows = self._tx.store.read([TOMBSTONE], EVERY_GRAPH, near(tenant), set(marks.values()))
+        rows = self._tx.store.read(
+            [TOMBSTONE], EVERY_GRAPH, with_shared(tenant), set(marks.values())
+        )
         found = {row.id for row in rows}
         return {name for name, mark in marks.items() if mark in found}

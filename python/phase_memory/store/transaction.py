@@ -70,13 +70,13 @@ class Transaction:
     @property
     def readable(self) -> list[str] | None:
         """The tenants in scope, or None for all."""
-        return None if self.all_tenants else near(self.tenant)
+        return None if self.all_tenants else with_shared(self.tenant)
 
     @property
     def writable(self) -> list[str] | None:
         return None if self.all_tenants else [self.tenant]
 
-    def verify_writable(self, tenant: str, what: str) -> None:
+    def check_writable(self, tenant: str, what: str) -> None:
         check_tenant(self.request.context, tenant, what)
 
     @property
@@ -148,6 +148,6 @@ class Transaction:
         self.writes.save((EVENT, graph, tenant, str(position)), event, position)
 
 
-def near(tenant: str) -> list[str]:
+def with_shared(tenant: str) -> list[str]:
     """Whose nodes an id can mean to a tenant, the nearest first."""
     return [tenant, SHARED] if tenant else [SHARED]

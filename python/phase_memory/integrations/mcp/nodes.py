@@ -16,7 +16,7 @@ from phase_memory.changes.rejected_lines import good_records
 from phase_memory.digest import Key
 from phase_memory.formats import mcp
 from phase_memory.formats.layout import layout_for
-from phase_memory.formats.values import read_field, read_list, read_string
+from phase_memory.formats.values import comparable, read_field, read_list, read_string
 from phase_memory.integrations.mcp.graph import (
     BULLET,
     OBSERVATION,
@@ -33,7 +33,6 @@ from phase_memory.model.node import Record
 from phase_memory.recall.graph import build_index, open_graph
 from phase_memory.recall.notices import skipped_line
 from phase_memory.recall.presenting import Node
-from phase_memory.store.records import comparable
 
 _TRANSLATED = {"type", "name", "entityType", "observations", *RELATION_KEYS}
 
