@@ -12,9 +12,6 @@ import orjson
 from harness import race, ratio, report
 from nodes import POLICY, make_nodes
 from phase_memory import MemoryGraph, Runtime, _kernels
-from phase_memory.formats.fields import read_class
-from phase_memory.formats.layout import layout_for
-from phase_memory.policy.read import judge
 
 TOP = 20
 
@@ -70,9 +67,6 @@ def measure(count: int) -> dict[str, float]:
     runtime, graph = Runtime(), MemoryGraph(nodes)
     if ours(runtime, nodes) != plain_loop(nodes, POLICY):
         sys.exit("the plain loop gives another result")
-    envelope = runtime.plan_activation([], policy_context=POLICY)
-    context = envelope.policy_decision.context
-    classes = [*{read_class(layout_for().find(node)) for node in nodes}]
     contenders = {
         "plain loop": lambda: plain_loop(nodes, POLICY),
         "list, diagnostics read": lambda: ours(runtime, nodes),
@@ -81,7 +75,7 @@ def measure(count: int) -> dict[str, float]:
         "MemoryGraph, diagnostics unread": lambda: ours(runtime, graph, read=False),
         "MemoryGraph, built and called once": lambda: ours(runtime, MemoryGraph(nodes), read=False),
         "visiting the dicts": lambda: deque(chain.from_iterable(map(dict.items, nodes)), 0),
-        "judging the classes": lambda: judge(classes, context),
+        "an empty call": lambda: ours(runtime, []),
     }
     # Where a full collection happens to fall would otherwise decide the race.
     seconds = race(contenders, max(7, 5000 // count), prepare=lambda _: count > 50 and gc.collect())

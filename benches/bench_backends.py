@@ -9,7 +9,8 @@ from tempfile import TemporaryDirectory
 
 from harness import race
 from phase_memory import Runtime
-from phase_memory.cli import main
+from phase_memory.config.workspace import create_workspace
+from phase_memory.pipeline.events import login_name
 from phase_memory.ports import Item, Page, Ref
 
 TENANTS, TARGET = [f"tenant-{n}" for n in range(8)], 1.3
@@ -58,7 +59,7 @@ def writers(runtime):
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder, chdir(folder):
-        main(["init"])
+        create_workspace(Path(), login_name())
         with Runtime.from_config(Path("phase-memory.toml")) as durable:
             runtimes = {"bare": None, "in memory": Runtime(), "SQLite and JSONL": durable}
             seconds = race({name: writers(runtime) for name, runtime in runtimes.items()})

@@ -78,8 +78,8 @@ def activation() -> list[Row]:
             s["MemoryGraph, diagnostics unread"],
             *loop,
             20,
-            "judging each class",
-            s["judging the classes"],
+            "an empty call",
+            s["an empty call"],
         ),
     ]
 
