@@ -15,12 +15,17 @@ RUNNABLE = [
     "docs/lifecycle.md",
     "docs/importing.md",
     "docs/stores.md",
-    "docs/integrations.md",
     "docs/backends.md",
     "docs/mcp.md",
     "docs/digests.md",
     "docs/scrubbing.md",
     "docs/tokens.md",
+]
+WRAPPERS = ("integrations", "langgraph", "mem0", "markdown", "openai-agents", "vector-stores")
+RUNNABLE += [
+    f"docs/{page.name}"
+    for page in sorted(ROOT.glob("docs/*.md"))
+    if page.stem in WRAPPERS and "```python" in page.read_text()
 ]
 
 

@@ -118,7 +118,8 @@ def _show_store(envelope: Envelope) -> None:
 def plugins(config: o.ConfigFile = None, as_json: o.AsJson = False) -> None:
     """List the installed plugins with their options, and which of them the config activates."""
     path = config or find_config()
-    tables = load_config(path, expand=False).plugins if path else {}
+    loaded = path and load_config(path, expand=False)
+    tables = loaded.plugins | {"backends": [*loaded.backends.values()]} if loaded else {}
     listed = [row for port in PORTS for row in _describe_plugins(port, tables.get(port, []))]
     if as_json:
         print_json({"plugins": listed})
@@ -145,12 +146,13 @@ def _describe_plugins(port: str, tables: list[PluginTable]) -> Iterator[dict[str
         found.append({"port": port, "name": name, "distribution": None, "version": None})
     for row in found:
         options, problem = [], None
+        given = [table.options for table in tables if table.name == row["name"]]
         try:
             with redirect_stdout(sys.stderr):  # an import may print
-                options = options_of(port, row["name"])
+                # A backend loads its whole framework, which takes seconds and may write files.
+                options = options_of(port, row["name"]) if given or port != "backends" else []
         except ConfigError as error:
             problem = str(error)
-        given = [table.options for table in tables if table.name == row["name"]]
         stated = sorted({option for each in given for option in each})
         yield row | {"active": bool(given), "options": options, "set": stated, "problem": problem}
 

@@ -15,7 +15,10 @@ from phase_memory.policy.context import read_policy
 
 CONFIG_NAME = "phase-memory.toml"
 
-_TABLES = ("policy", "fields", "keys", "gateway", "sinks", "redactors", "store", "review", "writes")
+_TABLES = (
+    *("policy", "fields", "keys", "gateway", "sinks", "redactors"),
+    *("store", "backends", "review", "writes"),
+)
 
 
 class PluginTable(NamedTuple):
@@ -36,6 +39,7 @@ class Config(NamedTuple):
     """By port: `gateways`, `sinks`, `redactors` and `stores`."""
     review: dict[str, Any]
     writes: dict[str, Any]
+    backends: dict[str, PluginTable]
 
 
 def find_config() -> Path | None:
@@ -77,7 +81,16 @@ def _check(path: Path, tables: dict[str, Any]) -> Config:
     review, writes = _table(tables, "review"), _table(tables, "writes")
     if (review or writes) and not plugins["stores"]:
         raise ConfigError('[review] and [writes] need a store; add [store] with use = "sqlite"')
-    return Config(path, policy, fields, keys, plugins, review, writes)
+    backends = _backends(tables.get("backends", {}))
+    if backends and not plugins["stores"]:
+        raise ConfigError('backends need a store, for reviews; add [store] with use = "sqlite"')
+    return Config(path, policy, fields, keys, plugins, review, writes, backends)
+
+
+def _backends(value: Any) -> dict[str, PluginTable]:
+    if not isinstance(value, dict) or not all(n and type(t) is dict for n, t in value.items()):
+        raise ConfigError("each backend needs a table with its name, as in [backends.support]")
+    return {name: _plugin_tables(table, f"[backends.{name}]")[0] for name, table in value.items()}
 
 
 def _table(tables: dict[str, Any], name: str) -> dict[str, Any]:

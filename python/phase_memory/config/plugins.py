@@ -22,6 +22,7 @@ from phase_memory.model.version import VERSION
 from phase_memory.ports import (
     AuditLog,
     AuditSink,
+    MemoryBackend,
     MemoryStore,
     PolicyGateway,
     Redactor,
@@ -39,6 +40,9 @@ BUILT_IN = {
     ("redactors", "patterns"): "phase_memory.adapters.patterns:PatternsRedactor",
     ("stores", "memory"): "phase_memory.adapters.memory_store:InMemoryStore",
     ("stores", "sqlite"): "phase_memory.adapters.sqlite_store:SqliteStore",
+    ("backends", "langgraph"): "phase_memory.integrations.langgraph.backend:open_backend",
+    ("backends", "markdown"): "phase_memory.integrations.markdown:MarkdownBackend",
+    ("backends", "mem0"): "phase_memory.integrations.mem0.backend:open_backend",
 }
 """These are no entry points, because bundlers often leave out the dist-info that lists those."""
 
@@ -78,11 +82,14 @@ def load_factory(port: str, name: str) -> Callable[..., Any]:
         factories = _import_all(port, name)
     except (Exception, SystemExit) as error:
         problem = f"cannot be imported ({type(error).__name__}: {error})"
-        raise ConfigError(f"{problem}; reinstall or mend {_owners(port, name)}") from error
+        remedy = f"reinstall or mend {_owners(port, name)}"
+        if port == "backends" and (port, name) in BUILT_IN:
+            remedy = f"run `pip install '.[{name}]'` in a clone of phase-memory"
+        raise ConfigError(f"{problem}; {remedy}") from error
     if not factories:
         names = {plugin.name for plugin in installed(port)}
         remedy = f"pip install the package that has it, or {choices(name, names)}"
-        if name in OURS[port]:
+        if name in OURS.get(port, ()):
             remedy = f"run `pip install ./plugins/{name}` in a clone of phase-memory"
         raise ConfigError(f"is not installed; {remedy}")
     if len(factories) > 1:
@@ -121,6 +128,7 @@ PORTS: dict[str, type] = {
     "sinks": AuditSink,
     "redactors": Redactor,
     "stores": MemoryStore,
+    "backends": MemoryBackend,
 }
 """By the last part of their entry-point group."""
 

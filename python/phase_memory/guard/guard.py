@@ -12,6 +12,7 @@ from phase_memory.formats.layout import is_derived_key
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.guard import changing
 from phase_memory.guard.items import Items
+from phase_memory.guard.notices import announce
 from phase_memory.guard.reading import Reading
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import ConfigError, Denied, InvalidInput, NotFound, Refusal, code_of
@@ -325,6 +326,7 @@ class Guard:
         for notice in envelope.diagnostics:
             if "action_id" in notice:
                 _log.warning("%s: %s", self.name, notice["message"])
+        announce(envelope)
         return envelope
 
     def _on_item(

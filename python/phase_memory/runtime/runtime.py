@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from phase_memory import results
 from phase_memory.audit import OptionalSink
+from phase_memory.config.backends import Backends
 from phase_memory.config.plugins import PORTS, activate
 from phase_memory.digest import Key
 from phase_memory.formats.input import File, file_name
@@ -111,6 +112,7 @@ class Runtime:
         self._pipeline = Pipeline(self.gateway, self.sinks, scrubbers, floor, clock, layout)
         is_local = gateway is None and review is None
         self._tables = ({"allow_marker": True} if is_local else review or {}, writes or {})
+        self._backends = Backends()
         self._has_store, self._is_bound = store is not False, False
         self._opened: dict[str, Any] = {}
         """The store and its storage, which bound runtimes share."""
@@ -135,7 +137,7 @@ class Runtime:
             }
         except ConfigError as error:
             raise ConfigError(f"{path}: {error}") from error.__cause__
-        return cls(
+        runtime = cls(
             gateway=adapters["gateways"],
             sinks=adapters["sinks"],
             redactors=adapters["redactors"],
@@ -149,6 +151,8 @@ class Runtime:
                 **others,
             },
         )
+        runtime._backends = Backends(config.backends, folder)
+        return runtime
 
     @property
     def store(self) -> MemoryStore:
@@ -194,7 +198,17 @@ class Runtime:
 
         verify_adapter(backend, MemoryBackend)
         storage = self._storage if self._has_store else None
-        return Guard(backend, self._pipeline, storage, policy_context, actor)
+        guard = Guard(backend, self._pipeline, storage, policy_context, actor)
+        self._backends.add(backend)
+        return guard
+
+    def backend(self, name: str) -> MemoryBackend:
+        """The backend of `[backends.NAME]`, to pass to `govern`. By itself it is not governed."""
+        return self._backends.get(name)
+
+    def backend_options(self, name: str, use: str) -> dict[str, Any]:
+        """For a wrapper of the kind `use`: the options in `[backends.NAME]`, if there is one."""
+        return self._backends.options(name, use)
 
     def close(self) -> None:
         """Close each adapter that has a `close` method. A bound runtime leaves them open."""
@@ -206,6 +220,7 @@ class Runtime:
                 *self.redactors,
                 *self.gateways,
                 self._opened.get("store"),
+                *self._backends.opened.values(),
             ):
                 if close := getattr(adapter, "close", None):
                     stack.callback(close)

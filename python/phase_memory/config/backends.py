@@ -1,0 +1,60 @@
+"""A runtime's backends by name: those of its config, and those that the application has wrapped."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from phase_memory.config.plugins import activate
+from phase_memory.model.errors import ConfigError, choices
+from phase_memory.ports import MemoryBackend, adapter_name
+from phase_memory.ports.locks import reset_now_and_after_fork
+
+if TYPE_CHECKING:
+    from phase_memory.config.file import PluginTable
+
+
+class Backends:
+    """A configured one is opened on first use, and not at all if the application has wrapped it,
+    since some systems cannot be opened twice."""
+
+    def __init__(self, tables: Mapping[str, "PluginTable"] = {}, folder: Path = Path()) -> None:
+        self.tables, self._folder = tables, folder
+        self._wrapped: dict[str, MemoryBackend] = {}
+        self.opened: dict[str, MemoryBackend] = {}
+        """Those that are ours to close."""
+        reset_now_and_after_fork(self, Backends._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._opening = Lock()
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and (name in self._wrapped or name in self.tables)
+
+    def names(self) -> set[str]:
+        return {*self.tables, *self._wrapped}
+
+    def add(self, backend: MemoryBackend) -> None:
+        # One that reaches a single namespace would pass a part off as the whole.
+        if not getattr(backend, "namespace", None):
+            self._wrapped[adapter_name(backend)] = backend
+
+    def options(self, name: str, use: str) -> dict[str, Any]:
+        if (table := self.tables.get(name)) and table.name != use:
+            raise ConfigError(f'[backends.{name}] has use = "{table.name}", and this is "{use}"')
+        return dict(table.options) if table else {}
+
+    def get(self, name: str) -> MemoryBackend:
+        if name in self._wrapped:
+            return self._wrapped[name]
+        if name not in self.tables:
+            raise ConfigError(f"the config has no [backends.{name}]; {choices(name, self.tables)}")
+        with self._opening:
+            if name not in self.opened:
+                try:
+                    backend = activate("backends", *self.tables[name], self._folder)
+                except ConfigError as error:
+                    raise ConfigError(f"[backends.{name}]: {error}") from error.__cause__
+                backend.name = name
+                self.opened[name] = backend
+        return self.opened[name]

@@ -1,0 +1,51 @@
+"""What a model is told of a write that was not simply made, so that its run can go on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from phase_memory.model.envelope import Envelope
+from phase_memory.model.errors import Denied, InvalidInput, PhaseMemoryError
+from phase_memory.results import Changed
+
+_collected: ContextVar[list[str]] = ContextVar("notices")
+_REFUSALS = {
+    "review_rejected": "a reviewer has rejected this change; do not ask for it again",
+    "out_of_scope": "that memory is not yours to change; use a place of your own",
+}
+
+
+def for_model(result: Envelope[Changed] | PhaseMemoryError) -> str | None:
+    """A tool result for a change that waits, was refused or failed. None if all of it was made.
+
+    A gateway's reasons, a store's troubles and the reasons for a review are for people alone.
+    """
+    if isinstance(result, InvalidInput):
+        return f"The memory was not changed: {result}. Correct that and try again."
+    if isinstance(result, Denied):
+        reason = _REFUSALS.get(result.code, "the policy does not allow it; do not try again")
+        return f"The memory was not changed: {reason}."
+    if isinstance(result, PhaseMemoryError):
+        return f"The memory failed ({result.code}), so the change may not be made. Tell the user."
+    waiting = [each for each in result.data["actions"] if each["id"] in result.data["pending"]]
+    if not waiting:
+        return None
+    what = "deletion" if waiting[0]["kind"] == "delete" else "change"
+    part = f"For {len(waiting):,} of these memories, the" if result.data["applied"] else "The"
+    return f"{part} {what} is not made yet: it waits for a person's review. Do not ask again."
+
+
+@contextmanager
+def collect_notices() -> Iterator[list[str]]:
+    """Gathers `for_model` of each change that waits, for tools that drop a guard's result."""
+    notices: list[str] = []
+    token = _collected.set(notices)
+    try:
+        yield notices
+    finally:
+        _collected.reset(token)
+
+
+def announce(result: Envelope[Changed]) -> None:
+    if notice := for_model(result):
+        _collected.get([]).append(notice)
