@@ -5,16 +5,12 @@ as a source of a given node.
 """
 
 import io
-import json
-import re
 import uuid
-from collections import Counter
 from functools import partial
 from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from wrapping import offline
 
@@ -23,45 +19,15 @@ from langgraph.store.memory import InMemoryStore
 
 import graphs
 from example_backend import FolderBackend
-from oracle import is_in_scope, is_visible
-from phase_memory import MemoryGraph, NotFound, Runtime
-from phase_memory.digest import Key
+from oracle import is_in_scope
+from phase_memory import MemoryGraph, NotFound
 from phase_memory.integrations.langgraph import GovernedStore
 from phase_memory.integrations.mcp import MemoryTools
 from phase_memory.integrations.mem0 import GovernedMemory
 from phase_memory.ports import Item, Ref
 from stores import EVERYONE
-from support import EMAIL, jsonl, redact_bytes
-
-RECEIPT = {"selected", "allowed", "withheld", "withheld_by_reason", "out_of_scope", "inactive"}
-RECEIPT |= {"unmatched", "over_budget", "tokens", "scrubbed", "query_digest", "compiled_digest"}
-lives = st.sampled_from(
-    [{}, {}, {}, {}, {"archived": True}, {"expires_at": "2001-01-01T00:00:00Z"}]
-)
-memories = st.lists(
-    st.builds(
-        lambda node, life: (
-            node | life | {"text": f"<{node['id']}> wrote to {EMAIL}", "metadata": {}}
-        ),
-        graphs.nodes,
-        lives,
-    ),
-    max_size=8,
-    unique_by=lambda node: node["id"],
-)
-
-
-def everything(nodes, context, node):
-    return nodes
-
-
-def in_scope(nodes, context, node):
-    """A store never reads another tenant's rows."""
-    return [each for each in nodes if is_in_scope(each.get("tenant"), context)]
-
-
-def in_its_namespace(nodes, context, node):
-    return [each for each in nodes if each.get("tenant") == node.get("tenant")]
+from support import jsonl, redact_bytes
+from ways_out import check, everything, in_its_namespace, in_scope, memories
 
 
 def recall(prepare, runtime, nodes, context):
@@ -194,29 +160,6 @@ WAYS = {
     "langgraph search": (langgraph(lambda s, _: s.search((), limit=99)), in_its_namespace, True),
     "langgraph get": (langgraph(lambda s, at: [s.get(*p) for p in at]), in_its_namespace, True),
 }
-
-
-def check(read, at_hand, only_active, nodes, context, *, has_receipt):
-    runtime = Runtime()
-    output = str(read(runtime, nodes, context))
-    expected = {
-        node["id"]
-        for node in nodes
-        if is_visible(node, at_hand(nodes, context, node), context)
-        if not (only_active and node.keys() & {"archived", "expires_at"})
-    }
-    assert set(re.findall(r"(?:<|&lt;)(n\d)>", output)) == expected
-    assert EMAIL not in output and "wrote to" not in json.dumps(runtime.sinks[0].events)
-    receipts = [e["details"] for e in runtime.sinks[0].events if "selected" in e["details"]]
-    assert all(each.keys() >= RECEIPT for each in receipts)
-    if has_receipt:
-        selected = {each["id"]: each["digest"] for r in receipts for each in r["selected"]}
-        texts = [f"<{id}> wrote to [REDACTED:email]" for id in expected]
-        if has_receipt == "entities":
-            texts = [f"{id}\n- {text}" for id, text in zip(expected, texts, strict=True)]
-        assert Counter(selected.values()) == Counter(Key.fixed().text_digests(texts))
-        counted = sum(r["scrubbed"].get("email", 0) for r in receipts)
-        assert counted == sum(len(r["selected"]) for r in receipts)
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -1,0 +1,66 @@
+"""Holding a way out, and its receipt, to the oracle of the read rule."""
+
+import json
+import re
+from collections import Counter
+
+from hypothesis import strategies as st
+
+import graphs
+from oracle import is_in_scope, is_visible
+from phase_memory import Runtime
+from phase_memory.digest import Key
+from support import EMAIL
+
+RECEIPT = {"selected", "allowed", "withheld", "withheld_by_reason", "out_of_scope", "inactive"}
+RECEIPT |= {"unmatched", "over_budget", "tokens", "scrubbed", "query_digest", "compiled_digest"}
+lives = st.sampled_from(
+    [{}, {}, {}, {}, {"archived": True}, {"expires_at": "2001-01-01T00:00:00Z"}]
+)
+memories = st.lists(
+    st.builds(
+        lambda node, life: (
+            node | life | {"text": f"<{node['id']}> wrote to {EMAIL}", "metadata": {}}
+        ),
+        graphs.nodes,
+        lives,
+    ),
+    max_size=8,
+    unique_by=lambda node: node["id"],
+)
+
+
+def everything(nodes, context, node):
+    return nodes
+
+
+def in_scope(nodes, context, node):
+    """A store never reads another tenant's rows."""
+    return [each for each in nodes if is_in_scope(each.get("tenant"), context)]
+
+
+def in_its_namespace(nodes, context, node):
+    return [each for each in nodes if each.get("tenant") == node.get("tenant")]
+
+
+def check(read, at_hand, only_active, nodes, context, *, has_receipt):
+    runtime = Runtime()
+    output = str(read(runtime, nodes, context))
+    expected = {
+        node["id"]
+        for node in nodes
+        if is_visible(node, at_hand(nodes, context, node), context)
+        if not (only_active and node.keys() & {"archived", "expires_at"})
+    }
+    assert set(re.findall(r"(?:<|&lt;)(n\d)>", output)) == expected
+    assert EMAIL not in output and "wrote to" not in json.dumps(runtime.sinks[0].events)
+    receipts = [e["details"] for e in runtime.sinks[0].events if "selected" in e["details"]]
+    assert all(each.keys() >= RECEIPT for each in receipts)
+    if has_receipt:
+        selected = {each["id"]: each["digest"] for r in receipts for each in r["selected"]}
+        texts = [f"<{id}> wrote to [REDACTED:email]" for id in expected]
+        if has_receipt == "entities":
+            texts = [f"{id}\n- {text}" for id, text in zip(expected, texts, strict=True)]
+        assert Counter(selected.values()) == Counter(Key.fixed().text_digests(texts))
+        counted = sum(r["scrubbed"].get("email", 0) for r in receipts)
+        assert counted == sum(len(r["selected"]) for r in receipts)
