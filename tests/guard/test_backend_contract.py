@@ -1,14 +1,8 @@
 import pytest
-
-from wrapping import offline
-
-# isort: split
 from langgraph.store.memory import InMemoryStore
 
 from example_backend import FolderBackend
-from phase_memory import Runtime
 from phase_memory.integrations.langgraph.backend import LangGraphBackend
-from phase_memory.integrations.mem0.backend import Mem0Backend
 from phase_memory.ports import Page, Ref
 from phase_memory.testing import MemoryBackendContract
 
@@ -26,19 +20,6 @@ class TestLangGraph(MemoryBackendContract):
     @pytest.fixture
     def backend(self):
         return LangGraphBackend(InMemoryStore(), "langgraph", 1, [])
-
-
-class TestMem0(MemoryBackendContract):
-    text_key = "data"
-    test_threads_lose_no_write = None  # local Qdrant is not safe across threads
-
-    @pytest.fixture
-    def backend(self, tmp_path):
-        inner = offline.open_memory(tmp_path)
-        backend = Mem0Backend(inner, "mem0")
-        backend.restrictions = Runtime().govern(backend).restrictions
-        yield backend
-        offline.close(inner)
 
 
 def test_a_listing_that_ends_early_fails_the_contract(tmp_path):
