@@ -51,18 +51,23 @@ class Words(Embeddings):
         return list(map(self.embed_query, texts))
 
 
-def open_memory(folder, model=None, kind=Memory):
-    qdrant = {"path": f"{folder}/qdrant", "embedding_model_dims": Words.size}
+def open_memory(folder, model=None, kind=Memory, store=None):
+    """`store` is mem0's config of another vector store."""
+    store = store or {"provider": "qdrant", "config": {"path": f"{folder}/qdrant"}}
+    sized = store["config"] | {"embedding_model_dims": Words.size}
     return kind.from_config(
         {
             "llm": {"provider": "langchain", "config": {"model": model or Model()}},
             "embedder": {"provider": "langchain", "config": {"model": Words()}},
-            "vector_store": {"provider": "qdrant", "config": qdrant},
+            "vector_store": store | {"config": sized},
             "history_db_path": f"{folder}/history.db",
         }
     )
 
 
 def close(memory):
-    memory.vector_store.client.close()
+    """mem0's own `close` leaves its vector stores open."""
+    for store in (memory.vector_store, memory._entity_store):
+        if connection := getattr(store, "client", getattr(store, "connection_pool", None)):
+            connection.close()
     memory.close()

@@ -24,6 +24,12 @@ def find_postgres():
     return found and Path(found).resolve().parent
 
 
+def find_pgvector():
+    """The programs of a PostgreSQL that has pgvector, as .ci/install-pgvector installs it."""
+    programs = Path(os.environ.get("PGVECTOR_PREFIX", "/var/tmp/phase-memory-pgvector"), "bin")
+    return programs if (programs / "initdb").exists() else None
+
+
 def find_pgbouncer():
     return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
@@ -37,6 +43,9 @@ def _parents():
 class PostgresServer:
     """`url` logs in as a role that owns its database, and has no other right."""
 
+    def __init__(self, programs=None):
+        self.programs = programs or find_postgres()
+
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="pg"))  # a socket's path must be short
         self.data = self.folder / "data"
@@ -47,7 +56,7 @@ class PostgresServer:
             shutil.chown(self.folder, "nobody")
             self._as_owner["user"] = "nobody"
         command = [
-            find_postgres() / "initdb",
+            self.programs / "initdb",
             "--no-sync",
             "--auth=trust",
             "--no-locale",
@@ -70,7 +79,7 @@ class PostgresServer:
         shutil.rmtree(self.folder)
 
     def start(self):
-        command = [find_postgres() / "postgres", "-D", self.data, "-k", self.folder, "-h", ""]
+        command = [self.programs / "postgres", "-D", self.data, "-k", self.folder, "-h", ""]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(command, stderr=log, **self._as_owner)
         deadline = time.monotonic() + 60

@@ -157,14 +157,14 @@ def test_a_tenant_reaches_no_other(memory, inner, runtime, ids, model):
     assert inner.get(added["id"])["user_id"] == "a" and not waiting(runtime)
 
 
-def test_a_deletion_waits_and_its_receipt_names_what_mem0_keeps(memory, inner, runtime, ids):
+def test_a_deletion_waits_and_then_erases(memory, inner, runtime, ids):
     assert memory.delete(ids["plain"])["pending"] and inner.get(ids["plain"])
     assert memory.update(ids["plain"], metadata={"n": 9})["pending"]  # cannot call it off
     assert memory.get(ids["plain"]) is None
     approve_all(runtime)
     (receipt,) = memory.apply_approved()["receipts"]
-    assert "history" in receipt["kept"] and not receipt["erased"]
-    assert inner.get(ids["plain"]) is None and "tea" in str(inner.history(ids["plain"]))
+    assert receipt["kept"] == [] and receipt["erased"]
+    assert inner.get(ids["plain"]) is None and "tea" not in str(inner.history(ids["plain"]))
     assert memory.history(ids["plain"]) == []
     assert memory.add("tea", infer=False)["results"][0]["event"] == "PENDING"
     assert texts(memory.get_all()) == [SCRUBBED]

@@ -286,8 +286,9 @@ def kept_after_deleting(memory, runtime, id):
     return memory.apply_approved()["receipts"][0]["kept"]
 
 
-def test_a_receipt_names_the_vector_stores_files(memory, runtime):
-    assert "vector_store" in kept_after_deleting(memory, runtime, add(memory, "tea"))
+def test_a_receipt_names_what_a_server_cannot_vouch_for(inner, memory, runtime):
+    weaviate(inner)
+    assert kept_after_deleting(memory, runtime, add(memory, "tea")) == ["entities", "vector_store"]
 
 
 @pytest.mark.parametrize("saves", [True, False])

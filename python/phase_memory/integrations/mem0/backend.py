@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from pathlib import Path
 from typing import Any
 
 from mem0 import Memory
 from mem0.memory.main import _build_session_scope
 from mem0.utils.lemmatization import lemmatize_for_bm25
 
-from phase_memory import InvalidInput, StoreError
+from phase_memory import ConfigError, InvalidInput, StoreError
+from phase_memory.integrations.mem0 import opening
+from phase_memory.integrations.mem0.erasing import erase
 from phase_memory.integrations.mem0.payloads import (
     TIMES,
     Result,
@@ -18,6 +21,7 @@ from phase_memory.integrations.mem0.payloads import (
     from_row,
     ids_of,
     own_ids,
+    stated,
     text_hash,
     value_of,
     with_derived,
@@ -32,16 +36,27 @@ _NOT_KEPT = (
 )
 
 
+def open_backend(
+    config: dict[str, Any] | None = None, factory: str | None = None, config_folder: Path = Path()
+) -> "Mem0Backend":
+    """For `use = "mem0"`. `config` is mem0's own, and `factory` names a function that opens it."""
+    if config is not None and factory is None:
+        return Mem0Backend(opening.from_config(config, config_folder), "mem0")
+    if factory is not None and config is None:
+        return Mem0Backend(opening.from_factory(factory), "mem0")
+    raise ConfigError('give either a table `config` with mem0\'s own, or factory = "module:name"')
+
+
 class Mem0Backend:
     """A query's `options` may have mem0's `filters`, and for a search its other keywords. With
     `nearest`, they are the arguments of the vector store's own search."""
 
-    restrictions: Callable[[Item], object]
-    """The guard's, by which each write is read back."""
-
     def __init__(self, memory: Memory, name: str) -> None:
         self.name = name
         self._memory = memory
+        self.restrictions: Callable[[Item], object] = stated
+        """What each write must read back with. Our record of it is no substitute: a process with
+        another workspace has only the store. A guard knows `[fields]`, and may ask for less."""
         self.vectors: dict[str, Any] = {}
         """By text, while an `add` is under way, so that nothing is embedded twice."""
 
@@ -75,25 +90,25 @@ class Mem0Backend:
         """Raises, and leaves what was there, if the store would lose a restriction."""
         store, kept = self.store, []
         for item in items:
+            store.check_storable(item.value)
             stored = item._replace(value=store.stored_part(item.value))
             if self.restrictions(stored) != self.restrictions(item):
                 raise StoreError(_NOT_KEPT)
+        for item in items:
             if row := store.get(item.ref.key):
                 self._update(item, row)
-                kept += [*self._kept(item), "vector_store"]
+                kept += self._kept_by_update(item)
             else:
                 self._insert(item)
         return list(dict.fromkeys(kept))
 
     def delete(self, items: Sequence[Item]) -> Sequence[str]:
-        kept = []
-        for item in items:
-            with self._mem0() as memory:
-                memory.delete(item.ref.key)
-            kept += self._kept(item) + (
-                [] if self.store.has_erased(item.ref.key) else ["vector_store"]
-            )
-        return list(dict.fromkeys(kept))
+        return erase(self._memory, items)
+
+    def close(self) -> None:
+        for adapter in filter(None, (self._memory._entity_store, self._memory.vector_store)):
+            VectorStore(adapter).close()
+        self._memory.close()
 
     def _first(self, query: Query, size: int) -> list[Item]:
         options = dict(query.options)
@@ -102,7 +117,9 @@ class Mem0Backend:
             return [item._replace(native={"stored_text": item.value.get("data")}) for item in items]
         asked = options.pop("filters", {})
         filters = {key: each for key, each in query.where.items() if each != "*"}
-        if not ids_of(filters):  # mem0 insists on one of its ids
+        # No filter finds the memories that have no user_id, so a tenant's whole view needs all.
+        is_whole_view = query.text is None and "filters" not in query.options
+        if not ids_of(filters) and not is_whole_view:  # mem0 insists on one of its ids
             filters |= {"user_id": query.tenant} if query.tenant else ids_of(asked)
         if query.text is None:
             return [*map(from_row, self.store.first(filters, size))]
@@ -147,31 +164,32 @@ class Mem0Backend:
         metadata = with_derived(item.value, stored)
         # mem0 keeps what an update does not name, so a key is removed by setting it to null.
         metadata |= dict.fromkeys(stored.keys() - metadata.keys() - {"data", *TIMES})
+        text = metadata.pop("data")
+        # A change to the metadata alone then needs no embedder.
+        vectors = {text: None} if text == stored.get("data") and self.store.keeps_vectors else {}
         with self._mem0() as memory:
-            memory.update(item.ref.key, metadata.pop("data"), metadata)
+            memory._update_memory(item.ref.key, text, vectors, metadata)
             try:
                 self._check_stored(item, before)
             except Exception:
                 restored = dict.fromkeys(metadata) | stored
-                memory.update(item.ref.key, restored.pop("data", ""), restored)
+                memory._update_memory(item.ref.key, restored.pop("data", ""), vectors, restored)
                 raise
 
     def _check_stored(self, item: Item, before: Item | None) -> None:
         found = next(iter(self.get([item.ref])), None)
         if found == before and self.store.shows_writes_late:
             return
-        # An update leaves in place what it does not name.
-        written = item._replace(value=before.value | item.value) if before else item
-        if found is None or self.restrictions(found) != self.restrictions(written):
+        if found is None or self.restrictions(found) != self.restrictions(item):
             raise StoreError(_NOT_KEPT)
 
-    def _kept(self, item: Item) -> list[str]:
+    def _kept_by_update(self, item: Item) -> list[str]:
+        scope = _build_session_scope(own_ids(item))
         places = {
             "history": True,
-            "messages": self._memory.db.get_last_messages(
-                _build_session_scope(own_ids(item)), limit=1
-            ),
+            "messages": self._memory.db.get_last_messages(scope, limit=1),
             # mem0 clears its index of entities only if this process has happened to open it.
             "entities": self._memory._entity_store is None,
+            "vector_store": True,
         }
         return [name for name, keeps in places.items() if keeps]

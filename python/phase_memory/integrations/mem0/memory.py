@@ -11,6 +11,7 @@ from phase_memory.guard import Actor, Context, Guard, awaitable
 from phase_memory.integrations.mem0.backend import Mem0Backend
 from phase_memory.integrations.mem0.filters import plain_filters, read_filters
 from phase_memory.integrations.mem0.inference import DryRun
+from phase_memory.integrations.mem0.opening import blocking
 from phase_memory.integrations.mem0.payloads import (
     Result,
     as_result,
@@ -51,6 +52,7 @@ class GovernedMemory:
     ) -> None:
         if not isinstance(memory, Memory):
             raise ConfigError("this wraps mem0's Memory or AsyncMemory, and not its hosted client")
+        runtime.backend_options(name, "mem0")  # which refuses the name of another system
         self._memory, self._backend = memory, Mem0Backend(memory, name)
         self._guard = runtime.govern(self._backend, policy_context=policy_context, actor=actor)
         self._backend.restrictions = self._guard.restrictions
@@ -233,11 +235,7 @@ class AsyncGovernedMemory:
     """`GovernedMemory` on worker threads, where `AsyncMemory` does its own work too."""
 
     def __init__(self, memory: Memory | AsyncMemory, *args: Any, **keywords: Any) -> None:
-        if isinstance(memory, AsyncMemory):
-            # The two classes differ in their methods alone, so they can share one state.
-            state, memory = vars(memory), Memory.__new__(Memory)
-            memory.__dict__ = state
-        self.blocking = GovernedMemory(memory, *args, **keywords)
+        self.blocking = GovernedMemory(blocking(memory), *args, **keywords)
 
     def close(self) -> None:
         """Not awaited, like `AsyncMemory.close`."""

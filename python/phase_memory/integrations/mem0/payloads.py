@@ -63,6 +63,13 @@ def as_result(item: Item) -> Result:
     return result | (item.native or {}) | times | own_ids(item) | _only(value, _BESIDE_METADATA)
 
 
+def stated(item: Item) -> object:
+    """Its owner, expiry and metadata: all that could restrict it, whatever `[fields]` maps."""
+    keys = item.value.keys() - _NOT_METADATA - _NOT_IN_VALUE | {"expiration_date"}
+    value = {key: item.value[key] for key in keys if item.value.get(key) is not None}
+    return item.ref.tenant, without_derived(value)
+
+
 def own_ids(item: Item) -> dict[str, Any]:
     return ids_of({"user_id": item.ref.tenant, **item.options})
 

@@ -4,20 +4,23 @@ Left to themselves, some cut a listing short, answer a failure with an empty res
 id that is not there, or return only a part of each payload.
 """
 
+import json
 import logging
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
-from pathlib import Path
+from threading import Lock
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
-from phase_memory import StoreError
+from phase_memory import InvalidInput, StoreError
 from phase_memory.guard import RESTRICTIONS
+from phase_memory.integrations.mem0.files import faiss_exists, faiss_is_clean, purge_qdrant
 
 Rows = list[Any]
 
@@ -33,8 +36,12 @@ _LATE_WRITES = (
     *("azure_ai_search", "baidu", "cassandra", "databricks", "milvus", "opensearch", "pinecone"),
     *("upstash_vector", "vertex_ai_vector_search"),
 )
+_KEEP_VECTORS = ("faiss", "pgvector", "qdrant")
+"""Known to keep a row's vector in an update that gives none."""
 _ADAPTERS = "mem0.vector_stores."
 
+_locks: WeakKeyDictionary[Any, AbstractContextManager[Any]] = WeakKeyDictionary()
+"""FAISS and local Qdrant are not safe across threads, nor is pgvector until it has its table."""
 _logged_errors: ContextVar[list[BaseException | None]] = ContextVar("logged_errors")
 
 
@@ -65,9 +72,13 @@ class VectorStore:
     def __init__(self, adapter: Any) -> None:
         modules = [each.__module__ for each in type(adapter).__mro__]
         module = next((each for each in modules if each.startswith(_ADAPTERS)), modules[0])
-        self._provider = module.removeprefix(_ADAPTERS)
-        self._adapter = _with_all_properties(adapter) if self._provider == "weaviate" else adapter
-        self.shows_writes_late = self._provider in _LATE_WRITES
+        self.provider = module.removeprefix(_ADAPTERS)
+        self._adapter = _with_all_properties(adapter) if self.provider == "weaviate" else adapter
+        self.shows_writes_late = self.provider in _LATE_WRITES
+        self.keeps_vectors = self.provider in _KEEP_VECTORS
+        is_local = self.provider == "faiss" or self._local_collections() is not None
+        is_new = self.provider == "pgvector" and not getattr(adapter, "_collection_ensured", True)
+        self._lock = _locks.setdefault(adapter, Lock()) if is_local or is_new else nullcontext()
         names = vars(sys.modules[module])
         if module.startswith(_ADAPTERS) and isinstance(names.get("logger"), logging.Logger):
             names["logger"] = _ErrorLog(names["logger"])
@@ -78,10 +89,10 @@ class VectorStore:
     def get(self, vector_id: Any) -> Any:
         """None only if the store has said that there is no such id."""
         vector_id = vector_id if isinstance(vector_id, int) else str(vector_id)
-        if self._provider in _UUID_IDS and not self._could_have(vector_id):
+        if self.provider in _UUID_IDS and not self._could_have(vector_id):
             return None
         try:
-            return _checked(self._adapter.get, vector_id=vector_id) or None
+            return self._call(self._adapter.get, vector_id=vector_id) or None
         except KeyError as error:  # Valkey and Databricks
             if error.args != (f"Vector with ID {vector_id} not found",):
                 raise
@@ -93,9 +104,9 @@ class VectorStore:
 
     def first(self, filters: Mapping[str, Any], size: int) -> Rows:
         """`size` rows, or all that there are."""
-        if self._provider == "supabase" and hasattr(self._adapter.collection, "table"):
+        if self.provider == "supabase" and hasattr(self._adapter.collection, "table"):
             return _from_table(self._adapter.collection, filters, size)
-        most = _MOST_ROWS.get(self._provider, size)
+        most = _MOST_ROWS.get(self.provider, size)
         rows = self._list(filters, min(size, most))
         if size > most and len(rows) == most:
             try:
@@ -107,37 +118,71 @@ class VectorStore:
         return rows
 
     def search(self, *, top_k: int, **query: Any) -> Rows:
-        return list(_checked(self._returning(top_k).search, top_k=top_k, **query))
+        return list(self._call(self._returning(top_k).search, top_k=top_k, **query))
+
+    def keyword_search(self, **query: Any) -> Any:
+        with self._lock:
+            return self._adapter.keyword_search(**query)
 
     def insert(self, **rows: Any) -> None:
-        _checked(self._adapter.insert, **rows)
+        self._call(self._adapter.insert, **rows)
 
     def update(self, **row: Any) -> None:
-        _checked(self._adapter.update, **row)
+        self._call(self._adapter.update, **row)
 
     def delete(self, vector_id: str) -> None:
-        _checked(self._adapter.delete, vector_id=vector_id)
+        self._call(self._adapter.delete, vector_id=vector_id)
+
+    def check_storable(self, payload: dict[str, Any]) -> None:
+        """PostgreSQL's own error would quote the text."""
+        if self.provider == "pgvector" and "\\u0000" in json.dumps(payload).replace("\\\\", ""):
+            raise InvalidInput("has a NUL character, which PostgreSQL cannot store", "memory")
 
     def stored_part(self, payload: dict[str, Any]) -> dict[str, Any]:
         """Databricks has a fixed table, and drops the rest of a payload."""
-        if self._provider != "databricks":
+        if self.provider != "databricks":
             return payload
         return {k: v for k, v in payload.items() if k in ("data", *self._adapter.column_names)}
 
-    def has_erased(self, id: str) -> bool:
-        """Whether a deleted row is in none of the store's files. Only FAISS rewrites its own."""
-        if self._provider != "faiss":
-            return False
-        # FAISS goes on after a failure to save, and leaves an older format's file in place.
-        files = Path(self._adapter.path).glob(f"{self._adapter.collection_name}.*")
-        with suppress(OSError):
-            return not any(id.encode() in f.read_bytes() for f in files if f.suffix != ".faiss")
-        return False
+    def purge(self, ids: Collection[str]) -> bool:
+        """Whether its files are now rid of these deleted rows. No server can show that."""
+        with self._lock:
+            if collections := self._local_collections():
+                return purge_qdrant(collections[self._adapter.collection_name])
+            return self.provider == "faiss" and faiss_is_clean(self._adapter, ids)
+
+    def has_collection(self, name: str) -> bool | None:
+        """None if the store cannot be asked."""
+        if self.provider == "qdrant":
+            return bool(self._adapter.client.collection_exists(name))
+        if self.provider == "faiss":
+            return faiss_exists(self._adapter.path, name) or faiss_exists(None, name)
+        if self.provider == "pgvector":
+            with self._adapter._get_cursor() as cursor:
+                cursor.execute("SELECT to_regclass(quote_ident(%s))", [name])
+                return cursor.fetchone()[0] is not None
+        return None
+
+    def close(self) -> None:
+        """mem0 leaves this to the garbage collector, and local Qdrant stays locked until then."""
+        if self.provider == "qdrant":
+            self._adapter.client.close()
+        elif self.provider == "pgvector":
+            self._adapter.__del__()
+
+    def _call(self, method: Callable[..., Any], /, **arguments: Any) -> Any:
+        with self._lock:
+            return _checked(method, **arguments)
+
+    def _local_collections(self) -> Any:
+        """Those of a Qdrant client that needs no server."""
+        client = self._adapter.client._client if self.provider == "qdrant" else None
+        return getattr(client, "collections", None)
 
     def _could_have(self, id: int | str) -> bool:
         """These stores raise for an id of another form, as they do for an outage."""
         if isinstance(id, int):
-            return self._provider == "qdrant" and id >= 0
+            return self.provider == "qdrant" and id >= 0
         try:
             return UUID(id).hex == id.lower().replace("-", "")
         except ValueError:
@@ -145,8 +190,8 @@ class VectorStore:
 
     def _list(self, filters: Mapping[str, Any], size: int) -> Rows:
         # Cassandra's adapter limits first and filters then, so a short page would not be the last.
-        narrowing = None if self._provider == "cassandra" else dict(filters) or None
-        listed = _checked(self._returning(size).list, filters=narrowing, top_k=size)
+        narrowing = None if self.provider == "cassandra" else dict(filters) or None
+        listed = self._call(self._returning(size).list, filters=narrowing, top_k=size)
         if listed is None:
             raise StoreError("mem0 cannot list this vector store; use search, or delete by id")
         # Most adapters wrap their rows in another sequence. Qdrant's adds where to go on.
@@ -158,7 +203,7 @@ class VectorStore:
 
     def _returning(self, size: int) -> Any:
         """Valkey's adapter leaves its searches and listings at the client's limit of ten rows."""
-        if self._provider != "valkey":
+        if self.provider != "valkey":
             return self._adapter
         from valkey.commands.search.query import Query
 
