@@ -9,7 +9,6 @@ import sys
 import uuid
 from contextlib import closing, contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -17,7 +16,6 @@ from hypothesis import given, settings
 from wrapping import RESTRICTED, approve_all, offline, strict
 
 # isort: split
-from mem0 import AsyncMemory, Memory
 from mem0.memory import main, telemetry
 
 import graphs
@@ -53,6 +51,11 @@ def store(request, tmp_path):
         place = {"connection_string": request.getfixturevalue("postgres").url}
     sized = {"collection_name": f"c{uuid.uuid4().hex}", "embedding_model_dims": offline.Words.size}
     return {"provider": request.param, "config": place | sized}
+
+
+@pytest.fixture(autouse=True)
+def own_import_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
 
 
 @pytest.fixture(autouse=True)
@@ -204,13 +207,14 @@ def test_a_deletion_leaves_no_byte_and_takes_nothing_of_others(
     application, operator, store, tmp_path
 ):
     with application() as app:
-        app.db.connection.execute("PRAGMA secure_delete = OFF")  # as most builds have it
+        app.db.connection.execute("PRAGMA secure_delete = OFF")  # SQLite's own default
         id = tell(app, "met Quillon in Paris " + "at length " * 900)
         app.update(id, "met Zanzibar in Paris")
         stays = tell(app, "lives in Paris", run_id="other")
         theirs = tell(app, "knows Bob", user_id="b")
     assert "history.db" in holding(tmp_path, "Quillon") & holding(tmp_path, "Zanzibar")
     with operator() as backend:
+        backend._memory.db.connection.execute("PRAGMA secure_delete = OFF")
         assert delete(backend, id) == beyond_reach(store)
         assert holding(tmp_path, "Quillon") == holding(tmp_path, "Zanzibar") == set()
     with application() as app:
@@ -356,22 +360,23 @@ def test_no_error_quotes_a_password(operator, postgres, password, caplog):
 
 
 @only_qdrant
-@pytest.mark.parametrize("kind", [Memory, AsyncMemory])
+@pytest.mark.parametrize("kind", ["Memory", "AsyncMemory"])
 def test_a_factory_needs_no_key_and_reports_nothing(
     application, store, tmp_path, monkeypatch, kind
 ):
     config = {"vector_store": store, "history_db_path": str(tmp_path / "history.db")}
-    module = SimpleNamespace(open_memory=lambda: kind.from_config(config))
-    monkeypatch.setitem(sys.modules, "myapp", module)
+    source = f"import mem0\ndef open_memory(): return mem0.{kind}.from_config({config!r})"
+    (tmp_path / f"app_{kind}.py").write_text(source)
+    table = {"factory": f"app_{kind}:open_memory", "config_folder": tmp_path}
     with pytest.raises(ConfigError, match="no Qdrant store"):
-        open_backend(factory="myapp:open_memory")
+        open_backend(**table)
     with application() as app:
         id = tell(app, "met Zanzibar")
     reports = []
     monkeypatch.setattr(telemetry, "_get_oss_telemetry", lambda: reports.append("event"))
     for each in (main, telemetry):
         monkeypatch.setattr(each, "MEM0_TELEMETRY", True)
-    with closing(open_backend(factory="myapp:open_memory")) as backend:
+    with closing(open_backend(**table)) as backend:
         assert delete(backend, id) == []
     assert not reports and not holding(tmp_path, "Zanzibar")
 
@@ -383,7 +388,7 @@ def test_a_factory_needs_no_key_and_reports_nothing(
         ({"config": {}, "factory": "a:b"}, "give either"),
         ({"config": {"history_path": "h"}}, "no key 'history_path'"),
         ({"config": {"vector_store": {"provider": "quadrant"}}}, "config.vector_store: "),
-        ({"factory": "no_such_module:open"}, "PYTHONPATH"),
+        ({"factory": "no_such_module:open"}, "cannot be imported"),
         ({"factory": "builtins:dict"}, "must return"),
         ({"factory": "builtins:len"}, r"failed \(TypeError\)"),
     ],

@@ -43,7 +43,7 @@ def open_backend(
     if config is not None and factory is None:
         return Mem0Backend(opening.from_config(config, config_folder), "mem0")
     if factory is not None and config is None:
-        return Mem0Backend(opening.from_factory(factory), "mem0")
+        return Mem0Backend(opening.from_factory(factory, config_folder), "mem0")
     raise ConfigError('give either a table `config` with mem0\'s own, or factory = "module:name"')
 
 

@@ -6,6 +6,7 @@ runs with stand-ins for those parts, whether we call it or the application's fac
 
 import json
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import deepcopy
@@ -48,12 +49,15 @@ def from_config(config: Mapping[str, Any], folder: Path) -> Memory:
         return Memory(settings)
 
 
-def from_factory(name: str) -> Memory:
+def from_factory(name: str, folder: Path) -> Memory:
+    """Its module is an installed one, or else lies beside the config file."""
+    if str(folder.absolute()) not in sys.path:
+        sys.path.append(str(folder.absolute()))
     with _as_operator("the factory failed ({}); call it in Python to see why"):
         try:
             factory = pkgutil.resolve_name(name)
         except (ImportError, AttributeError, ValueError) as error:
-            remedy = 'write "module:function", and install that module or put it on PYTHONPATH'
+            remedy = 'write "module:function", with a module that is installed or beside the config'
             problem = f"the factory cannot be imported ({type(error).__name__})"
             raise ConfigError(f"{problem}; {remedy}") from None
         memory = factory()
