@@ -1,0 +1,135 @@
+"""A folder of Markdown files as a `MemoryBackend`."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from phase_memory import ConfigError, InvalidInput, StoreError
+from phase_memory.integrations.markdown import files, front_matter
+from phase_memory.ports import Item, Page, Query, Ref
+
+_NO_TENANT = "it is in no tenant's folder; move it, or set tenants = false if there are none"
+
+
+class MarkdownBackend:
+    """An item is a file, and its key is the file's path within its tenant's subfolder.
+
+    With `tenants=False` there are no such subfolders, and every caller reads every file. If
+    `tenants` is not given, a folder that looks like that stops start-up.
+    """
+
+    name = "markdown"
+
+    def __init__(self, path: Path, *, tenants: bool | None = None) -> None:
+        self.path, self.tenants = Path(path).expanduser().absolute(), tenants is not False
+        if not self.path.is_dir():
+            raise ConfigError(f"there is no folder {self.path}; create it, or correct `path`")
+        loose = (each for each in self.path.glob("[!.]*") if each.is_file())
+        if tenants is None and any(loose):
+            raise ConfigError(
+                f"{self.path} has files that are in no tenant's subfolder; set tenants = false if "
+                "every caller may read all of it, or tenants = true if each subfolder is a tenant's"
+            )
+
+    def get(self, refs: Sequence[Ref]) -> list[Item]:
+        found = []
+        for ref in refs:
+            with self._opened(ref) as (names, folders):
+                entry = files.status(names[-1], folders[-1]) if folders else None
+                if entry and not stat.S_ISDIR(entry.st_mode):
+                    found += self._read(names, folders[-1])
+        return found
+
+    def list_items(self, query: Query, cursor: None) -> Page:
+        """What cannot be read is listed with its problem, so that nothing passes for absent."""
+        only = query.tenant if self.tenants and not query.all_tenants else None
+        if only:
+            _check_tenant(only)
+        with self._opened(None) as (_, [root]):
+            found = (self._read(names, folder) for names, folder in files.walk(root, only))
+            return Page([item for each in found for item in each])
+
+    def put(self, items: Sequence[Item]) -> Sequence[str]:
+        kept = self._kept(items)
+        for ref, value, *_ in items:
+            if ref.namespace or self.tenants != bool(ref.tenant):
+                whose = "a tenant" if self.tenants else "no tenant"
+                raise InvalidInput(f"in this folder a file has {whose}, and no namespace")
+            files.check(self._names(ref))
+            with self._opened(ref, create=True) as (names, folders):
+                entry = files.status(names[-1], folders[-1]) if folders else None
+                if not folders or (entry and stat.S_ISDIR(entry.st_mode)):
+                    raise InvalidInput("is a folder, or leads through a file or link", field="path")
+                old = None
+                with suppress(InvalidInput):
+                    old = entry and files.read(names[-1], folders[-1])
+                if (data := front_matter.encode(value, old)) != old:
+                    files.write(names[-1], folders[-1], data)
+        return kept
+
+    def delete(self, items: Sequence[Item]) -> Sequence[str]:
+        kept = self._kept(items)
+        for item in items:
+            with self._opened(item.ref) as (names, folders):
+                if folders:
+                    files.remove(names, folders)
+        return kept
+
+    def _names(self, ref: Ref) -> list[str]:
+        if self.tenants and ref.tenant:
+            _check_tenant(ref.tenant)
+            return [ref.tenant, *ref.key.split("/")]
+        # With no tenant, "alice/tea.md" must not lead into Alice's folder.
+        return [ref.key] if self.tenants else ref.key.split("/")
+
+    @contextmanager
+    def _opened(
+        self, ref: Ref | None, *, create: bool = False
+    ) -> Iterator[tuple[files.Names, list[int]]]:
+        """The names that lead to an item, and the open folders on the way."""
+        names = self._names(ref) if ref else []
+        try:
+            with files.parents(self.path, names, create=create) as folders:
+                yield names, folders
+        except OSError as error:
+            problem = f"the folder {self.path} cannot be used ({error.strerror})"
+            raise StoreError(f"{problem}; check its path, its permissions and the disk") from None
+
+    def _read(self, names: files.Names, folder: int) -> list[Item]:
+        """Empty if the file has gone meanwhile."""
+        shown = [os.fsencode(name).decode(errors="backslashreplace") for name in names]
+        tenant = shown.pop(0) if self.tenants and len(names) > 1 else None
+        ref, document = Ref("/".join(shown), tenant), ""
+        try:
+            files.check(names)
+            data = files.read(names[-1], folder)
+            if self.tenants and not tenant:
+                raise InvalidInput(_NO_TENANT)
+            document, _ = front_matter.decode(data)
+            return [Item(ref, front_matter.parse(document))]
+        except InvalidInput as error:
+            return [Item(ref, {"text": document}, problem=str(error))]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            return [Item(ref, {"text": ""}, problem=f"it cannot be opened ({error.strerror})")]
+
+    def _kept(self, items: Sequence[Item]) -> list[str]:
+        root = self.path.resolve()
+        has_git, has_link = any((each / ".git").exists() for each in [root, *root.parents]), False
+        for item in items:
+            with self._opened(item.ref) as (names, folders):
+                has_git = has_git or any(files.status(".git", each) for each in folders)
+                entry = files.status(names[-1], folders[-1]) if folders else None
+                has_link = has_link or bool(entry and files.is_link(entry))
+        return ["free disk blocks", *["git"] * has_git, *["linked file"] * has_link]
+
+
+def _check_tenant(tenant: str) -> None:
+    try:
+        files.check([tenant])
+    except InvalidInput:
+        remedy = "it must be printable, with no slash and no dot at its start"
+        raise InvalidInput(f"cannot name a folder; {remedy}", field="tenant") from None
