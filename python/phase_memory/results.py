@@ -50,6 +50,7 @@ class _NodeStatus(TypedDict):
     scrubbed: dict[str, int]
     revision: NotRequired[int]
     inactive: NotRequired[list[str]]
+    origin: NotRequired[Json | None]
 
 
 class NodeRead(_NodeStatus):
@@ -64,6 +65,7 @@ class Explanation(_NodeStatus):
 
 class Events(TypedDict):
     events: list[Json]
+    names: NotRequired[dict[str, str]]
 
 
 class Changed(TypedDict):
@@ -74,6 +76,7 @@ class Changed(TypedDict):
     pending: list[str]
     receipts: list[Json]
     created: list[str]
+    names: dict[str, str]
 
 
 class Imported(Changed):
@@ -100,12 +103,14 @@ class LifecyclePlan(TypedDict):
     actions: list[Json]
     status: dict[str, str]
     withheld: int
+    names: dict[str, str]
 
 
 class ReviewList(TypedDict):
     actions: list[Json]
     status: dict[str, str]
     cases: dict[str, Json]
+    names: dict[str, str]
 
 
 class ReviewShown(TypedDict):
@@ -118,10 +123,12 @@ class ReviewShown(TypedDict):
     changes: list[Json]
     diff: list[str]
     exact: bool
+    names: dict[str, str]
 
 
 class ReviewRecorded(TypedDict):
     review: Json
+    names: dict[str, str]
     actions: list[Json]
 
 

@@ -75,7 +75,7 @@ def test_a_crash_inside_the_backend_loses_no_approved_deletion(tmp_path, backend
         guard.apply_approved()
         assert backend.get([Ref("k", "ann")]) == []
         assert runtime.list_reviews(policy_context=ANN).data["actions"] == []
-        assert guard.put("other", {"text": "coffee"}).data["applied"]
+        assert guard.put("other", {"text": "coffee"}).data["created"]
 
 
 def test_an_approval_is_for_the_content_that_the_reviewer_saw(backend):

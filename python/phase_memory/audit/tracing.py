@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from phase_memory.audit.query import Entry, entries
 from phase_memory.digest import Key
 from phase_memory.formats import mcp
-from phase_memory.formats.langgraph import item_name
+from phase_memory.formats.langgraph import item_name, read_path
 from phase_memory.ports import AuditLog
 
 Found = list[tuple[Entry, list[str]]]
@@ -48,7 +48,8 @@ def trace(
     if question.namespace:
         id = key.opaque_id(item_name({"namespace": question.namespace}, name))
         return _events(log, question, key, {id}, sealed), None
-    own_ids = {name, key.opaque_id(name)}
+    namespace, own_key = read_path(name)
+    own_ids = {name, *key.opaque_ids([name, item_name({"namespace": namespace}, own_key)])}
     found = _events(log, question, key, own_ids | _ids_called(log, name, key), sealed)
     if any(_parts(entry, own_ids) for entry, _ in found):
         return found, None

@@ -1,6 +1,6 @@
 """The one door through which actions change memory: decide each, then carry all of them out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -125,8 +125,15 @@ def decide(
     return Decided(proposal, case, approvals)
 
 
-def conclude(tx: Transaction, decided: Sequence[Decided]) -> Outcome:
-    """Carry out what may go ahead, and leave the rest in the ledger."""
+def conclude(
+    tx: Transaction,
+    decided: Sequence[Decided],
+    call_backend: Callable[[list[Proposal]], list[str] | None] | None = None,
+) -> Outcome:
+    """Carry out what may go ahead, and leave the rest in the ledger.
+
+    `call_backend` changes a backend's items, and names the places that keep their old content.
+    """
     ready = [each for each in decided if not each.waits]
     waiting = [each for each in decided if each.waits]
     _check_apart([each.proposal for each in ready])
@@ -134,11 +141,15 @@ def conclude(tx: Transaction, decided: Sequence[Decided]) -> Outcome:
         tx.obligations += (name for review in each.approvals for name in review.obligations)
     receipts = []
     if not tx.dry_run:
+        kept = call_backend([each.proposal for each in ready]) if call_backend else None
+        if kept is not None:
+            tx.about["kept"] = sorted(kept)
+            ready, waiting = ([_as_it_is_now(tx, d) for d in each] for each in (ready, waiting))
         for each in waiting:
             _leave_pending(tx, each.proposal, each.case)
         # Deletions go last, so that no other action writes after them.
         for each in sorted(ready, key=lambda each: each.proposal.kind == "delete"):
-            receipts += _carry_out(tx, each)
+            receipts += _carry_out(tx, each, [*(kept or ())])
     if receipts:
         ledger.forget(tx, erasure.new_tombstones(tx))
         _ask_again(tx, [each.proposal for each in ready if each.proposal.kind == "delete"])
@@ -150,6 +161,7 @@ def conclude(tx: Transaction, decided: Sequence[Decided]) -> Outcome:
         details["deleted"] = [*dict.fromkeys(id for each in receipts for id in each["deleted"])]
     data = {"actions": [each.proposal.action for each in decided], **status, "receipts": receipts}
     data["created"] = created = [each.after[0]["id"] for each in done if each.kind == "compact"]
+    data["names"] = proposals.item_names(tx, (r for each in decided for r in each.proposal.items))
     if created:
         details["created"] = tx.pseudonymize(created)
     return Outcome(
@@ -306,20 +318,24 @@ def _ask_again(tx: Transaction, deletions: Sequence[Proposal]) -> None:
                     _leave_pending(tx, rest, case)
 
 
-def _carry_out(tx: Transaction, decided: Decided) -> list[dict[str, Any]]:
+def _as_it_is_now(tx: Transaction, decided: Decided) -> Decided:
+    """Its case may have been reviewed while the backend was at work."""
+    case = decided.case
+    latest = ledger.load(tx, case.id, case.tenant) if case.reasons or case.position else None
+    if latest and (new := [each for each in latest.reviews if each not in case.reviews]):
+        if decided.waits:
+            return decided._replace(case=latest)
+        case.reviews += new
+    return decided
+
+
+def _carry_out(tx: Transaction, decided: Decided, kept: list[str]) -> list[dict[str, Any]]:
     """Returns the receipt, if it is a deletion."""
     proposal, case, approvals, _ = decided
     graph = proposal.graph
-    kept: list[str] = []
-    if proposal.call_backend:
-        with tx.unlocked():
-            kept += proposal.call_backend()
-        tx.about["kept"] = sorted(kept)
-        if latest := ledger.load(tx, case.id, case.tenant):  # it may have been reviewed meanwhile
-            case.reviews = latest.reviews
-    elif proposal.kind == "profile":
+    if proposal.kind == "profile":
         tx.writes.save((PROFILE, EVERY_GRAPH, SHARED, graph), proposal.content)
-    else:
+    elif not proposal.is_outside:
         _write(tx, proposal)
     if case.position or case.reviews:
         ledger.close(tx, case, APPLIED)
@@ -327,14 +343,14 @@ def _carry_out(tx: Transaction, decided: Decided) -> list[dict[str, Any]]:
     by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
     if proposal.kind == "delete":
         erasure.erase(tx, proposal.before)
-        if tx.store.retains:
-            kept += tx.store.retains
+        if kept := list(dict.fromkeys([*kept, *tx.store.retains])):
             tx.about["kept"] = facts["kept"] = kept
         for each in proposal.before:
             by_tenant.setdefault(each.row.tenant, []).append(each.node.id)
-    if not proposal.is_outside:
-        for tenant, ids in by_tenant.items():
-            tx.remember(graph, tenant, proposal.kind, nodes=tx.pseudonymize(ids), **facts)
+    keys = {id: key for id in proposal.action["nodes"] if (key := tx.about.get("keys", {}).get(id))}
+    for tenant, ids in by_tenant.items():
+        named = {"nodes": tx.pseudonymize(ids)} | ({"keys": keys} if keys else {})
+        tx.remember(graph, tenant, proposal.kind, **named, **facts)
     if proposal.kind != "delete":
         return []
     when = {"operation_id": tx.operation_id, "timestamp": write_time(tx.now)}

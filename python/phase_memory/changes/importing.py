@@ -24,14 +24,11 @@ from phase_memory.recall.index import GraphIndex
 from phase_memory.store import entities, nodes, records
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
-    DELETION,
     EDGE,
-    EVERY_GRAPH,
     META,
     NODE,
     SHARED,
     STAMP,
-    TOMBSTONE,
 )
 from phase_memory.store.tombstones import GraphHistory
 from phase_memory.store.transaction import MOST_IDS, Transaction, with_shared
@@ -146,10 +143,8 @@ class _Import:
     def _check(self) -> None:
         tx, batch = self._tx, self._batch
         history = GraphHistory(tx, self._graph)
-        if len(batch.ids) > MOST_IDS:  # then a look at all tombstones may save the digests
-            tenants = [*batch.tenants, SHARED]
-            shelves = (TOMBSTONE, DELETION)
-            history.has_deletions = any(tx.store.groups(s, EVERY_GRAPH, tenants) for s in shelves)
+        if len(batch.ids) > MOST_IDS:
+            history.look_for_deletions(batch.tenants)
         try:
             check_write(history.writer(is_restoring=tx.all_tenants or self._is_migration), batch)
         except InvalidInput as error:

@@ -27,25 +27,36 @@ def read_node(
         stored = nodes.at_revision(tx, present, revision)
         (verdict,) = nodes.verdicts(tx, graph, [stored.node])
     record = nodes.shown(tx, stored.record, stored.node, verdict)
+    facts = {"revision": stored.row.revision, "inactive": _inactive(tx, present)}
+    return node_read(tx, stored.node.id, record, verdict, facts, gives_text)
+
+
+def node_read(
+    tx: Transaction, id: str, record: Any, verdict: int, facts: dict[str, Any], gives_text: bool
+) -> Outcome:
+    """`record` has passed the release. The `facts` are told only of a node that is allowed."""
     why = [*reasons(verdict)]
     text = records.text_of(record) if tx.raw else record["text"]
-    shown = [{"id": stored.node.id, "text": text}] if not why else []
-    details = receipt(tx.release, shown if gives_text else [], {verdict: 1})
+    shown = [{"id": id, "text": text}] if gives_text and not why else []
+    details = receipt(tx.release, shown, {verdict: 1})
     data = {"node": record, "allowed": not why, "reasons": why, "scrubbed": details["scrubbed"]}
     if why:
         denial = {"code": POLICY_DENIED, "node_id": record["id"], "reasons": why, "record": record}
         return Outcome(data, [denial], details)
-    data |= {"revision": stored.row.revision, "inactive": _inactive(tx, present)}
-    return Outcome(data, [], details)
+    return Outcome(data | facts, [], details)
 
 
 def explain_node(tx: Transaction, graph: str, id: str) -> Outcome:
+    return explained(read_node(tx, graph, id, None, gives_text=False), tx.about["nodes"][0])
+
+
+def explained(read: Outcome, id: str) -> Outcome:
     """Whether a recall could select it, and if not what would change that. It gives no text."""
-    data, diagnostics, details, _ = read_node(tx, graph, id, None, gives_text=False)
+    data, diagnostics, details, _ = read
     del data["node"]
     remedies = {reason: REMEDIES[reason] for reason in data["reasons"]}
     remedies |= {state: _REVIVALS[state] for state in data.get("inactive", ())}
-    facts = {"node_id": tx.about["nodes"][0], "recallable": not remedies, "remedies": remedies}
+    facts = {"node_id": id, "recallable": not remedies, "remedies": remedies}
     return Outcome(facts | data, diagnostics, details)
 
 
@@ -63,21 +74,23 @@ def _inactive(tx: Transaction, stored: Stored) -> list[str]:
 
 
 def read_events(tx: Transaction, graph: str, id: str | None) -> Outcome:
-    events: list[dict[str, Any]] = [
-        body_of(row) | {"tenant": row.tenant or None}
-        for row in tx.store.read([EVENT], graph, tx.readable)
-    ]
-    if not events:
-        nodes.check_is_stored(tx, graph)
+    nodes.check_is_stored(tx, graph)
+    events = history(tx, graph)
     if id is not None:
         (name,) = tx.about["nodes"] = tx.pseudonymize([id])
         events = [event for event in events if name in event.get("nodes", ())]
+    return Outcome({"events": events}, [], {"events": len(events)})
+
+
+def history(tx: Transaction, graph: str) -> list[dict[str, Any]]:
+    rows = tx.store.read([EVENT], graph, tx.readable)
+    events = [body_of(row) | {"tenant": row.tenant or None} for row in rows]
     # Read after the events, so that none is called erased too early.
     unerased = {row.id for row in tx.store.read([UNERASED])}
     for event in events:
         if event["kind"] == "delete":
             event["erased"] = event["operation_id"] not in unerased and not event.get("kept")
-    return Outcome({"events": events}, [], {"events": len(events)})
+    return events
 
 
 def export_graph(

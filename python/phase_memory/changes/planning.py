@@ -32,12 +32,22 @@ def plan_lifecycle(tx: Transaction, graph: str) -> Outcome:
     visible = [Stored.of(rows[at]) for at in own if not verdicts[at] and rows[at][2:4] not in held]
     diagnostics = _unreadable_times(tx, visible)
     planned = list(_propose(tx, tx.profile(graph), visible, diagnostics))
+    return file_plan(tx, graph, planned, sum(1 for at in own if verdicts[at]), diagnostics)
+
+
+def file_plan(
+    tx: Transaction,
+    graph: str,
+    planned: Sequence[Proposal],
+    withheld: int,
+    diagnostics: list[Diagnostic],
+) -> Outcome:
     always = _asks_review(tx.ask(MemoryOperation.LIFECYCLE_APPLY, graph))
     status = {each.id: _file(tx, each, always) for each in planned}
-    applying.describe(tx, [each.action for each in planned])
-    counts = {"withheld": sum(1 for at in own if verdicts[at])}
-    data = {"actions": [each.action for each in planned], "status": status, **counts}
-    return Outcome(data, diagnostics, counts)
+    applying.describe(tx, actions := [each.action for each in planned])
+    names = proposals.item_names(tx, (item for each in planned for item in each.items))
+    data = {"actions": actions, "status": status, "withheld": withheld, "names": names}
+    return Outcome(data, diagnostics, {"withheld": withheld})
 
 
 def plan_profile(profile: Profile, active: Mapping[str, Sequence[str]]) -> Outcome:

@@ -4,13 +4,14 @@ Every action is built here, also one that a caller hands back: it is built again
 nodes and parameters, and counts only if the two have the same id.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from phase_memory.changes import erasure
 from phase_memory.digest import action_id
-from phase_memory.formats.values import comparable, write_time
+from phase_memory.formats.langgraph import item_path
+from phase_memory.formats.values import comparable, read_list, write_time
 from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import PHASES, Node, Record, Source
@@ -28,6 +29,7 @@ OPERATIONS = {
     "stabilize": MemoryOperation.MEMORY_STABILIZE,
     "compact": MemoryOperation.MEMORY_COMPACT,
     "refresh": MemoryOperation.MEMORY_REFRESH,
+    "label": MemoryOperation.MEMORY_REFRESH,
     "archive": MemoryOperation.MEMORY_ARCHIVE,
     "delete": MemoryOperation.MEMORY_DELETE_REQUEST,
     "add": MemoryOperation.GRAPH_IMPORT,
@@ -52,8 +54,6 @@ class Proposal:
     action: Action = field(default_factory=dict)
     restrictions: tuple[Source, ...] = ()
     """The class and the sources that it gives a node, where those are new."""
-    call_backend: Callable[[], Sequence[str]] | None = None
-    """Changes the item in its own system, and names the places that keep the old content."""
 
     @property
     def id(self) -> str:
@@ -67,6 +67,11 @@ class Proposal:
     def edges(self) -> Mapping[str, Record]:
         """The edges that it writes, by id."""
         return self.content["edges"] if self.kind == "add" else {}
+
+    @property
+    def items(self) -> list[Record]:
+        """The backend's items that it changes, as they were or else as they would be."""
+        return ([each.record for each in self.before] or [*self.after]) if self.is_outside else []
 
     @cached
     def written(self) -> list[Node]:
@@ -125,6 +130,26 @@ def refresh(
     parameters = {"renew": renew} if edit is None else {"renew": renew, "edit": edit}
     proposal = _on(tx, "refresh", [stored], [after], parameters, content)
     proposal.restrictions = new_restrictions(old, new)
+    return proposal
+
+
+def label(tx: Transaction, stored: Stored, change: Mapping[str, list[str]]) -> Proposal:
+    """`change` has the labels to `remove`, those that `deny` only, and those that also `grant`."""
+    own, fields = stored.node.node_class, dict[str, Any]()
+    gone = frozenset(change["remove"])
+    if (labels := own.labels.union(change["grant"]) - gone) != own.labels:
+        fields["labels"] = sorted(labels)
+    if gone & own.tags:
+        fields["tags"] = sorted(own.tags - gone)
+    after = records.restate(stored.record, fields, tx.layout)
+    if fields and not nodes.is_safe_to_copy(tx, stored.record):
+        raise InvalidInput(f"{tx.name(stored.node.id)} has a secret in a label; edit the node")
+    if new := sorted(set(change["deny"]) - own.labels - own.tags):
+        after["tags"] = [*read_list(after.get("tags") or []), *new]
+    proposal = _on(tx, "label", [stored], [after], content=change)
+    proposal.restrictions = new_restrictions(stored.node, proposal.written[0])
+    if gone or change["grant"]:  # also where that changes nothing, or it would tell so
+        proposal.flags.add("policy_fields")
     return proposal
 
 
@@ -213,6 +238,15 @@ def stored_item(backend: str, record: dict[str, Any]) -> Stored:
     return Stored(Row(ITEM, backend, node.node_class.tenant or SHARED, node.id, b""), record, node)
 
 
+def item_names(tx: Transaction, kept: Iterable[Record | None]) -> dict[str, str]:
+    """By id, what their own systems call the items among these records, scrubbed."""
+    items = {each["id"]: each["item"] for each in kept if each and "item" in each}
+    paths = [
+        item_path(item.get("namespace", ()), item.get("key", id)) for id, item in items.items()
+    ]
+    return dict(zip(tx.pseudonymize(items), tx.release.scrub_texts(paths), strict=True))
+
+
 def set_profile(tx: Transaction, graph: str, content: Mapping[str, Any]) -> Proposal:
     tx.check_writable(SHARED, "a profile")
     old, new = tx.profile(graph), read_profile(content)
@@ -247,6 +281,8 @@ def rebuild(tx: Transaction, action: Action, content: Any, present: Any) -> Prop
         raise NotFound("a node of this action is gone")
     if kind == "compact":
         return compact(tx, [found[id] for id in ids], content)
+    if kind == "label":
+        return label(tx, found[ids[0]], content)
     if kind == "refresh":
         renew, edit = map(action["parameters"].get, ("renew", "edit"))
         edit = None if content is None else edit

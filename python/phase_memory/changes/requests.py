@@ -1,9 +1,10 @@
 """From what a caller asks for to a proposal, and from that to its outcome."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from phase_memory.changes import applying, proposals
+from phase_memory.changes.applying import Decided
 from phase_memory.changes.proposals import Proposal
 from phase_memory.formats import values
 from phase_memory.formats.fields import read_class
@@ -66,16 +67,24 @@ class OneWrite(StoredForm):
         self.flags.add(trigger)
 
 
-def submit(tx: Transaction, proposal: Proposal, marker: str | None = None) -> Outcome:
-    """Apply it if it may be, and otherwise leave it pending. A rejection stands."""
-    applying.describe(tx, [proposal.action])
-    decided = applying.decide(tx, proposal, marker=marker, requested=True)
-    # A rejection that erased the proposed text can be lifted only once that is in the ledger again.
-    refiled = proposal.content is not None and not decided.case.position
-    rejected = decided.waits and decided.waits.code == "review_rejected" and not refiled
-    if decided.waits and (marker is not None or rejected):
-        raise decided.waits
-    return applying.conclude(tx, [decided])
+def submit(tx: Transaction, proposed: Sequence[Proposal], marker: str | None = None) -> Outcome:
+    """Apply those that may be, and leave the others pending."""
+    return applying.conclude(tx, decide(tx, proposed, marker))
+
+
+def decide(
+    tx: Transaction, proposed: Sequence[Proposal], marker: str | None = None
+) -> list[Decided]:
+    """A rejection stands. It is raised, unless that would stop other requests."""
+    applying.describe(tx, [each.action for each in proposed])
+    decided = [applying.decide(tx, each, marker=marker, requested=True) for each in proposed]
+    for proposal, case, _, waits in decided:
+        # A rejection that erased the proposed text is lifted only once that is in the ledger again.
+        refiled = proposal.content is not None and not case.position
+        rejected = waits and waits.code == "review_rejected" and not refiled
+        if waits and (marker is not None or (rejected and len(decided) == 1)):
+            raise waits
+    return decided
 
 
 def target(tx: Transaction, graph: str, id: Any, *, readable: bool = False) -> Stored:

@@ -18,6 +18,7 @@ from phase_memory.model.review import APPLIED, OPEN, REJECTED, WITHDRAWN, Case
 from phase_memory.ports import Address, Row
 from phase_memory.store import ledger, nodes, pending, tombstones
 from phase_memory.store.bookmarks import LOST_RESTRICTION
+from phase_memory.store.item_records import ItemRecords
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     CASE,
@@ -26,6 +27,7 @@ from phase_memory.store.rows import (
     EVERY_GRAPH,
     HOLD,
     NODE,
+    ORIGIN,
     RESTRICTION,
     SHARED,
     STAMP,
@@ -90,6 +92,9 @@ def _erase_tombstoned(tx: Transaction) -> list[str]:
                 (root,) = nodes.lookup(tx, graph, [row.tenant], [row.id])
                 doomed |= {s.row.address: s for s in erasure.with_descendants(tx, root)}
     erasure.erase(tx, [*doomed.values()])
+    for row in tx.store.read([ORIGIN], None, [*tombstoned]) if tombstoned else ():
+        if tombstones.id_digest(key, row.graph, row.id) in tombstoned[row.tenant]:
+            ItemRecords(tx, row.graph, [row[1:4]]).erase(row[1:4])
     ledger.forget(tx, erasure.new_tombstones(tx))
     by_scope = defaultdict(list)
     for _, graph, tenant, id in doomed:

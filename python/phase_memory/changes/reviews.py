@@ -7,7 +7,7 @@ from difflib import unified_diff
 from typing import Any
 
 from phase_memory.changes import applying, submitted
-from phase_memory.changes.proposals import Proposal
+from phase_memory.changes.proposals import Proposal, item_names
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.values import write_time
 from phase_memory.model.envelope import Outcome
@@ -33,6 +33,7 @@ def list_reviews(tx: Transaction, graph: str | None, settled: bool) -> Outcome:
         "actions": [case.action for case in found],
         "status": {id: summary["status"] for id, summary in cases.items()},
         "cases": cases,
+        "names": _names(tx, found),
     }
     return Outcome(data, [], {"listed": len(found)})
 
@@ -56,6 +57,7 @@ def show_review(tx: Transaction, named: Mapping[str, Any] | str) -> Outcome:
     scrubbed = tx.release.scrubbed_kinds()
     data = {
         "action": case.action,
+        "names": _names(tx, [case]),
         **_summary(tx, case, proposal),
         "reviews": reviews,
         "changes": listed,
@@ -99,13 +101,17 @@ def record_review(
     case.state = OPEN if approved else REJECTED
     if not approved:
         ledger.release(tx, case)
-    data = {"review": review.to_dict(), "actions": [case.action]}
+    data = {"review": review.to_dict(), "actions": [case.action], "names": _names(tx, [case])}
     if not approved and "deleted_content" in case.reasons:
         # Nothing else could erase this copy, as the node that it was of is gone already.
         ledger.close(tx, case, REJECTED)
         return Outcome(data, [], {"deleted": []})
     ledger.save(tx, case)
     return Outcome(data, [], {})
+
+
+def _names(tx: Transaction, cases: Sequence[Case]) -> dict[str, str]:
+    return item_names(tx, (each.item for each in cases))
 
 
 def _case_to_review(tx: Transaction, action: Action, approved: bool) -> Case:
@@ -162,16 +168,18 @@ def changes(tx: Transaction, proposal: Proposal) -> tuple[list[dict[str, Any]], 
     verdicts = nodes.verdicts(tx, proposal.graph, old + new, beside=new if not old else ())
     # What an action writes is made from what it replaces, and so is withheld along with that.
     inherited = next(filter(None, verdicts[: len(old)]), 0)
+    names = item_names(tx, proposal.items)
     by_node: dict[tuple[str | None, str], dict[str, Any]] = {}
     both = [*(each.record for each in proposal.before), *proposal.after]
     for at, (node, record) in enumerate(zip(old + new, both, strict=True)):
         side = "before" if at < len(old) else "after"
         verdict = verdicts[at] or (inherited if side == "after" else 0)
         (name,) = [node.id] if tx.raw else tx.pseudonymize([node.id])
+        name = names.get(name, name)
         blank = {"id": name, "before": None, "after": None}
         change = by_node.setdefault((node.node_class.tenant, node.id), blank)
         change[side] = nodes.shown(tx, record, node, verdict) | {"id": name}
-    if proposal.kind == "refresh" and any(verdicts) and _may_review(tx, proposal):
+    if proposal.kind in ("refresh", "label") and any(verdicts) and _may_review(tx, proposal):
         (change,) = by_node.values()
         for side, changed in zip(("before", "after"), _changed_fields(old[0], new[0]), strict=True):
             change[side] |= tx.release.scrub([{"changed": changed} if changed else {}], str)[0]

@@ -1,13 +1,15 @@
 """Actions that a caller hands back. Nothing in one is believed: it is built again and compared."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from phase_memory.changes import applying, proposals
+from phase_memory.changes.applying import Decided
 from phase_memory.changes.proposals import OPERATIONS, Proposal
 from phase_memory.digest import action_id
-from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal, choices
+from phase_memory.model.node import Record
 from phase_memory.model.review import APPLIED, REJECTED, Action, ReviewRecord
 from phase_memory.policy.review import short, stale
 from phase_memory.policy.review_records import read_action_fields, read_review
@@ -19,16 +21,32 @@ Actions = Iterable[Mapping[str, Any] | str] | Mapping[str, Any] | str
 Reviews = Iterable[ReviewRecord | Mapping[str, Any]]
 
 
-def apply(tx: Transaction, passed: Actions, reviews: Reviews, marker: str | None) -> Outcome:
-    """All of the actions or none."""
+def read_actions(tx: Transaction, passed: Actions) -> list[Action]:
     listed = [passed] if isinstance(passed, str | Mapping) else _listed(passed, "actions")
     actions = list({a["id"]: a for a in (read_action(tx, each) for each in listed)}.values())
     applying.describe(tx, actions)
     for action in actions:
         tx.check_writable(action["tenant"] or SHARED, f"action {short(action['id'])}")
-        if "outside" in action["parameters"]:
-            remedy = "is for a backend; apply it with apply_approved() of its guard or wrapper"
-            raise InvalidInput(f"action {short(action['id'])} {remedy}")
+    return actions
+
+
+def backend_of(actions: Sequence[Action]) -> str | None:
+    """The backend that all of them are for. None if they are for our own store."""
+    targets = {each["graph_id"] if "outside" in each["parameters"] else None for each in actions}
+    if len(targets) > 1:
+        raise InvalidInput("these actions are for several systems; apply each backend's apart")
+    return next(iter(targets), None)
+
+
+def decide(
+    tx: Transaction,
+    actions: Sequence[Action],
+    reviews: Reviews,
+    marker: str | None,
+    rebuild: Callable[[Action], Proposal] | None = None,
+) -> list[Decided]:
+    """Raises unless every action may be applied."""
+    rebuild = rebuild or partial(current, tx)
     for graph in sorted({action["graph_id"] or "" for action in actions} - {""}):
         if tx.authorize(tx.request.operation, graph):
             tx.granted = [*tx.granted, "review"]
@@ -39,7 +57,7 @@ def apply(tx: Transaction, passed: Actions, reviews: Reviews, marker: str | None
     for action in actions:
         unreviewed = all(review.reviewed_action_id != action["id"] for review in carried)
         try:
-            decided = applying.decide(tx, current(tx, action), carried, marker)
+            decided = applying.decide(tx, rebuild(action), carried, marker)
             if decided.waits:
                 raise decided.waits
         except Refusal as refusal:
@@ -47,11 +65,14 @@ def apply(tx: Transaction, passed: Actions, reviews: Reviews, marker: str | None
                 raise _mismatch(action, others) from None
             raise
         ready.append(decided)
-    return applying.conclude(tx, ready)
+    return ready
 
 
-def current(tx: Transaction, action: Action) -> Proposal:
-    """The action built again from the store. Raises unless it is still the same one."""
+def current(tx: Transaction, action: Action, item: Record | None = None) -> Proposal:
+    """The action built again from the store. Raises unless it is still the same one.
+
+    `item` is the backend's, for an action that is in no ledger.
+    """
     id, tenant = action["id"], action["tenant"] or SHARED
     tx.check_writable(tenant, f"action {short(id)}")
     case = ledger.load(tx, id, tenant)
@@ -68,7 +89,7 @@ def current(tx: Transaction, action: Action) -> Proposal:
     if content is None and (action["content_digest"] or action["kind"] in ("add", "profile")):
         raise refusal
     try:
-        proposal = proposals.rebuild(tx, action, content, case.present if case else None)
+        proposal = proposals.rebuild(tx, action, content, (case and case.present) or item)
     except InvalidInput:
         raise refusal from None
     if proposal.id != id and proposal.action["source_digests"] == action["source_digests"]:

@@ -21,6 +21,7 @@ _COMMANDS = {
     "explain": "graphs.explain",
     "events": "graphs.events",
     "forget": "changes.forget",
+    "label": "changes.label",
     "doctor": "workspace.doctor",
     "mcp": "graphs.mcp",
     "plugins": "workspace.plugins",

@@ -1,5 +1,6 @@
 """`profile`, `lifecycle` and `forget`, and how actions are chosen and printed."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from phase_memory.cli import terminal
 from phase_memory.cli.options import AnyGraph, DryRun, GraphId, Invocation, NodeId, with_options
 from phase_memory.cli.terminal import note, note_diagnostics, print_table, say
 from phase_memory.model.envelope import Envelope
-from phase_memory.model.errors import InvalidInput, NotFound
+from phase_memory.model.errors import InvalidInput, NotFound, PhaseMemoryError
 from phase_memory.policy.review import explain, short
 from phase_memory.store.ledger import digits_of
 
@@ -69,7 +70,7 @@ def plan_lifecycle(cli: Invocation, graph: GraphId) -> None:
 
     def for_people(data: dict[str, Any]) -> None:
         if data["actions"]:
-            print_actions(data["actions"], data["status"])
+            print_actions(data)
         else:
             say("The profile calls for nothing in this scope.")
         if data["withheld"]:
@@ -93,7 +94,7 @@ def apply_lifecycle(
     marker: Marker = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Apply actions, all or nothing."""
+    """Apply actions: all or nothing in our store, and in each backend for each tenant."""
     if not actions and graph is None:
         raise InvalidInput("name the actions to apply, or their graph (--graph)")
     runtime, caller = cli.runtime, cli.caller
@@ -108,8 +109,7 @@ def apply_lifecycle(
         ready = [_only(name, _matching(name, known)) for name in actions]
     else:
         ready = _applicable(known, filed["status"] | planned["status"], marked=marker is not None)
-    outcome = runtime.apply_lifecycle(ready, approval_marker=marker, dry_run=dry_run, **caller)
-    show_outcome(cli, outcome)
+    apply_all(cli, ready, marker, dry_run)
     if not actions and len(known) > len(ready):
         note(f"note: {len(known) - len(ready):,} more must wait; see `phase-memory review list`")
 
@@ -125,23 +125,74 @@ def forget(
     show_outcome(cli, envelope)
 
 
+@with_options
+def label(
+    cli: Invocation,
+    graph: GraphId,
+    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...")] = None,
+    matching: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="All whose name fits, as in 'hr/*'.")
+    ] = None,
+    add: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Counts at once.")] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Waits for a review.")
+    ] = None,
+    marker: Marker = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Add labels to memories, or remove some. A backend's own data is not changed."""
+    envelope = cli.runtime.label(
+        graph,
+        nodes or (),
+        matching=matching,
+        add=add or (),
+        remove=remove or (),
+        approval_marker=marker,
+        dry_run=dry_run,
+        **cli.caller,
+    )
+    show_outcome(cli, envelope)
+    if not envelope.data["actions"]:
+        note(f"note: {'they have those labels already' if add else 'none has those labels'}")
+
+
+def apply_all(
+    cli: Invocation, actions: list[dict[str, Any]], marker: str | None = None, dry_run: bool = False
+) -> None:
+    """Our store's together, and a backend's by tenant. One that fails does not stop the others."""
+    parts = defaultdict(list)
+    for each in actions:
+        parts["outside" in each["parameters"] and (each["graph_id"], each["tenant"])].append(each)
+    apply, failures = cli.runtime.apply_lifecycle, []
+    for part in parts.values() or [[]]:
+        try:
+            show_outcome(cli, apply(part, approval_marker=marker, dry_run=dry_run, **cli.caller))
+        except PhaseMemoryError as error:
+            failures.append(error)
+    for failure in failures[1:]:
+        note(f"error: {failure}")
+    if failures:
+        raise failures[0]
+
+
 _IDS_SHOWN, _PENDING_SHOWN = 5, 20
 
 
-def some(ids: Sequence[str]) -> str:
+def some(ids: Sequence[str], data: Mapping[str, Any]) -> str:
+    """`data` is an envelope's, and may have the names of a backend's items."""
     more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
-    return ", ".join(ids[:_IDS_SHOWN]) + more
+    return ", ".join(data.get("names", {}).get(id, id) for id in ids[:_IDS_SHOWN]) + more
 
 
-def summary(action: Mapping[str, Any]) -> str:
-    what = action["parameters"].get("profile_id") or some(action["nodes"]) or "edges"
+def summary(action: Mapping[str, Any], data: Mapping[str, Any]) -> str:
+    what = action["parameters"].get("profile_id") or some(action["nodes"], data) or "edges"
     where = f" in {action['graph_id']}" if action["graph_id"] else ""
     whose = f" of tenant {action['tenant']}" if action["tenant"] else ""
     return f"{action['kind']} {what}{where}{whose}"
 
 
-def print_actions(actions: Sequence[Mapping[str, Any]], status: Mapping[str, str]) -> None:
-    rows = ((short(each["id"]), status[each["id"]], summary(each)) for each in actions)
+def print_actions(data: Mapping[str, Any]) -> None:
+    rows = ((short(a["id"]), data["status"][a["id"]], summary(a, data)) for a in data["actions"])
     terminal.print_table(("ACTION", "STATUS", "WHAT"), rows)
 
 
@@ -150,15 +201,14 @@ def show_outcome(cli: Invocation, envelope: Envelope) -> None:
         verb = "Would apply" if envelope.dry_run else "Applied"
         for action in data["actions"]:
             if action["id"] not in data["pending"]:
-                say(f"{verb} {short(action['id'])}: {summary(action)}.")
+                say(f"{verb} {short(action['id'])}: {summary(action, data)}.")
         for receipt in data["receipts"]:
             state = "erased" if receipt["erased"] else "not yet erased from disk; run `doctor`"
             if receipt["kept"]:
                 state = f"deleted, with copies left in {' and '.join(receipt['kept'])}"
             approvers = "".join(f", approved by {name}" for name in receipt["reviewers"])
-            say(
-                f"Receipt {receipt['operation_id']}: {some(receipt['deleted'])} {state}{approvers}."
-            )
+            deleted = some(receipt["deleted"], data)
+            say(f"Receipt {receipt['operation_id']}: {deleted} {state}{approvers}.")
         if obligations := envelope.policy_decision.obligations:
             say(f"Obligations: {', '.join(obligations)}.")
         if not data["actions"]:
@@ -175,7 +225,7 @@ def show_pending(cli: Invocation, envelope: Envelope) -> None:
         id, why = each["action_id"], explain(each["reasons"])
         state = "Rejected" if each["code"] == "review_rejected" else "Pending"
         state = "Would be pending" if envelope.dry_run else state
-        say(f"{state} {short(id)}: {summary(actions[id])}, as {why}.")
+        say(f"{state} {short(id)}: {summary(actions[id], envelope.data)}, as {why}.")
     if len(waiting) > _PENDING_SHOWN:
         say(f"And {len(waiting) - _PENDING_SHOWN:,} more; `phase-memory review list` has them all.")
     if waiting and not envelope.dry_run:
@@ -201,8 +251,8 @@ def _applicable(
 ) -> list[Any]:
     """Approved ones first, leaving out any that another would make stale."""
     order = ["approved", "ready", *(["pending"] if marked else [])]
-    ours = [a for a in actions if status[a["id"]] in order and "outside" not in a["parameters"]]
-    return apart(sorted(ours, key=lambda action: order.index(status[action["id"]])))
+    due = [action for action in actions if status[action["id"]] in order]
+    return apart(sorted(due, key=lambda action: order.index(status[action["id"]])))
 
 
 def apart(actions: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -98,7 +98,9 @@ def show(
             )
         if data["allowed"]:
             states = (state.replace("_", " ") for state in data["inactive"])
-            note(", ".join([f"Revision {data['revision']}", *states]) + ".")
+            origin = data.get("origin")
+            by = [f"last written by {origin['actor']} at {origin['at'][:19]}Z"] if origin else []
+            note(", ".join([f"Revision {data['revision']}", *by, *states]) + ".")
         else:
             note("It is withheld; `phase-memory explain` says what would change that.")
 
@@ -131,7 +133,7 @@ def events(
 ) -> None:
     """List a graph's changes, oldest first, with the receipts of its deletions."""
 
-    def row(event: dict[str, Any]) -> tuple[str, ...]:
+    def row(event: dict[str, Any], data: dict[str, Any]) -> tuple[str, ...]:
         state = {None: "", True: ", erased", False: ", not yet erased"}[event.get("erased")]
         state = ", copies left" if event.get("kept") else state
         return (
@@ -139,13 +141,13 @@ def events(
             event["kind"] + state,
             event["actor"],
             ", ".join(event.get("reviewers", ())),
-            some(event["nodes"]) if "nodes" in event else f"{event['count']:,} nodes",
+            some(event["nodes"], data) if "nodes" in event else f"{event['count']:,} nodes",
         )
 
     def for_people(data: dict[str, Any]) -> None:
         if data["events"]:
             headings = ("WHEN", "WHAT", "BY", "APPROVED BY", "NODES")
-            terminal.print_table(headings, map(row, data["events"]))
+            terminal.print_table(headings, (row(event, data) for event in data["events"]))
         else:
             say("There are no changes in scope; check --graph and --tenant.")
 

@@ -44,7 +44,7 @@ Tenant = Annotated[
     str | None, typer.Option("--tenant", help="See this tenant's nodes beside the shared ones.")
 ]
 AllTenants = Annotated[bool, typer.Option("--all-tenants", help="See every tenant's nodes.")]
-GraphId = Annotated[str, typer.Option("--graph", metavar="ID", help="The stored graph.")]
+GraphId = Annotated[str, typer.Option("--graph", metavar="ID", help="A stored graph or a backend.")]
 AnyGraph = Annotated[str | None, typer.Option("--graph", metavar="ID", help="Only this graph.")]
 NodeId = Annotated[str, typer.Argument(metavar="NODE", help="The node's id.")]
 Raw = Annotated[

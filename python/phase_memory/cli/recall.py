@@ -28,7 +28,7 @@ class Selection(o.OptionGroup):
             str | None, typer.Argument(metavar="[FILE]", help="JSON or JSONL; - for a pipe.")
         ] = None,
         graph: Annotated[
-            str | None, typer.Option("--graph", metavar="ID", help="A stored graph instead.")
+            str | None, typer.Option("--graph", metavar="ID", help="A stored graph or a backend.")
         ] = None,
         max_items: Annotated[
             int | None, typer.Option(min=0, help="Select at most this many memories.")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from phase_memory.cli import terminal
-from phase_memory.cli.changes import apart, print_actions, show_outcome, summary
+from phase_memory.cli.changes import apart, apply_all, print_actions, summary
 from phase_memory.cli.options import AnyGraph, Invocation, Raw, with_options
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
-from phase_memory.model.errors import Denied, InvalidInput, StoreError
+from phase_memory.model.errors import Denied, InvalidInput
 from phase_memory.policy.review import explain, short
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def list_reviews(
 
     def for_people(data: dict[str, Any]) -> None:
         if data["actions"]:
-            print_actions(data["actions"], data["status"])
+            print_actions(data)
         else:
             say(f"Nothing is pending{'' if cli.scope else '; --all-tenants shows tenants too'}.")
 
@@ -54,7 +54,7 @@ def show(
 
     def for_people(data: dict[str, Any]) -> None:
         say(data["action"]["id"])
-        say(f"What:    {summary(data['action'])}")
+        say(f"What:    {summary(data['action'], data)}")
         say(f"Status:  {data['status']}")
         say(f"Asked:   {data['requested_at'][:19]}Z by {', '.join(data['requesters']) or 'no one'}")
         if data["reasons"]:
@@ -100,16 +100,9 @@ def approve(
     approved = [each.data["actions"][0] for each in recorded]
     if every:
         approved = _chosen(cli, None, every, graph, ("approved",))
-    ours = [each for each in approved if "outside" not in each["parameters"]]
-    if ours or not approved:
-        show_outcome(cli, cli.runtime.apply_lifecycle(together := apart(ours), **cli.caller))
-        if left := len(ours) - len(together):
-            note(f"note: {left:,} not applied, as they overlap others; run this again")
-    if left := len(approved) - len(ours):
-        raise StoreError(
-            f"{left:,} approved, but not applied: a wrapped store cannot be reached from here. Its "
-            "wrapper applies them with the tenant's next write, or in apply_approved()"
-        )
+    apply_all(cli, together := apart(approved))
+    if left := len(approved) - len(together):
+        note(f"note: {left:,} not applied, as they overlap others; run this again")
 
 
 @app.command()
@@ -154,7 +147,7 @@ def _record(
         if not cli.as_json:
             (reviewed,) = recorded[-1].data["actions"]
             verb = "Approved" if verdict["approved"] else "Rejected"
-            say(f"{verb} {short(reviewed['id'])}: {summary(reviewed)}.")
+            say(f"{verb} {short(reviewed['id'])}: {summary(reviewed, recorded[-1].data)}.")
     if refusals and not recorded:
         raise refusals[0]
     for each in refusals:

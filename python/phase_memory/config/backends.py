@@ -1,25 +1,23 @@
 """A runtime's backends by name: those of its config, and those that the application has wrapped."""
 
-from collections.abc import Mapping
-from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from phase_memory.config.plugins import activate
-from phase_memory.model.errors import ConfigError, choices
+from phase_memory.model.errors import ConfigError, StoreError
 from phase_memory.ports import MemoryBackend, adapter_name
 from phase_memory.ports.locks import reset_now_and_after_fork
 
 if TYPE_CHECKING:
-    from phase_memory.config.file import PluginTable
+    from phase_memory.config.file import Config
 
 
 class Backends:
     """A configured one is opened on first use, and not at all if the application has wrapped it,
     since some systems cannot be opened twice."""
 
-    def __init__(self, tables: Mapping[str, "PluginTable"] = {}, folder: Path = Path()) -> None:
-        self.tables, self._folder = tables, folder
+    def __init__(self, config: "Config | None" = None) -> None:
+        self.tables, self._config = config.backends if config else {}, config
         self._wrapped: dict[str, MemoryBackend] = {}
         self.opened: dict[str, MemoryBackend] = {}
         """Those that are ours to close."""
@@ -47,12 +45,14 @@ class Backends:
     def get(self, name: str) -> MemoryBackend:
         if name in self._wrapped:
             return self._wrapped[name]
-        if name not in self.tables:
-            raise ConfigError(f"the config has no [backends.{name}]; {choices(name, self.tables)}")
+        if name not in self.tables or not self._config:
+            problem = f"the backend {name!r} cannot be reached from here"
+            raise StoreError(f"{problem}; add [backends.{name}] to the config, or use its wrapper")
+        folder, fields = self._config.path.parent, self._config.fields
         with self._opening:
             if name not in self.opened:
                 try:
-                    backend = activate("backends", *self.tables[name], self._folder)
+                    backend = activate("backends", *self.tables[name], folder, fields)
                 except ConfigError as error:
                     raise ConfigError(f"[backends.{name}]: {error}") from error.__cause__
                 backend.name = name

@@ -132,19 +132,24 @@ PORTS: dict[str, type] = {
 }
 """By the last part of their entry-point group."""
 
+_GIVEN = ("config_folder", "config_fields")
 _recipes: dict[int, tuple[Any, ...]] = {}
 """By the `id` of each living adapter, which need not be hashable."""
 
 
 def activate(
-    port: str, name: str, options: dict[str, Any] | None = None, folder: Path | None = None
+    port: str,
+    name: str,
+    options: dict[str, Any] | None = None,
+    folder: Path | None = None,
+    fields: Mapping[str, Any] | None = None,
 ) -> Any:
     """Build and check an adapter. Relative paths among its options start at `folder`."""
     own = dict(options or {})
     optional = port == "sinks" and own.pop("required", True) is False
     try:
         factory = load_factory(port, name)
-        adapter = factory(**_bind_options(factory, own, folder or Path()))
+        adapter = factory(**_bind_options(factory, own, folder or Path(), fields))
         verify_adapter(adapter, PORTS[port])
     except Exception as error:
         problem = (
@@ -163,7 +168,7 @@ def options_of(port: str, name: str) -> list[str]:
     """The names of a plugin's options. This imports it, and starts nothing."""
     factory = load_factory(port, name)
     try:
-        return [name for name in _named(inspect.signature(factory)) if name != "config_folder"]
+        return [name for name in _named(inspect.signature(factory)) if name not in _GIVEN]
     except (TypeError, ValueError):
         raise ConfigError("is no class or function; mend its entry point") from None
 
@@ -193,15 +198,16 @@ def open_log(name: str, options: dict[str, Any], folder: Path) -> AuditLog | Non
 
 
 def _bind_options(
-    factory: Callable[..., Any], options: dict[str, Any], folder: Path
+    factory: Callable[..., Any], options: dict[str, Any], folder: Path, fields: Any = None
 ) -> dict[str, Any]:
     """The arguments for `factory`. No message quotes a value, which may be a password.
 
-    A parameter named `config_folder` is no option: it gets the folder of the config file.
+    Those in `_GIVEN` are no options: they get the config file's folder, and its `[fields]`.
     """
     signature = inspect.signature(factory, eval_str=bool(options))
     named, parameters = _named(signature), signature.parameters.values()
-    given = {"config_folder": folder} if named.pop("config_folder", None) else {}
+    known = zip(_GIVEN, (folder, fields or {}), strict=True)
+    given = {name: value for name, value in known if named.pop(name, None)}
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     for name in options:
         if name not in named and not takes_any:

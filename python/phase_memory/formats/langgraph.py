@@ -1,7 +1,9 @@
 """The items of a LangGraph store: a namespace, a key, and a value that can be anything."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 from phase_memory.formats.fields import user_id_remedy
 from phase_memory.formats.json_text import dump_json
@@ -30,6 +32,18 @@ def is_item(record: Record) -> bool:
 def item_name(item: Record, key: str) -> str:
     """What the id of the item with this key, in the same namespace, is made from."""
     return dump_json([*_namespace(item), key]).decode()
+
+
+def item_path(namespace: Sequence[str], key: str) -> str:
+    """What people call an item, as in `memories.ann/tea`. No two items have the same."""
+    parts = (re.sub("[%./]", lambda found: f"%{ord(found[0]):02X}", part) for part in namespace)
+    return f"{'.'.join(parts)}/{key}" if namespace else key
+
+
+def read_path(path: str) -> tuple[tuple[str, ...], str]:
+    """The namespace and the key of the item that has this path, if it has a namespace."""
+    namespace, slash, key = path.partition("/")
+    return (tuple(map(unquote, namespace.split("."))), key) if slash else ((), path)
 
 
 def item_fields(item: Record, found: Found, layout: Layout) -> Found:

@@ -1,26 +1,35 @@
 """The guard: a backend's reads and changes, each as one gated and audited operation."""
 
 import logging
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
-from functools import partial
-from itertools import islice
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from phase_memory.changes.proposals import OPERATIONS
 from phase_memory.formats.layout import is_derived_key
 from phase_memory.formats.values import read_field, read_name
-from phase_memory.guard import changing
+from phase_memory.guard.changing import (
+    LOCKS_OF_A_TENANT,
+    MOST_LOCKS,
+    Change,
+    Changing,
+    Present,
+    Put,
+    change_items,
+    ref_of,
+)
 from phase_memory.guard.items import Items
 from phase_memory.guard.notices import announce
-from phase_memory.guard.reading import Reading
+from phase_memory.guard.reading import Namespace, Reading
 from phase_memory.model.envelope import Envelope, Outcome
-from phase_memory.model.errors import ConfigError, Denied, InvalidInput, NotFound, Refusal, code_of
+from phase_memory.model.errors import ConfigError, InvalidInput, NotFound, Refusal, code_of
 from phase_memory.model.operations import MemoryOperation, PolicyContext
 from phase_memory.model.review import OPEN, STATES, Case
 from phase_memory.pipeline.events import Call
 from phase_memory.pipeline.run import OperationContext, Pipeline
-from phase_memory.pipeline.storage import Storage, Work
+from phase_memory.pipeline.storage import Storage
 from phase_memory.pipeline.threads import awaitable
 from phase_memory.policy.read import in_scope
 from phase_memory.policy.release import Release
@@ -32,7 +41,10 @@ from phase_memory.store.rows import CASE, EVERY_GRAPH, SHARED, body_of
 T = TypeVar("T")
 Context = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
 Actor = str | Callable[[], str] | None
-Namespace = tuple[str, ...]
+
+Places = dict[Ref, Ref]
+"""For each address as it was given, the one that is meant."""
+Prepare = Callable[[OperationContext, Places, Present], Change]
 
 _MOST_REPORTED = 10_000
 _ANY_STATE = ("archived", "expired", "deletion_requested")
@@ -56,7 +68,7 @@ class Guard:
     ) -> None:
         self._items = Items(backend, pipeline.layout, pipeline.scrubbers.key)
         self.name = self._items.name
-        self.scrubs_writes = bool(storage and storage.scrubs_writes)
+        self.scrubs_writes = bool(storage and storage.write_rules.scrub)
         self._pipeline, self._storage = pipeline, storage
         self._context, self._actor = context, actor
         self._reported: set[str] = set()
@@ -108,20 +120,30 @@ class Guard:
         expired: bool = False,
     ) -> Item | None:
         """The tenant's item, else the shared one. None also if it is withheld or inactive."""
-        _check_key(key)
+        return self.get_many([Ref(key, tenant, namespace)], expired=expired)[0]
+
+    def get_many(self, refs: Iterable[Ref], *, expired: bool = False) -> list[Item | None]:
+        """As `get` for each, in one read."""
+        refs = [*map(_checked, refs)]
 
         def work(reading: Reading, ctx: OperationContext) -> Outcome:
-            ref = Ref(key, tenant or ctx.request.context.tenant, namespace)
-            refs = [ref] if namespace or not ref.tenant else [ref, ref._replace(tenant=None)]
-            found = (
-                self._items.backend.get(refs) if in_scope(ref.tenant, ctx.request.context) else []
-            )
-            nearest = sorted(found, key=lambda item: item.ref.tenant is None)[:1]
-            page = reading.show(nearest, ["expired"] if expired else [])
-            return reading.outcome(page, page[0] if page else None)
+            context = ctx.request.context
+            own = [Ref(key, tenant or context.tenant, namespace) for key, tenant, namespace in refs]
+            asked = [ref for ref in own if in_scope(ref.tenant, context)]
+            asked += [Ref(ref.key) for ref in asked if ref.tenant and not ref.namespace]
+            found = [*self._items.backend.get([*dict.fromkeys(asked)])] if asked else []
+            by_ref = {item.ref: item for item in found}
+            # The shared one stands in, as does another tenant's where keys are unique.
+            others = by_ref.keys() - {ref for ref in own if ref.tenant}
+            by_key = {(ref.key, ref.namespace): by_ref[ref] for ref in others}
+            nearest = [by_ref.get(ref) or by_key.get((ref.key, ref.namespace)) for ref in own]
+            distinct = {item.ref: item for item in nearest if item}.values()
+            page = reading.show(distinct, ["expired"] if expired else [])
+            shown = {item.ref: item for item in page}
+            return reading.outcome(page, [item and shown.get(item.ref) for item in nearest])
 
-        item: Item | None = self._read(MemoryOperation.NODE_READ, work)
-        return item
+        items: list[Item | None] = self._read(MemoryOperation.NODE_READ, work)
+        return items
 
     def search(
         self,
@@ -179,8 +201,7 @@ class Guard:
         """The namespaces of `candidates` that hold an item which may be read, cut to `depth`."""
 
         def work(reading: Reading, ctx: OperationContext) -> Outcome:
-            visible = reading.occupied(candidates, depth)
-            return reading.outcome([], list(islice(visible, offset, offset + limit)))
+            return reading.outcome([], reading.occupied(candidates, depth)[offset : offset + limit])
 
         found: list[Namespace] = self._read(MemoryOperation.GRAPH_ACTIVATION_PLAN, work)
         return found
@@ -222,12 +243,22 @@ class Guard:
 
         `sets_expiry` is for `options` that shorten the item's life, which is like a deletion.
         """
+        item = Item(Ref(key, tenant, namespace), value, options or {})
+        return self.put_many([item], sets_expiry=sets_expiry)
 
-        def prepare(ref: Ref, present: Item | None, shown: Item | None) -> Work:
-            item, flags = Item(ref, value, options or {}), ["expiry"] if sets_expiry else []
-            return lambda tx: changing.put(tx, self._items, item, present, bool(shown), flags=flags)
+    def put_many(self, items: Iterable[Item], *, sets_expiry: bool = False) -> Envelope[Changed]:
+        """As `put` for each, in one operation. Of two with one `ref`, the later counts."""
+        given = {_checked(item.ref): item for item in items}
 
-        return self._change(MemoryOperation.GRAPH_IMPORT, Ref(key, tenant, namespace), prepare)
+        def prepare(ctx: OperationContext, refs: Places, present: Present) -> Change:
+            readable = self._readable(ctx, present)
+            puts = {
+                meant: Put(Item(meant, *given[ref][1:3]), meant in readable)
+                for ref, meant in refs.items()
+            }
+            return lambda change: change.put([*puts.values()], ["expiry"] if sets_expiry else [])
+
+        return self._change(MemoryOperation.GRAPH_IMPORT, [*given], prepare)
 
     def update(
         self,
@@ -236,40 +267,60 @@ class Guard:
         *,
         namespace: Namespace = (),
         tenant: str | None = None,
+        expected: Mapping[str, Any] | None = None,
     ) -> Envelope[Changed]:
-        """Replace some keys of an item's value. Raises `NotFound` if there is none in scope."""
+        """Replace some keys of an item's value. Raises `NotFound` if there is none in scope.
 
-        def prepare(ref: Ref, present: Item | None, shown: Item | None) -> Work:
-            if present is None:
+        With `expected`, the value as it was read, it is refused if the item has changed since.
+        """
+
+        def prepare(ctx: OperationContext, _: Places, present: Present) -> Change:
+            ((ref, item),) = present.items()
+            if item is None:
                 raise NotFound("there is no memory with that id in this scope")
-            item = present._replace(value=present.value | changes)
-            return lambda tx: changing.put(tx, self._items, item, present, bool(shown), changes)
+            shown = self._readable(ctx, present).get(ref)
+            if expected is not None and (shown and shown.value) != expected:
+                raise InvalidInput("the memory has changed since it was read; read it again")
+            put = Put(item._replace(value=item.value | changes), shown is not None, changes)
+            return lambda change: change.put([put])
 
-        return self._change(MemoryOperation.MEMORY_REFRESH, Ref(key, tenant, namespace), prepare)
+        ref = _checked(Ref(key, tenant, namespace))
+        return self._change(MemoryOperation.MEMORY_REFRESH, [ref], prepare)
+
+    def copy(
+        self, key: str, new_key: str, *, namespace: Namespace = (), tenant: str | None = None
+    ) -> Envelope[Changed]:
+        """Store an item under a new key as well, with its hidden values and all restrictions."""
+        refs = [_checked(Ref(each, tenant, namespace)) for each in (key, new_key)]
+
+        def prepare(ctx: OperationContext, meant: Places, present: Present) -> Change:
+            source, target = map(meant.__getitem__, refs)
+            if not (item := present[source]) or not self._reading(ctx).show([item]):
+                raise NotFound("there is no memory with that id in this scope")
+            if present[target] or target.tenant != source.tenant:
+                raise InvalidInput("is taken, or is another tenant's; choose another", "new_key")
+            return lambda change: change.copy(source, target)
+
+        return self._change(MemoryOperation.GRAPH_IMPORT, refs, prepare)
 
     def delete(
         self, key: str, *, namespace: Namespace = (), tenant: str | None = None
     ) -> Envelope[Changed]:
         """Ask for an item's deletion. `data["actions"]` is empty if there is none in scope."""
+        return self.delete_many([Ref(key, tenant, namespace)])
 
-        def prepare(ref: Ref, present: Item | None, shown: Item | None) -> Work:
-            return lambda tx: changing.delete(tx, self._items, ref, present)
-
-        operation = MemoryOperation.MEMORY_DELETE_REQUEST
-        return self._change(operation, Ref(key, tenant, namespace), prepare)
+    def delete_many(self, refs: Iterable[Ref]) -> Envelope[Changed]:
+        """As `delete` for each, in one operation."""
+        refs = [*dict.fromkeys(map(_checked, refs))]
+        return self._change(MemoryOperation.MEMORY_DELETE_REQUEST, refs, lambda *_: Changing.delete)
 
     def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
         """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
-        done, refusals = [], []
-        for apply in self.bind(policy_context, actor)._approved():
-            try:
-                done.append(apply().data)
-            except Denied as refusal:  # which must not hold up the other actions
-                refusals.append(refusal)
-        if refusals:
-            raise refusals[0]
+        done, failures = self.bind(policy_context, actor)._apply_approved()
+        if failures:
+            raise failures[0]
         return {key: [x for each in done for x in each[key]] for key in ("applied", "receipts")}
 
     def catch_up(self) -> None:
@@ -278,11 +329,8 @@ class Guard:
         if bound._has_applied:
             return
         bound._has_applied = True
-        for apply in bound._approved():
-            try:
-                apply()
-            except Exception as error:  # it stays approved, and must not stop every later write
-                _log.warning("%s: an approved action failed: %s", self.name, code_of(error))
+        for error in bound._apply_approved()[1]:  # it stays approved, and stops no later write
+            _log.warning("%s: an approved action failed: %s", self.name, code_of(error))
 
     def _call(self, operation: MemoryOperation, subject_id: str | None = None) -> Call:
         """Of a bound guard, which has no functions left to ask."""
@@ -306,77 +354,98 @@ class Guard:
                 _log.warning("%s: %s", self.name, problem)
         return envelope.data["result"]
 
+    def _readable(self, ctx: OperationContext, present: Present) -> dict[Ref, Item]:
+        """Those that the caller may read, as they are shown."""
+        found = [*filter(None, present.values())]
+        return {i.ref: i for i in self._reading(ctx).show(found, _ANY_STATE)} if found else {}
+
     def _change(
-        self,
-        operation: MemoryOperation,
-        ref: Ref,
-        prepare: Callable[[Ref, Item | None, Item | None], Work],
+        self, operation: MemoryOperation, refs: list[Ref], prepare: Prepare
     ) -> Envelope[Changed]:
         bound = self.bind()
         bound.catch_up()
-        _check_key(ref.key)
-        read_field(read_name, ref.key, "key")
-        needs_view = operation != MemoryOperation.MEMORY_DELETE_REQUEST
-
-        def on_item(ctx: OperationContext, ref: Ref, present: Item | None) -> Work:
-            shown = self._reading(ctx).show([present], _ANY_STATE) if present and needs_view else []
-            return prepare(ref, present, shown[0] if shown else None)
-
-        envelope = bound._on_item(operation, ref, on_item)
+        for ref in refs:
+            read_field(read_name, ref.key, "key")
+        envelope, *others = (bound._on_items(operation, part, prepare) for part in _parts(refs))
+        for each in others:
+            data = {key: _joined(value, each.data[key]) for key, value in envelope.data.items()}
+            diagnostics = [*envelope.diagnostics, *each.diagnostics]
+            envelope = replace(envelope, data=data, diagnostics=diagnostics)
         for notice in envelope.diagnostics:
             if "action_id" in notice:
                 _log.warning("%s: %s", self.name, notice["message"])
         announce(envelope)
         return envelope
 
-    def _on_item(
-        self,
-        operation: MemoryOperation,
-        ref: Ref,
-        prepare: Callable[[OperationContext, Ref, Item | None], Work],
+    def _on_items(
+        self, operation: MemoryOperation, refs: list[Ref], prepare: Prepare
     ) -> Envelope[Any]:
-        """Fetch an item under its lock, and change it. Another tenant's counts as absent."""
+        """Fetch items under their locks, and change them. Another tenant's counts as absent."""
         storage, items = self._ledger(), self._items
 
         def work(ctx: OperationContext) -> Outcome:
-            context, meant = ctx.request.context, ref
-            if ref.tenant is None and not ref.namespace:
-                known = items.fetch(ref) if context.all_tenants else None
-                meant = known.ref if known else ref._replace(tenant=context.tenant)
-            # Before looking, so that the answer is the same whether or not an item is there.
-            check_tenant(context, meant.tenant or SHARED, "that place")
+            meant = self._place(ctx.request.context, refs)
 
-            def fetch() -> Work:
-                present = items.fetch(meant)
-                if present and present.ref != meant:  # where keys are unique among all tenants
-                    is_shared = "tenant" not in items.present_record(present)
-                    if is_shared or operation == MemoryOperation.GRAPH_IMPORT:
-                        raise Refusal("out_of_scope", "that key is taken outside this scope")
-                    present = None
+            def on_present(present: Present) -> Change:
+                for ref, item in present.items():
+                    if item and item.ref != ref:  # where keys are unique among all tenants
+                        is_shared = "tenant" not in items.present_record(item)
+                        if is_shared or operation == MemoryOperation.GRAPH_IMPORT:
+                            raise Refusal("out_of_scope", "that key is taken outside this scope")
+                        present[ref] = None
                 return prepare(ctx, meant, present)
 
-            lock = ctx.release.key.content_digest([self.name, *meant])
-            return storage.change_item(lock, fetch, ctx)
+            return change_items(storage, items, ctx, [*meant.values()], on_present)
 
-        return self._pipeline.run(self._call(operation, items.id(ref)), work)
+        subject = items.id(refs[0]) if len(refs) == 1 else None
+        return self._pipeline.run(self._call(operation, subject), work)
 
-    def _approved(self) -> Iterator[Callable[[], Envelope[Any]]]:
-        """A call for each action with an unused approval. It asks the action's own operation, as
-        asking for the change again would, so an agent needs no further right."""
-        scope = self.scope
+    def _place(self, context: PolicyContext, refs: list[Ref]) -> Places:
+        """A key alone is the context's tenant's or, for all tenants, that of whoever has it."""
+        bare = [ref for ref in refs if ref.tenant is None and not ref.namespace]
+        known = self._items.fetch(bare) if bare and context.all_tenants else {}
+        meant = dict(zip(refs, refs, strict=True))
+        for ref in bare:
+            meant[ref] = item.ref if (item := known.get(ref)) else Ref(ref.key, context.tenant)
+        # Before looking, so that the answer is the same whether or not an item is there.
+        for tenant in {ref.tenant for ref in meant.values()}:
+            check_tenant(context, tenant or SHARED, "that place")
+        return meant
+
+    def _apply_approved(self) -> tuple[list[Changed], list[Exception]]:
+        """A failure must not hold up other actions, so each is then tried by itself.
+
+        A tenant's deletions go together, since each operation that deletes rewrites the store.
+        """
+        groups = defaultdict(list)
+        for case in self._approved():
+            groups[case.tenant if case.action["kind"] == "delete" else case.id].append(case)
+        done, failures, waiting = [], [], deque(groups.values())
+        while waiting:
+            try:
+                done.append(self._apply(cases := waiting.popleft()).data)
+            except Exception as error:
+                if len(cases) == 1:
+                    failures.append(error)
+                else:
+                    waiting.extendleft([case] for case in reversed(cases))
+        return done, failures
+
+    def _apply(self, cases: list[Case]) -> Envelope[Changed]:
+        """It asks the action's own operation, as asking again would, so it takes no other right."""
+        operation, refs = OPERATIONS[cases[0].action["kind"]], [*dict.fromkeys(map(ref_of, cases))]
+        return self._on_items(operation, refs, lambda *_: lambda each: each.apply_approved(cases))
+
+    def _approved(self) -> Iterator[Case]:
+        """The actions in scope and in reach that have an unused approval."""
+        scope, reach = self.scope, tuple(getattr(self._items.backend, "namespace", None) or ())
         tenants = None if scope.all_tenants else [scope.tenant or SHARED]
         rows = self._ledger().store.read([CASE], EVERY_GRAPH, tenants, None, {*STATES} - {OPEN})
         for case in (Case(**body_of(row)) for row in rows if row.group == OPEN):
-            is_ours = (
-                case.action["graph_id"] == self.name and "outside" in case.action["parameters"]
-            )
             approvals = {each["review_id"] for each in case.reviews if each["approved"]}
-            if is_ours and approvals.difference(case.used):
-                operation = OPERATIONS[case.action["kind"]]
-                yield partial(self._on_item, operation, changing.ref_of(case), self._applier(case))
-
-    def _applier(self, case: Case) -> Callable[[OperationContext, Ref, Item | None], Work]:
-        return lambda ctx, ref, present: lambda tx: changing.apply(tx, self._items, case, present)
+            is_due = case.action["graph_id"] == self.name and approvals.difference(case.used)
+            if is_due and case.item and ref_of(case).namespace[: len(reach)] == reach:
+                yield case
 
     def _ledger(self) -> Storage:
         if self._storage is None:
@@ -391,16 +460,40 @@ class AsyncGuard:
         self.blocking = blocking
 
     get = awaitable(Guard.get)
+    get_many = awaitable(Guard.get_many)
     search = awaitable(Guard.search)
     put = awaitable(Guard.put)
+    put_many = awaitable(Guard.put_many)
     update = awaitable(Guard.update)
+    copy = awaitable(Guard.copy)
     delete = awaitable(Guard.delete)
+    delete_many = awaitable(Guard.delete_many)
     apply_approved = awaitable(Guard.apply_approved)
 
 
-def _check_key(key: object) -> None:
-    if not isinstance(key, str):
-        raise InvalidInput(f"must be a string, not {type(key).__name__}", field="key")
+def _checked(ref: Ref) -> Ref:
+    if not isinstance(ref.key, str):
+        raise InvalidInput(f"must be a string, not {type(ref.key).__name__}", field="key")
+    return ref if type(ref.namespace) is tuple else ref._replace(namespace=tuple(ref.namespace))
+
+
+def _parts(refs: list[Ref]) -> list[list[Ref]]:
+    """One part, unless the items of all their tenants would take too many locks."""
+    by_tenant = defaultdict(list)
+    for ref in refs:
+        by_tenant[ref.tenant].append(ref)
+    parts: list[list[Ref]] = [[]]
+    locks = 0
+    for own in by_tenant.values():
+        if (locks := locks + min(len(own), LOCKS_OF_A_TENANT)) > MOST_LOCKS:
+            parts.append([])
+            locks = min(len(own), LOCKS_OF_A_TENANT)
+        parts[-1] += own
+    return parts
+
+
+def _joined(first: Any, second: Any) -> Any:
+    return first | second if isinstance(first, dict) else first + second
 
 
 def _narrows_safely(key: str, wanted: Any) -> bool:

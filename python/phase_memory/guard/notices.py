@@ -30,8 +30,11 @@ def for_model(result: Envelope[Changed] | PhaseMemoryError) -> str | None:
     waiting = [each for each in result.data["actions"] if each["id"] in result.data["pending"]]
     if not waiting:
         return None
+    if any(each["code"] == "review_rejected" for each in result.diagnostics):
+        return f"Not all of the memory was changed: {_REFUSALS['review_rejected']}."
     what = "deletion" if waiting[0]["kind"] == "delete" else "change"
-    part = f"For {len(waiting):,} of these memories, the" if result.data["applied"] else "The"
+    is_part = result.data["applied"] or result.data["created"]
+    part = f"For {len(waiting):,} of these memories, the" if is_part else "The"
     return f"{part} {what} is not made yet: it waits for a person's review. Do not ask again."
 
 

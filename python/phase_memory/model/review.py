@@ -62,6 +62,12 @@ class Case:
         return [ReviewRecord(**review) for review in self.reviews]
 
     @property
+    def item(self) -> Any:
+        """The backend's item as it was, or else as it would be added, while the ledger has it."""
+        is_added = self.action["kind"] == "add" and "outside" in self.action["parameters"]
+        return self.content["nodes"][0] if is_added and self.content else self.present
+
+    @property
     def tenant(self) -> str:
         return self.action["tenant"] or ""
 

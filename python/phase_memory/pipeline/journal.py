@@ -11,8 +11,8 @@ Under the store's lock, a change takes five steps:
 Whoever next holds the lock does steps 4 and 5 for an entry that is left. A writer that dies
 between those two leaves its last event in the log twice, the second time marked `settled`.
 
-A backend is called between steps 2 and 3, without the store's lock. Its writer holds the lock of
-that item throughout, and the entry names it, so such an entry is left only if that lock is free.
+A backend is called between steps 2 and 3, without the store's lock. Its writer holds the locks of
+its items throughout, and the entry names one, so such an entry is left only if that lock is free.
 """
 
 from collections.abc import Callable, Sequence
@@ -51,12 +51,21 @@ class Journal:
         self._sinks = sinks
         self._clock = clock
 
-    def begin(self, ctx: OperationContext, item_lock: str = "", *, outside: bool = False) -> None:
+    def begin(
+        self,
+        ctx: OperationContext,
+        rows: Sequence[Row] = (),
+        item_lock: str = "",
+        *,
+        outside: bool = False,
+    ) -> None:
+        """`rows` must be in the store before a backend is changed."""
         events = ctx.events
         # A backend may have been changed by the time that we were stopped.
         unsure = {"outside": True} if outside else {}
         aborted = events.fields("aborted", ctx.decision, {"code": "interrupted", **unsure})
-        self._store.commit([_row(JOURNAL, ctx.operation_id, [aborted])._replace(group=item_lock)])
+        entry = _row(JOURNAL, ctx.operation_id, [aborted])._replace(group=item_lock)
+        self._store.commit([entry, *rows])
         events.journaled = True
         events.write("intent", ctx.decision, {})
 
@@ -87,10 +96,10 @@ class Journal:
                 failed = closing[-1]["stage"] == "aborted"
                 self._close(id, closing, {"code": code_of(error)} if failed else {"settled": True})
 
-    def settle(self, own_id: str = "", own_lock: str = "") -> None:
+    def settle(self, own_id: str = "", own_locks: Sequence[str] = ()) -> None:
         """Close the entries of writers that are gone."""
         for row in self._store.read([JOURNAL]):
-            if row.id != own_id and (row.group in ("", own_lock) or self._is_free(row.group)):
+            if row.id != own_id and (row.group in ("", *own_locks) or self._is_free(row.group)):
                 self._close(row.id, body_of(row), {"settled": True})
 
     def finish_erasures(self) -> None:

@@ -1,7 +1,8 @@
 """The work step of the pipeline, for operations on the store. It is loaded on their first use."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.policy.profile import read_settings
 from phase_memory.ports import MemoryStore, Row
 from phase_memory.store.bookmarks import Bookmarks, StoreBehind
-from phase_memory.store.rows import BACKEND, EVERY_GRAPH, SHARED, Store
+from phase_memory.store.rows import BACKEND, EVERY_GRAPH, NODE, SHARED, Store
 from phase_memory.store.snapshots import Snapshots
 from phase_memory.store.transaction import Transaction
 from phase_memory.store.write_set import WriteSet
@@ -29,13 +30,14 @@ class Storage:
         review: Mapping[str, Any],
         writes: Mapping[str, Any],
     ) -> None:
-        self._review_rules, self.scrubs_writes = read_settings(review, writes)
-        if self.scrubs_writes and not pipeline.scrubbers.strict.redactors:
+        self._review_rules, self.write_rules = read_settings(review, writes)
+        if self.write_rules.scrub and not pipeline.scrubbers.strict.redactors:
             raise ConfigError("[writes] scrub needs a redactor; add one under [[redactors]]")
         self._store = Store(adapter)
         self._gateway = pipeline.gateway
         self._layout = pipeline.layout
         self.snapshots = Snapshots()
+        self._next_expiry: datetime | None = None
         self._bookmarks = Bookmarks(self._store, pipeline.sinks)
         self.journal = Journal(self._store, pipeline.sinks, pipeline.clock, self._bookmarks)
         self._store.check_key(pipeline.scrubbers.key)
@@ -63,7 +65,7 @@ class Storage:
             release=ctx.release,
             layout=self._layout,
             review_rules=self._review_rules,
-            scrubs_writes=self.scrubs_writes,
+            write_rules=self.write_rules,
             operation_id=ctx.operation_id,
             now=ctx.now,
             raw=ctx.call.raw,
@@ -78,15 +80,32 @@ class Storage:
     def change(self, work: Work, ctx: OperationContext) -> Outcome:
         return self._change(work, ctx, self._bookmarks.check)
 
-    def change_item(self, name: str, prepare: Callable[[], Work], ctx: OperationContext) -> Outcome:
-        """A change to the backend's item that `name` stands for. `prepare` fetches that item.
+    def change_items(
+        self, locks: Collection[str], prepare: Callable[[], Work], ctx: OperationContext
+    ) -> Outcome:
+        """A change to a backend's items, which `prepare` fetches once it has their `locks`.
 
         A store without item locks keeps all other writers waiting while the backend is called.
         """
         if not self._store.has_item_locks:
             return self.change(lambda tx: prepare()(tx), ctx)
-        with self._store.lock(name):
-            return self._change(prepare(), ctx, self._bookmarks.check, name)
+        with ExitStack() as held:
+            for name in sorted(locks):  # in one order, so that no two writers wait for each other
+                held.enter_context(self._store.lock(name))
+            return self._change(prepare(), ctx, self._bookmarks.check, sorted(locks))
+
+    def expire_revisions(self, ctx: OperationContext) -> None:
+        """Drop those of the backends that are past their time. It looks once an hour at most."""
+        from phase_memory.store.item_records import due_revisions
+
+        if self._next_expiry is None or ctx.now >= self._next_expiry:
+            self._next_expiry = ctx.now + timedelta(hours=1)
+            if due := [row.address for row in due_revisions(self.tx(ctx))]:
+                with self._store.lock():
+                    self._store.commit([], due)
+
+    def has_nodes(self, graph: str) -> bool:
+        return bool(self._store.groups(NODE, graph, None))
 
     def register(self, backend: str) -> bool:
         """Note a backend's name, so that no one takes it for an empty graph.
@@ -117,7 +136,11 @@ class Storage:
         return self._change(work, ctx, lambda: None)
 
     def _change(
-        self, work: Work, ctx: OperationContext, check: Callable[[], None], item_lock: str = ""
+        self,
+        work: Work,
+        ctx: OperationContext,
+        check: Callable[[], None],
+        item_locks: Sequence[str] = (),
     ) -> Outcome:
         """The work reads, compares and drafts under the lock, so what it saw is what it changes."""
         journal, events, locked, has_lock = self.journal, ctx.events, ExitStack(), False
@@ -126,13 +149,13 @@ class Storage:
             nonlocal has_lock
             has_lock = locked.enter_context(self._store.lock())
             check()
-            journal.settle(ctx.operation_id, item_lock)
+            journal.settle(ctx.operation_id, item_locks)
 
         @contextmanager
-        def unlocked() -> Iterator[None]:
+        def unlocked(rows: Sequence[Row]) -> Iterator[None]:
             nonlocal has_lock
-            journal.begin(ctx, item_lock, outside=True)
-            if item_lock:
+            journal.begin(ctx, rows, item_locks[0] if item_locks else "", outside=True)
+            if item_locks:
                 has_lock = False
                 locked.close()
             try:

@@ -34,20 +34,26 @@ def read_duration(value: Any) -> timedelta | None:
     raise InvalidInput('must be a time with its unit, such as "12h" or "30d", or "never"')
 
 
-def read_settings(review: Mapping[str, Any], writes: Mapping[str, Any]) -> tuple[ReviewRules, bool]:
-    """The rules in `[review]`, and whether `[writes]` has what is written scrubbed."""
-    if _has_only_flags(review, "allow_marker", "allow_self_review") and _has_only_flags(
-        writes, "scrub"
-    ):
-        return ReviewRules(**review), writes.get("scrub", False)
-    from phase_memory.policy import tables
+class WriteRules(NamedTuple):
+    scrub: bool = False
+    revisions_expire_after: timedelta | None = timedelta(days=30)
+    """Of a backend's items."""
 
-    try:
-        review = tables.validate(tables.Review, review, "[review]")
-        writes = tables.validate(tables.Writes, writes, "[writes]")
-    except InvalidInput as error:
-        raise ConfigError(str(error)) from None
-    return ReviewRules(**review), writes.get("scrub", False)
+
+def read_settings(
+    review: Mapping[str, Any], writes: Mapping[str, Any]
+) -> tuple[ReviewRules, WriteRules]:
+    """The tables `[review]` and `[writes]`."""
+    is_plain = _has_only_flags(review, "allow_marker", "allow_self_review")
+    if not (is_plain and _has_only_flags(writes, "scrub")):
+        from phase_memory.policy import tables
+
+        try:
+            review = tables.validate(tables.Review, review, "[review]")
+            writes = tables.validate(tables.Writes, writes, "[writes]")
+        except InvalidInput as error:
+            raise ConfigError(str(error)) from None
+    return ReviewRules(**review), WriteRules(**writes)
 
 
 def _has_only_flags(table: Any, *names: str) -> bool:

@@ -77,9 +77,9 @@ class ReviewContext(NamedTuple):
 def effects(kind: str, before: Sequence[Node], after: Sequence[Node]) -> set[str]:
     """The triggers that follow from what an action does."""
     found = {kind, "archive"} if kind == "compact" else {kind}
-    if any(node.phase in ("stabilized", "rigid") for node in before):
+    if kind != "label" and any(node.phase in ("stabilized", "rigid") for node in before):
         found.add("stable_node")
-    if kind == "refresh":
+    if kind in ("refresh", "label"):
         (old,), (new,) = before, after
         # A new tag can only deny, so it needs no review.
         old_tags_only = new.node_class._replace(tags=new.node_class.tags & old.node_class.tags)
@@ -99,8 +99,9 @@ def reasons(change: Change, reviewed: Collection[str], known: Case | None) -> li
     """Why a change needs a review, if it does. `reviewed` is what the profile asks for."""
     triggers = effects(change.kind, change.before, change.after).union(change.flags)
     found = {name for name in triggers if name in reviewed or name in ALWAYS_REVIEWED}
+    only_denies = change.kind == "label" and "policy_fields" not in triggers
     facts = {
-        "withheld_node": change.touches_withheld,
+        "withheld_node": change.touches_withheld and not only_denies,
         "gateway": change.gateway_asks,
         "deletion_pending": change.deletions_ahead,
         "restriction_pending": change.restrictions_ahead,

@@ -100,6 +100,7 @@ class Review(Table, total=False):
 
 class Writes(Table, total=False):
     scrub: Flag
+    revisions_expire_after: Annotated[Any, read_by(read_duration)]
 
 
 class Profile(Table, total=False):

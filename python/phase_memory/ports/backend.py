@@ -63,6 +63,7 @@ class MemoryBackend(Protocol):
     A backend needs a `name`, which stands in actions and events where a graph's id would. It may
     also have `search(query, cursor)`, which is like `list_items` but gives the best match of
     `query.text` first, and `as_record(item)`, if its items are not read as LangGraph's are.
+    A chat session has `namespace`, the only one that it reaches, and `is_transcript = True`.
     """
 
     def get(self, refs: Sequence[Ref]) -> Iterable[Item]:
@@ -78,5 +79,6 @@ class MemoryBackend(Protocol):
     def delete(self, items: Sequence[Item]) -> Sequence[str]:
         """Returns the names of the places that may still hold their content, such as "history".
 
+        An item may be gone already, as after a crash; then clear what is left of it.
         A receipt says `erased` only if there is none, so name each that you cannot vouch for.
         """

@@ -82,6 +82,8 @@ class GraphIndex:
         self.classes = Classes() if classes is None else classes
         self.expiries: dict[int, datetime] = {}
         self.archived: set[int] = set()
+        self.unreadable: set[int] = set()
+        """A backend's items whose policy cannot be read. Each has an unknown source."""
         self.edges: dict[int, Edge] = {}
         self.linked: dict[int, Node] = {}
         """The nodes that have sources or other names. Their other fields are in the columns."""
@@ -108,6 +110,13 @@ class GraphIndex:
         start = self._start_part(document.edges.__getitem__, document.edge_place)
         for position, record in enumerate(document.edges, start):
             self._add_edge(position, record)
+
+    def add_nodes(self, nodes: list[Node], records: list[Any], place: Place) -> None:
+        """Fill an empty index with nodes that have been read already, as a backend's have."""
+        self.add_document(Document(None, [{"text": ""}] * len(nodes), [], place, place))
+        self._parts[:] = [(records.__getitem__, place)] * len(self._parts)
+        for position, node in enumerate(nodes):
+            self._set(position, node)
 
     def add_lines(self, lines: Lines) -> None:
         self.chunks.append(lines)

@@ -82,7 +82,8 @@ class View:
         if nodes := {at: node for at, node in index.linked.items() if node.sources}:
             judge = cache(self._lineage(index.derived_from).verdict)  # siblings have one verdict
             for position, node in nodes.items():
-                derived[position] = verdict = judge(node.node_class, node.sources)
+                verdict = judge(node.node_class, node.sources)
+                derived[position] = verdict = INVALID if position in index.unreadable else verdict
                 counts[self._by_class[index.class_numbers[position]]] -= 1
                 counts[verdict] += 1
         return derived, dict(counts)

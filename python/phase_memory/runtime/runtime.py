@@ -22,7 +22,7 @@ from phase_memory.formats.jsonl import LineFile
 from phase_memory.formats.layout import layout_for
 from phase_memory.formats.output import Output, check_distinct, check_unowned
 from phase_memory.formats.values import read_field, read_name, read_string
-from phase_memory.model.envelope import Envelope, Outcome
+from phase_memory.model.envelope import Diagnostic, Envelope, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.model.operations import MemoryOperation as Op
@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from phase_memory import guard
     from phase_memory.changes.proposals import Proposal
     from phase_memory.changes.submitted import Actions, Reviews
+    from phase_memory.guard.graph import BackendGraph
     from phase_memory.pipeline.storage import Storage, Work
     from phase_memory.policy.profile import ProfileSource
     from phase_memory.policy.review_records import SigningKey
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from phase_memory.store.transaction import Transaction
 
 Context = Mapping[str, Any] | None
+OnBackend = Callable[["BackendGraph"], Outcome]
 _ANY: Any = object()
 
 
@@ -151,7 +153,7 @@ class Runtime:
                 **others,
             },
         )
-        runtime._backends = Backends(config.backends, folder)
+        runtime._backends = Backends(config)
         return runtime
 
     @property
@@ -294,9 +296,8 @@ class Runtime:
             view, context = self._storage.snapshots.view(tx, graph_id), tx.request.context
             return present(view, tx.release, context, tx.now, presenter, scrubbed or Scrubbed())
 
-        return self._read(
-            _call(Op.PACKAGE_COMPILE, actor, source_ref, policy_context, graph_id), work
-        )
+        call = _call(Op.PACKAGE_COMPILE, actor, source_ref, policy_context, graph_id)
+        return self._read(call, work, lambda it: it.refuse("and only a stored graph is served"))
 
     def redact(
         self,
@@ -386,7 +387,8 @@ class Runtime:
 
         call = Call(Op.GRAPH_EXPORT, actor, source_ref, policy_context, dry_run=True, raw=True)
         if isinstance(graph, str):
-            return self._pipeline.run(call._replace(graph_id=_name(graph, "graph_id")), on_store)
+            call = call._replace(graph_id=_name(graph, "graph_id"))
+            return self._run(call, on_store, lambda it: diff(cache(it.index_under), it.ctx))
         return self._run_on(graph, call, on_source)
 
     def import_graph(
@@ -411,6 +413,8 @@ class Runtime:
         def work(source: Source, ctx: OperationContext) -> Outcome:
             if (target := ctx.call.graph_id) is None:
                 raise InvalidInput("name the graph to import into: graph_id, or --graph")
+            if target in self._backends.tables:
+                raise InvalidInput("a backend is written through its wrapper; name another graph")
             layout, tenant = ctx.reader.layout, ctx.request.context.tenant
             index = build_index(checked_copy(source), layout, self._key, skip_invalid=skip_invalid)
             good, skipped = rejected_lines.good_records(index, self._key, tenant)
@@ -447,8 +451,14 @@ class Runtime:
                 )
                 return _published(outcome, target)
 
+            def on_backend(graph: "BackendGraph") -> Outcome:
+                target = self._open_output(output, stack)
+                return _published(graph.export(target.stream if target else None), target)
+
             call = _call(Op.GRAPH_EXPORT, actor, source_ref, policy_context, graph_id)
-            return self._read(call._replace(raw=raw, announced=output is not None), work)
+            return self._read(
+                call._replace(raw=raw, announced=output is not None), work, on_backend
+            )
 
     def read_node(
         self,
@@ -467,7 +477,11 @@ class Runtime:
         call = _call(Op.NODE_READ, actor, source_ref, policy_context, graph_id, node_id)._replace(
             raw=raw
         )
-        return self._read(call, lambda tx: read_node(tx, graph_id, node_id, revision))
+        return self._read(
+            call,
+            lambda tx: read_node(tx, graph_id, node_id, revision),
+            lambda it: it.read(call.subject_id or "", revision),
+        )
 
     def explain_node(
         self,
@@ -482,7 +496,11 @@ class Runtime:
         from phase_memory.changes.inspection import explain_node
 
         call = _call(Op.NODE_READ, actor, source_ref, policy_context, graph_id, node_id)
-        return self._read(call, lambda tx: explain_node(tx, graph_id, node_id))
+        return self._read(
+            call,
+            lambda tx: explain_node(tx, graph_id, node_id),
+            lambda it: it.explain(call.subject_id or ""),
+        )
 
     def read_events(
         self,
@@ -497,7 +515,11 @@ class Runtime:
         from phase_memory.changes.inspection import read_events
 
         call = _call(Op.EVENT_READ, actor, source_ref, policy_context, graph_id, _any(node_id))
-        return self._read(call, lambda tx: read_events(tx, graph_id, call.subject_id))
+        return self._read(
+            call,
+            lambda tx: read_events(tx, graph_id, call.subject_id),
+            lambda it: it.events(call.subject_id),
+        )
 
     def import_profile(
         self,
@@ -568,7 +590,7 @@ class Runtime:
         call = _call(
             Op.GRAPH_LIFECYCLE_PLAN, actor, source_ref, policy_context, graph_id, dry_run=True
         )
-        return self._change(call, lambda tx: plan_lifecycle(tx, graph_id))
+        return self._change(call, lambda tx: plan_lifecycle(tx, graph_id), lambda it: it.plan())
 
     def apply_lifecycle(
         self,
@@ -584,12 +606,24 @@ class Runtime:
         """Apply all of the actions, or raise `Denied` and apply none.
 
         An action in the ledger may be given by its id. Reviews in the ledger count without being
-        passed. A backend's actions are applied by its guard.
+        passed. A backend's actions need a call of their own.
         """
-        from phase_memory.changes.submitted import apply
+        from phase_memory.changes import applying, submitted
 
         call = _call(Op.LIFECYCLE_APPLY, actor, source_ref, policy_context, dry_run=dry_run)
-        return self._change(call, lambda tx: apply(tx, actions, reviews, approval_marker))
+
+        def work(ctx: OperationContext) -> Outcome:
+            listed = submitted.read_actions(self._storage.tx(ctx), actions)
+            if (backend := submitted.backend_of(listed)) is not None:
+                return self._backend_graph(backend, ctx).apply(listed, reviews, approval_marker)
+            return self._storage.change(
+                lambda tx: applying.conclude(
+                    tx, submitted.decide(tx, listed, reviews, approval_marker)
+                ),
+                ctx,
+            )
+
+        return self._pipeline.run(call, work)
 
     def stabilize(
         self,
@@ -609,7 +643,7 @@ class Runtime:
             Op.MEMORY_STABILIZE, actor, source_ref, policy_context, graph_id, node_id, dry_run
         )
         return self._submit(
-            call, lambda tx: requests.stabilize(tx, graph_id, node_id), approval_marker
+            call, lambda tx: requests.stabilize(tx, graph_id, node_id), approval_marker, _no_phases
         )
 
     def compact(
@@ -631,7 +665,10 @@ class Runtime:
             Op.MEMORY_COMPACT, actor, source_ref, policy_context, graph_id, dry_run=dry_run
         )
         return self._submit(
-            call, lambda tx: requests.compact(tx, graph_id, node_ids, summary), approval_marker
+            call,
+            lambda tx: requests.compact(tx, graph_id, node_ids, summary),
+            approval_marker,
+            _no_phases,
         )
 
     def refresh(
@@ -658,6 +695,7 @@ class Runtime:
             call,
             lambda tx: requests.refresh(tx, graph_id, node_id, text, fields, restore),
             approval_marker,
+            lambda it: it.refresh(call.subject_id or "", text, fields, restore, approval_marker),
         )
 
     def archive(
@@ -678,7 +716,7 @@ class Runtime:
             Op.MEMORY_ARCHIVE, actor, source_ref, policy_context, graph_id, node_id, dry_run
         )
         return self._submit(
-            call, lambda tx: requests.archive(tx, graph_id, node_id), approval_marker
+            call, lambda tx: requests.archive(tx, graph_id, node_id), approval_marker, _no_phases
         )
 
     def request_delete(
@@ -700,7 +738,44 @@ class Runtime:
             Op.MEMORY_DELETE_REQUEST, actor, source_ref, policy_context, graph_id, node_id, dry_run
         )
         return self._submit(
-            call, lambda tx: requests.delete(tx, graph_id, node_id, review), approval_marker
+            call,
+            lambda tx: requests.delete(tx, graph_id, node_id, review),
+            approval_marker,
+            lambda it: it.delete(call.subject_id or "", review, approval_marker),
+        )
+
+    def label(
+        self,
+        graph_id: str,
+        node_ids: Iterable[str] | str = (),
+        *,
+        matching: str | None = None,
+        add: Iterable[str] | str = (),
+        remove: Iterable[str] | str = (),
+        approval_marker: str | None = None,
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Add or remove labels, on the memories that are named or match a pattern such as `hr/*`.
+
+        A new restriction counts at once, and the removal of one waits for a review.
+        """
+        from phase_memory.changes import labelling, requests
+
+        names = labelling.read_names(node_ids, matching)
+
+        def work(tx: "Transaction") -> Outcome:
+            change = labelling.read_change(tx, add, remove)
+            proposed = labelling.label_nodes(tx, graph_id, names, matching, change)
+            return requests.submit(tx, proposed, approval_marker)
+
+        call = _call(
+            Op.MEMORY_REFRESH, actor, source_ref, policy_context, graph_id, dry_run=dry_run
+        )
+        return self._change(
+            call, work, lambda it: it.label(names, matching, add, remove, approval_marker)
         )
 
     def list_reviews(
@@ -763,11 +838,18 @@ class Runtime:
         """Finish what a dead writer left, then list the damage in scope, each with its remedy."""
         from phase_memory.store.doctor import diagnose_store
 
-        def work(tx: "Transaction") -> Outcome:
-            self._storage.journal.recover()
-            return diagnose_store(tx, graph_id)
+        def work(ctx: OperationContext) -> Outcome:
+            def check(name: str) -> tuple[int, list[Diagnostic]]:
+                return self._backend_graph(name, ctx).diagnose()
 
-        return self._read(
+            tx = self._storage.tx(ctx)
+            self._storage.journal.recover()
+            self._storage.expire_revisions(ctx)
+            names = [name for name in self._backends.names() if graph_id in (None, name)]
+            checks = {name: partial(check, name) for name in names if self._is_backend(name)}
+            return diagnose_store(tx, graph_id, checks)
+
+        return self._pipeline.run(
             _call(Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, policy_context, _any(graph_id)),
             work,
         )
@@ -801,18 +883,49 @@ class Runtime:
         storage: Storage = self._opened["storage"]
         return storage
 
-    def _read(self, call: Call, work: "Work") -> Envelope:
-        return self._pipeline.run(call, lambda ctx: work(self._storage.tx(ctx)))
+    def _is_backend(self, name: str | None) -> bool:
+        """A stored graph keeps its name from a wrapper, but cannot share it with the config."""
+        if name is None or name not in self._backends or not self._has_store:
+            return False
+        is_stored = self._storage.has_nodes(name)
+        if is_stored and name in self._backends.tables:
+            raise ConfigError(f"[backends.{name}] has the name of a stored graph; rename it")
+        return not is_stored
 
-    def _change(self, call: Call, work: "Work") -> Envelope:
-        return self._pipeline.run(call, lambda ctx: self._storage.change(work, ctx))
+    def _backend_graph(self, name: str, ctx: OperationContext) -> "BackendGraph":
+        from phase_memory.guard.graph import BackendGraph
+
+        return BackendGraph(self._backends.get(name), self._storage, ctx)
+
+    def _run(
+        self,
+        call: Call,
+        work: Callable[[OperationContext], Outcome],
+        on_backend: OnBackend | None = None,
+    ) -> Envelope:
+        """An item's key is no id, so on a backend the work tells the log which item was meant."""
+        name = call.graph_id or ""
+        if on_backend and self._is_backend(name):
+            call = call._replace(subject_id=None)
+            return self._pipeline.run(call, lambda ctx: on_backend(self._backend_graph(name, ctx)))
+        return self._pipeline.run(call, work)
+
+    def _read(self, call: Call, work: "Work", on_backend: OnBackend | None = None) -> Envelope:
+        return self._run(call, lambda ctx: work(self._storage.tx(ctx)), on_backend)
+
+    def _change(self, call: Call, work: "Work", on_backend: OnBackend | None = None) -> Envelope:
+        return self._run(call, lambda ctx: self._storage.change(work, ctx), on_backend)
 
     def _submit(
-        self, call: Call, propose: Callable[["Transaction"], "Proposal"], marker: str | None
+        self,
+        call: Call,
+        propose: Callable[["Transaction"], "Proposal"],
+        marker: str | None,
+        on_backend: OnBackend | None = None,
     ) -> Envelope:
         from phase_memory.changes.requests import submit
 
-        return self._change(call, lambda tx: submit(tx, propose(tx), marker))
+        return self._change(call, lambda tx: submit(tx, [propose(tx)], marker), on_backend)
 
     def _run_on(
         self, graph: Graph, call: Call, work: Callable[[Source, OperationContext], Outcome]
@@ -825,20 +938,19 @@ class Runtime:
             return self._pipeline.run(call, partial(work, source))
 
     def _recall(self, call: Call, graph: Graph | str, budget: Budget) -> Envelope:
-        def work(source: Source | str, ctx: OperationContext) -> Outcome:
-            if isinstance(source, str):
-                outcome = recall.from_store(self._storage, source, ctx, budget)
-            else:
-                outcome = recall.from_source(source, ctx, budget)
-            if call.operation == Op.PACKAGE_COMPILE:
-                return activation.compile_package(outcome, budget, self._key)
-            return outcome
+        def finish(outcome: Outcome) -> Outcome:
+            compiles = call.operation == Op.PACKAGE_COMPILE
+            return activation.compile_package(outcome, budget, self._key) if compiles else outcome
 
-        if isinstance(graph, str):
-            return self._pipeline.run(
-                call._replace(graph_id=_name(graph, "graph")), partial(work, graph)
+        if not isinstance(graph, str):
+            return self._run_on(
+                graph, call, lambda source, ctx: finish(recall.from_source(source, ctx, budget))
             )
-        return self._run_on(graph, call, work)
+        return self._run(
+            call._replace(graph_id=_name(graph, "graph")),
+            lambda ctx: finish(recall.from_store(self._storage, graph, ctx, budget)),
+            lambda it: finish(it.activate(budget)),
+        )
 
     def _open_output(self, target: File | None, stack: ExitStack) -> Output | None:
         if target is None:
@@ -874,6 +986,7 @@ class AsyncRuntime:
     refresh = awaitable(Runtime.refresh)
     archive = awaitable(Runtime.archive)
     request_delete = awaitable(Runtime.request_delete)
+    label = awaitable(Runtime.label)
     list_reviews = awaitable(Runtime.list_reviews)
     show_review = awaitable(Runtime.show_review)
     record_review = awaitable(Runtime.record_review)
@@ -898,6 +1011,10 @@ def _call(
     )
     node = None if node_id is _ANY else _name(node_id, "node_id")
     return Call(operation, actor, source_ref, policy_context, graph, node, bool(dry_run))
+
+
+def _no_phases(graph: "BackendGraph") -> Outcome:
+    return graph.refuse("whose items have no phases; label, edit or delete them instead")
 
 
 def _any(id: str | None) -> Any:

@@ -31,11 +31,13 @@ from phase_memory.policy.tightening import tightens
 from phase_memory.ports import AuditLog, AuditSink, Bookmark, BookmarkingSink, Row, adapter_name
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
+    BY_HAND,
     CASE,
     CHANGE,
     CLAIMS,
     EVENT,
     EVERY_GRAPH,
+    LABELS,
     META,
     NODE,
     RESTRICTION,
@@ -72,7 +74,8 @@ def _to_remember(tx: Transaction) -> dict[str, Any]:
                 | {"claims": [[tenant, *tx.pseudonymize([id])] for _, _, tenant, id in claims]}
                 | {"approvals": tx.pseudonymize(dict.fromkeys([*approvals, *case["used"]]))}
             )
-    cases += (_stand_in(tx, row) for row in _restricted_at_once(tx))
+    labelled = (row for row in tx.writes.rows(LABELS).values() if row.group == BY_HAND)
+    cases += (_stand_in(tx, row) for row in (*_restricted_at_once(tx), *labelled))
     found = {"tombstones": dict(tombstones), "cases": cases}
     return {name: each for name, each in found.items() if each}
 
@@ -100,7 +103,7 @@ def _stand_in(tx: Transaction, row: Row) -> dict[str, Any]:
         "graph_id": row.graph,
         "tenant": row.tenant or None,
         "nodes": [name],
-        "parameters": LOST_RESTRICTION,
+        "parameters": LOST_RESTRICTION | ({"outside": True} if row.shelf == LABELS else {}),
         "source_digests": {},
         "content_digest": None,
     }

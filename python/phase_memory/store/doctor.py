@@ -1,9 +1,9 @@
 """Finding damage in a store, and saying how to mend it. Nothing here changes anything."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from phase_memory.model.envelope import Diagnostic, Outcome
-from phase_memory.model.errors import InvalidInput, StoreError
+from phase_memory.model.errors import InvalidInput, PhaseMemoryError, StoreError
 from phase_memory.model.node import Node
 from phase_memory.ports import Row
 from phase_memory.store import nodes, records
@@ -25,7 +25,11 @@ from phase_memory.store.transaction import Transaction, with_shared
 _RESTORE = "restore the store from a backup, or import a raw export into a new one"
 
 
-def diagnose_store(tx: Transaction, graph: str | None) -> Outcome:
+Check = Callable[[], tuple[int, list[Diagnostic]]]
+"""Gives the number of a backend's items, and what is wrong with them."""
+
+
+def diagnose_store(tx: Transaction, graph: str | None, backends: Mapping[str, Check]) -> Outcome:
     store = tx.store
     found: list[Diagnostic] = [{"code": "store_damaged", "message": each} for each in store.check()]
     if store.read([UNERASED]):
@@ -34,12 +38,12 @@ def diagnose_store(tx: Transaction, graph: str | None) -> Outcome:
         )
         found.append({"code": "not_erased", "message": message})
     graphs = [graph] if graph else sorted({r.graph for r in store.read([STAMP], None, tx.readable)})
-    wrapped = [] if graph else sorted(row.id for row in store.read([BACKEND]))
+    wrapped = {*backends} if graph else {*backends, *(row.id for row in store.read([BACKEND]))}
     graphs = [each for each in graphs if each not in wrapped or store.groups(NODE, each, None)]
-    for name in tx.pseudonymize(wrapped):
-        message = f"the wrapped store {name!r} cannot be reached from here, and was not checked"
-        found.append({"code": "not_checked", "graph_id": name, "message": message})
     checked = 0
+    for backend in sorted(wrapped):
+        count, findings = _check_backend(tx.pseudonymize([backend])[0], backends.get(backend))
+        checked, found = checked + count, found + findings
     for each in graphs:
         rows = [row for row in rows_in_scope(tx, each) if row.shelf != HOLD]
         checked += len(rows)
@@ -52,8 +56,22 @@ def diagnose_store(tx: Transaction, graph: str | None) -> Outcome:
     healthy = all(each["code"] in ("unresolved_source", "not_checked") for each in found)
     counts = {"healthy": healthy, "checked": checked, "findings": len(found)}
     return Outcome(
-        {"store": store.name, "graphs": tx.pseudonymize(graphs), **counts}, found, counts
+        {"store": store.name, "graphs": tx.pseudonymize([*graphs, *sorted(backends)]), **counts},
+        found,
+        counts,
     )
+
+
+def _check_backend(name: str, check: Check | None) -> tuple[int, list[Diagnostic]]:
+    if check is None:
+        code, problem = "not_checked", "is not under [backends] in the config, and was not checked"
+    else:
+        try:
+            return check()
+        except Exception as error:  # another system's own words may quote a memory
+            cause = error if isinstance(error, PhaseMemoryError) else type(error).__name__
+            code, problem = "backend_failed", f"could not be checked: {cause}"
+    return 0, [{"code": code, "graph_id": name, "message": f"the backend {name!r} {problem}"}]
 
 
 def _check_graph(tx: Transaction, graph: str, rows: list[Row]) -> Iterator[Diagnostic]:

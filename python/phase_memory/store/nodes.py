@@ -94,7 +94,7 @@ def check_is_stored(tx: Transaction, graph: str) -> None:
     if tx.store.read([BACKEND], ids=[graph]) and not tx.store.groups(NODE, graph, None):
         raise StoreError(
             f"{tx.pseudonymize([graph])[0]!r} is a backend, which cannot be reached from here; "
-            "use its wrapper in your application, or `audit trace` and `review list`"
+            "describe it under [backends] in the config, or use its wrapper in your application"
         )
 
 
@@ -124,10 +124,10 @@ def _links(tx: Transaction, graph: str, nodes: Sequence[Node]) -> list[Link]:
 
 
 def shown(tx: Transaction, record: Record, node: Node, verdict: int) -> Any:
-    if tx.raw:
-        return record
     if verdict != ALLOWED:
         return tx.release.withhold([node.id], [node.kind], [verdict])[0]
+    if tx.raw:
+        return record
     return tx.release.nodes([records.PARSER.as_node(record)], [node.id], lambda _: "node")[0]
 
 

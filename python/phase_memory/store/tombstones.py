@@ -7,7 +7,7 @@ from phase_memory.formats.values import comparable
 from phase_memory.model.node import Record
 from phase_memory.policy.write import Writer
 from phase_memory.store import ledger, records
-from phase_memory.store.rows import EVERY_GRAPH, NODE, TOMBSTONE
+from phase_memory.store.rows import DELETION, EVERY_GRAPH, NODE, SHARED, TOMBSTONE
 from phase_memory.store.transaction import Transaction, with_shared
 
 
@@ -25,13 +25,19 @@ def text_digest(key: Key, record: Record | str) -> str:
 class GraphHistory:
     """What the checks of a write ask of the store. A tenant's answers cover what is shared too."""
 
-    def __init__(self, tx: Transaction, graph: str, *, has_deletions: bool = True) -> None:
+    def __init__(self, tx: Transaction, graph: str) -> None:
         self._tx, self._graph, self._key = tx, graph, tx.release.key
-        self.has_deletions = has_deletions
+        self.has_deletions = True
+
+    def look_for_deletions(self, tenants: Collection[str]) -> None:
+        """For a large batch, since a look at all tombstones may save the digests."""
+        store, scope = self._tx.store, [*tenants, SHARED]
+        self.has_deletions = any(store.groups(s, EVERY_GRAPH, scope) for s in (TOMBSTONE, DELETION))
 
     def writer(self, *, is_restoring: bool = False) -> Writer:
         tx = self._tx
-        return Writer(tx.request.context, tx.release, self, tx.now, tx.scrubs_writes, is_restoring)
+        scrubs = tx.write_rules.scrub
+        return Writer(tx.request.context, tx.release, self, tx.now, scrubs, is_restoring)
 
     def deleted_texts(self, tenant: str, texts: Collection[str]) -> set[str]:
         """Also those that another actor has asked to delete, or a copy would outlive that."""

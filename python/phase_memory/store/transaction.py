@@ -12,12 +12,12 @@ from phase_memory.model.errors import Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.gateway import ask, decider
-from phase_memory.policy.profile import BUILT_IN, Profile, stored_profile
+from phase_memory.policy.profile import BUILT_IN, Profile, WriteRules, stored_profile
 from phase_memory.policy.read import Reader
 from phase_memory.policy.release import Release
 from phase_memory.policy.review import ReviewContext, ReviewRules
 from phase_memory.policy.write import check_tenant
-from phase_memory.ports import Decision, PolicyGateway, Request
+from phase_memory.ports import Decision, PolicyGateway, Request, Row
 from phase_memory.store.rows import EVENT, EVERY_GRAPH, PROFILE, SHARED, Store
 from phase_memory.store.write_set import WriteSet
 
@@ -37,7 +37,7 @@ class Transaction:
     release: Release
     layout: Layout
     review_rules: ReviewRules
-    scrubs_writes: bool
+    write_rules: WriteRules
     operation_id: str
     now: datetime
     raw: bool
@@ -50,8 +50,8 @@ class Transaction:
     """Those that reviews and further answers of the gateway have added."""
     reviews: list[dict[str, Any]] = field(default_factory=list)
     """The details of each review that is recorded on the way, and needs an event of its own."""
-    unlocked: Callable[[], AbstractContextManager[None]] = nullcontext
-    """Logs the intent, and lets other writers go on while a backend is called."""
+    unlocked: Callable[[Sequence[Row]], AbstractContextManager[Any]] = nullcontext
+    """Commits these rows, logs the intent, and lets others write while a backend is called."""
     _readers: dict[str, Reader] = field(default_factory=dict)
     _profiles: dict[str, Profile] = field(default_factory=dict)
 

@@ -48,6 +48,20 @@ class MemoryBackendContract:
         assert [each.ref for each in _listed(backend)] == [stays.ref]
         assert not [*backend.get([gone.ref])]
 
+    def test_deleting_what_is_gone_is_no_error(self, backend: MemoryBackend) -> None:
+        gone, stays = self._item("gone", "one"), self._item("stays", "two")
+        backend.put([gone, stays])
+        for _ in range(2):
+            backend.delete([gone])
+        assert [each.ref for each in _listed(backend)] == [stays.ref]
+
+    def test_a_listing_for_all_tenants_has_them_all(self, backend: MemoryBackend) -> None:
+        if getattr(backend, "namespace", None):  # which is one tenant's
+            return
+        items = [self._item("ours", "one"), Item(self.ref("theirs", "b"), {self.text_key: "two"})]
+        backend.put(items)
+        assert {each.ref for each in _listed(backend, None)} == {each.ref for each in items}
+
     def test_threads_lose_no_write(self, backend: MemoryBackend) -> None:
         in_threads(lambda n: backend.put([self._item(str(n), f"note {n}")]))
         assert len(_listed(backend)) == THREADS
@@ -75,8 +89,8 @@ class MemoryBackendContract:
         return Item(self.ref(name, "a"), {self.text_key: text, **fields})
 
 
-def _listed(backend: MemoryBackend) -> list[Item]:
-    query = Query("a", limit=10)
+def _listed(backend: MemoryBackend, tenant: str | None = "a") -> list[Item]:
+    query = Query(tenant, all_tenants=tenant is None, limit=10)
     pages = [backend.list_items(query, None)]
     while pages[-1].cursor is not None:
         pages.append(backend.list_items(query, pages[-1].cursor))
