@@ -11,6 +11,7 @@ from hypothesis import given, settings
 
 import graphs
 from phase_memory import ConfigError, Runtime
+from phase_memory.guard import Guard
 from phase_memory.integrations.anthropic import AsyncGovernedMemoryTool, GovernedMemoryTool
 from phase_memory.integrations.markdown import MarkdownBackend
 from phase_memory.ports import Item, Ref
@@ -181,15 +182,20 @@ def test_a_withheld_file_is_like_a_missing_one(memory):
     assert answers({"hr/pay.md": "---\nlabels: [\n---\nEarns 90,000"}) == answers({})
 
 
-def test_a_withheld_file_is_not_overwritten_and_confirms_no_guess(memory):
-    place = memory(files := {"pay.md": f"{RESTRICTED}Earns 90,000", "tea.md": "Tea"})
-    right, wrong, moved = place.run(
-        create("pay.md", files["pay.md"]),
-        create("pay.md", "Earns 80,000"),
-        rename("tea.md", "pay.md"),
+@pytest.mark.parametrize("line", ["labels: [restricted]", "status: archived", "expires_at: 2001-01-01"])
+def test_a_file_that_is_not_shown_is_not_overwritten_and_confirms_no_guess(memory, line):
+    text = f"---\n{line}\n---\nEarns 90,000"
+    place = memory(files := {"hr/pay.md": text, "mine/a.md": "Tea", "mine/pay.md": "Tea"})
+    (said,) = set(
+        place.run(
+            create("hr/pay.md", text),
+            create("hr/pay.md", "Earns 80,000"),
+            rename("mine/a.md", "hr/pay.md"),
+            rename("mine", "hr"),
+        )
     )
-    assert right == wrong and WAITS in right and moved.startswith("!")
-    assert place.files() == files and "Tea" in place.run(view("tea.md"))[0]
+    assert said.startswith("!memory: already exists")
+    assert not place.approve()["applied"] and place.files() == files
 
 
 def test_no_answer_depends_on_a_scrubbed_value(memory):
@@ -251,10 +257,42 @@ def test_a_reviewer_can_let_a_restriction_go(memory):
     assert place.files() == {"a.md": "Pay\n"}
 
 
-def test_deleting_and_creating_a_file_lifts_no_restriction(memory):
-    place = memory({"a.md": "---\nlabels: [hr]\n---\nPay\n"})
-    place.run(delete("a.md"), create("a.md", "Pay, again\n"))
-    assert place.files() == {"a.md": "---\nlabels: [hr]\n---\nPay, again\n"}
+def test_a_path_is_free_only_once_its_deletion_is_approved(memory):
+    place = memory(files := {"a.md": "---\nlabels: [hr]\n---\nPay\n"})
+    said = place.run(delete("a.md"), rename("a.md", "b.md"), create("a.md", "Tea"))
+    assert all(each.startswith("!") for each in said) and place.files() == files
+    (action,) = place.runtime.list_reviews(policy_context=ANN).data["actions"]
+    place.runtime.record_review(action, approved=True, actor="dpo", policy_context=ANN)
+    place.run(create("a.md", "Tea"))
+    assert place.files() == {"a.md": "Tea"}
+
+
+def test_an_edit_does_not_undo_one_that_came_between(memory, monkeypatch):
+    place, update = memory({"a.md": "Tea\n"}), Guard.update
+
+    def late(*arguments, **keywords):
+        (place.folder / "a.md").write_text("Tea\nCoffee\n")
+        return update(*arguments, **keywords)
+
+    monkeypatch.setattr(Guard, "update", late)
+    first, _ = place.run(*[insert("a.md", 0, "Milk")] * 2)
+    assert first.startswith("!") and place.files() == {"a.md": "Milk\nTea\nCoffee\n"}
+
+
+def test_a_rename_keeps_the_labels_that_are_kept_beside_a_file(memory):
+    place = memory({"b/a.md": "Pay", "b/c.md": "Tea"})
+    place.runtime.label("anthropic", ["b/a.md"], add=["hr"], policy_context=ANN, actor="dpo")
+    place.run(rename("b", "z"))
+    context = ANN | {"denied_labels": ["hr"]}
+    other = GovernedMemoryTool(place.runtime, context, base_path=place.folder.parents[1])
+    (listed,) = run(other, view())
+    assert "z/c.md" in listed and "a.md" not in listed and "z/a.md" in place.files()
+
+
+def test_a_rename_does_not_escape_a_restriction_that_waits(memory):
+    place = memory(files := {"a.md": "Pay\n"})
+    said = place.run(insert("a.md", 0, "---\nlabels: [hr]\n---"), rename("a.md", "b.md"))
+    assert all(each.startswith("!") for each in said) and place.files() == files
 
 
 def test_a_folders_deletion_waits_and_leaves_what_is_withheld(memory):

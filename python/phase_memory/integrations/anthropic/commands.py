@@ -1,12 +1,13 @@
 """The memory tool's commands, worded as the SDK's own tool words them.
 
-Every answer is made from what the guard shows and what the model sent, never from a stored file.
-So a withheld file is like a missing one, and a right guess at a scrubbed value like a wrong one.
+Every answer is made from what the guard shows and what the model sent. So a right guess at a
+scrubbed value is like a wrong one, and a withheld file like a missing one, but for its taken path.
 """
 
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from anthropic.lib.tools import ToolError
@@ -15,7 +16,7 @@ from phase_memory import Envelope
 from phase_memory.guard import Guard, for_model
 from phase_memory.integrations.markdown import MarkdownBackend, files
 from phase_memory.integrations.markdown.front_matter import parse, render
-from phase_memory.ports import Item
+from phase_memory.ports import Item, Ref
 
 
 class Commands:
@@ -40,7 +41,7 @@ class Commands:
         return f"Here's the content of {command.path} with line numbers:\n{shown}"
 
     def create(self, command: Any) -> str:
-        key = self._free(command.path)
+        self._check_untaken([key := self._free(command.path)])
         _require(self._guard.put(key, parse(_string(command, "file_text"))))
         return f"File created successfully at: {command.path}"
 
@@ -88,9 +89,10 @@ class Commands:
         new = self._free(command.new_path)
         if new.startswith(f"{old}/"):
             raise ToolError(f'memory: cannot be moved into itself: "{old}"')
-        for item in found:
-            (stored,) = self._backend.get([item.ref])
-            _require(self._guard.put(new + item.ref.key.removeprefix(old), stored.value))
+        moves = {item.ref.key: new + item.ref.key.removeprefix(old) for item in found}
+        self._check_untaken(moves.values())
+        for key, new_key in moves.items():
+            _require(self._guard.copy(key, new_key))
         if notice := for_model(self._delete(found)):
             return f"Copied {command.old_path} to {command.new_path} and hid the original. {notice}"
         return f"Successfully renamed {command.old_path} to {command.new_path}"
@@ -116,15 +118,20 @@ class Commands:
             raise ToolError(f'memory: already exists: "{key}"')
         return key
 
+    def _check_untaken(self, keys: Iterable[str]) -> None:
+        """A file that is archived or withheld must not be overwritten by one that is new."""
+        self._guard.catch_up()
+        if taken := self._backend.get([Ref(key, self._guard.scope.tenant) for key in keys]):
+            reason = "It is out of use, or its deletion waits for a review. Choose another path."
+            raise ToolError(f'memory: already exists: "{taken[0].ref.key}". {reason}')
+
     def _edit(self, item: Item, document: str) -> None:
         """A line that was taken out is sent as a null, so the guard sees a restriction go."""
-        value = dict.fromkeys(item.value) | parse(document)
-        _require(self._guard.put(item.ref.key, value))
+        changes = dict.fromkeys(item.value) | parse(document)
+        _require(self._guard.update(item.ref.key, changes, expected=item.value))
 
     def _delete(self, items: list[Item]) -> Envelope[Any]:
-        for item in items:
-            result = self._guard.delete(item.ref.key)
-        return result
+        return self._guard.delete_many([item.ref for item in items])
 
 
 def _key(path: object, *, may_be_root: bool = True) -> str:
