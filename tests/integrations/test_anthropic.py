@@ -182,7 +182,7 @@ def test_a_withheld_file_is_like_a_missing_one(memory):
     assert answers({"hr/pay.md": "---\nlabels: [\n---\nEarns 90,000"}) == answers({})
 
 
-@pytest.mark.parametrize("line", ["labels: [restricted]", "status: archived", "expires_at: 2001-01-01"])
+@pytest.mark.parametrize("line", ["secret: true", "status: archived", "expires: 2001-01-01"])
 def test_a_file_that_is_not_shown_is_not_overwritten_and_confirms_no_guess(memory, line):
     text = f"---\n{line}\n---\nEarns 90,000"
     place = memory(files := {"hr/pay.md": text, "mine/a.md": "Tea", "mine/pay.md": "Tea"})
@@ -312,6 +312,16 @@ def test_a_rename_keeps_restrictions_and_hidden_values_and_its_deletion_waits(me
     assert place.files() == files | {"c/a.md": text}
     place.approve()
     assert place.files() == {"c/a.md": text, "b/pay.md": files["b/pay.md"]}
+
+
+def test_a_rename_whose_deletion_is_refused_says_what_it_did(memory):
+    place = memory({"a.md": "Tea"})
+    place.run(delete("a.md"))
+    (action,) = place.runtime.list_reviews(policy_context=ANN).data["actions"]
+    place.runtime.record_review(action, approved=False, actor="dpo", policy_context=ANN)
+    (said,) = place.run(rename("a.md", "b.md"))
+    assert said.startswith("!Copied 1 of 1") and "rejected" in said
+    assert place.files() == {"a.md": "Tea", "b.md": "Tea"}
 
 
 def test_bad_arguments_are_errors_that_a_model_can_correct(memory, caplog):

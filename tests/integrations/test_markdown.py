@@ -300,6 +300,17 @@ def test_a_deletion_takes_no_folder_from_under_a_write(root):
         assert len([*pool.map(churn, range(150))]) == 150
 
 
+def test_an_export_of_a_configured_folder_names_what_it_cannot_read(root):
+    save(root, "MEMORY.md", f"Mail {EMAIL}")
+    save(root, "topics/bad.md", "---\nlabels: [\n---\nprivate")
+    tables = 'gateway.use = "allow-all"\nsinks = [{ use = "memory" }]\nstore.use = "memory"\n'
+    tables += 'backends.notes = { use = "markdown", path = "memories", tenants = false }'
+    with Runtime.from_config(save(root.parent, "phase-memory.toml", tables)) as runtime:
+        export = runtime.export_graph("notes")
+    assert "Mail [REDACTED:email]" in str(export.data) and "private" not in str(export.data)
+    assert "topics/bad.md" in str(export.diagnostics)
+
+
 @pytest.mark.parametrize("place", ["..", ".", "ann"])
 def test_a_receipt_names_a_git_repository_and_a_link(runtime, root, place):
     (root / "copy").mkdir()

@@ -12,7 +12,7 @@ from typing import Any
 
 from anthropic.lib.tools import ToolError
 
-from phase_memory import Envelope
+from phase_memory import Envelope, PhaseMemoryError
 from phase_memory.guard import Guard, for_model
 from phase_memory.integrations.markdown import MarkdownBackend, files
 from phase_memory.integrations.markdown.front_matter import parse, render
@@ -91,9 +91,19 @@ class Commands:
             raise ToolError(f'memory: cannot be moved into itself: "{old}"')
         moves = {item.ref.key: new + item.ref.key.removeprefix(old) for item in found}
         self._check_untaken(moves.values())
-        for key, new_key in moves.items():
-            _require(self._guard.copy(key, new_key))
-        if notice := for_model(self._delete(found)):
+        copied = 0
+        try:
+            for key, new_key in moves.items():
+                _require(self._guard.copy(key, new_key))
+                copied += 1
+            notice = for_model(self._delete(found))
+        except (PhaseMemoryError, ToolError) as error:
+            if not copied:
+                raise
+            done = f"Copied {copied} of {len(moves)} files to {command.new_path} and removed none."
+            reason = error if isinstance(error, ToolError) else for_model(error)
+            raise ToolError(f"{done} As for the rest: {reason}") from error
+        if notice:
             return f"Copied {command.old_path} to {command.new_path} and hid the original. {notice}"
         return f"Successfully renamed {command.old_path} to {command.new_path}"
 
