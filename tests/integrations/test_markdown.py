@@ -308,7 +308,7 @@ def test_an_export_of_a_configured_folder_names_what_it_cannot_read(root):
     with Runtime.from_config(save(root.parent, "phase-memory.toml", tables)) as runtime:
         export = runtime.export_graph("notes")
     assert "Mail [REDACTED:email]" in str(export.data) and "private" not in str(export.data)
-    assert "topics/bad.md" in str(export.diagnostics)
+    assert "topics/bad.md" in str([*export.diagnostics])
 
 
 @pytest.mark.parametrize("place", ["..", ".", "ann"])

@@ -66,10 +66,12 @@ def parents(root: Path, names: Names, *, create: bool = False) -> Iterator[list[
                 os.fsync(folders[-1])
             found = status(name, folders[-1])
             if not found or not stat.S_ISDIR(found.st_mode):
-                folders = []
                 break
-            folders.append(stack.enter_context(_opened(name, folders[-1], os.O_DIRECTORY)))
-        yield folders
+            try:
+                folders.append(stack.enter_context(_opened(name, folders[-1], os.O_DIRECTORY)))
+            except FileNotFoundError:  # another deletion has just taken it
+                break
+        yield folders if len(folders) >= len(names) else []
 
 
 def status(name: str, folder: int) -> os.stat_result | None:
