@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from wrapping import RESTRICTED, approve_all, strict
+from wrapping import RESTRICTED, approve_all, strict, waiting
 
 # isort: split
-from langgraph.store.base import ListNamespacesOp, SearchOp
+from langgraph.store.base import GetOp, ListNamespacesOp, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 
@@ -132,3 +132,35 @@ def test_no_command_takes_a_wrapped_store_for_an_empty_graph(tmp_path):
         assert done.returncode and "cannot be reached" in done.stderr + done.stdout, command
     checked = run("doctor", "--all-tenants", cwd=tmp_path)
     assert "was not checked" in checked.stderr + checked.stdout
+
+
+def test_a_batch_is_one_operation_of_each_kind():
+    calls = []
+
+    class Counting(InMemoryStore):
+        def batch(self, ops):
+            calls.append(ops)
+            return super().batch(ops)
+
+    def cost(size):
+        inner, runtime = Counting(), strict()
+        inner.batch([PutOp(SPACE, f"old{n}", {"text": f"old {n}"}) for n in range(size)])
+        ops = [PutOp(SPACE, f"new{n}", {"text": f"new {n}"}) for n in range(size)]
+        ops += [PutOp(SPACE, f"old{n}", None) for n in range(size)]
+        ops += [GetOp(SPACE, f"{age}{n}") for n in range(size) for age in ("new", "old")]
+        calls.clear()
+        found = governed(inner, runtime).batch(ops)[2 * size :]
+        expected = [each for n in range(size) for each in (None, f"old{n}")]
+        assert [item and item.key for item in found] == expected
+        assert len(waiting(runtime)) == size and len(inner.search((), limit=999)) == 2 * size
+        return len(calls), len(runtime.sinks[0].events)
+
+    assert cost(50) == cost(1)
+
+
+def test_a_ttl_in_a_batch_holds_back_only_its_own_item():
+    with SqliteStore.from_conn_string(":memory:") as inner:
+        store = governed(inner)
+        store.batch([PutOp(SPACE, key, {"text": "old"}) for key in "ab"])
+        store.batch([PutOp(SPACE, "a", {"text": "new"}, ttl=1), PutOp(SPACE, "b", {"text": "new"})])
+        assert [inner.get(SPACE, key).value["text"] for key in "ab"] == ["old", "new"]

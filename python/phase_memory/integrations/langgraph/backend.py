@@ -1,9 +1,11 @@
 """A LangGraph store as a `MemoryBackend`."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import lru_cache
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -11,16 +13,20 @@ from langgraph.store import base
 from langgraph.store.base import BaseStore, GetOp, ListNamespacesOp, Op, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from phase_memory import ConfigError, InvalidInput
+from phase_memory import ConfigError, InvalidInput, PhaseMemoryError, StoreError
 from phase_memory.guard import tenant_in_namespace
+from phase_memory.integrations.langgraph.opening import from_factory, from_url
+from phase_memory.integrations.langgraph.tables import engine_of, tables_of
 from phase_memory.ports import Item, Page, Query, Ref, on_fork
 
 Namespace = tuple[str, ...]
 
 _GROWTH, _NAMESPACES_AT_ONCE = 8, 10_000
+_OPS_AT_ONCE = 5000  # a put binds five values, and SQLite at most 32,766 to a statement
+_UNTRANSLATABLE = "22P05"
 _NO_TENANT = (
     "its namespace does not show a tenant; "
-    "give GovernedStore its tenant_position, or list the namespace in `shared`"
+    "give the store its tenant_position, or list the namespace in `shared`"
 )
 # `InMemoryStore` is not safe across threads, and async callers reach it from several.
 _IN_MEMORY = Lock()
@@ -30,7 +36,7 @@ on_fork(
 
 
 class LangGraphBackend:
-    """An item's `native` is the store's own item. Nothing here renews a TTL."""
+    """An item's `native` is the store's own item. Only `renew` renews a TTL."""
 
     def __init__(
         self, store: BaseStore, name: str, position: int | None, shared: Iterable[Namespace]
@@ -45,6 +51,12 @@ class LangGraphBackend:
         self._fills_pages = type(store).__module__.startswith("langgraph.store.")
         # A database keeps deleted rows in its files and logs, and another store may well do so.
         self._copies = [] if type(store) is InMemoryStore else ["storage"]
+        self._is_indexed = bool(getattr(store, "index_config", None))
+        self._is_sqlite = engine_of(store) == "sqlite"
+        # `AsyncSqliteStore` has TTLs, but inherits a denial of that first.
+        self.supports_ttl = store.supports_ttl or self._is_sqlite
+        renews_on_read = (store.ttl_config or {}).get("refresh_on_read")
+        self._renews = renews_on_read if self._is_sqlite else self.supports_ttl
         in_memory = isinstance(store, InMemoryStore)
         self._turn: AbstractContextManager[Any] = _IN_MEMORY if in_memory else nullcontext()
         embeddings = getattr(store, "embeddings", None) if in_memory else None
@@ -66,12 +78,17 @@ class LangGraphBackend:
     def put(self, items: Sequence[Item]) -> Sequence[str]:
         self.run(PutOp(i.ref.namespace, i.ref.key, i.value, **i.options) for i in items)
         # A store keeps the old vector of a field that the new value does not index.
-        is_indexed = getattr(self._store, "index_config", None)
-        return [*self._copies, "embeddings"] if is_indexed else self._copies
+        return [*self._copies, "embeddings"] if self._is_indexed else self._copies
 
     def delete(self, items: Sequence[Item]) -> Sequence[str]:
         self.run(PutOp(item.ref.namespace, item.ref.key, None) for item in items)
-        return self._copies
+        keeps_vectors = self._is_indexed and self._is_sqlite
+        return [*self._copies, "embeddings"] if keeps_vectors else self._copies
+
+    def renew(self, items: Sequence[Item]) -> None:
+        """Let them live longer for having been read, if the store does that."""
+        if items and self._renews:
+            self.run(GetOp(item.ref.namespace, item.ref.key) for item in items)
 
     def namespaces(self, op: ListNamespacesOp) -> Iterator[Ref]:
         done, size = 0, _NAMESPACES_AT_ONCE
@@ -90,10 +107,22 @@ class LangGraphBackend:
             return Ref(key, None, namespace), str(error)
 
     def run(self, ops: Iterable[Op]) -> list[Any]:
+        ops, results = list(ops), []
         with self._turn:
+            for start in range(0, len(ops), _OPS_AT_ONCE):
+                results += self._batch(ops[start : start + _OPS_AT_ONCE])
+        return results
+
+    def _batch(self, ops: list[Op]) -> list[Any]:
+        try:
             if self._embeds_async:
-                return asyncio.run(self._store.abatch(list(ops)))
-            return self._store.batch(list(ops))
+                return asyncio.run(self._store.abatch(ops))
+            return self._store.batch(ops)
+        except Exception as error:
+            if getattr(error, "sqlstate", None) == _UNTRANSLATABLE:  # its message quotes the text
+                problem = "has a character that PostgreSQL cannot store, such as NUL"
+                raise InvalidInput(problem, "value") from None
+            raise
 
     def _item(self, found: base.Item) -> Item:
         ref, problem = self.place(found.namespace, found.key)
@@ -130,3 +159,102 @@ class LangGraphBackend:
         except (IndexError, InvalidInput):
             pass
         raise InvalidInput(_NO_TENANT)
+
+
+class OpenedBackend(LangGraphBackend):
+    """A store that is ours to close, and whose tables we may therefore look after."""
+
+    def __init__(
+        self,
+        opener: AbstractContextManager[BaseStore],
+        position: int | None,
+        shared: Iterable[Namespace],
+    ) -> None:
+        self._tables = None
+        with ExitStack() as stack, self._as_store_error():
+            store = stack.enter_context(opener)
+            super().__init__(store, "langgraph", position, shared)
+            tables = tables_of(store)
+            if tables and not (tables.has("store") and tables.has("store_migrations")):
+                remedy = "name the application's own, once its store's setup() has run"
+                raise ConfigError(f"the database has no LangGraph store; {remedy}")
+            self._tables, self.close = tables, stack.pop_all().close
+
+    def put(self, items: Sequence[Item]) -> Sequence[str]:
+        """An item that names no TTL keeps the one that it has. A new one gets the default."""
+        refs, tables = [item.ref for item in items], self._tables
+        default = (self._store.ttl_config or {}).get("default_ttl")
+        with self._as_store_error():
+            has_vectors = tables and tables.has("store_vectors")
+            is_embedded = any(item.options.get("index") is not False for item in items)
+            if has_vectors and is_embedded and not self._is_indexed:
+                raise StoreError(
+                    f"{self.name} has a vector index, and was opened without its embedder; let the "
+                    "application apply this, or name a `factory` that opens it with `index=`"
+                )
+            ttls = tables.ttls(refs) if tables else {}
+            kept = super().put(
+                [
+                    item._replace(options={"ttl": ttls.get(item.ref, default), **item.options})
+                    for item in items
+                ]
+            )
+            if tables and has_vectors:
+                tables.drop_old_vectors(refs)
+        return self._copies if tables else kept
+
+    def delete(self, items: Sequence[Item]) -> Sequence[str]:
+        kept = super().delete(items)
+        with self._as_store_error():
+            return self._tables.purge() if self._tables else kept
+
+    def run(self, ops: Iterable[Op]) -> list[Any]:
+        with self._as_store_error():
+            return super().run(ops)
+
+    @contextmanager
+    def _as_store_error(self) -> Iterator[None]:
+        """Only SQLite's messages are passed on. Others may quote a row or a password."""
+        try:
+            yield
+        except PhaseMemoryError:
+            raise
+        except Exception as error:
+            if self._tables:
+                self._tables.roll_back()
+            problem = error if isinstance(error, sqlite3.Error) else type(error).__name__
+            remedy = "check its database, and try again"
+            raise StoreError(f"the LangGraph store failed ({problem}); {remedy}") from None
+
+
+def open_backend(
+    url: str | None = None,
+    factory: str | None = None,
+    tenant_position: int | None = None,
+    shared: list[list[str]] | None = None,
+    *,
+    config_folder: Path = Path(),
+    config_fields: Mapping[str, str] | None = None,
+) -> OpenedBackend:
+    """The backend of a table with `use = "langgraph"`."""
+    if url and not factory:
+        opener = from_url(url, config_folder)
+    elif factory and not url:
+        opener = from_factory(factory, config_folder)
+    else:
+        raise ConfigError('needs either `url`, as in "sqlite:///store.db", or `factory`')
+    position = position_of(tenant_position, config_fields or {})
+    return OpenedBackend(opener, position, read_prefixes(shared or []))
+
+
+def position_of(given: int | None, fields: Mapping[str, str]) -> int | None:
+    """The tenant's index in a namespace: the one given, else that of `tenant = "namespace.1"`."""
+    path = fields.get("tenant", "").removeprefix("namespace.")
+    return int(path) if given is None and path.isdecimal() else given
+
+
+def read_prefixes(shared: object) -> list[Namespace]:
+    """From a table's `shared`."""
+    if not isinstance(shared, list) or not all(isinstance(each, list) for each in shared):
+        raise ConfigError('shared must be a list of namespace prefixes, such as [["docs"]]')
+    return [*map(tuple, shared)]

@@ -2,21 +2,33 @@
 
 import asyncio
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from langgraph.store import base
 from langgraph.store.base import BaseStore, GetOp, ListNamespacesOp, Op, PutOp, Result, SearchOp
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
-from phase_memory import ConfigError, InvalidInput, Runtime
+from phase_memory import ConfigError, Denied, Envelope, InvalidInput, Runtime
 from phase_memory.guard import Actor, Context, Guard, run_in_thread
-from phase_memory.integrations.langgraph.backend import LangGraphBackend, Namespace
-from phase_memory.ports import Item
+from phase_memory.integrations.langgraph.backend import (
+    LangGraphBackend,
+    Namespace,
+    position_of,
+    read_prefixes,
+)
+from phase_memory.integrations.langgraph.tool_calls import (
+    is_tool_call,
+    tool_result,
+    write_for_model,
+)
+from phase_memory.ports import Item, Ref
 
 _ORDERS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 _OPERATORS = {"$eq": operator.eq, "$ne": operator.ne, **_ORDERS}
+_NOT_READ = "The memory was not read: the policy does not allow it; do not try again."
 
 
 class GovernedStore(BaseStore):
@@ -24,7 +36,8 @@ class GovernedStore(BaseStore):
 
     `tenant_position` is the tenant's index in a namespace, and `shared` lists the prefixes that
     every tenant may read. `policy_context` and `actor` may be functions, which are asked on each
-    call. `name` stands for the store in events and reviews, so each store needs its own.
+    call. `name` stands for the store in events and reviews, so each store needs its own. If
+    the config has `[backends.NAME]`, the first two options come from there.
     """
 
     def __init__(
@@ -34,30 +47,35 @@ class GovernedStore(BaseStore):
         policy_context: Context = None,
         *,
         tenant_position: int | None = None,
-        shared: Iterable[Namespace] = (),
+        shared: Iterable[Namespace] | None = None,
         actor: Actor = "agent:langgraph",
         name: str = "langgraph",
     ) -> None:
         if not isinstance(store, BaseStore) or not isinstance(runtime, Runtime):
             raise ConfigError("give a LangGraph store and then a Runtime")
-        path = runtime.fields.get("tenant", "").removeprefix("namespace.")
-        if tenant_position is None and path.isdecimal():
-            tenant_position = int(path)
+        position, prefixes = _options(runtime, name, tenant_position, shared)
         self._store = store
-        self._backend = LangGraphBackend(store, name, tenant_position, shared)
+        self._backend = LangGraphBackend(store, name, position, prefixes)
         self._guard = runtime.govern(self._backend, policy_context=policy_context, actor=actor)
-        # `AsyncSqliteStore` has TTLs, but inherits a denial of that first.
-        inherited = (vars(each).get("supports_ttl") is True for each in type(store).__mro__)
-        self.supports_ttl = store.supports_ttl or any(inherited)
-        self.ttl_config = store.ttl_config
+        self.supports_ttl, self.ttl_config = self._backend.supports_ttl, store.ttl_config
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, reads come first, and the last write to a key counts."""
         self._check_thread()
         ops, guard = list(ops), self._guard.bind()
-        results = [None if isinstance(op, PutOp) else self._read(guard, op) for op in ops]
-        for op in {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}.values():
-            self._write(guard, op)
+        try:
+            results = self._read(guard, ops)
+        except Denied as error:
+            if is_tool_call():  # an edit begins with a read
+                raise tool_result(_NOT_READ, error) from error
+            raise
+        if puts := {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}:
+            writes = self._writes(guard, puts.values())
+            if is_tool_call():
+                write_for_model(writes)
+            else:
+                for write in writes:
+                    write()
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
@@ -75,12 +93,24 @@ class GovernedStore(BaseStore):
     ) -> dict[str, list[Any]]:
         return await self._guard.aio.apply_approved(policy_context, actor=actor)
 
-    def _read(self, guard: Guard, op: GetOp | SearchOp | ListNamespacesOp) -> Any:
-        if isinstance(op, GetOp):
-            ref, _ = self._backend.place(op.namespace, op.key)
-            item = guard.get(op.key, namespace=op.namespace, tenant=ref.tenant)
-            self._renew([item] if item else [], op.refresh_ttl)
-            return item and base.Item(**_fields(item))
+    def _read(self, guard: Guard, ops: list[Op]) -> list[Result]:
+        gets = [op for op in ops if isinstance(op, GetOp)]
+        found = iter(self._get(guard, gets) if gets else ())
+        results: list[Result] = []
+        for op in ops:
+            if isinstance(op, GetOp):
+                results.append(next(found))
+            else:
+                results.append(None if isinstance(op, PutOp) else self._list(guard, op))
+        return results
+
+    def _get(self, guard: Guard, ops: list[GetOp]) -> list[base.Item | None]:
+        items = guard.get_many([self._backend.place(op.namespace, op.key)[0] for op in ops])
+        pairs = zip(ops, items, strict=True)
+        self._backend.renew([item for op, item in pairs if item and op.refresh_ttl])
+        return [base.Item(**_fields(item)) if item else None for item in items]
+
+    def _list(self, guard: Guard, op: SearchOp | ListNamespacesOp) -> Result:
         if not all(isinstance(number, int) and number >= 0 for number in (op.limit, op.offset)):
             raise InvalidInput("limit and offset must be whole numbers from 0 up")
         if isinstance(op, ListNamespacesOp):
@@ -93,32 +123,35 @@ class GovernedStore(BaseStore):
             op.query,
             namespace=op.namespace_prefix,
             where=conditions,
-            matches=lambda item: _matches(item.value, conditions),
+            matches=lambda item: not conditions or _matches(item.value, conditions),
             offset=op.offset,
             limit=op.limit,
         )
-        self._renew(page, op.refresh_ttl)
+        self._backend.renew(page if op.refresh_ttl else [])
         return [base.SearchItem(**_fields(item), score=item.native.score) for item in page]
 
-    def _write(self, guard: Guard, op: PutOp) -> None:
-        tenant = self._backend.tenant_of(op.namespace)
-        if op.value is None:
-            guard.delete(op.key, namespace=op.namespace, tenant=tenant)
-            return
-        options = {"index": op.index, "ttl": op.ttl}
-        guard.put(
-            op.key,
-            dict(op.value),
-            namespace=op.namespace,
-            tenant=tenant,
-            options={name: each for name, each in options.items() if each is not None},
-            sets_expiry=op.ttl not in (None, (self.ttl_config or {}).get("default_ttl")),
-        )
-
-    def _renew(self, page: list[Item], asked: bool) -> None:
-        """Only what is returned lives longer for having been read."""
-        if asked and page and self.supports_ttl:
-            self._backend.run(GetOp(item.ref.namespace, item.ref.key) for item in page)
+    def _writes(self, guard: Guard, ops: Iterable[PutOp]) -> Iterator[Callable[[], Envelope[Any]]]:
+        """One operation for the puts, one for those with a TTL of their own, and one for the
+        deletions. These come last, so that a renamed item does not count as deleted text."""
+        usual_ttls = (None, (self.ttl_config or {}).get("default_ttl"))
+        plain: list[Item] = []
+        expiring: list[Item] = []
+        deleted: list[Ref] = []
+        for namespace, key, value, index, ttl in ops:
+            ref = Ref(key, self._backend.tenant_of(namespace), namespace)
+            if value is None:
+                deleted.append(ref)
+                continue
+            options: dict[str, Any] = {} if index is None else {"index": index}
+            if ttl is not None:
+                options["ttl"] = ttl
+            (plain if ttl in usual_ttls else expiring).append(Item(ref, dict(value), options))
+        if plain:
+            yield partial(guard.put_many, plain)
+        if expiring:
+            yield partial(guard.put_many, expiring, sets_expiry=True)
+        if deleted:
+            yield partial(guard.delete_many, deleted)
 
     def _check_thread(self) -> None:
         """Let a store refuse a blocking call on its own event loop, before we wait for a lock."""
@@ -128,6 +161,23 @@ class GovernedStore(BaseStore):
             except RuntimeError:
                 return
             self._store.batch([])
+
+
+def _options(
+    runtime: Runtime, name: str, position: int | None, shared: Iterable[Namespace] | None
+) -> tuple[int | None, list[Namespace]]:
+    """A table decides, or the command line would see other tenants than the application."""
+    prefixes = list(shared or ())
+    if not (table := runtime.backend_options(name, "langgraph")):
+        return position_of(position, runtime.fields), prefixes
+    its_position = position_of(table.get("tenant_position"), runtime.fields)
+    its_prefixes = read_prefixes(table.get("shared", []))
+    problem = f"is not as in [backends.{name}]; set it there, and leave out the keyword"
+    if position not in (None, its_position):
+        raise ConfigError(f"tenant_position {problem}")
+    if shared is not None and {*map(tuple, prefixes)} != {*its_prefixes}:
+        raise ConfigError(f"shared {problem}")
+    return its_position, its_prefixes
 
 
 def _fields(item: Item) -> dict[str, Any]:
