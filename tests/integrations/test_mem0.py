@@ -182,6 +182,65 @@ def test_deleting_all_is_reviewed_and_stays_within_the_tenant(memory, inner, run
     assert texts(inner.get_all(filters={"agent_id": "bot"})) == ["faq", "next", "nuts"]
 
 
+def said(*contents):
+    return [{"role": "user", "content": each} for each in contents]
+
+
+def operations(runtime, name):
+    return len({e["operation_id"] for e in runtime.sinks[0].events if e["operation_kind"] == name})
+
+
+def test_an_add_is_one_operation_and_says_which_memory_waits(memory, runtime, ids):
+    memory.delete(ids["plain"])
+    approve_all(runtime)
+    added = memory.add(said("rain", "tea", "snow"), infer=False)["results"]
+    assert [each["event"] for each in added] == ["ADD", "PENDING", "ADD"]
+    assert added[1]["pending"] == [action["id"] for action in waiting(runtime)]
+    assert operations(runtime, "graph.import") == 1
+
+
+def test_a_bad_memory_loses_no_other(memory):
+    added = memory.add(said("rain", "use [REDACTED:email]", "snow"), infer=False)["results"]
+    assert [each["event"] for each in added] == ["ADD", "REFUSED", "ADD"]
+    assert added[1]["id"] is None and "placeholder" in added[1]["reason"]
+    with pytest.raises(InvalidInput):
+        memory.add(said("hail", "fog"), metadata={"secret": "perhaps"}, infer=False)
+    assert texts(memory.get_all()) == ["rain", "snow", "tea", SCRUBBED]
+
+
+def test_a_store_that_fails_for_one_memory_keeps_the_others_once(memory, inner, monkeypatch):
+    insert = inner.vector_store.insert
+
+    def failing(vectors, ids, payloads):
+        for vector, id, payload in zip(vectors, ids, payloads, strict=True):
+            if payload["data"] == "hail":
+                raise ConnectionError
+            insert([vector], [payload], [id])
+
+    monkeypatch.setattr(inner.vector_store, "insert", failing)
+    with pytest.raises(ConnectionError):
+        memory.add(said("rain", "hail", "snow"), infer=False)
+    found = memory.get_all()
+    assert texts(found) == ["rain", "snow", "tea", SCRUBBED]
+    assert all(
+        [row["event"] for row in inner.history(r["id"])] == ["ADD"] for r in found["results"]
+    )
+
+
+@pytest.mark.parametrize(("rejected", "left"), [("plain", "tea"), ("theirs", "nuts")])
+def test_a_rejected_deletion_stops_no_other(inner, runtime, ids, rejected, left):
+    everyone = {"all_tenants": True}
+    memory = GovernedMemory(inner, runtime, everyone)
+    memory.delete(ids[rejected])
+    (action,) = waiting(runtime)
+    runtime.record_review(action, approved=False, actor="reviewer", policy_context=everyone)
+    memory.reset()
+    assert operations(runtime, "memory.delete_request") == 1 + 3  # of a, of b, and the shared one
+    approve_all(runtime)
+    memory.apply_approved()
+    assert texts(inner.get_all(filters={"agent_id": "bot"})) == [left]
+
+
 def test_updates_keep_what_was_scrubbed_and_wait_where_protected(memory, inner, runtime, ids):
     shown = memory.get(ids["key"])
     assert not memory.update(ids["key"], shown["memory"], shown["metadata"] | {"n": 5})["pending"]

@@ -19,9 +19,11 @@ from wrapping import RESTRICTED, approve_all, offline, strict
 from mem0.memory import main, telemetry
 
 import graphs
+from commands import run
 from phase_memory import ConfigError, InvalidInput, Runtime, StoreError
 from phase_memory.integrations.mem0 import GovernedMemory
 from phase_memory.integrations.mem0.backend import Mem0Backend, open_backend
+from phase_memory.integrations.mem0.vector_store import VectorStore
 from phase_memory.ports import Item, Query, Ref
 from phase_memory.testing import MemoryBackendContract
 from phase_memory.testing import backend as contract
@@ -345,6 +347,17 @@ def test_damaged_files_are_not_taken_for_an_empty_store(application, operator, t
         operator()
 
 
+@only_faiss
+def test_a_store_that_cannot_be_asked_must_have_a_memory(application, operator, monkeypatch):
+    monkeypatch.setattr(VectorStore, "has_collection", lambda *_: None)
+    with application() as app:
+        id = tell(app, "tea")
+    with operator() as backend:
+        assert delete(backend, id) == ["entities"]
+    with pytest.raises(ConfigError, match="has no collection"):
+        operator()
+
+
 @only_qdrant
 def test_a_store_that_the_application_has_open_says_so(inner, operator):
     with pytest.raises(ConfigError, match="stop the application"):
@@ -379,6 +392,36 @@ def test_a_factory_needs_no_key_and_reports_nothing(
     with closing(open_backend(**table)) as backend:
         assert delete(backend, id) == []
     assert not reports and not holding(tmp_path, "Zanzibar")
+
+
+def test_the_command_line_exports_and_forgets(tmp_path):
+    def command(*arguments):
+        done = run(*arguments, cwd=tmp_path / "elsewhere")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    (tmp_path / "elsewhere").mkdir()
+    assert run("init", cwd=tmp_path).returncode == 0
+    manual = (Path(__file__).parents[2] / "docs/mem0.md").read_text()
+    config = tmp_path / "phase-memory.toml"
+    config.write_text(config.read_text() + manual.split("```toml")[1].split("```")[0])
+    app = offline.open_memory(tmp_path)
+    id = tell(app, "met Zanzibar")
+    hidden = tell(app, "is leaving", metadata=RESTRICTED)
+    tell(app, "knows Bob", user_id="b")
+    with Runtime.from_config(config) as runtime:  # which keeps the earlier text as a revision
+        GovernedMemory(app, runtime, {"tenant": "a"}).update(id, "met Zanzibar: z@example.com")
+    offline.close(app)
+    assert holding(tmp_path, "Zanzibar") == {"history.db", "storage.sqlite", "memory.db"}
+
+    scope = ("--graph", "mem0", "--tenant", "a")
+    exported = map(json.loads, command("export", *scope).splitlines())
+    shown = {each["id"]: each["text"] for each in exported}
+    assert shown == {id: "met Zanzibar: [REDACTED:email]", hidden: "[REDACTED]"}
+    command("forget", id, *scope, "--actor", "agent:support")
+    applied = command("review", "approve", "--all", "--apply", "--json", *scope)
+    assert re.search(r'"erased": ?true', applied) and re.search(r'"kept": ?\[]', applied)
+    assert not holding(tmp_path, "Zanzibar") and "storage.sqlite" in holding(tmp_path, "knows Bob")
 
 
 @pytest.mark.parametrize(

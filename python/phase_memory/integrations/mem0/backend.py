@@ -87,8 +87,11 @@ class Mem0Backend:
     search = list_items
 
     def put(self, items: Sequence[Item]) -> Sequence[str]:
-        """Raises, and leaves what was there, if the store would lose a restriction."""
-        store, kept = self.store, []
+        """Raises, and leaves what was there, if the store would lose a restriction.
+
+        The new memories are stored all together or not at all.
+        """
+        store, kept, new = self.store, [], []
         for item in items:
             store.check_storable(item.value)
             stored = item._replace(value=store.stored_part(item.value))
@@ -99,7 +102,9 @@ class Mem0Backend:
                 self._update(item, row)
                 kept += self._kept_by_update(item)
             else:
-                self._insert(item)
+                new.append(item)
+        if new:
+            self._insert(new)
         return list(dict.fromkeys(kept))
 
     def delete(self, items: Sequence[Item]) -> Sequence[str]:
@@ -140,24 +145,33 @@ class Mem0Backend:
             if self._memory._entity_store is None:  # mem0 opens it on first use
                 self._memory._entity_store = memory._entity_store
 
-    def _insert(self, item: Item) -> None:
-        """mem0's own `add` would choose another id than the one that is in the log."""
-        memory, id, value = self._memory, item.ref.key, item.value
-        text = value["data"]
-        derived = {"hash": text_hash(text), "text_lemmatized": lemmatize_for_bm25(text)}
-        if (vector := self.vectors.get(text)) is None:
-            vector = memory.embedding_model.embed(text, "add")
-        payload = value | own_ids(item) | derived
-        self.store.insert(vectors=[vector], ids=[id], payloads=[payload])
+    def _insert(self, items: Sequence[Item]) -> None:
+        """mem0's own `add` would choose other ids than those that are in the log."""
+        memory, store = self._memory, self.store
+        ids, vectors, payloads, history = [], [], [], []
+        for item in items:
+            text = item.value["data"]
+            if (vector := self.vectors.get(text)) is None:
+                vector = memory.embedding_model.embed(text, "add")
+            derived = {"hash": text_hash(text), "text_lemmatized": lemmatize_for_bm25(text)}
+            facts = {key: item.value.get(key) for key in (*TIMES, "actor_id", "role")}
+            ids.append(item.ref.key)
+            vectors.append(vector)
+            payloads.append(item.value | own_ids(item) | derived)
+            history.append({"memory_id": item.ref.key, "new_memory": text, "event": "ADD"} | facts)
         try:
-            self._check_stored(item, None)
+            store.insert(vectors=vectors, ids=ids, payloads=payloads)
+            for item in items:
+                self._check_stored(item, None)
+            memory.db.batch_add_history(history)
         except Exception:
-            self.store.delete(id)
+            for id in ids:
+                if store.shows_writes_late or store.get(id):
+                    store.delete(id)
             raise
-        facts = {key: value.get(key) for key in (*TIMES, "actor_id", "role")}
-        memory.db.add_history(id, None, text, "ADD", **facts)
-        if "role" not in value:  # mem0 links the entities of inferred memories alone
-            memory._link_entities_for_memory(id, text, own_ids(item))
+        for item in items:
+            if "role" not in item.value:  # mem0 links the entities of inferred memories alone
+                memory._link_entities_for_memory(item.ref.key, item.value["data"], own_ids(item))
 
     def _update(self, item: Item, row: Any) -> None:
         before, stored = from_row(row), value_of(row.payload or {})

@@ -1,5 +1,6 @@
 """The two classes that stand in for mem0's. Each method is one of the guard's."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -102,17 +103,16 @@ class GovernedMemory:
         return {"results": results}
 
     def add(self, /, messages: Any, **options: Any) -> Result:
-        """A memory that waits for a review has the event `PENDING`. One that the model wrote, and
-        that cannot be stored safely, has the event `REFUSED` and a `reason`."""
+        """A memory that waits for a review has the event `PENDING`. One that cannot be stored
+        safely, where that need not fail the call, has the event `REFUSED` and a `reason`."""
         guard = self._guard.bind()
         guard.catch_up()
         run = DryRun(self._memory, guard, messages, options | _ids_in_scope(guard, options))
         by_id = {each["id"]: each for each in run.results}
         self._backend.vectors.update(run.vectors)
         try:
-            for (key, tenant, _), value, ids, *_ in run.items:
-                if pending := guard.put(key, value, tenant=tenant, options=ids).data["pending"]:
-                    by_id[key] |= {"event": "PENDING", "pending": pending}
+            for id, outcome in _store(guard, run.items).items():
+                by_id[id] |= outcome
         finally:
             for text in run.vectors:
                 self._backend.vectors.pop(text, None)
@@ -205,14 +205,17 @@ class GovernedMemory:
             found, is_complete = self._list_all(ids)
             new = [item for item in found if item.ref.key not in asked]
             asked.update(item.ref.key for item in new)
+            by_tenant = defaultdict(list)
             for item in new:
                 is_named = all(str(own_ids(item).get(key)) == id for key, id in ids.items())
                 if is_named and (scope.all_tenants or item.ref.tenant == scope.tenant):
-                    try:
-                        guard.delete(item.ref.key, tenant=item.ref.tenant)
-                    except Denied as refusal:
-                        if refusal.code != "review_rejected":  # which stands, and stops no other
-                            raise
+                    by_tenant[item.ref.tenant].append(item.ref)
+            for refs in by_tenant.values():
+                try:
+                    guard.delete_many(refs)
+                except Denied as refusal:
+                    if refusal.code != "review_rejected":  # which stands, and stops no other
+                        raise
             if is_complete:
                 message = "Deletion requested. What the profile protects waits for a review."
                 return {"message": message}
@@ -257,6 +260,41 @@ class AsyncGovernedMemory:
     history = awaitable(GovernedMemory.history)
     reset = awaitable(GovernedMemory.reset)
     apply_approved = awaitable(GovernedMemory.apply_approved)
+
+
+def _store(guard: Guard, items: list[Item]) -> dict[str, Result]:
+    """By id, what to report of each new memory that was not simply stored.
+
+    A batch fails as a whole, so each is then tried alone, and a bad one loses no other.
+    """
+    try:
+        return _put(guard, items) if items else {}
+    except Exception as error:
+        if len(items) == 1 or isinstance(error, Denied):  # all have the same owner and labels
+            raise
+    outcomes: dict[str, Result] = {}
+    errors: list[Exception] = []
+    for item in items:
+        try:
+            outcomes |= _put(guard, [item])
+        except Exception as error:
+            errors.append(error)
+            outcomes[item.ref.key] = {"id": None, "event": "REFUSED", "reason": str(error)}
+    for each in errors:
+        if len(errors) == len(items) or not isinstance(each, InvalidInput):
+            raise each
+    return outcomes
+
+
+def _put(guard: Guard, items: list[Item]) -> dict[str, Result]:
+    done = guard.put_many(items).data
+    # By their order, since an action may name its memory by a digest.
+    held = [item.ref.key for item in items if item.ref.key not in done["created"]]
+    return {
+        id: {"event": "PENDING", "pending": [action["id"]]}
+        for id, action in zip(held, done["actions"], strict=True)
+        if action["id"] in done["pending"]
+    }
 
 
 def _ids_in_scope(guard: Guard, given: Mapping[str, Any]) -> dict[str, str]:

@@ -138,9 +138,7 @@ def _existing_store(opened: ExitStack, provider: str, config: Any) -> Any:
     adapter = VectorStoreFactory.create(provider, config)
     store = opened.enter_context(closing(VectorStore(adapter)))
     # FAISS takes files that it cannot read for empty ones, and would overwrite them.
-    if provider == "faiss" and not (
-        adapter.index and adapter.index.ntotal == len(adapter.docstore)
-    ):
+    if provider == "faiss" and getattr(adapter.index, "ntotal", None) != len(adapter.docstore):
         raise ConfigError(f"the files of FAISS in {adapter.path} are damaged; restore them")
     exists = store.has_collection(name)
     # The other adapters create a collection as they start, so an empty one is most likely new.
@@ -156,9 +154,8 @@ def _qdrant_has(name: str, options: Mapping[str, Any]) -> bool:
     if options["client"]:
         return bool(options["client"].collection_exists(name))
     address = ("host", "port") if options["host"] and options["port"] else ()
-    server = {
-        k: options[k] for k in ("url", "api_key", "https", *address) if options[k] is not None
-    }
+    keys = ("url", "api_key", "https", *address)
+    server = {key: options[key] for key in keys if options[key] not in (None, "")}
     if server:
         with closing(QdrantClient(**server)) as client:
             return client.collection_exists(name)
@@ -169,9 +166,7 @@ def _qdrant_has(name: str, options: Mapping[str, Any]) -> bool:
         portalocker.Lock(folder / ".lock", timeout=0, fail_when_locked=True).acquire().close()
     except portalocker.LockException:
         remedy = "stop the application first, or move to a Qdrant server"
-        raise ConfigError(
-            f"another client has the Qdrant store in {folder} open; {remedy}"
-        ) from None
+        raise ConfigError(f"another Qdrant client has {folder} open; {remedy}") from None
     return name in json.loads((folder / "meta.json").read_bytes())["collections"]
 
 
