@@ -39,7 +39,7 @@ BLOB = "gAAAAAB" + urlsafe_b64encode(bytes(range(256))).decode()
 class ListSession:
     """Only the protocol. `fails_in` counts down its changes, and the last is a crash."""
 
-    session_id, session_settings, fails_in = "chat", None, None
+    session_id, fails_in = "chat", None
 
     def __init__(self):
         self.entries = []
@@ -162,8 +162,8 @@ def test_exactly_what_the_oracle_allows_is_replayed(nodes, context):
     check(read, in_its_namespace, True, nodes, context, has_receipt=True)
 
 
-def test_the_model_is_sent_what_a_bare_session_would_send(session):
-    bare = ListSession()
+def test_the_model_is_sent_what_a_bare_session_would_send(inner, runtime):
+    bare, session = ListSession(), GovernedSession(inner, runtime, ANN, labels=["support"])
     history = [user("Hi"), reasoning("rs_1"), call("c", id="fc_1"), result("c"), answer("Hello")]
     for each in (bare, session):
         run(each.add_items(history))
@@ -361,6 +361,23 @@ def test_a_message_that_arrives_during_a_deletion_is_kept(runtime):
     assert said(session) == ["1", "3"]
 
 
+def test_a_rewrite_keeps_a_message_that_arrives_meanwhile(sqlite, runtime, monkeypatch):
+    take, arriving = sqlite._get_compaction_snapshot, [user("meanwhile")]
+
+    async def outrun(limit):
+        snapshot = await take(limit)
+        await sqlite.add_items([arriving.pop()] if arriving else [])
+        return snapshot
+
+    monkeypatch.setattr(sqlite, "_get_compaction_snapshot", outrun)
+    session = GovernedSession(sqlite, runtime, ANN)
+    say(session, "old")
+    run(session.clear_session())
+    approve_all(runtime)
+    run(session.apply_approved())
+    assert said(sqlite) == said(session) == ["meanwhile"]
+
+
 def test_a_write_that_waits_ends_no_run_and_takes_its_place_later(inner):
     runtime = strict(gateway=(gateway := Gateway()))
     session = GovernedSession(inner, runtime, ANN)
@@ -397,6 +414,20 @@ def test_the_tenant_comes_from_the_runs_context(inner, runtime):
         chat(session, "Who?")
     with pytest.raises(InvalidInput, match="wrapper="):
         said(session)
+
+
+def test_a_session_that_asks_for_the_runs_context_gets_it(runtime):
+    class PerUser:
+        session_id = "chat"
+
+        def __getattr__(self, method):
+            if not hasattr(ListSession, method):
+                raise AttributeError(method)
+            return lambda *given, wrapper: getattr(users[wrapper.context], method)(*given)
+
+    users = {"ann": ListSession(), "bob": ListSession()}
+    chat(GovernedSession(PerUser(), runtime, lambda who=ANN: who), "Hi", context="bob")
+    assert (len(users["ann"].entries), len(users["bob"].entries)) == (0, 2)
 
 
 def test_a_message_cannot_bring_its_own_stamp(session, inner, runtime):

@@ -198,17 +198,18 @@ def test_a_right_guess_in_a_filter_finds_no_more_than_a_wrong_one(runtime, guess
     assert texts(store.similarity_search("", filter={"kind": "card"})) == ["Ask [REDACTED:email]"]
 
 
-def test_a_tenant_writes_only_its_own_documents(inner, runtime):
+@pytest.mark.parametrize("key", ["org", "tenant"])
+def test_a_tenant_writes_only_its_own_documents(inner, runtime, key):
     user = ContextVar("user")
-    store = GovernedVectorStore(inner, runtime, lambda: {"tenant": user.get()}, tenant_key="org")
-    inner.add_texts(["theirs", "shared", "lost"], [{"org": 7}, {}, {"org": ""}], ids=[*"tsl"])
+    store = GovernedVectorStore(inner, runtime, lambda: {"tenant": user.get()}, tenant_key=key)
+    inner.add_texts(["theirs", "shared", "lost"], [{key: 7}, {}, {key: ""}], ids=[*"tsl"])
     user.set(EMAIL)
     (id,) = asyncio.run(store.aadd_texts(["ours"]))
     (ours,) = asyncio.run(store.aget_by_ids([id, "t", "l", "absent"]))
     ours.page_content = "edited"
     store.add_documents([ours])
-    assert inner.get_by_ids([id]) == [Document("edited", id=id, metadata={"org": EMAIL})]
-    for arguments in ({"ids": ["t"]}, {"ids": ["s"]}, {"metadatas": [{"org": 7}]}):
+    assert inner.get_by_ids([id]) == [Document("edited", id=id, metadata={key: EMAIL})]
+    for arguments in ({"ids": ["t"]}, {"ids": ["s"]}, {"metadatas": [{key: 7}]}):
         with pytest.raises(Denied):
             store.add_texts(["mine now"], **arguments)
     assert store.delete(["t"]) == store.delete(["absent"])

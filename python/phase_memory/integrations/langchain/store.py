@@ -61,13 +61,14 @@ class GovernedVectorStore(VectorStore):
         if len(given) != len(documents):
             raise InvalidInput("must be as many as the documents", "ids")
         guard, keys = self._guard.bind(), [id or str(uuid4()) for id in given]
-        items, own = {}, guard.scope.tenant
+        items, own = [], guard.scope.tenant
         for key, document in zip(keys, documents, strict=True):
-            tenant = self._backend.tenant_of(document)
-            is_own = tenant is None or (own and tenant.startswith("[REDACTED"))
-            items[key] = Item(Ref(key, own if is_own else tenant), backend.as_value(document))
+            tenant, value = self._backend.tenant_of(document), backend.as_value(document)
+            if own and tenant and tenant.startswith("[REDACTED"):  # as it was read back
+                tenant = value[self._tenant_key] = own
+            items.append(Item(Ref(key, own if tenant is None else tenant), value))
         with backend.adding({*keys}.difference(given)):
-            guard.put_many([*items.values()])
+            guard.put_many(items)
         return keys
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:

@@ -20,6 +20,7 @@ Entry = dict[str, Any]
 
 STAMP = "phase_memory"
 _ALL = 2**31 - 1  # a limit of None would mean the session's own
+_TRIES = 5
 _METHODS = ("get_items", "add_items", "pop_item", "clear_session")
 
 
@@ -84,8 +85,10 @@ class SessionBackend:
     async def _remove(self, keys: set[str], tenant: str | None) -> bool:
         """Whether their text has left the session. What stays is never out of it, even briefly."""
         # The SDK's SQL sessions can replace their end in one transaction, for its compaction.
-        take_snapshot = getattr(self._session, "_get_compaction_snapshot", None)
-        while take_snapshot and (snapshot := await take_snapshot(_ALL)) and snapshot.complete:
+        take_snapshot: Any = getattr(self._session, "_get_compaction_snapshot", None)
+        for _ in range(_TRIES if take_snapshot else 0):  # it declines if another writer came first
+            if not (snapshot := await take_snapshot(_ALL)) or not snapshot.complete:
+                break
             start, rest = _without(_stamped(snapshot.items, tenant), keys)
             if start == len(snapshot.items) or await snapshot.replace_suffix(start, rest):
                 return True

@@ -34,7 +34,7 @@ _log = logging.getLogger("phase_memory")
 class GovernedSession:
     """Replays only what `policy_context` allows, scrubbed, and holds deletions for review.
 
-    `policy_context` may be a function, which is given the run's context if it takes an argument.
+    `policy_context` may be a function, which is given the run's context if it needs an argument.
     `labels` are for each message that is written, or are a function of that message. `notices`
     words each write of this object that waits or was refused, since neither ends the run.
     """
@@ -49,18 +49,19 @@ class GovernedSession:
         actor: Actor = "agent:openai-agents",
         name: str = "openai-agents",
     ) -> None:
-        if not isinstance(session, Session) or not isinstance(runtime, Runtime):
+        if not hasattr(session, "session_id") or not isinstance(runtime, Runtime):
             raise ConfigError("give an OpenAI Agents session and then a Runtime")
         is_compacted = is_openai_responses_compaction_aware_session(session)
         if is_compacted or isinstance(session, OpenAIConversationsSession):
             problem = "sends what it stores to the API itself, where nothing can govern it"
             raise ConfigError(f"{type(session).__name__} {problem}; wrap a session of your own")
-        self.session_id, self.session_settings = session.session_id, session.session_settings
+        self.session_id = session.session_id
+        self.session_settings = getattr(session, "session_settings", None)
         self.notices: list[str] = []
         self._backend, self._labels = SessionBackend(session, name), labels
         context: Any = policy_context
-        takes_argument = callable(context) and inspect.signature(context).parameters
-        self._from_run = context if takes_argument else None
+        parameters = inspect.signature(context).parameters.values() if callable(context) else ()
+        self._from_run = context if any(p.default is p.empty for p in parameters) else None
         self._guard = runtime.govern(self._backend, policy_context=context, actor=actor)
 
     async def get_items(
