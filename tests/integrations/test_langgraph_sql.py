@@ -173,6 +173,8 @@ def factory(tmp_path, monkeypatch):
             "from langgraph.store.memory import InMemoryStore\n"
             "from langgraph.store.postgres import PostgresStore\n"
             "from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore\n"
+            "from phase_memory import Runtime\n"
+            "from phase_memory.integrations.langgraph import GovernedStore\n"
             f"FILE = {str(tmp_path / 'store.db')!r}\n"
             f"INDEX = {INDEX | {'embed': None}} | {{'embed': offline.Words()}}\n"
             f"{start} open_store():\n    return {expression}\n"
@@ -389,6 +391,7 @@ def test_no_error_holds_the_password(stack, tmp_path, postgres, change, message)
 @pytest.mark.parametrize(
     ("function", "message"),
     [
+        (["GovernedStore(InMemoryStore(), Runtime())"], "without its wrapper"),
         (["42"], "must return a LangGraph store"),
         (["InMemoryStore()", "async def"], "not be async"),
         (["AsyncSqliteStore.from_conn_string(FILE)"], "not be async"),

@@ -6,7 +6,7 @@ A driver's or a factory's own message is never passed on, since it may quote a p
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from inspect import iscoroutine
 from pathlib import Path
 from pkgutil import resolve_name
@@ -35,30 +35,26 @@ def from_factory(name: str, folder: Path) -> Iterator[BaseStore]:
     """Its module is an installed one, or else lies beside the config file."""
     if str(folder.absolute()) not in sys.path:
         sys.path.append(str(folder.absolute()))
-    try:
-        factory = resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        problem = f"cannot be imported ({type(error).__name__}: {getattr(error, 'name', name)})"
-        raise ConfigError(f'the factory {problem}; write it as "module:function"') from None
-    try:
-        made = factory()
-        if iscoroutine(made):
-            made.close()
-        # A store may be a context manager too, and need to be entered.
-        manager = made if isinstance(made, AbstractContextManager) else nullcontext(made)
-        store = manager.__enter__()
-    except Exception as error:
-        problem = f"the factory {name!r} raised {type(error).__name__}"
-        raise ConfigError(f"{problem}; call it in Python to see why") from None
-    try:
+    with ExitStack() as stack:
+        try:
+            store = resolve_name(name)()
+            if isinstance(store, AbstractContextManager):
+                store = stack.enter_context(store)
+        except Exception as error:
+            missing = f": {error.name}" if isinstance(error, ModuleNotFoundError) else ""
+            problem = f"the factory {name!r} raised {type(error).__name__}{missing}"
+            remedy = 'name it as "module:function", and call it in Python to see why'
+            raise ConfigError(f"{problem}; {remedy}") from None
+        if iscoroutine(store):
+            store.close()
         if not isinstance(store, BaseStore):
             raise ConfigError(
                 f"the factory {name!r} must return a LangGraph store or a context manager of one, "
                 "and not be async; SqliteStore and PostgresStore open what their async forms wrote"
             )
+        if hasattr(store, "apply_approved"):
+            raise ConfigError(f"the factory {name!r} must return the store without its wrapper")
         yield store
-    finally:
-        manager.__exit__(None, None, None)
 
 
 @contextmanager
