@@ -78,7 +78,7 @@ def traced(audit, *arguments):
     return status, [part for each in answer["events"] for part in each["parts"]]
 
 
-ONCE = ["add applied", "recalled"]
+ONCE = ["created", "recalled"]
 
 
 @pytest.mark.parametrize("key", ["refund-note", "ada@example.com", KEY, "猫"])

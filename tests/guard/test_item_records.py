@@ -167,8 +167,10 @@ def test_a_copy_has_the_hidden_values_and_the_added_labels():
             guard.copy(key, new_key, **at())
 
 
-def test_an_edit_of_what_has_changed_since_it_was_read_is_refused():
+def test_a_write_that_would_lose_anothers_is_refused():
     _, guard = wrapped(DictBackend(a={"text": "One"}))
+    with pytest.raises(InvalidInput, match="is taken"):
+        guard.put("a", {"text": "Two"}, replace=False, **at())
     read = guard.get("a", **at()).value
     guard.update("a", {"text": "Two"}, expected=read, **at())
     with pytest.raises(InvalidInput, match="has changed"):

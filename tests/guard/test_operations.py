@@ -53,6 +53,18 @@ def test_a_recall_names_items_by_their_paths_and_the_log_by_their_ids(runtime, b
     assert "notes.ann" not in str(runtime.sinks[0].events)
 
 
+def test_a_namespace_with_something_to_scrub_is_never_shown(runtime, backend):
+    backend.items[Ref("k", "ann", (EMAIL, "ann"))] = {"text": "Is a friend"}
+    outputs = [
+        runtime.export_graph("notes", **ANN),
+        runtime.label("notes", "k", add="restricted", **ANN),
+        runtime.plan_activation("notes", **ANN),
+        runtime.read_events("notes", **ANN),
+    ]
+    assert [*outputs[1].data["names"].values()] == ["[REDACTED:email].ann/k"]
+    assert EMAIL.partition(".")[0] not in json.dumps([each.to_dict() for each in outputs])
+
+
 def test_a_key_with_something_to_scrub_is_never_shown(runtime, backend):
     backend.items[ref(EMAIL)] = {"text": "Is a friend"}
     backend.items[ref(f"of {EMAIL}")] = {"text": "Is ill", "labels": ["restricted"]}

@@ -339,7 +339,8 @@ def _carry_out(tx: Transaction, decided: Decided, kept: list[str]) -> list[dict[
         _write(tx, proposal)
     if case.position or case.reviews:
         ledger.close(tx, case, APPLIED)
-    facts = {"action_id": proposal.id, "reviewers": [each.reviewer for each in approvals]}
+    reviewers = [*dict.fromkeys(each.reviewer for each in approvals)]
+    facts = {"action_id": proposal.id, "reviewers": reviewers}
     by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
     if proposal.kind == "delete":
         erasure.erase(tx, proposal.before)

@@ -10,7 +10,7 @@ from typing import Any
 
 from phase_memory.changes import erasure
 from phase_memory.digest import action_id
-from phase_memory.formats.langgraph import item_path
+from phase_memory.formats.langgraph import scrubbed_paths
 from phase_memory.formats.values import comparable, read_list, write_time
 from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, NotFound
@@ -241,10 +241,9 @@ def stored_item(backend: str, record: dict[str, Any]) -> Stored:
 def item_names(tx: Transaction, kept: Iterable[Record | None]) -> dict[str, str]:
     """By id, what their own systems call the items among these records, scrubbed."""
     items = {each["id"]: each["item"] for each in kept if each and "item" in each}
-    paths = [
-        item_path(item.get("namespace", ()), item.get("key", id)) for id, item in items.items()
-    ]
-    return dict(zip(tx.pseudonymize(items), tx.release.scrub_texts(paths), strict=True))
+    places = [(item.get("namespace", ()), item.get("key", id)) for id, item in items.items()]
+    paths = scrubbed_paths(places, tx.release.scrub_texts)
+    return dict(zip(tx.pseudonymize(items), paths, strict=True))
 
 
 def set_profile(tx: Transaction, graph: str, content: Mapping[str, Any]) -> Proposal:

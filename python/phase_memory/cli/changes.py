@@ -159,10 +159,11 @@ def label(
 def apply_all(
     cli: Invocation, actions: list[dict[str, Any]], marker: str | None = None, dry_run: bool = False
 ) -> None:
-    """Our store's together, and a backend's by tenant. One that fails does not stop the others."""
+    """Our store's together; a backend's by tenant, deletions apart. No failure stops the rest."""
     parts = defaultdict(list)
     for each in actions:
-        parts["outside" in each["parameters"] and (each["graph_id"], each["tenant"])].append(each)
+        part = each["graph_id"], each["tenant"], each["kind"] == "delete"
+        parts[part if "outside" in each["parameters"] else None].append(each)
     apply, failures = cli.runtime.apply_lifecycle, []
     for part in parts.values() or [[]]:
         try:

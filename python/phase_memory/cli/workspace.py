@@ -110,6 +110,11 @@ def _show_store(envelope: Envelope) -> None:
     for finding in envelope.diagnostics[: data["findings"]]:
         say(f"{finding['code']}: {finding['message']}")
     verdict = "is sound" if data["healthy"] else "needs attention"
+    codes = {each["code"] for each in envelope.diagnostics}
+    if codes & {"invalid", "backend_failed"}:
+        verdict = "or a backend needs attention"
+    elif "not_checked" in codes:
+        verdict += ", but not every backend was checked"
     say(f"The {data['store']} store {verdict}; {data['checked']:,} records checked.")
     if not envelope.policy_decision.context.all_tenants:
         note("note: --all-tenants checks every tenant's records")

@@ -1,7 +1,7 @@
 """The items of a LangGraph store: a namespace, a key, and a value that can be anything."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -38,6 +38,15 @@ def item_path(namespace: Sequence[str], key: str) -> str:
     """What people call an item, as in `memories.ann/tea`. No two items have the same."""
     parts = (re.sub("[%./]", lambda found: f"%{ord(found[0]):02X}", part) for part in namespace)
     return f"{'.'.join(parts)}/{key}" if namespace else key
+
+
+def scrubbed_paths(
+    places: Sequence[tuple[Sequence[str], str]], scrub: Callable[[list[str]], list[str]]
+) -> list[str]:
+    """Of namespaces and keys. Each part is scrubbed first, since escaping would disguise a value."""
+    parts = [*{str(part) for namespace, key in places for part in (*namespace, key)}]
+    clean = dict(zip(parts, scrub(parts), strict=True))
+    return scrub([item_path([clean[str(p)] for p in space], clean[key]) for space, key in places])
 
 
 def read_path(path: str) -> tuple[tuple[str, ...], str]:

@@ -115,7 +115,7 @@ class BackendGraph:
         names = {}
         with suppress(StoreError):  # a backend that cannot list leaves them as ids
             refs = [item.ref for item in self._listing.all()] if events else []
-            paths = tx.release.scrub_texts([item_path(ref.namespace, ref.key) for ref in refs])
+            paths = self._listing.paths(refs)
             names = dict(zip(tx.pseudonymize(self._items.ids(refs)), paths, strict=True))
         names = {id: names[id] for event in events for id in event["nodes"] if id in names}
         return Outcome({"events": events, "names": names}, [], {"events": len(events)})

@@ -1,10 +1,10 @@
 """The guard: a backend's reads and changes, each as one gated and audited operation."""
 
+import dataclasses
 import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from phase_memory.changes.proposals import OPERATIONS
@@ -238,19 +238,25 @@ class Guard:
         tenant: str | None = None,
         options: Mapping[str, Any] | None = None,
         sets_expiry: bool = False,
+        replace: bool = True,
     ) -> Envelope[Changed]:
         """Add or replace an item. If that waits for a review, `data["pending"]` has the action.
 
         `sets_expiry` is for `options` that shorten the item's life, which is like a deletion.
+        Without `replace`, a key that is taken is an error.
         """
         item = Item(Ref(key, tenant, namespace), value, options or {})
-        return self.put_many([item], sets_expiry=sets_expiry)
+        return self.put_many([item], sets_expiry=sets_expiry, replace=replace)
 
-    def put_many(self, items: Iterable[Item], *, sets_expiry: bool = False) -> Envelope[Changed]:
+    def put_many(
+        self, items: Iterable[Item], *, sets_expiry: bool = False, replace: bool = True
+    ) -> Envelope[Changed]:
         """As `put` for each, in one operation. Of two with one `ref`, the later counts."""
         given = {_checked(item.ref): item for item in items}
 
         def prepare(ctx: OperationContext, refs: Places, present: Present) -> Change:
+            if not replace and any(present.values()):
+                raise InvalidInput("is taken; choose another", field="key")
             readable = self._readable(ctx, present)
             puts = {
                 meant: Put(Item(meant, *given[ref][1:3]), meant in readable)
@@ -370,7 +376,7 @@ class Guard:
         for each in others:
             data = {key: _joined(value, each.data[key]) for key, value in envelope.data.items()}
             diagnostics = [*envelope.diagnostics, *each.diagnostics]
-            envelope = replace(envelope, data=data, diagnostics=diagnostics)
+            envelope = dataclasses.replace(envelope, data=data, diagnostics=diagnostics)
         for notice in envelope.diagnostics:
             if "action_id" in notice:
                 _log.warning("%s: %s", self.name, notice["message"])

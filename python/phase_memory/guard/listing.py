@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import unquote
 
-from phase_memory.formats.langgraph import item_path, read_path
+from phase_memory.formats.langgraph import item_path, read_path, scrubbed_paths
 from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import as_plain, is_plain
@@ -52,9 +53,11 @@ class Listing:
 
     def names(self, refs: Sequence[Ref]) -> list[str]:
         """Each one's path or, if that has something to scrub, the id that the log has for it."""
-        paths = [item_path(ref.namespace, ref.key) for ref in refs]
-        named = zip(paths, self._ctx.release.scrub_texts(paths), self._items.ids(refs), strict=True)
-        return [path if path == clean else id for path, clean, id in named]
+        named = zip(refs, self.paths(refs), self._items.ids(refs), strict=True)
+        return [path if path == item_path(r.namespace, r.key) else id for r, path, id in named]
+
+    def paths(self, refs: Sequence[Ref]) -> list[str]:
+        return scrubbed_paths([(r.namespace, r.key) for r in refs], self._ctx.release.scrub_texts)
 
     def find(self, names: Sequence[str]) -> list[Item]:
         """Each by its key, its path or its id. The caller's own comes before a shared namesake."""
@@ -64,7 +67,7 @@ class Listing:
         for name in names:
             meant = direct[name] or called.get(name, [])
             meant = [item for item in meant if item.ref.tenant == self._context.tenant] or meant
-            (shown,) = self._ctx.release.scrub_texts([name])
+            (shown,) = self._ctx.release.scrub_texts([unquote(name)])
             if not meant:
                 problem = "is not in this backend, within this scope; check --graph and --tenant"
                 raise NotFound(f"item {shown!r} {problem}")

@@ -42,7 +42,7 @@ class Commands:
 
     def create(self, command: Any) -> str:
         self._check_untaken([key := self._free(command.path)])
-        _require(self._guard.put(key, parse(_string(command, "file_text"))))
+        _require(self._guard.put(key, parse(_string(command, "file_text")), replace=False))
         return f"File created successfully at: {command.path}"
 
     def str_replace(self, command: Any) -> str:
