@@ -5,25 +5,24 @@ as a source of a given node.
 """
 
 import io
-import uuid
 from functools import partial
 from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import given, settings
 
-from wrapping import offline
+import wrapping  # noqa: F401 - turns telemetry off
 
 # isort: split
 from langgraph.store.memory import InMemoryStore
 
 import graphs
+from dict_backend import DictBackend
 from example_backend import FolderBackend
 from oracle import is_in_scope
-from phase_memory import MemoryGraph, NotFound
+from phase_memory import MemoryGraph, NotFound, Runtime
 from phase_memory.integrations.langgraph import GovernedStore
 from phase_memory.integrations.mcp import MemoryTools
-from phase_memory.integrations.mem0 import GovernedMemory
 from phase_memory.ports import Item, Ref
 from stores import EVERYONE
 from support import jsonl, redact_bytes
@@ -116,22 +115,18 @@ def langgraph(read):
     return way
 
 
-def mem0(runtime, nodes, context, *, inner):
-    def id_of(name):
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, name))
+def operator(read):
+    """The commands on a backend, whose items lie as LangGraph's do."""
 
-    for name in graphs.IDS:
-        inner.vector_store.delete(id_of(name))
-    for node in nodes:
-        payload = {k: v for k, v in node.items() if k not in ("id", "text", "tenant", "score")}
-        payload |= {"data": node["text"], "user_id": node.get("tenant")}
-        payload["derived_from"] = [*map(id_of, node.get("derived_from", []))]
-        payload["source_classes"] = {id_of(k): v for k, v in node.get("source_classes", {}).items()}
-        inner.vector_store.insert([[1.0] * offline.Words.size], [payload], [id_of(node["id"])])
-    memory = GovernedMemory(inner, runtime, context)
-    found = [memory.get(id_of(node["id"])) for node in nodes]
-    assert all(each in found for each in memory.get_all()["results"])
-    return found
+    def way(runtime, nodes, context):
+        backend = DictBackend()
+        for node in nodes:
+            tenant = node.get("tenant")
+            backend.items[Ref(node["id"], tenant, ("of", tenant or "all"))] = node
+        runtime.govern(backend)
+        return read(runtime, "notes", policy_context=context).data
+
+    return way
 
 
 def example_backend(runtime, nodes, context):
@@ -158,6 +153,8 @@ WAYS = {
     "mcp search_nodes": (mcp("search_nodes", query="wrote"), in_scope, True),
     "mcp recall": (mcp("recall", query="wrote"), in_scope, True),
     "langgraph search": (langgraph(lambda s, _: s.search((), limit=99)), in_its_namespace, True),
+    "backend recall": (operator(Runtime.compile_package), in_its_namespace, True),
+    "backend export": (operator(Runtime.export_graph), in_its_namespace, False),
     "langgraph get": (langgraph(lambda s, at: [s.get(*p) for p in at]), in_its_namespace, True),
 }
 
@@ -166,7 +163,7 @@ WAYS = {
 @settings(max_examples=60)
 @given(memories, graphs.contexts)
 def test_exactly_what_the_oracle_allows_goes_out_and_is_in_the_receipt(way, nodes, context):
-    is_export = way in ("redact", "stream", "batches", "export", "show_review", "explain_node")
+    is_export = way.endswith(("redact", "stream", "batches", "export", "review", "explain_node"))
     has_receipt = "entities" if way.startswith("mcp") else not is_export
     check(*WAYS[way], nodes, context, has_receipt=has_receipt)
 
@@ -183,18 +180,3 @@ def test_exactly_what_the_oracle_allows_leaves_the_example_backend(nodes, contex
 
     nodes = [*filter(is_possible, nodes)]
     check(example_backend, everything, True, nodes, context, has_receipt=True)
-
-
-def test_exactly_what_the_oracle_allows_leaves_mem0(tmp_path):
-    inner = offline.open_memory(tmp_path)
-
-    @settings(max_examples=40)
-    @given(memories, graphs.contexts)
-    def test(nodes, context):
-        active = [node for node in nodes if not node.keys() & {"archived", "expires_at"}]
-        check(partial(mem0, inner=inner), everything, True, active, context, has_receipt=True)
-
-    try:
-        test()
-    finally:
-        offline.close(inner)

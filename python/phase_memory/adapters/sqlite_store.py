@@ -120,8 +120,10 @@ class SqliteStore:
         body = f"iif(\"group\" IN ({_marks(skipped)}), x'', body)" if skip else "body"
         columns = f'shelf, graph, tenant, id, {body}, position, "group", kind, revision, stored_at'
         rows: list[Row] = []
-        with self._connection.transaction("BEGIN") as db:
-            for batch in [None] if ids is None else _batches(list(set(ids))):
+        batches = [None] if ids is None else _batches(list(set(ids)))
+        # One statement sees one moment by itself.
+        with self._connection.transaction("BEGIN") if batches[1:] else self._connection.use() as db:
+            for batch in batches:
                 where, values = _where(shelves, graph, tenants, batch)
                 found = db.execute(f"SELECT {columns} FROM rows WHERE {where}", skipped + values)
                 rows += map(_as_row, found)

@@ -162,8 +162,8 @@ def apply_all(
     """Our store's together; a backend's by tenant, deletions apart. No failure stops the rest."""
     parts = defaultdict(list)
     for each in actions:
-        part = each["graph_id"], each["tenant"], each["kind"] == "delete"
-        parts[part if "outside" in each["parameters"] else None].append(each)
+        target = each["graph_id"], each["tenant"], each["kind"] == "delete"
+        parts[target if "outside" in each["parameters"] else None].append(each)
     apply, failures = cli.runtime.apply_lifecycle, []
     for part in parts.values() or [[]]:
         try:

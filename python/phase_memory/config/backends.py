@@ -47,7 +47,8 @@ class Backends:
             return self._wrapped[name]
         if name not in self.tables or not self._config:
             problem = f"the backend {name!r} cannot be reached from here"
-            raise StoreError(f"{problem}; add [backends.{name}] to the config, or use its wrapper")
+            otherwise = "its wrapper applies approved actions with the tenant's next write"
+            raise StoreError(f"{problem}, so {otherwise}; or add [backends.{name}] to the config")
         folder, fields = self._config.path.parent, self._config.fields
         with self._opening:
             if name not in self.opened:

@@ -43,7 +43,7 @@ def item_path(namespace: Sequence[str], key: str) -> str:
 def scrubbed_paths(
     places: Sequence[tuple[Sequence[str], str]], scrub: Callable[[list[str]], list[str]]
 ) -> list[str]:
-    """Of namespaces and keys. Each part is scrubbed first, since escaping would disguise a value."""
+    """Of namespaces and keys. Each part is scrubbed first, as escaping would disguise a value."""
     parts = [*{str(part) for namespace, key in places for part in (*namespace, key)}]
     clean = dict(zip(parts, scrub(parts), strict=True))
     return scrub([item_path([clean[str(p)] for p in space], clean[key]) for space, key in places])
@@ -124,7 +124,11 @@ def item_as_node(item: Record) -> dict[str, Any]:
 
 
 def _namespace(item: Record) -> list[str]:
-    return [read_field(read_name, part, "namespace") for part in read_list(item["namespace"])]
+    return read_namespace(item["namespace"])
+
+
+def read_namespace(parts: Any) -> list[str]:
+    return [read_field(read_name, part, "namespace") for part in read_list(parts)]
 
 
 def _candidates(parts: list[str]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -82,7 +83,8 @@ class Changing:
         self._ours = ItemRecords(tx, items.name, self._places.values())
         self._new: list[tuple[Item, Added]] = []
         """New items that nothing holds up, and which therefore are no actions."""
-        if keys := items.key_digests([*present]):
+        self._whole = cache(self._read_whole)
+        if keys := items.key_digests({ref: id for ref, (_, _, id) in self._places.items()}):
             tx.about["keys"] = keys
 
     def put(
@@ -181,7 +183,7 @@ class Changing:
     def _record(self, present: Item) -> dict[str, Any]:
         return self._items.present_record(present, self._ours.added(self._places[present.ref]))
 
-    def _whole(self, ref: Ref) -> Item | None:
+    def _read_whole(self, ref: Ref) -> Item | None:
         """The present item as plain JSON, with what its system dropped. None if unreadable."""
         if present := self._present[ref]:
             with suppress(InvalidInput):
@@ -285,7 +287,8 @@ class Changing:
             with tx.unlocked(rows):
                 kept = [*backend.put(written)] if written else []
                 kept += self._delete([self._present.get(each.ref) or each for each in gone])
-            self._ours = ItemRecords(tx, self._items.name, self._places.values())
+            if rows or changed or gone:  # someone may have labelled them meanwhile
+                self._ours = ItemRecords(tx, self._items.name, self._places.values())
         self._note(changed, gone, [each for each in ready if each.kind == "label"])
         return kept and list(dict.fromkeys(kept))
 

@@ -261,10 +261,10 @@ class BackendGraph:
 
     def _name_in_receipt(self, outcome: Outcome, refs: Sequence[Ref]) -> None:
         """The log knows an item by its id, whichever way it went out."""
-        ids = self._tx.pseudonymize(self._items.ids(refs))
-        for entry, id in zip(outcome.details["selected"], ids, strict=True):
+        ids = self._items.ids(refs)
+        for entry, id in zip(outcome.details["selected"], self._tx.pseudonymize(ids), strict=True):
             entry["id"] = id
-        outcome.details["keys"] = self._items.key_digests(refs)
+        outcome.details["keys"] = self._items.key_digests(dict(zip(refs, ids, strict=True)))
 
     def _with_problems(self, outcome: Outcome) -> Outcome:
         problems = self._listing.reading.problems()

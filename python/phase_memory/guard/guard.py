@@ -324,6 +324,7 @@ class Guard:
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
         """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
+        self._ledger().check()  # a store that is behind may lack approvals
         done, failures = self.bind(policy_context, actor)._apply_approved()
         if failures:
             raise failures[0]

@@ -1,7 +1,7 @@
 """A backend's items as nodes. Their data was not made for us, so only restrictions are read."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from phase_memory.digest import Key
 from phase_memory.formats import langgraph
 from phase_memory.formats.fields import omitted_restrictions, read_node, read_text
+from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.layout import Found, Layout, layout_for
 from phase_memory.formats.values import read_name, write_time
 from phase_memory.model.errors import InvalidInput
@@ -33,7 +34,8 @@ class Items:
 
     def ids(self, refs: Sequence[Ref]) -> list[str]:
         """As in a file of these items."""
-        names = [langgraph.item_name({"namespace": r[2]}, r.key) for r in refs if r.namespace]
+        spaces = {space: langgraph.read_namespace(space) for space in {r.namespace for r in refs}}
+        names = [dump_json([*spaces[r.namespace], r.key]).decode() for r in refs if r.namespace]
         digests = iter(self._key.opaque_ids(names))
         return [next(digests) if ref.namespace else ref.key for ref in refs]
 
@@ -45,10 +47,10 @@ class Items:
         pairs = zip(refs, self.ids(refs), strict=True)
         return {ref: (self.name, ref.tenant or SHARED, id) for ref, id in pairs}
 
-    def key_digests(self, refs: Sequence[Ref]) -> dict[str, str]:
+    def key_digests(self, ids: Mapping[Ref, str]) -> dict[str, str]:
         """By id, so that `audit trace` and `events` find an item by its own key."""
-        refs = [ref for ref in refs if ref.namespace]
-        return dict(zip(self.ids(refs), self._key.opaque_ids(r.key for r in refs), strict=True))
+        keys = {id: ref.key for ref, id in ids.items() if ref.namespace}
+        return dict(zip(keys, self._key.opaque_ids(keys.values()), strict=True))
 
     def fetch(self, refs: Sequence[Ref]) -> dict[Ref, Item | None]:
         """Where keys are unique among tenants, an item may have another `ref` than was asked."""
@@ -198,7 +200,9 @@ def _dropped(added: Added, found: Found, item: Item) -> dict[str, Any]:
 
 def _kept(item: Item) -> dict[str, Any]:
     key, tenant, namespace = item.ref
-    address = {"namespace": namespace, "key": key} if namespace else {"id": key, "user_id": tenant}
+    address: dict[str, Any] = {"namespace": [*namespace], "key": key}
+    if not namespace:
+        address = {"id": key, "user_id": tenant}
     return {k: v for k, v in address.items() if v is not None} | {
         **item.options,
         "value": item.value,

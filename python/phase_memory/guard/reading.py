@@ -173,7 +173,8 @@ class Reading:
         """The receipt names exactly `page`."""
         release, items = self._ctx.release, self._items
         changed = (self._originals.get(item.ref) for item in page)
-        release.scrub([item.value for item in changed if item])  # for its counts
+        if originals := [item.value for item in changed if item]:
+            release.scrub(originals)  # for its counts
         named = [*zip(items.ids([item.ref for item in page]), page, strict=True)]
         selected = [{"id": id, "text": items.text(item)} for id, item in named]
         details = receipt(

@@ -47,12 +47,15 @@ class Storage:
 
     @property
     def store(self) -> Store:
-        """For a look outside any operation, which a store that is behind must not answer either."""
-        self._bookmarks.check()
+        """For a look outside any operation. What follows from it must be checked in one."""
         return self._store
 
-    def tx(self, ctx: OperationContext) -> Transaction:
+    def check(self) -> None:
+        """Raise if the store is behind its log."""
         self._bookmarks.check()
+
+    def tx(self, ctx: OperationContext) -> Transaction:
+        self.check()
         return self._tx(ctx)
 
     def _tx(self, ctx: OperationContext) -> Transaction:
@@ -78,7 +81,7 @@ class Storage:
         return tx
 
     def change(self, work: Work, ctx: OperationContext) -> Outcome:
-        return self._change(work, ctx, self._bookmarks.check)
+        return self._change(work, ctx, self.check)
 
     def change_items(
         self, locks: Collection[str], prepare: Callable[[], Work], ctx: OperationContext
@@ -92,7 +95,7 @@ class Storage:
         with ExitStack() as held:
             for name in sorted(locks):  # in one order, so that no two writers wait for each other
                 held.enter_context(self._store.lock(name))
-            return self._change(prepare(), ctx, self._bookmarks.check, sorted(locks))
+            return self._change(prepare(), ctx, self.check, sorted(locks))
 
     def expire_revisions(self, ctx: OperationContext) -> None:
         """Drop those of the backends that are past their time. It looks once an hour at most."""
@@ -112,6 +115,7 @@ class Storage:
 
         False if that must be tried again. It never waits, as the caller may be an event loop.
         """
+        self.check()
         if self.store.read([BACKEND], ids=[backend]):
             return True
         with self._store.lock(wait=False) as held:
@@ -127,7 +131,7 @@ class Storage:
             for operation in (MemoryOperation.LIFECYCLE_APPLY, MemoryOperation.MEMORY_REVEAL):
                 tx.authorize(operation, EVERY_GRAPH)
             try:
-                self._bookmarks.check()
+                self.check()
             except StoreBehind:
                 return accept_store(tx, self._bookmarks.missed(tx, archives))
             details = {"accepted": False, "missed": 0, "held": []}
@@ -148,7 +152,8 @@ class Storage:
         def lock() -> None:
             nonlocal has_lock
             has_lock = locked.enter_context(self._store.lock())
-            check()
+            if not events.journaled:  # after a backend's call, the check at the end will do
+                check()
             journal.settle(ctx.operation_id, item_locks)
 
         @contextmanager
@@ -187,7 +192,7 @@ class Storage:
                     journal.abort(ctx.operation_id, error)
                 raise
             erased = journal.finish(ctx.operation_id, closing)
-            self._bookmarks.check()  # the store may have been put back meanwhile
+            self.check()  # the store may have been put back meanwhile
         for receipt in outcome.data.get("receipts", ()):
             receipt["erased"] = erased
             self.snapshots.clear()
