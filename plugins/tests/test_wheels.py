@@ -11,6 +11,10 @@ from typing import NamedTuple
 
 import pytest
 
+from phase_memory import ConfigError
+from phase_memory_ner import NerRedactor
+from phase_memory_ner.files import fetch_description
+from phase_memory_ner.redactor import DEFAULT_MODEL, DEFAULT_REVISION
 from support import jsonl, node
 
 ROOT = Path(__file__).parents[2]
@@ -30,6 +34,12 @@ PLUGINS = {
     "cedar": Plugin(
         lambda _: f'{SINK}[gateway]\nuse = "cedar"\npolicy = "{ROOT}/plugins/cedar/example.cedar"',
         lambda _, texts: texts == PLAIN[:1],
+    ),
+    "ner": Plugin(
+        lambda fixture: (
+            f'{GATEWAY}{SINK}[[redactors]]\nuse = "ner"\nmodel_folder = "{fixture("ner_folder")}"'
+        ),
+        lambda _, texts: texts[0] == "[REDACTED:person] lives in Lisbon.",
     ),
     "opa": Plugin(
         lambda fixture: f'{SINK}[gateway]\nuse = "opa"\nurl = "{fixture("start_opa")().url}"',
@@ -88,6 +98,17 @@ def clean(tmp_path_factory):
     environment.pip("install", "--no-compile", *wheels.glob("*.whl"))
     yield environment
     shutil.rmtree(environment.folder)  # hundreds of megabytes
+
+
+@pytest.fixture
+def ner_folder():
+    try:
+        NerRedactor()
+    except ConfigError as error:
+        if os.environ.get("CI") or "cannot be downloaded" not in str(error):
+            raise
+        pytest.skip(f"{DEFAULT_MODEL} cannot be downloaded")
+    return fetch_description(DEFAULT_MODEL, DEFAULT_REVISION)
 
 
 def texts(result):
