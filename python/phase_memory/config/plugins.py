@@ -49,7 +49,7 @@ BUILT_IN = {
 OURS = {
     "gateways": ("cedar", "opa"),
     "sinks": ("otlp", "postgres"),
-    "redactors": ("presidio",),
+    "redactors": ("ner", "presidio"),
     "stores": ("postgres",),
 }
 """The plugins that have a folder under plugins/."""
