@@ -1,13 +1,18 @@
 """The record beside each item: labels, origin and revisions."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from threading import Barrier, BrokenBarrierError
+from unittest.mock import Mock
 
 import pytest
 
 from dict_backend import DictBackend, at, ref
-from phase_memory import Denied, InvalidInput, NotFound, Runtime
+from phase_memory import Denied, InvalidInput, NotFound, Runtime, StoreError
 from phase_memory.config.workspace import create_workspace
+from phase_memory.ports import Item, Page
 from stores import approve, of, pending
 from support import EMAIL
 
@@ -272,3 +277,118 @@ def test_a_restored_store_brings_back_no_revision_and_lifts_no_label(workspace, 
         runtime.accept_store()
         assert not holds(workspace, b"zebra")
         assert runtime.govern(backend, **ANN).search() == []
+
+
+@pytest.mark.parametrize("can_list", [True, False])
+@pytest.mark.parametrize("how", ["erased", "vanished", "never there"])
+def test_a_new_item_does_not_pass_for_a_missing_source(how, can_list):
+    backend = DictBackend(other={"text": "Harmless"})
+    runtime, guard = wrapped(backend)
+    if how != "never there":
+        guard.put("k", {"text": "Is ill", "labels": ["restricted"]}, **at())
+    guard.put("gist", {"text": "In short, ill", "derived_from": ["k"]}, **at())
+    if how == "erased":
+        erase(runtime, guard)
+    backend.items.pop(ref("k"), None)
+    if not can_list:
+        backend.list_items = Mock(side_effect=StoreError("no listing"))
+    assert guard.put("k", {"text": "x"}, **at()).data["pending"]
+    assert guard.copy("other", "k", **at()).data["pending"]
+    assert guard.get("gist", **at()) is None
+
+
+def test_an_erased_key_is_free_unless_something_derives_from_it():
+    backend = DictBackend(k={"text": "One"}, gist={"text": "In short", "derived_from": ["k"]})
+    runtime, guard = wrapped(backend)
+    erase(runtime, guard)
+    assert guard.put("k", {"text": "Two"}, **at()).data["pending"]
+    del backend.items[ref("gist")]
+    assert guard.put("k", {"text": "Three"}, **at()).data["created"]
+
+
+@pytest.mark.parametrize("operation", ["plan", "label"])
+def test_text_that_is_erased_during_a_listing_stays_erased(operation):
+    backend = DictBackend(k={"text": "zebra", "expires_at": "2001-01-01T00:00:00Z"})
+    runtime, guard = wrapped(backend)
+    runtime.label("notes", "k", add="hr", **ANN)
+
+    def slow(query, cursor):
+        del backend.list_items
+        page = backend.list_items(query, cursor)
+        erase(runtime, guard)
+        return page
+
+    backend.list_items = slow
+    if operation == "plan":
+        assert runtime.plan_lifecycle("notes", **ANN).data["actions"] == []
+    else:
+        assert runtime.label("notes", matching="*", remove="hr", **ANN).data["actions"] == []
+    assert "zebra" not in str(runtime.store.read(["case"], None, None))
+
+
+def test_a_write_that_fails_after_it_took_effect_loses_neither_text_nor_approval():
+    backend = DictBackend(k={"text": "One"})
+    runtime, guard = wrapped(backend)
+    action = pending(guard.put("k", {"text": "Two", "labels": ["hr"]}, **at()))
+    approve(runtime, action, **ANN)
+    backend.put = lambda items: DictBackend.put(backend, items) or 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        guard.apply_approved()
+    assert runtime.read_node("notes", "k", **ANN).data["origin"] is None
+    assert runtime.read_node("notes", "k", revision=1, **ANN).data["node"]["text"] == "One"
+    del backend.put
+    assert runtime.apply_lifecycle(action, actor="dana", **ANN).data["applied"]
+    assert runtime.read_node("notes", "k", **ANN).data["origin"]["actor"] == "agent"
+
+
+def test_a_revision_keeps_the_labels_that_were_added_to_it():
+    runtime, guard = wrapped(DictBackend(k={"text": "Earns a lot", "tags": ["a"]}), policy={})
+    runtime.label("notes", "k", add="hr", **ANN)
+    guard.put("k", {"text": "Harmless"}, **at())
+    runtime.label("notes", "k", remove="hr", approval_marker="m", **ANN)
+    outsider = of("ann", denied_labels=["hr"])
+    assert not runtime.read_node("notes", "k", revision=1, **outsider).data["allowed"]
+    with pytest.raises(Denied):
+        runtime.refresh("notes", "k", restore=1, **outsider)
+    runtime.refresh("notes", "k", restore=1, **ANN)
+    assert texts(runtime) == ["Earns a lot"] and texts(runtime, denied_labels=["hr"]) == []
+
+
+def test_forgetting_an_item_that_has_vanished_erases_its_revisions():
+    backend = DictBackend(k={"text": "zebra"})
+    runtime, guard = wrapped(backend)
+    guard.put("k", {"text": "okapi"}, **at())
+    backend.items.clear()
+    action = pending(runtime.request_delete("notes", "k", actor="agent", **ANN))
+    approve(runtime, action, **ANN)
+    runtime.apply_lifecycle(action, **ANN)
+    assert "zebra" not in str(runtime.store.read(["case", "revision"], None, None))
+
+
+def test_an_unreadable_item_is_labelled_by_a_pattern_too():
+    backend = DictBackend(k={"text": "Earns a lot"})
+    runtime, _ = wrapped(backend)
+    backend.list_items = lambda *_: Page([Item(ref("k"), {}, problem="its file is broken")])
+    assert runtime.label("notes", matching="*", add="restricted", **ANN).data["applied"]
+    del backend.list_items
+    assert texts(runtime) == []
+
+
+def test_two_tenants_cannot_take_one_global_key_at_once():
+    class Global(DictBackend):
+        has_global_keys = True
+
+        def get(self, refs):
+            found = [Item(r, v) for r, v in self.items.items() if r.key in {e.key for e in refs}]
+            with suppress(BrokenBarrierError):
+                both_have_looked.wait(0.2)
+            return found
+
+    def write(tenant):
+        with suppress(Denied):
+            runtime.govern(backend, **of(tenant)).put("faq", {"text": tenant})
+
+    both_have_looked, backend, runtime = Barrier(2), Global(), Runtime()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, ["ann", "bob"]))
+    assert len(backend.items) == 1

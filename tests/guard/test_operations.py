@@ -275,3 +275,15 @@ def test_a_mistyped_table_names_its_remedy(tmp_path, table, problem):
     config.write_text(start + table)
     with pytest.raises(ConfigError, match=problem):
         Runtime.from_config(config).export_graph("notes")
+
+
+def test_a_key_without_a_namespace_is_scrubbed_in_lists_too(runtime, backend):
+    backend.items = {Ref(f"{EMAIL}.md", "ann"): {"text": "Is a friend"}}
+    (name,) = selected(runtime, **ANN)
+    shown = runtime.read_node("notes", name, **ANN).data
+    assert shown["node"]["text"] == "Is a friend" and EMAIL not in f"{name}{shown}"
+
+
+def test_a_check_of_the_shared_items_alone_is_no_all_clear(runtime):
+    checked = runtime.diagnose_store()
+    assert not checked.data["healthy"] and "--all-tenants" in checked.diagnostics[0]["message"]

@@ -61,7 +61,8 @@ def assess(tx: Transaction, proposal: Proposal, *, gateway_asks: bool) -> tuple[
     graph, before = proposal.graph, [each.node for each in proposal.before]
     deletions: set[str] = set()
     restrictions: set[str] = set()
-    if proposal.kind != "delete":
+    # A label on a backend's item leaves that as it is, and so overtakes nothing.
+    if proposal.kind != "delete" and not (proposal.kind == "label" and proposal.is_outside):
         sources = {id for node in proposal.written for id in source_ids(node.sources)}
         of_sources, _ = ledger.ahead(tx, graph, with_shared(proposal.tenant), sources)
         own, restrictions = ledger.ahead(tx, graph, [proposal.tenant], {n.id for n in before})

@@ -1,6 +1,6 @@
 """`profile`, `lifecycle` and `forget`, and how actions are chosen and printed."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from phase_memory.cli import terminal
 from phase_memory.cli.options import AnyGraph, DryRun, GraphId, Invocation, NodeId, with_options
 from phase_memory.cli.terminal import note, note_diagnostics, print_table, say
 from phase_memory.model.envelope import Envelope
-from phase_memory.model.errors import InvalidInput, NotFound, PhaseMemoryError
+from phase_memory.model.errors import Denied, InvalidInput, NotFound, PhaseMemoryError
 from phase_memory.policy.review import explain, short
 from phase_memory.store.ledger import digits_of
 
@@ -165,11 +165,16 @@ def apply_all(
         target = each["graph_id"], each["tenant"], each["kind"] == "delete"
         parts[target if "outside" in each["parameters"] else None].append(each)
     apply, failures = cli.runtime.apply_lifecycle, []
-    for part in parts.values() or [[]]:
+    waiting = deque(parts.items() or [(None, [])])
+    while waiting:
+        backend, part = waiting.popleft()
         try:
             show_outcome(cli, apply(part, approval_marker=marker, dry_run=dry_run, **cli.caller))
         except PhaseMemoryError as error:
-            failures.append(error)
+            if backend and part[1:] and isinstance(error, Denied):  # so find which one it is
+                waiting.extendleft((backend, [each]) for each in reversed(part))
+            else:
+                failures.append(error)
     for failure in failures[1:]:
         note(f"error: {failure}")
     if failures:

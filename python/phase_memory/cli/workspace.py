@@ -62,7 +62,10 @@ def doctor(
 
     path = o.require_config(config, "`phase-memory init` makes one")
     context = o.policy_context(policy, None, None, tenant, all_tenants)
-    loaded, caller = load_config(path), Caller(policy_context=context, actor=actor)
+    loaded = load_config(path)
+    if loaded.backends and "tenant" not in context:  # whose shared items alone would say little
+        context.setdefault("all_tenants", True)
+    caller = Caller(policy_context=context, actor=actor)
     with progress("Trying the adapters"):
         checked = [*check_adapters(loaded, **caller)]
     report: dict[str, Any] = {"adapters": [each._asdict() for each in checked]}
@@ -111,7 +114,7 @@ def _show_store(envelope: Envelope) -> None:
         say(f"{finding['code']}: {finding['message']}")
     verdict = "is sound" if data["healthy"] else "needs attention"
     codes = {each["code"] for each in envelope.diagnostics}
-    if codes & {"invalid", "backend_failed"}:
+    if codes & {"invalid", "backend_failed", "partly_checked"}:
         verdict = "or a backend needs attention"
     elif "not_checked" in codes:
         verdict += ", but not every backend was checked"

@@ -48,7 +48,8 @@ class Backends:
         if name not in self.tables or not self._config:
             problem = f"the backend {name!r} cannot be reached from here"
             otherwise = "its wrapper applies approved actions with the tenant's next write"
-            raise StoreError(f"{problem}, so {otherwise}; or add [backends.{name}] to the config")
+            remedy = f"LangGraph, mem0 and Markdown can be named in the config as [backends.{name}]"
+            raise StoreError(f"{problem}, so {otherwise}. {remedy}")
         folder, fields = self._config.path.parent, self._config.fields
         with self._opening:
             if name not in self.opened:

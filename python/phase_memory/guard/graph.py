@@ -9,8 +9,10 @@ from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.langgraph import item_path, read_path
 from phase_memory.formats.layout import Layout
 from phase_memory.guard.changing import Change, Changing, Present, Put, change_items, ref_of
+from phase_memory.guard.fetched import Fetched
 from phase_memory.guard.items import Items
 from phase_memory.guard.listing import Listing
+from phase_memory.guard.reading import Verdict
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, NotFound, Refusal, StoreError
 from phase_memory.model.node import Record
@@ -26,8 +28,8 @@ from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.receipt import summarize
 from phase_memory.recall.view import View
 from phase_memory.store import ledger, nodes
-from phase_memory.store.item_records import ItemRecords
-from phase_memory.store.rows import SHARED
+from phase_memory.store.item_records import ItemRecords, earlier_values
+from phase_memory.store.rows import EVENT, META, SHARED, body_of
 from phase_memory.store.transaction import Transaction
 
 _ONLY_EXPIRY = {
@@ -44,6 +46,7 @@ class BackendGraph:
         self._storage, self.ctx, self._name = storage, ctx, self._items.name
         self._tx = storage.tx(ctx)
         self._listing = Listing(self._items, ctx, self._tx)
+        self._started = self._tx.store.read([META], ids=["position"])
 
     def activate(self, budget: Budget) -> Outcome:
         ctx, profile, index = self.ctx, self._tx.profile(self._name), self._listing.index()
@@ -85,7 +88,7 @@ class BackendGraph:
             raise NotFound("that item is not within this scope; check --tenant")
         number = ours.revision(place) if revision is None else revision
         if number != ours.revision(place) and (now.verdict == ALLOWED or tx.raw):
-            (shown,) = reading.judge([self._revision(present, number)])
+            shown = self._revision(present, number)
         (node,), (record,) = self._listing.as_nodes([shown.item], [shown.node])
         verdict = INVALID if not record else ALLOWED if tx.raw else shown.verdict
         record = nodes.shown(tx, record, node, verdict)
@@ -130,6 +133,9 @@ class BackendGraph:
             message = f"item {name!r} is withheld, as a source of it is unknown; delete or edit it"
             found.append({"code": "unresolved_source", "node_id": name, "message": message})
         (graph,) = self._tx.pseudonymize([self._name])
+        if not (self._tx.tenant or self._tx.all_tenants):
+            message = f"only the shared items of {graph!r} were checked; give --all-tenants"
+            found.append({"code": "partly_checked", "message": message})
         return len(judged), [{**each, "graph_id": graph} for each in found]
 
     def plan(self) -> Outcome:
@@ -145,16 +151,29 @@ class BackendGraph:
         def work(tx: Transaction) -> Outcome:
             # An expired item is out of recall already, which is all that archiving it would do.
             deletes = tx.profile(self._name).on_expiry == "delete"
-            stored = Changing(tx, self._items, expired if deletes else {}).stored()
-            tx.about.pop("keys", None)
+            stored = Fetched(
+                tx, self._items, self._undeleted(tx, expired) if deletes else {}
+            ).stored()
             planned = [proposals.delete(tx, each) for each in stored]
             return planning.file_plan(tx, self._name, planned, withheld, [_ONLY_EXPIRY])
 
         return self._storage.change(work, self.ctx)
 
     def delete(self, name: str, review: bool, marker: str | None) -> Outcome:
-        refs, flags = [item.ref for item in self._find([name])], ["requester"] if review else []
-        return self._change(refs, lambda change: change.delete(marker, flags))
+        """If the item was deleted behind our back, this still erases our revisions of it."""
+        last = None
+        try:
+            (item,) = self._find([name])
+        except NotFound:
+            if (last := self._last_revision(name)) is None:
+                raise
+            item = last
+
+        def prepare(present: Present) -> Change:
+            present[item.ref] = present[item.ref] or last
+            return lambda change: change.delete(marker, ["requester"] if review else [])
+
+        return change_items(self._storage, self._items, self.ctx, [item.ref], prepare)
 
     def refresh(
         self,
@@ -172,15 +191,18 @@ class BackendGraph:
         def prepare(present: Present) -> Change:
             if (item := present[found.ref]) is None:
                 raise NotFound("that item has just been deleted")
-            base = item if restore is None else self._revision(item, restore)
-            is_readable = not any(
-                each.verdict for each in self._listing.reading.judge([item, base])
-            )
-            if restore is not None and not is_readable:
+            (now,) = self._listing.reading.judge([item])
+            if restore is None:
+                changes = {
+                    **(fields or {}),
+                    **({} if text is None else {self._text_key(item): text}),
+                }
+                put = Put(item._replace(value=item.value | changes), not now.verdict, changes)
+                return lambda change: change.put([put], marker)
+            if now.verdict or (then := self._revision(item, restore)).verdict:
                 raise Refusal("node_withheld", "that item or its revision is withheld")
-            changes = {**(fields or {}), **({} if text is None else {self._text_key(item): text})}
-            put = Put(base._replace(value=base.value | changes), is_readable, changes or None)
-            return lambda change: change.put([put], marker=marker)
+            added = then.node.node_class.tags - self._items.node(then.item).node_class.tags
+            return lambda change: change.restore(Put(then.item), added, marker)
 
         return change_items(self._storage, self._items, self.ctx, [found.ref], prepare)
 
@@ -201,7 +223,10 @@ class BackendGraph:
             found += (i for i, each in zip(own, called, strict=True) if not meant.isdisjoint(each))
         present: Present = {item.ref: item for item in found}
         return self._storage.change(
-            lambda tx: Changing(tx, self._items, present).label(change, marker), self.ctx
+            lambda tx: Changing(tx, self._items, self._undeleted(tx, present)).label(
+                change, marker
+            ),
+            self.ctx,
         )
 
     def apply(
@@ -246,12 +271,35 @@ class BackendGraph:
         (place,) = self._items.places([item.ref]).values()
         return ItemRecords(self._tx, self._name, [place]), place
 
-    def _revision(self, present: Item, number: int) -> Item:
+    def _revision(self, present: Item, number: int) -> Verdict:
+        """It has the labels that had been added to it, as well as the present ones."""
         ours, place = self._records(present)
         if (kept := ours.earlier(place, number)) is None:
             problem = f"is not kept; this item is at revision {ours.revision(place)}"
             raise NotFound(f"that revision {problem}, and [writes] revisions_expire_after applies")
-        return Item(present.ref, kept["value"], kept["options"])
+        (then,) = self._listing.reading.judge([Item(present.ref, kept["value"], kept["options"])])
+        own = then.node.node_class
+        labelled = own._replace(tags=own.tags.union(kept["added"]) - own.labels)
+        verdict = then.verdict or self.ctx.reader.class_verdict(labelled)
+        return then._replace(node=then.node._replace(node_class=labelled), verdict=verdict)
+
+    def _last_revision(self, name: str) -> Item | None:
+        for tenant, kept in earlier_values(self._tx, self._name):
+            ref = Ref(kept["key"], tenant or None, tuple(kept["namespace"]))
+            if name in (ref.key, item_path(ref.namespace, ref.key), self._items.id(ref)):
+                return Item(ref, kept["value"], kept["options"])
+        return None
+
+    def _undeleted(self, tx: Transaction, listed: Present) -> Present:
+        """Without those that were deleted since the listing, whose text no case may get back."""
+        if tx.store.read([META], ids=["position"]) == self._started:
+            return listed
+        since = body_of(self._started[0]) if self._started else 0
+        rows = tx.store.read([EVENT], self._name, tx.readable)
+        events = (body_of(row) for row in rows if row.position >= since)
+        gone = {id for event in events if event["kind"] == "delete" for id in event["nodes"]}
+        ids = tx.pseudonymize(self._items.ids([*listed]))
+        return {ref: listed[ref] for ref, id in zip(listed, ids, strict=True) if id not in gone}
 
     def _text_key(self, item: Item) -> str:
         text = self._items.text(item)

@@ -23,6 +23,7 @@ from phase_memory.guard.changing import (
 from phase_memory.guard.items import Items
 from phase_memory.guard.notices import announce
 from phase_memory.guard.reading import Namespace, Reading
+from phase_memory.guard.sources import missing_sources
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput, NotFound, Refusal, code_of
 from phase_memory.model.operations import MemoryOperation, PolicyContext
@@ -258,11 +259,13 @@ class Guard:
             if not replace and any(present.values()):
                 raise InvalidInput("is taken; choose another", field="key")
             readable = self._readable(ctx, present)
+            flags = self._missing_sources(ctx, present)
+            flags |= {ref: ["expiry"] for ref, item in present.items() if item and sets_expiry}
             puts = {
-                meant: Put(Item(meant, *given[ref][1:3]), meant in readable)
-                for ref, meant in refs.items()
+                ref: Put(Item(ref, *given[asked][1:3]), ref in readable, None, flags.get(ref, ()))
+                for asked, ref in refs.items()
             }
-            return lambda change: change.put([*puts.values()], ["expiry"] if sets_expiry else [])
+            return lambda change: change.put([*puts.values()])
 
         return self._change(MemoryOperation.GRAPH_IMPORT, [*given], prepare)
 
@@ -305,7 +308,8 @@ class Guard:
                 raise NotFound("there is no memory with that id in this scope")
             if present[target] or target.tenant != source.tenant:
                 raise InvalidInput("is taken, or is another tenant's; choose another", "new_key")
-            return lambda change: change.copy(source, target)
+            flags = self._missing_sources(ctx, present).get(target, ())
+            return lambda change: change.copy(source, target, flags)
 
         return self._change(MemoryOperation.GRAPH_IMPORT, refs, prepare)
 
@@ -365,6 +369,11 @@ class Guard:
         """Those that the caller may read, as they are shown."""
         found = [*filter(None, present.values())]
         return {i.ref: i for i in self._reading(ctx).show(found, _ANY_STATE)} if found else {}
+
+    def _missing_sources(self, ctx: OperationContext, present: Present) -> dict[Ref, list[str]]:
+        new = [ref for ref, item in present.items() if item is None]
+        is_asked = new and not self._items.is_transcript  # whose keys are never chosen
+        return missing_sources(self._items, self._ledger(), ctx, new) if is_asked else {}
 
     def _change(
         self, operation: MemoryOperation, refs: list[Ref], prepare: Prepare

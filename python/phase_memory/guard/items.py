@@ -30,6 +30,7 @@ class Items:
         self.backend, self.name = backend, adapter_name(backend)
         self._layout, self._key = layout, key
         self.is_transcript = getattr(backend, "is_transcript", False) is True
+        self.has_global_keys = getattr(backend, "has_global_keys", False) is True
         self._as_record = getattr(backend, "as_record", None)
 
     def ids(self, refs: Sequence[Ref]) -> list[str]:

@@ -49,11 +49,16 @@ class Listing:
     def own(self) -> list[Item]:
         """Those that the caller may change."""
         tenant, everyones = self._context.tenant, self._context.all_tenants
-        return [i for i in self.all() if everyones or (i.ref.tenant == tenant and not i.problem)]
+        return [
+            i
+            for i in self.all()
+            if everyones or (i.ref.tenant == tenant and (tenant or not i.problem))
+        ]
 
     def names(self, refs: Sequence[Ref]) -> list[str]:
         """Each one's path or, if that has something to scrub, the id that the log has for it."""
-        named = zip(refs, self.paths(refs), self._items.ids(refs), strict=True)
+        ids = self._ctx.release.pseudonymize(self._items.ids(refs))
+        named = zip(refs, self.paths(refs), ids, strict=True)
         return [path if path == item_path(r.namespace, r.key) else id for r, path, id in named]
 
     def paths(self, refs: Sequence[Ref]) -> list[str]:
@@ -95,7 +100,8 @@ class Listing:
         source_names = dict(zip(sources, self.names([*sources.values()]), strict=True))
         held, named, made = self.reading.held(nodes), [], []
         for item, node, name in zip(items, nodes, self.names([i.ref for i in items]), strict=True):
-            name = node.id if item.problem else name  # it may be another tenant's
+            is_anyones = item.problem and item.ref.tenant is None  # its path may name a tenant
+            name = node.id if is_anyones else name
             own = tuple(s._replace(id=s.id and source_names[s.id]) for s in node.sources)
             record: dict[str, Any] = {}
             if node.kind != UNREADABLE:

@@ -4,7 +4,8 @@ An item's restrictions are its own plus those here. So a system that drops or ov
 loses no restriction, and labelling an item changes nobody's data.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from phase_memory.formats.fields import read_class
@@ -70,16 +71,16 @@ class ItemRecords:
     def __init__(self, tx: Transaction, backend: str, places: Collection[Place]) -> None:
         tenants, ids = {tenant for _, tenant, _ in places}, {id for _, _, id in places}
         rows = tx.store.read([LABELS, ORIGIN], backend, [*tenants], ids)
-        self._tx, self._added = tx, added(rows)
+        self._tx, self._added = tx, added([*rows, *tx.writes.rows(LABELS).values()])
         self._origins = {row[2:4]: row for row in rows if row.shelf == ORIGIN}
-        origin = {"actor": tx.actor, "operation_id": tx.operation_id, "at": write_time(tx.now)}
-        self._origin = dump_json(origin)
+        when = {"operation_id": tx.operation_id, "at": write_time(tx.now)}
+        self._origin = cache(lambda author: dump_json({"actor": author, **when}))
 
     def added(self, place: Place) -> Added:
         return self._added.get(place[1:], NOTHING)
 
     def origin(self, place: Place) -> Any:
-        """Who last wrote the item through us, and when. None if nobody has."""
+        """Who last wrote the item through us, and when. None if that is not known."""
         return (row := self._origins.get(place[1:])) and body_of(row)
 
     def revision(self, place: Place) -> int:
@@ -98,18 +99,21 @@ class ItemRecords:
             self._tx.writes.remove((LABELS, *place))
         self._added[place[1:]] = new
 
-    def note_write(self, place: Place, replaced: Record | None) -> None:
+    def next_revision(self, place: Place, exists: bool) -> int:
         """An item that vanished and is written anew goes on counting, so no revision is lost."""
-        tx, (backend, tenant, id), number = self._tx, place, self.revision(place)
-        if replaced is not None:
-            body, now = dump_json(replaced), int(tx.now.timestamp())
-            row = Row(
-                REVISION, backend, tenant, f"{number}:{id}", body, 0, REVISION, "", number, now
-            )
-            if not _is_due(tx, row):
-                tx.writes.put(row)
-        is_first = replaced is None and place[1:] not in self._origins
-        tx.writes.put(Row(ORIGIN, *place, self._origin, revision=1 if is_first else number + 1))
+        return self.revision(place) + (exists or place[1:] in self._origins)
+
+    def replacing(self, place: Place, replaced: Record | None) -> Iterator[Row]:
+        """The rows that keep the present revision, and leave the next one's origin unknown."""
+        (backend, tenant, id), number, now = place, self.revision(place), self._tx.now
+        yield Row(ORIGIN, *place, b"null", revision=number + 1)
+        row = Row(REVISION, backend, tenant, f"{number}:{id}", dump_json(replaced), group=REVISION)
+        row = row._replace(stored_at=int(now.timestamp()))
+        if replaced is not None and not _is_due(self._tx, row):
+            yield row
+
+    def set_origin(self, place: Place, revision: int, author: str) -> None:
+        self._tx.writes.put(Row(ORIGIN, *place, self._origin(author), revision=revision))
 
     def erase(self, place: Place) -> None:
         """A tombstone keeps each text that the item had from coming back unreviewed."""
@@ -121,6 +125,12 @@ class ItemRecords:
         for text in (body_of(row)["text"] for row in revisions):
             digest = text_digest(self._tx.release.key, text)
             self._tx.writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, digest, b""))
+
+
+def earlier_values(tx: Transaction, backend: str) -> Iterator[tuple[str, Any]]:
+    """The tenant and the body of each revision that the caller may change, the latest first."""
+    rows = sorted(tx.store.read([REVISION], backend, tx.writable), key=lambda row: -row.stored_at)
+    return ((row.tenant, body_of(row)) for row in rows)
 
 
 def due_revisions(tx: Transaction) -> list[Row]:

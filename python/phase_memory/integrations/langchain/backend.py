@@ -65,6 +65,8 @@ def searching(ask: Callable[[str, int], Hits]) -> Iterator[dict[str, Any]]:
 
 
 class VectorStoreBackend:
+    has_global_keys = True
+
     def __init__(self, store: VectorStore, name: str, tenant_key: str) -> None:
         self.name, self._store, self._tenant_key = name, store, tenant_key
         # Any other keeps deleted text in its files, its logs or its index.

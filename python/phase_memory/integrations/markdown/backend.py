@@ -53,11 +53,13 @@ class MarkdownBackend:
 
     def put(self, items: Sequence[Item]) -> Sequence[str]:
         kept = self._kept(items)
-        for ref, value, *_ in items:
+        for ref, value, *_ in items:  # before any is written
             if ref.namespace or self.tenants != bool(ref.tenant):
                 whose = "a tenant" if self.tenants else "no tenant"
                 raise InvalidInput(f"in this folder a file has {whose}, and no namespace")
             files.check(self._names(ref))
+            front_matter.encode(value, None)
+        for ref, value, *_ in items:
             with self._opened(ref, create=True) as (names, folders):
                 entry = files.status(names[-1], folders[-1]) if folders else None
                 if not folders or (entry and stat.S_ISDIR(entry.st_mode)):
