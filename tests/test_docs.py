@@ -10,6 +10,7 @@ RUNNABLE = [
     "docs/audit.md",
     "README.md",
     "docs/recall.md",
+    "docs/scan.md",
     "docs/policy.md",
     "docs/scaling.md",
     "docs/lifecycle.md",

@@ -4,7 +4,7 @@ set -eu
 unset PHASE_MEMORY_CONFIG
 workspace=$(mktemp -d)
 trap 'rm -rf "$workspace"' EXIT
-cp "$(dirname "$0")/memories.jsonl" "$workspace"
+cp "$(dirname "$0")"/*.jsonl "$workspace"
 cd "$workspace"
 
 step() {
@@ -20,6 +20,8 @@ refused() {
     test "$status" -eq 3
 }
 
+step "What is in an agent's memory that nobody has labelled? This needs no config." \
+    phase-memory scan unlabelled.jsonl
 step 'A workspace: its config denies the label "restricted" and keeps an audit log.' \
     phase-memory init
 step "Which of a support agent's memories may enter its prompt?" \

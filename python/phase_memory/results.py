@@ -148,6 +148,20 @@ class Acceptance(TypedDict):
     receipts: list[Json]
 
 
+class Scan(TypedDict):
+    source: str | None
+    all_tenants: bool
+    memories: int
+    edges: int
+    out_of_scope: int
+    counts: dict[str, int]
+    credential: dict[str, int]
+    personal: dict[str, int]
+    tenants: list[Json]
+    findings: list[Json]
+    failed: list[str]
+
+
 class PolicyDiff(TypedDict):
     reader: str
     newly_withheld: list[Json]

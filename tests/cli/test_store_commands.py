@@ -96,5 +96,6 @@ def test_the_demo_ends_with_a_receipt(monkeypatch):
     demo = subprocess.run(
         ["sh", ROOT / "examples/demo/run.sh"], capture_output=True, text=True, check=True
     )
+    assert demo.stdout.index("Found 1 credential") < demo.stdout.index("phase-memory init")
     assert "refused (review_required)" in demo.stdout
     assert "refund erased" in demo.stdout

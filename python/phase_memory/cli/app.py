@@ -11,6 +11,7 @@ from phase_memory.model.version import VERSION
 # Each is a function or a group of commands, in a module beside this one.
 _COMMANDS = {
     "init": "workspace.init",
+    "scan": "scan.scan",
     "activate": "recall.activate",
     "compile": "recall.compile_package",
     "redact": "recall.redact",

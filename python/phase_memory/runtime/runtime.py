@@ -355,6 +355,38 @@ class Runtime:
             Call(Op.GRAPH_EXPORT, actor, source_ref, policy_context, announced=True), work
         )
 
+    def scan(
+        self,
+        graph: Graph | str,
+        *,
+        fail_on: Iterable[str] | str = (),
+        progress: Callable[[int], None] | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Scan]:
+        """What the memories hold, by ids, counts and kinds. A string is a stored graph's id.
+
+        It tells of withheld memories and of every tenant, so the gateway is asked as for a raw
+        export. `data["failed"]` has the kinds in `fail_on` that it found or could not rule out.
+        """
+        from phase_memory.scan.operation import Scan
+
+        scan, looking = Scan(self._pipeline, fail_on), copy(self)
+        looking._pipeline = scan.pipeline
+        call = Call(Op.GRAPH_EXPORT, actor, source_ref, policy_context, dry_run=True, raw=True)
+
+        def on_stored(ctx: OperationContext) -> Outcome:
+            tx, name = self._storage.tx(ctx), ctx.call.graph_id or ""
+            if self._is_backend(name):
+                return scan.of_backend(self._backends.get(name), ctx, tx)
+            return scan.of_store(ctx, tx)
+
+        with scan.safe_errors():
+            if isinstance(graph, str):
+                return looking._run(call._replace(graph_id=_name(graph, "graph_id")), on_stored)
+            return looking._run_on(graph, call, partial(scan.of_source, progress=progress))
+
     def diff_policy(
         self,
         candidate: str | os.PathLike[str],
@@ -971,6 +1003,7 @@ class AsyncRuntime:
     present_graph = awaitable(Runtime.present_graph)
     redact = awaitable(Runtime.redact)
     redact_job = awaitable(Runtime.redact_job)
+    scan = awaitable(Runtime.scan)
     diff_policy = awaitable(Runtime.diff_policy)
     import_graph = awaitable(Runtime.import_graph)
     export_graph = awaitable(Runtime.export_graph)

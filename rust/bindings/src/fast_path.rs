@@ -120,9 +120,9 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
 #[pyclass(frozen)]
 pub struct Chunk {
     fast_path: Py<FastPath>,
-    scanner: Option<Py<Scanner>>,
-    data: PyBackedBytes,
-    index: fast_path::Chunk,
+    pub scanner: Option<Py<Scanner>>,
+    pub data: PyBackedBytes,
+    pub index: fast_path::Chunk,
 }
 
 #[pymethods]

@@ -13,6 +13,7 @@ mod members;
 mod names;
 mod policy_keys;
 mod scan;
+mod survey;
 mod tape;
 mod texts;
 mod tree;
@@ -30,6 +31,8 @@ mod _native {
     use crate::names::Names;
     #[pymodule_export]
     use crate::scan::Scanner;
+    #[pymodule_export]
+    use crate::survey::{Repeats, survey};
     #[pymodule_export]
     use crate::texts::{leaves, rebuild, weigh};
     #[pymodule_export]

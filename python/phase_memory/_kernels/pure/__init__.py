@@ -5,12 +5,14 @@ from phase_memory._kernels.pure.columns import Names, between, look_up, rank, ta
 from phase_memory._kernels.pure.digests import extend_tree, keyed_digests
 from phase_memory._kernels.pure.fast_path import Chunk, FastPath
 from phase_memory._kernels.pure.scan import Scanner
+from phase_memory._kernels.pure.survey import Repeats, survey
 from phase_memory._kernels.pure.texts import leaves, rebuild, weigh
 
 __all__ = [
     "Chunk",
     "FastPath",
     "Names",
+    "Repeats",
     "Scanner",
     "action_id",
     "action_ids",
@@ -22,6 +24,7 @@ __all__ = [
     "look_up",
     "rank",
     "rebuild",
+    "survey",
     "tally",
     "weigh",
 ]

@@ -50,6 +50,7 @@ pub(super) enum Kind {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Fields {
     pub id: Span,
+    pub text: Span,
     pub kind: Span,
     pub score: Span,
     pub expiry: Span,

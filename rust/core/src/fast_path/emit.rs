@@ -10,7 +10,7 @@ use crate::scan::{Scanner, Tally, Worker, number_digits};
 const KEEP: u8 = 0;
 const DROP: u8 = 254;
 /// A longer line is scrubbed from Python, where Ctrl-C can stop it.
-const LONG_LINE_BYTES: usize = 1 << 20;
+pub(super) const LONG_LINE_BYTES: usize = 1 << 20;
 
 /// What Python decided. See `phase_memory._kernels.pure.fast_path.Chunk.emit`.
 pub struct Verdicts<'a> {
@@ -165,7 +165,12 @@ impl<'a> Writer<'a> {
 
 /// What takes a value's place, if it has something to scrub.
 #[inline]
-fn scrubbed(scanner: &mut Worker, data: &str, value: &Value, tally: &mut Tally) -> Option<String> {
+pub(super) fn scrubbed(
+    scanner: &mut Worker,
+    data: &str,
+    value: &Value,
+    tally: &mut Tally,
+) -> Option<String> {
     let text = match &data[value.token.range()] {
         quoted if quoted.starts_with('"') => value.token.text(data).expect("it was parsed"),
         number => number_digits(number)?,

@@ -9,8 +9,10 @@ mod layout;
 mod parse;
 mod policy_key;
 mod shapes;
+mod survey;
 
 pub use chunk::{Chunk, Entry};
 pub use emit::{Emitted, Verdicts};
 pub use layout::{Layout, Role, Roles, Seen};
 pub use policy_key::{PolicyKeys, SLOTS};
+pub use survey::{Fingerprint, Repeats, fingerprint};

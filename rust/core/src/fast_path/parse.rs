@@ -221,7 +221,7 @@ impl<'a> Parser<'a> {
         };
         let body = |end: &usize| &self.text[at + 1..end - 1];
         match role {
-            Role::Text => quoted(bytes, at),
+            Role::Text => keep(&mut self.fields.text, quoted(bytes, at)?),
             Role::Id => keep(&mut self.fields.id, name_at(bytes, at)?),
             Role::Kind => keep(&mut self.fields.kind, quoted(bytes, at)?),
             Role::Score => keep(&mut self.fields.score, number(bytes, at)?),

@@ -1,0 +1,155 @@
+"""`scan`."""
+
+import os
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from phase_memory import Runtime
+from phase_memory.cli import options as o
+from phase_memory.cli import terminal
+from phase_memory.cli.options import Invocation, with_options
+from phase_memory.cli.terminal import note, say
+from phase_memory.formats.output import check_distinct
+from phase_memory.formats.printable import printable
+from phase_memory.model.errors import InvalidInput
+from phase_memory.results import Scan
+from phase_memory.scan import wording
+from phase_memory.scan.findings import FINDINGS
+
+_TENANTS_SHOWN, _KINDS_SHOWN, _ROWS_SHOWN, _IDS_SHOWN = 8, 10, 6, 3
+_BOLD, _RED, _GREEN = "1", "1;31", "1;32"
+
+
+@with_options
+def scan(
+    cli: Invocation,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A file of memories; - for a pipe.")
+    ] = None,
+    graph: Annotated[
+        str | None, typer.Option("--graph", metavar="ID", help="A stored graph or a backend.")
+    ] = None,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write one page, with charts.")
+    ] = None,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help=f"Exit 1 on any of: {', '.join(FINDINGS)}; or on a kind of value, such as card.",
+        ),
+    ] = None,
+) -> None:
+    """Find credentials, personal data and gaps in labels. It changes nothing and shows no value."""
+    if (file is None) == (graph is None):
+        raise InvalidInput("give either a FILE or --graph ID")
+    if html == "-":
+        raise InvalidInput("--html needs the name of a file")
+    source = o.input_file(file) if file is not None else graph or ""
+    if not isinstance(source, str):
+        check_distinct(source, html)
+    # Under the public key of a runtime without a config, the digest of an id could be guessed.
+    is_bare = file is not None and not cli.config
+    runtime = cli.enter_context(Runtime(key=os.urandom(32))) if is_bare else cli.runtime
+    size = source.stat().st_size if isinstance(source, Path) and source.is_file() else None
+    kinds = [kind.strip() for each in fail_on or () for kind in each.split(",")]
+    with terminal.progress("Scanning", size) as advance:
+        envelope = runtime.scan(source, fail_on=kinds, progress=advance, **cli.caller)
+    data = envelope.data
+    steps = wording.next_steps(data, is_file=file is not None, has_config=not is_bare)
+    terminal.note_diagnostics(envelope.diagnostics)
+    if html is not None:
+        _write_page(html, data, steps)
+    cli.show(envelope, lambda _: _show(data, steps, html))
+    _conclude(data)
+
+
+def _write_page(name: str, data: Scan, steps: list[wording.Step]) -> None:
+    from phase_memory.cli.audit_options import save
+    from phase_memory.scan.page import render
+
+    save(name, render(data, steps, datetime.now(UTC)).encode())
+
+
+def _conclude(data: Scan) -> None:
+    if not data["memories"] and not data["edges"]:
+        raise InvalidInput("no record of this input can be read")
+    found = {each[name] for each in data["findings"] for name in ("finding", "kind")}
+    for kind in data["failed"]:
+        why = "it was found" if kind in found else "the unreadable records could hold it"
+        note(f"failed on {kind}: {why}")
+    if data["failed"]:
+        raise typer.Exit(1)
+
+
+def _show(data: Scan, steps: list[wording.Step], html: str | None) -> None:
+    _stress(wording.headline(data), _RED if wording.is_alarming(data) else _GREEN)
+    say(wording.extent(data))
+    _show_tenants(data)
+    for finding in wording.GRAVE:
+        if data["counts"][finding]:
+            _show_finding(data, finding)
+    _show_others(data)
+    say()
+    more = "--html FILE and --json list" if html is None else f"{html} lists"
+    say(f"{more} the first 100 records of each kind.")
+    say()
+    _stress("Next steps", _BOLD)
+    for number, step in enumerate(steps, 1):
+        say(f"  {number}. {step.text}")
+        if step.command:
+            say(f"       {step.command}")
+
+
+def _show_tenants(data: Scan) -> None:
+    rows = [
+        (
+            each["tenant"] or wording.NO_TENANT,
+            f"{each['memories']:,}",
+            wording.by_kind(each["credential"], 2),
+            wording.by_kind(each["personal"], 4),
+        )
+        for each in data["tenants"][:_TENANTS_SHOWN]
+    ]
+    if rows:
+        say()
+        terminal.print_some(
+            ("TENANT", "MEMORIES", "CREDENTIALS", "PERSONAL DATA"), rows, len(data["tenants"])
+        )
+
+
+def _show_finding(data: Scan, finding: str) -> None:
+    lists = [each for each in data["findings"] if each["finding"] == finding]
+    shown = lists[:_KINDS_SHOWN]
+    headings, rows = wording.table(data, shown, max(1, _ROWS_SHOWN // len(shown)))
+    say()
+    _stress(f"Records that {FINDINGS[finding]}: {data['counts'][finding]:,}", _RED)
+    terminal.print_table([*map(str.upper, headings)], rows, whole=True)
+    if (more := sum(each["records"] for each in lists) - len(rows)) > 0:
+        say(f"  and {more:,} more")
+
+
+def _show_others(data: Scan) -> None:
+    rows = []
+    for found in data["findings"]:
+        if found["finding"] not in wording.GRAVE:
+            ids = [each["id"] for each in found["listed"][:_IDS_SHOWN]]
+            more = ", …" if found["records"] > len(ids) else ""
+            rows.append(
+                (FINDINGS[found["finding"]], f"{found['records']:,}", ", ".join(ids) + more)
+            )
+    if rows:
+        say()
+        terminal.print_table(("MEMORIES THAT", "COUNT", "IDS"), rows)
+
+
+def _stress(text: str, style: str) -> None:
+    """`say` lets no escape code through, so these are written around it."""
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+        sys.stdout.buffer.write(f"\x1b[{style}m{printable(text)}\x1b[0m\n".encode())
+    else:
+        say(text)

@@ -1,0 +1,100 @@
+"""Scanning a file, a list or the rows of a stored graph. A bad record never stops it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from phase_memory import _kernels
+from phase_memory.formats.document import Document
+from phase_memory.formats.fast_path import read_lineage, read_policy_key
+from phase_memory.formats.jsonl import LineFile, Lines, Workers
+from phase_memory.formats.parser import RecordParser
+from phase_memory.formats.plain import Place, is_plain, plain_records
+from phase_memory.model.cached import Memo
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.limits import MAX_LINE_BYTES
+from phase_memory.model.node import Node
+from phase_memory.policy.release import Release
+from phase_memory.scan.tally import SLOW_PATH, Entry, Tally
+
+if TYPE_CHECKING:
+    from phase_memory._kernels.pure.survey import Surveyed
+
+Progress = Callable[[int], None] | None
+_BATCH = 4096
+
+
+def scan_document(document: Document, parser: RecordParser, tally: Tally) -> None:
+    def add(records: list[Any], place: Place, read: Callable[[Any, int], Entry]) -> None:
+        for start in range(0, len(records), _BATCH):
+            batch = records[start : start + _BATCH]
+            batch = batch if is_plain(batch) else plain_records(batch, strict=True)
+            tally.add({at: read(record, at + 1) for at, record in enumerate(batch, start)}, place)
+
+    parser.look_for_mapped_paths(document.nodes)
+    add(document.nodes, document.node_place, partial(_read, parser))
+    add(document.edges, document.edge_place, lambda record, _: _read(parser, record, None))
+    problem = "stands beside the nodes and edges, and was not read"
+    unread = [Entry(None, InvalidInput(problem, field=key)) for key in document.unread]
+    tally.add(dict(enumerate(unread)), lambda _: "the top level")
+
+
+def scan_lines(
+    file: LineFile, parser: RecordParser, tally: Tally, release: Release, progress: Progress = None
+) -> None:
+    scanner = release.strict.scanner
+
+    def group(policy_key: bytes) -> int:
+        # The kernel can look only for redactors that gave it their rules.
+        node_class = scanner and read_policy_key(policy_key)
+        return tally.group(node_class) if node_class else SLOW_PATH
+
+    known = Memo(group)
+
+    def decide(lines: Lines) -> tuple[Lines, list[int], list[int]]:
+        parser.look_for_mapped_paths(lines.records())
+        doubtful = [at for at, _, lineage in lines.chunk.derived() if not read_lineage(lineage)]
+        return lines, [*map(known.__getitem__, lines.chunk.policy_keys())], doubtful
+
+    def survey(decided: tuple[Lines, list[int], list[int]]) -> tuple[Lines, "Surveyed"]:
+        lines, groups, doubtful = decided
+        return lines, _kernels.active.survey(lines.chunk, lines.first_row, groups, doubtful)
+
+    file = file._replace(chunks=partial(_with_long_lines_ended, file))
+    with Workers() as workers:
+        scanned = file.scan(parser.layout, workers, scanner)
+        for lines, surveyed in workers.map(survey, map(decide, scanned)):
+            read = partial(_read_line, parser, lines)
+            place = lines.place if file.from_caller else lambda _: ""  # a row has only its id
+            tally.add({at: read(at) for at in surveyed[-1]}, place, surveyed, read)
+            if progress:
+                progress(lines.size)
+
+
+def _read_line(parser: RecordParser, lines: Lines, position: int) -> Entry:
+    try:
+        return _read(parser, lines.record(position), lines.first_row + position)
+    except InvalidInput as error:  # what is no JSON can hold a key all the same
+        return Entry(lines.chunk.line(position)[1].decode(errors="replace"), error)
+
+
+def _read(parser: RecordParser, record: Any, row: int | None) -> Entry:
+    """A record without a row is from a list of edges."""
+    try:
+        item = parser.read_edge(record) if row is None else parser.read(record, row)
+        return Entry(record, item, parser.as_node(record)["text"] if isinstance(item, Node) else "")
+    except InvalidInput as error:
+        return Entry(record, error)
+
+
+def _with_long_lines_ended(file: LineFile) -> Iterator[bytes]:
+    """A line that the reader cut short becomes one bad record, and its rest is passed over."""
+    is_cut = False
+    for data in file.chunks():
+        if is_cut:
+            _, newline, data = data.partition(b"\n")
+            is_cut = not newline
+        if len(data) - data.rfind(b"\n") - 1 > MAX_LINE_BYTES:
+            data, is_cut = data + b"\n", True
+        if data:
+            yield data

@@ -1,0 +1,202 @@
+"""The account of a scan. Every record is counted, and the first few of each kind are listed.
+
+Records are counted by *group*: one number for a tenant and the findings of a class. So those that
+the kernel has sorted and those that Python has read go through the same code.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from phase_memory import _kernels
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.plain import Place
+from phase_memory.formats.values import read_time, write_time
+from phase_memory.model.errors import InvalidInput
+from phase_memory.model.node import Edge, Node, NodeClass
+from phase_memory.pipeline.run import OperationContext
+from phase_memory.policy.read import in_scope, inactive
+from phase_memory.scan.findings import FINDINGS, OF_A_CLASS, ClassRules
+from phase_memory.scan.values import Values
+
+if TYPE_CHECKING:
+    from phase_memory._kernels.pure.survey import Found, Surveyed
+
+MOST_LISTED = 100
+SLOW_PATH, _OUT_OF_SCOPE = -1, -2
+# A group's low bits: one for each of `OF_A_CLASS`, then these. The tenant's number is above them.
+_EDGE, _UNREADABLE, _TENANT_SHIFT = 1 << 6, 1 << 7, 8
+_NOTHING: "Surveyed" = ([], [], b"", [])
+
+Heading = tuple[str, str]
+"""A finding and its kind. Only `credential` and `personal` have kinds other than themselves."""
+
+
+class Entry(NamedTuple):
+    """A record, and what was read of it or why it cannot be."""
+
+    record: Any
+    item: Node | Edge | InvalidInput
+    text: str = ""
+
+
+class Tally:
+    def __init__(self, ctx: OperationContext, values: Values, layout: Layout) -> None:
+        self.layout = layout
+        self._context, self._now, self._values = ctx.request.context, ctx.now, values
+        self._rules = ClassRules(layout, self._context.denied_labels)
+        self._tenants: dict[str | None, int] = {None: 0}
+        self._repeats = _kernels.active.Repeats()
+        self._sizes: Counter[tuple[int, Found]] = Counter()
+        self._others: Counter[Heading] = Counter()
+        """The findings that follow from no group."""
+        self._listed: defaultdict[Heading, list[dict[str, Any]]] = defaultdict(list)
+        self._headings = cache(self._find_headings)
+
+    def group(self, node_class: NodeClass) -> int:
+        if not in_scope(tenant := self._rules.tenant(node_class), self._context):
+            return _OUT_OF_SCOPE
+        bits = sum(holds << bit for bit, holds in enumerate(self._rules.findings(node_class)))
+        return self._tenants.setdefault(tenant, len(self._tenants)) << _TENANT_SHIFT | bits
+
+    def add(
+        self,
+        entries: Mapping[int, Entry],
+        place: Place,
+        surveyed: "Surveyed" = _NOTHING,
+        read: Callable[[int], Entry] | None = None,
+    ) -> None:
+        """A batch, by position. `read` gives the entry of a node that the kernel `surveyed`."""
+        entries, (alike, stated, fingerprints, _) = dict(entries), surveyed
+        sorted_out: list[tuple[int, Found, Sequence[int]]] = [
+            (group, found, memoryview(packed).cast("I")) for group, found, packed in alike
+        ]
+        expiries, nodes = [(at, read_time(time)) for at, time in stated], []
+        for at in entries:
+            group, found, entries[at] = self._sort_out(entries[at])
+            sorted_out.append((group, found, [at]))
+            if isinstance(node := entries[at].item, Node) and group != _OUT_OF_SCOPE:
+                expiries.append((at, node.expires_at))
+                nodes.append((at, group >> _TENANT_SHIFT, node.id, entries[at].text))
+
+        candidates: defaultdict[Heading, list[int]] = defaultdict(list)
+        for group, found, positions in sorted_out:
+            self._sizes[group, found] += len(positions)
+            for heading in self._headings(_bits(group), found):
+                if len(self._listed[heading]) < MOST_LISTED:
+                    candidates[heading] += positions[:MOST_LISTED]
+        ids, texts = self._repeats.add(fingerprints, nodes)
+        expired = [at for at, time in expiries if time and inactive(self._now, time, False)]
+        for finding, those in (("duplicate_id", ids), ("duplicate", texts), ("expired", expired)):
+            self._others[finding, finding] += len(those)
+            candidates[finding, finding] = those
+
+        for heading, those in candidates.items():
+            listed = self._listed[heading]
+            for at in sorted(those)[: MOST_LISTED - len(listed)]:
+                entry = read(at) if read and at not in entries else entries[at]
+                listed.append(self._describe(heading, entry, place(at)))
+
+    def summary(self) -> dict[str, Any]:
+        totals, by_tenant = Counter[str](), defaultdict[int, Counter[str]](Counter)
+        records, values = self._others.copy(), defaultdict[int | None, Counter[str]](Counter)
+        for (group, found), size in self._sizes.items():
+            headings = self._headings(_bits(group), found)
+            records.update(dict.fromkeys(headings, size))
+            totals.update({finding: size for finding, _ in headings})
+            if group == _OUT_OF_SCOPE:
+                totals["out_of_scope"] += size
+                continue
+            counts = {kind: count * size for kind, count in found}
+            values[None].update(counts)
+            if not group & _UNREADABLE:  # or else its tenant is unknown
+                tenant, sort = group >> _TENANT_SHIFT, "edges" if group & _EDGE else "memories"
+                totals[sort] += size
+                by_tenant[tenant][sort] += size
+                values[tenant].update(counts)
+        totals.update({finding: count for (finding, _), count in self._others.items()})
+
+        known = [tenant for tenant in self._tenants if tenant is not None]
+        safe = self._values.safe_tenants(known, self.layout)
+        names: dict[str | None, str | None] = {None: None, **dict(zip(known, safe, strict=True))}
+        tenants = [
+            {"tenant": names[tenant], "memories": by_tenant[n]["memories"]} | self._split(values[n])
+            for tenant, n in self._tenants.items()
+            if n in by_tenant
+        ]
+        order = [*FINDINGS]
+        headings = tuple(sorted(+records, key=lambda it: (order.index(it[0]), -records[it], it)))
+        return {
+            **{name: totals[name] for name in ("memories", "edges", "out_of_scope")},
+            "counts": {finding: totals[finding] for finding in FINDINGS},
+            **self._split(values[None]),
+            "tenants": sorted(tenants, key=_gravest_first),
+            "findings": [
+                {
+                    "finding": heading[0],
+                    "kind": heading[1],
+                    "records": records[heading],
+                    "listed": [
+                        it | {"tenant": names[it["tenant"]]} for it in self._listed[heading]
+                    ],
+                    "unlisted": records[heading] - len(self._listed[heading]),
+                }
+                for heading in headings
+            ],
+        }
+
+    def _sort_out(self, entry: Entry) -> tuple[int, "Found", Entry]:
+        if isinstance(entry.item, InvalidInput):
+            if self._context.all_tenants:  # or else it may be out of scope
+                with suppress(InvalidInput):
+                    return _UNREADABLE, self._values.find(entry.record), entry
+            return _UNREADABLE, (), entry
+        if (group := self.group(entry.item.node_class)) == _OUT_OF_SCOPE:
+            return group, (), entry
+        if isinstance(entry.item, Edge):
+            group = group >> _TENANT_SHIFT << _TENANT_SHIFT | _EDGE
+        try:
+            return group, self._values.find(entry.record), entry
+        except InvalidInput as error:
+            return _UNREADABLE, (), entry._replace(item=error)
+
+    def _find_headings(self, bits: int, found: "Found") -> tuple[Heading, ...]:
+        own = [finding for bit, finding in enumerate(OF_A_CLASS) if bits >> bit & 1]
+        own += ["unreadable"] if bits & _UNREADABLE else []
+        kinds = [(self._values.finding(kind), kind) for kind, _ in found]
+        return *kinds, *zip(own, own, strict=True)
+
+    def _describe(self, heading: Heading, entry: Entry, place: str) -> dict[str, Any]:
+        (finding, kind), (record, item, _), values = heading, entry, self._values
+        if finding in ("credential", "personal"):
+            detail = values.fields(record, kind)
+        elif isinstance(item, InvalidInput):
+            detail = str(values.safe_error(InvalidInput(item.problem, None, item.field)))
+        elif finding == "expired" and isinstance(item, Node) and item.expires_at:
+            detail = f"on {write_time(item.expires_at)[:10]}"
+        else:
+            detail = values.safe_text(self._rules.detail(finding, item.node_class, record))
+        tenant = None if isinstance(item, InvalidInput) else self._rules.tenant(item.node_class)
+        return {
+            "place": values.safe_text(place),
+            "id": values.safe_id(item.id, record) if isinstance(item, Node) else None,
+            "tenant": tenant,
+            "detail": detail,
+        }
+
+    def _split(self, counts: Counter[str]) -> dict[str, dict[str, int]]:
+        split: dict[str, dict[str, int]] = {"credential": {}, "personal": {}}
+        for kind in sorted(counts, key=lambda kind: (-counts[kind], kind)):
+            split[self._values.finding(kind)][kind] = counts[kind]
+        return split
+
+
+def _bits(group: int) -> int:
+    return 0 if group == _OUT_OF_SCOPE else group & (1 << _TENANT_SHIFT) - 1
+
+
+def _gravest_first(tenant: dict[str, Any]) -> tuple[Any, ...]:
+    values = (-sum(tenant[finding].values()) for finding in ("credential", "personal"))
+    return *values, -tenant["memories"], tenant["tenant"] or ""

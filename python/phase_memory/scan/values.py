@@ -1,0 +1,98 @@
+"""The credentials and personal data in a record, and names that do not give them away."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.plain import take_apart
+from phase_memory.model.errors import InvalidInput
+from phase_memory.policy.read import ALLOWED
+from phase_memory.policy.release import Judged, Release
+from phase_memory.ports.adapter import RuleSource
+
+if TYPE_CHECKING:
+    from phase_memory._kernels.pure.survey import Found
+
+_SHORTEST_PART = 6  # a shorter id is within a card number by chance
+_FIELDS_SHOWN, _LONGEST_NAME = 3, 200
+
+
+class Values:
+    def __init__(self, release: Release) -> None:
+        self._release, self._scrubber = release, release.strict
+        sources = [each for each in self._scrubber.redactors if isinstance(each, RuleSource)]
+        self.findings: dict[str, str] = {}
+        """For each kind, `credential` or `personal`. A plugin's kinds join as they are found."""
+        for rule in (rule for source in sources for rule in source.kernel_rules()):
+            self._learn(rule.kind, rule.credential)
+
+    def find(self, record: Any) -> "Found":
+        _, texts, keys = take_apart([record], lambda _: "")
+        _, counts = self._scrubber.scrub(texts, keys)
+        if not counts.keys() <= self.findings.keys():
+            for text, key in zip(texts, keys, strict=True):
+                for span in self._scrubber.spans(text, key):
+                    self._learn(span.kind, span.credential)
+        return tuple(sorted(counts.items()))
+
+    def finding(self, kind: str) -> str:
+        return self.findings.get(kind, "personal")
+
+    def fields(self, record: Any, kind: str) -> str:
+        """The paths at which the record has values of this kind."""
+        (copy,) = self._release.scrub([record])
+        paths = [*dict.fromkeys(_paths(copy, (f"[REDACTED:{kind}]", f"[REDACTED:{kind}:"), ""))]
+        more = f" and {len(paths) - _FIELDS_SHOWN:,} more" if paths[_FIELDS_SHOWN:] else ""
+        return ", ".join(_short(path) for path in paths[:_FIELDS_SHOWN]) + more
+
+    def safe_id(self, id: str, record: Any) -> str:
+        """An id may be a value, a digest of one, or one that is known only by a key beside it."""
+        _, texts, keys = take_apart([record], lambda _: "")
+        clean, found = self._scrubber.scrub(texts, keys)
+        if found:
+            for was, now in zip(texts, clean, strict=True):
+                was_in_it = id == was or (len(id) >= _SHORTEST_PART and id in was)
+                if was_in_it and id not in now:
+                    return self._release.key.opaque_id(id)
+            self._release.look_ahead([Judged(ALLOWED, id, "", record, (id,))], str)
+        return _short(self._release.renamed([id]).get(id, id))
+
+    def safe_tenants(self, tenants: list[str], layout: Layout) -> list[str]:
+        """Each is also tried under the keys that it may stand at: a `phone` can be bare digits."""
+        mapped = (path.rpartition(".")[2] for field, path in layout.mapped if field == "tenant")
+        names = self._release.pseudonymize(tenants)
+        for key in {*mapped, *layout.tenant_keys}:
+            clean, _ = self._scrubber.scrub(tenants, [key] * len(tenants))
+            names = [
+                name if was == now else self._release.key.opaque_id(was)
+                for name, was, now in zip(names, tenants, clean, strict=True)
+            ]
+        return names
+
+    def safe_text(self, text: str) -> str:
+        return self._release.scrub_texts([text.encode(errors="replace").decode()])[0]
+
+    def safe_error(self, error: InvalidInput) -> InvalidInput:
+        """Its place has a file's name, and its field the record's own keys."""
+        place, field = (each and self.safe_text(each) for each in (error.place, error.field))
+        return InvalidInput(self.safe_text(error.problem), place or None, field)
+
+    def _learn(self, kind: str, is_credential: bool) -> None:
+        if is_credential or kind not in self.findings:
+            self.findings[kind] = "credential" if is_credential else "personal"
+
+
+def _paths(value: Any, placeholders: tuple[str, ...], path: str) -> Iterator[str]:
+    if isinstance(value, str) and any(each in value for each in placeholders):
+        yield path
+    elif isinstance(value, list):
+        for item in value:
+            yield from _paths(item, placeholders, path)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _paths(key, placeholders, f"a key of {path or 'the record'}")
+            yield from _paths(item, placeholders, f"{path}.{key}" if path else key)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "…"
