@@ -178,7 +178,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(data):
         (b'{\n"text": "a"\n}\n{\n"text": "b"\n}', "line 4: .*jq -c"),
         (gzip.compress(b"[]"), "line 1: is compressed"),
         (b'{"tenant": "acme", "nodes": []}', "field 'tenant': restricts nothing"),
-        (b'{\n"memories": []}', "field 'nodes': is missing"),
+        (b'{\n"edges": []}', "field 'nodes': is missing"),
         (
             jsonl([node("a"), node("b"), node("a")]),
             "line 3: field 'id': is the same as at .* line 1",

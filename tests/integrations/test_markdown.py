@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import graphs
 from phase_memory import ConfigError, InvalidInput, Runtime, StoreError
-from phase_memory.integrations.markdown import MarkdownBackend, front_matter
+from phase_memory.formats import front_matter
+from phase_memory.integrations.markdown import MarkdownBackend
 from phase_memory.ports import Item, Query, Ref
 from phase_memory.testing import MemoryBackendContract
 from support import EMAIL

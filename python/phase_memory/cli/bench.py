@@ -15,6 +15,7 @@ from phase_memory.cli import terminal
 from phase_memory.cli.options import Invocation, with_options
 from phase_memory.config.file import load_config
 from phase_memory.digest import action_ids
+from phase_memory.formats.document import MARKDOWN_SUFFIXES
 from phase_memory.model.errors import ConfigError, InvalidInput
 
 _SECONDS_EACH = 0.5
@@ -39,10 +40,10 @@ def bench(
         settings = {"policy": loaded.policy, "fields": loaded.fields}
     asked = cli.caller["policy_context"] or ({} if file else _SAMPLE_POLICY)
     context = {"all_tenants": True, **asked}
-    if file and not file.is_file():
+    if file and not (file.is_file() or file.is_dir()):
         raise InvalidInput("is no file; give one that can be read several times", str(file))
     data = b"" if file else _sample_nodes(30_000)
-    size = file.stat().st_size if file else len(data)
+    size = _size(file) if file else len(data)
     actions = _sample_actions(20_000)
 
     def redact(runtime: Runtime) -> Mapping[str, Any]:
@@ -66,6 +67,11 @@ def bench(
         terminal.print_json({"input_bytes": size, "threads": _kernels.threads(), "results": rows})
     else:
         _show(rows, f"{file or 'Made-up nodes'}, {size / 1e6:,.1f} MB")
+
+
+def _size(path: Path) -> int:
+    files = [each for each in path.rglob("*") if each.suffix.lower() in MARKDOWN_SUFFIXES]
+    return sum(each.stat().st_size for each in files or [path] if each.is_file())
 
 
 def _backends() -> list[str]:

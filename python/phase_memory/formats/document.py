@@ -1,18 +1,20 @@
 """A graph that is in memory whole: a list of nodes, a graph mapping or a JSON file of either."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from phase_memory.formats.json_text import item_lines, mend_json, parse_with_halves
-from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, fold, layout_for
+from phase_memory.formats import exports
+from phase_memory.formats.json_text import item_lines, lines_at, mend_json, parse_with_halves
+from phase_memory.formats.layout import POLICY_FIELDS, TEXT_FIELDS, Layout, fold, layout_for
 from phase_memory.formats.plain import Place, plain_records
+from phase_memory.formats.sections import unread_sections
+from phase_memory.formats.shapes import EDGE_KEYS, NODE_KEYS, holds_records, records_lines
 from phase_memory.formats.values import read_field, read_name
+from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.limits import MAX_DEPTH
 
-_NODE_KEYS = ("nodes", "entities", "results")  # ours, the MCP memory server's and mem0's
-_EDGE_KEYS = ("edges", "relations", "links")
+MARKDOWN_SUFFIXES = (".md", ".markdown")
 
 
 class Document(NamedTuple):
@@ -24,6 +26,8 @@ class Document(NamedTuple):
     unread: tuple[str, ...] = ()
     """The keys of the lists and objects beside the nodes and the edges."""
     from_caller: bool = True
+    notices: tuple[Diagnostic, ...] = ()
+    """What else of a file or a folder was not read, or is in doubt."""
 
     def plain(self, *, strict: bool) -> "Document":
         """With each record as `plain_records` makes it."""
@@ -31,30 +35,31 @@ class Document(NamedTuple):
         return self._replace(nodes=nodes, edges=edges)
 
 
-def holds_records(value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value)
-
-
 def is_graph(value: Any) -> bool:
     """Whether a parsed value is a graph mapping, as against a node."""
     members = {fold(key): item for key, item in value.items()} if isinstance(value, dict) else {}
     if not members.keys().isdisjoint(TEXT_FIELDS):
         return holds_records(members.get("nodes"))
-    return any(members.get(key) == [] or holds_records(members.get(key)) for key in _NODE_KEYS)
+    return any(members.get(key) == [] or holds_records(members.get(key)) for key in NODE_KEYS)
 
 
-def parse_document(text: bytes, file: str) -> Document:
+def parse_document(text: bytes, file: str, layout: Layout) -> Document:
     graph, original = parse_with_halves(text, file)
+    if isinstance(graph, str):  # Letta has saved agent files as a string of JSON
+        return parse_document(graph.encode(), file, layout)
     try:
         if original is None:
-            return as_document(graph, (file, text))
-        return as_document(original, (file, mend_json(text))).plain(strict=False)
+            return as_document(graph, (file, text), layout)
+        return as_document(original, (file, mend_json(text)), layout).plain(strict=False)
     except InvalidInput as error:
         raise error.at(file) from None
 
 
-def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document:
+def as_document(
+    graph: Any, origin: tuple[str, bytes] | None = None, layout: Layout | None = None
+) -> Document:
     """`origin` is the name and content of the file that `graph` was parsed from."""
+    layout = layout or layout_for()
 
     def place(key: str | None) -> Place:
         if origin is None:
@@ -69,11 +74,37 @@ def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document
         return in_file
 
     if not isinstance(graph, Mapping):
-        return Document(None, _records(graph), [], place(None), place("edges"))
-    is_one_record = not graph or any(fold(str(key)) in TEXT_FIELDS for key in graph)
+        records = exports.ordinary(_records(graph), layout)
+        return Document(None, records, [], place(None), place("edges"))
+    if export := exports.read(graph, layout):
+        places = (_place(each, graph, origin) for each in (export.nodes, export.edges))
+        nodes, edges = ([each.record for each in part] for part in (export.nodes, export.edges))
+        return Document(None, nodes, edges, next(places), next(places), export.unread)
+    keys = {fold(str(key)) for key in graph}
+    is_one_record = keys.isdisjoint((*NODE_KEYS, "edges")) or not keys.isdisjoint(TEXT_FIELDS)
     if origin and is_one_record and not is_graph(graph):
         return Document(None, [graph], [], lambda _: origin[0], place("edges"))
-    nodes, edges = _key(graph, _NODE_KEYS), _key(graph, _EDGE_KEYS)
+    return _own_graph(graph, place, layout)
+
+
+def _place(entries: list[exports.Entry], graph: Any, origin: tuple[str, bytes] | None) -> Place:
+    """It names no key of an object of records, since that is an id, which may need scrubbing."""
+    if origin is None:
+        return lambda position: entries[position].name
+    trails = [entry.trail for entry in entries]
+    names = [entry.name for entry in entries]
+    lines = cache(lambda: lines_at(origin[1], graph, {*trails}))
+    return lambda at: f"{origin[0]}, line {lines()[trails[at]]}, {names[at]}"
+
+
+def _own_graph(
+    graph: Mapping[Any, Any], place: Callable[[str | None], Place], layout: Layout
+) -> Document:
+    def remedy() -> str:
+        moved = "move them to the list of nodes or of edges, or remove them"
+        return f"{moved}, or {lines}" if (lines := records_lines(graph, layout)) else moved
+
+    nodes, edges = _key(graph, NODE_KEYS), _key(graph, EDGE_KEYS)
     if nodes is None:
         raise InvalidInput('is missing; a graph is {"id", "nodes", "edges"}', field="nodes")
     if edges and graph[edges] and fold(nodes) == "results":
@@ -86,11 +117,11 @@ def as_document(graph: Any, origin: tuple[str, bytes] | None = None) -> Document
             raise InvalidInput(problem, field=stated[field][0][0])
     return Document(
         None if graph.get("id") is None else read_field(read_name, graph["id"], "id"),
-        read_field(_records, graph[nodes], nodes),
+        exports.ordinary(read_field(_records, graph[nodes], nodes), layout),
         [] if edges is None else read_field(_records, graph[edges], edges),
         place(nodes),
         place(edges),
-        _unread_sections({str(key): graph[key] for key in graph if key not in (nodes, edges)}),
+        unread_sections({str(k): graph[k] for k in graph if k not in (nodes, edges)}, remedy),
     )
 
 
@@ -105,70 +136,3 @@ def _records(value: Any) -> list[Any]:
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise InvalidInput(f"must be a list of objects, not {type(value).__name__}")
     return list(value)
-
-
-_ABOUT_THE_FILE = {
-    *("metadata", "meta", "exportmetadata", "info", "graph", "schema", "context", "config"),
-    *("settings", "stats", "pagination", "tags", "keywords", "authors", "warnings", "errors"),
-}
-_LISTS_OF_MEMORIES = {
-    *("memories", "facts", "episodes", "messages", "observations", "summaries", "records"),
-    *("items", "documents", "nodes", "entities", "edges", "relations"),
-}
-_TEXT_KEYS = {*TEXT_FIELDS, "fact", "summary", "body"}
-
-
-def _unread_sections(sections: Mapping[str, Any]) -> tuple[str, ...]:
-    """The keys of the lists and objects that deserve a notice. Raises if any holds memories."""
-    containers = {key: value for key, value in sections.items() if _members(value)}
-    if refused := [key for key, value in containers.items() if _holds_memories(fold(key), value)]:
-        others = "".join(f", as does '{key}'" for key in refused[1:])
-        problem = (
-            f"seems to hold memories that would not be read{others}; "
-            "move them to the list of nodes or of edges, or remove them"
-        )
-        raise InvalidInput(problem, field=refused[0])
-    return tuple(key for key in containers if fold(key) not in _ABOUT_THE_FILE)
-
-
-def _holds_memories(key: str, section: Any) -> bool:
-    if key in _LISTS_OF_MEMORIES:
-        return True
-    if key not in _ABOUT_THE_FILE:
-        is_list = not isinstance(section, Mapping)
-        if _has_text(section) or (is_list and any(map(_is_object_or_sentence, section))):
-            return True
-    level = [section]
-    for _ in range(MAX_DEPTH):
-        if any(map(_has_list_of_memories, level)):
-            return True
-        # By identity, since a caller's objects may contain themselves.
-        level = [
-            *{id(each): each for v in level for each in _members(v) if _members(each)}.values()
-        ]
-        if any(map(_has_text, level)):
-            return True
-    return False
-
-
-def _members(value: Any) -> Iterable[Any]:
-    if isinstance(value, Mapping):
-        return value.values()
-    return value if isinstance(value, list | tuple) else ()
-
-
-def _is_object_or_sentence(value: Any) -> bool:
-    return isinstance(value, Mapping) or (isinstance(value, str) and " " in value.strip())
-
-
-def _has_text(value: Any) -> bool:
-    items = value.items() if isinstance(value, Mapping) else ()
-    return any(fold(str(key)) in _TEXT_KEYS and isinstance(item, str) for key, item in items)
-
-
-def _has_list_of_memories(value: Any) -> bool:
-    items = value.items() if isinstance(value, Mapping) else ()
-    return any(
-        fold(str(key)) in _LISTS_OF_MEMORIES and isinstance(item, list | tuple) and len(item) > 0
-        for key, item in items
-    )

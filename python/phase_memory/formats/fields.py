@@ -12,6 +12,7 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from phase_memory.formats import values
+from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.layout import (
     OWNER_KEYS,
     POLICY_FIELDS,
@@ -21,6 +22,7 @@ from phase_memory.formats.layout import (
     fold,
     layout_for,
 )
+from phase_memory.formats.plain import as_plain
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_PHASE, DEFAULT_ZONE, Node, NodeClass, Source, source_ids
 
@@ -28,6 +30,8 @@ T = TypeVar("T")
 Saved = dict[str, tuple[NodeClass, ...]] | list[tuple[NodeClass, ...]]
 _NO_LABELS: frozenset[str] = frozenset()
 _OWNER_KEYS = frozenset(OWNER_KEYS)
+CHAT_KEYS = ("tool_calls", "function_call", "messages")
+"""Where a message or a conversation with no text has what stands for one."""
 _UNCLEAR_OWNER = "[unclear]"
 """Stands for an owner that is not one name, such as an object or a list."""
 
@@ -93,13 +97,34 @@ def read_archived(found: Found) -> bool:
 def read_text(found: Found) -> str | None:
     for field in TEXT_FIELDS:
         if field in found:
-            return preferred(found, field, _text, "")
+            path, value = found[field][0]
+            has_parts = isinstance(value, list | tuple) and field == "content"
+            is_mapped = isinstance(value, list | tuple | Mapping) and fold(path) != field
+            return preferred(found, field, text_of_parts if has_parts or is_mapped else _text, "")
     return None
 
 
 def _text(value: Any) -> str:
     # Its characters are checked only on the way out: withheld text must not fail a call.
     return value if isinstance(value, str) else values.read_string(value)
+
+
+def text_of_parts(value: Any) -> str:
+    """The texts in a list of parts, each on a line. A part with none, as an image, is named."""
+    if isinstance(value, list | tuple):
+        return "\n".join(text_of_parts(part) for part in value if part is not None)
+    if not isinstance(value, Mapping):
+        return _text(value)
+    if read_class(layout_for().find(value)).basic() != NodeClass():
+        raise InvalidInput("has a part with a restriction of its own; put it on the whole record")
+    for key in (*TEXT_FIELDS, *CHAT_KEYS):
+        if value.get(key):
+            return text_of_parts(value[key])
+    if any(key in value for key in TEXT_FIELDS):
+        return ""
+    if isinstance(kind := value.get("type"), str):
+        return f"[{kind}]"
+    return dump_json(as_plain(value)).decode()
 
 
 def read_class(found: Found) -> NodeClass:

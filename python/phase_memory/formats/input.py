@@ -1,19 +1,21 @@
-"""Opening the files that people give us: memories as JSON or JSON Lines, and settings."""
+"""Opening the files that people give us: memories in any format, and settings."""
 
 import io
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from phase_memory.formats.document import Document, is_graph, parse_document
+from phase_memory.formats import exports, zep
+from phase_memory.formats.document import MARKDOWN_SUFFIXES, Document, is_graph, parse_document
 from phase_memory.formats.json_text import depth, parse_with_halves, without_bom
-from phase_memory.formats.jsonl import LineFile
+from phase_memory.formats.jsonl import LineFile, Workers
+from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import (
     MAX_DOCUMENT_BYTES,
@@ -25,12 +27,16 @@ from phase_memory.model.limits import (
 File = str | os.PathLike[str] | BinaryIO
 
 CHUNK_BYTES = 2 << 20
+_SAMPLE = 1000  # lines
 # A line that is cut short at this length is past the limit, and is refused when it is read.
 _LONGEST_READ = MAX_LINE_BYTES + 1024
 # gzip, zip, bzip2, xz, Zstandard and LZ4
 _COMPRESSED = (b"\x1f\x8b", b"PK\3\4", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\4\x22\x4d\x18")
 # A crash can leave zeros before a line of JSON or within one, and that is only a bad line.
 _BINARY = re.compile(rb"[\0\s]*+[^{\[][^\0]{0,510}\0")
+_JSON = re.compile(rb'\s*+(?:\{\s*["}]|\[\s*[{"]|\[\s*\]\s*\Z|\Z)')
+_FACT_OR_ENTITY = re.compile(rb'"(?:fact|summary)"\s*:')
+_TABLES = (".csv", ".tsv")
 _OPENING = re.compile(rb"\s*([^\n]*)\s*(.?)")
 
 
@@ -48,9 +54,15 @@ def check_binary(file: File) -> None:
 
 
 @contextmanager
-def open_input(file: File) -> Iterator[Document | LineFile]:
+def open_input(file: File, layout: Layout | None = None) -> Iterator[Document | LineFile]:
+    """CSV and Markdown are known by the file's name, and every other format by its content."""
     check_binary(file)
-    name = file_name(file)
+    name, layout = file_name(file), layout or layout_for()
+    if isinstance(file, str | os.PathLike) and os.path.isdir(file):  # noqa: PTH112 - never raises
+        from phase_memory.formats.markdown import read_folder
+
+        yield read_folder(Path(file), name, layout)
+        return
     with ExitStack() as stack:
         if isinstance(file, str | os.PathLike):
             try:
@@ -68,8 +80,19 @@ def open_input(file: File) -> Iterator[Document | LineFile]:
         lines = LineFile(name, lambda: map(without_bom, chunks()), from_caller=True)
         head = next(lines.chunks(), b"")
         _check_text(head, name)
-        if _is_document(head):
-            yield parse_document(_whole(lines, known_size), name)
+        suffix = "" if _JSON.match(head) else Path(name).suffix.lower()
+        if suffix in _TABLES:
+            from phase_memory.formats.table import read_table
+
+            yield read_table(_whole(lines, known_size, "a table"), name, layout)
+        elif suffix in MARKDOWN_SUFFIXES:
+            from phase_memory.formats.markdown import read_file
+
+            yield read_file(_whole(lines, known_size, "a text"), name, layout)
+        elif _is_document(head, layout):
+            yield parse_document(_whole(lines, known_size), name, layout)
+        elif _needs_converting(lines, head, layout):
+            yield _converted(lines, layout)
         else:
             yield lines
 
@@ -136,7 +159,7 @@ def _check_text(head: bytes, name: str) -> None:
         raise InvalidInput(problem, f"{name}, line 1")
 
 
-def _is_document(head: bytes) -> bool:
+def _is_document(head: bytes, layout: Layout) -> bool:
     opening = _OPENING.match(head)
     assert opening is not None  # the pattern matches any bytes
     first_line, following = opening[1].rstrip(), opening[2]
@@ -145,18 +168,52 @@ def _is_document(head: bytes) -> bool:
     if following == b"{" and not first_line.endswith(b","):
         return False
     try:
-        return is_graph(parse_with_halves(first_line, "")[0])
+        value = parse_with_halves(first_line, "")[0]
     except InvalidInput:
         return first_line.startswith(b"{")
+    if isinstance(value, str):
+        return not following and value.startswith("{")
+    return is_graph(value) or (not following and exports.is_export(value, layout))
 
 
-def _whole(lines: LineFile, known_size: int) -> bytes:
+def _needs_converting(file: LineFile, head: bytes, layout: Layout) -> bool:
+    """Whether these lines are bare strings or Zep's, which cannot be read one by one."""
+    if head[:100].lstrip().startswith(b'"'):
+        return exports.are_strings(_sample(head.split(b"\n", _SAMPLE)))
+    if b'"uuid' not in head[:4096]:
+        return False
+    # Any number of episodes, which are ordinary records, may come before the first of the others.
+    chunk = next(filter(_FACT_OR_ENTITY.search, file.chunks()), b"")
+    lines = filter(_FACT_OR_ENTITY.search, chunk.split(b"\n"))
+    return zep.is_export(_sample(lines), layout)
+
+
+def _sample(lines: Iterable[bytes]) -> list[Any]:
+    values = []
+    for line in islice(lines, _SAMPLE):
+        with suppress(InvalidInput):
+            values.append(parse_with_halves(line, "")[0])
+    return values
+
+
+def _converted(file: LineFile, layout: Layout) -> Document:
+    records, places = [], []
+    with Workers() as workers:
+        for lines in file.scan(layout, workers):
+            for at in range(lines.chunk.rows):
+                places.append(lines.place(at))
+                records.append(lines.record(at))
+    place = places.__getitem__
+    return Document(None, exports.converted(records, layout), [], place, place).plain(strict=False)
+
+
+def _whole(lines: LineFile, known_size: int, what: str = "one JSON value") -> bytes:
     chunks, size = [], 0
     for chunk in lines.chunks():
         chunks.append(chunk)
         if max(known_size, size := size + len(chunk)) > MAX_DOCUMENT_BYTES:
             limit = f"{MAX_DOCUMENT_BYTES >> 20} MiB, which is the limit"
-            raise InvalidInput(f"is one JSON value of over {limit}; save it as JSONL", lines.name)
+            raise InvalidInput(f"is {what} of over {limit}; save it as JSONL", lines.name)
     return b"".join(chunks)
 
 

@@ -10,7 +10,7 @@ U+FFFD. In an id or a policy field the rest of the value is unknown, so such a r
 import codecs
 import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -126,6 +126,8 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
     else:
         rest = data.split(b"\n", int(line))[int(line) - 1]
         remedy = next((hint for start, hint in _HINTS if start.search(rest)), "correct it")
+        if first_line == 1 and file and b"{" not in data and b"[" not in data:
+            remedy += "; CSV and Markdown are read from a file whose name ends in .csv or .md"
         problem = f"is not valid JSON ({cause} at column {column}); {remedy}"
     raise InvalidInput(problem, f"{file}, line {first_line + int(line) - 1}")
 
@@ -213,4 +215,29 @@ def item_lines(text: bytes, key: str | None) -> list[int]:
             level += 1
         elif key is not None and level == 1:
             inside = token[0].startswith(b'"') and orjson.loads(token[0]) == key
+    return lines
+
+
+Trail = tuple[str | int, ...]
+"""The keys and positions that lead to a value."""
+
+
+def lines_at(text: bytes, parsed: Any, trails: Collection[Trail]) -> dict[Trail, int]:
+    """The line on which each of these values starts in `text`, which parses as `parsed`."""
+    tokens, lines, line, counted = _TOKEN.finditer(text), {}, 1, 0
+
+    def visit(value: Any, trail: Trail) -> None:
+        nonlocal line, counted
+        start = next(tokens).start()
+        if trail in trails:
+            line += text.count(b"\n", counted, start)
+            lines[trail], counted = line, start
+        if isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if isinstance(value, dict):
+                    next(tokens)
+                visit(item, (*trail, key))
+            next(tokens)
+
+    visit(parsed, ())
     return lines

@@ -26,8 +26,8 @@ RESTRICTIONS = (*POLICY_FIELDS, *LINEAGE_FIELDS, "one_source")
 _OTHER_FIELDS = ("id", "kind", "score", "phase", "archived")
 _TIMES = ("created_at", "updated_at", "expires_at")
 _FIELDS = POLICY_FIELDS + LINEAGE_FIELDS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
-_KEY_LISTS = ("not_tenant", "ordinary")
-"""The entries of `[fields]` that take a meaning away from keys, and map nothing."""
+_KEY_LISTS = ("not_tenant", "ordinary", "records")
+"""The entries of `[fields]` that may be lists, and map no field."""
 _MAPPABLE = (*_FIELDS, "tags", *_KEY_LISTS)
 _DERIVED_KEYS = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
 SHAPES = {
@@ -82,7 +82,7 @@ They count wherever restrictions do. Since they are also ordinary words, no valu
 error, and they give way to any other field.
 """
 
-_NOT_TENANT_KEYS = (*OWNER_KEYS, "user_id")
+_NOT_TENANT_KEYS = (*OWNER_KEYS, "user_id", "folder")
 _ORDINARY_KEYS = [
     key
     for field in ("ends_at", *STATE_FIELDS)
@@ -118,6 +118,8 @@ class Layout:
         self.not_tenant = _named_keys(self.options, "not_tenant", _NOT_TENANT_KEYS)
         self.tenant_keys = _named_keys(self.options, "tenant", OWNER_KEYS)
         self.ordinary = tuple(_named_keys(self.options, "ordinary", _ORDINARY_KEYS))
+        self.records = tuple(path for name, path in self.options if name == "records")
+        """Where a file of an unknown shape keeps its records."""
         self.tree: Tree = {}
         # A mapped path replaces a field's usual place, but a restriction counts in both.
         moved = {field for field, _ in self.mapped} - set(RESTRICTIONS)
@@ -171,6 +173,10 @@ class Layout:
                 raise ConfigError(clash)
             level[last] = field
 
+    def key_for(self, field: str) -> str:
+        """A key under which a record that we make can state `field`."""
+        return dict(self.mapped).get(field, field)
+
     def find(self, record: Mapping[Any, Any]) -> Found:
         """Every field that `record` states. A null states nothing."""
         found: Found = {}
@@ -192,6 +198,8 @@ def layout_for(options: tuple[tuple[str, Any], ...] = ()) -> Layout:
     for field, path in pairs:
         if field not in _MAPPABLE:
             raise ConfigError(f"[fields] has no key {field!r}; {choices(field, _MAPPABLE)}")
+        if field == "records" and isinstance(path, str) and all(path.split(".")):
+            continue
         if not isinstance(path, str) or not all(map(fold, path.split("."))):
             raise ConfigError(f'[fields] {field} must be a path, such as "metadata.tags"')
         if any(map(is_derived_key, path.split("."))):

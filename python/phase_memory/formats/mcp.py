@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from phase_memory.formats.fields import text_of_parts
+from phase_memory.formats.layout import TEXT_FIELDS
 from phase_memory.formats.values import read_field, read_list, read_string
 from phase_memory.model.node import Record
 
@@ -49,7 +51,14 @@ def entity_as_node(entity: Record) -> dict[str, Any]:
     """One node for the entity: its name, then each observation on a line of its own."""
     name = read_field(read_string, entity["name"], "name")
     text = "\n- ".join([name, *observations_of(entity)])
-    return _rename({**entity, "observations": text}, entityType="kind", observations="text")
+    node = _rename({**entity, "observations": text}, entityType="kind", observations="text")
+    # Forks of the server keep a time or a version beside each observation's text.
+    details = [
+        {key: value for key, value in each.items() if key not in TEXT_FIELDS}
+        for each in read_list(entity.get("observations"))
+        if isinstance(each, Mapping)
+    ]
+    return node | {"observation_details": details} if any(details) else node
 
 
 def observations_of(entity: Record) -> list[str]:
@@ -61,7 +70,12 @@ def relation_as_edge(relation: Record) -> dict[str, Any]:
 
 
 def _strings(value: Any) -> list[str]:
-    return [read_string(item) for item in read_list(value) if item is not None]
+    return [read_string(_observed(item)) for item in read_list(value) if item is not None]
+
+
+def _observed(item: Any) -> Any:
+    has_text = isinstance(item, Mapping) and any(key in item for key in TEXT_FIELDS)
+    return text_of_parts(item) if has_text else item
 
 
 def _rename(record: Record, **names: str) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from phase_memory.formats import langgraph, mcp, values
-from phase_memory.formats.document import holds_records
 from phase_memory.formats.fast_path import read_policy_key
 from phase_memory.formats.fields import preferred, read_class, read_node, read_sources, read_text
 from phase_memory.formats.json_text import CutField, Mended
 from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, Found, Layout, fold
 from phase_memory.formats.plain import Unreadable
+from phase_memory.formats.shapes import chat_text, ends, holds_records, text_line
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, Record, source_ids
@@ -44,12 +44,13 @@ class RecordParser:
         if not has_text and mcp.is_entity(record):
             return self._read_entity(record, found)
         # An edge may have a text too, and is then told from a node by having no id.
-        if _ends(record) and not (has_text and ("id" in found or _is_message(record))):
+        if ends(record) and not (has_text and ("id" in found or _is_message(record))):
             return self.read_edge(record)
         if not has_text and "observations" in record and "name" not in record:
             raise InvalidInput("is missing; give the entity one", field="name")
-        if not has_text:
-            raise InvalidInput(_NO_TEXT, field="text")
+        if not has_text and chat_text(record) is None:
+            line = text_line([record], self.layout)
+            raise InvalidInput(_NO_TEXT + (line and f", as in {line}"), field="text")
         if holds_records(record.get("nodes")):
             raise InvalidInput("is a graph inside a node; give the graph alone", field="nodes")
         id = preferred(found, "id", values.read_name, str(row))
@@ -82,7 +83,7 @@ class RecordParser:
 
     def read_edge(self, record: Any) -> Edge:
         self._check(record)
-        keys = _ends(record) or ("source", "target")
+        keys = ends(record) or ("source", "target")
         read_end = _read_entity_name if mcp.is_relation(record) else values.read_name
         names = tuple(values.read_field(read_end, record.get(key), key) for key in keys)
         digests = tuple(self._opaque_ids(names))
@@ -110,8 +111,11 @@ class RecordParser:
         if not self.layout.mapped and isinstance(record.get("text"), str):
             return record
         if (text := read_text(self.layout.find(record))) is None:
-            is_item = langgraph.is_item(record)
-            return langgraph.item_as_node(record) if is_item else mcp.entity_as_node(record)
+            if langgraph.is_item(record):
+                return langgraph.item_as_node(record)
+            if mcp.is_entity(record):
+                return mcp.entity_as_node(record)
+            text = chat_text(record)
         return {
             key: value
             for key, value in record.items()
@@ -119,7 +123,7 @@ class RecordParser:
         } | {"text": text}
 
     def as_edge(self, record: Record) -> Record:
-        return mcp.relation_as_edge(record) if _ends(record) == ("from", "to") else record
+        return mcp.relation_as_edge(record) if ends(record) == ("from", "to") else record
 
     def _check(self, record: Any) -> None:
         if type(record) is dict:
@@ -140,7 +144,7 @@ class RecordParser:
         found, keys = self.layout.find(record), []
         if langgraph.is_item(record):
             found, keys = langgraph.value_fields(record, found, self.layout), ["namespace", "key"]
-        elif _ends(record) == ("source", "target"):
+        elif ends(record) == ("source", "target"):
             keys = ["source", "target"]
         exact = {field: [value for _, value in found.get(field, ())] for field in _EXACT_FIELDS}
         return exact | {key: record[key] for key in keys}
@@ -175,18 +179,10 @@ class RecordParser:
         ]
 
 
-def _ends(record: Record) -> tuple[str, str] | None:
-    """The keys that hold an edge's ends, if `record` has them."""
-    for keys in (("source", "target"), ("from", "to")):
-        if all(record.get(key) is not None for key in keys):
-            return keys
-    return None
-
-
 def _read_entity_name(value: Any) -> str:
     """The MCP memory server takes an empty one."""
     return "" if value == "" else values.read_name(value)
 
 
 def _is_message(record: Record) -> bool:
-    return _ends(record) == ("from", "to") and record.get("relationType") is None
+    return ends(record) == ("from", "to") and record.get("relationType") is None

@@ -23,7 +23,7 @@ _BATCH = 4096
 
 
 class Unreadable(dict[Any, Any]):
-    """A record that cannot be made plain. The reader raises its `error`."""
+    """A record that cannot be parsed or made plain. The reader raises its `error`."""
 
     def __init__(self, record: Mapping[Any, Any], error: InvalidInput) -> None:
         super().__init__(record)
@@ -76,7 +76,7 @@ def plain_records(records: Sequence[Any], *, strict: bool) -> list[Any]:
     """
 
     def plain(record: Any) -> Any:
-        if not isinstance(record, Mapping):
+        if not isinstance(record, Mapping) or isinstance(record, Unreadable):
             return record
         record = record.original if isinstance(record, Mended) else record
         with suppress(InvalidInput):

@@ -14,7 +14,7 @@ from phase_memory.formats.json_text import Mended
 from phase_memory.formats.jsonl import LineFile, Workers, with_pieces_marked
 from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.formats.parser import RecordParser
-from phase_memory.formats.plain import copy_records, is_plain
+from phase_memory.formats.plain import Unreadable, copy_records, is_plain
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.recall.bad_records import Skips
@@ -31,9 +31,10 @@ class MemoryGraph:
     def __init__(
         self, nodes: Iterable[Record] | Record, *, fields: Mapping[str, str] | None = None
     ) -> None:
-        self._document = _copy(as_document(nodes))
+        layout = layout_for(tuple((fields or {}).items()))
+        self._document = _copy(as_document(nodes, layout=layout))
         self.id = self._document.id
-        self._fields = layout_for(tuple((fields or {}).items())).options
+        self._fields = layout.options
         self._indexes: dict[tuple[Layout, Key | None], GraphIndex] = {}
         self._index(layout_for(), Key.fixed())
 
@@ -55,7 +56,7 @@ class MemoryGraph:
 
 
 Graph = MemoryGraph | Iterable[Record] | Mapping[str, Any] | os.PathLike[str] | BinaryIO
-"""What the operations take. A path or a binary stream is read as JSON or JSONL."""
+"""What the operations take. A path or a binary stream is read as a file of memories."""
 
 Source = MemoryGraph | Document | LineFile
 
@@ -65,13 +66,15 @@ def as_file(graph: Graph) -> File | None:
     return cast(File, graph) if is_file else None
 
 
-def open_graph(graph: Graph) -> AbstractContextManager[Source]:
+def open_graph(graph: Graph, layout: Layout | None = None) -> AbstractContextManager[Source]:
     if isinstance(graph, str):
         raise InvalidInput("a string names a stored graph; to read a file, pass a pathlib.Path")
     if (file := as_file(graph)) is not None:
-        return open_input(file)
+        return open_input(file, layout)
+    if isinstance(graph, MemoryGraph):
+        return nullcontext(graph)
     try:
-        return nullcontext(graph if isinstance(graph, MemoryGraph) else as_document(graph))
+        return nullcontext(as_document(graph, layout=layout))
     except InvalidInput as error:
         raise error.at("graph") from None
 
@@ -83,7 +86,7 @@ def checked_copy(source: Source) -> Source:
 
 def _copy(given: Document) -> Document:
     # Copying would make an ordinary record of one that the reader has yet to check.
-    if not any(isinstance(record, Mended) for record in chain(given.nodes, given.edges)):
+    if not any(isinstance(each, Mended | Unreadable) for each in chain(given.nodes, given.edges)):
         with suppress(InvalidInput):
             return given._replace(
                 nodes=copy_records(given.nodes, given.node_place),

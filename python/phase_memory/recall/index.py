@@ -169,6 +169,7 @@ class GraphIndex:
         return [
             *map(notices.mended_text, map(self.place, mended)),
             *map(notices.unread_section, self.document.unread if self.document else ()),
+            *(self.document.notices[: notices.MOST] if self.document else ()),
         ]
 
     def ranking(self) -> Iterator[int]:

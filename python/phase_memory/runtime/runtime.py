@@ -964,7 +964,7 @@ class Runtime:
     ) -> Envelope:
         if call.source_ref is None and (file := as_file(graph)) is not None:
             call = call._replace(source_ref=file_name(file))
-        with open_graph(graph) as source:
+        with open_graph(graph, self._pipeline.layout) as source:
             if call.graph_id is None and not isinstance(source, LineFile) and source.id:
                 call = call._replace(graph_id=source.id)
             return self._pipeline.run(call, partial(work, source))

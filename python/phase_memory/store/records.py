@@ -77,6 +77,8 @@ def stored_node(record: dict[str, Any], id: str, tenant: str, layout: Layout) ->
     if (layout.mapped or not has_text) and langgraph.is_item(record):
         found = langgraph.item_fields(record, found, layout)
         record = record if has_text else langgraph.item_as_node(record)
+    elif not has_text and not mcp.is_entity(record):
+        record = dict(PARSER.as_node(record))
     elif not has_text:
         entity, record = record, mcp.entity_as_node(record)
         # The text has an observation a line, so it cannot tell where those of several lines end.

@@ -13,9 +13,10 @@ from typing import Any
 from anthropic.lib.tools import ToolError
 
 from phase_memory import Envelope, PhaseMemoryError
+from phase_memory.formats import folder as files
+from phase_memory.formats.front_matter import parse, render
 from phase_memory.guard import Guard, for_model
-from phase_memory.integrations.markdown import MarkdownBackend, files
-from phase_memory.integrations.markdown.front_matter import parse, render
+from phase_memory.integrations.markdown import MarkdownBackend
 from phase_memory.ports import Item, Ref
 
 

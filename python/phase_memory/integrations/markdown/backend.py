@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from phase_memory import ConfigError, InvalidInput, StoreError
-from phase_memory.integrations.markdown import files, front_matter
+from phase_memory.formats import folder as files
+from phase_memory.formats import front_matter
 from phase_memory.ports import Item, Page, Query, Ref
 
 _NO_TENANT = "it is in no tenant's folder; move it, or set tenants = false if there are none"

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from phase_memory import InvalidInput
-from phase_memory.guard import as_plain
+from phase_memory.formats.plain import as_plain
+from phase_memory.model.errors import InvalidInput
 
 Value = dict[str, Any]
 

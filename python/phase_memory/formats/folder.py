@@ -15,7 +15,7 @@ from hashlib import sha256
 from pathlib import Path
 from unicodedata import normalize
 
-from phase_memory import InvalidInput
+from phase_memory.model.errors import InvalidInput
 
 Names = Sequence[str]
 
