@@ -59,7 +59,7 @@ def test_each_finding_is_listed_and_values_are_counted_by_tenant(form):
     data = Runtime().scan(form(NODES)).data
     assert listed(data) == EXPECTED
     assert listed(data, "detail")["card"] == ["metadata.pay"]
-    assert 'tenant = "owner"' in listed(data, "detail")["unclear_owner"][0]
+    assert listed(data, "detail")["unclear_owner"] == ["'owner' may be its tenant"]
     assert data["tenants"] == [
         {"tenant": "a", "memories": 3, "credential": {"github_token": 1}, "personal": {"email": 1}},
         {"tenant": "b", "memories": 1, "credential": {}, "personal": {"card": 1}},
@@ -118,6 +118,7 @@ def test_no_value_is_told_wherever_it_stands(redactors):
         {"id": TOKEN, "tenant": EMAIL, "text": "a"},
         {"id": "n", "text": "b", "labels": [TOKEN], "metadata": {EMAIL: {TOKEN: CARD}}},
         {"id": "Tr0ub4dor-77", "text": "c", "password": "Tr0ub4dor-77"},
+        {"id": "t", "tenant": "Tr0ub4dor-88", "text": "f", "password": "Tr0ub4dor-88"},
         {"id": digest, "text": f"Card {CARD}"},
         {"namespace": ["users", EMAIL], "key": TOKEN, "value": {"text": "d"}},
         {"source": EMAIL, "target": "n"},
@@ -126,7 +127,7 @@ def test_no_value_is_told_wherever_it_stands(redactors):
     ]
     runtime = Runtime(redactors=redactors)
     envelope = runtime.scan(jsonl(*records), source_ref=f"{EMAIL}.jsonl")
-    assert envelope.data["credential"] == {"github_token": 5, "password": 1}
+    assert envelope.data["credential"] == {"github_token": 5, "password": 2}
     said = everything_said(runtime, envelope)
     for value in (TOKEN, EMAIL, CARD, "Tr0ub4dor", digest):
         assert value.lower() not in said

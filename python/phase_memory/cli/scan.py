@@ -18,7 +18,7 @@ from phase_memory.formats.printable import printable
 from phase_memory.model.errors import InvalidInput
 from phase_memory.results import Scan
 from phase_memory.scan import wording
-from phase_memory.scan.findings import FINDINGS
+from phase_memory.scan.findings import FINDINGS, MOST_LISTED
 
 _TENANTS_SHOWN, _KINDS_SHOWN, _ROWS_SHOWN, _IDS_SHOWN = 8, 10, 6, 3
 _BOLD, _RED, _GREEN = "1", "1;31", "1;32"
@@ -95,8 +95,10 @@ def _show(data: Scan, steps: list[wording.Step], html: str | None) -> None:
             _show_finding(data, finding)
     _show_others(data)
     say()
+    for line in wording.legend(data):
+        say(line)
     more = "--html FILE and --json list" if html is None else f"{html} lists"
-    say(f"{more} the first 100 records of each kind.")
+    say(f"{more} the first {MOST_LISTED} records of each kind.")
     say()
     _stress("Next steps", _BOLD)
     for number, step in enumerate(steps, 1):
@@ -108,7 +110,7 @@ def _show(data: Scan, steps: list[wording.Step], html: str | None) -> None:
 def _show_tenants(data: Scan) -> None:
     rows = [
         (
-            each["tenant"] or wording.NO_TENANT,
+            wording.tenant(each["tenant"]),
             f"{each['memories']:,}",
             wording.by_kind(each["credential"], 2),
             wording.by_kind(each["personal"], 4),
@@ -125,11 +127,16 @@ def _show_tenants(data: Scan) -> None:
 def _show_finding(data: Scan, finding: str) -> None:
     lists = [each for each in data["findings"] if each["finding"] == finding]
     shown = lists[:_KINDS_SHOWN]
-    headings, rows = wording.table(data, shown, max(1, _ROWS_SHOWN // len(shown)))
+    most = max(1, _ROWS_SHOWN // len(shown))
+    headings, rows = wording.table(data, shown, most)
     say()
     _stress(f"Records that {FINDINGS[finding]}: {data['counts'][finding]:,}", _RED)
     terminal.print_table([*map(str.upper, headings)], rows, whole=True)
-    if (more := sum(each["records"] for each in lists) - len(rows)) > 0:
+    # A record with values of two kinds has two rows.
+    records = {
+        (it["place"], it["id"], it["tenant"]) for each in shown for it in each["listed"][:most]
+    }
+    if (more := data["counts"][finding] - len(records)) > 0:
         say(f"  and {more:,} more")
 
 

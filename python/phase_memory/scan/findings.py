@@ -23,6 +23,7 @@ FINDINGS = {
 }
 """Each with what it says of its records, the gravest first."""
 
+MOST_LISTED = 100
 OF_A_CLASS = ("near_label", "unclear_owner", "shared", "unlabelled")
 
 _USUALLY_DENIED = frozenset({"restricted"})  # as in the config that `init` writes
@@ -58,7 +59,7 @@ class ClassRules:
             try:
                 labels.check_owner(node_class, self._layout, record)
             except InvalidInput as error:
-                return str(error)
+                return f"'{error.field}' may be its tenant"
         return ""
 
     def _settled(self, node_class: NodeClass) -> NodeClass:

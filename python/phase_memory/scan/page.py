@@ -12,15 +12,15 @@ from phase_memory.scan import wording
 from phase_memory.scan.findings import FINDINGS
 
 _TITLE = "Memory scan"
-_MOST_BARS, _MOST_TENANTS, _MOST_OPEN = 12, 100, 10
+_MOST_BARS, _MOST_TENANTS, _LONGEST_OPEN = 12, 100, 15
 _STYLE = """
 ol { margin: 0; padding-left: 20px; }
 li + li, details + details { margin-top: 6px; }
 summary { cursor: pointer; }
 details .scrolls { margin: 4px 0 12px; }
-td { overflow-wrap: break-word; }
 .alarm b { color: #b3261e; }
 .grave { background: #b3261e; }
+@media (max-width: 600px) { table { font-size: 12px; } th, td { padding-right: 6px; } }
 """
 
 
@@ -78,7 +78,7 @@ def _chart(counts: Mapping[str, int], colour: str) -> Markup:
 def _tenants(scan: Scan) -> Markup:
     rows = [
         (
-            each["tenant"] or wording.NO_TENANT,
+            wording.tenant(each["tenant"]),
             each["memories"],
             wording.by_kind(each["credential"]),
             wording.by_kind(each["personal"]),
@@ -86,7 +86,12 @@ def _tenants(scan: Scan) -> Markup:
         for each in scan["tenants"][:_MOST_TENANTS]
     ]
     table = _table(("Tenant", "Memories", "Credentials", "Personal data"), rows, len(rows))
-    return tag("div", table, _more(len(scan["tenants"]) - len(rows), "are in “scan --json”"))
+    return tag(
+        "div",
+        table,
+        _more(len(scan["tenants"]) - len(rows), "are in “scan --json”"),
+        *(tag("p.quiet", each) for each in wording.legend(scan)),
+    )
 
 
 def _finding(scan: Scan, finding: str) -> Markup:
@@ -97,7 +102,7 @@ def _finding(scan: Scan, finding: str) -> Markup:
 
 def _list(scan: Scan, found: Mapping[str, Any]) -> Markup:
     headings, rows = wording.table(scan, [found])
-    is_open = found["finding"] in wording.GRAVE and len(rows) <= _MOST_OPEN
+    is_open = found["finding"] in wording.GRAVE and len(rows) <= _LONGEST_OPEN
     return tag(
         "details",
         tag(

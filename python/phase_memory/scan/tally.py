@@ -18,13 +18,12 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Edge, Node, NodeClass
 from phase_memory.pipeline.run import OperationContext
 from phase_memory.policy.read import in_scope, inactive
-from phase_memory.scan.findings import FINDINGS, OF_A_CLASS, ClassRules
+from phase_memory.scan.findings import FINDINGS, MOST_LISTED, OF_A_CLASS, ClassRules
 from phase_memory.scan.values import Values
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.survey import Found, Surveyed
 
-MOST_LISTED = 100
 SLOW_PATH, _OUT_OF_SCOPE = -1, -2
 # A group's low bits: one for each of `OF_A_CLASS`, then these. The tenant's number is above them.
 _EDGE, _UNREADABLE, _TENANT_SHIFT = 1 << 6, 1 << 7, 8
@@ -44,7 +43,7 @@ class Entry(NamedTuple):
 
 class Tally:
     def __init__(self, ctx: OperationContext, values: Values, layout: Layout) -> None:
-        self.layout = layout
+        self._layout = layout
         self._context, self._now, self._values = ctx.request.context, ctx.now, values
         self._rules = ClassRules(layout, self._context.denied_labels)
         self._tenants: dict[str | None, int] = {None: 0}
@@ -53,6 +52,7 @@ class Tally:
         self._others: Counter[Heading] = Counter()
         """The findings that follow from no group."""
         self._listed: defaultdict[Heading, list[dict[str, Any]]] = defaultdict(list)
+        """Their ids and tenants are made safe at the end."""
         self._headings = cache(self._find_headings)
 
     def group(self, node_class: NodeClass) -> int:
@@ -100,51 +100,56 @@ class Tally:
                 listed.append(self._describe(heading, entry, place(at)))
 
     def summary(self) -> dict[str, Any]:
-        totals, by_tenant = Counter[str](), defaultdict[int, Counter[str]](Counter)
-        records, values = self._others.copy(), defaultdict[int | None, Counter[str]](Counter)
+        records, totals = self._others.copy(), Counter[str]()
+        totals.update({finding: count for (finding, _), count in records.items()})
+        values, memories = Counter[str](), Counter[int]()
+        by_tenant = defaultdict[int, Counter[str]](Counter)
         for (group, found), size in self._sizes.items():
             headings = self._headings(_bits(group), found)
             records.update(dict.fromkeys(headings, size))
             totals.update({finding: size for finding, _ in headings})
+            values.update(counts := {kind: count * size for kind, count in found})
             if group == _OUT_OF_SCOPE:
                 totals["out_of_scope"] += size
-                continue
-            counts = {kind: count * size for kind, count in found}
-            values[None].update(counts)
-            if not group & _UNREADABLE:  # or else its tenant is unknown
-                tenant, sort = group >> _TENANT_SHIFT, "edges" if group & _EDGE else "memories"
-                totals[sort] += size
-                by_tenant[tenant][sort] += size
-                values[tenant].update(counts)
-        totals.update({finding: count for (finding, _), count in self._others.items()})
-
-        known = [tenant for tenant in self._tenants if tenant is not None]
-        safe = self._values.safe_tenants(known, self.layout)
-        names: dict[str | None, str | None] = {None: None, **dict(zip(known, safe, strict=True))}
+            elif not group & _UNREADABLE:  # or else its tenant is unknown
+                totals["edges" if group & _EDGE else "memories"] += size
+                memories[group >> _TENANT_SHIFT] += 0 if group & _EDGE else size
+                by_tenant[group >> _TENANT_SHIFT].update(counts)
+        names = self._safe_names()
         tenants = [
-            {"tenant": names[tenant], "memories": by_tenant[n]["memories"]} | self._split(values[n])
+            {"tenant": names[tenant], "memories": memories[n], **self._split(by_tenant[n])}
             for tenant, n in self._tenants.items()
             if n in by_tenant
         ]
         order = [*FINDINGS]
-        headings = tuple(sorted(+records, key=lambda it: (order.index(it[0]), -records[it], it)))
+        ranked = sorted(+records, key=lambda it: (order.index(it[0]), -records[it], it))
         return {
             **{name: totals[name] for name in ("memories", "edges", "out_of_scope")},
             "counts": {finding: totals[finding] for finding in FINDINGS},
-            **self._split(values[None]),
+            **self._split(values),
             "tenants": sorted(tenants, key=_gravest_first),
-            "findings": [
-                {
-                    "finding": heading[0],
-                    "kind": heading[1],
-                    "records": records[heading],
-                    "listed": [
-                        it | {"tenant": names[it["tenant"]]} for it in self._listed[heading]
-                    ],
-                    "unlisted": records[heading] - len(self._listed[heading]),
-                }
-                for heading in headings
-            ],
+            "findings": [self._list(heading, records[heading], names) for heading in ranked],
+        }
+
+    def _safe_names(self) -> dict[str | None, str | None]:
+        tenants = [*filter(None, self._tenants)]
+        self._values.note_tenants(tenants, self._layout)
+        ids = [each["id"] for listed in self._listed.values() for each in listed if each["id"]]
+        return self._values.safe_names(tenants + ids)
+
+    def _list(
+        self, heading: Heading, records: int, names: dict[str | None, str | None]
+    ) -> dict[str, Any]:
+        listed = [
+            each | {"id": names[each["id"]], "tenant": names[each["tenant"]]}
+            for each in self._listed[heading]
+        ]
+        return {
+            "finding": heading[0],
+            "kind": heading[1],
+            "records": records,
+            "listed": listed,
+            "unlisted": records - len(listed),
         }
 
     def _sort_out(self, entry: Entry) -> tuple[int, "Found", Entry]:
@@ -178,13 +183,11 @@ class Tally:
             detail = f"on {write_time(item.expires_at)[:10]}"
         else:
             detail = values.safe_text(self._rules.detail(finding, item.node_class, record))
-        tenant = None if isinstance(item, InvalidInput) else self._rules.tenant(item.node_class)
-        return {
-            "place": values.safe_text(place),
-            "id": values.safe_id(item.id, record) if isinstance(item, Node) else None,
-            "tenant": tenant,
-            "detail": detail,
-        }
+        id, tenant = item.id if isinstance(item, Node) else None, None
+        if not isinstance(item, InvalidInput):
+            tenant = self._rules.tenant(item.node_class)
+            values.note_names(record, id, tenant)
+        return {"place": values.safe_text(place), "id": id, "tenant": tenant, "detail": detail}
 
     def _split(self, counts: Counter[str]) -> dict[str, dict[str, int]]:
         split: dict[str, dict[str, int]] = {"credential": {}, "personal": {}}

@@ -20,6 +20,7 @@ _FIELDS_SHOWN, _LONGEST_NAME = 3, 200
 class Values:
     def __init__(self, release: Release) -> None:
         self._release, self._scrubber = release, release.strict
+        self._unsafe: set[str] = set()
         sources = [each for each in self._scrubber.redactors if isinstance(each, RuleSource)]
         self.findings: dict[str, str] = {}
         """For each kind, `credential` or `personal`. A plugin's kinds join as they are found."""
@@ -45,29 +46,32 @@ class Values:
         more = f" and {len(paths) - _FIELDS_SHOWN:,} more" if paths[_FIELDS_SHOWN:] else ""
         return ", ".join(_short(path) for path in paths[:_FIELDS_SHOWN]) + more
 
-    def safe_id(self, id: str, record: Any) -> str:
-        """An id may be a value, a digest of one, or one that is known only by a key beside it."""
+    def note_names(self, record: Any, id: str | None, tenant: str | None) -> None:
+        """A record may show that a name is a value, by a key beside it, or the digest of one."""
         _, texts, keys = take_apart([record], lambda _: "")
         clean, found = self._scrubber.scrub(texts, keys)
-        if found:
+        if not found:
+            return
+        for name in filter(None, (id, tenant)):
             for was, now in zip(texts, clean, strict=True):
-                was_in_it = id == was or (len(id) >= _SHORTEST_PART and id in was)
-                if was_in_it and id not in now:
-                    return self._release.key.opaque_id(id)
+                was_in_it = name == was or (len(name) >= _SHORTEST_PART and name in was)
+                if was_in_it and name not in now:
+                    self._unsafe.add(name)
+        if id:
             self._release.look_ahead([Judged(ALLOWED, id, "", record, (id,))], str)
-        return _short(self._release.renamed([id]).get(id, id))
 
-    def safe_tenants(self, tenants: list[str], layout: Layout) -> list[str]:
-        """Each is also tried under the keys that it may stand at: a `phone` can be bare digits."""
+    def note_tenants(self, tenants: list[str], layout: Layout) -> None:
+        """Each is tried under the keys that it may stand at, since a `phone` can be bare digits."""
         mapped = (path.rpartition(".")[2] for field, path in layout.mapped if field == "tenant")
-        names = self._release.pseudonymize(tenants)
         for key in {*mapped, *layout.tenant_keys}:
             clean, _ = self._scrubber.scrub(tenants, [key] * len(tenants))
-            names = [
-                name if was == now else self._release.key.opaque_id(was)
-                for name, was, now in zip(names, tenants, clean, strict=True)
-            ]
-        return names
+            self._unsafe.update(was for was, now in zip(tenants, clean, strict=True) if was != now)
+
+    def safe_names(self, names: list[str]) -> dict[str | None, str | None]:
+        """What to show for each id or tenant, once all has been noted."""
+        digests = self._release.renamed(names)
+        digests |= {name: self._release.key.opaque_id(name) for name in self._unsafe}
+        return {None: None, **{name: _short(digests.get(name, name)) for name in names}}
 
     def safe_text(self, text: str) -> str:
         return self._release.scrub_texts([text.encode(errors="replace").decode()])[0]

@@ -1,5 +1,6 @@
 """What the terminal and the page both say of a scan: its verdict, its places and the next steps."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from shlex import quote
 from typing import Any, NamedTuple
@@ -9,8 +10,8 @@ from phase_memory.results import Scan
 GRAVE = ("credential", "personal", "unreadable", "near_label", "unclear_owner", "duplicate_id")
 """The findings that are cause for alarm. A sound memory may well have the others."""
 
-NO_TENANT = "(no tenant)"
-_MOST_STEPS = 4
+_DIGEST = re.compile(r"(id:[0-9a-f]{8})[0-9a-f]{16}")
+_FEW_STEPS = 3
 
 
 class Step(NamedTuple):
@@ -37,7 +38,8 @@ def headline(scan: Scan) -> str:
     if not scan["memories"]:
         return f"No memory was scanned.{unread}"
     where = " in what could be read" if unreadable else ""
-    return f"Found no credential and no personal data{where}.{unread}"
+    doubts = " Some labels, owners or ids are in doubt." if is_alarming(scan) else ""
+    return f"Found no credential and no personal data{where}.{unread or doubts}"
 
 
 def extent(scan: Scan) -> str:
@@ -52,6 +54,17 @@ def extent(scan: Scan) -> str:
         "" if scan["all_tenants"] else " Other tenants' memories were not scanned.",
     ]
     return "".join(parts)
+
+
+def tenant(name: str | None) -> str:
+    digest = _DIGEST.fullmatch(name or "")
+    return f"{digest[1]}…" if digest else name or "(no tenant)"
+
+
+def legend(scan: Scan) -> list[str]:
+    if any(_DIGEST.fullmatch(each["tenant"] or "") for each in scan["tenants"]):
+        return ["A tenant that starts with id: is a digest, because its name is sensitive itself."]
+    return []
 
 
 def by_kind(counts: Mapping[str, int], most: int | None = None) -> str:
@@ -70,7 +83,7 @@ def table(
             "Kind": found["kind"] if has_kinds and most else "",
             "Place": each["place"].removeprefix(f"{scan['source']}, "),
             "Id": each["id"] or "",
-            "Tenant": each["tenant"] or "",
+            "Tenant": tenant(each["tenant"]) if each["tenant"] else "",
             "Field" if has_kinds else "Detail": each["detail"],
         }
         for found in lists
@@ -81,13 +94,18 @@ def table(
 
 
 def next_steps(scan: Scan, *, is_file: bool, has_config: bool) -> list[Step]:
-    return [*_steps(scan, is_file, has_config)][:_MOST_STEPS]
-
-
-def _steps(scan: Scan, is_file: bool, has_config: bool) -> Iterator[Step]:
-    counts, name = scan["counts"], scan["source"] or ""
+    name = scan["source"] or ""
     name = "FILE" if name.startswith("<") else quote(name)  # a pipe has no name to give again
     source = name if is_file else f"--graph {name}"
+    steps = [*_remedies(scan, source, is_file, has_config)]
+    if scan["memories"] and len(steps) <= _FEW_STEPS:
+        command = f"phase-memory scan {source} --fail-on credential"
+        steps.append(Step("Keep credentials out with a check in CI.", command))
+    return steps
+
+
+def _remedies(scan: Scan, source: str, is_file: bool, has_config: bool) -> Iterator[Step]:
+    counts = scan["counts"]
     has_tenants = any(each["tenant"] is not None for each in scan["tenants"])
     scope = " --all-tenants" if has_tenants and scan["all_tenants"] else ""
     scope += " --tenant TENANT" if has_tenants and not scan["all_tenants"] else ""
@@ -100,11 +118,13 @@ def _steps(scan: Scan, is_file: bool, has_config: bool) -> Iterator[Step]:
     if not has_config:
         yield Step("Make a config, with a read rule and an audit log.", "phase-memory init")
     if counts["unclear_owner"]:
-        yield Step("Say under [fields] in the config whether the owner's key is the tenant.")
+        yield Step("Under [fields] in the config, give the owner's key as tenant or as not_tenant.")
     if counts["near_label"]:
         yield Step("Correct the misspelt labels, or add them to denied_labels under [policy].")
+    if counts["duplicate_id"]:
+        yield Step("Give each memory an id of its own. A recall refuses a repeated one.")
     if counts["credential"] or counts["personal"]:
-        command = f"redact {name}" if is_file else f"export {source}"
+        command = f"redact {source}" if is_file else f"export {source}"
         command += scope + (" --skip-invalid" if is_file and counts["unreadable"] else "")
         yield Step(
             "Write a copy with the values scrubbed.", f"phase-memory {command} -o clean.jsonl"
@@ -113,7 +133,3 @@ def _steps(scan: Scan, is_file: bool, has_config: bool) -> Iterator[Step]:
         yield Step(
             "Label what is sensitive: add [[classifiers]] to the config, and deny the label."
         )
-    yield Step(
-        "Keep credentials out with a check in CI.",
-        f"phase-memory scan {source} --fail-on credential",
-    )
