@@ -3,11 +3,12 @@
 
 def is_visible(candidate, nodes, context, visiting=()):
     labels, tenant = set(candidate.get("labels", [])), candidate.get("tenant")
+    denying = labels | set(candidate.get("classified_as", []))
     zones = context.get("trust_zone", "local")
     if not (
         is_in_scope(tenant, context)
         and labels >= set(context.get("required_labels", []))
-        and not labels & set(context.get("denied_labels", []))
+        and not denying & set(context.get("denied_labels", []))
         and candidate.get("trust_zone", "local") in ([zones] if isinstance(zones, str) else zones)
         and (not candidate.get("secret") or context.get("secrets_allowed"))
         and candidate.get("reauthorization")

@@ -26,7 +26,7 @@ from phase_memory.integrations.mcp import MemoryTools
 from phase_memory.ports import Item, Ref
 from stores import EVERYONE
 from support import jsonl, redact_bytes
-from ways_out import check, everything, in_its_namespace, in_scope, memories
+from ways_out import check, classifiers, everything, in_its_namespace, in_scope, memories
 
 
 def recall(prepare, runtime, nodes, context):
@@ -160,17 +160,17 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-@settings(max_examples=60)
-@given(memories, graphs.contexts)
-def test_exactly_what_the_oracle_allows_goes_out_and_is_in_the_receipt(way, nodes, context):
+@settings(max_examples=80)
+@given(memories, graphs.contexts, classifiers)
+def test_exactly_what_the_oracle_allows_goes_out_and_is_in_the_receipt(way, nodes, context, rules):
     is_export = way.endswith(("redact", "stream", "batches", "export", "review", "explain_node"))
     has_receipt = "entities" if way.startswith("mcp") else not is_export
-    check(*WAYS[way], nodes, context, has_receipt=has_receipt)
+    check(*WAYS[way], nodes, context, has_receipt=has_receipt, classifiers=rules)
 
 
 @settings(max_examples=100)
-@given(memories, graphs.contexts)
-def test_exactly_what_the_oracle_allows_leaves_the_example_backend(nodes, context):
+@given(memories, graphs.contexts, classifiers)
+def test_exactly_what_the_oracle_allows_leaves_the_example_backend(nodes, context, rules):
     """Its keys are unique only within a tenant, so no node can name another tenant's."""
     owners = {node["id"]: node.get("tenant") for node in nodes}
 
@@ -179,4 +179,4 @@ def test_exactly_what_the_oracle_allows_leaves_the_example_backend(nodes, contex
         return all(owners.get(id) in (None, node.get("tenant")) for id in sources)
 
     nodes = [*filter(is_possible, nodes)]
-    check(example_backend, everything, True, nodes, context, has_receipt=True)
+    check(example_backend, everything, True, nodes, context, has_receipt=True, classifiers=rules)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import graphs
 from oracle import is_in_scope, is_visible
 from phase_memory import Runtime
+from phase_memory.config.plugins import activate
 from phase_memory.digest import Key
 from support import EMAIL
 
@@ -19,15 +20,45 @@ lives = st.sampled_from(
 )
 memories = st.lists(
     st.builds(
-        lambda node, life: (
-            node | life | {"text": f"<{node['id']}> wrote to {EMAIL}", "metadata": {}}
+        lambda node, life, metadata: (
+            node | life | {"text": f"<{node['id']}> wrote to {EMAIL}", "metadata": metadata}
         ),
         graphs.nodes,
         lives,
+        st.sampled_from([{}, {}, {}, {"note": "takes INSULIN"}, {"note": "insulins"}]),
     ),
     max_size=8,
     unique_by=lambda node: node["id"],
 )
+
+
+class Plugin:
+    """Does in its own way what the rules of `classifiers` do."""
+
+    def classify(self, memories):
+        return [
+            ["a"]
+            + ["Restricted"] * ("INSULIN" in str(each.record) or "n1" in (each.id, *each.aliases))
+            for each in memories
+        ]
+
+
+def matches():
+    """Every memory gets the label that some contexts require, which must let none in."""
+    rules = [
+        ("a", "terms", "wrote"),
+        ("restricted", "terms", "insulin"),
+        ("restricted", "ids", "n1*"),
+    ]
+    return [activate("classifiers", "match", {"label": x, by: [what]}) for x, by, what in rules]
+
+
+classifiers = st.sampled_from([list, list, matches, matches, lambda: [Plugin()]])
+
+
+def as_classified(node):
+    is_restricted = node["id"] == "n1" or node["metadata"] == {"note": "takes INSULIN"}
+    return node | {"classified_as": ["a", "restricted"] if is_restricted else ["a"]}
 
 
 def everything(nodes, context, node):
@@ -43,9 +74,10 @@ def in_its_namespace(nodes, context, node):
     return [each for each in nodes if each.get("tenant") == node.get("tenant")]
 
 
-def check(read, at_hand, only_active, nodes, context, *, has_receipt):
-    runtime = Runtime()
+def check(read, at_hand, only_active, nodes, context, *, has_receipt, classifiers=list):
+    runtime = Runtime(classifiers=classifiers())
     output = str(read(runtime, nodes, context))
+    nodes = [*map(as_classified, nodes)] if runtime.classifiers else nodes
     expected = {
         node["id"]
         for node in nodes

@@ -61,6 +61,7 @@ class Explanation(_NodeStatus):
     node_id: str
     recallable: bool
     remedies: dict[str, str]
+    classified: NotRequired[list[Json]]
 
 
 class Events(TypedDict):

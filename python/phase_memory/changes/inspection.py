@@ -4,7 +4,10 @@ from typing import Any, BinaryIO
 
 from phase_memory.changes import requests
 from phase_memory.changes.backups import noted_rows
+from phase_memory.changes.labelling import may_see_labels
 from phase_memory.model.envelope import Outcome
+from phase_memory.model.node import NodeClass
+from phase_memory.policy.labels import denying
 from phase_memory.policy.read import ALLOWED, inactive, reasons
 from phase_memory.recall.diagnostics import POLICY_DENIED, REMEDIES
 from phase_memory.recall.export import export
@@ -40,10 +43,22 @@ def node_read(
     shown = [{"id": id, "text": text}] if gives_text and not why else []
     details = receipt(tx.release, shown, {verdict: 1})
     data = {"node": record, "allowed": not why, "reasons": why, "scrubbed": details["scrubbed"]}
+    if tx.reader.given and not gives_text:
+        data |= _classified(tx, is_withheld=bool(why))
     if why:
         denial = {"code": POLICY_DENIED, "node_id": record["id"], "reasons": why, "record": record}
         return Outcome(data, [denial], details)
     return Outcome(data | facts, [], details)
+
+
+def _classified(tx: Transaction, *, is_withheld: bool) -> dict[str, Any]:
+    """The labels that classifiers gave to the node and its sources. They tell of their content."""
+    if is_withheld and not may_see_labels(tx, tx.request.graph_id or ""):
+        return {}
+    given = sorted(tx.reader.given)
+    classes = [NodeClass(tags=frozenset([each.label])) for each in given]
+    denied = denying(classes, tx.request.context.denied_labels)
+    return {"classified": [each._asdict() | {"denied": each.label in denied} for each in given]}
 
 
 def explain_node(tx: Transaction, graph: str, id: str) -> Outcome:
@@ -55,6 +70,10 @@ def explained(read: Outcome, id: str) -> Outcome:
     data, diagnostics, details, _ = read
     del data["node"]
     remedies = {reason: REMEDIES[reason] for reason in data["reasons"]}
+    for each in data.get("classified", ()):
+        rule = "; classifier {number} ({classifier}) gives the label {label!r}".format(**each)
+        causes = {"denied_label", "denied_source"} if each["denied"] else {"gateway"}
+        remedies |= {reason: remedies[reason] + rule for reason in causes & remedies.keys()}
     remedies |= {state: _REVIVALS[state] for state in data.get("inactive", ())}
     facts = {"node_id": id, "recallable": not remedies, "remedies": remedies}
     return Outcome(facts | data, diagnostics, details)

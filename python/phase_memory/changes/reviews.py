@@ -12,12 +12,14 @@ from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.values import write_time
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
-from phase_memory.model.node import Node, NodeClass, Record
+from phase_memory.model.node import Edge, Node, NodeClass, Record
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import OPEN, REJECTED, STATES, Action, Case, ReviewRecord
 from phase_memory.policy import review as rule
+from phase_memory.policy.classifiers import with_labels
 from phase_memory.policy.release import REDACTED
 from phase_memory.policy.review_records import SigningKey, read_review, sign_review
+from phase_memory.recall.classified import memory_of
 from phase_memory.store import ledger, nodes, records
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
@@ -164,7 +166,9 @@ def changes(tx: Transaction, proposal: Proposal) -> tuple[list[dict[str, Any]], 
             for each in (tx.profile(proposal.graph).stated, proposal.content)
         ]
         return [{"id": "profile", "before": sides[0], "after": sides[1]}], False
-    old, new = [each.node for each in proposal.before], proposal.written
+    old = [each.node for each in proposal.before]
+    written = zip(proposal.written, proposal.after, strict=True)
+    new = [nodes.RecordedNode.of(*each, is_item=proposal.is_outside) for each in written]
     verdicts = nodes.verdicts(tx, proposal.graph, old + new, beside=new if not old else ())
     # What an action writes is made from what it replaces, and so is withheld along with that.
     inherited = next(filter(None, verdicts[: len(old)]), 0)
@@ -185,7 +189,7 @@ def changes(tx: Transaction, proposal: Proposal) -> tuple[list[dict[str, Any]], 
             change[side] |= tx.release.scrub([{"changed": changed} if changed else {}], str)[0]
     listed, withheld = list(by_node.values()), any(verdicts)
     if proposal.edges:
-        edges = [(records.PARSER.read_edge(each), each) for each in proposal.edges.values()]
+        edges = _labelled_edges(tx, [*proposal.edges.values()])
         ids = (id for edge, _ in edges for id in nodes.edge_ends(edge))
         lookup = nodes.sources_in(tx, proposal.graph, new)
         ends = tx.reader_in(proposal.graph).lineage(ids, lookup)
@@ -194,6 +198,15 @@ def changes(tx: Transaction, proposal: Proposal) -> tuple[list[dict[str, Any]], 
         shown = shown if tx.raw else tx.release.scrub(shown, str)
         listed += ({"id": "edge", "before": None, "after": edge} for edge in shown)
     return listed, withheld
+
+
+def _labelled_edges(tx: Transaction, given: Sequence[Record]) -> list[tuple[Edge, Record]]:
+    memories = {at: memory_of(records.PARSER, None, each) for at, each in enumerate(given)}
+    labels, edges = tx.reader.classifiers.labels(memories), map(records.PARSER.read_edge, given)
+    return [
+        (edge._replace(node_class=with_labels(edge.node_class, labels.get(at))), given[at])
+        for at, edge in enumerate(edges)
+    ]
 
 
 def _may_review(tx: Transaction, proposal: Proposal) -> bool:

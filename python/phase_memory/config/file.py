@@ -17,7 +17,7 @@ CONFIG_NAME = "phase-memory.toml"
 
 _TABLES = (
     *("policy", "fields", "keys", "gateway", "sinks", "redactors"),
-    *("store", "backends", "review", "writes"),
+    *("classifiers", "store", "backends", "review", "writes"),
 )
 
 
@@ -36,7 +36,7 @@ class Config(NamedTuple):
     fields: dict[str, str]
     keys: dict[str, Any]
     plugins: dict[str, list[PluginTable]]
-    """By port: `gateways`, `sinks`, `redactors` and `stores`."""
+    """By port: `gateways`, `sinks`, `redactors`, `classifiers` and `stores`."""
     review: dict[str, Any]
     writes: dict[str, Any]
     backends: dict[str, PluginTable]
@@ -76,6 +76,7 @@ def _check(path: Path, tables: dict[str, Any]) -> Config:
         "gateways": _plugin_tables(tables["gateway"], "[gateway]"),
         "sinks": _sinks(tables["sinks"]),
         "redactors": _redactors(tables.get("redactors", {"use": "patterns"})),
+        "classifiers": _plugin_tables(tables.get("classifiers", []), "[[classifiers]]"),
         "stores": _plugin_tables(_table(tables, "store") if "store" in tables else [], "[store]"),
     }
     review, writes = _table(tables, "review"), _table(tables, "writes")

@@ -22,6 +22,7 @@ from phase_memory.model.version import VERSION
 from phase_memory.ports import (
     AuditLog,
     AuditSink,
+    Classifier,
     MemoryBackend,
     MemoryStore,
     PolicyGateway,
@@ -38,6 +39,7 @@ BUILT_IN = {
     ("sinks", "jsonl"): "phase_memory.adapters.jsonl_sink:JsonlSink",
     ("sinks", "memory"): "phase_memory.adapters.memory_sink:MemorySink",
     ("redactors", "patterns"): "phase_memory.adapters.patterns:PatternsRedactor",
+    ("classifiers", "match"): "phase_memory.adapters.match:MatchClassifier",
     ("stores", "memory"): "phase_memory.adapters.memory_store:InMemoryStore",
     ("stores", "sqlite"): "phase_memory.adapters.sqlite_store:SqliteStore",
     ("backends", "langgraph"): "phase_memory.integrations.langgraph.backend:open_backend",
@@ -127,6 +129,7 @@ PORTS: dict[str, type] = {
     "gateways": PolicyGateway,
     "sinks": AuditSink,
     "redactors": Redactor,
+    "classifiers": Classifier,
     "stores": MemoryStore,
     "backends": MemoryBackend,
 }

@@ -15,7 +15,8 @@ from phase_memory.guard.reading import UNREADABLE, Reading, unreadable
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import DEFAULT_KIND, Node, source_ids
 from phase_memory.pipeline.run import OperationContext
-from phase_memory.policy.read import Reader, in_scope
+from phase_memory.policy.classifiers import ClassifyingReader
+from phase_memory.policy.read import in_scope
 from phase_memory.ports import Item, Query, Ref
 from phase_memory.recall.index import GraphIndex
 from phase_memory.store import records
@@ -41,7 +42,8 @@ class Listing:
 
     def under(self, layout: Layout) -> "Listing":
         items = Items(self._items.backend, layout, self._ctx.release.key)
-        reader = Reader(self._ctx.reader.gateway, self._ctx.request, layout)
+        own = self._ctx.reader
+        reader = ClassifyingReader(own.gateway, self._ctx.request, layout, own.classifiers)
         other = Listing(items, self._ctx._replace(reader=reader), self._tx)
         other._all = self.all()
         return other
@@ -86,10 +88,11 @@ class Listing:
     def index(self) -> GraphIndex:
         """Of the items in scope, in the order of `all`."""
         items = self.all()
-        nodes, shown = self.as_nodes(items, self.reading.nodes(items))
+        nodes, shown = self.as_nodes(items, read := self.reading.nodes(items))
         index = GraphIndex(RecordParser(layout_for(), self._ctx.release.key.opaque_ids))
         index.add_nodes(nodes, shown, lambda at: f"item {at + 1:,} of the listing")
         index.unreadable = {at for at, node in enumerate(nodes) if not shown[at]}
+        index.memory = lambda at: self.reading.memory(items[at], read[at])
         return index
 
     def as_nodes(

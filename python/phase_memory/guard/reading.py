@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from phase_memory.guard.items import Items
+from phase_memory.guard.items import Items, _kept
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_PHASE, Node, NodeClass, Source
 from phase_memory.pipeline.run import OperationContext
+from phase_memory.policy.classifiers import as_memory
 from phase_memory.policy.read import ALLOWED, INVALID, OUT_OF_SCOPE, Link, in_scope, inactive
-from phase_memory.ports import Item, Query, Ref
+from phase_memory.ports import Item, Memory, Query, Ref
 from phase_memory.recall.receipt import receipt
 from phase_memory.store import item_records, pending
 from phase_memory.store.item_records import NOTHING
@@ -69,7 +70,7 @@ class Reading:
         """Of those whose address is in scope."""
         items = [item for item in items if in_scope(item.ref.tenant, self._context)]
         nodes = self.nodes(items)
-        links = [Link(node.id, node.node_class, node.sources) for node in nodes]
+        links = self._links(items, nodes)
         verdicts, held = self._ctx.reader.verdicts(links, self._look_up), self.held(nodes)
         return [
             Verdict(
@@ -104,6 +105,16 @@ class Reading:
             sources = sources and tuple(self._by_id(item.ref, each) for each in sources)
             nodes.append(node._replace(id=id, sources=sources))
         return nodes
+
+    def memory(self, item: Item, node: Node) -> Memory | None:
+        """An item for a classifier, in the form that it has in a review too."""
+        if node.kind != UNREADABLE:
+            # One without a text can never be shown, but what derives from it can.
+            try:
+                return as_memory(node.id, self._items.text(item), _kept(item))
+            except InvalidInput:
+                return as_memory(node.id, "", _kept(item))
+        return None
 
     def held(self, nodes: Sequence[Node]) -> set[Node]:
         """Those whose deletion waits. As in a graph, that holds what derives from them too."""
@@ -220,9 +231,13 @@ class Reading:
 
     def _look_up(self, ids: Collection[str]) -> list[Link]:
         refs = [ref for id in ids for ref in self.sources[id]]
-        nodes = self.nodes([*self._items.backend.get(refs)])
+        nodes = self.nodes(items := [*self._items.backend.get(refs)])
         self._fetched.update((node.id, node) for node in nodes)
-        return [Link(node.id, node.node_class, node.sources) for node in nodes]
+        return self._links(items, nodes)
+
+    def _links(self, items: Sequence[Item], nodes: Sequence[Node]) -> list[Link]:
+        links = [Link(node.id, node.node_class, node.sources) for node in nodes]
+        return self._ctx.reader.labelled(links, lambda at: self.memory(items[at], nodes[at]))
 
     def _scrubbed(self, items: Sequence[Item]) -> list[Item]:
         try:

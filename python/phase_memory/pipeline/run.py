@@ -12,9 +12,9 @@ from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
 from phase_memory.model.errors import Denied, InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation, PolicyContext
 from phase_memory.pipeline.events import Call, Events, login_name
+from phase_memory.policy.classifiers import NO_CLASSIFIERS, Classifiers, ClassifyingReader
 from phase_memory.policy.context import Policy, read_policy, tighten
 from phase_memory.policy.gateway import ask, decider
-from phase_memory.policy.read import Reader
 from phase_memory.policy.release import Redactors, Release
 from phase_memory.ports import AuditSink, PolicyGateway, Request, adapter_name
 from phase_memory.recall.diagnostics import with_notices
@@ -24,7 +24,7 @@ class OperationContext(NamedTuple):
     """What the work of an allowed operation gets. All that it returns must pass `release`."""
 
     operation_id: str
-    reader: Reader
+    reader: ClassifyingReader
     release: Release
     now: datetime
     call: Call
@@ -41,6 +41,7 @@ class Pipeline:
     floor: Policy
     clock: Callable[[], datetime]
     layout: Layout
+    classifiers: Classifiers = NO_CLASSIFIERS
     actor: str | None = None
     """The only actor, if the runtime is bound to one."""
     allows_raw: bool = True
@@ -76,7 +77,7 @@ class Pipeline:
             decision = self._authorize(request, raw=call.raw)
             if call.announced:
                 events.write("intent", decision, {})
-            reader = Reader(self.gateway, request, self.layout)
+            reader = ClassifyingReader(self.gateway, request, self.layout, self.classifiers)
             if call.raw:
                 events.about["raw"] = True
             now = self.clock()

@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.plain import among
 from phase_memory.model.envelope import Outcome
+from phase_memory.policy.classifiers import stamped
 from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE
 from phase_memory.policy.release import Judged, Release
 from phase_memory.recall.diagnostics import Diagnostics
@@ -60,14 +61,20 @@ def _batches(view: View, release: Release) -> Iterator[tuple[str, list[Any]]]:
             return _allowed(index, at)
         return Judged(verdicts[at], index.ids[at], index.kinds[at])
 
+    def released(batch: list[int], items: list[Judged]) -> list[Any]:
+        copies = release.export(items, among(batch, index.place))
+        for n, (at, each) in enumerate(zip(batch, items, strict=True)) if index.labels else ():
+            if each.record is not None and at in index.labels and copies[n] != each.record:
+                copies[n] = stamped(copies[n], index.labels[at])
+        return copies
+
     nodes = [at for at, verdict in enumerate(verdicts) if verdict != OUT_OF_SCOPE]
     for start in range(0, len(nodes), _BATCH):
         batch = nodes[start : start + _BATCH]
-        yield "nodes", release.export([*map(judged, batch)], among(batch, index.place))
+        yield "nodes", released(batch, [*map(judged, batch)])
     for start in range(0, len(view.edges), _BATCH):
         batch = view.edges[start : start + _BATCH]
-        edges = [_allowed(index, at) for at in batch]
-        yield "edges", release.export(edges, among(batch, index.place))
+        yield "edges", released(batch, [_allowed(index, at) for at in batch])
 
 
 def _allowed(index: GraphIndex, at: int) -> Judged:

@@ -3,10 +3,11 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
+from copy import copy
 from datetime import datetime
 from itertools import compress, count, filterfalse, islice
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
@@ -20,7 +21,9 @@ from phase_memory.model.cached import Latest, cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
+from phase_memory.policy.classifiers import Labels, with_labels
 from phase_memory.policy.read import Link, Questions
+from phase_memory.ports import Memory
 from phase_memory.recall import notices
 from phase_memory.recall.bad_records import Skips
 
@@ -95,6 +98,14 @@ class GraphIndex:
         """The last reader's questions, and the classes that were left without their idle tags."""
         self.searched: Latest[list[str]] = Latest()
         """The texts that the last query was run on."""
+        self.labels: Labels = {}
+        """Those that classifiers have added to the classes."""
+        self.labelled: Latest[GraphIndex | None] = Latest()
+        """The copy that has the last reader's classifiers' labels, if they gave any."""
+        self.answers: Latest[dict[bytes, frozenset[str] | None]] | None = None
+        """Their labels by line, which one index of a stored graph hands on to the next."""
+        self.memory: Callable[[int], Memory | None] | None = None
+        """What a classifier is shown, where that is not the record."""
         self._mended: list[int] = []
         self._scores = array("d")
         self._ranked: list[int] = []
@@ -152,6 +163,29 @@ class GraphIndex:
             self.linked[position] = Node(
                 id, "", 0, "", node_class, sources, None, False, id, handles
             )
+
+    def copy(self) -> Self:
+        """One whose classes can change, and that keeps nothing which follows from them."""
+        other = copy(self)
+        for name in ("has_tags", "class_sizes", "links", "other_classes"):
+            vars(other).pop(name, None)
+        other.classes, other.class_numbers = Classes(), self.class_numbers[:]
+        list(other.classes.numbers(self.classes))
+        other.linked, other.edges = self.linked.copy(), self.edges.copy()
+        other.judged, other.asked, other.labelled = Latest(), Latest(), Latest()
+        return other
+
+    def add_labels(self, labels: Labels) -> Self:
+        self.labels = labels
+        for at, own in labels.items():
+            if edge := self.edges.get(at):
+                self.edges[at] = edge._replace(node_class=with_labels(edge.node_class, own))
+                continue
+            node_class = with_labels(self.classes[self.class_numbers[at]], own)
+            (self.class_numbers[at],) = self.classes.numbers([node_class])
+            if node := self.linked.get(at):
+                self.linked[at] = node._replace(node_class=node_class)
+        return self
 
     def handles(self, position: int) -> tuple[str, ...]:
         item = self.edges.get(position) or self.linked.get(position)

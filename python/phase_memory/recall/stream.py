@@ -15,17 +15,18 @@ from phase_memory.formats.plain import among
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, source_ids
+from phase_memory.policy.classifiers import ClassifyingReader, Labels, stamped, with_labels
 from phase_memory.policy.read import (
     ALLOWED,
     INVALID,
     OUT_OF_SCOPE,
     Lineage,
     Link,
-    Reader,
 )
 from phase_memory.policy.release import Judged, Release, redacted_record
 from phase_memory.recall import notices
 from phase_memory.recall.bad_records import Skips
+from phase_memory.recall.classified import classify_wanted, memory_of
 from phase_memory.recall.export import note_digest_ids
 from phase_memory.recall.index import MOST_IN_A_STREAM, NO_CLASS, Classes, GraphIndex
 from phase_memory.recall.receipt import summarize
@@ -45,7 +46,11 @@ ENDINGS = [
 
 class Actions:
     def __init__(
-        self, parser: RecordParser, reader: Reader, release: Release, lineage: Callable[[], Lineage]
+        self,
+        parser: RecordParser,
+        reader: ClassifyingReader,
+        release: Release,
+        lineage: Callable[[], Lineage],
     ) -> None:
         self._parser = parser
         self._reader = reader
@@ -58,6 +63,7 @@ class Actions:
         self._fast_path_scrubs = (
             release.scrubber.scanner is not None or not release.scrubber.redactors
         )
+        self._fast_path_settles = self._fast_path_scrubs and not reader.classifiers
 
     def decide(self, lines: Lines) -> tuple[bytes, bytes, bytes]:
         """By policy key, for each derived node and for each edge."""
@@ -123,7 +129,7 @@ class Actions:
         if verdict & INVALID:
             return _SLOW_PATH
         return (
-            DROP if verdict == OUT_OF_SCOPE else verdict if self._fast_path_scrubs else _SLOW_PATH
+            DROP if verdict == OUT_OF_SCOPE else verdict if self._fast_path_settles else _SLOW_PATH
         )
 
 
@@ -131,7 +137,7 @@ class SlowPath:
     def __init__(
         self,
         parser: RecordParser,
-        reader: Reader,
+        reader: ClassifyingReader,
         release: Release,
         lineage: Callable[[], Lineage],
         skips: Skips,
@@ -162,6 +168,7 @@ class SlowPath:
                 self._reader.check_owner(item.node_class, records[at])
             except InvalidInput as error:  # the config is in doubt, so this is no line to skip
                 raise error.at(lines.place(at)) from None
+        labels = self._classify(items, records)
         by_class = self._reader.class_verdicts([item.node_class for item in items.values()])
         verdicts = {
             at: self._judge(items[at], verdict, lines, at)
@@ -177,11 +184,24 @@ class SlowPath:
         released = self._release.export(judged, among([*items], lines.place))
         written = dict.fromkeys(positions, b"")
         for at, record in zip(items, released, strict=True):
-            if verdicts[at] == ALLOWED:
+            if verdicts[at] == ALLOWED and at in labels and record != records[at]:
+                written[at] = dump_json(stamped(record, labels[at])) + b"\n"
+            elif verdicts[at] == ALLOWED:
                 written[at] = rewrite(lines.text(at), records[at], record) + b"\n"
             elif record is not None:
                 written[at] = dump_json(record) + b"\n"
         return list(written.values())
+
+    def _classify(self, items: dict[int, Node | Edge], records: dict[int, Any]) -> Labels:
+        """Add the classifiers' labels to the classes of `items`."""
+        if not self._reader.classifiers:
+            return {}
+        ids = {at: item.id if isinstance(item, Node) else None for at, item in items.items()}
+        memories = {at: memory_of(self._parser, id, records[at]) for at, id in ids.items()}
+        labels = self._reader.classifiers.labels(memories)
+        for at, own in labels.items():
+            items[at] = items[at]._replace(node_class=with_labels(items[at].node_class, own))
+        return labels
 
     def _judge(self, item: Node | Edge, verdict: int, lines: Lines, position: int) -> int:
         """Complete the verdict on an item's class, count it and note what is odd."""
@@ -211,7 +231,7 @@ def _names(item: Node | Edge) -> tuple[str, str]:
 def survey(
     scan: Callable[[], Iterable[Lines]],
     parser: Callable[[], RecordParser],
-    reader: Reader,
+    reader: ClassifyingReader,
     skips: Skips,
     release: Release,
 ) -> Lineage:
@@ -234,6 +254,7 @@ def survey(
             number = index.class_numbers[at]
             return number != NO_CLASS and reader.class_verdict(index.classes[number]) == ALLOWED
 
+        classify_wanted(index, reader.classifiers, wanted)
         note_digest_ids(index, wanted, may_leave, release)
         return index.find_links(wanted)
 
@@ -250,7 +271,7 @@ class StreamRedaction:
         self,
         file: LineFile,
         layout: Layout,
-        reader: Reader,
+        reader: ClassifyingReader,
         release: Release,
         find_links: Callable[[], Iterable[Link]] | None = None,
         *,

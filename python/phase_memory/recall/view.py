@@ -13,6 +13,7 @@ from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import source_ids
+from phase_memory.policy.classifiers import ClassifyingReader
 from phase_memory.policy.gateway import ignores_labels
 from phase_memory.policy.labels import with_only
 from phase_memory.policy.read import (
@@ -26,12 +27,13 @@ from phase_memory.policy.read import (
     inactive,
 )
 from phase_memory.recall import notices
+from phase_memory.recall.classified import classified
 from phase_memory.recall.index import Classes, GraphIndex
 
 
 class View:
-    def __init__(self, index: GraphIndex, reader: Reader) -> None:
-        self.index = index
+    def __init__(self, index: GraphIndex, reader: ClassifyingReader) -> None:
+        self.index = index = classified(index, reader.classifiers)
         self._reader = reader
         self._by_class = [*self._class_verdicts(), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.

@@ -14,9 +14,11 @@ from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.formats.parser import RecordParser
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.pipeline.run import Pipeline
-from phase_memory.policy.read import Link, Reader
+from phase_memory.policy.classifiers import Classifiers, ClassifyingReader
+from phase_memory.policy.read import Link
 from phase_memory.policy.release import Redactors, Release
 from phase_memory.ports import PolicyGateway, Request
+from phase_memory.recall.classified import classify_wanted
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.stream import StreamRedaction
 
@@ -31,7 +33,7 @@ class Redacted(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchRedactor:
-    """Each process starts the gateway and redactors anew, and asks the gateway for each batch.
+    """Each process starts the plugins anew, and asks the gateway for each batch.
 
     Its pickle holds the workspace's key and those plugins' options. `first_row` is the number
     of a batch's first record in the whole input, which is the id of a record that has none.
@@ -46,18 +48,20 @@ class BatchRedactor:
     @classmethod
     def of(cls, pipeline: Pipeline, request: Request, layout: Layout) -> Self:
         adapters = io.BytesIO()
+        redactors, classifiers = pipeline.scrubbers.strict.redactors, pipeline.classifiers.adapters
         try:
-            _RecipePickler(adapters).dump((pipeline.gateway, pipeline.scrubbers.strict.redactors))
+            _RecipePickler(adapters).dump((pipeline.gateway, redactors, classifiers))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             remedy = "activate it through the config, or make it picklable"
-            raise ConfigError(f"a gateway or redactor cannot travel ({error}); {remedy}") from None
+            problem = f"a classifier, gateway or redactor cannot travel ({error})"
+            raise ConfigError(f"{problem}; {remedy}") from None
         return cls(adapters.getvalue(), request, pipeline.scrubbers.key, layout.options)
 
     def __call__(self, lines: bytes, first_row: int = 1) -> Redacted:
-        gateway, scrubbers = _start(self.adapters, self.key, layout_for(self.fields))
+        gateway, scrubbers, classifiers = _start(self.adapters, self.key, layout_for(self.fields))
         file, layout, output = _file(lines, first_row), layout_for(self.fields), io.BytesIO()
         reader, release = (
-            Reader(gateway, self.request, layout),
+            ClassifyingReader(gateway, self.request, layout, classifiers),
             Release(scrubbers, secrets_allowed=self.request.context.secrets_allowed),
         )
         outcome = StreamRedaction(file, layout, reader, release, self._known_links).run(
@@ -73,6 +77,8 @@ class BatchRedactor:
     def find(self, lines: bytes, wanted: Collection[str], first_row: int = 1) -> list[Link]:
         """What the read rule must know of a batch's nodes among the `wanted` ids."""
         index = self._index(lines, first_row)
+        *_, classifiers = _start(self.adapters, self.key, layout_for(self.fields))
+        classify_wanted(index, classifiers, wanted)
         return list(index.find_links(wanted))
 
     def knowing(self, links: Iterable[Link]) -> Self:
@@ -117,6 +123,8 @@ class _RecipePickler(pickle.Pickler):
 
 
 @lru_cache(maxsize=4)
-def _start(adapters: bytes, key: Key, layout: Layout) -> tuple[PolicyGateway, Redactors]:
-    gateway, redactors = pickle.loads(adapters)
-    return gateway, Redactors(redactors, key, layout)
+def _start(
+    adapters: bytes, key: Key, layout: Layout
+) -> tuple[PolicyGateway, Redactors, Classifiers]:
+    gateway, redactors, classifiers = pickle.loads(adapters)
+    return gateway, Redactors(redactors, key, layout), Classifiers(classifiers)

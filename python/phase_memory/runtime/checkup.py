@@ -10,6 +10,7 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import PhaseMemoryError, Refusal
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.pipeline.events import Call
+from phase_memory.policy.classifiers import as_memory, labels_from
 from phase_memory.policy.gateway import ask
 from phase_memory.ports import AuditEvent, Decision, Request
 from phase_memory.redaction import Scrubber
@@ -63,6 +64,7 @@ def check_adapters(
         "gateways": lambda gateway: ask(gateway, [recorder.request]),
         "sinks": write,
         "redactors": lambda redactor: Scrubber([redactor], bytes(32)).scrub(["Ask Dana."]),
+        "classifiers": lambda each: labels_from(each, [as_memory("1", "Hi.", {"text": "Hi."})]),
         "stores": lambda store: store.read(["meta"], "", [""]),
     }
     for port, tables in config.plugins.items():

@@ -11,9 +11,9 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.pipeline.run import OperationContext, Pipeline
+from phase_memory.policy.classifiers import Classifiers, ClassifyingReader
 from phase_memory.policy.context import Policy, read_policy, tighten
 from phase_memory.policy.gateway import all_of, ask
-from phase_memory.policy.read import Reader
 from phase_memory.policy.release import Redactors, Release
 from phase_memory.ports import PolicyGateway, Redactor
 from phase_memory.recall.diff import Side, compare
@@ -40,7 +40,11 @@ def diff_policy(
     )
 
     def side(
-        gateway: PolicyGateway, redactors: Sequence[Redactor], floor: Policy, layout: Layout
+        gateway: PolicyGateway,
+        redactors: Sequence[Redactor],
+        classifiers: Classifiers,
+        floor: Policy,
+        layout: Layout,
     ) -> tuple[Side, set[str]]:
         """The reader's view under one config, and the operations that its gateway allows them."""
         request = ctx.request._replace(actor=actor, context=tighten(floor, asked))
@@ -48,16 +52,20 @@ def diff_policy(
         release = Release(scrubbers, secrets_allowed=request.context.secrets_allowed)
         answers = ask(gateway, [request._replace(operation=each) for each in MemoryOperation])
         allowed = {each.value for each, yes in zip(MemoryOperation, answers, strict=True) if yes}
-        return Side(View(index_for(layout), Reader(gateway, request, layout)), release), allowed
+        view = View(index_for(layout), ClassifyingReader(gateway, request, layout, classifiers))
+        return Side(view, release), allowed
 
     index, floor = index_for(pipeline.layout), read_policy(config.policy, "[policy]")
     if not any(index.class_sizes):
         raise InvalidInput("there are no memories in scope to try it on; check the graph")
     with ExitStack() as stack:
         redactors = pipeline.scrubbers.strict.redactors
-        present, may_now = side(pipeline.gateway, redactors, pipeline.floor, pipeline.layout)
+        present, may_now = side(
+            pipeline.gateway, redactors, pipeline.classifiers, pipeline.floor, pipeline.layout
+        )
+        scope = View(index, ctx.reader)
         tried, may_then = side(*_start(config, stack), floor, layout_for((*config.fields.items(),)))
-        data = compare(present, tried, View(index, ctx.reader))
+        data = compare(present, tried, scope)
     data["operations_newly_refused"] = sorted(may_now - may_then)
     data["operations_newly_allowed"] = sorted(may_then - may_now)
     counts = {name: len(each) if isinstance(each, list) else each for name, each in data.items()}
@@ -68,7 +76,7 @@ def diff_policy(
     return Outcome({"reader": actor, **data}, notices, {"policy_diff": counts, "reader": actor})
 
 
-def _start(config: Config, stack: ExitStack) -> tuple[PolicyGateway, list[Redactor]]:
+def _start(config: Config, stack: ExitStack) -> tuple[PolicyGateway, list[Redactor], Classifiers]:
     def start(port: str) -> Iterator[Any]:
         for name, options in config.plugins[port]:
             try:
@@ -78,4 +86,4 @@ def _start(config: Config, stack: ExitStack) -> tuple[PolicyGateway, list[Redact
             stack.callback(getattr(adapter, "close", lambda: None))
             yield adapter
 
-    return all_of([*start("gateways")]), [*start("redactors")]
+    return all_of([*start("gateways")]), [*start("redactors")], Classifiers(start("classifiers"))

@@ -29,11 +29,13 @@ from phase_memory.model.operations import MemoryOperation as Op
 from phase_memory.pipeline.events import Call
 from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.pipeline.threads import awaitable
+from phase_memory.policy.classifiers import Classifiers
 from phase_memory.policy.context import read_policy
 from phase_memory.policy.gateway import all_of
 from phase_memory.policy.release import Redactors
 from phase_memory.ports import (
     AuditSink,
+    Classifier,
     MemoryBackend,
     MemoryStore,
     PolicyGateway,
@@ -82,6 +84,7 @@ class Runtime:
         gateway: PolicyGateway | list[PolicyGateway] | tuple[PolicyGateway, ...] | None = None,
         sinks: Iterable[AuditSink] | None = None,
         redactors: Iterable[Redactor] | None = None,
+        classifiers: Iterable[Classifier] = (),
         store: MemoryStore | Literal[False] | None = None,
         key: Key | bytes | None = None,
         policy: Context = None,
@@ -101,7 +104,8 @@ class Runtime:
         if all(isinstance(sink, OptionalSink) for sink in self.sinks):
             raise ConfigError("a runtime needs at least one sink that is not optional")
         given = {"gateways": self.gateways, "sinks": self.sinks, "redactors": self.redactors}
-        for port, adapters in given.items():
+        self.classifiers = tuple(classifiers)
+        for port, adapters in (*given.items(), ("classifiers", self.classifiers)):
             for adapter in adapters:
                 verify_adapter(adapter, PORTS[port])
         self._key = key if isinstance(key, Key) else Key.fixed() if key is None else Key(key)
@@ -111,7 +115,9 @@ class Runtime:
         scrubbers = Redactors(self.redactors, self._key, layout)
         self.scrubber = scrubbers.strict
         floor = read_policy(policy, "policy")
-        self._pipeline = Pipeline(self.gateway, self.sinks, scrubbers, floor, clock, layout)
+        self._pipeline = Pipeline(
+            self.gateway, self.sinks, scrubbers, floor, clock, layout, Classifiers(self.classifiers)
+        )
         is_local = gateway is None and review is None
         self._tables = ({"allow_marker": True} if is_local else review or {}, writes or {})
         self._backends = Backends()
@@ -148,6 +154,7 @@ class Runtime:
             fields=config.fields,
             **{
                 "store": adapters["stores"][0] if adapters["stores"] else False,
+                "classifiers": adapters["classifiers"],
                 "review": config.review,
                 "writes": config.writes,
                 **others,
@@ -220,6 +227,7 @@ class Runtime:
             for adapter in (
                 *self.sinks,
                 *self.redactors,
+                *self.classifiers,
                 *self.gateways,
                 self._opened.get("store"),
                 *self._backends.opened.values(),

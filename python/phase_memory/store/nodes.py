@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import orjson
 
@@ -12,11 +12,22 @@ from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput, NotFound, StoreError
 from phase_memory.model.node import Edge, Node, NodeClass, Record, source_ids
+from phase_memory.policy.classifiers import as_memory
 from phase_memory.policy.labels import settle
 from phase_memory.policy.read import ALLOWED, Link, Lookup, in_scope
-from phase_memory.ports import Address, Row
+from phase_memory.ports import Address, Memory, Row
 from phase_memory.store import pending, records
-from phase_memory.store.rows import BACKEND, EDGE, LINK, NODE, RESTRICTION, SHARED, VERSION, body_of
+from phase_memory.store.rows import (
+    BACKEND,
+    EDGE,
+    ITEM,
+    LINK,
+    NODE,
+    RESTRICTION,
+    SHARED,
+    VERSION,
+    body_of,
+)
 from phase_memory.store.transaction import Transaction, with_shared
 
 DERIVED = ""
@@ -25,10 +36,36 @@ SPANNING = "spanning"
 """Ends the id of an edge that joins nodes of several tenants. It is in no one tenant's scope."""
 
 
-class Stored(NamedTuple):
+class RecordedNode(Node):
+    """A node that has its record at hand, since no verdict on it is whole without classifiers."""
+
+    record: Record
+    is_item: bool
+    """Whether that is the ledger's record of a backend's item."""
+
+    @classmethod
+    def of(cls, node: Node, record: Record, *, is_item: bool) -> Self:
+        made = cls._make(node)
+        made.record, made.is_item = record, is_item
+        return made
+
+    def memory(self) -> Memory:
+        record = self.record.get("item", self.record) if self.is_item else self.record
+        return as_memory(self.id, records.text_of(self.record), record)
+
+
+class _Stored(NamedTuple):
     row: Row
     record: dict[str, Any]
-    node: Node
+    node: RecordedNode
+
+
+class Stored(_Stored):
+    __slots__ = ()
+
+    def __new__(cls, row: Row, record: dict[str, Any], node: Node) -> Self:
+        recorded = RecordedNode.of(node, record, is_item=row.shelf == ITEM)
+        return super().__new__(cls, row, record, recorded)
 
     @classmethod
     def of(cls, row: Row) -> "Stored":
@@ -98,7 +135,7 @@ def check_is_stored(tx: Transaction, graph: str) -> None:
         )
 
 
-def sources_in(tx: Transaction, graph: str, beside: Sequence[Node] = ()) -> Lookup:
+def sources_in(tx: Transaction, graph: str, beside: Sequence[RecordedNode] = ()) -> Lookup:
     """How the reader finds stored nodes, with `beside` as if they were stored too."""
 
     def look_up(ids: Collection[str]) -> list[Link]:
@@ -109,18 +146,21 @@ def sources_in(tx: Transaction, graph: str, beside: Sequence[Node] = ()) -> Look
 
 
 def verdicts(
-    tx: Transaction, graph: str, nodes: Sequence[Node], beside: Sequence[Node] = ()
+    tx: Transaction, graph: str, nodes: Sequence[RecordedNode], beside: Sequence[RecordedNode] = ()
 ) -> list[int]:
     if tx.raw:
         return [ALLOWED] * len(nodes)
     return tx.reader_in(graph).verdicts(_links(tx, graph, nodes), sources_in(tx, graph, beside))
 
 
-def _links(tx: Transaction, graph: str, nodes: Sequence[Node]) -> list[Link]:
+def _links(tx: Transaction, graph: str, nodes: Sequence[RecordedNode]) -> list[Link]:
     ids = {node.id for node in nodes}
     waiting = pending.restrictions(tx.store.read([RESTRICTION], graph, tx.readable, ids))
     more = (waiting.get((node.node_class.tenant or SHARED, node.id), ()) for node in nodes)
-    return [Link(n.id, n.node_class, n.sources + each) for n, each in zip(nodes, more, strict=True)]
+    links = [
+        Link(n.id, n.node_class, n.sources + each) for n, each in zip(nodes, more, strict=True)
+    ]
+    return tx.reader.labelled(links, lambda at: nodes[at].memory())
 
 
 def shown(tx: Transaction, record: Record, node: Node, verdict: int) -> Any:

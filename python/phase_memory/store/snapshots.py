@@ -11,6 +11,7 @@ from typing import NamedTuple
 import orjson
 
 from phase_memory.formats.jsonl import LineFile
+from phase_memory.model.cached import Latest
 from phase_memory.model.errors import InvalidInput, StoreError
 from phase_memory.ports import Row
 from phase_memory.recall.graph import build_index
@@ -106,6 +107,7 @@ def _read(tx: Transaction, graph: str, stamps: list[Row], groups: frozenset[str]
         held = [at for at, row in enumerate(rows) if row.shelf == NODE and row[2:4] in holds]
     index = index_rows(tx, graph, rows)
     index.archived.update(held)
+    index.answers = Latest()
     positions = array("q", map(attrgetter("position"), rows))
     return _Snapshot(stamps, groups, withheld, positions, held, index)
 
@@ -130,7 +132,7 @@ def _caught_up(tx: Transaction, graph: str, old: _Snapshot, stamps: list[Row]) -
         positions[at : at + 1] = array("q", [row.position])
         lines[at : at + 1] = [_without_text(row) if row.group in withheld else row.body]
     index = _index(tx, graph, lines)
-    index.lines = lines  # for the next time
+    index.lines, index.answers = lines, old.indexed.answers  # for the next time
     index.archived.update(old.held)
     return _Snapshot(stamps, groups, withheld, positions, old.held, index)
 

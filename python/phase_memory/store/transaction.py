@@ -11,6 +11,7 @@ from phase_memory.formats.values import write_time
 from phase_memory.model.errors import Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.policy.classifiers import ClassifyingReader
 from phase_memory.policy.gateway import ask, decider
 from phase_memory.policy.profile import BUILT_IN, Profile, WriteRules, stored_profile
 from phase_memory.policy.read import Reader
@@ -33,7 +34,7 @@ class Transaction:
     writes: WriteSet
     gateway: PolicyGateway
     request: Request
-    reader: Reader
+    reader: ClassifyingReader
     release: Release
     layout: Layout
     review_rules: ReviewRules

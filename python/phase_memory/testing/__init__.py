@@ -5,6 +5,7 @@ fixtures that its docstring lists. Set a test to None where it cannot apply.
 """
 
 from phase_memory.testing.backend import MemoryBackendContract
+from phase_memory.testing.classifier import ClassifierContract
 from phase_memory.testing.contracts import (
     AuditSinkContract,
     PolicyGatewayContract,
@@ -20,6 +21,7 @@ from phase_memory.testing.store import MemoryStoreContract
 
 __all__ = [
     "AuditSinkContract",
+    "ClassifierContract",
     "FixedClock",
     "MemoryBackendContract",
     "MemoryStoreContract",

@@ -1,0 +1,80 @@
+"""The rules of `match` classifiers, all tried in one pass over a batch."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from fnmatch import translate
+from itertools import compress, count
+from operator import is_not
+from typing import NamedTuple
+
+from phase_memory import _kernels
+from phase_memory.model.limits import MAX_DEPTH
+from phase_memory.model.node import NodeClass
+from phase_memory.model.scan import Rule
+from phase_memory.ports import Memory
+from phase_memory.redaction.program import scanner
+
+# Otherwise a term such as "secret" would match every record in which a store has put that key.
+_OWN_KEYS = frozenset(
+    [*NodeClass._fields, "id", "text", "kind", "score", "phase", "archived", "expires_at"]
+).union(["derived_from", "source_classes", "record", "namespace", "key", "value", "user_id"])
+
+
+class Match(NamedTuple):
+    """A memory gets `label` if a rule finds something in it, or a name of it is among `ids`."""
+
+    label: str
+    rules: tuple[Rule, ...]
+    ids: tuple[str, ...]
+
+
+class Matcher:
+    """A scanner reports only the first of overlapping finds. So the scanner of all rules only
+    picks the strings that are worth showing to the scanner of each."""
+
+    def __init__(self, matches: Sequence[Match]) -> None:
+        self._any = scanner(tuple(dict.fromkeys(rule for each in matches for rule in each.rules)))
+        self._scanners = {n: scanner(each.rules) for n, each in enumerate(matches) if each.rules}
+        self._ids = {
+            number: re.compile("|".join(map(translate, each.ids))).match
+            for number, each in enumerate(matches)
+            if each.ids
+        }
+
+    def find(self, memories: Sequence[Memory]) -> set[tuple[int, int]]:
+        """Pairs of a memory's position and the number of a match. The records must be plain."""
+        found = {
+            (at, number)
+            for number, fits in self._ids.items()
+            for at, memory in enumerate(memories)
+            if memory.id and any(map(fits, (memory.id, *memory.aliases)))
+        }
+        texts, keys, ends = _strings(memories if self._scanners else ())
+        # A key that is context to one match's rules is none to another's, so try both ways.
+        picked = {*_hits(self._any, texts, keys), *_hits(self._any, texts, None)}
+        suspects = [at for at in picked if keys[at] or texts[at] not in _OWN_KEYS]
+        texts, keys = [texts[at] for at in suspects], [keys[at] for at in suspects]
+        for number, own in self._scanners.items() if suspects else ():
+            hits = (suspects[at] for at in _hits(own, texts, keys))
+            found.update((bisect_right(ends, at), number) for at in hits)
+        return found
+
+
+def _strings(memories: Sequence[Memory]) -> tuple[list[str], list[str], list[int]]:
+    """Every key and value, the key above each, and where those of each memory end."""
+    texts: list[str] = []
+    keys: list[str] = []
+    ends = []
+    for memory in memories:
+        leaves = _kernels.active.leaves([{"record": memory.record}], MAX_DEPTH + 1)
+        if leaves is None:
+            raise ValueError("a record must hold only JSON values")
+        texts += leaves[0]
+        keys += leaves[1]
+        ends.append(len(texts))
+    return texts, keys, ends
+
+
+def _hits(own: "_kernels.active.Scanner", texts: list[str], keys: list[str] | None) -> list[int]:
+    return [*compress(count(), map(is_not, texts, own.scrub(texts, keys)[0]))]

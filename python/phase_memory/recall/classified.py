@@ -1,0 +1,69 @@
+"""An index with the labels that classifiers give to its records."""
+
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+from phase_memory.formats.parser import RecordParser
+from phase_memory.model.node import Record
+from phase_memory.policy.classifiers import Classifiers, Labels, as_memory
+from phase_memory.ports import Memory
+from phase_memory.recall.index import NO_CLASS, GraphIndex
+
+_BATCH = 4096
+
+
+def classified(index: GraphIndex, classifiers: Classifiers) -> GraphIndex:
+    """`index` may serve other runtimes, and so the labels go on a copy, which it keeps."""
+
+    def compute() -> GraphIndex | None:
+        labels = _remembered(index, classifiers) if index.answers else _all(index, classifiers)
+        return index.copy().add_labels(labels) if labels else None
+
+    return (classifiers and index.labelled.get(classifiers, compute)) or index
+
+
+def classify_wanted(index: GraphIndex, classifiers: Classifiers, wanted: Collection[str]) -> None:
+    """Label the nodes that have these names, in an index that serves one operation."""
+    if classifiers and wanted:
+        named = {at for at, id in enumerate(index.ids.to_list()) if id in wanted}
+        index.add_labels(_labels(index, classifiers, sorted(named.union(index.linked))))
+
+
+def memory_of(parser: RecordParser, id: str | None, record: Record) -> Memory:
+    """Of a node that was read, or without an id, of an edge."""
+    if id is not None:
+        return as_memory(id, parser.as_node(record)["text"], record)
+    text = next((v for k in ("text", "fact") if isinstance(v := record.get(k), str)), "")
+    return Memory("", text, record)
+
+
+def _all(index: GraphIndex, classifiers: Classifiers) -> Labels:
+    return _labels(index, classifiers, sorted({*range(len(index.ids)), *index.edges}))
+
+
+def _remembered(index: GraphIndex, classifiers: Classifiers) -> Labels:
+    """A stored graph is indexed anew after each write, and only the new lines are asked about."""
+    assert index.answers
+    known = index.answers.get(classifiers, dict)
+    lines, earlier = index.lines, known.copy()
+    labels = _labels(index, classifiers, (at for at, x in enumerate(lines) if x not in earlier))
+    labels |= {at: own for at, line in enumerate(lines) if (own := earlier.get(line))}
+    known.clear()  # so that no deleted text stays
+    known.update({line: labels.get(at) for at, line in enumerate(lines)})
+    return labels
+
+
+def _labels(index: GraphIndex, classifiers: Classifiers, positions: Iterable[int]) -> Labels:
+    def memory(at: int) -> Memory | None:
+        if index.memory:
+            return index.memory(at)
+        if at in index.edges:
+            return memory_of(index.parser, None, index.record(at))
+        is_read = index.class_numbers[at] != NO_CLASS
+        return memory_of(index.parser, index.ids[at], index.record(at)) if is_read else None
+
+    labels: Labels = {}
+    wanted = iter(positions)
+    while batch := [*islice(wanted, _BATCH)]:
+        labels |= classifiers.labels({at: each for at in batch if (each := memory(at))})
+    return labels
