@@ -12,6 +12,7 @@ RUNNABLE = [
     "docs/recall.md",
     "docs/scan.md",
     "docs/policy.md",
+    "docs/classifiers.md",
     "docs/scaling.md",
     "docs/lifecycle.md",
     "docs/importing.md",
