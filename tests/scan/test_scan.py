@@ -209,6 +209,28 @@ def test_a_plugin_looks_beside_the_rules():
     assert data["credential"] == {"door_code": 3, "github_token": 1}
 
 
+@pytest.mark.parametrize("source", ["list", "file", "stored", "notes"])
+def test_a_memory_that_a_classifier_labels_is_not_unlabelled(source):
+    nodes = [{"id": "ill", "text": "Takes insulin"}, {"id": "tea", "text": "Takes tea"}]
+    health = activate("classifiers", "match", {"label": "health", "terms": ["insulin"]})
+    runtime = Runtime(classifiers=[health])
+    runtime.import_graph(nodes, "stored")
+    runtime.govern(DictBackend(**{node["id"]: {"text": node["text"]} for node in nodes}))
+    data = runtime.scan({"list": nodes, "file": jsonl(*nodes)}.get(source, source)).data
+    assert [id[-3:] for id in listed(data)["unlabelled"]] == ["tea"]
+
+
+def test_what_a_folder_hides_in_names_is_not_told_and_what_was_not_read_is(tmp_path):
+    for name in (f"{EMAIL}/{TOKEN}.md", f"{EMAIL}/{TOKEN}.bin", "Tr0ub4dor-77/a.md"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("password: Tr0ub4dor-77")
+    runtime = Runtime()
+    envelope = runtime.scan(tmp_path, fail_on="card")
+    assert (envelope.data["counts"]["unreadable"], envelope.data["failed"]) == (1, ["card"])
+    said = everything_said(runtime, envelope)
+    assert not any(value.lower() in said for value in (EMAIL, TOKEN, "Tr0ub4dor"))
+
+
 def test_the_kernel_settles_clean_lines():
     with _kernels.using("rust"):
         chunk = fast_path_for(layout_for()).scan(jsonl(*NODES).read(), Runtime().scrubber.scanner)

@@ -41,12 +41,8 @@ def scan_backend(
         refs, entries = [item.ref for item in page], []
         names, ids = listing.names(refs), items.ids(refs)
         for item, node, name in zip(page, reading.nodes(page), names, strict=True):
-            try:
-                error = reading.errors.pop(item.ref, None)
-                text = "" if error else items.text(item)
-                entries.append(Entry(_record(item), error or node._replace(id=name), text))
-            except InvalidInput as failure:
-                entries.append(Entry(_record(item), failure))
+            read = reading.errors.pop(item.ref, None) or node._replace(id=name)
+            entries.append(Entry(_record(item), read, reading.memory(item, node)))
 
         def place(at: int) -> str:
             # An unreadable item goes by its id in the log, as its path may be another tenant's.

@@ -11,10 +11,13 @@ from phase_memory.formats.jsonl import LineFile, Lines, Workers
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import Place, is_plain, plain_records
 from phase_memory.model.cached import Memo
+from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import Node
 from phase_memory.policy.release import Release
+from phase_memory.recall import notices
+from phase_memory.recall.classified import memory_of
 from phase_memory.scan.tally import SLOW_PATH, Entry, Tally
 
 if TYPE_CHECKING:
@@ -22,9 +25,12 @@ if TYPE_CHECKING:
 
 Progress = Callable[[int], None] | None
 _BATCH = 4096
+_UNREAD = "unread_section"
 
 
-def scan_document(document: Document, parser: RecordParser, tally: Tally) -> None:
+def scan_document(document: Document, parser: RecordParser, tally: Tally) -> list[Diagnostic]:
+    """A part that was not read counts as an unreadable record. Returns the other notices."""
+
     def add(records: list[Any], place: Place, read: Callable[[Any, int], Entry]) -> None:
         for start in range(0, len(records), _BATCH):
             batch = records[start : start + _BATCH]
@@ -34,9 +40,10 @@ def scan_document(document: Document, parser: RecordParser, tally: Tally) -> Non
     parser.look_for_mapped_paths(document.nodes)
     add(document.nodes, document.node_place, partial(_read, parser))
     add(document.edges, document.edge_place, lambda record, _: _read(parser, record, None))
-    problem = "stands beside the nodes and edges, and was not read"
-    unread = [Entry(None, InvalidInput(problem, field=key)) for key in document.unread]
-    tally.add(dict(enumerate(unread)), lambda _: "the top level")
+    about_the_rest = [*map(notices.unread_section, document.unread), *document.notices]
+    unread = [each["message"] for each in about_the_rest if each["code"] == _UNREAD]
+    tally.add({at: Entry(None, InvalidInput(why)) for at, why in enumerate(unread)}, lambda _: "")
+    return [each for each in about_the_rest if each["code"] != _UNREAD]
 
 
 def scan_lines(
@@ -46,7 +53,7 @@ def scan_lines(
 
     def group(policy_key: bytes) -> int:
         # The kernel can look only for redactors that gave it their rules.
-        node_class = scanner and read_policy_key(policy_key)
+        node_class = scanner and not tally.classifiers and read_policy_key(policy_key)
         return tally.group(node_class) if node_class else SLOW_PATH
 
     known = Memo(group)
@@ -82,7 +89,8 @@ def _read(parser: RecordParser, record: Any, row: int | None) -> Entry:
     """A record without a row is from a list of edges."""
     try:
         item = parser.read_edge(record) if row is None else parser.read(record, row)
-        return Entry(record, item, parser.as_node(record)["text"] if isinstance(item, Node) else "")
+        memory = memory_of(parser, item.id, record) if isinstance(item, Node) else None
+        return Entry(record, item, memory)
     except InvalidInput as error:
         return Entry(record, error)
 

@@ -30,6 +30,7 @@ _USUALLY_DENIED = frozenset({"restricted"})  # as in the config that `init` writ
 _NEGATION = re.compile(r"(?:un|non?|not)[\W_]*")
 _NO_LETTER = re.compile(r"[\W\d_]+")
 _NO_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+_MOST_OTHER_LETTERS = 4  # those of two slips
 _LEAST_LIKENESS = 0.8  # one slip in five letters
 
 
@@ -37,6 +38,7 @@ class ClassRules:
     def __init__(self, layout: Layout, denied: frozenset[str]) -> None:
         self._layout = layout
         self._denied = denied or _USUALLY_DENIED
+        self._bare_denied = [(each, _bare(each)) for each in sorted(self._denied)]
         self._resembled = Memo(self._find_resembled)
 
     def tenant(self, node_class: NodeClass) -> str | None:
@@ -74,17 +76,25 @@ class ClassRules:
 
     def _find_resembled(self, label: str) -> str | None:
         """The denied label that this may be a slip for."""
-        for denied in sorted(self._denied):
-            ours, theirs = (_NO_LETTER_OR_DIGIT.sub("", each) for each in (label, denied))
+        ours = _bare(label)
+        for denied, theirs in self._bare_denied:
             if ours and ours == theirs:
                 return denied
+            if not _is_close(ours, theirs):
+                continue
             # "unrestricted" and "tier-2" are meant to differ from "restricted" and "tier-1".
             is_opposite = _NEGATION.fullmatch(label.removesuffix(denied))
             is_sibling = _NO_LETTER.sub("", label) == _NO_LETTER.sub("", denied)
-            if not (is_opposite or is_sibling) and _is_close(ours, theirs):
+            if not (is_opposite or is_sibling):
                 return denied
         return None
 
 
+def _bare(label: str) -> str:
+    return _NO_LETTER_OR_DIGIT.sub("", label)
+
+
 def _is_close(ours: str, theirs: str) -> bool:
+    if len(set(ours) ^ set(theirs)) > _MOST_OTHER_LETTERS:  # as most are, and far sooner
+        return False
     return bool(get_close_matches(ours, [theirs], cutoff=_LEAST_LIKENESS))

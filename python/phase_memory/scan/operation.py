@@ -61,11 +61,15 @@ class Scan:
             source, layout = index.document, index.parser.layout
         tally = Tally(ctx, self.values, layout)
         parser = RecordParser(layout, ctx.release.key.opaque_ids)
+        notices: list[Diagnostic] = []
         if isinstance(source, LineFile):
             scan_lines(source, parser, tally, ctx.release, progress)
         else:
-            scan_document(source, parser, tally)
-        return self._outcome(tally, ctx, parser.unmatched_paths())
+            for each in scan_document(source, parser, tally):
+                notices.append(
+                    {"code": each["code"], "message": self.values.safe_text(each["message"])}
+                )
+        return self._outcome(tally, ctx, notices + parser.unmatched_paths())
 
     def of_store(self, ctx: OperationContext, tx: "Transaction") -> Outcome:
         from phase_memory.store.records import PARSER

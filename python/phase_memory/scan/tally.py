@@ -7,6 +7,7 @@ the kernel has sorted and those that Python has read go through the same code.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,7 +18,9 @@ from phase_memory.formats.values import read_time, write_time
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Edge, Node, NodeClass
 from phase_memory.pipeline.run import OperationContext
+from phase_memory.policy.classifiers import with_labels
 from phase_memory.policy.read import in_scope, inactive
+from phase_memory.ports import Memory
 from phase_memory.scan.findings import FINDINGS, MOST_LISTED, OF_A_CLASS, ClassRules
 from phase_memory.scan.values import Values
 
@@ -38,13 +41,15 @@ class Entry(NamedTuple):
 
     record: Any
     item: Node | Edge | InvalidInput
-    text: str = ""
+    memory: Memory | None = None
+    """A node as a classifier sees it."""
 
 
 class Tally:
     def __init__(self, ctx: OperationContext, values: Values, layout: Layout) -> None:
-        self._layout = layout
+        self._layout, self.classifiers = layout, ctx.reader.classifiers
         self._context, self._now, self._values = ctx.request.context, ctx.now, values
+        self._later_day = write_time(ctx.now + timedelta(days=2))[:10]
         self._rules = ClassRules(layout, self._context.denied_labels)
         self._tenants: dict[str | None, int] = {None: 0}
         self._repeats = _kernels.active.Repeats()
@@ -69,17 +74,20 @@ class Tally:
         read: Callable[[int], Entry] | None = None,
     ) -> None:
         """A batch, by position. `read` gives the entry of a node that the kernel `surveyed`."""
-        entries, (alike, stated, fingerprints, _) = dict(entries), surveyed
+        entries, (alike, stated, fingerprints, _) = self._labelled(entries), surveyed
         sorted_out: list[tuple[int, Found, Sequence[int]]] = [
             (group, found, memoryview(packed).cast("I")) for group, found, packed in alike
         ]
-        expiries, nodes = [(at, read_time(time)) for at, time in stated], []
+        # In no time zone has a later day begun, and most expiries need not be read.
+        expiries = [(at, read_time(time)) for at, time in stated if time < self._later_day]
+        nodes = []
         for at in entries:
             group, found, entries[at] = self._sort_out(entries[at])
             sorted_out.append((group, found, [at]))
-            if isinstance(node := entries[at].item, Node) and group != _OUT_OF_SCOPE:
+            _, node, memory = entries[at]
+            if isinstance(node, Node) and memory and group != _OUT_OF_SCOPE:
                 expiries.append((at, node.expires_at))
-                nodes.append((at, group >> _TENANT_SHIFT, node.id, entries[at].text))
+                nodes.append((at, group >> _TENANT_SHIFT, node.id, memory.text))
 
         candidates: defaultdict[Heading, list[int]] = defaultdict(list)
         for group, found, positions in sorted_out:
@@ -96,8 +104,9 @@ class Tally:
         for heading, those in candidates.items():
             listed = self._listed[heading]
             for at in sorted(those)[: MOST_LISTED - len(listed)]:
-                entry = read(at) if read and at not in entries else entries[at]
-                listed.append(self._describe(heading, entry, place(at)))
+                if read and at not in entries:
+                    entries |= self._labelled({at: read(at)})
+                listed.append(self._describe(heading, entries[at], place(at)))
 
     def summary(self) -> dict[str, Any]:
         records, totals = self._others.copy(), Counter[str]()
@@ -140,10 +149,7 @@ class Tally:
     def _list(
         self, heading: Heading, records: int, names: dict[str | None, str | None]
     ) -> dict[str, Any]:
-        listed = [
-            each | {"id": names[each["id"]], "tenant": names[each["tenant"]]}
-            for each in self._listed[heading]
-        ]
+        listed = [_renamed(each, names) for each in self._listed[heading]]
         return {
             "finding": heading[0],
             "kind": heading[1],
@@ -151,6 +157,15 @@ class Tally:
             "listed": listed,
             "unlisted": records - len(listed),
         }
+
+    def _labelled(self, entries: Mapping[int, Entry]) -> dict[int, Entry]:
+        labelled = dict(entries)
+        memories = {at: each.memory for at, each in entries.items() if each.memory}
+        for at, labels in self.classifiers.labels(memories).items():
+            if isinstance(node := entries[at].item, Node):
+                node = node._replace(node_class=with_labels(node.node_class, labels))
+                labelled[at] = entries[at]._replace(item=node)
+        return labelled
 
     def _sort_out(self, entry: Entry) -> tuple[int, "Found", Entry]:
         if isinstance(entry.item, InvalidInput):
@@ -194,6 +209,13 @@ class Tally:
         for kind in sorted(counts, key=lambda kind: (-counts[kind], kind)):
             split[self._values.finding(kind)][kind] = counts[kind]
         return split
+
+
+def _renamed(listed: dict[str, Any], names: dict[str | None, str | None]) -> dict[str, Any]:
+    place = listed["place"]  # a Markdown file's path has its tenant and its id
+    for name in filter(None, (listed["id"], listed["tenant"])):
+        place = place.replace(name, names[name])
+    return listed | {"place": place, "id": names[listed["id"]], "tenant": names[listed["tenant"]]}
 
 
 def _bits(group: int) -> int:
