@@ -22,6 +22,7 @@ RUNNABLE = [
     "docs/digests.md",
     "docs/scrubbing.md",
     "docs/tokens.md",
+    "docs/rollout.md",
 ]
 WRAPPERS = ("integrations", "langgraph", "mem0", "markdown", "openai-agents", "vector-stores")
 RUNNABLE += [

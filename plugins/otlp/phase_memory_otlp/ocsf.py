@@ -46,6 +46,8 @@ def to_ocsf(event: AuditEvent, service_name: str) -> dict[str, Any]:
     activity_id, activity = ACTIVITIES.get(operation, (99, operation))
     status_id, status = _STATUSES.get(stage, (99, stage))
     action_id, action = (1, "Allowed") if decision["allowed"] else (2, "Denied")
+    if event["details"].get("observed") is True:  # no control let it through, or stopped it
+        action_id, action = 3, "Observed"
     return {
         "category_uid": 6,
         "class_uid": _API_ACTIVITY,

@@ -6,6 +6,7 @@ import pytest
 
 from loopback import reply
 from phase_memory import AuditError, Denied, Runtime
+from phase_memory.integrations.markdown import MarkdownBackend
 from phase_memory.policy import MemoryOperation
 from phase_memory.ports import Decision
 from phase_memory.testing import AuditSinkContract, FixedClock, RecordingGateway, RecordingSink
@@ -69,6 +70,13 @@ def test_refusals_and_stages_can_be_told_apart(sink, receiver):
     assert [(r["status_id"], r["action_id"]) for r in records] == [(99, 1), (1, 1), (2, 2)]
     assert records[2]["status_detail"] == "not today"
     assert len({record["metadata"]["uid"] for record in records}) == 3
+
+
+def test_an_observed_call_is_neither_allowed_nor_denied(sink, receiver, tmp_path):
+    observer = Runtime(sinks=[sink]).observe(MarkdownBackend(tmp_path), "observe")
+    observer.call().run(list)
+    (record,) = receiver.records()
+    assert (record["action_id"], record["action"]) == (3, "Observed")
 
 
 def test_every_operation_has_an_activity():

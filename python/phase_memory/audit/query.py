@@ -13,7 +13,7 @@ import orjson
 
 from phase_memory.ports import AuditLog, Lines
 
-VERDICTS = ("allowed", "denied", "failed")
+VERDICTS = ("allowed", "denied", "failed", "observed")
 STRAY_SEPARATOR = b"\x1e"
 """Stands for each LF of the strays, so that they keep their length. No JSON text holds it."""
 _STRAY_LABEL = b"(stray: no writer vouches for this line)"
@@ -53,9 +53,21 @@ class Entry(NamedTuple):
     @property
     def verdict(self) -> str:
         """`denied` if it was refused, `failed` if it was allowed and came to nothing."""
+        if self.is_observed:
+            return "observed"
         if self.get("policy_decision", "allowed") is False:
             return "denied"
         return "failed" if self.text("stage") == "aborted" else "allowed"
+
+    @property
+    def is_observed(self) -> bool:
+        """A wrapper only watched this call, so its event stands for no protection."""
+        return self.get("details", "observed") is True
+
+    @property
+    def tenant(self) -> str:
+        """For whom the call was made. Empty for a call that was for all tenants, or for none."""
+        return self.text("policy_decision", "context", "tenant")
 
     @property
     def time(self) -> datetime | None:
@@ -75,10 +87,11 @@ class Filter(NamedTuple):
     since: datetime | None = None
     until: datetime | None = None
     """The first moment that is left out."""
+    tenant: str | None = None
 
     def keeps(self, entry: Entry) -> bool:
         if not entry.event:
-            return not any(self)
+            return not any(self) and self.tenant is None
         if self.since or self.until:
             time = entry.time
             if not time or time < (self.since or time) or (self.until and time >= self.until):
@@ -86,6 +99,7 @@ class Filter(NamedTuple):
         return (
             (not self.actors or entry.text("actor") in self.actors)
             and (not self.operations or entry.text("operation_kind") in self.operations)
+            and self.tenant in (None, entry.tenant)
             and (not self.verdicts or entry.verdict in self.verdicts)
         )
 
@@ -130,6 +144,12 @@ def read_entry(index: int, line: bytes) -> Entry:
 
 def search(log: AuditLog, wanted: Filter) -> Iterator[Entry]:
     return filter(wanted.keeps, entries(log, wanted.actors or wanted.operations))
+
+
+def last_observed(log: AuditLog) -> list[str]:
+    """The backends whose latest call was only observed."""
+    latest = {entry.text("graph_id"): entry.is_observed for entry in entries(log)}
+    return sorted(name for name, is_observed in latest.items() if is_observed)
 
 
 def join_strays(lines: bytes) -> bytes:

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from html import escape
 from importlib.resources import files
+from typing import Any, NamedTuple
 
 from phase_memory.audit.query import VERDICTS, Entry
 from phase_memory.audit.tree import LogDamaged
 from phase_memory.audit.verify import Verified
+from phase_memory.audit.waiting import Waiting, note_outcomes, note_requests
 from phase_memory.formats.printable import printable
+from phase_memory.model.review import short
 
 _ROWS_KEPT = 200
 _MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_ROWS = 48, 12, 25
@@ -36,10 +39,57 @@ def _text(value: object) -> str:
     return escape(printable(text))
 
 
-class Summary:
-    """An operation counts once, by its last event. An intent with none after it is unfinished."""
+class Workspace(NamedTuple):
+    """What a config and its store add to the log."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    policy: Mapping[str, Any]
+    waiting: Sequence[Waiting] | None
+    """None if there is no ledger to read."""
+
+
+class Observed:
+    """What enforcing would have changed in the calls that wrappers only observed."""
+
+    def __init__(self) -> None:
+        self.by_backend: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.withheld: Counter[str] = Counter()
+        self.scrubbed: Counter[str] = Counter()
+        self.held: Counter[str] = Counter()
+        self.refused: Counter[str] = Counter()
+
+    def count(self, entry: Entry) -> None:
+        totals = self.by_backend[entry.text("graph_id")]
+        totals["calls"] += 1
+        would = entry._replace(event=entry.get("details", "would"))
+        if entry.text("stage") != "done":  # the system itself failed, so there was nothing to stop
+            return
+        left_out = {name: would.get(name) for name in ("out_of_scope", "inactive")}
+        _add(self.withheld, would.get("withheld_by_reason"))
+        _add(self.withheld, left_out)
+        for count in (would.get("withheld"), *left_out.values()):
+            _add(totals, {"withheld": count})
+        scrubbed: Counter[str] = Counter()
+        _add(scrubbed, would.get("scrubbed"))
+        _add(scrubbed, would.get("scrubbed_from_query"))
+        self.scrubbed += scrubbed
+        self.held.update(str(action.get("kind")) for action in would.records("held"))
+        self.refused.update(filter(None, [would.text("refused")]))
+        totals.update(scrubbed=scrubbed.total(), held=len(would.records("held")))
+        totals.update(refused=bool(would.text("refused")), unknown=bool(would.text("failed")))
+
+
+class Summary:
+    """An operation counts once, by its last event. An intent with none after it is unfinished.
+
+    With `tenant`, only its own calls count, since one for all tenants may name another's memories.
+    """
+
+    def __init__(self, entries: Iterable[Entry], tenant: str | None = None) -> None:
+        self.tenant = tenant
+        self.observed = Observed()
+        self.waiting: dict[str, Waiting] = {}
+        self.latest: Entry | None = None
+        """Of the calls that a gateway allowed."""
         self.verdicts: Counter[str] = Counter()
         self.by_hour: defaultdict[int, Counter[str]] = defaultdict(Counter)
         """By hours since 1970."""
@@ -59,6 +109,9 @@ class Summary:
         for entry in entries:
             if entry.stray:
                 continue  # the verification's remarks name it
+            self._note_outcomes(entry)
+            if tenant not in (None, entry.tenant):
+                continue
             if not entry.event:
                 self.totals["unreadable"] += 1
             elif entry.text("stage") == "intent":
@@ -66,6 +119,12 @@ class Summary:
             else:
                 self.unfinished.discard(entry.text("operation_id"))
                 self._count(entry)
+
+    def _note_outcomes(self, entry: Entry) -> None:
+        """From anyone's call, since an operator may finish what a tenant began."""
+        note_outcomes(self.waiting, entry)
+        if entry.get("details", "erased") is True and (id := entry.text("details", "completes")):
+            self.erased_later.add(id)
 
     def _count(self, entry: Entry) -> None:
         verdict = entry.verdict
@@ -78,16 +137,18 @@ class Summary:
             self.by_hour[int(time.timestamp()) // 3600][verdict] += 1
         if verdict == "denied":
             self.refusals[entry.text("details", "code")] += 1
+        if verdict == "observed":
+            self.observed.count(entry)
         if verdict != "allowed":
             return
+        note_requests(self.waiting, entry)
+        self.latest = entry
         _add(self.withheld, entry.get("details", "withheld_by_reason"))
         _add(self.scrubbed, entry.get("details", "scrubbed"))
         _add(self.totals, {"withheld": entry.get("details", "withheld")})
         if entry.text("details", "review_id"):
             self.totals["reviews"] += 1
             self.reviews.append(entry)
-        if entry.get("details", "erased") is True and (id := entry.text("details", "completes")):
-            self.erased_later.add(id)
         if deleted := entry.items("details", "deleted"):
             self.totals["deletions"] += 1
             self.totals["deleted"] += len(deleted)
@@ -103,6 +164,10 @@ def _add(counts: Counter[str], more: object) -> None:
 
 
 _NONE = tag("p.quiet", "None.")
+_ONE_TENANT = (
+    "This covers the calls that were made for this tenant. Calls for all tenants are left out, "
+    "since they may name another tenant's memories."
+)
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
     '<meta http-equiv="Content-Security-Policy" '
@@ -110,17 +175,24 @@ _HEAD = Markup(
 )
 
 
-def render(summary: Summary, status: Verified | LogDamaged, now: datetime) -> str:
+def render(
+    summary: Summary,
+    status: Verified | LogDamaged,
+    now: datetime,
+    workspace: Workspace | None = None,
+) -> str:
     style = Markup((files(__package__) / "report.css").read_text(encoding="utf-8"))
     span = f"Events from {_time(summary.first)} to {_time(summary.last)} UTC. "
     reviews = [_review(entry) for entry in reversed(summary.reviews)]
     deletions = [_deletion(entry, summary) for entry in reversed(summary.deletions)]
     body = tag(
         "main",
-        tag("h1", _TITLE),
+        tag("h1", _TITLE if summary.tenant is None else f"{_TITLE} for {summary.tenant}"),
         tag("p.quiet", span if summary.first else "", f"Written {_time(now)} UTC."),
+        "" if summary.tenant is None else tag("p.quiet", _ONE_TENANT),
         _status(status, summary),
         _figures(summary),
+        _observed(summary.observed) if summary.observed.by_backend else "",
         _section("Operations over time", _timeline(summary.by_hour)),
         tag(
             "div.row",
@@ -133,6 +205,8 @@ def render(summary: Summary, status: Verified | LogDamaged, now: datetime) -> st
             _section("Operations", _verdict_table("Operation", summary.by_operation)),
             _section("Actors", _verdict_table("Actor", summary.by_actor)),
         ),
+        _section("Policy in force", _policy(summary, workspace)),
+        _section("Waiting for a review", _waiting(summary, workspace)),
         _section(
             "Reviews",
             _table(("Time", "Reviewer", "Decision", "Action"), reviews, summary.totals["reviews"]),
@@ -156,6 +230,8 @@ def _status(status: Verified | LogDamaged, summary: Summary) -> Markup:
         warning = "The figures below come from the damaged log. Do not rely on them."
         heading = tag("h2", "Verification failed")
         return tag("section.status.bad", heading, tag("p", status), tag("p", warning))
+    if summary.tenant is not None:  # how many events the log has would tell of the others
+        return _status_without_counts(status)
     oddities = [
         (summary.totals["unreadable"], "Lines that are no event"),
         (len(summary.unfinished), "Operations that began and have no recorded end"),
@@ -168,6 +244,90 @@ def _status(status: Verified | LogDamaged, summary: Summary) -> Markup:
         tag("p.quiet", "Key ", tag("code", status.key)),
         tag("p.quiet", "Root ", tag("code", status.checkpoint.decode().split("\n")[2])),
     )
+
+
+def _status_without_counts(status: Verified) -> Markup:
+    remarks = [
+        (status.strays, "The log has stray lines, which no writer vouches for. They are left out."),
+        (status.unsealed, "Its latest events are not yet sealed, and so not verified."),
+        (status.archived, "Its archived events were not read."),
+        (status.trusted_own_key, "This trusted the folder's own key; --key takes another copy."),
+    ]
+    return tag(
+        "section.status.good",
+        tag("h2", "Verified: the log's sealed events are intact."),
+        *(tag("p", remark) for applies, remark in remarks if applies),
+        tag("p.quiet", "Key ", tag("code", status.key)),
+    )
+
+
+def _observed(observed: Observed) -> Markup:
+    columns = ("calls", "withheld", "scrubbed", "held", "refused", "unknown")
+    backends = sorted(observed.by_backend.items())[:_MOST_ROWS]
+    rows = [(name, *(totals[each] for each in columns)) for name, totals in backends]
+    headings = ("Backend", "Calls", "Would withhold", "Would scrub", "Would hold", "Would refuse")
+    charts = {
+        "Memories it would withhold": observed.withheld,
+        "Values it would scrub": observed.scrubbed,
+        "Changes it would hold for review": observed.held,
+        "Calls it would refuse": observed.refused,
+    }
+    bars = (tag("div", tag("h3", name), _bars(n, "observed")) for name, n in charts.items())
+    return tag(
+        "section.status.warning",
+        tag("h2", "Only observed: what enforcing would have changed"),
+        tag("p", "These calls were not protected, and no other figure counts them as protected."),
+        _table((*headings, "Could not tell"), rows, len(observed.by_backend)),
+        tag("div.row.apart", *bars),
+    )
+
+
+def _policy(summary: Summary, workspace: Workspace | None) -> Markup:
+    if workspace:
+        policy = workspace.policy
+        source = "From the config as it is now. A call can tighten these keys, and sets the others."
+    elif latest := summary.latest:
+        context = latest.get("policy_decision", "context")
+        policy = {"gateway": latest.text("policy_decision", "gateway")}
+        policy |= context if isinstance(context, dict) else {}
+        source = (
+            f"With no config, this is the context of the last enforced call ({_time(latest.time)}"
+            " UTC). The log cannot tell which part of it the config set, or which redactors ran."
+        )
+    else:
+        return tag("p.quiet", "Unknown: there is no config, and the log has no enforced call.")
+    rows = [(name.replace("_", " ").capitalize(), _setting(each)) for name, each in policy.items()]
+    return tag("div.settings", tag("p.quiet", source), _table((), rows, len(rows)))
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list | frozenset):
+        return ", ".join(sorted(map(str, value))) or "none"
+    return {"True": "yes", "False": "no", "None": "none"}.get(str(value), str(value))
+
+
+def _waiting(summary: Summary, workspace: Workspace | None) -> Markup:
+    waiting = workspace.waiting if workspace else None
+    source = "From the store as it is now, oldest first."
+    if waiting is None:
+        waiting = [*summary.waiting.values()]
+        source = (
+            "From the log alone, oldest first. It cannot tell what a lifecycle plan has proposed, "
+            "what was asked for in an archived part, or every withdrawal; “review list” can."
+        )
+    rows = [
+        (
+            each.since[:16].replace("T", " "),
+            ", ".join(each.requesters) or "the lifecycle",
+            each.graph,
+            f"{each.kind} {_some(each.nodes)}",
+            tag("code", short(each.id)),
+            "approved, not applied" if each.has_approval else "pending",
+        )
+        for each in sorted(waiting, key=lambda each: each.since)[:_ROWS_KEPT]
+    ]
+    headings = ("Since", "Asked by", "Graph", "Change", "Action", "State")
+    return tag("div", tag("p.quiet", source), _table(headings, rows, len(waiting)))
 
 
 def _figures(summary: Summary) -> Markup:

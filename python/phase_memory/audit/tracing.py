@@ -142,7 +142,11 @@ def _parts(entry: Entry, ids: Collection[str]) -> list[str]:
         if names(each.get("nodes"))
     ]
     if names([each.get("id") for each in entry.records("details", "selected")]):
-        parts.append("recalled")
+        parts.append("recalled in full, unprotected" if entry.is_observed else "recalled")
+    for change in ("written", "removed") if entry.is_observed else ():
+        if names(entry.items("details", change)):
+            is_made = entry.text("stage") == "done"
+            parts.append(f"{change} unchecked" if is_made else "change attempted")
     for change in ("created", "deleted"):
         if names(entry.items("details", change)):
             parts.append(change)

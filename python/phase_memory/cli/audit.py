@@ -27,6 +27,7 @@ from phase_memory.cli.audit_options import (
 from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.file import find_config, load_config, load_key
 from phase_memory.digest import Key
+from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.errors import AuditError
 from phase_memory.model.operations import MemoryOperation
 
@@ -36,6 +37,8 @@ _MARKS = {
     "?": "a stray, left by a crash or added by hand: no writer vouches for it",
 }
 
+OneTenant = Annotated[str | None, typer.Option("--tenant", help="Only the calls for this tenant.")]
+
 
 @o.with_options
 def log(
@@ -44,9 +47,12 @@ def log(
     operation: Annotated[
         list[str] | None, typer.Option(help="Only this operation, as in memory.archive or memory.*")
     ] = None,
-    verdict: Annotated[list[str] | None, typer.Option(help="allowed, denied or failed.")] = None,
+    verdict: Annotated[
+        list[str] | None, typer.Option(help="allowed, denied, failed or observed.")
+    ] = None,
     since: Annotated[str | None, typer.Option(help=f"From this time: {TIME_FORMS}.")] = None,
     until: Annotated[str | None, typer.Option(help="Up to this time, or through this day.")] = None,
+    tenant: OneTenant = None,
     limit: Annotated[
         int | None, typer.Option(min=1, help=f"The latest N. Default: {_ROWS_SHOWN}; --json: all.")
     ] = None,
@@ -59,6 +65,7 @@ def log(
         read_names("--verdict", verdict, VERDICTS),
         read_time("--since", since, timedelta()),
         read_time("--until", until, timedelta(days=1)),
+        _tenant(tenant),
     )
     with source.answering() as sealed:
         found = search(source.log, wanted)
@@ -130,34 +137,55 @@ def match(
                 source.log, packages, memories.union(map(digest, excerpts.guesses))
             )
         matched = receipts.accounts_for(found, packages)
-        proven = receipts.accounts_for([m for m in found if m.entry.is_proven(sealed)], packages)
+        governed = [each for each in found if not each.entry.is_observed]
+        observed = matched and not receipts.accounts_for(governed, packages)
+        proven = receipts.accounts_for([m for m in governed if m.entry.is_proven(sealed)], packages)
         if as_json:
             records = [_record(m.entry, sealed, exact=m.exact, found=m.found) for m in found]
-            print_json({"matched": matched, "proven": proven, "recalls": records})
+            print_json(
+                {"matched": matched, "proven": proven, "observed": observed, "recalls": records}
+            )
         elif not found:
             say("No recorded recall produced this text.")
         else:
             say("Recalls that fit the text:" if matched else "No recall made all of it. Nearest:")
             _print_events("FIT", [(each.entry, _fit(each)) for each in found], sealed)
-    if matched and not proven:
+    if observed:
+        note("note: that recall was only observed, so nothing in it was withheld or scrubbed")
+    elif matched and not proven:
         note("note: no sealed event proves it; if the recall is new, try again in a moment")
     if not proven:
         raise typer.Exit(1)
 
 
 @o.with_options
-def report(source: s.LogSource, output: OutputFile = "report.html", kept: s.Kept = None) -> None:
+def report(
+    source: s.LogSource,
+    output: OutputFile = "report.html",
+    kept: s.Kept = None,
+    tenant: OneTenant = None,
+) -> None:
     """Write one self-contained page for a security review. Exits 1 if the log is damaged."""
     from phase_memory.audit.report import Summary, render
+    from phase_memory.cli.audit_workspace import read_workspace
 
+    tenant = _tenant(tenant)
+    # A log that is named by itself may be another workspace's than the nearest config's.
+    config = source.config or (None if source.path else find_config())
     status = source.verify(kept)
     with terminal.progress("Reading"):
-        summary = Summary(entries(source.log))
-    save(output, render(summary, status, datetime.now(UTC)).encode())
+        summary = Summary(entries(source.log), tenant)
+        workspace = read_workspace(load_config(config), tenant) if config else None
+    save(output, render(summary, status, datetime.now(UTC), workspace).encode())
     if isinstance(status, LogDamaged):
         raise LogDamaged(f"the report is written, and says that verification failed: {status}")
     if output != "-":
         say(f"wrote {output}")
+
+
+def _tenant(typed: str | None) -> str | None:
+    """An empty one is an error, since it would select the calls for all tenants."""
+    return None if typed is None else read_field(read_name, typed, "--tenant")
 
 
 def _digest_key(config: Path | None) -> Key:

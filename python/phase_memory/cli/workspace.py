@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -87,6 +87,10 @@ def doctor(
                 healthy &= envelope.data["healthy"]
             if envelope and not as_json:
                 _show_store(envelope)
+            if not envelope:
+                report["diagnostics"] = _observing_by_the_log(path)
+                for finding in () if as_json else report["diagnostics"]:
+                    say(f"{finding['code']}: {finding['message']}")
     except StoreError as error:
         report["problem"] = str(error)
         raise
@@ -95,6 +99,17 @@ def doctor(
             print_json(report)
     if not healthy:
         raise typer.Exit(1)
+
+
+def _observing_by_the_log(config: Path) -> list[Any]:
+    """For a workspace that has no store to know of them."""
+    from phase_memory.audit.query import last_observed
+    from phase_memory.cli.audit_options import LogSource
+    from phase_memory.store.doctor import only_observes
+
+    with suppress(ConfigError), LogSource(config=config) as source:  # it may keep no log either
+        return [*map(only_observes, last_observed(source.log))]
+    return []
 
 
 def _show_accepted(data: Mapping[str, Any]) -> None:

@@ -4,12 +4,14 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from phase_memory.config.plugins import activate
-from phase_memory.model.errors import ConfigError, StoreError
+from phase_memory.model.errors import ConfigError, StoreError, choices
 from phase_memory.ports import MemoryBackend, adapter_name
 from phase_memory.ports.locks import reset_now_and_after_fork
 
 if TYPE_CHECKING:
     from phase_memory.config.file import Config
+
+_MODES = ("enforce", "observe")
 
 
 class Backends:
@@ -18,6 +20,8 @@ class Backends:
 
     def __init__(self, config: "Config | None" = None) -> None:
         self.tables, self._config = config.backends if config else {}, config
+        self.observing = {name for name in self.tables if self.observes(name)}
+        """Those whose table says so."""
         self._wrapped: dict[str, MemoryBackend] = {}
         self.opened: dict[str, MemoryBackend] = {}
         """Those that are ours to close."""
@@ -40,7 +44,19 @@ class Backends:
     def options(self, name: str, use: str) -> dict[str, Any]:
         if (table := self.tables.get(name)) and table.name != use:
             raise ConfigError(f'[backends.{name}] has use = "{table.name}", and this is "{use}"')
-        return dict(table.options) if table else {}
+        # The mode is a wrapper's, and no option of its backend.
+        return {key: each for key, each in table.options.items() if key != "mode"} if table else {}
+
+    def observes(self, name: str, keyword: str | None = None) -> bool:
+        """Whether the wrapper of that name only observes, by its table or by its keyword."""
+        stated = self.tables[name].options.get("mode") if name in self.tables else None
+        for place, mode in (("mode", keyword), (f"[backends.{name}] mode", stated)):
+            if mode not in (None, *_MODES):
+                raise ConfigError(f"{place} cannot be {mode!r}; {choices(mode, _MODES)}")
+        if keyword and stated and keyword != stated:
+            remedy = "set it there, and leave out the keyword"
+            raise ConfigError(f"mode is not as in [backends.{name}]; {remedy}")
+        return "observe" in (keyword, stated)
 
     def get(self, name: str) -> MemoryBackend:
         if name in self._wrapped:
@@ -51,10 +67,11 @@ class Backends:
             remedy = f"LangGraph, mem0 and Markdown can be named in the config as [backends.{name}]"
             raise StoreError(f"{problem}, so {otherwise}. {remedy}")
         folder, fields = self._config.path.parent, self._config.fields
+        use = self.tables[name].name
         with self._opening:
             if name not in self.opened:
                 try:
-                    backend = activate("backends", *self.tables[name], folder, fields)
+                    backend = activate("backends", use, self.options(name, use), folder, fields)
                 except ConfigError as error:
                     raise ConfigError(f"[backends.{name}]: {error}") from error.__cause__
                 backend.name = name

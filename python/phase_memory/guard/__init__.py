@@ -5,6 +5,7 @@ from phase_memory.formats.plain import as_plain
 from phase_memory.guard.guard import Actor, Context, Guard
 from phase_memory.guard.items import tenant_in_namespace
 from phase_memory.guard.notices import collect_notices, for_model
+from phase_memory.guard.observing import Observation, Observer
 from phase_memory.pipeline.threads import awaitable, run_in_thread
 from phase_memory.policy.write import HiddenValues
 
@@ -14,6 +15,8 @@ __all__ = [
     "Context",
     "Guard",
     "HiddenValues",
+    "Observation",
+    "Observer",
     "as_plain",
     "awaitable",
     "collect_notices",

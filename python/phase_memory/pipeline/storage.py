@@ -14,7 +14,7 @@ from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.policy.profile import read_settings
 from phase_memory.ports import MemoryStore, Row
 from phase_memory.store.bookmarks import Bookmarks, StoreBehind
-from phase_memory.store.rows import BACKEND, EVERY_GRAPH, NODE, SHARED, Store
+from phase_memory.store.rows import BACKEND, EVERY_GRAPH, NODE, OBSERVES, SHARED, Store
 from phase_memory.store.snapshots import Snapshots
 from phase_memory.store.transaction import Transaction
 from phase_memory.store.write_set import WriteSet
@@ -110,17 +110,18 @@ class Storage:
     def has_nodes(self, graph: str) -> bool:
         return bool(self._store.groups(NODE, graph, None))
 
-    def register(self, backend: str) -> bool:
-        """Note a backend's name, so that no one takes it for an empty graph.
+    def register(self, backend: str, *, observes: bool = False) -> bool:
+        """Note a backend's name, so that no one takes it for an empty graph, and its mode.
 
         False if that must be tried again. It never waits, as the caller may be an event loop.
         """
         self.check()
-        if self.store.read([BACKEND], ids=[backend]):
+        body = OBSERVES if observes else b"{}"
+        if any(row.body == body for row in self.store.read([BACKEND], ids=[backend])):
             return True
         with self._store.lock(wait=False) as held:
             if held:
-                self._store.commit([Row(BACKEND, EVERY_GRAPH, SHARED, backend, b"{}")])
+                self._store.commit([Row(BACKEND, EVERY_GRAPH, SHARED, backend, body)])
         return held
 
     def accept(self, archives: Sequence[Path], ctx: OperationContext) -> Outcome:

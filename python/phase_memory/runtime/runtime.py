@@ -211,6 +211,24 @@ class Runtime:
         self._backends.add(backend)
         return guard
 
+    def observe(
+        self,
+        backend: MemoryBackend,
+        mode: str | None,
+        *,
+        policy_context: "guard.Context" = None,
+        actor: "guard.Actor" = None,
+    ) -> "guard.Observer | None":
+        """For a wrapper: its observer, or None if its keyword `mode` and its table say enforce."""
+        from phase_memory.guard import Observer
+
+        verify_adapter(backend, MemoryBackend)
+        if not self._backends.observes(adapter_name(backend), mode):
+            return None
+        storage = self._storage if self._has_store else None
+        self._backends.add(backend)
+        return Observer(backend, self._pipeline, storage, policy_context, actor)
+
     def backend(self, name: str) -> MemoryBackend:
         """The backend of `[backends.NAME]`, to pass to `govern`. By itself it is not governed."""
         return self._backends.get(name)
@@ -887,7 +905,7 @@ class Runtime:
             self._storage.expire_revisions(ctx)
             names = [name for name in self._backends.names() if graph_id in (None, name)]
             checks = {name: partial(check, name) for name in names if self._is_backend(name)}
-            return diagnose_store(tx, graph_id, checks)
+            return diagnose_store(tx, graph_id, checks, self._backends.observing)
 
         return self._pipeline.run(
             _call(Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, policy_context, _any(graph_id)),

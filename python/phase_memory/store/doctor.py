@@ -1,6 +1,6 @@
 """Finding damage in a store, and saying how to mend it. Nothing here changes anything."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, PhaseMemoryError, StoreError
@@ -14,6 +14,7 @@ from phase_memory.store.rows import (
     EDGE,
     HOLD,
     NODE,
+    OBSERVES,
     SHARED,
     STAMP,
     UNERASED,
@@ -29,7 +30,13 @@ Check = Callable[[], tuple[int, list[Diagnostic]]]
 """Gives the number of a backend's items, and what is wrong with them."""
 
 
-def diagnose_store(tx: Transaction, graph: str | None, backends: Mapping[str, Check]) -> Outcome:
+def diagnose_store(
+    tx: Transaction,
+    graph: str | None,
+    backends: Mapping[str, Check],
+    observing: Collection[str] = (),
+) -> Outcome:
+    """`observing` has the backends whose table says so. The store knows of the others."""
     store = tx.store
     found: list[Diagnostic] = [{"code": "store_damaged", "message": each} for each in store.check()]
     if store.read([UNERASED]):
@@ -44,6 +51,8 @@ def diagnose_store(tx: Transaction, graph: str | None, backends: Mapping[str, Ch
     for backend in sorted(wrapped):
         count, findings = _check_backend(tx.pseudonymize([backend])[0], backends.get(backend))
         checked, found = checked + count, found + findings
+    observing = {*observing, *(row.id for row in store.read([BACKEND]) if row.body == OBSERVES)}
+    found += map(only_observes, tx.pseudonymize(sorted(n for n in observing if graph in (None, n))))
     for each in graphs:
         rows = [row for row in rows_in_scope(tx, each) if row.shelf != HOLD]
         checked += len(rows)
@@ -53,13 +62,21 @@ def diagnose_store(tx: Transaction, graph: str | None, backends: Mapping[str, Ch
             body_of(row)
         except StoreError:
             found.append({"code": "unreadable_case", "message": f"{row.id} is damaged; {_RESTORE}"})
-    healthy = all(each["code"] in ("unresolved_source", "not_checked") for each in found)
+    healthy = all(
+        each["code"] in ("unresolved_source", "not_checked", "observing") for each in found
+    )
     counts = {"healthy": healthy, "checked": checked, "findings": len(found)}
     return Outcome(
         {"store": store.name, "graphs": tx.pseudonymize([*graphs, *sorted(backends)]), **counts},
         found,
         counts,
     )
+
+
+def only_observes(name: str) -> Diagnostic:
+    remedy = 'to enforce, take out mode = "observe" and restart its application'
+    message = f"the backend {name!r} only observes, so nothing in it is protected; {remedy}"
+    return {"code": "observing", "graph_id": name, "message": message}
 
 
 def _check_backend(name: str, check: Check | None) -> tuple[int, list[Diagnostic]]:

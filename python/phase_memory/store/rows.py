@@ -26,6 +26,8 @@ LINK, VERSION, EVENT, TOMBSTONE = "link", "version", "event", "tombstone"
 DELETION, RESTRICTION, CLAIMS = "deletion", "restriction", "claims"
 CASE, PROFILE = "case", "profile"
 BACKEND, LABELS, ORIGIN, REVISION, SOURCE = "backend", "labels", "origin", "revision", "source"
+OBSERVES = b'{"mode":"observe"}'
+"""The body of a `backend` row whose wrapper only observes."""
 BY_HAND = "labelled"
 """The group of a `labels` row that the `label` operation has just added to."""
 ITEM = "item"

@@ -27,7 +27,7 @@ class Commands:
         self._guard, self._backend = guard, backend
 
     def view(self, command: Any) -> str:
-        key = _key(command.path)
+        key = key_of(command.path)
         found = self._at(key)
         if key and not found:
             raise _missing(command.path)
@@ -78,13 +78,13 @@ class Commands:
         return f"The file {command.path} has been edited."
 
     def delete(self, command: Any) -> str:
-        if not (found := self._at(_key(command.path, may_be_root=False))):
+        if not (found := self._at(key_of(command.path, may_be_root=False))):
             raise ToolError(f"The path {command.path} does not exist")
         _require(self._delete(found))
         return f"Successfully deleted {command.path}"
 
     def rename(self, command: Any) -> str:
-        old = _key(command.old_path, may_be_root=False)
+        old = key_of(command.old_path, may_be_root=False)
         if not (found := self._at(old)):
             raise ToolError(f'memory: no such file or directory: "{old}"')
         new = self._free(command.new_path)
@@ -120,12 +120,12 @@ class Commands:
         return self._guard.search(tenant=tenant, matches=lambda i: i.ref.key.startswith(prefix))
 
     def _file(self, path: str) -> Item:
-        if not (item := self._guard.get(_key(path))):
+        if not (item := self._guard.get(key_of(path))):
             raise _missing(path)
         return item
 
     def _free(self, path: str) -> str:
-        if not (key := _key(path)) or self._at(key):
+        if not (key := key_of(path)) or self._at(key):
             raise ToolError(f'memory: already exists: "{key}"')
         return key
 
@@ -145,7 +145,7 @@ class Commands:
         return self._guard.delete_many([item.ref for item in items])
 
 
-def _key(path: object, *, may_be_root: bool = True) -> str:
+def key_of(path: object, *, may_be_root: bool = True) -> str:
     if not isinstance(path, str) or not path.startswith("/memories"):
         raise ToolError(f"Path must start with /memories, got: {path}")
     given = path.removeprefix("/memories").lstrip("/")

@@ -11,6 +11,7 @@ from anthropic.types.beta import BetaCacheControlEphemeralParam
 from phase_memory import ConfigError, PhaseMemoryError, Runtime
 from phase_memory.guard import Actor, Context, for_model, run_in_thread
 from phase_memory.integrations.anthropic.commands import Commands
+from phase_memory.integrations.anthropic.observed import observe
 from phase_memory.integrations.markdown import MarkdownBackend
 
 _NO_TENANT = (
@@ -29,17 +30,21 @@ class _Governed:
         tenants: bool | None = None,
         actor: Actor = "agent:anthropic",
         name: str = "anthropic",
+        mode: str | None = None,
         cache_control: BetaCacheControlEphemeralParam | None = None,
     ) -> None:
         """The files are in the folder of `[backends.NAME]`, or else in `base_path`/memories.
 
         `policy_context` and `actor` may be functions, which are asked once for each command.
+        With `mode="observe"` the SDK's own tool does the work, and we log what we would have done.
         """
         if not isinstance(runtime, Runtime):
             raise ConfigError("give a Runtime first, and the folder as base_path=")
         super().__init__(cache_control=cache_control)  # type: ignore[call-arg]
         self._backend = _open(runtime, name, base_path, tenants)
-        self._guard = runtime.govern(self._backend, policy_context=policy_context, actor=actor)
+        caller: dict[str, Any] = {"policy_context": policy_context, "actor": actor}
+        self._observer = observer = runtime.observe(self._backend, mode, **caller)
+        self._guard = observer.guard if observer else runtime.govern(self._backend, **caller)
         if not callable(policy_context):
             self._commands()  # a missing tenant stops start-up
 
@@ -50,6 +55,8 @@ class _Governed:
         return Commands(guard, self._backend)
 
     def _run(self, work: Callable[..., str], *arguments: Any) -> str:
+        if self._observer:
+            return str(observe(self._observer.call(), self._backend, work, *arguments))
         try:
             return work(self._commands(), *arguments)
         except PhaseMemoryError as error:

@@ -80,7 +80,7 @@ class VectorStoreBackend:
             if _is_searching.get():
                 return []
             raise self._lacks("get_by_ids", "get, replace or delete a document") from None
-        return [self._item(document, str(document.id)) for document in documents]
+        return [self.item(document, str(document.id)) for document in documents]
 
     def list_items(self, query: Query, cursor: None) -> Page:
         if not isinstance(self._store, InMemoryVectorStore):
@@ -97,7 +97,7 @@ class VectorStoreBackend:
         items = []
         for document, score in hits:
             key = document.id or stand_ins.setdefault(repr(document), uuid4().hex)
-            items.append(self._item(document, key, score))
+            items.append(self.item(document, key, score))
         return Page(items, size * _GROWTH if len(hits) >= size else None)
 
     def put(self, items: Sequence[Item]) -> Sequence[str]:
@@ -126,7 +126,7 @@ class VectorStoreBackend:
         tenant = document.metadata.get(self._tenant_key)
         return None if tenant is None else str(tenant)
 
-    def _item(self, document: Document, key: str, score: Any = None) -> Item:
+    def item(self, document: Document, key: str, score: Any = None) -> Item:
         value, tenant = as_value(document), self.tenant_of(document)
         ref, found = Ref(key, tenant), Found(document.id, score, value)
         if tenant == "":  # more likely a lost user than a document for everyone

@@ -4,6 +4,7 @@ The async methods and the retriever are LangChain's own, which call the ones her
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any, NoReturn
 from uuid import uuid4
 
@@ -15,6 +16,7 @@ from langchain_core.vectorstores.utils import maximal_marginal_relevance
 from phase_memory import ConfigError, InvalidInput, Runtime, StoreError
 from phase_memory.guard import Actor, Context, run_in_thread
 from phase_memory.integrations.langchain import backend, filters
+from phase_memory.integrations.langchain.observed import observed_methods
 from phase_memory.ports import Item, Ref
 
 Scored = list[tuple[Document, float]]
@@ -26,6 +28,8 @@ class GovernedVectorStore(VectorStore):
 
     `tenant_key` is the metadata key that names a document's tenant; one without it is shared.
     `name` stands for the store in events and reviews, so each store needs its own.
+
+    With `mode="observe"` it behaves like the bare store, and logs what it would have done.
     """
 
     def __init__(
@@ -37,12 +41,17 @@ class GovernedVectorStore(VectorStore):
         tenant_key: str = "tenant",
         actor: Actor = "agent:langchain",
         name: str = "langchain",
+        mode: str | None = None,
     ) -> None:
         if not isinstance(store, VectorStore) or not isinstance(runtime, Runtime):
             raise ConfigError("give a LangChain vector store and then a Runtime")
         self._store, self._tenant_key = store, tenant_key
         self._backend = backend.VectorStoreBackend(store, name, tenant_key)
-        self._guard = runtime.govern(self._backend, policy_context=policy_context, actor=actor)
+        caller: dict[str, Any] = {"policy_context": policy_context, "actor": actor}
+        observer = runtime.observe(self._backend, mode, **caller)
+        self._guard = observer.guard if observer else runtime.govern(self._backend, **caller)
+        if observer:
+            vars(self).update(observed_methods(observer, copy(self)))
 
     @classmethod
     def from_texts(cls, *arguments: Any, **keywords: Any) -> NoReturn:

@@ -41,7 +41,7 @@ class LangGraphBackend:
     def __init__(
         self, store: BaseStore, name: str, position: int | None, shared: Iterable[Namespace]
     ) -> None:
-        self.name = name
+        self.name, self.is_observed = name, False
         self._store, self._position, self._shared = store, position, list(shared)
         if position is not None and type(position) is not int:
             raise ConfigError("tenant_position must be an index into the namespace, such as 1")
@@ -63,15 +63,18 @@ class LangGraphBackend:
         self._embeds_async = hasattr(embeddings, "afunc") and not hasattr(embeddings, "func")
 
     def get(self, refs: Sequence[Ref]) -> list[Item]:
+        # This store creates each namespace that it is asked about, which the application would see.
+        if self.is_observed and isinstance(self._store, InMemoryStore):
+            refs = [ref for ref in refs if ref.namespace in self._store._data]
         found = self.run(GetOp(ref.namespace, ref.key, refresh_ttl=False) for ref in refs)
-        return [self._item(each) for each in found if each]
+        return [self.item(each) for each in found if each]
 
     def list_items(self, query: Query, cursor: int | None) -> Page:
         """Each page starts over, since few stores keep an order from one offset to the next."""
         prefix, size = self._narrowed(query.namespace, query.tenant), cursor or query.limit
         op = SearchOp(prefix, dict(query.where) or None, query=query.text, refresh_ttl=False)
         found = self._first(op, size)
-        return Page([*map(self._item, found)], size * _GROWTH if len(found) >= size else None)
+        return Page([*map(self.item, found)], size * _GROWTH if len(found) >= size else None)
 
     search = list_items
 
@@ -124,7 +127,7 @@ class LangGraphBackend:
                 raise InvalidInput(problem, "value") from None
             raise
 
-    def _item(self, found: base.Item) -> Item:
+    def item(self, found: base.Item) -> Item:
         ref, problem = self.place(found.namespace, found.key)
         return Item(ref, found.value, native=found, problem=problem)
 

@@ -12,7 +12,7 @@ from langgraph.store.base import BaseStore, GetOp, ListNamespacesOp, Op, PutOp, 
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from phase_memory import ConfigError, Denied, Envelope, InvalidInput, Runtime
-from phase_memory.guard import Actor, Context, Guard, run_in_thread
+from phase_memory.guard import Actor, Context, Guard, Observation, run_in_thread
 from phase_memory.integrations.langgraph.backend import (
     LangGraphBackend,
     Namespace,
@@ -38,6 +38,8 @@ class GovernedStore(BaseStore):
     every tenant may read. `policy_context` and `actor` may be functions, which are asked on each
     call. `name` stands for the store in events and reviews, so each store needs its own. If
     the config has `[backends.NAME]`, the first two options come from there.
+
+    With `mode="observe"` it behaves like the bare store, and logs what it would have done.
     """
 
     def __init__(
@@ -50,17 +52,24 @@ class GovernedStore(BaseStore):
         shared: Iterable[Namespace] | None = None,
         actor: Actor = "agent:langgraph",
         name: str = "langgraph",
+        mode: str | None = None,
     ) -> None:
         if not isinstance(store, BaseStore) or not isinstance(runtime, Runtime):
             raise ConfigError("give a LangGraph store and then a Runtime")
         position, prefixes = _options(runtime, name, tenant_position, shared)
         self._store = store
         self._backend = LangGraphBackend(store, name, position, prefixes)
-        self._guard = runtime.govern(self._backend, policy_context=policy_context, actor=actor)
+        caller: dict[str, Any] = {"policy_context": policy_context, "actor": actor}
+        self._observer = observer = runtime.observe(self._backend, mode, **caller)
+        self._guard = observer.guard if observer else runtime.govern(self._backend, **caller)
+        self._backend.is_observed = observer is not None
         self.supports_ttl, self.ttl_config = self._backend.supports_ttl, store.ttl_config
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, reads come first, and the last write to a key counts."""
+        if self._observer:
+            observed = self._observer.forward(self._store.batch, self._rehearse, self._observe)
+            return list(observed([*ops]))
         self._check_thread()
         ops, guard = list(ops), self._guard.bind()
         try:
@@ -79,6 +88,9 @@ class GovernedStore(BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        if self._observer:
+            observed = self._observer.forward(self._store.abatch, self._rehearse, self._observe)
+            return list(await observed([*ops]))
         return await run_in_thread(self.batch, list(ops))
 
     def apply_approved(
@@ -92,6 +104,25 @@ class GovernedStore(BaseStore):
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
         return await self._guard.aio.apply_approved(policy_context, actor=actor)
+
+    def _rehearse(self, seen: Observation, ops: list[Op]) -> None:
+        puts = {(op.namespace, op.key): op for op in ops if isinstance(op, PutOp)}.values()
+        for op in puts:
+            refs = [self._backend.place(op.namespace, op.key)[0]]
+            if op.value is None:
+                seen.note(removed=refs)
+            else:
+                seen.note(written=refs)
+        seen.rehearse(lambda guard: [write() for write in self._writes(guard, puts)])
+
+    def _observe(self, seen: Observation, results: list[Any], ops: list[Op]) -> None:
+        for op, result in zip(ops, results, strict=True):
+            if isinstance(op, GetOp):
+                seen.got([self._backend.item(result)] if result else [])
+            elif isinstance(op, SearchOp):
+                seen.found([*map(self._backend.item, result)], op.query)
+            elif isinstance(op, ListNamespacesOp):
+                seen.rehearse(partial(self._list, op=op))
 
     def _read(self, guard: Guard, ops: list[Op]) -> list[Result]:
         gets = [op for op in ops if isinstance(op, GetOp)]

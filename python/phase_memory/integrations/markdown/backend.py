@@ -80,6 +80,10 @@ class MarkdownBackend:
                     files.remove(names, folders)
         return kept
 
+    def folder_of(self, tenant: str) -> Path:
+        _check_tenant(tenant)
+        return self.path / tenant
+
     def _names(self, ref: Ref) -> list[str]:
         if self.tenants and ref.tenant:
             _check_tenant(ref.tenant)

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from copy import copy
+from functools import partial
 from typing import Any, Self
 
 from mem0 import AsyncMemory, Memory
 from mem0.memory.main import _normalize_expiration_date
 
 from phase_memory import ConfigError, Denied, Envelope, InvalidInput, NotFound, Runtime, StoreError
-from phase_memory.guard import Actor, Context, Guard, awaitable
+from phase_memory.guard import Actor, Context, Guard, awaitable, run_in_thread
 from phase_memory.integrations.mem0.backend import Mem0Backend
 from phase_memory.integrations.mem0.filters import plain_filters, read_filters
 from phase_memory.integrations.mem0.inference import DryRun
+from phase_memory.integrations.mem0.observed import observed_methods
 from phase_memory.integrations.mem0.opening import blocking
 from phase_memory.integrations.mem0.payloads import (
     Result,
@@ -35,9 +38,13 @@ class GovernedMemory:
     The tenant is mem0's `user_id`. Given an `AsyncMemory`, this makes an `AsyncGovernedMemory`.
     `policy_context` and `actor` may be functions, which are asked on each call. `name` stands for
     the memory in events and reviews, so each needs its own.
+
+    With `mode="observe"` it behaves like the bare memory, and logs what it would have done.
     """
 
-    def __new__(cls, memory: Memory | AsyncMemory, *args: Any, **keywords: Any) -> Any:
+    def __new__(
+        cls, memory: Memory | AsyncMemory | None = None, *args: Any, **keywords: Any
+    ) -> Any:
         if isinstance(memory, AsyncMemory):
             return AsyncGovernedMemory(memory, *args, **keywords)
         return super().__new__(cls)
@@ -50,13 +57,19 @@ class GovernedMemory:
         *,
         actor: Actor = "agent:mem0",
         name: str = "mem0",
+        mode: str | None = None,
     ) -> None:
         if not isinstance(memory, Memory):
             raise ConfigError("this wraps mem0's Memory or AsyncMemory, and not its hosted client")
         runtime.backend_options(name, "mem0")  # which refuses the name of another system
         self._memory, self._backend = memory, Mem0Backend(memory, name)
-        self._guard = runtime.govern(self._backend, policy_context=policy_context, actor=actor)
+        caller: dict[str, Any] = {"policy_context": policy_context, "actor": actor}
+        self._observer = observer = runtime.observe(self._backend, mode, **caller)
+        self._guard = observer.guard if observer else runtime.govern(self._backend, **caller)
         self._backend.restrictions = self._guard.restrictions
+        self._enforcing = copy(self)
+        if observer:
+            vars(self).update(observed_methods(observer, memory, self._enforcing))
 
     def get(self, memory_id: str) -> Result | None:
         item = self._guard.get(str(memory_id))
@@ -239,6 +252,12 @@ class AsyncGovernedMemory:
 
     def __init__(self, memory: Memory | AsyncMemory, *args: Any, **keywords: Any) -> None:
         self.blocking = GovernedMemory(blocking(memory), *args, **keywords)
+        if observer := self.blocking._observer:
+            for name, method in observed_methods(
+                observer, memory, self.blocking._enforcing
+            ).items():
+                is_async = isinstance(memory, AsyncMemory)
+                setattr(self, name, method if is_async else partial(run_in_thread, method))
 
     def close(self) -> None:
         """Not awaited, like `AsyncMemory.close`."""

@@ -61,7 +61,7 @@ class SessionBackend:
             stamp = {"key": item.ref.key, "tenant": item.ref.tenant, **item.options}
             has_waited = "at" in stamp and item.ref.key not in caller.get().new_keys
             entries.append(item.value | {STAMP: stamp | {"late": True} if has_waited else stamp})
-        _wait(self._ask("add_items", entries))
+        _wait(self.ask("add_items", entries))
         return ["transcript"]
 
     def delete(self, items: Sequence[Item]) -> Sequence[str]:
@@ -69,10 +69,13 @@ class SessionBackend:
         is_removed = not keys or _wait(self._remove(keys, items[0].ref.tenant))
         return ["storage"] if is_removed else ["storage", "transcript"]
 
+    def latest(self, count: int, tenant: str | None) -> list[Item]:
+        return self._items(tenant)[-count:] if count else []
+
     def _items(self, tenant: str | None) -> list[Item]:
         items: list[Item] = []
         times: list[float] = []
-        for entry in _live(_stamped(_wait(self._ask("get_items", _ALL)), tenant)):
+        for entry in _live(_stamped(_wait(self.ask("get_items", _ALL)), tenant)):
             stamp = entry[STAMP]
             at, place = stamp.get("at", 0), len(items)
             if "late" in stamp:  # only these go by the clock, which differs from host to host
@@ -92,21 +95,21 @@ class SessionBackend:
             start, rest = _without(_stamped(snapshot.items, tenant), keys)
             if start == len(snapshot.items) or await snapshot.replace_suffix(start, rest):
                 return True
-        stored = await self._ask("get_items", _ALL)
+        stored = await self.ask("get_items", _ALL)
         start, rest = _without(_stamped(stored, tenant), keys)
         if start == len(stored):
             return True
         if start == 0 and not rest:
-            await self._ask("clear_session")
+            await self.ask("clear_session")
             return True
         if start == len(stored) - 1:
-            if (popped := await self._ask("pop_item")) in (stored[-1], None):
+            if (popped := await self.ask("pop_item")) in (stored[-1], None):
                 return True
-            await self._ask("add_items", [popped])  # it came after we had looked
-        await self._ask("add_items", [{STAMP: {"key": key, "deleted": True}} for key in keys])
+            await self.ask("add_items", [popped])  # it came after we had looked
+        await self.ask("add_items", [{STAMP: {"key": key, "deleted": True}} for key in keys])
         return False
 
-    async def _ask(self, method: str, *arguments: Any) -> Any:
+    async def ask(self, method: str, *arguments: Any) -> Any:
         keywords = {"wrapper": caller.get().wrapper} if self._takes_wrapper else {}
         return await getattr(self._session, method)(*arguments, **keywords)
 

@@ -18,8 +18,8 @@ from agents.memory import (
 )
 from agents.memory.session_settings import resolve_session_limit
 
-from phase_memory import ConfigError, Denied, InvalidInput, Runtime
-from phase_memory.guard import Actor, Context, Guard, for_model, run_in_thread
+from phase_memory import ConfigError, Denied, Envelope, InvalidInput, Runtime
+from phase_memory.guard import Actor, Context, Guard, Observation, for_model, run_in_thread
 from phase_memory.integrations.openai_agents.backend import Caller, SessionBackend, caller
 from phase_memory.integrations.openai_agents.transcript import replay
 from phase_memory.ports import Item, Query, Ref
@@ -37,6 +37,8 @@ class GovernedSession:
     `policy_context` may be a function, which is given the run's context if it needs an argument.
     `labels` are for each message that is written, or are a function of that message. `notices`
     words each write of this object that waits or was refused, since neither ends the run.
+
+    With `mode="observe"` it behaves like the bare session, and logs what it would have done.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class GovernedSession:
         labels: Labels = (),
         actor: Actor = "agent:openai-agents",
         name: str = "openai-agents",
+        mode: str | None = None,
     ) -> None:
         if not hasattr(session, "session_id") or not isinstance(runtime, Runtime):
             raise ConfigError("give an OpenAI Agents session and then a Runtime")
@@ -62,12 +65,20 @@ class GovernedSession:
         context: Any = policy_context
         parameters = inspect.signature(context).parameters.values() if callable(context) else ()
         self._from_run = context if any(p.default is p.empty for p in parameters) else None
-        self._guard = runtime.govern(self._backend, policy_context=context, actor=actor)
+        options: dict[str, Any] = {"policy_context": context, "actor": actor}
+        self._observer = observer = runtime.observe(self._backend, mode, **options)
+        self._guard = observer.guard if observer else runtime.govern(self._backend, **options)
 
     async def get_items(
         self, limit: int | None = None, *, wrapper: Wrapper = None
     ) -> list[TResponseInputItem]:
         """The latest `limit` messages of those that may be read, oldest first."""
+
+        def after(seen: Observation, messages: list[Any]) -> None:
+            seen.found(self._backend.latest(len(messages), seen.tenant))
+
+        if self._observer:
+            return list(await self._observe(wrapper, None, after, "get_items", limit))
         limit = resolve_session_limit(limit, self.session_settings)
 
         def latest(shown: list[Item]) -> list[Item]:
@@ -83,23 +94,35 @@ class GovernedSession:
         self, items: list[TResponseInputItem], *, labels: Labels = (), wrapper: Wrapper = None
     ) -> None:
         """`labels` are added to the session's own."""
-        values = {uuid4().hex: _labelled(item, self._labels, labels) for item in items}
+        keys = [uuid4().hex for _ in items]
+
+        def put(guard: Guard) -> Envelope[Any]:
+            place, now = (guard.scope.tenant, self._backend.namespace), time.time_ns() // 1000
+            return guard.put_many(
+                Item(
+                    Ref(key, *place), _labelled(item, self._labels, labels), {"at": now + position}
+                )
+                for position, (key, item) in enumerate(zip(keys, items, strict=True))
+            )
+
+        def after(seen: Observation, _: None) -> None:
+            seen.note(written=[i.ref for i in self._backend.latest(len(items), seen.tenant)])
+            seen.rehearse(put, new=[Ref(key, None, self._backend.namespace) for key in keys])
+
+        if self._observer:
+            await self._observe(wrapper, None, after, "add_items", items)
+            return
 
         def work(guard: Guard) -> None:
-            place, now = (guard.scope.tenant, self._backend.namespace), time.time_ns() // 1000
-            new = [
-                Item(Ref(key, *place), value, {"at": now + position})
-                for position, (key, value) in enumerate(values.items())
-            ]
             try:
-                notice = for_model(guard.put_many(new))
+                notice = for_model(put(guard))
             except Denied as refusal:
                 _log.warning("%s: messages were not stored: %s", guard.name, refusal)
                 notice = for_model(refusal)
             self.notices += [notice] if notice else []
 
-        if values:
-            await self._run(work, wrapper, values)
+        if keys:
+            await self._run(work, wrapper, {*keys})
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         """Ask for the deletion of the last message that may be read, and return it."""
@@ -110,7 +133,16 @@ class GovernedSession:
             self._delete(guard, last)
             return last[0].value if last else None
 
-        popped: TResponseInputItem | None = await self._run(work, wrapper)
+        def before(seen: Observation) -> None:
+            last = self._backend.latest(1, seen.tenant)
+            seen.note(returned=last, removed=[item.ref for item in last])
+            seen.rehearse(work)
+
+        popped: TResponseInputItem | None = await (
+            self._observe(wrapper, before, None, "pop_item")
+            if self._observer
+            else self._run(work, wrapper)
+        )
         return popped
 
     async def clear_session(self, *, wrapper: Wrapper = None) -> None:
@@ -123,7 +155,15 @@ class GovernedSession:
             own = [i for i in stored if scope.all_tenants or i.ref.tenant == scope.tenant]
             self._delete(guard, own)
 
-        await self._run(work, wrapper)
+        def before(seen: Observation) -> None:
+            stored = self._backend.list_items(Query(seen.tenant, all_tenants=True), None).items
+            seen.note(removed=[item.ref for item in stored])
+            seen.rehearse(work)
+
+        if self._observer:
+            await self._observe(wrapper, before, None, "clear_session")
+        else:
+            await self._run(work, wrapper)
 
     async def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None, wrapper: Wrapper = None
@@ -135,6 +175,31 @@ class GovernedSession:
         if notice := for_model(guard.delete_many([item.ref for item in items])):
             self.notices.append(notice)
 
+    def _context_of(self, wrapper: Wrapper) -> Context:
+        """None for the wrapper's own, where that needs no run."""
+
+        def from_run() -> Any:
+            if wrapper is None:
+                remedy = "outside a run, pass wrapper=RunContextWrapper(context)"
+                raise InvalidInput(f"needs a run's context; {remedy}", "policy_context")
+            return self._from_run and self._from_run(wrapper.context)
+
+        return from_run if self._from_run else None
+
+    async def _observe(self, wrapper: Wrapper, before: Any, after: Any, *call: Any) -> Any:
+        """`call` is the name of the session's method, and its arguments."""
+        assert self._observer
+        seen = self._observer.call(self._context_of(wrapper))
+
+        async def in_task() -> Any:
+            token = caller.set(Caller(asyncio.get_running_loop(), wrapper))
+            try:
+                return await seen.arun(partial(self._backend.ask, *call), before, after)
+            finally:
+                caller.reset(token)
+
+        return await await_session_mutation(in_task())  # as in `_run`
+
     async def _run(
         self,
         work: Callable[[Guard], T],
@@ -142,11 +207,7 @@ class GovernedSession:
         new_keys: Collection[str] = (),
         context: Context = None,
     ) -> T:
-        if context is None and self._from_run:
-            if wrapper is None:
-                remedy = "outside a run, pass wrapper=RunContextWrapper(context)"
-                raise InvalidInput(f"needs a run's context; {remedy}", "policy_context")
-            context = partial(self._from_run, wrapper.context)
+        context = self._context_of(wrapper) if context is None else context
         asking = Caller(asyncio.get_running_loop(), wrapper, new_keys)
 
         def in_thread() -> T:

@@ -1,0 +1,71 @@
+"""A vector store's own methods in place of the wrapper's, for observe mode."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from langchain_core.documents import Document
+
+from phase_memory.guard import Guard, Observation, Observer
+from phase_memory.integrations.langchain import backend
+from phase_memory.ports import Item, Ref
+
+if TYPE_CHECKING:
+    from phase_memory.integrations.langchain.store import GovernedVectorStore
+
+_SEARCHES = (
+    "similarity_search",
+    "similarity_search_by_vector",
+    "similarity_search_with_score",
+    "similarity_search_with_relevance_scores",
+    "max_marginal_relevance_search",
+    "max_marginal_relevance_search_by_vector",
+)
+
+
+def observed_methods(
+    observer: Observer, wrapper: "GovernedVectorStore"
+) -> dict[str, Callable[..., Any]]:
+    """`wrapper` is a copy that still has its own methods, with which changes are rehearsed."""
+
+    def rehearse(name: str, seen: Observation, /, *args: Any, **keywords: Any) -> None:
+        def work(guard: Guard) -> None:
+            enforcing = copy(wrapper)
+            enforcing._guard = guard
+            getattr(enforcing, name)(*args, **keywords)
+
+        seen.rehearse(work)
+
+    def items(hits: Sequence[Any]) -> list[Item]:
+        documents = (hit if isinstance(hit, Document) else hit[0] for hit in hits)
+        return [wrapper._backend.item(each, each.id or uuid4().hex) for each in documents]
+
+    def found(seen: Observation, hits: Sequence[Any], /, *args: Any, **keywords: Any) -> None:
+        query = args[0] if args else keywords.get("query")
+        with backend.searching(lambda *_: []):
+            seen.found(items(hits), query if isinstance(query, str) else None)
+
+    def added(seen: Observation, ids: list[str], /, *_: Any, **__: Any) -> None:
+        seen.note(written=[Ref(str(id)) for id in ids or ()])
+
+    def delete(seen: Observation, ids: list[str] | None = None, **keywords: Any) -> None:
+        seen.note(removed=(refs := [Ref(str(id)) for id in ids or ()]))
+        rehearse("delete", seen, ids, **keywords)
+        # Enforcing passes over the documents that are not the tenant's, and raises nothing.
+        if seen.actions < len(wrapper._backend.get(refs)):
+            seen.refuse("out_of_scope")
+
+    hooks: dict[str, tuple[Any, Any]] = {
+        "add_documents": (partial(rehearse, "add_documents"), added),
+        "add_texts": (partial(rehearse, "add_texts"), added),
+        "delete": (delete, None),
+        "get_by_ids": (None, lambda seen, hits, *_, **__: seen.got(items(hits))),
+        **dict.fromkeys(_SEARCHES, (None, found)),
+    }
+    return {
+        name: observer.forward(getattr(wrapper._store, name), *hooks[blocking])
+        for blocking in hooks
+        for name in (blocking, f"a{blocking}")
+    }

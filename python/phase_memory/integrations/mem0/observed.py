@@ -1,0 +1,148 @@
+"""mem0's own methods in place of the wrapper's, for observe mode."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from typing import TYPE_CHECKING, Any
+
+from mem0 import AsyncMemory, Memory
+
+from phase_memory.guard import Observation, Observer
+from phase_memory.integrations.mem0.payloads import (
+    Result,
+    as_item,
+    from_result,
+    from_row,
+    ids_of,
+    value_of,
+)
+from phase_memory.ports import Item, Ref
+
+if TYPE_CHECKING:
+    from phase_memory.integrations.mem0.memory import GovernedMemory
+
+
+def observed_methods(
+    observer: Observer, memory: Memory | AsyncMemory, wrapper: "GovernedMemory"
+) -> dict[str, Callable[..., Any]]:
+    """`wrapper` is a copy that still has its own methods, with which changes are rehearsed."""
+
+    def rehearse(seen: Observation, name: str, /, *args: Any, **keywords: Any) -> None:
+        def work(guard: Any) -> None:
+            enforcing = copy(wrapper)
+            enforcing._guard = guard
+            getattr(enforcing, name)(*args, **keywords)
+
+        seen.rehearse(work)
+
+    def update(seen: Observation, memory_id: str, *args: Any, **keywords: Any) -> None:
+        seen.note(written=[Ref(str(memory_id))])
+        rehearse(seen, "update", memory_id, *args, **keywords)
+
+    def delete(seen: Observation, memory_id: str) -> None:
+        seen.note(removed=[Ref(str(memory_id))])
+        rehearse(seen, "delete", memory_id)
+
+    def delete_all(
+        seen: Observation, user_id: Any = None, agent_id: Any = None, run_id: Any = None
+    ) -> None:
+        if ids := ids_of({"user_id": user_id, "agent_id": agent_id, "run_id": run_id}):
+            seen.note(removed=[item.ref for item in wrapper._list_all(ids)[0]])
+        rehearse(seen, "delete_all", **ids)
+
+    def reset(seen: Observation) -> None:
+        seen.note(removed=[item.ref for item in wrapper._list_all({})[0]])
+        rehearse(seen, "reset")
+
+    def history(seen: Observation, rows: list[Result], memory_id: str) -> None:
+        seen.got(wrapper._backend.get([Ref(str(memory_id))]))
+
+    hooks: dict[str, tuple[Any, Any]] = {
+        "get": (None, lambda seen, found, *_, **__: seen.got(_items([found] if found else []))),
+        "history": (None, history),
+        "get_all": (None, _found),
+        "search": (None, _found),
+        "update": (update, None),
+        "delete": (delete, None),
+        "delete_all": (delete_all, None),
+        "reset": (reset, None),
+    }
+    methods = {name: observer.forward(getattr(memory, name), *hooks[name]) for name in hooks}
+    return methods | {"add": _add(observer, memory)}
+
+
+def _items(results: list[Result]) -> list[Item]:
+    return [from_result({"metadata": None} | each) for each in results]
+
+
+def _found(
+    seen: Observation,
+    found: Result,
+    query: str | None = None,
+    *,
+    filters: Mapping[str, Any] | None = None,
+    show_expired: bool = False,
+    **_: Any,
+) -> None:
+    user = (filters or {}).get("user_id")
+    tenant = user if isinstance(user, str) and user != "*" else None
+    seen.found(_items(found["results"]), query, tenant=tenant, expired=show_expired)
+
+
+def _add(observer: Observer, memory: Memory | AsyncMemory) -> Callable[..., Any]:
+    """Only mem0's model knows what an `add` will store, so this one is rehearsed afterwards."""
+
+    def blocking(*args: Any, **keywords: Any) -> Any:
+        tap = _Tap(memory, args, keywords)
+        with tap.fitted() as tapped:
+            return observer.call().run(lambda: tapped.add(*args, **keywords), after=tap.report)
+
+    async def awaited(*args: Any, **keywords: Any) -> Any:
+        tap = _Tap(memory, args, keywords)
+        with tap.fitted() as tapped:
+            call = observer.call()
+            return await call.arun(lambda: tapped.add(*args, **keywords), after=tap.report)
+
+    return awaited if isinstance(memory, AsyncMemory) else blocking
+
+
+class _Tap:
+    """The vector store during one `add`. It keeps what the model is shown, and what is stored."""
+
+    def __init__(self, memory: Memory | AsyncMemory, args: Any, keywords: dict[str, Any]) -> None:
+        self._memory, self._store = memory, memory.vector_store
+        self._messages = args[0] if args else keywords.get("messages")
+        self._infers = keywords.get("infer", True)
+        self._shown: list[Any] = []
+        self._stored: list[tuple[str, dict[str, Any]]] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+    @contextmanager
+    def fitted(self) -> Iterator[Any]:
+        """A copy of mem0, since other threads may be using the original."""
+        memory = copy(self._memory)
+        memory.vector_store = self
+        try:
+            yield memory
+        finally:
+            if self._memory._entity_store is None:  # mem0 opens it on first use
+                self._memory._entity_store = memory._entity_store
+
+    def search(self, *args: Any, **keywords: Any) -> Any:
+        self._shown = rows = self._store.search(*args, **keywords)
+        return rows
+
+    def insert(self, *, ids: list[str], payloads: list[dict[str, Any]], **keywords: Any) -> Any:
+        result = self._store.insert(ids=ids, payloads=payloads, **keywords)
+        self._stored += zip(ids, payloads, strict=False)
+        return result
+
+    def report(self, seen: Observation, _: Result) -> None:
+        items = [as_item(id, payload, value_of(payload)) for id, payload in self._stored]
+        seen.note(written=(refs := [item.ref for item in items]))
+        if self._infers:
+            seen.found([*map(from_row, self._shown)], self._messages)
+        if items:
+            seen.rehearse(lambda guard: guard.put_many(items), new=refs)
