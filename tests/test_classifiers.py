@@ -3,13 +3,14 @@
 import io
 import json
 import traceback
+from fnmatch import fnmatchcase
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dict_backend import DictBackend
-from phase_memory import ConfigError, Denied, MemoryGraph, Runtime
+from phase_memory import ConfigError, Denied, MemoryGraph, Runtime, _kernels
 from phase_memory.config.file import load_config
 from phase_memory.config.plugins import activate, installed
 from phase_memory.ports import ClassifierError, Decision, Ref
@@ -300,3 +301,22 @@ def test_the_config_names_them_and_policy_diff_tries_them(tmp_path):
     checked = check_adapters(load_config(new), policy_context={}, actor=None)
     assert ("classifiers", "match", True, None) in [*checked]
     assert "match" in [each.name for each in installed("classifiers")]
+
+
+@settings(max_examples=200)
+@given(st.text("aé*?", min_size=1, max_size=5), st.lists(st.text("aé*\n", max_size=4), max_size=6))
+def test_ids_are_shell_patterns(pattern, names):
+    ids = [*{f"a{name}a" for name in names}]
+    nodes, runtime = (
+        [{"id": id, "text": ""} for id in ids],
+        Runtime(classifiers=[match(ids=[pattern])]),
+    )
+    lines = exported(runtime, nodes, **DENIED)
+    assert ["reasons" in line for line in lines] == [fnmatchcase(id, pattern) for id in ids]
+
+
+@pytest.mark.skipif(_kernels.backend() != "rust", reason="the pure twin has no fast path")
+def test_matches_stay_on_the_fast_path():
+    runtime = Runtime(classifiers=[match(), match("hr", ids=["b*"])])
+    data = runtime.redact(io.BytesIO(jsonl(NODES)), io.BytesIO(), **AGENT).data
+    assert (data["withheld"], data["read_in_python"]) == (2, 0)

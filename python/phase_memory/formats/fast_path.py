@@ -7,7 +7,7 @@ So does one whose records are deleted or archived, which is no part of their cla
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
 
@@ -36,6 +36,10 @@ from phase_memory.model.cached import Memo
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import PHASES, NodeClass, Source
+
+if TYPE_CHECKING:
+    from phase_memory._kernels.pure.fast_path import MatchRules
+    from phase_memory.formats.jsonl import Lines
 
 # What the fast path does with a field. A number puts the value into the record's policy key, from
 # which Python reads its class; the last ones name the only value that the fast path settles alone.
@@ -70,6 +74,11 @@ def _fast_path(layout: Layout, _backend: str) -> "_kernels.active.FastPath":
     taken = [(key, *others) for key, others in SHAPES.items() if tree.get(fold(key)) != "shape"]
     doubtful_keys = [_ITEM_KEYS, *taken] if layout.mapped else []
     return _kernels.active.FastPath(_roles(tree), edge_keys, doubtful_keys, PHASES, MAX_LINE_BYTES)
+
+
+def labelled(lines: "Lines", rules: "MatchRules") -> "Lines":
+    """The same lines, with the labels of `match` classifiers among their tags."""
+    return lines._replace(chunk=lines.chunk.labelled(lines.first_row, rules, _TAGS))
 
 
 def _roles(tree: Tree) -> dict[str, Any]:

@@ -58,6 +58,10 @@ class Classifiers:
             else:
                 self._plugins[number] = each
         self._matcher = Matcher(matches) if matches else None
+        self.kernel_rules = (
+            self._matcher.kernel_rules if self._matcher and not self._plugins else None
+        )
+        """For the fast path, if it can do the whole job."""
 
     def __bool__(self) -> bool:
         return bool(self.adapters)
@@ -73,6 +77,10 @@ class Classifiers:
                 if log is not None:
                     log.add(given)
         return labels
+
+    def matched(self, bits: int) -> frozenset[str]:
+        """The labels of the matches that the fast path has found."""
+        return frozenset(each.label for n, each in enumerate(self._matches) if bits >> n & 1)
 
     def _ask(self, memories: list[Memory]) -> list[tuple[int, Given]]:
         if not is_plain([each.record for each in memories] + [each.text for each in memories]):

@@ -9,6 +9,7 @@ from operator import is_not
 from typing import NamedTuple
 
 from phase_memory import _kernels
+from phase_memory.formats.json_text import dump_json
 from phase_memory.model.limits import MAX_DEPTH
 from phase_memory.model.node import NodeClass
 from phase_memory.model.scan import Rule
@@ -19,6 +20,7 @@ from phase_memory.redaction.program import scanner
 _OWN_KEYS = frozenset(
     [*NodeClass._fields, "id", "text", "kind", "score", "phase", "archived", "expires_at"]
 ).union(["derived_from", "source_classes", "record", "namespace", "key", "value", "user_id"])
+_ALIAS_KEYS = ("name", "namespace")
 
 
 class Match(NamedTuple):
@@ -41,6 +43,15 @@ class Matcher:
             for number, each in enumerate(matches)
             if each.ids
         }
+        each = [
+            (dump_json([match.label]), self._scanners.get(number), match.ids)
+            for number, match in enumerate(matches)
+        ]
+        is_simple = len(matches) <= 64 and not any("[" in id for m in matches for id in m.ids)
+        self.kernel_rules = (
+            (self._any, each, _ALIAS_KEYS if self._ids else ()) if is_simple else None
+        )
+        """For the fast path, if it can do the same."""
 
     def find(self, memories: Sequence[Memory]) -> set[tuple[int, int]]:
         """Pairs of a memory's position and the number of a match. The records must be plain."""

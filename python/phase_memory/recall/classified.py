@@ -1,8 +1,10 @@
 """An index with the labels that classifiers give to its records."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from itertools import islice
 
+from phase_memory.formats.fast_path import labelled
 from phase_memory.formats.parser import RecordParser
 from phase_memory.model.node import Record
 from phase_memory.policy.classifiers import Classifiers, Labels, as_memory
@@ -16,7 +18,8 @@ def classified(index: GraphIndex, classifiers: Classifiers) -> GraphIndex:
     """`index` may serve other runtimes, and so the labels go on a copy, which it keeps."""
 
     def compute() -> GraphIndex | None:
-        labels = _remembered(index, classifiers) if index.answers else _all(index, classifiers)
+        labels, rest = _fast_path(index, classifiers)
+        labels |= (_remembered if index.answers else _labels)(index, classifiers, rest)
         return index.copy().add_labels(labels) if labels else None
 
     return (classifiers and index.labelled.get(classifiers, compute)) or index
@@ -25,8 +28,11 @@ def classified(index: GraphIndex, classifiers: Classifiers) -> GraphIndex:
 def classify_wanted(index: GraphIndex, classifiers: Classifiers, wanted: Collection[str]) -> None:
     """Label the nodes that have these names, in an index that serves one operation."""
     if classifiers and wanted:
+        labels, rest = _fast_path(index, classifiers)
         named = {at for at, id in enumerate(index.ids.to_list()) if id in wanted}
-        index.add_labels(_labels(index, classifiers, sorted(named.union(index.linked))))
+        index.add_labels(
+            labels | _labels(index, classifiers, named.union(index.linked).intersection(rest))
+        )
 
 
 def memory_of(parser: RecordParser, id: str | None, record: Record) -> Memory:
@@ -37,19 +43,28 @@ def memory_of(parser: RecordParser, id: str | None, record: Record) -> Memory:
     return Memory("", text, record)
 
 
-def _all(index: GraphIndex, classifiers: Classifiers) -> Labels:
-    return _labels(index, classifiers, sorted({*range(len(index.ids)), *index.edges}))
+def _fast_path(index: GraphIndex, classifiers: Classifiers) -> tuple[Labels, Sequence[int]]:
+    """The labels that it finds, and the positions of the records that it leaves to Python."""
+    if not (index.chunks and (rules := classifiers.kernel_rules)):
+        return {}, sorted({*range(len(index.ids)), *index.edges})
+    labels, rest, start, named = {}, list[int](), 0, cache(classifiers.matched)
+    for lines in index.chunks:
+        matched, slow_path = labelled(lines, rules).chunk.matched()
+        labels.update({start + at: named(bits) for at, bits in matched})
+        rest += (start + at for at in slow_path)
+        start += lines.chunk.rows
+    return {at: own for at, own in labels.items() if index.class_numbers[at] != NO_CLASS}, rest
 
 
-def _remembered(index: GraphIndex, classifiers: Classifiers) -> Labels:
+def _remembered(index: GraphIndex, classifiers: Classifiers, positions: Sequence[int]) -> Labels:
     """A stored graph is indexed anew after each write, and only the new lines are asked about."""
     assert index.answers
     known = index.answers.get(classifiers, dict)
-    lines, earlier = index.lines, known.copy()
-    labels = _labels(index, classifiers, (at for at, x in enumerate(lines) if x not in earlier))
-    labels |= {at: own for at, line in enumerate(lines) if (own := earlier.get(line))}
+    lines, earlier = {at: index.lines[at] for at in positions}, known.copy()
+    labels = _labels(index, classifiers, (at for at in positions if lines[at] not in earlier))
+    labels |= {at: own for at, line in lines.items() if (own := earlier.get(line))}
     known.clear()  # so that no deleted text stays
-    known.update({line: labels.get(at) for at, line in enumerate(lines)})
+    known.update({line: labels.get(at) for at, line in lines.items()})
     return labels
 
 

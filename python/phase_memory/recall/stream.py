@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import chain, compress, count, filterfalse
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from phase_memory.formats.fast_path import read_lineage, read_policy_key, simplifier
+from phase_memory.formats.fast_path import labelled, read_lineage, read_policy_key, simplifier
 from phase_memory.formats.json_text import Mended, dump_json, rewrite
 from phase_memory.formats.jsonl import LineFile, Lines, Workers, with_pieces_marked
 from phase_memory.formats.layout import Layout
@@ -63,7 +63,8 @@ class Actions:
         self._fast_path_scrubs = (
             release.scrubber.scanner is not None or not release.scrubber.redactors
         )
-        self._fast_path_settles = self._fast_path_scrubs and not reader.classifiers
+        fast_path_labels = reader.classifiers.kernel_rules or not reader.classifiers
+        self._fast_path_settles = self._fast_path_scrubs and fast_path_labels
 
     def decide(self, lines: Lines) -> tuple[bytes, bytes, bytes]:
         """By policy key, for each derived node and for each edge."""
@@ -277,7 +278,7 @@ class StreamRedaction:
         *,
         skip_invalid: bool = False,
     ) -> None:
-        self._release = release
+        self._release, self._match_rules = release, reader.classifiers.kernel_rules
         file = with_pieces_marked(file, layout) if skip_invalid else file
         self._skips = Skips(file, skip_invalid=skip_invalid)
         self._rows = 0
@@ -322,6 +323,8 @@ class StreamRedaction:
 
     def _pieces(self, progress: Callable[[int], None] | None) -> Iterator[bytes]:
         scanned = self._scan(self._release.scrubber.scanner)
+        if rules := self._match_rules:
+            scanned = self._workers.map(partial(labelled, rules=rules), scanned)
         decided = ((lines, self._actions.decide(lines)) for lines in scanned)
         emitted = self._workers.map(self._emit, decided)
         for lines, (pieces, positions, settled, edges_kept, found) in emitted:

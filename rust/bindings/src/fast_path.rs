@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use foldhash::HashMap;
-use phase_memory_core::fast_path::{self, Layout, Role, SLOTS, Verdicts};
+use phase_memory_core::fast_path::{self, Layout, Match, Matches, Role, SLOTS, Verdicts};
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -17,6 +17,7 @@ use crate::policy_keys::{Interner, PyDerived, all_spelled, with_lineages};
 use crate::scan::Scanner;
 
 type PyEdge<'py, 'a> = (usize, Bound<'py, PyBytes>, Cow<'a, str>, Cow<'a, str>);
+type PyMatch = (PyBackedBytes, Option<Py<Scanner>>, Vec<String>);
 type PyEmitted<'py> = (
     Vec<Bound<'py, PyBytes>>,
     Vec<usize>,
@@ -142,6 +143,41 @@ impl Chunk {
             .get()
             .interner
             .objects(py, &self.index.policy_keys)
+    }
+
+    fn labelled(
+        &self,
+        py: Python,
+        first_row: usize,
+        rules: (Py<Scanner>, Vec<PyMatch>, Vec<String>),
+        tags_slot: u8,
+    ) -> PyResult<Self> {
+        let (any, each, alias_keys) = &rules;
+        if each.len() > 64 || tags_slot >= SLOTS {
+            return Err(PyValueError::new_err("too many matches, or no such slot"));
+        }
+        let each = each.iter().map(|(tags, scanner, ids)| Match {
+            tags,
+            scanner: scanner.as_ref().map(|own| &own.get().core),
+            ids,
+        });
+        let matches = Matches {
+            any: &any.get().core,
+            each: each.collect(),
+            tags_slot,
+            alias_keys,
+        };
+        let layout = &self.fast_path.get().layout;
+        Ok(Self {
+            fast_path: self.fast_path.clone_ref(py),
+            scanner: self.scanner.as_ref().map(|scanner| scanner.clone_ref(py)),
+            data: self.data.clone_ref(py),
+            index: py.detach(|| self.index.labelled(&self.data, first_row, layout, &matches)),
+        })
+    }
+
+    fn matched(&self) -> (Vec<(usize, u64)>, Vec<usize>) {
+        (self.index.matched.clone(), self.index.unclean())
     }
 
     fn derived<'py>(&self, py: Python<'py>) -> PyDerived<'py> {

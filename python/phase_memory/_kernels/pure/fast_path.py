@@ -33,6 +33,10 @@ Emitted = tuple[list[bytes], list[int], list[int], int, dict[str, int]]
 """The output before, between and after the records left to the slow path; their positions; how many
 nodes each action settled; how many edges were kept; and the scrubbed values by kind."""
 
+MatchRules = tuple[Scanner, Sequence[tuple[bytes, Scanner | None, Sequence[str]]], Sequence[str]]
+"""A scanner with the rules of up to 64 matches; for each, its `tags` as JSON, its own scanner and
+its patterns for ids; and the keys that give a record other names than its id."""
+
 
 def _all_slow(count: int) -> Columns:
     ids, kinds = blank_names(count), blank_names(count)
@@ -51,6 +55,18 @@ class Chunk:
     def policy_keys(self) -> list[bytes]:
         """The distinct policy keys of its nodes."""
         return []
+
+    def labelled(self, first_row: int, rules: MatchRules, tags_slot: int) -> "Chunk":
+        """The same lines, where each clean node has the tags of its matches in its policy key.
+
+        Left to the slow path are an edge that matches, a record with a key that matches, all
+        records if one has other names, and in `emit` a labelled node with something to scrub.
+        """
+        return self
+
+    def matched(self) -> tuple[list[tuple[int, int]], list[int]]:
+        """Each labelled node's position, with a bit for each match; and those of the slow path."""
+        return [], list(range(self.rows))
 
     def derived(self) -> Derived:
         return []

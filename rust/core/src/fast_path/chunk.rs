@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::parse::Parser;
 use super::{Layout, PolicyKeys};
 use crate::json::string;
-use crate::scan::Scanner;
+use crate::scan::{Scanner, number_digits};
 
 /// Byte offsets into a chunk, which is never near 4 GiB. Empty for a field that is absent.
 #[derive(Clone, Copy, Default)]
@@ -39,6 +40,19 @@ pub(super) struct Value {
     pub context: Span,
 }
 
+impl Value {
+    /// What a scanner reads of it. A short number has nothing.
+    #[inline]
+    pub fn text<'a>(&self, data: &'a str) -> Option<Cow<'a, str>> {
+        match &data[self.token.range()] {
+            quoted if quoted.starts_with('"') => {
+                Some(self.token.text(data).expect("it was parsed"))
+            }
+            number => number_digits(number),
+        }
+    }
+}
+
 /// What decides a clean record. The numbers are of the chunk's policy keys and `others`.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -57,6 +71,7 @@ pub(super) struct Fields {
     /// Its part of the chunk's values.
     pub values: Span,
     pub has_unsafe_key: bool,
+    pub is_labelled: bool,
 }
 
 impl Fields {
@@ -65,6 +80,7 @@ impl Fields {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Row {
     pub lines_before: u32,
     pub line: Span,
@@ -82,10 +98,15 @@ pub struct Entry<'a> {
     pub expiry: Option<Cow<'a, str>>,
 }
 
+#[derive(Clone)]
 pub struct Chunk {
     pub(super) rows: Vec<Row>,
     /// `None` unless it was scanned for scrubbing.
-    pub(super) values: Option<Vec<Value>>,
+    pub(super) values: Option<Arc<Vec<Value>>>,
+    /// Each key at least once, and whether it is one of a record itself.
+    pub(super) keys: Vec<(Span, bool)>,
+    /// The position of each record that was labelled, and a bit for each of its matches.
+    pub matched: Vec<(usize, u64)>,
     pub newlines: usize,
     pub policy_keys: PolicyKeys,
     /// Lineages, and the policy keys of edges, which are no class of nodes.
@@ -113,12 +134,21 @@ impl Chunk {
             start = end + 1;
             lines_before += 1;
         }
-        let (policy_keys, others, values) = parser
-            .map(|parser| (parser.policy_keys, parser.others, parser.values))
+        let (policy_keys, others, values, keys) = parser
+            .map(|parser| {
+                (
+                    parser.policy_keys,
+                    parser.others,
+                    parser.values,
+                    parser.keys,
+                )
+            })
             .unwrap_or_default();
         Some(Self {
             rows,
-            values: scanner.and(Some(values)),
+            values: scanner.map(|_| Arc::new(values)),
+            keys,
+            matched: Vec::new(),
             newlines: lines_before as usize - 1,
             policy_keys,
             others,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::chunk::{Chunk, Fields, Kind, Span, Value, as_text};
 use crate::json::string;
-use crate::scan::{Scanner, Tally, Worker, number_digits};
+use crate::scan::{Scanner, Tally, Worker};
 
 const KEEP: u8 = 0;
 const DROP: u8 = 254;
@@ -50,7 +50,7 @@ impl Chunk {
             },
             scanner: verdicts.scanner.map(|scanner| scanner.worker(None)),
             id_scanner: verdicts.id_scanner.map(|scanner| scanner.worker(None)),
-            values: self.values.as_deref(),
+            values: self.values.as_deref().map(Vec::as_slice),
         };
         let mut derived_actions = verdicts.derived_actions.iter();
         let mut edge_actions = verdicts.edge_actions.iter();
@@ -150,8 +150,8 @@ impl<'a> Writer<'a> {
         self.copy(start..end);
         let is_changed = start != line.range().start;
         let (scanner, written) = (self.scanner.as_mut()?, &self.emitted.output[offset..]);
-        if is_changed && scanner.may_hold_derived(written) {
-            // Python blanks derived fields, and counts the record's values again.
+        if is_changed && (fields.is_labelled || scanner.may_hold_derived(written)) {
+            // Python states labels, blanks derived fields, and counts the record's values again.
             let mut counted = Tally::default();
             for value in values {
                 scrubbed(scanner, self.data, value, &mut counted);
@@ -171,10 +171,7 @@ pub(super) fn scrubbed(
     value: &Value,
     tally: &mut Tally,
 ) -> Option<String> {
-    let text = match &data[value.token.range()] {
-        quoted if quoted.starts_with('"') => value.token.text(data).expect("it was parsed"),
-        number => number_digits(number)?,
-    };
+    let text = value.text(data)?;
     let context = value.context.text(data).unwrap_or(Cow::Borrowed(""));
     scanner.scrub_in(&context, &text, tally)
 }

@@ -5,6 +5,7 @@
 
 mod chunk;
 mod emit;
+mod labelling;
 mod layout;
 mod parse;
 mod policy_key;
@@ -13,6 +14,7 @@ mod survey;
 
 pub use chunk::{Chunk, Entry};
 pub use emit::{Emitted, Verdicts};
+pub use labelling::{Match, Matches};
 pub use layout::{Layout, Role, Roles, Seen};
 pub use policy_key::{PolicyKeys, SLOTS};
 pub use survey::{Fingerprint, Repeats, fingerprint};

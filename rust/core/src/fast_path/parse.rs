@@ -44,6 +44,7 @@ pub struct Parser<'a> {
     /// Given one, the parser also lists the values that it will have to scan.
     scanner: Option<Worker<'a>>,
     pub values: Vec<Value>,
+    pub keys: Vec<(Span, bool)>,
 }
 
 impl<'a> Parser<'a> {
@@ -61,6 +62,7 @@ impl<'a> Parser<'a> {
             others: PolicyKeys::default(),
             scanner,
             values: Vec::new(),
+            keys: Vec::new(),
         }
     }
 
@@ -167,6 +169,7 @@ impl<'a> Parser<'a> {
         let end = quoted(bytes, start)?;
         let text = string::text_of(&self.text[start + 1..end - 1])?;
         let context = self.context(Span::new(start..end));
+        self.keys.push((Span::new(start..end), level == Some(0)));
         let end = word(bytes, peek(bytes, end)?.1, b":")?;
         let edge_keys = self.layout.edge_keys.iter().filter(|_| level == Some(0));
         let edge_key = edge_keys

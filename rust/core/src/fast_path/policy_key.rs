@@ -13,7 +13,7 @@ pub const SLOTS: u8 = 10;
 
 /// Numbers the distinct policy keys of a batch. It keeps them as drafts, which have the fields as
 /// they came: a line feed, the slot and the value for each.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PolicyKeys {
     draft: Vec<u8>,
     /// The distinct drafts end to end, and the place of each.
@@ -26,6 +26,13 @@ pub struct PolicyKeys {
 impl PolicyKeys {
     pub fn start(&mut self) {
         self.draft.clear();
+    }
+
+    /// Starts with the fields of an earlier policy key.
+    pub fn start_from(&mut self, number: u32) {
+        self.start();
+        let place = self.places[number as usize].clone();
+        self.draft.extend_from_slice(&self.joined[place]);
     }
 
     /// Adds a field to the present record's policy key; the caller appends its value's JSON.
