@@ -1,6 +1,6 @@
 """`scrub_many` beside other scrubbers, and its time on texts made to be slow.
 
-Give `peers`, `shapes` or `growth` to run one part.
+Give `peers`, `ids`, `shapes`, `slowest` or `growth` to run one part.
 """
 
 import sys
@@ -10,10 +10,11 @@ import scrub_peers as peers
 from harness import race, ratio, report
 from outside_data import has_data
 from phase_memory import _kernels, scrub, scrub_many
-from scrub_samples import memory_strings, mixed
+from scrub_samples import chat_with_ids, memory_strings, mixed
 
 ONE_CORE, ALL_CORES, PURE = "scrub_many, one core", "scrub_many, all cores", "scrub_many, Python"
 HYPERSCAN = ["Hyperscan, one pass", "Hyperscan, two passes"]
+SLOW_UNITS = ["abc:1"]
 
 
 def on_one_core(texts):
@@ -59,6 +60,13 @@ def beside_peers():
     ratio(compare("The first 2,000", texts[:2000], slow, rounds=2), PURE, ["scrubadub"], 1)
 
 
+def among_ids():
+    texts = chat_with_ids(40_000)
+    seconds = compare("Chat with UUIDs, commit ids and numbers", texts, fast_contenders())
+    ratio(seconds, ONE_CORE, HYPERSCAN, None)
+    ratio(seconds, ALL_CORES, HYPERSCAN, 4)
+
+
 def other_shapes():
     texts = mixed(20_000)
     shapes = {
@@ -75,6 +83,12 @@ def other_shapes():
         ratio(seconds, ALL_CORES, HYPERSCAN, None)
 
 
+def slowest():
+    texts = {repr(unit): unit * (10**6 // len(unit)) for unit in SLOW_UNITS}
+    seconds = race({name: partial(scrub, text) for name, text in texts.items()}, 3)
+    report("1 MB of each of the slowest texts known (target: 2,000 kB/s)", seconds, 1000, "kB")
+
+
 def growth():
     print("\nOne text of 1 MB, and of 10 MB")
     for backend in ("rust", "python"):
@@ -88,6 +102,12 @@ def growth():
 
 
 if __name__ == "__main__":
-    parts = {"peers": beside_peers, "shapes": other_shapes, "growth": growth}
+    parts = {
+        "peers": beside_peers,
+        "ids": among_ids,
+        "shapes": other_shapes,
+        "slowest": slowest,
+        "growth": growth,
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

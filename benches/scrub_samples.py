@@ -4,6 +4,7 @@ import json
 import random
 import string
 import sysconfig
+import uuid
 from pathlib import Path
 
 from nodes import make_nodes
@@ -106,6 +107,20 @@ def plant(texts, share, seed=0):
             text = " ".join(words)
         planted.append(text)
     return planted
+
+
+def chat_with_ids(count):
+    """Chat in which nine texts of ten hold a UUID, a commit id and three numbers."""
+    rng = random.Random(0)
+    texts = []
+    for text in rng.choices(sources()["chat"], k=count):
+        words = text.split(" ")
+        if rng.random() < 0.9:
+            ids = [uuid.UUID(bytes=rng.randbytes(16), version=4), rng.randbytes(20).hex()]
+            for value in [*ids, *(rng.randrange(10**digits) for digits in (2, 4, 6))]:
+                words.insert(rng.randrange(len(words)), str(value))
+        texts.append(" ".join(words))
+    return plant(texts, 0.02)
 
 
 def mixed(count, share=0.02):

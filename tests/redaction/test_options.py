@@ -1,5 +1,6 @@
 import random
 import re
+from ipaddress import ip_network
 
 import pytest
 
@@ -128,7 +129,28 @@ def test_an_allowed_phone_number_stays_whole(number):
     assert list(map(len, PatternsRedactor(allow=[number]).find(texts))) == [0, 1]
 
 
-@pytest.mark.parametrize("network", ["10.1.0.0/16", "2001:db8::/32"])
-def test_a_network_in_allow_is_refused_since_it_would_match_nothing(network):
-    with pytest.raises(ValueError, match="takes no network"):
+@pytest.mark.parametrize(
+    "network",
+    [
+        "10.0.0.0/8",
+        "172.16.0.0/12",
+        "203.0.113.64/27",
+        "2001:db8::/32",
+        "fe80::/10",
+        "2a02:0:0:40::/59",
+    ],
+)
+def test_an_allowed_network_spares_its_addresses_and_no_others(network):
+    network, rng = ip_network(network), random.Random(0)
+    redactor = PatternsRedactor(allow=[str(network)])
+    size = network.num_addresses
+    for offset in [-1, 1, size - 1, size + 1, *(rng.randrange(-size, 2 * size) for _ in range(40))]:
+        address = network[0] + offset
+        spellings = [f"from {address}.", f"from {address.exploded.upper()}"]
+        assert [not spans for spans in redactor.find(spellings)] == [address in network] * 2
+
+
+@pytest.mark.parametrize("network", ["10.1.2.3/8", "10.0.0.0/33", "10.1/16", "10.*/8"])
+def test_a_bad_network_in_allow_is_refused(network):
+    with pytest.raises(ValueError, match="allow has a bad network"):
         PatternsRedactor(allow=[network])

@@ -10,6 +10,9 @@ from phase_memory.redaction.program import scanner
 from phase_memory.redaction.rulebook import builtin_rules
 from scrub_examples import ENTRIES, HARD_CASES, MARKED, fill, unmarked
 
+# Their labels are cut into more parts than our spans are.
+LOOSELY_LABELLED = ("STREET_ADDRESS", "DATE_TIME")
+
 each_entry = pytest.mark.parametrize(
     ("entry", "rules"), ENTRIES, ids=[rules[0].kind for _, rules in ENTRIES]
 )
@@ -69,6 +72,15 @@ def without_placeholders(text):
         ("planned_action_id", "action:{h64}", None),
         ("created_at", "1761322104230938", None),
         ("ann@example.com", "plain words", None),
+        ("deepgram", "7a{h38}", "secret"),
+        ("shopKey", "7a{h30}", "secret"),
+        ("note", "aB3dE6gH{a32}", "secret"),
+        ("file_id", "aB3dE6gH{a32}", None),
+        ("signature", "aB3dE6gH{a32}", None),
+        ("key", "7a{h30}", None),
+        ("cardNumber", "4222222222222", "card"),
+        ("dob", "1985-03-14", "birth_date"),
+        ("street", "Am Markt 3", "address"),
     ],
 )
 def test_a_key_is_context_for_its_value(key, value, kind):
@@ -81,9 +93,10 @@ def test_tokens_of_a_hundred_services_are_known():
     assert len({rules[0].kind for _, rules in ENTRIES if rules[0].kind.endswith("_token")}) >= 100
 
 
-def test_faults_reported_against_other_scrubbers_are_absent(outside_data):
-    if not (cases := outside_data / "scrub-cases.jsonl").exists() and not os.environ.get("CI"):
-        pytest.skip("scrub-cases.jsonl has no public source")
+@pytest.mark.parametrize("name", ["scrub-cases.jsonl", "scrub-cases-2.jsonl"])
+def test_reported_faults_are_absent(outside_data, name):
+    if not (cases := outside_data / name).exists() and not os.environ.get("CI"):
+        pytest.skip(f"{name} has no public source")
     for line in cases.read_text().splitlines():
         case = json.loads(line)
         scrubbed = scrub("".join(case["text"]))
@@ -96,13 +109,23 @@ def test_labelled_personal_data_is_found_and_little_else(outside_data):
         ["CREDIT_CARD", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS"], 0.98
     )
     kernel, found, right = scanner(builtin_rules()), {kind: [] for kind in wanted}, []
+    loose = []
     for line in (outside_data / "pii/presidio-synth.jsonl").read_text("utf-8").splitlines():
         record = json.loads(line)
-        spans = [span[:2] for span in kernel.find(record["full_text"])]
+        everything = kernel.find(record["full_text"])
+        spans = [span[:2] for span in everything if span[2] not in ("address", "birth_date")]
         labels = [each for each in record["spans"] if each["entity_type"] in wanted]
         places = [(each["start_position"], each["end_position"]) for each in labels]
         for label, place in zip(labels, places, strict=True):
             found[label["entity_type"]].append(place in spans)
         right += [span in places for span in spans]
+        homes = [each for each in record["spans"] if each["entity_type"] in LOOSELY_LABELLED]
+        loose += [
+            any(each["start_position"] < end and start < each["end_position"] for each in homes)
+            for start, end, kind, _ in everything
+            if kind in ("address", "birth_date")
+        ]
     assert all(mean(found[kind]) >= recall for kind, recall in wanted.items())
     assert mean(right) >= 0.98
+    assert len(loose) > 50
+    assert mean(loose) >= 0.98

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import final
 
 from phase_memory.model.scan import LONG_VALUE_BYTES, CheckedRule, Rule
@@ -15,8 +16,8 @@ from phase_memory.redaction.rulebook import builtin_rules, escape
 class PatternsRedactor:
     """Finds credentials and personal data by their form.
 
-    `off` lists built-in kinds to leave alone, and `allow` values to leave alone; one `*` in a
-    value stands for any text. `terms` and `patterns` add kinds: words, and regular expressions.
+    `off` lists built-in kinds to leave alone, and `allow` values or networks; one `*` in a value
+    stands for any text. `terms` and `patterns` add kinds: words, and regular expressions.
     With `pseudonyms`, a placeholder ends in a keyed digest, which is the same for equal values.
     """
 
@@ -68,9 +69,40 @@ def _allowed(value: str) -> str:
         raise ValueError(
             f"each value in allow needs 1 to {LONG_VALUE_BYTES} bytes, with at most one *"
         )
-    if re.fullmatch(r"[\da-fA-F.:]+[.:]\d*/\d+", value):
-        raise ValueError(f"allow takes no network such as {value!r}; write it like '10.1.*'")
+    if re.fullmatch(r"[\da-fA-F.:*]+[.:][\da-fA-F*]*/\d+", value.strip()):
+        return _network(value.strip())
     # Other rules find a phone number without its plus, or without its country.
     if phone := re.fullmatch(r"\+(\d{1,3}[ .-]|)([\d ().-]{7,})", fold(value).strip()):
         return rf"(?:\+?{escape(phone[1])})?{escape(phone[2])}"
     return ".*".join(map(escape, pieces))
+
+
+def _network(value: str) -> str:
+    """A pattern for every way to write an address of the network."""
+    from ipaddress import ip_network
+
+    try:
+        network = ip_network(value)
+    except ValueError as error:
+        raise ValueError(f"allow has a bad network: {error}; write it like '10.1.0.0/16'") from None
+    first, last = network[0], network[-1]
+    if network.version == 4:
+        octets = (range(low, high + 1) for low, high in zip(first.packed, last.packed, strict=True))
+        return r"\.".join(f"0{{0,2}}(?:{'|'.join(map(str, each))})" for each in octets)
+
+    bounds = list(zip(first.exploded.split(":"), last.exploded.split(":"), strict=True))
+    groups = [_hex_group(low, high) for low, high in bounds]
+    shortened = (
+        ":".join(groups[:start]) + "::" + ":".join(groups[end:])
+        for start, end in combinations(range(9), 2)
+        if all(low == "0000" for low, _ in bounds[start:end])
+    )
+    return "|".join([":".join(groups), *shortened])
+
+
+def _hex_group(low: str, high: str) -> str:
+    """The four digits from `low` to `high`, whose leading zeros may be left out."""
+    digits = "0123456789abcdef"
+    places = [f"[{digits[int(a, 16) : int(b, 16) + 1]}]" for a, b in zip(low, high, strict=True)]
+    spellings = ("".join(places[zeros:]) for zeros in range(4) if low.startswith("0" * zeros))
+    return f"(?:{'|'.join(spellings)})"

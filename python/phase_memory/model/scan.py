@@ -10,6 +10,11 @@ from typing import Any, NamedTuple
 TRIGGER_BYTES = 8
 """How much of a trigger is compared."""
 
+_GAPS = b"\t\n\v\f\r\"'`=]\xfc\xfd\xfe\xff"
+_CASED_SHAPE = bytes.maketrans(b"123456789" + _GAPS, b"0" * 9 + b" " * len(_GAPS))
+SHAPE = _CASED_SHAPE.lower()
+"""Triggers ignore case, which digit it is, and which kind of gap ends a name."""
+
 LOOK_BACK_BYTES = 128
 """How far a backward pattern sees. Before the start of the text it sees line feeds."""
 
@@ -25,6 +30,24 @@ PAYLOAD_REACH = 512
 MAX_ROUNDS = 32
 """A replacement can expose its neighbour, so a changed text is scanned again. One that
 has not settled after this many scans is withheld whole, which keeps the time linear."""
+
+
+def shapes(triggers: Iterable[str | bytes], *, cased: bool = False) -> tuple[bytes, ...]:
+    """Literals as the kernels compare them. A capital that is kept matches only itself."""
+    encoded = (each.encode() if isinstance(each, str) else each for each in triggers)
+    shape = _CASED_SHAPE if cased else SHAPE
+    return tuple({each[:TRIGGER_BYTES].translate(shape): None for each in encoded})
+
+
+class Vocabulary(NamedTuple):
+    """What tells a generated run from words, and a credential from an id. Spaces separate."""
+
+    lead: str
+    """Matches the plain words with which a run may start. They count as words before it."""
+    usual_pairs: str
+    """The pairs of letters that are common in words."""
+    clues: tuple[tuple[int, str], ...]
+    """Words by their weight. The head of `[clues]` in `rules.toml` says how they are weighed."""
 
 
 class Checksum(NamedTuple):
@@ -45,7 +68,7 @@ class Rule(NamedTuple):
 
     kind: str
     triggers: tuple[bytes, ...]
-    """Shapes (see `Program.shape`) at which to try. A first digit must start a number."""
+    """Shapes (see `SHAPE`) at which to try. A first digit must start a number."""
     pattern: str
     """Matched at the trigger. The value is the first group that took part, else the whole match."""
     not_behind: bytes = b""
@@ -69,6 +92,13 @@ class Rule(NamedTuple):
     pseudonym: bool = False
     in_payload: str = ""
     """Deep inside base64, a trigger counts only if this matches there: what chance never spells."""
+    in_ids: bool = True
+    """Whether its triggers are wanted inside a UUID or a long run of hex. If no rule's are, none
+    are looked for there."""
+    generated: tuple[int, int] | None = None
+    """It is also tried at each run that has at least this surprise, and this evidence before it."""
+    tail: str = ""
+    """A value that has passed every check also takes what this matches after it."""
 
 
 class CheckedRule(Rule):
@@ -101,5 +131,6 @@ class Program(NamedTuple):
     """Matches from where `payload_back` ends, if the place is."""
     derived_signs: tuple[str, str]
     """What to pass over in a record's JSON, and what may be a derived field there."""
+    vocabulary: Vocabulary
     key: bytes
     """The 32 bytes that pseudonyms are made with."""

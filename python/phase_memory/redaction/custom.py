@@ -18,9 +18,10 @@ from phase_memory.model.scan import (
     TRIGGER_BYTES,
     CheckedRule,
     Rule,
+    shapes,
 )
 from phase_memory.redaction.plugins import KIND
-from phase_memory.redaction.program import fold, shapes
+from phase_memory.redaction.program import fold
 
 EVERY_BYTE = frozenset(range(256))
 

@@ -1,11 +1,10 @@
 """From rules to a running kernel, with what every scanner knows about text."""
 
-from collections.abc import Iterable
 from functools import lru_cache
-from string import ascii_lowercase, ascii_uppercase, digits
 
 from phase_memory import _kernels
-from phase_memory.model.scan import TRIGGER_BYTES, Program, Rule
+from phase_memory.model.scan import SHAPE, Program, Rule
+from phase_memory.redaction.rulebook import vocabulary
 
 # The signs of derived fields: a quick test of a scrubbed record's JSON, which spares most records
 # the search in `derived`. It decides nothing else, so it errs towards yes, on any spelling of JSON.
@@ -47,14 +46,6 @@ _SUSPECT = [
 
 _SIGNS = "|".join(_USUAL), "|".join(_SUSPECT)
 
-
-# Triggers ignore case, which digit it is, and which kind of gap ends a name.
-_GAPS = b"\t\n\v\f\r\"'`=]\xfc\xfd\xfe\xff"
-_SHAPE = bytes.maketrans(
-    (ascii_uppercase + digits).encode() + _GAPS,
-    (ascii_lowercase + "0" * len(digits) + " " * len(_GAPS)).encode(),
-)
-
 # Listed, not asked of `unicodedata`, so that results do not change with Python's version.
 _ZEROS = "\u0660\u06f0\u0966\u09e6\u0e50"  # Arabic, Persian, Devanagari, Bengali, Thai
 _FOLDS = {
@@ -91,21 +82,14 @@ _PAYLOAD = "|".join(
 )
 
 
-def shapes(triggers: Iterable[str | bytes]) -> tuple[bytes, ...]:
-    """Literals as the kernels compare them."""
-    encoded = (each.encode() if isinstance(each, str) else each for each in triggers)
-    return tuple({each[:TRIGGER_BYTES].translate(_SHAPE): None for each in encoded})
-
-
 def fold(text: str) -> str:
     """A user's literal, spelled as rules see it."""
     return "".join(_FOLDS[each].decode() if each in _FOLDS else each for each in text)
 
 
 def program(rules: tuple[Rule, ...], key: bytes) -> Program:
-    return Program(
-        rules, _SHAPE, _FOLDS, _JSON_BEFORE, _JSON_AFTER, _PAYLOAD_BACK, _PAYLOAD, _SIGNS, key
-    )
+    patterns = _JSON_BEFORE, _JSON_AFTER, _PAYLOAD_BACK, _PAYLOAD, _SIGNS
+    return Program(rules, SHAPE, _FOLDS, *patterns, vocabulary(), key)
 
 
 def scanner(rules: tuple[Rule, ...], key: bytes = bytes(32)) -> "_kernels.active.Scanner":

@@ -7,8 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from phase_memory.model.scan import Checksum, Rule
-from phase_memory.redaction.program import shapes
+from phase_memory.model.scan import Checksum, Rule, Vocabulary, shapes
 
 _PART = re.compile(r"<([a-z_0-9]+)>")
 _REVERSED = re.compile(r"<reversed:(.+?)>")
@@ -28,9 +27,21 @@ def builtin_rules() -> tuple[Rule, ...]:
     return tuple(rule for _, rules in entries() for rule in rules)
 
 
+@cache
+def vocabulary() -> Vocabulary:
+    runs, clues = _book()["runs"], _book()["clues"]
+    pairs = " ".join(row[0] + second for row in runs["usual_pairs"].split() for second in row[2:])
+    return Vocabulary(runs["lead"], pairs, tuple((int(n), words) for n, words in clues.items()))
+
+
+@cache
+def _book() -> Table:
+    return tomllib.loads(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
+
+
 def entries() -> Iterator[tuple[Table, list[Rule]]]:
     """Each table of the file, which holds its examples, and the rules made from it."""
-    book = tomllib.loads(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
+    book = _book()
     reader = _Reader(book)
     exact = book["exact_tokens"]
     tokens = [_token(name, exact.get(name), *row) for name, row in book["tokens"].items()]
@@ -85,10 +96,11 @@ class _Reader:
             about, rest = self._parts["about_it"], self._parts["rest_of_name"]
             main = f"{label}(?:{about}()|{rest}{main})"
         vetoes = [pattern("but_not"), "[^=]{0,40}[a-z]" if entry.get("upper_case") else ""]
-        triggers = entry["triggers"]
+        triggers = entry.get("triggers", [])
+        triggers = triggers.split("|") if isinstance(triggers, str) else triggers
         return Rule(
             kind=entry["kind"],
-            triggers=shapes(triggers.split("|") if isinstance(triggers, str) else triggers),
+            triggers=shapes(triggers, cased=entry.get("cased", False)),
             pattern=main,
             not_behind=_WORD_LETTERS if entry.get("starts_word") and "back" not in entry else b"",
             back=pattern("back"),
@@ -96,6 +108,9 @@ class _Reader:
             but_not="|".join(filter(None, vetoes)),
             not_before=pattern("not_before"),
             in_payload=pattern("in_payload") if entry.get("credential") else _NO_PAYLOAD,
+            in_ids=False,
+            generated=(entry["surprise"], entry["evidence"]) if "evidence" in entry else None,
+            tail=pattern("tail"),
             unless=tuple(map(self._expand, entry.get("unless", ()))),
             checksums=tuple(map(self._checksum, entry.get("checksums", ()))),
             **{name: entry[name] for name in ("credential", "keyed", "reach") if name in entry},

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use phase_memory_core::parallel;
-use phase_memory_core::scan::{self, Checksum, Patterns, Signs, Tally};
+use phase_memory_core::scan::{self, Checksum, Patterns, Signs, Tally, Vocabulary};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
@@ -28,6 +28,7 @@ struct Program {
     payload_back: String,
     payload: String,
     derived_signs: [String; 2],
+    vocabulary: (String, String, Vec<(i32, String)>),
     key: [u8; 32],
 }
 
@@ -48,6 +49,9 @@ struct Rule {
     credential: bool,
     pseudonym: bool,
     in_payload: String,
+    in_ids: bool,
+    generated: Option<(i32, i32)>,
+    tail: String,
 }
 
 fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
@@ -63,6 +67,9 @@ fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
         but_not: optional(rule.but_not),
         not_before: optional(rule.not_before),
         in_payload: optional(rule.in_payload),
+        tail: optional(rule.tail),
+        in_ids: rule.in_ids,
+        generated: rule.generated,
         pattern: patterns.get(rule.pattern),
         unless: unless.map(|source| patterns.get(source)).collect(),
         checksums: rule.checksums.into_iter().map(checksum).collect(),
@@ -95,6 +102,7 @@ impl Scanner {
     #[new]
     fn new(program: Program) -> Self {
         let mut patterns = Patterns::default();
+        let (lead, usual_pairs, clues) = program.vocabulary;
         let rules = program
             .rules
             .into_iter()
@@ -108,6 +116,7 @@ impl Scanner {
             payload_back: patterns.get(program.payload_back),
             payload: patterns.get(program.payload),
             derived_signs: Signs::new(program.derived_signs),
+            vocabulary: Vocabulary::new(patterns.get(lead), &usual_pairs, &clues),
             key: program.key,
         });
         Self { core }

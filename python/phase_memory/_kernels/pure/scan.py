@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from phase_memory.model.scan import (
     Checksum,
     Program,
     Rule,
+    Vocabulary,
 )
 
 # These bytes never occur in UTF-8, so no text can pose as one of them.
@@ -93,30 +94,34 @@ def _plain(
     return PLACEHOLDER if not found["kind"] or found["kind"].decode() in kinds else None
 
 
+_CAPITALS = range(ord("A"), ord("Z") + 1)
+
+
 class Triggers:
     """The cheap first pass: the places where some rule is worth trying."""
 
     def __init__(self, program: Program) -> None:
         self._shape = program.shape
-        self._rules: dict[bytes, list[int]] = {}
+        self._rules: dict[bytes, list[tuple[int, bytes]]] = {}
         for number, rule in enumerate(program.rules):
             for trigger in rule.triggers:
-                self._rules.setdefault(trigger, []).append(number)
+                self._rules.setdefault(trigger.lower(), []).append((number, trigger))
         self._not_behind = [set(rule.not_behind) for rule in program.rules]
         self._any = re.compile(b"(?=%b)" % _tree(sorted(self._rules), first=True))
 
-    def find(self, text: bytes) -> list[tuple[int, int]]:
-        """Each rule's number with each offset at which it has a trigger, in order."""
+    def find(self, text: bytes, offset: int = 0) -> list[tuple[int, int]]:
+        """Each rule's number with each place at which it has a trigger, counted from `offset`."""
         shape = text.translate(self._shape) + b" "
         hits = {
-            (number, at)
+            (number, offset + at)
             for found in self._any.finditer(shape)
             if (at := found.start()) < len(text)
             for length in range(1, TRIGGER_BYTES + 1)
-            for number in self._rules.get(shape[at : at + length], ())
+            for number, trigger in self._rules.get(shape[at : at + length], ())
             if shape[at - 1] not in self._not_behind[number]  # at 0, that is the added space
+            and all(text[at + n] == byte for n, byte in enumerate(trigger) if byte in _CAPITALS)
         }
-        return sorted(hits)
+        return list(hits)
 
 
 def _tree(literals: Iterable[bytes], first: bool = False) -> bytes:
@@ -128,6 +133,76 @@ def _tree(literals: Iterable[bytes], first: bool = False) -> bytes:
         starts_number = b"(?<!00)" if first and head == b"0" else b""
         branches.append(re.escape(head) + starts_number + _tree(each[1:] for each in group))
     return b"(?:%b)" % (b"|".join(branches) or b"(?!)")
+
+
+# A search for a literal is many times quicker than one for a class.
+_IN_RUN = re.sub(rb"[\w+/-]", b"x", bytes(range(256)))
+_RUN = re.compile(b"x" * 16 + b"x*")
+_ID = re.compile(rb"[0-9a-f]{32,128}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_RUN_SIGHT, _LEAST_SURPRISE, _ID_SURPRISE = 128, 6, 12
+# Read backwards, so a capital ends a word. What is no word is a pause.
+_WORD = re.compile(rb"([a-z\x80-\xef]+[A-Z]?|[A-Z]+)|[\n\v,;]| \.")
+_CLUE_SIGHT, _CLUE_LETTERS, _CLUE_REACH = 96, 16, 4
+
+
+class Generated:
+    """Runs that look generated, and what the words before them say."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._lead = compiled(vocabulary.lead)
+        self._usual = set(vocabulary.usual_pairs.encode().split())
+        self._surprise = lru_cache(maxsize=None)(self._surprise_of)
+        clues = [(w[::-1], n) for n, words in vocabulary.clues for w in words.encode().split()]
+        self._weights = {word.rstrip(b"*")[:_CLUE_LETTERS]: weight for word, weight in clues}
+        self._endings = re.compile(b"|".join(w[:-1] for w, _ in clues if w.endswith(b"*")))
+
+    def runs(self, text: bytes) -> Iterator[tuple[int, int, int, bool]]:
+        """Each run's start behind its plain words, its end, its surprise, and if it is an id."""
+        for found in _RUN.finditer(text.translate(_IN_RUN)):
+            start, end = found.span()
+            if _ID.fullmatch(text, start, end):
+                yield start, end, _ID_SURPRISE, True
+                continue
+            sight = min(end, start + _RUN_SIGHT)
+            if lead := self._lead.match(text, start, sight):
+                start = lead.end()
+            surprise = sum(map(self._surprise, text[start:sight], text[start + 1 : sight]))
+            if surprise >= _LEAST_SURPRISE:
+                yield start, end, surprise, False
+
+    def _surprise_of(self, first: int, second: int) -> int:
+        pair = bytes([first, second])
+        if not pair[1:].isalnum():
+            return -1
+        if not pair.isalnum() or pair.isdigit():
+            return 0
+        if pair[:1].islower() and pair[1:].isupper():
+            return 1
+        return -1 if pair.lower() in self._usual else 2
+
+    def evidence(self, key: bytes, text: bytes, at: int, is_id: bool = False) -> int:
+        """How strongly what stands before `at` announces a credential. Below 0, it denies one."""
+        behind = (key + KEY_END + text[max(0, at - _CLUE_SIGHT) : at])[::-1][:_CLUE_SIGHT]
+        words = [each.lower() or b"," for each in _WORD.findall(behind.partition(PLACEHOLDER)[0])]
+        in_prose = is_id and behind[:1] == b" " and behind[1:2].islower() and behind[:3] != b" si"
+        reach = 1 if in_prose else _CLUE_REACH
+        distance = evidence = 0
+        for word, further in pairwise([*words, b""]):
+            if distance >= reach:
+                break
+            weight = self._weight(word, further)
+            if weight and weight + distance < 0:
+                return evidence or -1
+            evidence = max(evidence, (weight or 0) - distance)
+            distance += 2 if word == b"," else len(word) > 1 and weight != 0
+        return evidence
+
+    def _weight(self, word: bytes, further: bytes) -> int | None:
+        stands_alone = len(word) <= 2 or self._weights.get(word) == 0
+        for spelling in (word if stands_alone else word + further, word):
+            if spelling[:_CLUE_LETTERS] in self._weights:
+                return self._weights[spelling[:_CLUE_LETTERS]]
+        return self._weights[ending[0]] if (ending := self._endings.match(word)) else None
 
 
 _VERHOEFF_STEP = (1, 5, 7, 6, 2, 8, 3, 0, 9, 4)
@@ -215,6 +290,8 @@ def try_rule(rule: Rule, text: bytes, at: int) -> tuple[int, int] | None:
         or any(compiled(pattern).fullmatch(value) for pattern in rule.unless)
     ):
         return None
+    if rule.tail and (tail := compiled(rule.tail).match(text, end)):
+        end = tail.end()
     return whole_characters(text, start, end)
 
 
@@ -297,6 +374,9 @@ class Scanner:
         self._program = program
         self._kinds = {rule.kind for rule in program.rules}
         self._triggers = Triggers(program)
+        self._generated = Generated(program.vocabulary)
+        self._skips_ids = not any(rule.in_ids for rule in program.rules)
+        self._needs = [(n, *r.generated) for n, r in enumerate(program.rules) if r.generated]
 
     def scrub(
         self, texts: Sequence[str], keys: Sequence[str] | None = None
@@ -319,7 +399,7 @@ class Scanner:
     def find(self, text: str, key: str = "") -> list[tuple[int, int, str, bool]]:
         """Each value's start and end in code points, its kind, and whether it is a credential."""
         folded = Folded(utf8(text), self._program.folds, self._kinds)
-        return in_code_points(folded, self._find(folded.text, self._context(key)))
+        return in_code_points(folded, self._find(folded.text, *self._context(key)))
 
     def may_hold_derived(self, record: bytes) -> bool:
         """Whether a record's JSON has any of the program's `derived_signs`."""
@@ -330,22 +410,33 @@ class Scanner:
         current, context = utf8(text), self._context(key)
         for rounds in range(MAX_ROUNDS):
             folded = Folded(current, self._program.folds, self._kinds)
-            if not (findings := self._find(folded.text, context)):
+            if not (findings := self._find(folded.text, *context)):
                 return current.decode() if rounds else text
             current = replace(self._program, folded, findings, counts)
         return "[REDACTED]"
 
-    def _context(self, key: str) -> bytes:
-        """What to put before a text: its key, if that could mean something to a rule."""
-        name = utf8(key)
-        hits = self._triggers.find(name) if name else ()
-        return name + KEY_END if any(self._program.rules[n].keyed for n, _ in hits) else b""
+    def _context(self, key: str) -> tuple[bytes, bytes]:
+        """The key, if it means something; and what rules see before the text, if it is a label."""
+        if not (name := utf8(key)):
+            return b"", b""
+        evidence = self._generated.evidence(name, b"", 0)
+        if evidence > 0 or any(self._program.rules[n].keyed for n, _ in self._triggers.find(name)):
+            return name, name + KEY_END
+        return name if evidence else b"", b""
 
-    def _find(self, text: bytes, context: bytes) -> list[Finding]:
-        whole, skip = context + text, len(context)
+    def _find(self, text: bytes, key: bytes, label: bytes) -> list[Finding]:
+        whole, skip = label + text, len(label)
+        hits, searched = [], 0
+        for at, end, surprise, is_id in self._generated.runs(text):
+            evidence = self._generated.evidence(key, text, at, is_id)
+            hits += [(n, skip + at) for n, s, e in self._needs if surprise >= s and evidence >= e]
+            if is_id and self._skips_ids:
+                hits += self._triggers.find(whole[searched : skip + at], searched)
+                searched = skip + end
+        hits += self._triggers.find(whole[searched:], searched)
         findings = []
         found_up_to = (0, 0)  # a rule is not tried again inside a value that it has found
-        for number, at in self._triggers.find(whole):
+        for number, at in sorted(hits):
             rule = self._program.rules[number]
             if (number, at) < found_up_to or is_chance(self._program, rule, whole, at):
                 continue

@@ -58,7 +58,7 @@ impl Folds {
 
     /// The first offset, at or after `from`, at which something foldable may start.
     #[inline]
-    pub fn next_place(&self, text: &[u8], mut from: usize) -> Option<usize> {
+    fn next_place(&self, text: &[u8], mut from: usize) -> Option<usize> {
         loop {
             let at = self.next_sign(text, from)?;
             match text[at] {
@@ -96,10 +96,10 @@ impl Folds {
         found.to_bitmask()
     }
 
-    /// Nothing before the offset `from` is foldable.
-    pub fn fold<'a>(&self, original: &'a str, from: usize) -> Folded<'a> {
+    #[inline]
+    pub fn fold<'a>(&self, original: &'a str) -> Folded<'a> {
         let (mut text, mut marks) = (Vec::new(), Vec::new());
-        let (mut copied, mut read) = (0, from);
+        let (mut copied, mut read) = (0, 0);
         let mut spare = [0; 4];
         while let Some(at) = self.next_place(original.as_bytes(), read) {
             let (length, plain) = self.plain(&original[at..], &mut spare);

@@ -37,28 +37,29 @@ pub struct Rule {
     pub credential: bool,
     pub pseudonym: bool,
     pub in_payload: Option<Pattern>,
+    pub in_ids: bool,
+    pub generated: Option<(i32, i32)>,
+    pub tail: Option<Pattern>,
+}
+
+/// Whether a place lies deep inside base64, where random bytes could have spelled a trigger.
+pub fn in_payload(program: &Program, text: &[u8], at: usize, caches: &mut Caches) -> bool {
+    if at < PAYLOAD_MARGIN || at + PAYLOAD_MARGIN > text.len() {
+        return false;
+    }
+    let behind = backwards(&text[..at], PAYLOAD_REACH);
+    let Some(length) = program.payload_back.end(behind, caches) else {
+        return false;
+    };
+    program
+        .payload
+        .matches(forwards(&text[at - length..]), caches)
 }
 
 impl Rule {
-    /// Whether a trigger lies deep inside base64, where random bytes could have spelled it.
-    pub(super) fn is_chance(
-        &self,
-        program: &Program,
-        text: &[u8],
-        at: usize,
-        caches: &mut Caches,
-    ) -> bool {
-        if at < PAYLOAD_MARGIN || at + PAYLOAD_MARGIN > text.len() {
-            return false;
-        }
-        let behind = backwards(&text[..at], PAYLOAD_REACH);
-        let Some(length) = program.payload_back.end(behind, caches) else {
-            return false;
-        };
-        program
-            .payload
-            .matches(forwards(&text[at - length..]), caches)
-            && !vetoes(&self.in_payload, forwards(&text[at..]), caches)
+    /// Whether `text` starts with what chance never spells.
+    pub(super) fn is_telling(&self, text: &[u8], caches: &mut Caches) -> bool {
+        vetoes(&self.in_payload, forwards(text), caches)
     }
 
     /// The span of the value that this rule finds from its trigger at `at`.
@@ -91,6 +92,9 @@ impl Rule {
                     .any(|veto| veto.matches(forwards(value), caches)))
         {
             return None;
+        }
+        if let Some(tail) = &self.tail {
+            end += tail.end(forwards(&text[end..]), caches).unwrap_or(0);
         }
         let inside_character = |at: usize| matches!(text.get(at), Some(0x80..0xc0));
         while inside_character(start) {

@@ -1,10 +1,12 @@
 //! Finding and replacing values: fold the text, find triggers, try their rules, merge, replace.
 //!
-//! `phase_memory._kernels.pure.scan` defines the behaviour, file for file, and
-//! `phase_memory.model.scan` documents the program. Offsets count bytes.
+//! `phase_memory._kernels.pure.scan` defines the behaviour, and `phase_memory.model.scan`
+//! documents the program. Offsets count bytes.
 
+mod automaton;
 mod checksums;
 mod folding;
+mod generated;
 mod leaves;
 mod matching;
 mod pattern;
@@ -16,14 +18,19 @@ use std::cmp::Reverse;
 use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use foldhash::HashMap;
+
 pub use checksums::Checksum;
 use folding::{Folds, KEY_END};
+use generated::LongRuns;
+pub use generated::Vocabulary;
 pub use leaves::{float_digits, holds_name, holds_value, number_digits};
 pub use matching::Rule;
+use matching::in_payload;
 use pattern::{Caches, SignsCache};
 pub use pattern::{Pattern, Patterns, Signs};
 use triggers::{Hit, Triggers};
-use words::{Facts, Word, Words};
+use words::{Facts, Role, Word, Words};
 
 use crate::shelf::Shelf;
 
@@ -38,6 +45,7 @@ pub struct Program {
     pub payload_back: Pattern,
     pub payload: Pattern,
     pub derived_signs: Signs,
+    pub vocabulary: Vocabulary,
     pub key: [u8; 32],
 }
 
@@ -53,6 +61,8 @@ struct Learned {
     caches: Caches,
     signs: SignsCache,
     words: Words,
+    /// Those of the last text, so that the next needs no allocation.
+    hits: Vec<Hit>,
 }
 
 /// A scanner in the hands of one thread.
@@ -86,6 +96,13 @@ impl Tally {
             *own -= count;
         }
     }
+}
+
+/// The JSON key that holds a text.
+#[derive(Clone, Copy, Default)]
+struct Key<'a> {
+    name: &'a [u8],
+    is_label: bool,
 }
 
 /// A value in folded text, and the number of the rule that names it.
@@ -140,20 +157,56 @@ impl<'a> Worker<'a> {
     /// The name of a JSON key, if that could mean something to a rule; else nothing.
     #[inline]
     pub fn context<'k>(&mut self, key: &'k str) -> &'k str {
-        let is_context = match self.facts(key) {
-            Some(facts) => facts.is_context,
-            None => !key.is_empty() && self.is_keyed(&self.triggers.find(key.as_bytes())),
-        };
-        if is_context { key } else { "" }
+        if self.role(key) == Role::None {
+            ""
+        } else {
+            key
+        }
+    }
+
+    #[inline]
+    fn role(&mut self, key: &str) -> Role {
+        if key.is_empty() {
+            return Role::None;
+        }
+        if let Some(role) = self.facts(key).and_then(|facts| facts.role) {
+            return role;
+        }
+        let role = self.weigh(key);
+        if let Some(word) = Word::new(key.as_bytes()) {
+            self.learned.words.set_role(&word, role);
+        }
+        role
+    }
+
+    fn weigh(&self, key: &str) -> Role {
+        let mut hits = Vec::new();
+        self.triggers.find(key.as_bytes(), 0, &mut hits);
+        let is_keyed = |hit: &Hit| self.program.rules[hit.rule].keyed;
+        match self.program.vocabulary.evidence(key.as_bytes(), b"", false) {
+            _ if hits.iter().any(is_keyed) => Role::Label,
+            1.. => Role::Label,
+            0 => Role::None,
+            _ => Role::Excuse,
+        }
     }
 
     /// `text` with placeholders for its values, or `None` if it has none.
     #[inline]
     pub fn scrub_in(&mut self, context: &str, text: &str, tally: &mut Tally) -> Option<String> {
-        if context.is_empty() && self.facts(text).is_some_and(|facts| facts.is_harmless) {
+        let key = self.key(context);
+        if !key.is_label && self.facts(text).is_some_and(|facts| facts.is_harmless) {
             return None;
         }
-        self.scan(context, text, tally)
+        self.scan(key, text, tally)
+    }
+
+    #[inline]
+    fn key<'k>(&mut self, context: &'k str) -> Key<'k> {
+        Key {
+            name: context.as_bytes(),
+            is_label: self.role(context) == Role::Label,
+        }
     }
 
     /// Whether a record's JSON has any of the program's `derived_signs`.
@@ -173,11 +226,10 @@ impl<'a> Worker<'a> {
     }
 
     fn learn(&mut self, word: Word, text: &str) -> Option<Facts> {
-        let hits = self.triggers.find(text.as_bytes());
-        let is_quiet = hits.is_empty() && self.folds.next_place(text.as_bytes(), 0).is_none();
+        let folded = self.folds.fold(text);
         let facts = Facts {
-            is_harmless: is_quiet || self.find(text, "").is_empty(),
-            is_context: self.is_keyed(&hits),
+            is_harmless: self.examine(&folded.text, Key::default()).is_empty(),
+            role: None,
         };
         // A word with something to scrub is not kept, and neither is a search that was cut short.
         if facts.is_harmless && !self.is_stopped() {
@@ -186,40 +238,36 @@ impl<'a> Worker<'a> {
         Some(facts)
     }
 
-    fn is_keyed(&self, hits: &[Hit]) -> bool {
-        hits.iter().any(|hit| self.program.rules[hit.rule].keyed)
-    }
-
     pub fn is_stopped(&self) -> bool {
         self.stop.is_some_and(|stop| stop.load(Relaxed))
     }
 
-    fn scan(&mut self, context: &str, text: &str, tally: &mut Tally) -> Option<String> {
-        let bytes = text.as_bytes();
-        let foldable = self.folds.next_place(bytes, 0);
-        let hits = (foldable.is_none() && context.is_empty()).then(|| self.triggers.find(bytes));
-        if hits.as_ref().is_some_and(Vec::is_empty) {
-            return None;
+    /// A replacement can expose its neighbour, so a changed text is scanned again.
+    fn scan(&mut self, key: Key, text: &str, tally: &mut Tally) -> Option<String> {
+        let mut scrubbed = self.replace(key, text, tally)?;
+        for _ in 1..MAX_ROUNDS {
+            match self.replace(key, &scrubbed, tally) {
+                Some(again) => scrubbed = again,
+                None => return Some(scrubbed),
+            }
         }
-        let folded = self.folds.fold(text, foldable.unwrap_or(text.len()));
-        let findings = self.examine(&folded.text, context, hits);
-        if findings.is_empty() {
-            return None;
-        }
-        let once = replacing::replace(
-            self.program,
-            &folded,
-            &findings,
-            tally,
-            &mut self.learned.caches,
-        );
-        Some(self.scrub_again(once, context, tally))
+        Some("[REDACTED]".into())
+    }
+
+    #[inline]
+    fn replace(&mut self, key: Key, text: &str, tally: &mut Tally) -> Option<String> {
+        let folded = self.folds.fold(text);
+        let findings = self.examine(&folded.text, key);
+        let caches = &mut self.learned.caches;
+        (!findings.is_empty())
+            .then(|| replacing::replace(self.program, &folded, &findings, tally, caches))
     }
 
     /// Each value's start and end in code points, and its rule.
     pub fn find(&mut self, text: &str, key: &str) -> Vec<(usize, usize, &'a Rule)> {
-        let (folded, context) = (self.folds.fold(text, 0), self.context(key));
-        let findings = self.examine(&folded.text, context, None);
+        let (folded, context) = (self.folds.fold(text), self.context(key));
+        let key = self.key(context);
+        let findings = self.examine(&folded.text, key);
         let (mut bytes, mut points) = (0, 0);
         let mut count_to = |offset| {
             let offset = folded.unfold(offset);
@@ -234,56 +282,73 @@ impl<'a> Worker<'a> {
             .collect()
     }
 
-    /// A replacement can expose its neighbour.
-    fn scrub_again(&mut self, mut text: String, context: &str, tally: &mut Tally) -> String {
-        for _ in 1..MAX_ROUNDS {
-            let folded = self.folds.fold(&text, 0);
-            let findings = self.examine(&folded.text, context, None);
-            if findings.is_empty() {
-                return text;
-            }
-            text = replacing::replace(
-                self.program,
-                &folded,
-                &findings,
-                tally,
-                &mut self.learned.caches,
-            );
-        }
-        "[REDACTED]".into()
-    }
-
-    /// `hits` are those of the text, if it has no context and they are known already.
-    fn examine(&mut self, text: &[u8], context: &str, hits: Option<Vec<Hit>>) -> Vec<Finding> {
+    #[inline]
+    fn examine(&mut self, text: &[u8], key: Key) -> Vec<Finding> {
         let joined;
-        let whole = if context.is_empty() {
-            text
-        } else {
-            joined = [context.as_bytes(), &[KEY_END], text].concat();
+        let whole = if key.is_label {
+            joined = [key.name, &[KEY_END], text].concat();
             &joined
+        } else {
+            text
         };
         let skip = whole.len() - text.len();
-        let mut hits = hits.unwrap_or_else(|| self.triggers.find(whole));
+        let (triggers, vocabulary) = (self.triggers, &self.program.vocabulary);
+        let Learned { hits, caches, .. } = &mut *self.learned;
+        let mut searched = 0;
+        hits.clear();
+        for span in LongRuns::new(text) {
+            let Some(run) = vocabulary.examine(text, span, caches) else {
+                continue;
+            };
+            let evidence = vocabulary.evidence(key.name, &text[..run.span.start], run.is_id);
+            let at = skip + run.span.start;
+            hits.extend(
+                triggers
+                    .content_with(run.surprise, evidence)
+                    .map(|rule| Hit { rule, at }),
+            );
+            if run.is_id && triggers.skips_ids {
+                triggers.find(&whole[searched..at], searched, hits);
+                searched = skip + run.span.end;
+            }
+        }
+        triggers.find(&whole[searched..], searched, hits);
+        if hits.is_empty() {
+            return Vec::new();
+        }
+        self.try_rules(whole, skip)
+    }
+
+    /// The text starts `skip` bytes into `whole`.
+    fn try_rules(&mut self, whole: &[u8], skip: usize) -> Vec<Finding> {
+        let Learned { hits, caches, .. } = &mut *self.learned;
         hits.sort_unstable();
         let mut findings = Vec::new();
-        let mut found_up_to = Hit { rule: 0, at: 0 };
-        for hit @ Hit { rule, at } in hits {
-            if self.is_stopped() {
+        // A rule is not tried again inside a value that it has found.
+        let mut found_up_to = HashMap::default();
+        for hits in hits.chunk_by(|one, other| one.at == other.at) {
+            if self.stop.is_some_and(|stop| stop.load(Relaxed)) {
                 return Vec::new();
             }
-            let (tried, caches) = (&self.program.rules[rule], &mut self.learned.caches);
-            if hit >= found_up_to
-                && !tried.is_chance(self.program, whole, at, caches)
-                && let Some(span) = tried.try_at(whole, at, caches)
-            {
-                found_up_to = Hit { rule, at: span.end };
-                if span.end > skip {
-                    let (start, end) = (span.start.saturating_sub(skip), span.end - skip);
-                    findings.push(Finding { start, end, rule });
+            let mut is_deep = None;
+            for &Hit { at, rule } in hits {
+                let tried = &self.program.rules[rule];
+                if found_up_to.get(&rule).is_some_and(|&end| at < end)
+                    || *is_deep.get_or_insert_with(|| in_payload(self.program, whole, at, caches))
+                        && !tried.is_telling(&whole[at..], caches)
+                {
+                    continue;
+                }
+                if let Some(span) = tried.try_at(whole, at, caches) {
+                    found_up_to.insert(rule, span.end);
+                    if span.end > skip {
+                        let (start, end) = (span.start.saturating_sub(skip), span.end - skip);
+                        findings.push(Finding { start, end, rule });
+                    }
                 }
             }
         }
-        findings.sort_by_key(|each| (each.start, Reverse(each.end)));
+        findings.sort_by_key(|each| (each.start, Reverse(each.end), each.rule));
         findings.dedup_by(|next, merged| {
             let overlaps = next.start < merged.end;
             if overlaps {

@@ -7,7 +7,7 @@
 
 use std::mem;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Program;
 
@@ -21,8 +21,14 @@ type Row = [u64; 256 + 8];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hit {
-    pub rule: usize,
     pub at: usize,
+    pub rule: usize,
+}
+
+struct Use {
+    rule: usize,
+    /// A bit for each byte of the trigger that must be a capital.
+    capitals: u8,
 }
 
 pub struct Triggers {
@@ -31,36 +37,56 @@ pub struct Triggers {
     ruled_out: Box<[Row; 256]>,
     not_behind: Vec<Vec<u8>>,
     /// For each length, the rules of each trigger.
-    rules: [HashMap<u64, Vec<usize>>; TRIGGER_BYTES],
+    rules: [HashMap<u64, Vec<Use>>; TRIGGER_BYTES],
+    /// The rules for generated runs, with the least surprise and evidence that each needs.
+    generated: Vec<(usize, (i32, i32))>,
+    pub skips_ids: bool,
 }
 
 impl Triggers {
     pub fn new(program: &Program) -> Self {
         let mut table: Vec<Row> = vec![[NOTHING; _]; 256];
-        let mut rules: [HashMap<u64, Vec<usize>>; TRIGGER_BYTES] = Default::default();
+        let mut rules: [HashMap<u64, Vec<Use>>; TRIGGER_BYTES] = Default::default();
+        let mut bytes_of: Vec<Vec<u8>> = vec![Vec::new(); 256];
+        for (byte, &shape) in (0..=u8::MAX).zip(&program.shape) {
+            bytes_of[usize::from(shape)].push(byte);
+            if byte.is_ascii_uppercase() {
+                bytes_of[usize::from(byte)].push(byte);
+            }
+        }
+        let bytes_of = |shape: u8| bytes_of[usize::from(shape)].iter().map(|&b| usize::from(b));
+        let mut begun = HashSet::default();
         for (number, rule) in program.rules.iter().enumerate() {
             let usable = |trigger: &&Vec<u8>| (1..=TRIGGER_BYTES).contains(&trigger.len());
             for trigger in rule.triggers.iter().filter(usable) {
                 let last = trigger.len() - 1;
-                let mut allow = |previous: u8, place: usize| {
+                let mut allow = |previous: usize, place: usize| {
                     let bit = 1 << (8 * (last - place) + last);
-                    table[usize::from(previous)][usize::from(trigger[place])] &= !bit;
+                    bytes_of(trigger[place]).for_each(|byte| table[previous][byte] &= !bit);
                 };
-                (0..=u8::MAX)
-                    .filter(|&previous| may_follow(previous, trigger[0], &rule.not_behind))
-                    .for_each(|previous| allow(previous, 0));
-                (1..=last).for_each(|place| allow(trigger[place - 1], place));
-                let word = word(trigger.iter().copied());
-                rules[last].entry(word).or_default().push(number);
+                if begun.insert((trigger[0], last, &rule.not_behind)) {
+                    (0..256)
+                        .filter(|&byte| {
+                            may_follow(program.shape[byte], trigger[0], &rule.not_behind)
+                        })
+                        .for_each(|previous| allow(previous, 0));
+                }
+                for place in 1..=last {
+                    bytes_of(trigger[place - 1]).for_each(|previous| allow(previous, place));
+                }
+                let word = word(trigger.iter().map(u8::to_ascii_lowercase));
+                let capitals = capitals(trigger);
+                rules[last].entry(word).or_default().push(Use {
+                    rule: number,
+                    capitals,
+                });
             }
         }
-        // So far the table knows shapes. Each pair of bytes gets the entry of its shapes.
-        let shape = program.shape.map(usize::from);
-        for (first, second) in (0..256).flat_map(|first| (0..256).map(move |next| (first, next))) {
-            table[first][second] = table[shape[first]][shape[second]];
-        }
         let not_behind = program.rules.iter().map(|rule| rule.not_behind.clone());
+        let needs = program.rules.iter().map(|rule| rule.generated).enumerate();
         Self {
+            generated: needs.filter_map(|(n, needs)| Some((n, needs?))).collect(),
+            skips_ids: !program.rules.iter().any(|rule| rule.in_ids),
             shape: program.shape,
             ruled_out: table.try_into().expect("a row for each byte"),
             not_behind: not_behind.collect(),
@@ -68,49 +94,60 @@ impl Triggers {
         }
     }
 
-    /// Nothing is allocated if there are no hits. A space is taken to lie at either end.
-    #[inline]
-    pub fn find(&self, text: &[u8]) -> Vec<Hit> {
-        let (mut hits, table) = (Vec::new(), &*self.ruled_out);
-        let (mut state, mut previous) = (NOTHING >> 8, b' ');
-        let mut entry = |byte: u8| {
-            let row = &table[usize::from(mem::replace(&mut previous, byte))];
-            row[usize::from(byte)]
-        };
-        // Eight steps at once, which do not wait for each other: a byte of `ends` for each.
-        let (blocks, rest) = text.as_chunks::<8>();
-        for (number, block) in blocks.iter().enumerate() {
-            let steps = (0..8).map(|at| u128::from(entry(block[at])) << (8 * at));
-            let steps = steps.fold(0, |all, step| all | step);
-            let mut ends = !(state | steps as u64);
-            state = (steps >> 64) as u64;
-            while ends != 0 {
-                let at = ends.trailing_zeros() as usize / 8;
-                self.confirm(
-                    text,
-                    8 * number + at + 1,
-                    (ends >> (8 * at)) as u8,
-                    &mut hits,
-                );
-                ends &= !(0xff << (8 * at));
-            }
-        }
-        let mut step = |byte: u8, end: usize| {
-            state |= entry(byte);
-            if state as u8 != u8::MAX {
-                self.confirm(text, end, !state as u8, &mut hits);
-            }
-            state >>= 8;
-        };
-        for (at, &byte) in rest.iter().enumerate() {
-            step(byte, 8 * blocks.len() + at + 1);
-        }
-        step(b' ', text.len() + 1);
-        hits
+    /// The rules to try on a generated run.
+    pub fn content_with(&self, surprise: i32, evidence: i32) -> impl Iterator<Item = usize> {
+        let rules = self.generated.iter();
+        rules.filter_map(move |&(rule, least)| {
+            (surprise >= least.0 && evidence >= least.1).then_some(rule)
+        })
     }
 
-    #[cold]
-    fn confirm(&self, text: &[u8], end: usize, mut lengths: u8, hits: &mut Vec<Hit>) {
+    /// Adds the hits of a text that starts at `offset`. A space is taken to lie at either end.
+    #[inline]
+    pub fn find(&self, text: &[u8], offset: usize, hits: &mut Vec<Hit>) {
+        let (known, table) = (hits.len(), &*self.ruled_out);
+        let (mut state, mut previous) = (NOTHING >> 8, b' ');
+        // Eight steps at once, which do not wait for each other: a byte of the result for each.
+        let mut ends_in = |block: &[u8; 8]| {
+            let steps = (0..8).map(|at| {
+                let row = &table[usize::from(mem::replace(&mut previous, block[at]))];
+                u128::from(row[usize::from(block[at])]) << (8 * at)
+            });
+            let steps = steps.fold(0, |all, step| all | step);
+            !(mem::replace(&mut state, (steps >> 64) as u64) | steps as u64)
+        };
+        let (blocks, rest) = text.as_chunks::<8>();
+        for (number, batch) in blocks.chunks(64).enumerate() {
+            // No branch depends on the text here, since each wrong guess costs a block's time.
+            let (mut ends, mut marked) = ([0; 64], 0_u64);
+            for (place, (ends, block)) in ends.iter_mut().zip(batch).enumerate() {
+                *ends = ends_in(block);
+                marked |= u64::from(*ends != 0) << place;
+            }
+            while marked != 0 {
+                let place = marked.trailing_zeros() as usize;
+                marked &= marked - 1;
+                self.confirm_all(text, 8 * (64 * number + place), ends[place], hits);
+            }
+        }
+        let last = std::array::from_fn(|at| *rest.get(at).unwrap_or(&b' '));
+        let ends = ends_in(&last) & u64::MAX >> (56 - 8 * rest.len());
+        self.confirm_all(text, 8 * blocks.len(), ends, hits);
+        hits[known..].iter_mut().for_each(|hit| hit.at += offset);
+    }
+
+    /// Each bit of `ends` is a length of trigger, in the byte at which it may end.
+    #[inline]
+    fn confirm_all(&self, text: &[u8], block: usize, mut ends: u64, hits: &mut Vec<Hit>) {
+        while ends != 0 {
+            let bit = ends.trailing_zeros() as usize;
+            ends &= ends - 1;
+            self.confirm(text, block + bit / 8 + 1, bit % 8, hits);
+        }
+    }
+
+    #[inline]
+    fn confirm(&self, text: &[u8], end: usize, last: usize, hits: &mut Vec<Hit>) {
         let shaped = |byte: &u8| self.shape[usize::from(*byte)];
         let shape = |at: usize| text.get(at).map_or(b' ', shaped);
         let shapes = match text
@@ -120,23 +157,31 @@ impl Triggers {
             Some(bytes) => word(bytes.iter().map(shaped)),
             None => word((end.saturating_sub(TRIGGER_BYTES)..end).map(shape)),
         };
-        while lengths != 0 {
-            let last = lengths.trailing_zeros() as usize;
-            lengths &= lengths - 1;
-            let at = end - 1 - last;
-            if let Some(rules) = self.rules[last].get(&(shapes & u64::MAX >> (56 - 8 * last)))
-                && at < text.len()
-            {
-                let (previous, first) = (shape(at.wrapping_sub(1)), shape(at));
-                let counts = |rule: &&usize| may_follow(previous, first, &self.not_behind[**rule]);
-                hits.extend(rules.iter().filter(counts).map(|&rule| Hit { rule, at }));
-            }
+        let at = end - 1 - last;
+        if let Some(rules) = self.rules[last].get(&(shapes & u64::MAX >> (56 - 8 * last)))
+            && at < text.len()
+        {
+            let (previous, first) = (shape(at.wrapping_sub(1)), shape(at));
+            let capitals = capitals(&text[at..end.min(text.len())]);
+            let counts = |each: &&Use| {
+                each.capitals & !capitals == 0
+                    && may_follow(previous, first, &self.not_behind[each.rule])
+            };
+            hits.extend(rules.iter().filter(counts).map(|each| Hit {
+                rule: each.rule,
+                at,
+            }));
         }
     }
 }
 
 fn may_follow(previous: u8, first: u8, not_behind: &[u8]) -> bool {
     (previous, first) != (b'0', b'0') && !not_behind.contains(&previous)
+}
+
+fn capitals(bytes: &[u8]) -> u8 {
+    let push = |bits: u8, byte: &u8| bits << 1 | u8::from(byte.is_ascii_uppercase());
+    bytes.iter().rev().fold(0, push)
 }
 
 fn word(bytes: impl Iterator<Item = u8>) -> u64 {

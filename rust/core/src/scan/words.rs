@@ -3,12 +3,22 @@
 
 const SLOTS: usize = 512;
 
+/// What a JSON key means for its value.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    None,
+    /// It speaks against a credential, as `id` does.
+    Excuse,
+    /// Rules see it before the value.
+    Label,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
     /// With no key above it, it has nothing to scrub.
     pub is_harmless: bool,
-    /// As a key, it could mean something to a rule.
-    pub is_context: bool,
+    /// Known once it has been met as a key.
+    pub role: Option<Role>,
 }
 
 /// A string of up to 32 bytes: its length and its two ends, which may overlap.
@@ -58,6 +68,13 @@ impl Words {
 
     pub fn set(&mut self, word: Word, facts: Facts) {
         self.0[word.slot()] = (word, facts);
+    }
+
+    pub fn set_role(&mut self, word: &Word, role: Role) {
+        let (known, facts) = &mut self.0[word.slot()];
+        if known == word {
+            facts.role = Some(role);
+        }
     }
 }
 

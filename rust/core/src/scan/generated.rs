@@ -1,0 +1,266 @@
+//! Runs that look generated, and what the words before them say.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use wide::u8x16;
+
+use super::folding::{KEY_END, PLACEHOLDER};
+use super::matching::forwards;
+use super::pattern::{Caches, Pattern};
+
+const SHORTEST_RUN: usize = 16;
+const RUN_SIGHT: usize = 128;
+const LEAST_SURPRISE: i32 = 6;
+const ID_SURPRISE: i32 = 12;
+const CLUE_SIGHT: usize = 96;
+const CLUE_REACH: i32 = 4;
+
+pub struct Vocabulary {
+    lead: Pattern,
+    weights: HashMap<Word, i32>,
+    endings: Vec<(Word, i32)>,
+    /// Whether any listed word ends in these three letters. Few words get past this.
+    last_letters: Box<[bool; 1 << 15]>,
+    pairs: Box<[[i8; 128]; 128]>,
+}
+
+/// A run that looks generated, without the plain words at its start.
+pub struct Run {
+    pub span: Range<usize>,
+    pub surprise: i32,
+    pub is_id: bool,
+}
+
+/// The last 16 letters of a word in lower case, with the last one in the lowest byte.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Word(u128);
+
+impl Word {
+    fn new(letters: &[u8]) -> Self {
+        let push = |word: u128, letter: &u8| word << 8 | u128::from(letter.to_ascii_lowercase());
+        Self(letters.iter().fold(0, push))
+    }
+
+    fn bits(self) -> u32 {
+        128 - self.0.leading_zeros() / 8 * 8
+    }
+
+    fn after(self, first: Self) -> Self {
+        Self(first.0.unbounded_shl(self.bits()) | self.0)
+    }
+
+    fn ends_with(self, end: Self) -> bool {
+        (self.0 ^ end.0).trailing_zeros() >= end.bits()
+    }
+}
+
+fn last_letters(word: &[u8]) -> usize {
+    let from_end = |steps| {
+        word.get(word.len().wrapping_sub(steps))
+            .map_or(0, |byte| byte & 31)
+    };
+    usize::from(from_end(1)) | usize::from(from_end(2)) << 5 | usize::from(from_end(3)) << 10
+}
+
+impl Vocabulary {
+    pub fn new(lead: Pattern, usual_pairs: &str, clues: &[(i32, String)]) -> Self {
+        let (mut weights, mut endings) = (HashMap::default(), Vec::new());
+        let mut listed = Box::new([false; _]);
+        for (weight, words) in clues {
+            for word in words.split_whitespace() {
+                let letters = word.trim_start_matches('*').as_bytes();
+                if word.starts_with('*') {
+                    endings.push((Word::new(letters), *weight));
+                }
+                weights.insert(Word::new(letters), *weight);
+                listed[last_letters(letters)] = true;
+            }
+        }
+        let mut is_usual = [[false; 128]; 128];
+        for pair in usual_pairs.split_whitespace().map(str::as_bytes) {
+            is_usual[usize::from(pair[0])][usize::from(pair[1])] = true;
+        }
+        let lower = |byte: u8| usize::from(byte.to_ascii_lowercase());
+        let of_pair = |first: u8, second: u8| match (first, second) {
+            _ if !second.is_ascii_alphanumeric() => -1,
+            _ if !first.is_ascii_alphanumeric() => 0,
+            (b'0'..=b'9', b'0'..=b'9') => 0,
+            (b'a'..=b'z', b'A'..=b'Z') => 1,
+            _ if is_usual[lower(first)][lower(second)] => -1,
+            _ => 2,
+        };
+        let row = |first| std::array::from_fn(|second| of_pair(first as u8, second as u8));
+        Self {
+            lead,
+            weights,
+            endings,
+            last_letters: listed,
+            pairs: Box::new(std::array::from_fn(row)),
+        }
+    }
+
+    /// The run at `span`, if it looks generated.
+    pub(super) fn examine(
+        &self,
+        text: &[u8],
+        mut span: Range<usize>,
+        caches: &mut Caches,
+    ) -> Option<Run> {
+        let run = &text[span.start..span.end.min(span.start + RUN_SIGHT)];
+        let is_id = span.len() <= RUN_SIGHT && is_id(run);
+        let mut surprise = ID_SURPRISE;
+        if !is_id {
+            let lead = self.lead.end(forwards(run), caches).unwrap_or(0);
+            let of =
+                |pair: &[u8]| self.pairs[usize::from(pair[0] & 127)][usize::from(pair[1] & 127)];
+            surprise = run[lead..].windows(2).map(|pair| i32::from(of(pair))).sum();
+            span.start += lead;
+        }
+        (surprise >= LEAST_SURPRISE).then_some(Run {
+            span,
+            surprise,
+            is_id,
+        })
+    }
+
+    /// How strongly the end of `before`, which stands under `key`, announces a credential.
+    pub(super) fn evidence(&self, key: &[u8], before: &[u8], is_id: bool) -> i32 {
+        let joined;
+        let mut behind = before;
+        if !key.is_empty() && before.len() < CLUE_SIGHT {
+            joined = [key, &[KEY_END], before].concat();
+            behind = &joined;
+        }
+        behind = &behind[behind.len().saturating_sub(CLUE_SIGHT)..];
+        let in_prose =
+            is_id && matches!(behind, [.., b'a'..=b'z', b' ']) && !behind.ends_with(b"is ");
+        let reach = if in_prose { 1 } else { CLUE_REACH };
+        let (mut distance, mut evidence) = (0, 0);
+        while distance < reach
+            && let Some(word) = pop_word(&mut behind)
+        {
+            let weight = self.weight(word, behind);
+            match weight {
+                Some(weight) if weight + distance < 0 => {
+                    return if evidence > 0 { evidence } else { -1 };
+                }
+                Some(weight) => evidence = evidence.max(weight - distance),
+                None => {}
+            }
+            distance += match word {
+                b"," => 2,
+                [_] => 0,
+                _ => i32::from(weight != Some(0)),
+            };
+        }
+        evidence
+    }
+
+    #[inline]
+    fn weight(&self, word: &[u8], mut behind: &[u8]) -> Option<i32> {
+        self.last_letters[last_letters(word)].then_some(())?;
+        let word = Word::new(word);
+        let own = self.weights.get(&word);
+        if own == Some(&0) || word.bits() <= 16 {
+            return own.copied();
+        }
+        let both = pop_word(&mut behind).map(|first| word.after(Word::new(first)));
+        let ending = || self.endings.iter().find(|each| word.ends_with(each.0));
+        let weight = both.and_then(|both| self.weights.get(&both)).or(own);
+        weight.or_else(|| Some(&ending()?.1)).copied()
+    }
+}
+
+/// Takes the last word off a text. Any pause is a comma, and a placeholder ends the search.
+#[inline]
+fn pop_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let is_small = |byte: &u8| matches!(byte, b'a'..=b'z' | 0x80..0xf0);
+    loop {
+        let (last, rest) = text.split_last()?;
+        let start = if is_small(last) {
+            let other = rest.iter().rposition(|byte| !is_small(byte));
+            other.map_or(0, |at| at + usize::from(!rest[at].is_ascii_uppercase()))
+        } else if last.is_ascii_uppercase() {
+            let other = rest.iter().rposition(|byte| !byte.is_ascii_uppercase());
+            other.map_or(0, |at| at + 1)
+        } else {
+            *text = rest;
+            match (rest.last(), *last) {
+                (_, PLACEHOLDER) => return None,
+                (_, b'\n' | 0x0b | b',' | b';') | (Some(b'.'), b' ') => return Some(b","),
+                _ => continue,
+            }
+        };
+        let word;
+        (*text, word) = text.split_at(start);
+        return Some(word);
+    }
+}
+
+/// A UUID, or 32 or more characters of hex, in lower case.
+fn is_id(run: &[u8]) -> bool {
+    let is_other = |byte: &u8| u8::from(!matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    let is_uuid = || run.len() == 36 && [8, 13, 18, 23].iter().all(|&at| run[at] == b'-');
+    run.len() >= 32
+        && match run.iter().map(is_other).sum::<u8>() {
+            0 => true,
+            others => others == 4 && is_uuid(),
+        }
+}
+
+/// The spans of the long runs of letters, digits and `_+/-`.
+pub struct LongRuns<'a> {
+    text: &'a [u8],
+    read: usize,
+    start: usize,
+}
+
+impl<'a> LongRuns<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self {
+            text,
+            read: 0,
+            start: 0,
+        }
+    }
+}
+
+impl Iterator for LongRuns<'_> {
+    type Item = Range<usize>;
+
+    /// A run that is as long as a block cannot lie inside one, so only their edges matter.
+    #[inline(always)]
+    fn next(&mut self) -> Option<Range<usize>> {
+        let last = self.text.last_chunk::<SHORTEST_RUN>()?;
+        loop {
+            let rest = self.text.get(self.read..)?;
+            let gaps = match rest.first_chunk() {
+                Some(block) => gaps(block),
+                None => (gaps(last) | 1 << SHORTEST_RUN) >> (SHORTEST_RUN - rest.len()),
+            };
+            let at = self.read;
+            self.read += SHORTEST_RUN;
+            if gaps != 0 {
+                let run = self.start..at + gaps.trailing_zeros() as usize;
+                self.start = at + gaps.ilog2() as usize + 1;
+                if run.end - run.start >= SHORTEST_RUN {
+                    return Some(run);
+                }
+            }
+        }
+    }
+}
+
+/// A bit for each byte that cannot be part of a run.
+#[inline]
+fn gaps(block: &[u8; 16]) -> u32 {
+    let (block, all) = (u8x16::from_array(*block), u8x16::splat);
+    let within = |bytes: u8x16, first: u8, last: u8| {
+        let offsets = bytes - all(first);
+        offsets.min(all(last - first)).simd_eq(offsets)
+    };
+    let signs = block.simd_eq(all(b'_')) | block.simd_eq(all(b'-')) | block.simd_eq(all(b'+'));
+    let inside = within(block | all(0x20), b'a', b'z') | within(block, b'/', b'9') | signs;
+    inside.to_bitmask() ^ 0xffff
+}
