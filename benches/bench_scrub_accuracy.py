@@ -1,7 +1,7 @@
 """What the built-in rules and other scrubbers find, miss and alter by mistake.
 
 A labelled value counts as found only if no letter or digit of it is left, whatever kind it was
-taken for. A finding counts as right if it overlaps a value of one of the six kinds.
+taken for. A finding counts as right if it overlaps a value of one of those kinds, or a date.
 """
 
 import json
@@ -15,8 +15,12 @@ from phase_memory.adapters.patterns import PatternsRedactor
 from scrub_samples import cut, library_code, memory_strings, planted_values
 
 KINDS = ("CREDIT_CARD", "EMAIL_ADDRESS", "IBAN_CODE", "US_SSN", "IP_ADDRESS", "PHONE_NUMBER")
-# Texts with these hold real addresses, so they are not clean. The test is not the scrubber's.
-ADDRESS = re.compile(r"\w@[\w-]+\.\w|\d+\.\d+\.\d+\.\d+|[0-9a-f]{4}:[0-9a-f]*:")
+KINDS += ("STREET_ADDRESS",)
+# Texts with these hold addresses or birth dates, so they are not clean. It is not our own test.
+PERSONAL = re.compile(
+    r"\w@[\w-]+\.\w|\d+\.\d+\.\d+\.\d+|[0-9a-f]{4}:[0-9a-f]*:"
+    r"|(?is:(?:\bdob|birth|\bborn).{0,40}\d{4})"
+)
 
 
 def read(name):
@@ -38,7 +42,7 @@ def labelled(find_all):
         labels = [
             (label["entity_type"], label["start_position"], label["end_position"])
             for label in record["spans"]
-            if label["entity_type"] in KINDS
+            if label["entity_type"] in (*KINDS, "DATE_TIME")
         ]
         for kind, start, end in labels:
             total[kind] += 1
@@ -50,9 +54,10 @@ def labelled(find_all):
 
 
 def reported_faults(find_all):
-    if not has_data("scrub-cases.jsonl", otherwise="The reported faults are skipped"):
+    names = "scrub-cases.jsonl", "scrub-cases-2.jsonl"
+    if not has_data(*names, otherwise="The reported faults are skipped"):
         return {}
-    cases = read("scrub-cases.jsonl")
+    cases = [case for name in names for case in read(name)]
     results = peers.scrubbing_with(find_all)(["".join(case["text"]) for case in cases])
     passed = sum(
         not any("".join(gone) in result for gone in case["gone"])
@@ -80,7 +85,7 @@ def clean_texts():
     if has_data(*MEMORIES, otherwise="The share of clean memories altered is skipped"):
         groups["memories"] = sorted({text for name in MEMORIES for text in memory_strings(name)})
     groups["code"] = cut(library_code())
-    return {name: [t for t in texts if not ADDRESS.search(t)] for name, texts in groups.items()}
+    return {name: [t for t in texts if not PERSONAL.search(t)] for name, texts in groups.items()}
 
 
 def altered(find_all, clean):

@@ -3,9 +3,10 @@
 import random
 import re
 import string
+import tomllib
 from pathlib import Path
 
-from phase_memory.redaction.rulebook import entries
+from phase_memory.redaction.rulebook import BOOK, entries
 
 ALPHABETS = {
     "a": string.ascii_letters + string.digits,
@@ -15,8 +16,19 @@ ALPHABETS = {
     "d": string.digits,
     "b": string.ascii_letters + string.digits + "+/",
 }
-ENTRIES = list(entries())
 MARKED = re.compile("«(.*?)»", re.DOTALL)
+
+
+def with_examples(entry):
+    """A row of `[tokens]` has one example for all its prefixes."""
+    if "example" not in entry:
+        return entry
+    starts, example = entry["triggers"], entry["example"]
+    found = "{}{}" if "«" in example else "«{}{}»"
+    return entry | {
+        "finds": [found.format(start, example) for start in starts],
+        "spares": [start + rest for start in starts for rest in ("...", "example", "x" * 48)],
+    }
 
 
 def fill(example, seed=0):
@@ -31,6 +43,10 @@ def unmarked(example):
     return MARKED.sub(r"\1", example)
 
 
+ENTRIES = [
+    (with_examples(entry), rules)
+    for entry, rules in entries(tomllib.loads(BOOK.read_text("utf-8")))
+]
 FOUND = [unmarked(fill(example)) for entry, _ in ENTRIES for example in entry["finds"]]
 SPARED = [fill(example) for entry, _ in ENTRIES for example in entry["spares"]]
 

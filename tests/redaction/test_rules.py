@@ -89,6 +89,10 @@ def test_a_key_is_context_for_its_value(key, value, kind):
     assert scrubbed == (f"[REDACTED:{kind}]" if kind else value)
 
 
+def test_the_rules_that_run_are_those_whose_examples_are_tested():
+    assert list(builtin_rules()) == [rule for _, rules in ENTRIES for rule in rules]
+
+
 def test_tokens_of_a_hundred_services_are_known():
     assert len({rules[0].kind for _, rules in ENTRIES if rules[0].kind.endswith("_token")}) >= 100
 

@@ -9,6 +9,9 @@ from typing import Any
 
 from phase_memory.model.scan import Checksum, Rule, Vocabulary, shapes
 
+BOOK = Path(__file__).with_name("rules.toml")
+
+_EXAMPLES = re.compile(r"\n(?:finds|spares) = .*(?:\n[ \]].*)*")
 _PART = re.compile(r"<([a-z_0-9]+)>")
 _REVERSED = re.compile(r"<reversed:(.+?)>")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
@@ -24,7 +27,7 @@ Table = Mapping[str, Any]
 
 @cache
 def builtin_rules() -> tuple[Rule, ...]:
-    return tuple(rule for _, rules in entries() for rule in rules)
+    return tuple(rule for _, rules in entries(_book()) for rule in rules)
 
 
 @cache
@@ -36,12 +39,12 @@ def vocabulary() -> Vocabulary:
 
 @cache
 def _book() -> Table:
-    return tomllib.loads(Path(__file__).with_name("rules.toml").read_text(encoding="utf-8"))
+    """Without the examples, which would take a third of the time."""
+    return tomllib.loads(_EXAMPLES.sub("", BOOK.read_text(encoding="utf-8")))
 
 
-def entries() -> Iterator[tuple[Table, list[Rule]]]:
-    """Each table of the file, which holds its examples, and the rules made from it."""
-    book = _book()
+def entries(book: Table) -> Iterator[tuple[Table, list[Rule]]]:
+    """Each table of the file, and the rules made from it."""
     reader = _Reader(book)
     exact = book["exact_tokens"]
     tokens = [_token(name, exact.get(name), *row) for name, row in book["tokens"].items()]
@@ -60,17 +63,16 @@ def escape(text: str) -> str:
 
 def _token(name: str, exact: str | None, prefixes: str, body: str, example: str) -> dict[str, Any]:
     starts = prefixes.split()
+    escaped = [*map(re.escape, starts)]
     is_rare = body.startswith(("<hex>", "<uuid>"))
-    telling = [re.escape(start) for start in starts if is_rare or len(start) >= _TELLING_PREFIX]
-    found = "{}{}" if "«" in example else "«{}{}»"
+    telling = [e for e, s in zip(escaped, starts, strict=True) if is_rare or len(s) >= _TELLING_PREFIX]
     return {
         "like": "token",
         "kind": name.partition("-")[0] + "_token",
         "triggers": starts,
-        "pattern": f"(?:{'|'.join(map(re.escape, starts))}){body}",
+        "pattern": f"(?:{'|'.join(escaped)}){body}",
         "in_payload": "|".join([*telling, exact] if exact else telling),
-        "finds": [found.format(start, example) for start in starts],
-        "spares": [start + rest for start in starts for rest in ("...", "example", "x" * 48)],
+        "example": example,
     }
 
 
@@ -84,11 +86,11 @@ class _Reader:
         self._expand = cache(self._expanded)  # most rules share their vetoes
         self._parts: dict[str, str] = {}
         for name, pattern in book["parts"].items():
-            self._parts[name] = self._expand("".join(pattern))
+            self._parts[name] = self._expand("".join(_listed(pattern)))
 
     def rule(self, entry: Table) -> Rule:
         def pattern(field: str) -> str:
-            return self._expand("".join(entry.get(field, "")))
+            return self._expand("".join(_listed(entry[field]))) if field in entry else ""
 
         # There is no lookahead, but an empty value is no value: `x()|y` finds y where x is not.
         main = pattern("pattern")

@@ -44,6 +44,7 @@ _FOLDABLE = re.compile(
     rb"|%40"
     rb"|(?P<character>[\xc2-\xe3\xef][\x80-\xbf]+)"
 )
+_MAY_FOLD = re.compile(rb"[\\%R\xc2-\xe3\xef]")
 
 
 class Folded:
@@ -53,7 +54,7 @@ class Folded:
         self.original = original
         self._marks = [(0, 0)]  # an offset in `text`, and the same place in `original`
         parts = []
-        for found in _FOLDABLE.finditer(original):
+        for found in _FOLDABLE.finditer(original) if _MAY_FOLD.search(original) else ():
             if (plain := _plain(found, folds, kinds)) is not None:
                 length, copied = self._marks[-1]
                 parts += [original[copied : found.start()], plain]
@@ -102,25 +103,26 @@ class Triggers:
 
     def __init__(self, program: Program) -> None:
         self._shape = program.shape
-        self._rules: dict[bytes, list[tuple[int, bytes]]] = {}
+        self._rules: dict[bytes, list[tuple[int, list[int]]]] = {}
         for number, rule in enumerate(program.rules):
             for trigger in rule.triggers:
-                self._rules.setdefault(trigger.lower(), []).append((number, trigger))
+                capitals = [place for place, byte in enumerate(trigger) if byte in _CAPITALS]
+                self._rules.setdefault(trigger.lower(), []).append((number, capitals))
         self._not_behind = [set(rule.not_behind) for rule in program.rules]
-        self._any = re.compile(b"(?=%b)" % _tree(sorted(self._rules), first=True))
+        self._any = re.compile(_tree(sorted(self._rules), first=True))
 
     def find(self, text: bytes, offset: int = 0) -> list[tuple[int, int]]:
         """Each rule's number with each place at which it has a trigger, counted from `offset`."""
         shape = text.translate(self._shape) + b" "
-        hits = {
-            (number, offset + at)
-            for found in self._any.finditer(shape)
-            if (at := found.start()) < len(text)
-            for length in range(1, TRIGGER_BYTES + 1)
-            for number, trigger in self._rules.get(shape[at : at + length], ())
-            if shape[at - 1] not in self._not_behind[number]  # at 0, that is the added space
-            and all(text[at + n] == byte for n, byte in enumerate(trigger) if byte in _CAPITALS)
-        }
+        hits, at = set(), -1
+        while (found := self._any.search(shape, at + 1)) and (at := found.start()) < len(text):
+            hits |= {
+                (number, offset + at)
+                for end in range(found.end(), at + TRIGGER_BYTES + 1)
+                for number, capitals in self._rules.get(shape[at:end], ())
+                if shape[at - 1] not in self._not_behind[number]  # at 0, that is the added space
+                and all(text[at + place : at + place + 1].isupper() for place in capitals)
+            }
         return list(hits)
 
 

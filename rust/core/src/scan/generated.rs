@@ -20,8 +20,8 @@ pub struct Vocabulary {
     lead: Pattern,
     weights: HashMap<Word, i32>,
     endings: Vec<(Word, i32)>,
-    /// Whether any listed word ends in these three letters. Few words get past this.
-    last_letters: Box<[bool; 1 << 15]>,
+    /// The last three letters of each listed word. Few other words get past this.
+    last_letters: Box<[u32; 1 << 10]>,
     pairs: Box<[[i8; 128]; 128]>,
 }
 
@@ -55,18 +55,22 @@ impl Word {
     }
 }
 
-fn last_letters(word: &[u8]) -> usize {
+/// A place and a bit in `Vocabulary::last_letters`.
+fn last_letters(word: &[u8]) -> (usize, u32) {
     let from_end = |steps| {
         word.get(word.len().wrapping_sub(steps))
             .map_or(0, |byte| byte & 31)
     };
-    usize::from(from_end(1)) | usize::from(from_end(2)) << 5 | usize::from(from_end(3)) << 10
+    (
+        usize::from(from_end(1)) << 5 | usize::from(from_end(2)),
+        1 << from_end(3),
+    )
 }
 
 impl Vocabulary {
     pub fn new(lead: Pattern, usual_pairs: &str, clues: &[(i32, String)]) -> Self {
         let (mut weights, mut endings) = (HashMap::default(), Vec::new());
-        let mut listed = Box::new([false; _]);
+        let mut listed = Box::new([0; _]);
         for (weight, words) in clues {
             for word in words.split_whitespace() {
                 let letters = word.trim_start_matches('*').as_bytes();
@@ -74,7 +78,8 @@ impl Vocabulary {
                     endings.push((Word::new(letters), *weight));
                 }
                 weights.insert(Word::new(letters), *weight);
-                listed[last_letters(letters)] = true;
+                let (place, bit) = last_letters(letters);
+                listed[place] |= bit;
             }
         }
         let mut is_usual = [[false; 128]; 128];
@@ -159,7 +164,8 @@ impl Vocabulary {
 
     #[inline]
     fn weight(&self, word: &[u8], mut behind: &[u8]) -> Option<i32> {
-        self.last_letters[last_letters(word)].then_some(())?;
+        let (place, bit) = last_letters(word);
+        (self.last_letters[place] & bit != 0).then_some(())?;
         let word = Word::new(word);
         let own = self.weights.get(&word);
         if own == Some(&0) || word.bits() <= 16 {
