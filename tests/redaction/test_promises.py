@@ -21,7 +21,20 @@ AWKWARD = [
     *(r"\n", r"\"", r"\\\"", r"\u0041", r"\ud83d", r"\u0022", r"\uff14", "%40", '": ', "1234"),
     *("[REDACTED]", "[REDACTED:email]", "[REDACTED:ip:0123456789ab]", "[REDACTED:other]"),
 ]
-KEYS = ["", "text", "password", "api_key", "token", "key", "phone", "card", "é\\n", "a@b.co", "id", "groq"]
+KEYS = [
+    "",
+    "text",
+    "password",
+    "api_key",
+    "token",
+    "key",
+    "phone",
+    "card",
+    "é\\n",
+    "a@b.co",
+    "id",
+    "groq",
+]
 REDACTOR = PatternsRedactor(pseudonyms=True)
 
 

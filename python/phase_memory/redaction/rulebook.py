@@ -65,7 +65,9 @@ def _token(name: str, exact: str | None, prefixes: str, body: str, example: str)
     starts = prefixes.split()
     escaped = [*map(re.escape, starts)]
     is_rare = body.startswith(("<hex>", "<uuid>"))
-    telling = [e for e, s in zip(escaped, starts, strict=True) if is_rare or len(s) >= _TELLING_PREFIX]
+    telling = [
+        e for e, s in zip(escaped, starts, strict=True) if is_rare or len(s) >= _TELLING_PREFIX
+    ]
     return {
         "like": "token",
         "kind": name.partition("-")[0] + "_token",
