@@ -260,6 +260,8 @@ def test_a_table_is_read_however_it_was_saved(tmp_path, table):
         ("text,secret\nhidden, no,yes\n", "line 2: has 3 cells"),
         ('text,secret\na,no\n"hidden,yes\n', "line 3: is not valid CSV"),
         ("text,secret,secret\nhidden,yes,no\n", "line 1: names a column twice"),
+        ("text,expires_at\na,47514\n", "line 2: field 'expires_at'"),
+        ("text,expires_at\na,03/04/2030\n", "line 2: field 'expires_at'"),
         ("id,type,body\na,text,Bees hum\n", 'line 2: .* text = "body"'),
     ],
 )
@@ -268,6 +270,19 @@ def test_a_bad_table_gets_its_line(tmp_path, table, message):
     for run in (activate, Runtime().redact, lambda it: Runtime().import_graph(it, "g")):
         with pytest.raises(InvalidInput, match=f"m.csv, {message}"):
             run(path)
+
+
+def test_a_spreadsheets_numbers_dates_and_totals(tmp_path):
+    rows = [
+        "text;score;expires_at",
+        "low;0,2;31.01.2999",
+        "high;0,9;",
+        "old;1;Jan 31, 2020",
+        ";2,1;",
+    ]
+    path = saved(tmp_path, "m.csv", "\n".join([*rows, "older;1;1577836800"]))
+    assert texts(path) == ["high", "low"]
+    assert [each["field"] for each in notices(path)] == ["line 5"]
 
 
 def test_a_bad_row_can_be_skipped(tmp_path):

@@ -326,13 +326,18 @@ def as_time(value: Any) -> datetime | None:
 
 def _end_of_written_day(text: str) -> datetime | None:
     """For a date such as "Dec 31, 2027". Of the two readings of "03/04/2027", the later counts."""
-    if not (parts := _WRITTEN_DAY.match(text)) or not _YEAR.search(parts[0]):
-        return None
-    days = []
-    for form in _DAY_FORMATS:
-        with suppress(ValueError):
-            days.append(datetime.strptime(" ".join(parts.groups()), form).replace(tzinfo=UTC))
+    days = written_days(text)
     return max(days) + timedelta(days=1) if days else None
+
+
+def written_days(text: str) -> set[datetime]:
+    """Each day that the date at the start of `text` may mean."""
+    days = set()
+    if (parts := _WRITTEN_DAY.match(text)) and _YEAR.search(parts[0]):
+        for form in _DAY_FORMATS:
+            with suppress(ValueError):
+                days.add(datetime.strptime(" ".join(parts.groups()), form).replace(tzinfo=UTC))
+    return days
 
 
 def end(path: str, value: Any, time: datetime) -> datetime:

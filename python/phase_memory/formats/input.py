@@ -36,6 +36,7 @@ _COMPRESSED = (b"\x1f\x8b", b"PK\3\4", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd",
 _BINARY = re.compile(rb"[\0\s]*+[^{\[][^\0]{0,510}\0")
 _JSON = re.compile(rb'\s*+(?:\{\s*["}]|\[\s*[{"]|\[\s*\]\s*\Z|\Z)')
 _FACT_OR_ENTITY = re.compile(rb'"(?:fact|summary)"\s*:')
+_EPISODE = re.compile(rb'"(?:source_description|entity_edges)"')
 _TABLES = (".csv", ".tsv")
 _OPENING = re.compile(rb"\s*([^\n]*)\s*(.?)")
 
@@ -183,7 +184,8 @@ def _needs_converting(file: LineFile, head: bytes, layout: Layout) -> bool:
     if b'"uuid' not in head[:4096]:
         return False
     # Any number of episodes, which are ordinary records, may come before the first of the others.
-    chunk = next(filter(_FACT_OR_ENTITY.search, file.chunks()), b"")
+    chunks = file.chunks() if _EPISODE.search(head) else [head]
+    chunk = next(filter(_FACT_OR_ENTITY.search, chunks), b"")
     lines = filter(_FACT_OR_ENTITY.search, chunk.split(b"\n"))
     return zep.is_export(_sample(lines), layout)
 

@@ -126,7 +126,7 @@ def parse_json(data: bytes, file: str, first_line: int = 1) -> Any:
     else:
         rest = data.split(b"\n", int(line))[int(line) - 1]
         remedy = next((hint for start, hint in _HINTS if start.search(rest)), "correct it")
-        if first_line == 1 and file and b"{" not in data and b"[" not in data:
+        if first_line == 1 and not re.search(rb"[{\[]|^[`/]", data):
             remedy += "; CSV and Markdown are read from a file whose name ends in .csv or .md"
         problem = f"is not valid JSON ({cause} at column {column}); {remedy}"
     raise InvalidInput(problem, f"{file}, line {first_line + int(line) - 1}")

@@ -18,7 +18,7 @@ NODE_KEYS = ("nodes", "entities", "results")  # ours, the MCP memory server's an
 EDGE_KEYS = ("edges", "relations", "links")
 
 _DEEPEST = 6  # levels that are searched for a path to suggest
-_WORD = re.compile(r"[A-Za-z_][A-Za-z_-]{0,30}(?: [A-Za-z]{1,15})?")
+_WORD = re.compile(r"[^\W\d](?:[^\W\d]|-){0,30}\d{0,2}(?: [^\W\d]{1,15})?")
 _SPACE_OR_WIDE = re.compile(r"[^!-~]")
 
 

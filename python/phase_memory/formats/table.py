@@ -8,12 +8,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from phase_memory.formats import exports
+from phase_memory.formats import exports, zep
 from phase_memory.formats.document import Document
+from phase_memory.formats.fields import written_days
 from phase_memory.formats.json_text import check_room, parse_json
-from phase_memory.formats.layout import Layout, fold
+from phase_memory.formats.layout import HINTS, RESTRICTIONS, Layout, fold
 from phase_memory.formats.plain import Unreadable
-from phase_memory.formats.shapes import has_text
+from phase_memory.formats.shapes import ends, has_text
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 
@@ -22,8 +23,12 @@ Row = tuple[int, list[str]]
 
 _DELIMITERS = ",;\t|"
 _TITLE_ROWS, _TITLE_CELLS = 20, 2  # at most, above the header
-_NUMBER_FIELDS = ("score", "expires_at", "created_at", "updated_at")
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_TIME_FIELDS = ("expires_at", "created_at", "updated_at")
+# A smaller number is a spreadsheet's count of days, whose start depends on the program.
+_UNIX_TIME = re.compile(r"\d{9,13}(\.\d+)?")
+_WHOLE_DAY = re.compile(r"\w+[ ./-]+\w+[ ,./-]+\d+")
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_SCORE = re.compile(r"(?![1-9]\d*,\d{3}$)-?\d+([.,]\d+)?")  # "1,250" has two readings
 
 
 def read_table(data: bytes, file: str, layout: Layout) -> Document:
@@ -43,19 +48,40 @@ def read_table(data: bytes, file: str, layout: Layout) -> Document:
         raise InvalidInput("names a column twice; rename one of the two", f"{file}, line {line}")
     # Files that were joined repeat their header.
     body = [(line, cells) for line, cells in rows if cells != header]
-    is_text = {key: has_text({key: ""}, layout) for key in keys}
-    records = [_record(keys, cells, is_text, layout) for _, cells in body]
-    lines = [line for line, _ in body]
+    text_keys = {key for key in keys if has_text({key: ""}, layout)}
+    records, lines = [], []
+    unread = dict.fromkeys(titles, "stands above the header")
+    for line, cells in body:
+        record = _record(keys, cells, text_keys, layout)
+        if text_keys and _is_no_memory(record, text_keys, layout):
+            unread[line] = "has no text"
+        else:
+            records.append(record)
+            lines.append(line)
 
     def place(position: int) -> str:
         return f"{file}, line {lines[position]}"
 
-    message = "stands above the header, and was not read"
     notices = tuple(
-        {"code": "unread_section", "field": f"line {n}", "message": f"{file}, line {n} {message}"}
-        for n in titles
+        {
+            "code": "unread_section",
+            "field": f"line {line}",
+            "message": f"{file}, line {line} {reason}, and was not read",
+        }
+        for line, reason in unread.items()
     )
     return Document(None, exports.ordinary(records, layout), [], place, place, notices=notices)
+
+
+def _is_no_memory(record: dict[str, Any], text_keys: set[str], layout: Layout) -> bool:
+    """As a row of totals is. A restricted row stays, since an edge may lead to it."""
+    if any(map(record.get, text_keys)) or isinstance(record, Unreadable) or ends(record):
+        return False
+    if zep.uuid_of(record):
+        return False
+    with suppress(InvalidInput):
+        return layout.find(record).keys().isdisjoint((*RESTRICTIONS, *HINTS))
+    return False
 
 
 def _rows(text: str, delimiter: str, file: str) -> Iterator[Row]:
@@ -98,15 +124,15 @@ def _find_header(text: str, file: str, layout: Layout) -> tuple[str, int]:
 
 
 def _record(
-    keys: list[str], cells: list[str], is_text: dict[str, bool], layout: Layout
+    keys: list[str], cells: list[str], text_keys: set[str], layout: Layout
 ) -> dict[str, Any]:
     """An empty cell states nothing."""
     record: dict[str, Any] = {}
     for key, cell in zip(keys, cells, strict=False):
-        if is_text[key] and (cell or sum(is_text.values()) == 1):
+        if key in text_keys and (cell or len(text_keys) == 1):
             record[key] = cell
         elif cell.strip():
-            record[key] = _value(cell.strip(), layout.tree.get(fold(key)) in _NUMBER_FIELDS)
+            record[key] = _value(cell.strip(), layout.tree.get(fold(key)))
     # Its restrictions may have been cut off, or have moved to other columns.
     if len(cells) < len(keys) or _filled(cells[len(keys) :]):
         problem = f"has {len(cells)} cells, but the header has {len(keys)}"
@@ -115,8 +141,16 @@ def _record(
     return record
 
 
-def _value(cell: str, may_be_number: bool) -> Any:
-    if cell.startswith(("[", "{")) or (may_be_number and _NUMBER.fullmatch(cell)):
+def _value(cell: str, field: object) -> Any:
+    """Numbers and dates are read only where we need them, and where they have one reading."""
+    if cell.startswith(("[", "{")):
         with suppress(InvalidInput):
             return parse_json(cell.encode(), "")
+    if field == "score" and _SCORE.fullmatch(cell):
+        return float(cell.replace(",", "."))
+    if field in _TIME_FIELDS and _UNIX_TIME.fullmatch(cell):
+        return float(cell)
+    is_written_day = field in _TIME_FIELDS and _WHOLE_DAY.fullmatch(cell)
+    if is_written_day and not _ISO_DAY.fullmatch(cell) and len(days := written_days(cell)) == 1:
+        return days.pop().date().isoformat()
     return cell
