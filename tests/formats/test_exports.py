@@ -145,7 +145,6 @@ def test_lettas_label_is_not_ours_and_the_rest_of_its_file_is_named():
     assert texts(export, required_labels=["human"]) == []
     assert texts(export, denied_labels=["hr"]) == []
     assert [each["field"] for each in notices(export)] == [
-        "agents.block_ids",
         "agents.system",
         "agents.secrets",
         "tools",

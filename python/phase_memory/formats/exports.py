@@ -246,7 +246,8 @@ def _letta(graph: Mapping[Any, Any], layout: Layout) -> Export:
         return entry._replace(record=_inheriting(block, around))
 
     export = _Search(layout, graph, _LETTA_LISTS).export()
-    return export._replace(nodes=[*map(as_node, export.nodes)])
+    unread = tuple(path for path in export.unread if not path.endswith("_ids"))
+    return Export([*map(as_node, export.nodes)], [], unread)
 
 
 def _chroma(graph: Mapping[Any, Any], layout: Layout) -> Export:
