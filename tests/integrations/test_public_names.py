@@ -7,6 +7,12 @@ import pytest
 import phase_memory.integrations
 
 PUBLIC = ("phase_memory", "phase_memory.guard", "phase_memory.ports")
+# A folder of Markdown is also a file format, and its reader stands once for both uses.
+THEIR_OWN = (
+    "phase_memory.integrations.",
+    "phase_memory.formats.folder",
+    "phase_memory.formats.front_matter",
+)
 FOLDER = Path(phase_memory.integrations.__file__).parent
 # The MCP server serves a stored graph, and so is no wrapper of a backend.
 WRAPPERS = sorted(each.parent.name for each in FOLDER.glob("*/__init__.py"))
@@ -23,6 +29,6 @@ def test_a_wrapper_imports_only_public_names(wrapper):
         for alias in statement.names
     }
     ours = {each for each in imported if each[0].split(".")[0] == "phase_memory"}
-    core = {each for each in ours if not each[0].startswith("phase_memory.integrations.")}
+    core = {each for each in ours if not ".".join(each).startswith(THEIR_OWN)}
     assert core
     assert core <= {(module, name) for module in PUBLIC for name in import_module(module).__all__}
