@@ -259,12 +259,21 @@ OTHERS = st.sampled_from(["{cut", {"source": "n", "target": EMAIL}, {"id": "x"}]
 
 
 @settings(max_examples=60)
-@given(st.lists(RECORDS | RECORDS | OTHERS, max_size=25), st.sampled_from([None, "a"]))
-def test_the_twins_agree(monkeypatch, records, tenant):
+@given(
+    st.lists(RECORDS | RECORDS | OTHERS, max_size=25),
+    st.sampled_from([None, "a"]),
+    st.lists(st.sampled_from(["restricted", "restrcited"]), max_size=1),
+)
+def test_the_twins_agree(monkeypatch, records, tenant, labels):
     monkeypatch.setattr(input_module, "CHUNK_BYTES", 700)
 
     def scan():
-        runtime = Runtime(policy={"tenant": tenant}, clock=lambda: datetime(2027, 1, 1, tzinfo=UTC))
+        matches = [{"label": label, "terms": ["and", "a"], "ids": ["n"]} for label in labels]
+        runtime = Runtime(
+            policy={"tenant": tenant},
+            classifiers=[activate("classifiers", "match", each) for each in matches],
+            clock=lambda: datetime(2027, 1, 1, tzinfo=UTC),
+        )
         return runtime.scan(jsonl({"text": "first"}, {"text": "second"}, *records)).data
 
     assert assert_twins_agree(scan)["memories"] >= 2

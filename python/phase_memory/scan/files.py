@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from phase_memory import _kernels
 from phase_memory.formats.document import Document
-from phase_memory.formats.fast_path import read_lineage, read_policy_key
+from phase_memory.formats.fast_path import labelled, read_lineage, read_policy_key
 from phase_memory.formats.jsonl import LineFile, Lines, Workers
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import Place, is_plain, plain_records
@@ -49,11 +49,12 @@ def scan_document(document: Document, parser: RecordParser, tally: Tally) -> lis
 def scan_lines(
     file: LineFile, parser: RecordParser, tally: Tally, release: Release, progress: Progress = None
 ) -> None:
-    scanner = release.strict.scanner
+    scanner, rules = release.strict.scanner, tally.classifiers.kernel_rules
+    # The kernel can stand in only for redactors and classifiers that gave it their rules.
+    kernel_settles = scanner is not None and bool(rules or not tally.classifiers)
 
     def group(policy_key: bytes) -> int:
-        # The kernel can look only for redactors that gave it their rules.
-        node_class = scanner and not tally.classifiers and read_policy_key(policy_key)
+        node_class = read_policy_key(policy_key) if kernel_settles else None
         return tally.group(node_class) if node_class else SLOW_PATH
 
     known = Memo(group)
@@ -70,6 +71,8 @@ def scan_lines(
     file = file._replace(chunks=partial(_with_long_lines_ended, file))
     with Workers() as workers:
         scanned = file.scan(parser.layout, workers, scanner)
+        if rules:
+            scanned = workers.map(partial(labelled, rules=rules), scanned)
         for lines, surveyed in workers.map(survey, map(decide, scanned)):
             read = partial(_read_line, parser, lines)
             place = lines.place if file.from_caller else lambda _: ""  # a row has only its id
