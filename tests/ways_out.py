@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from uuid import NAMESPACE_OID, uuid5
 
 from hypothesis import strategies as st
 
@@ -49,6 +50,7 @@ def matches():
         ("a", "terms", "wrote"),
         ("restricted", "terms", "insulin"),
         ("restricted", "ids", "n1*"),
+        ("restricted", "ids", str(uuid5(NAMESPACE_OID, "n1"))),  # as mem0's tests call it
     ]
     return [activate("classifiers", "match", {"label": x, by: [what]}) for x, by, what in rules]
 
@@ -74,7 +76,9 @@ def in_its_namespace(nodes, context, node):
     return [each for each in nodes if each.get("tenant") == node.get("tenant")]
 
 
-def check(read, at_hand, only_active, nodes, context, *, has_receipt, classifiers=list):
+def check(read, at_hand, only_active, nodes, context, *, has_receipt, classifiers=None):
+    # The wrappers' tests draw none, and try the rules wherever a memory has a note.
+    classifiers = classifiers or (matches if any(node["metadata"] for node in nodes) else list)
     runtime = Runtime(classifiers=classifiers())
     output = str(read(runtime, nodes, context))
     nodes = [*map(as_classified, nodes)] if runtime.classifiers else nodes
