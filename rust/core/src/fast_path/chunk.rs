@@ -53,6 +53,15 @@ impl Value {
     }
 }
 
+#[derive(Clone)]
+pub(super) struct Key {
+    pub token: Span,
+    /// Whether it is a key of a record itself.
+    pub is_top: bool,
+    /// Whether the values under it were listed with it.
+    pub is_context: bool,
+}
+
 /// What decides a clean record. The numbers are of the chunk's policy keys and `others`.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -103,8 +112,8 @@ pub struct Chunk {
     pub(super) rows: Vec<Row>,
     /// `None` unless it was scanned for scrubbing.
     pub(super) values: Option<Arc<Vec<Value>>>,
-    /// Each key at least once, and whether it is one of a record itself.
-    pub(super) keys: Vec<(Span, bool)>,
+    /// Each at least once.
+    pub(super) keys: Vec<Key>,
     /// The position of each record that was labelled, and a bit for each of its matches.
     pub matched: Vec<(usize, u64)>,
     pub newlines: usize,

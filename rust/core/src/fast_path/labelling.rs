@@ -38,20 +38,23 @@ impl Chunk {
     ) -> Self {
         let (text, mut labelled) = (as_text(data), self.clone());
         let mut finder = Finder::new(matches, text);
-        let keys = || (self.keys.iter()).filter_map(|(key, top)| Some((key.text(text)?, *top)));
-        if keys().any(|(key, top)| top && matches.alias_keys.iter().any(|each| *each == key)) {
+        let keys = || (self.keys.iter()).filter_map(|key| Some((key.token.text(text)?, key)));
+        if keys()
+            .any(|(name, key)| key.is_top && matches.alias_keys.iter().any(|each| *each == name))
+        {
             labelled.rows.iter_mut().for_each(|row| row.clean = None);
             return labelled;
         }
         // The values that were listed for scrubbing will do, unless keys matter to a rule.
-        let keys_matter = self.values.is_none() || keys().any(|(key, _)| finder.minds(&key));
+        let keys_matter =
+            self.values.is_none() || keys().any(|(name, key)| finder.minds(&name, key.is_context));
         let again = keys_matter.then(|| Self::scan(data, layout, Some(matches.any)));
         let listed = again.as_ref().and_then(Option::as_ref).unwrap_or(self);
         let values = listed.values.as_deref().map_or(&[][..], Vec::as_slice);
         for (position, row) in listed.rows.iter().enumerate() {
             let found = row.clean.and_then(|(_, fields)| {
                 (!(keys_matter && fields.has_unsafe_key)).then_some(())?;
-                let in_values = finder.in_values(&values[fields.values.range()], keys_matter);
+                let in_values = finder.in_values(&values[fields.values.range()]);
                 Some(in_values | finder.in_id(&fields, first_row + position))
             });
             if found != Some(0) {
@@ -107,11 +110,12 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn minds(&mut self, key: &str) -> bool {
-        holds_value(key) || !self.any.context(key).is_empty() || !self.any.is_harmless(key)
+    fn minds(&mut self, key: &str, is_listed: bool) -> bool {
+        let is_missed = !is_listed && !self.any.context(key).is_empty();
+        is_missed || holds_value(key) || !self.any.is_harmless(key)
     }
 
-    fn in_values(&mut self, values: &[Value], with_keys: bool) -> u64 {
+    fn in_values(&mut self, values: &[Value]) -> u64 {
         if self.scanners.is_empty() {
             return 0;
         }
@@ -120,8 +124,7 @@ impl<'a> Finder<'a> {
             let Some(text) = value.text(self.text) else {
                 continue;
             };
-            let key = with_keys.then(|| value.context.text(self.text)).flatten();
-            let key = key.unwrap_or(Cow::Borrowed(""));
+            let key = value.context.text(self.text).unwrap_or(Cow::Borrowed(""));
             // A key that is context to one match's rules is none to another's, so try both ways.
             if self.any.is_harmless(&text) && (key.is_empty() || !finds(&mut self.any, &key, &text))
             {

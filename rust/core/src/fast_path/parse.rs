@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::chunk::{Fields, Kind, Span, Value};
+use super::chunk::{Fields, Key, Kind, Span, Value};
 use super::shapes::{Meaning, Shapes, Step};
 use super::{Layout, PolicyKeys, Role, Roles, Seen};
 use crate::json::scalar::{natural, number, peek, word};
@@ -44,7 +44,7 @@ pub struct Parser<'a> {
     /// Given one, the parser also lists the values that it will have to scan.
     scanner: Option<Worker<'a>>,
     pub values: Vec<Value>,
-    pub keys: Vec<(Span, bool)>,
+    pub keys: Vec<Key>,
 }
 
 impl<'a> Parser<'a> {
@@ -169,7 +169,11 @@ impl<'a> Parser<'a> {
         let end = quoted(bytes, start)?;
         let text = string::text_of(&self.text[start + 1..end - 1])?;
         let context = self.context(Span::new(start..end));
-        self.keys.push((Span::new(start..end), level == Some(0)));
+        self.keys.push(Key {
+            token: Span::new(start..end),
+            is_top: level == Some(0),
+            is_context: !context.range().is_empty(),
+        });
         let end = word(bytes, peek(bytes, end)?.1, b":")?;
         let edge_keys = self.layout.edge_keys.iter().filter(|_| level == Some(0));
         let edge_key = edge_keys
