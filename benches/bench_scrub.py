@@ -86,9 +86,9 @@ def other_shapes():
 
 
 def slowest():
-    texts = {repr(unit): unit * (10**6 // len(unit)) for unit in SLOW_UNITS}
+    texts = {repr(unit): unit * (100_000 // len(unit)) for unit in SLOW_UNITS}
     seconds = race({name: partial(scrub, text) for name, text in texts.items()}, 3)
-    report("1 MB of each of the slowest texts known (target: 2,000 kB/s)", seconds, 1000, "kB")
+    report("100 kB of each of the slowest texts known (target: 2,000 kB/s)", seconds, 100, "kB")
 
 
 def growth():

@@ -437,17 +437,20 @@ class Scanner:
                 searched = skip + end
         hits += self._triggers.find(whole[searched:], searched)
         findings = []
-        found_up_to = (0, 0)  # a rule is not tried again inside a value that it has found
-        for number, at in sorted(hits):
+        # A rule is not tried inside a value that it has found, nor a run inside any value.
+        found_up_to: dict[int, int] = {}
+        covered = 0
+        for number, at in sorted(hits, key=itemgetter(1, 0)):
             rule = self._program.rules[number]
-            if (number, at) < found_up_to or is_chance(self._program, rule, whole, at):
+            is_taken = at < (covered if rule.generated else found_up_to.get(number, 0))
+            if is_taken or is_chance(self._program, rule, whole, at):
                 continue
             if span := try_rule(rule, whole, at):
                 start, end = span
-                found_up_to = (number, end)
+                found_up_to[number], covered = end, max(covered, end)
                 if end > skip:
-                    findings.append(Finding(max(0, start - skip), end - skip, rule))
-        return merge(findings)
+                    findings.append((number, Finding(max(0, start - skip), end - skip, rule)))
+        return merge(finding for _, finding in sorted(findings, key=itemgetter(0)))
 
 
 def utf8(text: str) -> bytes:

@@ -16,6 +16,7 @@ pub fn forwards(text: &[u8]) -> impl Iterator<Item = u8> {
 }
 
 /// Exactly `reach` bytes: the text from its end, and then line feeds.
+#[inline]
 pub fn backwards(text: &[u8], reach: usize) -> impl Iterator<Item = u8> {
     (1..reach + 1).map(|steps| *text.get(text.len().wrapping_sub(steps)).unwrap_or(&b'\n'))
 }

@@ -324,8 +324,8 @@ impl<'a> Worker<'a> {
         let Learned { hits, caches, .. } = &mut *self.learned;
         hits.sort_unstable();
         let mut findings = Vec::new();
-        // A rule is not tried again inside a value that it has found.
-        let mut found_up_to = HashMap::default();
+        // A rule is not tried inside a value that it has found, nor a run inside any value.
+        let (mut found_up_to, mut covered) = (HashMap::default(), 0);
         for hits in hits.chunk_by(|one, other| one.at == other.at) {
             if self.stop.is_some_and(|stop| stop.load(Relaxed)) {
                 return Vec::new();
@@ -333,7 +333,11 @@ impl<'a> Worker<'a> {
             let mut is_deep = None;
             for &Hit { at, rule } in hits {
                 let tried = &self.program.rules[rule];
-                if found_up_to.get(&rule).is_some_and(|&end| at < end)
+                let is_taken = match tried.generated {
+                    Some(_) => at < covered,
+                    None => found_up_to.get(&rule).is_some_and(|&end| at < end),
+                };
+                if is_taken
                     || *is_deep.get_or_insert_with(|| in_payload(self.program, whole, at, caches))
                         && !tried.is_telling(&whole[at..], caches)
                 {
@@ -341,6 +345,7 @@ impl<'a> Worker<'a> {
                 }
                 if let Some(span) = tried.try_at(whole, at, caches) {
                     found_up_to.insert(rule, span.end);
+                    covered = covered.max(span.end);
                     if span.end > skip {
                         let (start, end) = (span.start.saturating_sub(skip), span.end - skip);
                         findings.push(Finding { start, end, rule });
