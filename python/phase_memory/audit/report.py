@@ -3,40 +3,30 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from html import escape
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 from phase_memory.audit.query import VERDICTS, Entry
 from phase_memory.audit.tree import LogDamaged
 from phase_memory.audit.verify import Verified
 from phase_memory.audit.waiting import Waiting, note_outcomes, note_requests
-from phase_memory.formats.printable import printable
+from phase_memory.formats.page import (
+    MOST_ROWS,
+    NONE,
+    Markup,
+    bars,
+    minute,
+    page,
+    section,
+    table,
+    tag,
+)
 from phase_memory.model.review import short
 
 _ROWS_KEPT = 200
-_MOST_COLUMNS, _FEWEST_COLUMNS, _MOST_ROWS = 48, 12, 25
+_MOST_COLUMNS, _FEWEST_COLUMNS = 48, 12
 _STEPS = {1: "hour", 6: "6 hours", 24: "day", 168: "week", 720: "30 days", 8760: "365 days"}
 _TITLE = "Memory audit report"
 _IDS_SHOWN = 12
-
-
-class Markup(str):
-    """Text that is HTML already."""
-
-
-def tag(name: str, *children: object, **attributes: object) -> Markup:
-    """`name` may end in classes, as in `div.card`."""
-    name, *classes = name.split(".")
-    attributes |= {"class": " ".join(classes)} if classes else {}
-    opening = "".join(f' {key}="{_text(value)}"' for key, value in attributes.items())
-    inner = "".join(child if isinstance(child, Markup) else _text(child) for child in children)
-    return Markup(f"<{name}{opening}>{inner}</{name}>")
-
-
-def _text(value: object) -> str:
-    text = f"{value:,}" if isinstance(value, int) else str(value)
-    return escape(printable(text))
 
 
 class Workspace(NamedTuple):
@@ -163,15 +153,9 @@ def _add(counts: Counter[str], more: object) -> None:
             counts[name] += count
 
 
-_NONE = tag("p.quiet", "None.")
 _ONE_TENANT = (
     "This covers the calls that were made for this tenant. Calls for all tenants are left out, "
     "since they may name another tenant's memories."
-)
-_HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    '<meta http-equiv="Content-Security-Policy" '
-    "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
 
 
@@ -181,48 +165,47 @@ def render(
     now: datetime,
     workspace: Workspace | None = None,
 ) -> str:
-    style = Markup((files(__package__) / "report.css").read_text(encoding="utf-8"))
-    span = f"Events from {_time(summary.first)} to {_time(summary.last)} UTC. "
+    span = f"Events from {minute(summary.first)} to {minute(summary.last)} UTC. "
     reviews = [_review(entry) for entry in reversed(summary.reviews)]
     deletions = [_deletion(entry, summary) for entry in reversed(summary.deletions)]
     body = tag(
         "main",
         tag("h1", _TITLE if summary.tenant is None else f"{_TITLE} for {summary.tenant}"),
-        tag("p.quiet", span if summary.first else "", f"Written {_time(now)} UTC."),
+        tag("p.quiet", span if summary.first else "", f"Written {minute(now)} UTC."),
         "" if summary.tenant is None else tag("p.quiet", _ONE_TENANT),
         _status(status, summary),
         _figures(summary),
         _observed(summary.observed) if summary.observed.by_backend else "",
-        _section("Operations over time", _timeline(summary.by_hour)),
+        section("Operations over time", _timeline(summary.by_hour)),
         tag(
             "div.row",
-            _section("Operations denied, by reason", _bars(summary.refusals, "denied")),
-            _section("Memories withheld, by reason", _bars(summary.withheld, "denied")),
-            _section("Values scrubbed, by kind", _bars(summary.scrubbed, "allowed")),
+            section("Operations denied, by reason", bars(summary.refusals, "denied")),
+            section("Memories withheld, by reason", bars(summary.withheld, "denied")),
+            section("Values scrubbed, by kind", bars(summary.scrubbed, "allowed")),
         ),
         tag(
             "div.row",
-            _section("Operations", _verdict_table("Operation", summary.by_operation)),
-            _section("Actors", _verdict_table("Actor", summary.by_actor)),
+            section("Operations", _verdict_table("Operation", summary.by_operation)),
+            section("Actors", _verdict_table("Actor", summary.by_actor)),
         ),
-        _section("Policy in force", _policy(summary, workspace)),
-        _section("Waiting for a review", _waiting(summary, workspace)),
-        _section(
+        section("Policy in force", _policy(summary, workspace)),
+        section("Waiting for a review", _waiting(summary, workspace)),
+        section(
             "Reviews",
-            _table(("Time", "Reviewer", "Decision", "Action"), reviews, summary.totals["reviews"]),
+            table(("Time", "Reviewer", "Decision", "Action"), reviews, summary.totals["reviews"]),
         ),
-        _section(
+        section(
             "Deletions",
-            _table(
+            table(
                 ("Time", "Actor", "Graph", "Memories", "Erased"),
                 deletions,
                 summary.totals["deletions"],
             ),
         ),
         tag("p.quiet", "Withheld memories and scrubbed values count once for each operation."),
+        tag("p.quiet", "“phase-memory audit log” lists every event."),
     )
-    head = tag("head", _HEAD, tag("title", _TITLE), tag("style", style))
-    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
+    return page(_TITLE, body)
 
 
 def _status(status: Verified | LogDamaged, summary: Summary) -> Markup:
@@ -263,7 +246,7 @@ def _status_without_counts(status: Verified) -> Markup:
 
 def _observed(observed: Observed) -> Markup:
     columns = ("calls", "withheld", "scrubbed", "held", "refused", "unknown")
-    backends = sorted(observed.by_backend.items())[:_MOST_ROWS]
+    backends = sorted(observed.by_backend.items())[:MOST_ROWS]
     rows = [(name, *(totals[each] for each in columns)) for name, totals in backends]
     headings = ("Backend", "Calls", "Would withhold", "Would scrub", "Would hold", "Would refuse")
     charts = {
@@ -272,13 +255,13 @@ def _observed(observed: Observed) -> Markup:
         "Changes it would hold for review": observed.held,
         "Calls it would refuse": observed.refused,
     }
-    bars = (tag("div", tag("h3", name), _bars(n, "observed")) for name, n in charts.items())
+    figures = (tag("div", tag("h3", name), bars(n, "observed")) for name, n in charts.items())
     return tag(
         "section.status.warning",
         tag("h2", "Only observed: what enforcing would have changed"),
         tag("p", "These calls were not protected, and no other figure counts them as protected."),
-        _table((*headings, "Could not tell"), rows, len(observed.by_backend)),
-        tag("div.row.apart", *bars),
+        table((*headings, "Could not tell"), rows, len(observed.by_backend)),
+        tag("div.row.apart", *figures),
     )
 
 
@@ -291,13 +274,13 @@ def _policy(summary: Summary, workspace: Workspace | None) -> Markup:
         policy = {"gateway": latest.text("policy_decision", "gateway")}
         policy |= context if isinstance(context, dict) else {}
         source = (
-            f"With no config, this is the context of the last enforced call ({_time(latest.time)}"
+            f"With no config, this is the context of the last enforced call ({minute(latest.time)}"
             " UTC). The log cannot tell which part of it the config set, or which redactors ran."
         )
     else:
         return tag("p.quiet", "Unknown: there is no config, and the log has no enforced call.")
     rows = [(name.replace("_", " ").capitalize(), _setting(each)) for name, each in policy.items()]
-    return tag("div.settings", tag("p.quiet", source), _table((), rows, len(rows)))
+    return tag("div.settings", tag("p.quiet", source), table((), rows))
 
 
 def _setting(value: object) -> str:
@@ -327,7 +310,7 @@ def _waiting(summary: Summary, workspace: Workspace | None) -> Markup:
         for each in sorted(waiting, key=lambda each: each.since)[:_ROWS_KEPT]
     ]
     headings = ("Since", "Asked by", "Graph", "Change", "Action", "State")
-    return tag("div", tag("p.quiet", source), _table(headings, rows, len(waiting)))
+    return tag("div", tag("p.quiet", source), table(headings, rows, len(waiting)))
 
 
 def _figures(summary: Summary) -> Markup:
@@ -342,10 +325,6 @@ def _figures(summary: Summary) -> Markup:
     return tag("div.figures", *(tag("p", tag("b", n), " ", what) for what, n in figures.items()))
 
 
-def _section(title: str, content: Markup) -> Markup:
-    return tag("section", tag("h2", title), content)
-
-
 def _review(entry: Entry) -> tuple[object, ...]:
     decision = "approved" if entry.get("details", "approved") is True else "rejected"
     decision += ", by a marker" if entry.get("details", "marker") else ""
@@ -355,14 +334,14 @@ def _review(entry: Entry) -> tuple[object, ...]:
         f"{_some(kinds)} {_some(entry.items('details', 'nodes'))}",
         tag("code.quiet.below", entry.text("planned_action_id")),
     )
-    return _time(entry.time), entry.text("details", "reviewer"), decision, action
+    return minute(entry.time), entry.text("details", "reviewer"), decision, action
 
 
 def _deletion(entry: Entry, summary: Summary) -> tuple[object, ...]:
     erased = "yes" if entry.get("details", "erased") is True else "no"
     erased = "later" if entry.text("operation_id") in summary.erased_later else erased
     ids = _some(entry.items("details", "deleted"))
-    return _time(entry.time), entry.text("actor"), entry.text("graph_id"), ids, erased
+    return minute(entry.time), entry.text("actor"), entry.text("graph_id"), ids, erased
 
 
 def _some(ids: list[object]) -> str:
@@ -370,13 +349,9 @@ def _some(ids: list[object]) -> str:
     return ", ".join(map(str, ids[:_IDS_SHOWN])) + more
 
 
-def _time(time: datetime | None) -> str:
-    return f"{time:%Y-%m-%d %H:%M}" if time else ""
-
-
 def _timeline(by_hour: Mapping[int, Counter[str]]) -> Markup:
     if not by_hour:
-        return _NONE
+        return NONE
     first, last = min(by_hour), max(by_hour)
     step = next((step for step in _STEPS if (last - first) // step < _MOST_COLUMNS), max(_STEPS))
     start = min(first // step, last // step - _FEWEST_COLUMNS + 1)
@@ -409,33 +384,7 @@ def _timeline(by_hour: Mapping[int, Counter[str]]) -> Markup:
     )
 
 
-def _bars(counts: Counter[str], colour: str) -> Markup:
-    most = max(counts.values(), default=0)
-    rows = [
-        (name, count, tag(f"i.bar.{colour}", style=f"width:{count / most:.1%}"))
-        for name, count in counts.most_common(_MOST_ROWS)
-    ]
-    return tag("div.bars", _table((), rows, len(counts)))
-
-
 def _verdict_table(heading: str, by_name: Mapping[str, Counter[str]]) -> Markup:
-    busiest = sorted(by_name.items(), key=lambda item: -item[1].total())[:_MOST_ROWS]
+    busiest = sorted(by_name.items(), key=lambda item: -item[1].total())[:MOST_ROWS]
     rows = [(name, *(counts[verdict] for verdict in VERDICTS)) for name, counts in busiest]
-    return _table((heading, *map(str.title, VERDICTS)), rows, len(by_name))
-
-
-def _table(headings: Sequence[str], rows: Sequence[Sequence[object]], total: int) -> Markup:
-    if not rows:
-        return _NONE
-    styles = [".number" if isinstance(cell, int) else "" for cell in rows[0]]
-
-    def row(name: str, cells: Sequence[object]) -> Markup:
-        return tag("tr", *map(tag, (name + style for style in styles), cells))
-
-    head = [row("th", headings)] if headings else []
-    more = f"And {total - len(rows):,} more; “phase-memory audit log” lists every event."
-    return tag(
-        "div.scrolls",
-        tag("table", *head, *(row("td", cells) for cells in rows)),
-        tag("p.quiet", more) if total > len(rows) else "",
-    )
+    return table((heading, *map(str.title, VERDICTS)), rows, len(by_name))

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from importlib.resources import files
 from typing import Any
 
-from phase_memory.audit.report import _HEAD, Markup, _bars, _section, _table, _time, tag
+from phase_memory.formats.page import Markup, bars, minute, page, section, table, tag
 from phase_memory.results import Scan
 from phase_memory.scan import wording
 from phase_memory.scan.findings import FINDINGS
@@ -25,12 +24,11 @@ details .scrolls { margin: 4px 0 12px; }
 
 
 def render(scan: Scan, steps: Sequence[wording.Step], now: datetime) -> str:
-    style = (files("phase_memory.audit") / "report.css").read_text(encoding="utf-8") + _STYLE
     counts = scan["counts"]
     body = tag(
         "main",
         tag("h1", _TITLE),
-        tag("p.quiet", f"Written {_time(now)} UTC. It names places and kinds, and shows no value."),
+        tag("p.quiet", f"Written {minute(now)} UTC. It names places and kinds, but no value."),
         tag(
             "section.status.bad" if wording.is_alarming(scan) else "section.status.good",
             tag("h2", wording.headline(scan)),
@@ -39,18 +37,17 @@ def render(scan: Scan, steps: Sequence[wording.Step], now: datetime) -> str:
         _figures(scan),
         tag(
             "div.row",
-            _section("Credentials, by kind", _chart(scan["credential"], "grave")),
-            _section("Personal data, by kind", _chart(scan["personal"], "denied")),
-            _section(
+            section("Credentials, by kind", _chart(scan["credential"], "grave")),
+            section("Personal data, by kind", _chart(scan["personal"], "denied")),
+            section(
                 "Records that…", _chart({FINDINGS[k]: n for k, n in counts.items()}, "allowed")
             ),
         ),
-        _section("Tenants", _tenants(scan)),
+        section("Tenants", _tenants(scan)),
         *(_finding(scan, finding) for finding in FINDINGS if counts[finding]),
-        _section("Next steps", tag("ol", *map(_step, steps))),
+        section("Next steps", tag("ol", *map(_step, steps))),
     )
-    head = tag("head", _HEAD, tag("title", _TITLE), tag("style", Markup(style)))
-    return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
+    return page(_TITLE, body, _STYLE)
 
 
 def _figures(scan: Scan) -> Markup:
@@ -71,8 +68,8 @@ def _figures(scan: Scan) -> Markup:
 
 def _chart(counts: Mapping[str, int], colour: str) -> Markup:
     ranked = (+Counter(counts)).most_common()
-    bars = _bars(Counter(dict(ranked[:_MOST_BARS])), colour)
-    return tag("div", bars, _more(len(ranked) - _MOST_BARS, "are below"))
+    drawn = bars(Counter(dict(ranked[:_MOST_BARS])), colour)
+    return tag("div", drawn, _more(len(ranked) - _MOST_BARS, "are below"))
 
 
 def _tenants(scan: Scan) -> Markup:
@@ -85,10 +82,10 @@ def _tenants(scan: Scan) -> Markup:
         )
         for each in scan["tenants"][:_MOST_TENANTS]
     ]
-    table = _table(("Tenant", "Memories", "Credentials", "Personal data"), rows, len(rows))
+    listed = table(("Tenant", "Memories", "Credentials", "Personal data"), rows)
     return tag(
         "div",
-        table,
+        listed,
         _more(len(scan["tenants"]) - len(rows), "are in “scan --json”"),
         *(tag("p.quiet", each) for each in wording.legend(scan)),
     )
@@ -97,7 +94,7 @@ def _tenants(scan: Scan) -> Markup:
 def _finding(scan: Scan, finding: str) -> Markup:
     lists = [_list(scan, each) for each in scan["findings"] if each["finding"] == finding]
     title = f"Records that {FINDINGS[finding]}: {scan['counts'][finding]:,}"
-    return _section(title, tag("div", *lists))
+    return section(title, tag("div", *lists))
 
 
 def _list(scan: Scan, found: Mapping[str, Any]) -> Markup:
@@ -108,7 +105,7 @@ def _list(scan: Scan, found: Mapping[str, Any]) -> Markup:
         tag(
             "summary", tag("code", found["kind"]), " ", wording.counted(found["records"], "record")
         ),
-        _table(headings, rows, len(rows)),
+        table(headings, rows),
         _more(found["unlisted"], "are counted, and not listed"),
         **({"open": ""} if is_open else {}),
     )
