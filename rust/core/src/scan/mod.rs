@@ -296,7 +296,7 @@ impl<'a> Worker<'a> {
         let Learned { hits, caches, .. } = &mut *self.learned;
         let mut searched = 0;
         hits.clear();
-        for span in LongRuns::new(text) {
+        for span in LongRuns::new(if triggers.minds_runs() { text } else { b"" }) {
             let Some(run) = vocabulary.examine(text, span, caches) else {
                 continue;
             };

@@ -94,6 +94,11 @@ impl Triggers {
         }
     }
 
+    /// Whether a generated run can change what is found.
+    pub fn minds_runs(&self) -> bool {
+        self.skips_ids || !self.generated.is_empty()
+    }
+
     /// The rules to try on a generated run.
     pub fn content_with(&self, surprise: i32, evidence: i32) -> impl Iterator<Item = usize> {
         let rules = self.generated.iter();
