@@ -87,6 +87,16 @@ def test_lines_of_strings_and_a_letta_file_saved_as_a_string():
     assert texts(one_line(json.dumps(EXPORTS["older Letta"]))) == ["Bees", CLEAN]
 
 
+def test_a_bad_line_among_strings_is_named_and_can_be_skipped():
+    lines = b'"one"\n"cut off\n"three"\n'
+    with pytest.raises(InvalidInput, match="line 2"):
+        Runtime().redact(io.BytesIO(lines), io.BytesIO())
+    out = io.BytesIO()
+    assert Runtime().redact(io.BytesIO(lines), out, skip_invalid=True).data["skipped"]
+    assert [json.loads(line)["text"] for line in out.getvalue().splitlines()] == ["one", "three"]
+    assert Runtime().scan(io.BytesIO(lines)).data["counts"]["unreadable"] == 1
+
+
 def test_a_part_with_no_text_is_named_and_stays_in_the_record():
     call = {"type": "function", "function": {"name": "send", "arguments": MAIL}}
     lines = [

@@ -16,6 +16,7 @@ from phase_memory.formats.document import MARKDOWN_SUFFIXES, Document, is_graph,
 from phase_memory.formats.json_text import depth, parse_with_halves, without_bom
 from phase_memory.formats.jsonl import LineFile, Workers
 from phase_memory.formats.layout import Layout, layout_for
+from phase_memory.formats.plain import Unreadable
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import (
     MAX_DOCUMENT_BYTES,
@@ -204,7 +205,10 @@ def _converted(file: LineFile, layout: Layout) -> Document:
         for lines in file.scan(layout, workers):
             for at in range(lines.chunk.rows):
                 places.append(lines.place(at))
-                records.append(lines.record(at))
+                try:
+                    records.append(lines.record(at))
+                except InvalidInput as error:
+                    records.append(Unreadable({}, error))
     place = places.__getitem__
     return Document(None, exports.converted(records, layout), [], place, place).plain(strict=False)
 

@@ -6,6 +6,7 @@ from phase_memory.formats import mcp
 from phase_memory.formats.document import Document
 from phase_memory.formats.json_text import CutField
 from phase_memory.formats.jsonl import LineFile
+from phase_memory.formats.plain import Unreadable
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
@@ -58,7 +59,7 @@ class Skips:
 
     def _is_foreign(self, record: Any) -> bool:
         if not mcp.is_foreign(record):
-            return bool(record == {})
+            return record == {} and not isinstance(record, Unreadable)
         # In any other file than MCP's, such a record is likely a memory whose text needs mapping.
         return mcp.is_marker(record) or self._has_mcp_records
 
