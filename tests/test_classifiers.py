@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dict_backend import DictBackend
-from phase_memory import ConfigError, Denied, MemoryGraph, Runtime, _kernels
+from phase_memory import ClassifierError, ConfigError, Denied, MemoryGraph, Runtime, _kernels
 from phase_memory.config.file import load_config
 from phase_memory.config.plugins import activate, installed
-from phase_memory.ports import ClassifierError, Decision, Ref
+from phase_memory.ports import Decision, Ref
 from phase_memory.runtime.checkup import check_adapters
 from phase_memory.testing import ClassifierContract, FixedClock
 from support import EMAIL, jsonl, redact_bytes

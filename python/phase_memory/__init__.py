@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import (
     AuditError,
+    ClassifierError,
     ConfigError,
     Denied,
     InvalidInput,
@@ -17,6 +18,7 @@ from phase_memory.model.errors import (
 
 __all__ = [
     "AuditError",
+    "ClassifierError",
     "ConfigError",
     "Denied",
     "Envelope",

@@ -81,6 +81,12 @@ class RedactorError(PhaseMemoryError):
     code = "redactor_failed"
 
 
+class ClassifierError(PhaseMemoryError):
+    """A classifier failed, so nothing that it should have seen is returned."""
+
+    code = "classifier_failed"
+
+
 class StoreError(PhaseMemoryError):
     """The store cannot be reached, or is damaged."""
 

@@ -14,18 +14,11 @@ from phase_memory.formats.json_text import mend_text
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.plain import as_plain, copy_records, is_plain
 from phase_memory.formats.values import read_tags
-from phase_memory.model.errors import InvalidInput
+from phase_memory.model.errors import ClassifierError, InvalidInput
 from phase_memory.model.node import NodeClass, Record
 from phase_memory.policy.matching import Match, Matcher
 from phase_memory.policy.read import Link, Reader
-from phase_memory.ports import (
-    Classifier,
-    ClassifierError,
-    Memory,
-    PolicyGateway,
-    Request,
-    adapter_name,
-)
+from phase_memory.ports import Classifier, Memory, PolicyGateway, Request, adapter_name
 
 LABEL_FORM = "a name of at most 64 letters, digits, spaces and _ - . : /"
 _LABEL = re.compile(r"\w[\w .:/-]{0,63}")

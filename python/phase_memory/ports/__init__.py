@@ -16,7 +16,7 @@ from phase_memory.ports.adapter import (
     verify_adapter,
 )
 from phase_memory.ports.backend import Item, MemoryBackend, Page, Query, Ref
-from phase_memory.ports.classifier import Classifier, ClassifierError, Memory
+from phase_memory.ports.classifier import Classifier, Memory
 from phase_memory.ports.endpoint import Endpoint, EndpointError
 from phase_memory.ports.locks import LockQueue, check_lock_name
 from phase_memory.ports.log import ArchivingSink, AuditLog, Bookmark, BookmarkingSink, Lines, Seal
@@ -32,7 +32,6 @@ __all__ = [
     "Bookmark",
     "BookmarkingSink",
     "Classifier",
-    "ClassifierError",
     "Decision",
     "Endpoint",
     "EndpointError",

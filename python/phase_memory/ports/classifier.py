@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from phase_memory.model.errors import PhaseMemoryError
-
 
 class Memory(NamedTuple):
     """A node, an edge or a backend's item, before anything is scrubbed from it."""
@@ -28,9 +26,3 @@ class Classifier(Protocol):
         type is reported.
         """
         ...
-
-
-class ClassifierError(PhaseMemoryError):
-    """A classifier failed, so nothing that it should have seen is returned."""
-
-    code = "classifier_failed"
