@@ -7,7 +7,7 @@ use std::borrow::Cow;
 
 use super::Layout;
 use super::chunk::{Chunk, Fields, Kind, Value, as_text};
-use crate::scan::{Scanner, Tally, Worker, holds_value};
+use crate::scan::{Scanner, Worker, holds_value};
 
 pub struct Match<'a> {
     /// Its label, as the JSON of a `tags` field.
@@ -126,12 +126,15 @@ impl<'a> Finder<'a> {
             };
             let key = value.context.text(self.text).unwrap_or(Cow::Borrowed(""));
             // A key that is context to one match's rules is none to another's, so try both ways.
-            if self.any.is_harmless(&text) && (key.is_empty() || !finds(&mut self.any, &key, &text))
+            let context = self.any.context(&key);
+            if self.any.is_harmless(&text)
+                && (context.is_empty() || !self.any.finds(context, &text))
             {
                 continue;
             }
             for (number, own) in &mut self.scanners {
-                found |= u64::from(finds(own, &key, &text)) << *number;
+                let context = own.context(&key);
+                found |= u64::from(own.finds(context, &text)) << *number;
             }
         }
         found
@@ -145,11 +148,6 @@ impl<'a> Finder<'a> {
         let fitting = self.ids.iter().filter(|(_, pattern)| fits(pattern, &id));
         fitting.fold(0, |found, (number, _)| found | 1 << number)
     }
-}
-
-fn finds(scanner: &mut Worker, key: &str, text: &str) -> bool {
-    let context = scanner.context(key);
-    (scanner.scrub_in(context, text, &mut Tally::default())).is_some()
 }
 
 /// On a mismatch only the last `*` takes another character, so the time is at most quadratic.

@@ -151,7 +151,22 @@ impl<'a> Worker<'a> {
     /// Whether `text`, with no key above it, has nothing to scrub.
     #[inline]
     pub fn is_harmless(&mut self, text: &str) -> bool {
-        self.scrub_in("", text, &mut Tally::default()).is_none()
+        !self.finds("", text)
+    }
+
+    /// Whether `scrub_in` would change `text`.
+    #[inline]
+    pub fn finds(&mut self, context: &str, text: &str) -> bool {
+        let key = self.key(context);
+        if self.is_known_harmless(key, text) {
+            return false;
+        }
+        !self.examine(&self.folds.fold(text).text, key).is_empty()
+    }
+
+    #[inline]
+    fn is_known_harmless(&mut self, key: Key, text: &str) -> bool {
+        !key.is_label && self.facts(text).is_some_and(|facts| facts.is_harmless)
     }
 
     /// The name of a JSON key, if that could mean something to a rule; else nothing.
@@ -195,7 +210,7 @@ impl<'a> Worker<'a> {
     #[inline]
     pub fn scrub_in(&mut self, context: &str, text: &str, tally: &mut Tally) -> Option<String> {
         let key = self.key(context);
-        if !key.is_label && self.facts(text).is_some_and(|facts| facts.is_harmless) {
+        if self.is_known_harmless(key, text) {
             return None;
         }
         self.scan(key, text, tally)
