@@ -4,7 +4,13 @@ from datetime import timedelta
 import pytest
 
 from phase_memory import ConfigError, InvalidInput, ReviewRecord
-from phase_memory.policy.profile import BUILT_IN, ReviewRules, read_profile, read_settings
+from phase_memory.policy.profile import (
+    BUILT_IN,
+    ReviewRules,
+    WriteRules,
+    read_profile,
+    read_settings,
+)
 from phase_memory.policy.review_records import read_action_fields, read_review
 
 HUSH = "hush" + "-hush"
@@ -21,8 +27,9 @@ def message(kind, read, *given):
 
 def test_settings_are_read_as_people_spell_them():
     review = {"allow_marker": "Yes", "expires_after": "never", "reviewers": None}
-    assert read_settings(review, {"scrub": 1}) == (ReviewRules(True, False, None), True)
-    assert read_settings({"allow_marker": True}, {}) == (ReviewRules(True), False)
+    expected = ReviewRules(True, False, None), WriteRules(True, timedelta(days=30))
+    assert read_settings(review, {"scrub": 1}) == expected
+    assert read_settings({"allow_marker": True}, {}) == (ReviewRules(True), WriteRules(False))
     assert read_settings({"expires_after": "2 Hours"}, {})[0].expires_after == timedelta(hours=2)
 
 
