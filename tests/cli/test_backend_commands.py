@@ -2,6 +2,7 @@
 
 import pytest
 
+from phase_memory import Runtime
 from phase_memory.cli import main
 from phase_memory.config.workspace import create_workspace
 
@@ -55,3 +56,9 @@ def test_doctor_checks_every_tenants_items(command, folder):
     (folder / "tea.md").write_text("---\nlabels: [open\n---\nAbout tea\n")
     status, said = command("doctor", scope=())
     assert status == 1 and "tea.md" in said
+
+
+def test_a_scan_reads_the_comments_in_front_matter(folder):
+    (folder / "tea.md").write_text("---\ntitle: Tea  # ask ann@example.com\n---\nAbout tea\n")
+    with Runtime.from_config("phase-memory.toml") as runtime:
+        assert runtime.scan("notes").data["personal"] == {"email": 1}

@@ -277,3 +277,43 @@ def test_the_twins_agree(monkeypatch, records, tenant, labels):
         return runtime.scan(jsonl({"text": "first"}, {"text": "second"}, *records)).data
 
     assert assert_twins_agree(scan)["memories"] >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "field"),
+    [
+        ("a.json", {"memories": ["hi"], "config": {"llm": {"key": TOKEN}}}, "config.llm.key"),
+        ("a.json", {"memories": ["hi"], "api_key": TOKEN}, "api_key"),
+        ("a.json", {"memories": ["hi"], TOKEN: 1}, "a key of the record"),
+        ("a.json", {"id": TOKEN, "nodes": [{"text": "hi"}]}, "id"),
+        ("a.json", {"ids": ["a"], "documents": ["hi"], "token": TOKEN}, "token"),
+        ("a.af", {"agents": [{"about": TOKEN}], "blocks": [{"value": "hi"}]}, "about"),
+        ("a.md", f"---\n# {TOKEN}\ntitle: '# one'\n---\nhi", "comments"),
+        ("a.md", f"--- # {TOKEN}\n---\nhi", "comments"),
+    ],
+)
+def test_what_stands_beside_the_records_is_scanned_too(tmp_path, name, content, field):
+    (file := tmp_path / name).write_text(content if name == "a.md" else json.dumps(content))
+    runtime = Runtime()
+    envelope = runtime.scan(file, fail_on=["credential", "personal"])
+    data = envelope.data
+    assert (data["memories"], data["credential"]) == (1, {"github_token": 1})
+    assert data["failed"] == ["credential"]
+    assert listed(data, "detail")["github_token"] == [field]
+    assert TOKEN.lower() not in everything_said(runtime, envelope)
+
+
+@pytest.mark.parametrize(
+    ("record", "value"),
+    [
+        ({"id": "u_4111111111111111", "text": f"card {CARD}"}, "4111111111111111"),
+        ({"id": "note_123-45-6789", "text": "SSN 123-45-6789"}, "45-6789"),
+        ({"tenant": "wa_14155552671", "text": "Call +1 415 555 2671"}, "5552671"),
+        ({"text": "hi", "plumtree42": "password: plumtree42"}, "plumtree42"),
+    ],
+)
+def test_a_name_that_holds_a_found_value_is_not_shown(record, value):
+    runtime = Runtime()
+    envelope = runtime.scan([record])
+    assert envelope.data["credential"] or envelope.data["personal"]
+    assert value not in everything_said(runtime, envelope)

@@ -15,6 +15,7 @@ from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 
 MARKDOWN_SUFFIXES = (".md", ".markdown")
+_BESIDE = "beside the records"
 
 
 class Document(NamedTuple):
@@ -28,6 +29,8 @@ class Document(NamedTuple):
     from_caller: bool = True
     notices: tuple[Diagnostic, ...] = ()
     """What else of a file or a folder was not read, or is in doubt."""
+    rest: tuple[tuple[str, Any], ...] = ()
+    """What stands beside the records, with its place. Only a scan looks at it."""
 
     def plain(self, *, strict: bool) -> "Document":
         """With each record as `plain_records` makes it."""
@@ -79,7 +82,8 @@ def as_document(
     if export := exports.read(graph, layout):
         places = (_place(each, graph, origin) for each in (export.nodes, export.edges))
         nodes, edges = ([each.record for each in part] for part in (export.nodes, export.edges))
-        return Document(None, nodes, edges, next(places), next(places), export.unread)
+        document = Document(None, nodes, edges, next(places), next(places), export.unread)
+        return document._replace(rest=((_BESIDE, export.rest),))
     keys = {fold(str(key)) for key in graph}
     is_one_record = keys.isdisjoint((*NODE_KEYS, "edges")) or not keys.isdisjoint(TEXT_FIELDS)
     if origin and is_one_record and not is_graph(graph):
@@ -115,13 +119,15 @@ def _own_graph(
         if field in POLICY_FIELDS and field != "label":
             problem = "restricts nothing when it stands on the graph; put it on each node"
             raise InvalidInput(problem, field=stated[field][0][0])
+    rest = {str(key): graph[key] for key in graph if key not in (nodes, edges)}
     return Document(
         None if graph.get("id") is None else read_field(read_name, graph["id"], "id"),
         exports.ordinary(read_field(_records, graph[nodes], nodes), layout),
         [] if edges is None else read_field(_records, graph[edges], edges),
         place(nodes),
         place(edges),
-        unread_sections({str(k): graph[k] for k in graph if k not in (nodes, edges)}, remedy),
+        unread_sections(rest, remedy),
+        rest=((_BESIDE, rest),),
     )
 
 

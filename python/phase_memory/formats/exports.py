@@ -47,6 +47,8 @@ class Export(NamedTuple):
     nodes: list[Entry]
     edges: list[Entry]
     unread: tuple[str, ...]
+    rest: list[dict[Any, Any]]
+    """All that is no record, each part under its key."""
 
 
 def are_strings(records: Sequence[Any]) -> bool:
@@ -143,6 +145,7 @@ class _Search:
         self.entries: list[Entry] = []
         self.beside: dict[str, Any] = {}
         """What was passed over, by its path."""
+        self._rest: list[dict[Any, Any]] = []
         self.is_reached = False
         steps = [[step if step == "*" else fold(step) for step in p.split(".") if p] for p in paths]
         self._visit(graph, steps, (), "", [])
@@ -159,7 +162,7 @@ class _Search:
             for position, item in enumerate(value):
                 self._visit(item, paths, (*trail, position), path, around)
         elif not isinstance(value, Mapping):
-            self._pass_over(path, value)
+            self._pass_over(path, path, value)
         else:
             named = {steps[0] for steps in paths}
             others = {k: v for k, v in value.items() if not _leads_on(k, v, named)}
@@ -173,9 +176,10 @@ class _Search:
                     owner = [{"owner": key}] if is_any and "*" not in path else []
                     self._visit(item, rest, (*trail, key), below, around + owner)
                 elif not _restrictions({key: item}, self._layout):
-                    self._pass_over(below, item)
+                    self._pass_over(below, key, item)
 
-    def _pass_over(self, path: str, value: Any) -> None:
+    def _pass_over(self, path: str, key: Any, value: Any) -> None:
+        self._rest.append({key: value})
         if value and (isinstance(value, list | tuple) or is_object_or_sentence(value)):
             self.beside.setdefault(path, value)
 
@@ -207,7 +211,7 @@ class _Search:
             is_edge = fold(entry.path) in EDGE_KEYS and not zep.uuid_of(record)
             (edges if is_edge else nodes).append(entry._replace(record=record))
         unread = (path for path in self.beside if fold(path) not in ABOUT_THE_FILE)
-        return Export(nodes, edges, tuple(unread))
+        return Export(nodes, edges, tuple(unread), self._rest)
 
 
 def _leads_on(key: Any, value: Any, named: set[str]) -> bool:
@@ -247,7 +251,7 @@ def _letta(graph: Mapping[Any, Any], layout: Layout) -> Export:
 
     export = _Search(layout, graph, _LETTA_LISTS).export()
     unread = tuple(path for path in export.unread if not path.endswith("_ids"))
-    return Export([*map(as_node, export.nodes)], [], unread)
+    return Export([*map(as_node, export.nodes)], [], unread, export.rest)
 
 
 def _chroma(graph: Mapping[Any, Any], layout: Layout) -> Export:
@@ -268,7 +272,7 @@ def _chroma(graph: Mapping[Any, Any], layout: Layout) -> Export:
         Entry(_inheriting(record, around), ("ids", *trail), "ids", position)
         for position, (trail, record) in enumerate(records.items())
     ]
-    return Export(entries, [], unread_sections(rest, lambda: "remove them"))
+    return Export(entries, [], unread_sections(rest, lambda: "remove them"), [rest])
 
 
 def _cells(column: Any, levels: int) -> dict[Trail, Any]:

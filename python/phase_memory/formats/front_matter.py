@@ -65,6 +65,19 @@ def parse(document: str) -> Value:
     return _stated(fields or {}) | {"text": body}
 
 
+def comments(document: str) -> list[str]:
+    """Those of front matter that `parse` can read, which leaves them out."""
+    header, source, _ = _split(document)
+    if "#" not in header:
+        return []
+    start, outside = header.index(source), [*header]
+    for token in yaml.scan(source, _Loader):
+        if isinstance(token, yaml.ScalarToken) and token.start_mark and token.end_mark:
+            span = slice(start + token.start_mark.index, start + token.end_mark.index)
+            outside[span] = " " * len(outside[span])
+    return re.findall(r"#[^\r\n]*", "".join(outside))
+
+
 def render(value: Value) -> str:
     fields = _stated(value)
     if not isinstance(body := fields.pop("text", None), str):

@@ -1,6 +1,7 @@
 """Markdown files as records, with the tenants and restrictions that the backend gives them."""
 
 import os
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from phase_memory.formats import fields, front_matter, langgraph
 from phase_memory.formats.document import MARKDOWN_SUFFIXES, Document
 from phase_memory.formats.layout import Layout
-from phase_memory.formats.plain import Unreadable
+from phase_memory.formats.plain import Place, Unreadable
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 
@@ -23,7 +24,8 @@ _DOUBT = (
 
 def read_file(data: bytes, file: str, layout: Layout) -> Document:
     place = [f"{file}, line 1"].__getitem__
-    return Document(None, [_record(data, Path(file).name, None, layout)], [], place, place)
+    record = _record(data, Path(file).name, None, layout)
+    return Document(None, [record], [], place, place, rest=_comments([data], [record], place))
 
 
 def read_folder(root: Path, name: str, layout: Layout) -> Document:
@@ -40,7 +42,19 @@ def read_folder(root: Path, name: str, layout: Layout) -> Document:
         tenant = names[0] if has_tenants and names[1:] else None
         records.append(_record(data, "/".join(names[bool(tenant) :]), tenant, layout))
     place = [f"{Path(name, *names)}, line 1" for names in files].__getitem__
-    return Document(None, records, [], place, place, notices=tuple(notices))
+    rest = _comments(files.values(), records, place)
+    return Document(None, records, [], place, place, notices=tuple(notices), rest=rest)
+
+
+def _comments(
+    files: Iterable[bytes], records: list[Any], place: Place
+) -> tuple[tuple[str, Any], ...]:
+    return tuple(
+        (place(at), {"comments": found})
+        for at, data in enumerate(files)
+        if not isinstance(records[at], Unreadable)
+        and (found := front_matter.comments(front_matter.decode(data)[0]))
+    )
 
 
 def _files(root: Path, name: str) -> tuple[dict[tuple[str, ...], bytes], list[Diagnostic]]:

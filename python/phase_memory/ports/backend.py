@@ -63,6 +63,7 @@ class MemoryBackend(Protocol):
     A backend needs a `name`, which stands in actions and events where a graph's id would. It may
     also have `search(query, cursor)`, which is like `list_items` but gives the best match of
     `query.text` first, and `as_record(item)`, if its items are not read as LangGraph's are.
+    `beside(item)` gives, as JSON, what else it keeps with an item, for a scan to look at.
     If two tenants cannot have the same key, it says so with `has_global_keys = True`.
     A chat session has `namespace`, the only one that it reaches, and `is_transcript = True`.
     """

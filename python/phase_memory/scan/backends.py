@@ -42,7 +42,7 @@ def scan_backend(
         names, ids = listing.names(refs), items.ids(refs)
         for item, node, name in zip(page, reading.nodes(page), names, strict=True):
             read = reading.errors.pop(item.ref, None) or node._replace(id=name)
-            entries.append(Entry(_record(item), read, reading.memory(item, node)))
+            entries.append(Entry(_record(backend, item), read, reading.memory(item, node)))
 
         def place(at: int) -> str:
             # An unreadable item goes by its id in the log, as its path may be another tenant's.
@@ -55,9 +55,10 @@ def scan_backend(
         add(page)
 
 
-def _record(item: Item) -> dict[str, Any]:
+def _record(backend: MemoryBackend, item: Item) -> dict[str, Any]:
     """All that the system keeps of it, each part once."""
     key, tenant, namespace = item.ref
     is_stated = tenant in namespace or any(tenant == each for each in item.value.values())
     address = {"namespace": [*namespace], "tenant": None if is_stated else tenant}
-    return {**address, "value": item.value, "options": item.options, "key": key}
+    beside = backend.beside(item) if hasattr(backend, "beside") else {}
+    return {**beside, **address, "value": item.value, "options": item.options, "key": key}

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 SLOW_PATH, _OUT_OF_SCOPE = -1, -2
 # A group's low bits: one for each of `OF_A_CLASS`, then these. The tenant's number is above them.
-_EDGE, _UNREADABLE, _TENANT_SHIFT = 1 << 6, 1 << 7, 8
+_NO_RECORD, _EDGE, _UNREADABLE, _TENANT_SHIFT = 1 << 5, 1 << 6, 1 << 7, 8
 _NOTHING: "Surveyed" = ([], [], b"", [])
 
 Heading = tuple[str, str]
@@ -40,7 +40,8 @@ class Entry(NamedTuple):
     """A record, and what was read of it or why it cannot be."""
 
     record: Any
-    item: Node | Edge | InvalidInput
+    item: Node | Edge | InvalidInput | None
+    """None for what stands beside the records."""
     memory: Memory | None = None
     """A node as a classifier sees it."""
 
@@ -120,7 +121,7 @@ class Tally:
             values.update(counts := {kind: count * size for kind, count in found})
             if group == _OUT_OF_SCOPE:
                 totals["out_of_scope"] += size
-            elif not group & _UNREADABLE:  # or else its tenant is unknown
+            elif not group & (_UNREADABLE | _NO_RECORD):  # or else its tenant is unknown
                 totals["edges" if group & _EDGE else "memories"] += size
                 memories[group >> _TENANT_SHIFT] += 0 if group & _EDGE else size
                 by_tenant[group >> _TENANT_SHIFT].update(counts)
@@ -173,7 +174,8 @@ class Tally:
                 with suppress(InvalidInput):
                     return _UNREADABLE, self._values.find(entry.record), entry
             return _UNREADABLE, (), entry
-        if (group := self.group(entry.item.node_class)) == _OUT_OF_SCOPE:
+        group = _NO_RECORD if entry.item is None else self.group(entry.item.node_class)
+        if group == _OUT_OF_SCOPE:
             return group, (), entry
         if isinstance(entry.item, Edge):
             group = group >> _TENANT_SHIFT << _TENANT_SHIFT | _EDGE
@@ -190,7 +192,7 @@ class Tally:
 
     def _describe(self, heading: Heading, entry: Entry, place: str) -> dict[str, Any]:
         (finding, kind), (record, item, _), values = heading, entry, self._values
-        if finding in ("credential", "personal"):
+        if finding in ("credential", "personal") or item is None:
             detail = values.fields(record, kind)
         elif isinstance(item, InvalidInput):
             detail = str(values.safe_error(InvalidInput(item.problem, None, item.field)))
@@ -199,7 +201,7 @@ class Tally:
         else:
             detail = values.safe_text(self._rules.detail(finding, item.node_class, record))
         id, tenant = item.id if isinstance(item, Node) else None, None
-        if not isinstance(item, InvalidInput):
+        if isinstance(item, Node | Edge):
             tenant = self._rules.tenant(item.node_class)
             values.note_names(record, id, tenant)
         return {"place": values.safe_text(place), "id": id, "tenant": tenant, "detail": detail}

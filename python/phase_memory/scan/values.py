@@ -7,7 +7,7 @@ from phase_memory.formats.layout import Layout
 from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput
 from phase_memory.policy.read import ALLOWED
-from phase_memory.policy.release import Judged, Release
+from phase_memory.policy.release import REDACTED, Judged, Release
 from phase_memory.ports.adapter import RuleSource
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ class Values:
     def fields(self, record: Any, kind: str) -> str:
         """The paths at which the record has values of this kind."""
         (copy,) = self._release.scrub([record])
-        paths = [*dict.fromkeys(_paths(copy, (f"[REDACTED:{kind}]", f"[REDACTED:{kind}:"), ""))]
+        found = self._found(record)
+        every = _paths(copy, (f"[REDACTED:{kind}]", f"[REDACTED:{kind}:"), "")
+        paths = [*dict.fromkeys(REDACTED if _holds(path, found) else path for path in every)]
         more = f" and {len(paths) - _FIELDS_SHOWN:,} more" if paths[_FIELDS_SHOWN:] else ""
         return ", ".join(_short(path) for path in paths[:_FIELDS_SHOWN]) + more
 
@@ -52,7 +54,10 @@ class Values:
         clean, found = self._scrubber.scrub(texts, keys)
         if not found:
             return
+        values = self._found(record)
         for name in filter(None, (id, tenant)):
+            if _holds(name, values):
+                self._unsafe.add(name)
             for was, now in zip(texts, clean, strict=True):
                 was_in_it = name == was or (len(name) >= _SHORTEST_PART and name in was)
                 if was_in_it and name not in now:
@@ -81,9 +86,29 @@ class Values:
         place, field = (each and self.safe_text(each) for each in (error.place, error.field))
         return InvalidInput(self.safe_text(error.problem), place or None, field)
 
+    def _found(self, record: Any) -> set[str]:
+        """The record's values, as `_holds` looks for them."""
+        _, texts, keys = take_apart([record], lambda _: "")
+        values = {
+            _bare(text[span.start : span.end])
+            for text, key in zip(texts, keys, strict=True)
+            for span in self._scrubber.spans(text, key)
+        }
+        return {each for each in values if len(each) >= _SHORTEST_PART}
+
     def _learn(self, kind: str, is_credential: bool) -> None:
         if is_credential or kind not in self.findings:
             self.findings[kind] = "credential" if is_credential else "personal"
+
+
+def _holds(name: str, values: set[str]) -> bool:
+    """A name such as `card_4111…` gives a value away, though the scrubber takes it for an id."""
+    bare = _bare(name)
+    return any(value in bare for value in values)
+
+
+def _bare(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))
 
 
 def _paths(value: Any, placeholders: tuple[str, ...], path: str) -> Iterator[str]:

@@ -112,7 +112,7 @@ def _remedies(scan: Scan, source: str, is_file: bool, has_config: bool) -> Itera
     if counts["credential"]:
         yield Step("Revoke the credentials. Whoever could read this memory may have them.")
     if counts["unreadable"]:
-        yield Step("Fix or remove what cannot be read, and scan again.")
+        yield Step("Do what the detail says for each record that cannot be read, and scan again.")
     if not scan["memories"]:
         return
     if not has_config:

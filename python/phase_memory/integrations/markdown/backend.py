@@ -52,6 +52,14 @@ class MarkdownBackend:
             found = (self._read(names, folder) for names, folder in files.walk(root, only))
             return Page([item for each in found for item in each])
 
+    def beside(self, item: Item) -> dict[str, list[str]]:
+        if item.problem:  # its text is the whole file
+            return {}
+        with self._opened(item.ref) as (names, folders), suppress(FileNotFoundError):
+            data = files.read(names[-1], folders[-1]) if folders else b""
+            return {"comments": front_matter.comments(front_matter.decode(data)[0])}
+        return {}
+
     def put(self, items: Sequence[Item]) -> Sequence[str]:
         kept = self._kept(items)
         for ref, value, *_ in items:  # before any is written
