@@ -4,6 +4,7 @@ import io
 import json
 import traceback
 from fnmatch import fnmatchcase
+from itertools import permutations
 
 import pytest
 from hypothesis import given, settings
@@ -28,6 +29,16 @@ NODES = [
 ]
 CONFIG = 'gateway.use = "allow-all"\nsinks.use = "memory"\npolicy.denied_labels = ["health"]\n'
 RULE = '[[classifiers]]\nuse = "match"\nlabel = "Health"\nterms = ["insulin"]\n'
+INVISIBLE = "\u202e\ufe0f\u034f\U000e0041\U000e0100\u2066\u2063\u061c\u180e\u3164"
+SPACES = "\x85\u2028\u2029\u1680\u2000\u205f"
+CASES = [
+    ("ΟΔΟΣ", "οδος", "Οδος"),
+    ("Straße", "STRAẞE", "STRASSE"),
+    ("5 \xb5g", "5 \u03bcg"),
+    ("химиотерапия", "ХИМИОТЕРАПИЯ"),
+    ("ανοσοκατασταλτικος", "ΑΝΟΣΟΚΑΤΑΣΤΑΛΤΙΚΟΣ"),
+]
+PARTS = [{"type": "text", "text": "blood"}, {"type": "text", "text": "test"}]
 
 
 def match(label="health", **options):
@@ -68,6 +79,18 @@ class TestMatch(ClassifierContract):
     [
         ({"terms": ["blood test"]}, {"text": "a BLOOD\n ｔest."}, True),
         ({"terms": ["insulin"]}, {"text": "ins\u200bulin"}, True),
+        *(({"terms": ["insulin"]}, {"text": f"insu{each}lin"}, True) for each in INVISIBLE),
+        *(({"terms": ["blood test"]}, {"text": f"blood{each}test"}, True) for each in SPACES),
+        *(
+            ({"terms": [term]}, {"text": f"a {text}."}, True)
+            for spellings in CASES
+            for term, text in permutations(spellings, 2)
+        ),
+        ({"terms": ["Straße"]}, {"text": "Strase"}, False),
+        ({"terms": ["οδος"]}, {"text": "οδοί"}, False),
+        ({"patterns": ["οδος"]}, {"text": "οδοσ"}, False),
+        ({"terms": ["blood test"]}, {"text": None, "content": PARTS}, True),
+        ({"terms": ["blood test"]}, {"text": None, "content": PARTS[::-1]}, False),
         ({"terms": ["insulin"]}, {"text": "proinsulin"}, False),
         ({"terms": ["insulin"]}, {"metadata": {"drugs": [["insulin"]]}}, True),
         ({"terms": ["insulin"]}, {"metadata": {"insulin": 2}}, True),
@@ -84,6 +107,10 @@ class TestMatch(ClassifierContract):
         ({"ids": ["hr/*"]}, {"id": "chr/ann"}, False),
         ({"ids": ["h?/[ab]"]}, {"id": "hé/a"}, True),
         ({"ids": ["hr/*"]}, {"namespace": ["hr"], "key": "ann"}, True),
+        ({"ids": ["hr/*"]}, {"entry_key": "hr/ann"}, True),
+        ({"ids": ["hr/*"]}, {"original_id": "hr/ann"}, True),
+        ({"ids": ["hr/*"]}, {"metadata": {"entry_key": "hr/ann"}}, False),
+        ({"ids": ["hr/*"]}, {"id": "hr/ann", "text": None, "name": "A", "observations": []}, True),
         ({"ids": ["1"]}, {"id": None}, True),
     ],
 )
@@ -91,6 +118,21 @@ def test_what_match_finds(options, record, matches):
     runtime = Runtime(classifiers=[match("other", terms=["tea"]), match(**options)])
     (line,) = exported(runtime, [{"id": "n", "text": "hello"} | record], **DENIED)
     assert ("reasons" in line) == matches
+
+
+def test_ids_match_a_records_key_in_a_file_and_once_it_is_stored(tmp_path):
+    memories = {"hr/a": {"id": "u1", "text": "x"}, "it/a": {"id": "u2", "text": "y"}}
+    (path := tmp_path / "keyed.json").write_text(json.dumps({"memories": memories}))
+    runtime = Runtime(classifiers=[match(ids=["hr/*"])])
+    runtime.import_graph(path, "g")
+    assert recalled(runtime, path, **AGENT) == recalled(runtime, "g", **AGENT) == ["u2"]
+
+
+@pytest.mark.parametrize("hidden", INVISIBLE)
+def test_the_scrubber_sees_through_the_same_characters_and_spares_emoji(hidden):
+    text = "\u2709\ufe0f{}\u2764\ufe0f 1\ufe0f\u20e3"
+    nodes = [{"id": "a", "text": text.format(CARD[:2] + hidden + CARD[2:])}]
+    assert exported(Runtime(), nodes)[0]["text"] == text.format("[REDACTED:card]")
 
 
 def test_two_rules_on_the_same_words_both_count():

@@ -18,6 +18,7 @@ import orjson
 
 from phase_memory.formats.json_text import TOO_DEEP
 from phase_memory.model.errors import InvalidInput
+from phase_memory.model.invisible import INVISIBLE
 from phase_memory.model.limits import MAX_LABELS
 from phase_memory.model.node import PHASES, SCRUBBED_LABEL
 
@@ -28,11 +29,7 @@ _FLAGS = {
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0", ""), False),
 }
 _CONTROL = re.compile("[\x01-\x08\x0e-\x1f\x7f]")
-# What Unicode calls default ignorable, and NUL.
-_INVISIBLE = re.compile(
-    "[\0\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
-    "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff]"
-)
+_INVISIBLE = re.compile("[\0" + "".join(f"{first:c}-{last:c}" for first, last in INVISIBLE) + "]")
 _LABEL_SEPARATOR = re.compile(r"""[,;|\t-\r\x85\u2028\u2029、]|["']\s+["']""")
 _CLEAN_LABEL = re.compile(r"(?!.*redacted:)[a-z0-9_.:/-]+")
 _LIST_SYNTAX = "()[]{}\"'`“”‘’«»\\ \t"  # around the items of a list that was saved as a string

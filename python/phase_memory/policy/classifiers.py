@@ -16,7 +16,7 @@ from phase_memory.formats.plain import as_plain, copy_records, is_plain
 from phase_memory.formats.values import read_tags
 from phase_memory.model.errors import ClassifierError, InvalidInput
 from phase_memory.model.node import NodeClass, Record
-from phase_memory.policy.matching import Match, Matcher
+from phase_memory.policy.matching import FORMER_ID_KEYS, Match, Matcher
 from phase_memory.policy.read import Link, Reader
 from phase_memory.ports import Classifier, Memory, PolicyGateway, Request, adapter_name
 
@@ -149,6 +149,10 @@ def as_memory(id: str, text: str, record: Record) -> Memory:
         aliases.append(key := str(record["key"]))
         with suppress(InvalidInput):
             aliases.append(langgraph.item_path(langgraph.read_namespace(record["namespace"]), key))
+    # The id of an entity or an item is made from its name, whatever id it states.
+    for key in ("id", *FORMER_ID_KEYS) if aliases else FORMER_ID_KEYS:
+        if isinstance(name := record.get(key), str | int) and str(name) not in (id, *aliases):
+            aliases.append(str(name))
     return Memory(id, text, record, tuple(aliases))
 
 

@@ -20,7 +20,9 @@ from phase_memory.redaction.program import scanner
 _OWN_KEYS = frozenset(
     [*NodeClass._fields, "id", "text", "kind", "score", "phase", "archived", "expires_at"]
 ).union(["derived_from", "source_classes", "record", "namespace", "key", "value", "user_id"])
-_ALIAS_KEYS = ("name", "namespace")
+FORMER_ID_KEYS = ("entry_key", "original_id")
+"""Where a record keeps its key in a JSON object, and an id that an import has replaced."""
+_ALIAS_KEYS = ("name", "namespace", *FORMER_ID_KEYS)
 
 
 class Match(NamedTuple):
@@ -73,7 +75,7 @@ class Matcher:
 
 
 def _strings(memories: Sequence[Memory]) -> tuple[list[str], list[str], list[int]]:
-    """Every key and value, the key above each, and where those of each memory end."""
+    """Every key, value and text, the key above each, and where those of each memory end."""
     texts: list[str] = []
     keys: list[str] = []
     ends = []
@@ -83,6 +85,9 @@ def _strings(memories: Sequence[Memory]) -> tuple[list[str], list[str], list[int
             raise ValueError("a record must hold only JSON values")
         texts += leaves[0]
         keys += leaves[1]
+        if memory.text not in leaves[0]:  # it was joined from parts, and a phrase may span them
+            texts.append(memory.text)
+            keys.append("text")
         ends.append(len(texts))
     return texts, keys, ends
 

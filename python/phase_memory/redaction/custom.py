@@ -25,6 +25,10 @@ from phase_memory.redaction.program import fold
 
 EVERY_BYTE = frozenset(range(256))
 
+# The letters that changing the case of their fellows never gives, such as the final sigma.
+_ODD_CASES = (
+    "\xb5\xdf\u01c5\u01c8\u01cb\u01f2\u03c2\u03d0\u03d1\u03d5\u03d6\u03f0\u03f1\u03f4\u03f5\u1e9e"
+)
 _CATEGORIES = {"DIGIT": rb"\d", "SPACE": rb"\s", "WORD": rb"\w"}
 _UNSUPPORTED = {
     "AT": r"has an anchor; only a \b at its very start or end is possible",
@@ -115,10 +119,28 @@ def _items(nodes: Any, flags: int, value_group: int) -> Items:
 
 
 def _spellings(character: str, flags: int) -> Choice:
-    cases = {character, character.lower(), character.upper()} if flags & re.I else {character}
+    cases = _cases(character) if flags & re.I else {character}
     forms = {fold(unicodedata.normalize(f, each)) for each in cases for f in ("NFC", "NFD")}
-    longest_first = sorted((form.encode() for form in forms), key=lambda form: (-len(form), form))
-    return Choice(tuple(tuple(frozenset([byte]) for byte in form) for form in longest_first))
+    return _one_of({form.encode() for form in forms})
+
+
+def _cases(character: str) -> set[str]:
+    """Some letters have more than two, as sigma has."""
+    folded = character.casefold()
+    usual = {character, character.lower(), character.upper(), folded, folded.upper()}
+    return usual.union(each for each in _ODD_CASES if each.casefold() == folded)
+
+
+def _one_of(forms: set[bytes]) -> Choice:
+    """Forms share their common start, so that a matcher has one way to try. The longest wins."""
+    options: list[Items] = []
+    for start in sorted({form[:1] for form in forms}, reverse=True):
+        rests = {form[1:] for form in forms if form[:1] == start}
+        if len(rests) > 1:
+            options.append((frozenset(start), _one_of(rests)))
+        else:
+            options.append(tuple(frozenset([byte]) for byte in start + rests.pop()))
+    return Choice(tuple(options))
 
 
 def _class(members: Any, flags: int) -> frozenset[int]:
@@ -190,7 +212,9 @@ def term_rule(kind: str, term: str) -> Rule:
     if not 0 < len(term.encode()) <= LOOK_BACK_BYTES:
         raise ValueError(f"each term for {kind!r} must have 1 to {LOOK_BACK_BYTES} bytes")
     start, end = (r"\b" if re.match(_ALNUM, edge) else "" for edge in (term[0], term[-1]))
-    return pattern_rule(kind, "(?i)" + start + r"\s{1,8}".join(map(re.escape, term.split())) + end)
+    words = r"\s{1,8}".join(map(re.escape, term.split()))
+    words = re.sub("[sS]{2}|[ßẞ]", "(?:ss|(?-i:[ßẞ]))", words)  # the capitals of ß are also SS
+    return pattern_rule(kind, "(?i)" + start + words + end)
 
 
 def _check(items: Items) -> bool:

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from phase_memory import _kernels
+from phase_memory.model.invisible import INVISIBLE
 from phase_memory.model.scan import SHAPE, Program, Rule
 from phase_memory.redaction.rulebook import vocabulary
 
@@ -52,9 +53,11 @@ _FOLDS = {
     # Full-width forms, but for the quote and backslash, which mean something in JSON.
     **{chr(code + 0xFEE0): bytes([code]) for code in range(0x21, 0x7F) if code not in b'"\\'},
     **{chr(ord(zero) + digit): b"%d" % digit for zero in _ZEROS for digit in range(10)},
-    **dict.fromkeys("\xa0\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u3000", b" "),
+    **dict.fromkeys([*"\xa0\u1680\u202f\u205f\u3000", *map(chr, range(0x2000, 0x200B))], b" "),
+    # As with an escaped line break, these may lie inside a quoted value.
+    **dict.fromkeys("\x85\u2028\u2029", b"\v"),
     **dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", b"-"),
-    **dict.fromkeys("\xad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u2060\ufeff", b""),
+    **{chr(code): b"" for first, last in INVISIBLE for code in range(first, last + 1)},
 }
 
 # Read backwards from a number: nothing but JSON, as far as the end of a string, a bracket that

@@ -42,9 +42,9 @@ _FOLDABLE = re.compile(
     rb"""(?P<slashes>\\+)(?:(?P<letter>[nrtbf/"])|u(?P<code>[0-9A-Fa-f]{4}))?"""
     rb"|\[REDACTED(?::(?P<kind>[A-Za-z0-9_-]{1,32})(?::[0-9a-f]{12})?)?\]"
     rb"|%40"
-    rb"|(?P<character>[\xc2-\xe3\xef][\x80-\xbf]+)"
+    rb"|(?P<character>[\xc2-\xe3\xef\xf3][\x80-\xbf]+)"
 )
-_MAY_FOLD = re.compile(rb"[\\%R\xc2-\xe3\xef]")
+_MAY_FOLD = re.compile(rb"[\\%R\xc2-\xe3\xef\xf3]")
 
 
 class Folded:
