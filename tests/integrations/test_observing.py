@@ -2,8 +2,10 @@
 
 import asyncio
 import json
-from copy import deepcopy
+from copy import copy, deepcopy
+from functools import partial
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import example, given, settings
@@ -12,12 +14,12 @@ from hypothesis import strategies as st
 from wrapping import KEY, RESTRICTED, approve_all, last_event, offline, strict, waiting
 
 # isort: split
-from agents import RunContextWrapper, SQLiteSession
+from agents import RunContextWrapper, SessionSettings, SQLiteSession
 from anthropic.tools.memory import BetaLocalFilesystemMemoryTool
 from langchain_core.vectorstores import InMemoryVectorStore
 from langgraph.store.base import GetOp, PutOp
 from langgraph.store.memory import InMemoryStore
-from mem0 import AsyncMemory
+from mem0 import AsyncMemory, Memory
 
 from phase_memory import ConfigError, Denied, InvalidInput, Runtime
 from phase_memory.integrations.anthropic import AsyncGovernedMemoryTool, GovernedMemoryTool
@@ -29,6 +31,7 @@ from phase_memory.integrations.openai_agents import GovernedSession
 ALICE, BOB = ("memories", "alice"), ("memories", "bob")
 CONTEXT = {"tenant": "alice"}
 SECRET = f"use {KEY}"
+MODES = ("observe", "enforce")
 
 
 class Counting(offline.Words):
@@ -399,3 +402,130 @@ def test_a_vector_store_finds_and_embeds_what_the_bare_one_does():
     assert len(both(lambda s: s.delete(["a"]))["held"]) == 1
     assert both(lambda s: s.delete(["c"]))["refused"] == "out_of_scope"
     assert rows(runtime) == []
+
+
+def receipts(runtime):
+    return last_event(runtime)["details"].get("selected", [])
+
+
+def test_mem0s_history_has_a_receipt_for_each_text_also_once_it_is_deleted(tmp_path):
+    inner, runtime = offline.open_memory(tmp_path), strict()
+    memory = GovernedMemory(inner, runtime, CONTEXT, mode="observe")
+    id = inner.add(SECRET, user_id="alice", infer=False)["results"][0]["id"]
+    memory.get(id)
+    first = receipts(runtime)
+    inner.update(id, "clean")
+    assert KEY not in repr(GovernedMemory(inner, runtime, CONTEXT, name="other").history(id))
+    enforced = receipts(runtime)
+    assert memory.history(id) == inner.history(id)
+    assert receipts(runtime) == first + enforced
+    reasons = {"earlier_text": 1}
+    assert would(runtime) == {"selected": enforced, "withheld": 1, "withheld_by_reason": reasons}
+    GovernedMemory(inner, runtime, {"tenant": "bob"}, mode="observe").history(id)
+    assert would(runtime) == {"selected": [], "out_of_scope": 2}
+    inner.delete(id)
+    assert KEY in repr(memory.history(id))
+    assert (receipts(runtime), would(runtime)["withheld"]) == (first + enforced, 2)
+    assert (memory.history("unknown"), receipts(runtime)) == ([], [])
+    offline.close(inner)
+
+
+@pytest.mark.parametrize("kind", [Memory, AsyncMemory])
+def test_mem0s_attributes_are_there_only_while_observing(kind, tmp_path):
+    inner = offline.open_memory(tmp_path, kind=kind)
+    observed, enforced = (GovernedMemory(inner, strict(), CONTEXT, mode=m) for m in MODES)
+    for name in ("vector_store", "llm", "db", "collection_name"):
+        assert getattr(observed, name) is getattr(inner, name)
+        assert not hasattr(enforced, name)
+    model = inner.llm
+    with patch.object(observed, "llm", "another"):
+        assert inner.llm == "another"
+    enforced.llm = "another"
+    assert inner.llm is model
+    offline.close(inner)
+
+
+def test_the_other_systems_attributes_are_there_only_while_observing(tmp_path):
+    store, vectors, session = indexed()[0], InMemoryVectorStore(Counting()), SQLiteSession("s")
+    tool = BetaLocalFilesystemMemoryTool(str(tmp_path))
+    folder = {"base_path": tmp_path, "tenants": False}
+    for inner, make, names in (
+        (store, partial(wrap, store), ["index_config", "embeddings", "_data"]),
+        (vectors, partial(GovernedVectorStore, vectors), ["store", "embedding", "dump"]),
+        (session, partial(GovernedSession, session), ["db_path", "close"]),
+        (tool, partial(GovernedMemoryTool, **folder), ["base_path", "memory_root"]),
+    ):
+        observed, enforced = (make(strict(), CONTEXT, mode=mode) for mode in MODES)
+        for name in names:
+            assert getattr(observed, name) == getattr(copy(observed), name) == getattr(inner, name)
+            assert not hasattr(enforced, name)
+        assert not hasattr(observed, "unknown")
+    observed = GovernedSession(session, strict(), CONTEXT, mode="observe")
+    assert not hasattr(observed, "_get_compaction_snapshot")
+    observed.session_settings = SessionSettings(limit=1)
+    assert session.session_settings.limit == observed.session_settings.limit == 1
+    observed.close()
+
+
+def test_a_sessions_prediction_leaves_out_what_goes_with_a_withheld_message():
+    inner, runtime = SQLiteSession("s"), strict()
+    observed, enforced = (GovernedSession(inner, runtime, CONTEXT, mode=mode) for mode in MODES)
+    call = {"type": "function_call", "call_id": "c", "name": "pay", "arguments": "{}"}
+    result = {"type": "function_call_output", "call_id": "c", "output": "90,000"}
+
+    async def main():
+        await inner.add_items([{"role": "user", "content": "pay?"}, call | RESTRICTED, result])
+        assert len(await enforced.get_items()) == 1
+        expected = receipts(runtime)
+        assert len(await observed.get_items()) == len(receipts(runtime)) == 3
+        assert would(runtime)["selected"] == expected
+        assert would(runtime)["withheld_by_reason"] == {"denied_label": 1, "incomplete_turn": 1}
+        await inner.clear_session()
+        await inner.add_items([call, result])
+        await observed.get_items(1)
+        assert would(runtime) == {"selected": receipts(runtime)}
+        stamp = {"key": "k", "tenant": "alice"}
+        gone = {"role": "user", "content": SECRET, "phase_memory": stamp}
+        await inner.add_items([gone, {"phase_memory": {"key": "k", "deleted": True}}])
+        assert KEY in repr(await observed.get_items())
+        assert len(receipts(runtime)) == 3
+        assert would(runtime)["withheld_by_reason"] == {"earlier_text": 1}
+
+    asyncio.run(main())
+    inner.close()
+
+
+@pytest.mark.parametrize("key", ["a.md", "a.txt", ".hidden", ".git/a.md"])
+def test_any_file_that_the_memory_tool_shows_has_a_receipt(key, tmp_path):
+    runtime, path = strict(), f"/memories/{key}"
+    tool = GovernedMemoryTool(runtime, CONTEXT, base_path=tmp_path, mode="observe")
+    tool.call({"command": "create", "path": path, "file_text": SECRET})
+    assert (tool.memory_root / key).read_text() == SECRET
+    assert KEY in tool.call({"command": "view", "path": path})
+    assert [each["id"] for each in receipts(runtime)] == [key]
+    assert {"scrubbed", "refused"} & would(runtime).keys()
+    shown = receipts(runtime)
+    tool.call({"command": "str_replace", "path": path, "old_str": "use", "new_str": "drop"})
+    assert len(receipts(runtime)) == 1 and receipts(runtime) != shown
+    tool.call({"command": "view", "path": "/memories"})
+    assert (receipts(runtime), "failed" in would(runtime)) == ([], False)
+
+
+def test_a_filter_is_predicted_on_scrubbed_values(tmp_path):
+    runtime, inner, note = strict(), offline.open_memory(tmp_path), {"note": SECRET}
+    store = wrap(InMemoryStore(), runtime)
+    vectors = GovernedVectorStore(InMemoryVectorStore(Counting()), runtime, CONTEXT, mode="observe")
+    memory = GovernedMemory(inner, runtime, CONTEXT, mode="observe")
+    store.put(ALICE, "a", note)
+    vectors.add_texts(["tea"], [CONTEXT | note])
+    memory.add("tea", user_id="alice", metadata=note, infer=False)
+    for search in (
+        lambda: store.search(ALICE, filter=note),
+        lambda: vectors.similarity_search("tea", filter=lambda d: d.metadata["note"] == SECRET),
+        lambda: memory.get_all(filters={"user_id": "alice"} | note),
+    ):
+        search()
+        assert (len(receipts(runtime)), would(runtime)["selected"]) == (1, [])
+    assert len(vectors.similarity_search("tea", expr="1")) == len(receipts(runtime)) == 1
+    assert would(runtime) == {"refused": "invalid_input"}
+    offline.close(inner)

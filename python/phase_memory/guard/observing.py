@@ -96,6 +96,7 @@ class Observation:
         self._actor = "unknown"
         self._scope: PolicyContext | None = None
         self._returned: dict[Ref, Item] = {}
+        self._earlier: list[Item] = []
         self._written: list[Ref] = []
         self._removed: list[Ref] = []
 
@@ -149,6 +150,17 @@ class Observation:
             with self._quietly():
                 release.scrub([query])
             self._dry_run.count("scrubbed_from_query", release.found)
+
+    def got_earlier(self, items: Sequence[Item]) -> None:
+        """The system returned these texts, since replaced or deleted. Enforcing shows none."""
+        self._earlier += items
+        if scope := self._scope:
+            self.withhold("earlier_text", sum(in_scope(item.ref.tenant, scope) for item in items))
+
+    def withhold(self, reason: str, count: int) -> None:
+        """The enforcing wrapper would have left out this many, besides those that its guard did."""
+        self._dry_run.count(None, {"withheld": count})
+        self._dry_run.count("withheld_by_reason", {reason: count})
 
     def note(
         self,
@@ -234,7 +246,8 @@ class Observation:
             call = Call(self._dry_run.operation or operation, None, None, None, self._view.name)
             scope = self._scope or pipeline.context_of(None)
             decision = PolicyDecision(True, "observer", "observed, and not enforced", (), scope)
-            details = self._details(release, [] if error else [*self._returned.values()])
+            returned = [] if error else [*self._earlier, *self._returned.values()]
+            details = self._details(release, returned)
             details |= {"code": code_of(error)} if error else {}
             actor = pipeline.actor or self._actor
             events = Events(pipeline.sinks, pipeline.clock, call, actor, release)

@@ -1,5 +1,6 @@
 """The SDK's own tool in place of our commands, for observe mode."""
 
+import posixpath
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from anthropic.lib.tools import ToolError
 from anthropic.tools.memory import BetaAbstractMemoryTool, BetaLocalFilesystemMemoryTool
 
 from phase_memory import InvalidInput
+from phase_memory.formats.front_matter import parse
 from phase_memory.guard import Guard, Observation
 from phase_memory.integrations.anthropic.commands import Commands, key_of
 from phase_memory.integrations.markdown import MarkdownBackend
@@ -23,6 +25,32 @@ class _BareTool(BetaLocalFilesystemMemoryTool):
         self.base_path, self.memory_root = folder.parent, folder
 
 
+class Paths:
+    """The attributes of the SDK's own tool, of which each tenant has one."""
+
+    def __init__(self, backend: MarkdownBackend, guard: Guard) -> None:
+        self._backend, self._guard = backend, guard
+
+    @property
+    def base_path(self) -> Path:
+        return self._backend.path.parent
+
+    @property
+    def memory_root(self) -> Path:
+        return _folder(self._backend, self._guard.scope.tenant if self._backend.tenants else None)
+
+
+def _folder(backend: MarkdownBackend, tenant: str | None) -> Path:
+    if not backend.tenants:
+        return backend.path
+    if not tenant:  # the whole folder would be every tenant's files
+        raise ToolError("The memory failed, since it is not known whose it is. Tell the user.")
+    try:
+        return backend.folder_of(tenant)
+    except InvalidInput:
+        raise ToolError("The memory failed, since its tenant cannot name a folder.") from None
+
+
 def observe(
     seen: Observation, backend: MarkdownBackend, work: Callable[..., str], *command: Any
 ) -> Any:
@@ -31,15 +59,7 @@ def observe(
     tenant = seen.tenant if backend.tenants else None
 
     def bare() -> Any:
-        if not backend.tenants:
-            return getattr(_BareTool(backend.path), name)(*command)
-        if not tenant:  # the whole folder would be every tenant's files
-            raise ToolError("The memory failed, since it is not known whose it is. Tell the user.")
-        try:
-            folder = backend.folder_of(tenant)
-        except InvalidInput:
-            raise ToolError("The memory failed, since its tenant cannot name a folder.") from None
-        return getattr(_BareTool(folder), name)(*command)
+        return getattr(_BareTool(_folder(backend, tenant)), name)(*command)
 
     def enforce(guard: Guard) -> None:
         try:
@@ -52,17 +72,31 @@ def observe(
             _note(seen, backend, tenant, name, *command)
         seen.rehearse(enforce)
 
-    return seen.run(bare, before)
+    def after(_: Observation, __: str) -> None:
+        if name in ("view", "str_replace"):
+            seen.note(returned=_shown(backend, tenant, command[0].path))
+
+    return seen.run(bare, before, after)
+
+
+def _shown(backend: MarkdownBackend, tenant: str | None, path: str) -> list[Item]:
+    """The SDK's tool also shows files that are no memories of ours, such as hidden ones."""
+    with suppress(ToolError, InvalidInput):
+        if (key := key_of(path)) and (found := backend.get([Ref(key, tenant)])):
+            return found
+    key = posixpath.normpath(path.removeprefix("/memories").lstrip("/"))
+    folder = _folder(backend, tenant)
+    if not (folder / key).is_file():  # a folder's listing shows no text
+        return []
+    return [Item(Ref(key, tenant), parse(_BareTool(folder)._read(path)))]
 
 
 def _note(
     seen: Observation, backend: MarkdownBackend, tenant: str | None, name: str, command: Any = None
 ) -> None:
-    """Which files the command shows, writes and removes. A folder's listing shows none."""
+    """Which files the command writes and removes."""
     key = key_of(command.old_path if name == "rename" else command.path) if command else ""
     found: list[Item] = backend.get([Ref(key, tenant)]) if key else []
-    if name in ("view", "str_replace"):
-        seen.note(returned=found)
     if name in ("create", "str_replace", "insert"):
         seen.note(written=[Ref(key, tenant)])
     if name in ("delete", "rename", "clear_all_memory"):

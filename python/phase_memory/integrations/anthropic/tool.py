@@ -11,7 +11,8 @@ from anthropic.types.beta import BetaCacheControlEphemeralParam
 from phase_memory import ConfigError, PhaseMemoryError, Runtime
 from phase_memory.guard import Actor, Context, for_model, run_in_thread
 from phase_memory.integrations.anthropic.commands import Commands
-from phase_memory.integrations.anthropic.observed import observe
+from phase_memory.integrations.anthropic.observed import Paths, observe
+from phase_memory.integrations.forwarding import Forwarding
 from phase_memory.integrations.markdown import MarkdownBackend
 
 _NO_TENANT = (
@@ -20,7 +21,7 @@ _NO_TENANT = (
 )
 
 
-class _Governed:
+class _Governed(Forwarding):
     def __init__(
         self,
         runtime: Runtime,
@@ -47,6 +48,7 @@ class _Governed:
         self._guard = observer.guard if observer else runtime.govern(self._backend, **caller)
         if not callable(policy_context):
             self._commands()  # a missing tenant stops start-up
+        self._bare = Paths(self._backend, self._guard) if observer else None
 
     def _commands(self) -> Commands:
         guard = self._guard.bind()

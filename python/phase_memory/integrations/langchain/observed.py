@@ -8,8 +8,9 @@ from uuid import uuid4
 
 from langchain_core.documents import Document
 
+from phase_memory import InvalidInput
 from phase_memory.guard import Guard, Observation, Observer
-from phase_memory.integrations.langchain import backend
+from phase_memory.integrations.langchain import backend, filters
 from phase_memory.ports import Item, Ref
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ _SEARCHES = (
     "max_marginal_relevance_search",
     "max_marginal_relevance_search_by_vector",
 )
+_PARAMETERS = {"query", "embedding", "k", "fetch_k", "lambda_mult"}
 
 
 def observed_methods(
@@ -42,10 +44,20 @@ def observed_methods(
         documents = (hit if isinstance(hit, Document) else hit[0] for hit in hits)
         return [wrapper._backend.item(each, each.id or uuid4().hex) for each in documents]
 
-    def found(seen: Observation, hits: Sequence[Any], /, *args: Any, **keywords: Any) -> None:
+    def found(
+        name: str, seen: Observation, hits: Sequence[Any], /, *args: Any, **keywords: Any
+    ) -> None:
         query = args[0] if args else keywords.get("query")
+        own = _PARAMETERS | {"score_threshold"} if "relevance_scores" in name else _PARAMETERS
+        others = {key: each for key, each in keywords.items() if key not in own}
+        seen.note(returned=(returned := items(hits)))
+        try:
+            _, matches = filters.split(wrapper._store, others, wrapper._tenant_key)
+        except InvalidInput as refusal:
+            seen.refuse(refusal.code)
+            return
         with backend.searching(lambda *_: []):
-            seen.found(items(hits), query if isinstance(query, str) else None)
+            seen.found(returned, query if isinstance(query, str) else None, matches=matches)
 
     def added(seen: Observation, ids: list[str], /, *_: Any, **__: Any) -> None:
         seen.note(written=[Ref(str(id)) for id in ids or ()])
@@ -62,7 +74,7 @@ def observed_methods(
         "add_texts": (partial(rehearse, "add_texts"), added),
         "delete": (delete, None),
         "get_by_ids": (None, lambda seen, hits, *_, **__: seen.got(items(hits))),
-        **dict.fromkeys(_SEARCHES, (None, found)),
+        **{name: (None, partial(found, name)) for name in _SEARCHES},
     }
     return {
         name: observer.forward(getattr(wrapper._store, name), *hooks[blocking])

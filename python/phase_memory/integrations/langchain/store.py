@@ -15,6 +15,7 @@ from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
 from phase_memory import ConfigError, InvalidInput, Runtime, StoreError
 from phase_memory.guard import Actor, Context, run_in_thread
+from phase_memory.integrations.forwarding import Forwarding
 from phase_memory.integrations.langchain import backend, filters
 from phase_memory.integrations.langchain.observed import observed_methods
 from phase_memory.ports import Item, Ref
@@ -23,7 +24,7 @@ Scored = list[tuple[Document, float]]
 Finish = Callable[[list[Item]], list[Item]]
 
 
-class GovernedVectorStore(VectorStore):
+class GovernedVectorStore(Forwarding, VectorStore):
     """Finds only what `policy_context` allows, scrubbed, and holds protected changes for review.
 
     `tenant_key` is the metadata key that names a document's tenant; one without it is shared.
@@ -52,6 +53,7 @@ class GovernedVectorStore(VectorStore):
         self._guard = observer.guard if observer else runtime.govern(self._backend, **caller)
         if observer:
             vars(self).update(observed_methods(observer, copy(self)))
+            self._bare = store
 
     @classmethod
     def from_texts(cls, *arguments: Any, **keywords: Any) -> NoReturn:

@@ -13,6 +13,7 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from phase_memory import ConfigError, Denied, Envelope, InvalidInput, Runtime
 from phase_memory.guard import Actor, Context, Guard, Observation, run_in_thread
+from phase_memory.integrations.forwarding import Forwarding
 from phase_memory.integrations.langgraph.backend import (
     LangGraphBackend,
     Namespace,
@@ -31,7 +32,7 @@ _OPERATORS = {"$eq": operator.eq, "$ne": operator.ne, **_ORDERS}
 _NOT_READ = "The memory was not read: the policy does not allow it; do not try again."
 
 
-class GovernedStore(BaseStore):
+class GovernedStore(Forwarding, BaseStore):
     """Shows only what `policy_context` allows, scrubbed, and holds protected changes for review.
 
     `tenant_position` is the tenant's index in a namespace, and `shared` lists the prefixes that
@@ -64,6 +65,7 @@ class GovernedStore(BaseStore):
         self._guard = observer.guard if observer else runtime.govern(self._backend, **caller)
         self._backend.is_observed = observer is not None
         self.supports_ttl, self.ttl_config = self._backend.supports_ttl, store.ttl_config
+        self._bare = store if observer else None
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         """As in LangGraph's own stores, reads come first, and the last write to a key counts."""
@@ -120,7 +122,7 @@ class GovernedStore(BaseStore):
             if isinstance(op, GetOp):
                 seen.got([self._backend.item(result)] if result else [])
             elif isinstance(op, SearchOp):
-                seen.found([*map(self._backend.item, result)], op.query)
+                seen.found([*map(self._backend.item, result)], op.query, matches=_filter(op))
             elif isinstance(op, ListNamespacesOp):
                 seen.rehearse(partial(self._list, op=op))
 
@@ -149,12 +151,11 @@ class GovernedStore(BaseStore):
             return guard.namespaces(
                 candidates, depth=op.max_depth, offset=op.offset, limit=op.limit
             )
-        conditions = op.filter or {}
         page = guard.search(
             op.query,
             namespace=op.namespace_prefix,
-            where=conditions,
-            matches=lambda item: not conditions or _matches(item.value, conditions),
+            where=op.filter,
+            matches=_filter(op),
             offset=op.offset,
             limit=op.limit,
         )
@@ -214,6 +215,10 @@ def _options(
 def _fields(item: Item) -> dict[str, Any]:
     times = {"created_at": item.native.created_at, "updated_at": item.native.updated_at}
     return {"namespace": item.ref.namespace, "key": item.ref.key, "value": item.value, **times}
+
+
+def _filter(op: SearchOp) -> Callable[[Item], bool]:
+    return lambda item: not op.filter or _matches(item.value, op.filter)
 
 
 def _matches(value: Mapping[str, Any], conditions: Mapping[str, Any]) -> bool:

@@ -11,6 +11,7 @@ from mem0.memory.main import _normalize_expiration_date
 
 from phase_memory import ConfigError, Denied, Envelope, InvalidInput, NotFound, Runtime, StoreError
 from phase_memory.guard import Actor, Context, Guard, awaitable, run_in_thread
+from phase_memory.integrations.forwarding import Forwarding
 from phase_memory.integrations.mem0.backend import Mem0Backend
 from phase_memory.integrations.mem0.filters import plain_filters, read_filters
 from phase_memory.integrations.mem0.inference import DryRun
@@ -32,7 +33,7 @@ _UNSET: Any = object()
 _REDACTED = "[REDACTED]"
 
 
-class GovernedMemory:
+class GovernedMemory(Forwarding):
     """Shows only what `policy_context` allows, scrubbed, and holds protected changes for review.
 
     The tenant is mem0's `user_id`. Given an `AsyncMemory`, this makes an `AsyncGovernedMemory`.
@@ -70,6 +71,7 @@ class GovernedMemory:
         self._enforcing = copy(self)
         if observer:
             vars(self).update(observed_methods(observer, memory, self._enforcing))
+            self._bare = memory
 
     def get(self, memory_id: str) -> Result | None:
         item = self._guard.get(str(memory_id))
@@ -247,7 +249,7 @@ class GovernedMemory:
         return list(items), cursor is None
 
 
-class AsyncGovernedMemory:
+class AsyncGovernedMemory(Forwarding):
     """`GovernedMemory` on worker threads, where `AsyncMemory` does its own work too."""
 
     def __init__(self, memory: Memory | AsyncMemory, *args: Any, **keywords: Any) -> None:
@@ -258,6 +260,7 @@ class AsyncGovernedMemory:
             ).items():
                 is_async = isinstance(memory, AsyncMemory)
                 setattr(self, name, method if is_async else partial(run_in_thread, method))
+            self._bare = memory
 
     def close(self) -> None:
         """Not awaited, like `AsyncMemory.close`."""

@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from mem0 import AsyncMemory, Memory
 
+from phase_memory import InvalidInput
 from phase_memory.guard import Observation, Observer
+from phase_memory.integrations.mem0.filters import plain_filters, read_filters
 from phase_memory.integrations.mem0.payloads import (
     Result,
     as_item,
     from_result,
     from_row,
     ids_of,
+    own_ids,
     value_of,
 )
 from phase_memory.ports import Item, Ref
@@ -55,7 +58,15 @@ def observed_methods(
         rehearse(seen, "reset")
 
     def history(seen: Observation, rows: list[Result], memory_id: str) -> None:
-        seen.got(wrapper._backend.get([Ref(str(memory_id))]))
+        ref = Ref(str(memory_id))
+        texts = dict.fromkeys(row[key] for row in rows for key in ("old_memory", "new_memory"))
+        present = wrapper._backend.get([ref]) if rows else []
+        current = [item for item in present if item.value.get("data") in texts]
+        earlier = [t for t in texts if t and all(t != item.value["data"] for item in current)]
+        ref = present[0].ref if present else ref  # mem0 forgets whose a deleted memory was
+        seen.got_earlier([Item(ref, {"data": text}) for text in earlier])
+        seen.note(returned=current)
+        seen.rehearse(lambda guard: guard.get_many([i.ref for i in present]), among=present)
 
     hooks: dict[str, tuple[Any, Any]] = {
         "get": (None, lambda seen, found, *_, **__: seen.got(_items([found] if found else []))),
@@ -86,7 +97,18 @@ def _found(
 ) -> None:
     user = (filters or {}).get("user_id")
     tenant = user if isinstance(user, str) and user != "*" else None
-    seen.found(_items(found["results"]), query, tenant=tenant, expired=show_expired)
+    items = _items(found["results"])
+    seen.note(returned=items)
+    try:
+        fits = read_filters(plain_filters(filters or {}))
+    except InvalidInput as refusal:
+        seen.refuse(refusal.code)
+        return
+
+    def matches(item: Item) -> bool:
+        return fits(item.value | own_ids(item))
+
+    seen.found(items, query, tenant=tenant, matches=matches, expired=show_expired)
 
 
 def _add(observer: Observer, memory: Memory | AsyncMemory) -> Callable[..., Any]:

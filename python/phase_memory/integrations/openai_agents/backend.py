@@ -72,16 +72,33 @@ class SessionBackend:
     def latest(self, count: int, tenant: str | None) -> list[Item]:
         return self._items(tenant)[-count:] if count else []
 
+    def behind(self, messages: list[Entry], tenant: str | None) -> tuple[list[Item], list[Item]]:
+        """The items of the messages that the session gave, and then of all that it has now."""
+        stored, size = _wait(self.ask("get_items", _ALL)), len(messages)
+        # Another writer may have added or removed some since.
+        starts = (n for n in range(len(stored) - size, -1, -1) if stored[n : n + size] == messages)
+        start = next(starts, len(stored))
+        given = _stamped([*stored[:start], *messages], tenant)[start:]
+        now = stored if start < len(stored) else [*stored, *messages]
+        texts = [self._item(entry) for entry in given if "deleted" not in entry[STAMP]]
+        return texts, self._in_order(now, tenant)
+
+    def _item(self, entry: Entry) -> Item:
+        value = {key: each for key, each in entry.items() if key != STAMP}
+        return Item(Ref(entry[STAMP]["key"], entry[STAMP]["tenant"], self.namespace), value)
+
     def _items(self, tenant: str | None) -> list[Item]:
+        return self._in_order(_wait(self.ask("get_items", _ALL)), tenant)
+
+    def _in_order(self, stored: Sequence[Entry], tenant: str | None) -> list[Item]:
         items: list[Item] = []
         times: list[float] = []
-        for entry in _live(_stamped(_wait(self.ask("get_items", _ALL)), tenant)):
+        for entry in _live(_stamped(stored, tenant)):
             stamp = entry[STAMP]
             at, place = stamp.get("at", 0), len(items)
             if "late" in stamp:  # only these go by the clock, which differs from host to host
                 place = next((n for n, time in enumerate(times) if time > at), place)
-            value = {key: each for key, each in entry.items() if key != STAMP}
-            items.insert(place, Item(Ref(stamp["key"], stamp["tenant"], self.namespace), value))
+            items.insert(place, self._item(entry))
             times.insert(place, at)
         return items
 

@@ -20,6 +20,7 @@ from agents.memory.session_settings import resolve_session_limit
 
 from phase_memory import ConfigError, Denied, Envelope, InvalidInput, Runtime
 from phase_memory.guard import Actor, Context, Guard, Observation, for_model, run_in_thread
+from phase_memory.integrations.forwarding import Forwarding
 from phase_memory.integrations.openai_agents.backend import Caller, SessionBackend, caller
 from phase_memory.integrations.openai_agents.transcript import replay
 from phase_memory.ports import Item, Query, Ref
@@ -31,7 +32,7 @@ Labels = Sequence[str] | Callable[[Any], Sequence[str] | None]
 _log = logging.getLogger("phase_memory")
 
 
-class GovernedSession:
+class GovernedSession(Forwarding):
     """Replays only what `policy_context` allows, scrubbed, and holds deletions for review.
 
     `policy_context` may be a function, which is given the run's context if it needs an argument.
@@ -40,6 +41,8 @@ class GovernedSession:
 
     With `mode="observe"` it behaves like the bare session, and logs what it would have done.
     """
+
+    _unforwarded = "_"  # the SDK looks for private methods, and would read through them unlogged
 
     def __init__(
         self,
@@ -68,6 +71,7 @@ class GovernedSession:
         options: dict[str, Any] = {"policy_context": context, "actor": actor}
         self._observer = observer = runtime.observe(self._backend, mode, **options)
         self._guard = observer.guard if observer else runtime.govern(self._backend, **options)
+        self._bare = session if observer else None
 
     async def get_items(
         self, limit: int | None = None, *, wrapper: Wrapper = None
@@ -75,7 +79,7 @@ class GovernedSession:
         """The latest `limit` messages of those that may be read, oldest first."""
 
         def after(seen: Observation, messages: list[Any]) -> None:
-            seen.found(self._backend.latest(len(messages), seen.tenant))
+            _observe_replay(seen, *self._backend.behind(messages, seen.tenant))
 
         if self._observer:
             return list(await self._observe(wrapper, None, after, "get_items", limit))
@@ -216,6 +220,21 @@ class GovernedSession:
 
         # Also when cancelled: the thread cannot finish, or free its locks, once the loop stops.
         return await await_session_mutation(run_in_thread(in_thread))
+
+
+def _observe_replay(seen: Observation, given: list[Item], stored: list[Item]) -> None:
+    """Only the `given` messages are judged, so the rest of a turn counts as shown."""
+    values, refs = {item.ref: item.value for item in stored}, {item.ref for item in given}
+    seen.got_earlier([item for item in given if values.get(item.ref) != item.value])
+    rest = [item for item in stored if item.ref not in refs]
+
+    def finish(shown: list[Item]) -> list[Item]:
+        replayed = replay([item._replace(native=stored) for item in (*rest, *shown)])
+        kept = [item for item in replayed if item.ref in refs]
+        seen.withhold("incomplete_turn", len(shown) - len(kept))
+        return kept
+
+    seen.found([item for item in given if values.get(item.ref) == item.value], finish=finish)
 
 
 def _labelled(message: Any, *sources: Labels) -> dict[str, Any]:
