@@ -526,6 +526,6 @@ def test_a_filter_is_predicted_on_scrubbed_values(tmp_path):
     ):
         search()
         assert (len(receipts(runtime)), would(runtime)["selected"]) == (1, [])
-    assert len(vectors.similarity_search("tea", expr="1")) == len(receipts(runtime)) == 1
+    assert len(vectors.similarity_search("tea", expr=len)) == len(receipts(runtime)) == 1
     assert would(runtime) == {"refused": "invalid_input"}
     offline.close(inner)
