@@ -499,16 +499,27 @@ def test_a_sessions_prediction_leaves_out_what_goes_with_a_withheld_message():
 def test_any_file_that_the_memory_tool_shows_has_a_receipt(key, tmp_path):
     runtime, path = strict(), f"/memories/{key}"
     tool = GovernedMemoryTool(runtime, CONTEXT, base_path=tmp_path, mode="observe")
+    tool.call({"command": "create", "path": "/memories/plain.md", "file_text": SECRET})
+    tool.call({"command": "view", "path": "/memories/plain.md"})
+    digest = receipts(runtime)[0]["digest"]
+    tool.call({"command": "delete", "path": "/memories/plain.md"})
     tool.call({"command": "create", "path": path, "file_text": SECRET})
     assert (tool.memory_root / key).read_text() == SECRET
+    assert last_event(runtime)["details"]["written"] == [key]
     assert KEY in tool.call({"command": "view", "path": path})
     assert [each["id"] for each in receipts(runtime)] == [key]
     assert {"scrubbed", "refused"} & would(runtime).keys()
+    assert receipts(runtime)[0]["digest"] == digest
     shown = receipts(runtime)
     tool.call({"command": "str_replace", "path": path, "old_str": "use", "new_str": "drop"})
     assert len(receipts(runtime)) == 1 and receipts(runtime) != shown
     tool.call({"command": "view", "path": "/memories"})
     assert (receipts(runtime), "failed" in would(runtime)) == ([], False)
+    (tool.memory_root / key).write_text("---\n: [\n---\nbad front matter")
+    tool.call({"command": "view", "path": path})
+    assert [each["id"] for each in receipts(runtime)] == [key]
+    tool.clear_all_memory()
+    assert last_event(runtime)["details"]["removed"] == [key]
 
 
 def test_a_filter_is_predicted_on_scrubbed_values(tmp_path):

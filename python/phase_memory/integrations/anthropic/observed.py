@@ -10,11 +10,10 @@ from anthropic.lib.tools import ToolError
 from anthropic.tools.memory import BetaAbstractMemoryTool, BetaLocalFilesystemMemoryTool
 
 from phase_memory import InvalidInput
-from phase_memory.formats.front_matter import parse
 from phase_memory.guard import Guard, Observation
 from phase_memory.integrations.anthropic.commands import Commands, key_of
 from phase_memory.integrations.markdown import MarkdownBackend
-from phase_memory.ports import Item, Query, Ref
+from phase_memory.ports import Item, Ref
 
 
 class _BareTool(BetaLocalFilesystemMemoryTool):
@@ -68,7 +67,7 @@ def observe(
             seen.refuse("tool_error")
 
     def before(_: Observation) -> None:
-        with suppress(ToolError, InvalidInput):  # a path that is no key of ours
+        with suppress(ToolError):  # a path that the SDK's tool refuses too
             _note(seen, backend, tenant, name, *command)
         seen.rehearse(enforce)
 
@@ -81,29 +80,40 @@ def observe(
 
 def _shown(backend: MarkdownBackend, tenant: str | None, path: str) -> list[Item]:
     """The SDK's tool also shows files that are no memories of ours, such as hidden ones."""
-    with suppress(ToolError, InvalidInput):
-        if (key := key_of(path)) and (found := backend.get([Ref(key, tenant)])):
-            return found
-    key = posixpath.normpath(path.removeprefix("/memories").lstrip("/"))
-    folder = _folder(backend, tenant)
-    if not (folder / key).is_file():  # a folder's listing shows no text
+    ref, folder = Ref(_key(path), tenant), _folder(backend, tenant)
+    if not (folder / ref.key).is_file():  # a folder's listing shows no text
         return []
-    return [Item(Ref(key, tenant), parse(_BareTool(folder)._read(path)))]
+    with suppress(InvalidInput):
+        if found := backend.get([Ref(key_of(path), tenant)]):
+            return found
+    return [Item(ref, {"text": _BareTool(folder)._read(path)})]
 
 
 def _note(
     seen: Observation, backend: MarkdownBackend, tenant: str | None, name: str, command: Any = None
 ) -> None:
     """Which files the command writes and removes."""
-    key = key_of(command.old_path if name == "rename" else command.path) if command else ""
-    found: list[Item] = backend.get([Ref(key, tenant)]) if key else []
+    key = _key(command.old_path if name == "rename" else command.path) if command else ""
     if name in ("create", "str_replace", "insert"):
         seen.note(written=[Ref(key, tenant)])
     if name in ("delete", "rename", "clear_all_memory"):
-        listed = found or backend.list_items(Query(tenant), None).items
-        own = [i.ref for i in listed if i.ref.tenant == tenant]
-        gone = [ref for ref in own if not key or f"{ref.key}/".startswith(f"{key}/")]
-        seen.note(removed=gone)
+        gone = _files(_folder(backend, tenant), key)
+        seen.note(removed=[Ref(each, tenant) for each in gone])
         if name == "rename":
-            new = key_of(command.new_path)
-            seen.note(written=[Ref(new + ref.key.removeprefix(key), tenant) for ref in gone])
+            new = _key(command.new_path)
+            seen.note(written=[Ref(new + each.removeprefix(key), tenant) for each in gone])
+
+
+def _key(path: str) -> str:
+    """As `key_of`, and also for a name that only the SDK's tool takes."""
+    try:
+        return key_of(path)
+    except InvalidInput:
+        return posixpath.normpath(path.removeprefix("/memories").lstrip("/"))
+
+
+def _files(folder: Path, key: str) -> list[str]:
+    """The keys of the file at `key`, or of those below it."""
+    top = folder / key
+    found = sorted(top.rglob("*")) if top.is_dir() and not top.is_symlink() else [top]
+    return [each.relative_to(folder).as_posix() for each in found if each.is_file()]
