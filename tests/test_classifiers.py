@@ -135,6 +135,24 @@ def test_the_scrubber_sees_through_the_same_characters_and_spares_emoji(hidden):
     assert exported(Runtime(), nodes)[0]["text"] == text.format("[REDACTED:card]")
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"id": "a", "kind": "insulin user", "text": "x"},
+        {"type": "entity", "name": "A", "entityType": "insulin user", "observations": ["x"]},
+    ],
+)
+def test_a_withheld_record_does_not_show_what_matched_in_its_kind(record):
+    runtime = Runtime(classifiers=[match()])
+    runtime.import_graph([record], "g")
+    (line,) = exported(runtime, [record], **DENIED)
+    assert line["kind"] == "note" and "insulin user" in str(exported(runtime, [record]))
+    for graph in [record], "g":
+        (denial,) = runtime.plan_activation(graph, **AGENT).diagnostics
+        assert denial["record"]["kind"] == "note"
+    assert "insulin" not in str(runtime.explain_node("g", line["id"], **AGENT).data)
+
+
 def test_two_rules_on_the_same_words_both_count():
     rules = [match("long", terms=["insulin pump"]), match(), match("any", patterns=["sulin p"])]
     for label in ("long", "health", "any"):

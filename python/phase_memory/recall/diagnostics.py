@@ -49,7 +49,7 @@ class Diagnostics(Sequence[Diagnostic]):
         positions = positions[start:stop]
         records = self._release.withhold(
             index.ids.take(positions),
-            index.kinds.take(positions),
+            index.withheld_kinds(positions),
             verdicts[start:stop],
         )
         built: list[Diagnostic] = [

@@ -54,7 +54,7 @@ def compare(present: Side, candidate: Side, scope: View) -> dict[str, Any]:
 
 def _records(side: Side, nodes: list[tuple[int, Sequence[str]]]) -> list[dict[str, Any]]:
     index, positions = side.view.index, [at for at, _ in nodes]
-    ids, kinds = index.ids.take(positions), index.kinds.take(positions)
+    ids, kinds = index.ids.take(positions), index.withheld_kinds(positions)
     shown = zip(side.release.withhold(ids, kinds, [ALLOWED] * len(ids)), nodes, strict=True)
     return [{"id": r["id"], "kind": r["kind"], "reasons": [*why]} for r, (_, why) in shown]
 

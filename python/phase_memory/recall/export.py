@@ -59,7 +59,7 @@ def _batches(view: View, release: Release) -> Iterator[tuple[str, list[Any]]]:
     def judged(at: int) -> Judged:
         if verdicts[at] == ALLOWED:
             return _allowed(index, at)
-        return Judged(verdicts[at], index.ids[at], index.kinds[at])
+        return Judged(verdicts[at], index.ids[at], index.withheld_kinds([at])[0])
 
     def released(batch: list[int], items: list[Judged]) -> list[Any]:
         copies = release.export(items, among(batch, index.place))

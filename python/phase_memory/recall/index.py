@@ -187,6 +187,11 @@ class GraphIndex:
                 self.linked[at] = node._replace(node_class=node_class)
         return self
 
+    def withheld_kinds(self, positions: list[int]) -> list[str]:
+        """For redacted records. The kind of a labelled node may be what a classifier matched."""
+        kinds = zip(positions, self.kinds.take(positions), strict=True)
+        return [DEFAULT_KIND if at in self.labels else kind for at, kind in kinds]
+
     def handles(self, position: int) -> tuple[str, ...]:
         item = self.edges.get(position) or self.linked.get(position)
         return item.handles if item else (self.ids[position],)

@@ -201,7 +201,9 @@ class SlowPath:
         memories = {at: memory_of(self._parser, id, records[at]) for at, id in ids.items()}
         labels = self._reader.classifiers.labels(memories)
         for at, own in labels.items():
-            items[at] = items[at]._replace(node_class=with_labels(items[at].node_class, own))
+            item = items[at]._replace(node_class=with_labels(items[at].node_class, own))
+            # Only a redacted record shows this kind, which may be what matched.
+            items[at] = item._replace(kind=DEFAULT_KIND) if isinstance(item, Node) else item
         return labels
 
     def _judge(self, item: Node | Edge, verdict: int, lines: Lines, position: int) -> int:

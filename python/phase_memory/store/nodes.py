@@ -11,7 +11,7 @@ from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput, NotFound, StoreError
-from phase_memory.model.node import Edge, Node, NodeClass, Record, source_ids
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Record, source_ids
 from phase_memory.policy.classifiers import as_memory
 from phase_memory.policy.labels import settle
 from phase_memory.policy.read import ALLOWED, Link, Lookup, in_scope
@@ -165,7 +165,9 @@ def _links(tx: Transaction, graph: str, nodes: Sequence[RecordedNode]) -> list[L
 
 def shown(tx: Transaction, record: Record, node: Node, verdict: int) -> Any:
     if verdict != ALLOWED:
-        return tx.release.withhold([node.id], [node.kind], [verdict])[0]
+        memory = as_memory(node.id, records.text_of(record), record)
+        kind = DEFAULT_KIND if tx.reader.classifiers.labels({0: memory}) else node.kind
+        return tx.release.withhold([node.id], [kind], [verdict])[0]
     if tx.raw:
         return record
     return tx.release.nodes([records.PARSER.as_node(record)], [node.id], lambda _: "node")[0]

@@ -109,7 +109,8 @@ impl<'a> Writer<'a> {
 
     fn withhold(&mut self, fields: &Fields, row: usize, ending: &[u8]) -> Option<()> {
         let id = fields.id(self.data, row);
-        let kind = fields.kind.text(self.data);
+        // The kind of a labelled record may be what matched.
+        let kind = fields.kind.text(self.data).filter(|_| !fields.is_labelled);
         let kind = kind.as_deref().unwrap_or(self.verdicts.default_kind);
         self.harmless_id(&id)?;
         self.harmless_id(kind)?;
