@@ -317,3 +317,15 @@ def test_a_name_that_holds_a_found_value_is_not_shown(record, value):
     envelope = runtime.scan([record])
     assert envelope.data["credential"] or envelope.data["personal"]
     assert value not in everything_said(runtime, envelope)
+
+
+def test_repeats_are_counted_whole_and_the_first_are_listed_across_chunks(monkeypatch):
+    monkeypatch.setattr(input_module, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr("phase_memory.scan.repeats._IN_MEMORY", 64)
+    nodes = [{"id": f"n{n % 1400}", "text": f"note {n % 900}"} for n in range(1500)]
+    nodes[3] |= {"text": "n3"}  # an id and a text are not compared
+    data = Runtime().scan(jsonl(*nodes)).data
+    assert (data["counts"]["duplicate_id"], data["counts"]["duplicate"]) == (100, 599)
+    assert listed(data)["duplicate"] == [f"n{n}" for n in range(900, 1001) if n != 903]
+    assert listed(data, "place")["duplicate_id"][0].endswith("line 1401")
+    assert listed(data) == listed(Runtime().scan(nodes).data)

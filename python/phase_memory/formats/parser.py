@@ -34,6 +34,10 @@ class RecordParser:
         self._entities: Counter[str] = Counter()
         self._unmatched = set(layout.mapped)
 
+    def anew(self) -> "RecordParser":
+        """For another pass over the same input."""
+        return RecordParser(self.layout, self._make_ids)
+
     def read(self, record: Any, row: int) -> Node | Edge:
         """Read the `row`th record, counting from 1. The caller adds the place to any error."""
         self._check(record)

@@ -18,6 +18,7 @@ from phase_memory.model.node import Node
 from phase_memory.policy.release import Release
 from phase_memory.recall import notices
 from phase_memory.recall.classified import memory_of
+from phase_memory.scan.repeats import Fingerprints
 from phase_memory.scan.tally import SLOW_PATH, Entry, Tally
 
 if TYPE_CHECKING:
@@ -71,16 +72,39 @@ def scan_lines(
         return lines, _kernels.active.survey(lines.chunk, lines.first_row, groups, doubtful)
 
     file = file._replace(chunks=partial(_with_long_lines_ended, file))
-    with Workers() as workers:
+    with Workers() as workers, Fingerprints() as fingerprints:
         scanned = file.scan(parser.layout, workers, scanner)
         if rules:
             scanned = workers.map(partial(labelled, rules=rules), scanned)
         for lines, surveyed in workers.map(survey, map(decide, scanned)):
             read = partial(_read_line, parser, lines)
-            place = lines.place if file.from_caller else lambda _: ""  # a row has only its id
-            tally.add({at: read(at) for at in surveyed[-1]}, place, surveyed, read)
+            entries, later = {at: read(at) for at in surveyed[-1]}, (fingerprints, lines.first_row)
+            tally.add(entries, _place(file, lines), surveyed, read, later)
             if progress:
                 progress(lines.size)
+        repeats = fingerprints.repeats()
+        wanted = {row for _, rows in repeats.values() for row in rows}
+        listed = _read_rows(file, parser.anew(), workers, wanted)
+    for finding, (count, rows) in repeats.items():
+        tally.add_repeats(finding, count, (listed[row] for row in rows if row in listed))
+
+
+def _place(file: LineFile, lines: Lines) -> Place:
+    return lines.place if file.from_caller else lambda _: ""  # a stored row has only its id
+
+
+def _read_rows(
+    file: LineFile, parser: RecordParser, workers: Workers, rows: set[int]
+) -> dict[int, tuple[Entry, str]]:
+    """A second pass, as far as the last of `rows`."""
+    found = {}
+    for lines in file.scan(parser.layout, workers) if rows else ():
+        for row in sorted(rows):
+            if 0 <= (at := row - lines.first_row) < lines.chunk.rows:
+                found[row] = _read_line(parser, lines, at), _place(file, lines)(at)
+        if len(found) == len(rows):
+            break
+    return found
 
 
 def _read_line(parser: RecordParser, lines: Lines, position: int) -> Entry:

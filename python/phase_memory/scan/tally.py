@@ -5,7 +5,7 @@ the kernel has sorted and those that Python has read go through the same code.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
@@ -22,6 +22,7 @@ from phase_memory.policy.classifiers import with_labels
 from phase_memory.policy.read import in_scope, inactive
 from phase_memory.ports import Memory
 from phase_memory.scan.findings import FINDINGS, MOST_LISTED, OF_A_CLASS, ClassRules
+from phase_memory.scan.repeats import Fingerprints, by_finding
 from phase_memory.scan.values import Values
 
 if TYPE_CHECKING:
@@ -73,8 +74,12 @@ class Tally:
         place: Place,
         surveyed: "Surveyed" = _NOTHING,
         read: Callable[[int], Entry] | None = None,
+        later: tuple[Fingerprints, int] | None = None,
     ) -> None:
-        """A batch, by position. `read` gives the entry of a node that the kernel `surveyed`."""
+        """A batch, by position. `read` gives the entry of a node that the kernel `surveyed`.
+
+        With `later` and the batch's first row, its repeats are left to `add_repeats`.
+        """
         entries, (alike, stated, fingerprints, _) = self._labelled(entries), surveyed
         sorted_out: list[tuple[int, Found, Sequence[int]]] = [
             (group, found, memoryview(packed).cast("I")) for group, found, packed in alike
@@ -96,9 +101,12 @@ class Tally:
             for heading in self._headings(_bits(group), found):
                 if len(self._listed[heading]) < MOST_LISTED:
                     candidates[heading] += positions[:MOST_LISTED]
-        ids, texts = self._repeats.add(fingerprints, nodes)
+        parts = _kernels.active.fingerprints(fingerprints, nodes, later[1] if later else 0)
+        if later:
+            later[0].add(parts)
+        repeats = by_finding(() if later else self._repeats.add(b"".join(parts)))
         expired = [at for at, time in expiries if time and inactive(self._now, time, False)]
-        for finding, those in (("duplicate_id", ids), ("duplicate", texts), ("expired", expired)):
+        for finding, those in (repeats | {"expired": expired}).items():
             self._others[finding, finding] += len(those)
             candidates[finding, finding] = those
 
@@ -108,6 +116,12 @@ class Tally:
                 if read and at not in entries:
                     entries |= self._labelled({at: read(at)})
                 listed.append(self._describe(heading, entries[at], place(at)))
+
+    def add_repeats(self, finding: str, count: int, first: Iterable[tuple[Entry, str]]) -> None:
+        """`first` are those to list, with their places."""
+        heading = finding, finding
+        self._others[heading] += count
+        self._listed[heading] += (self._describe(heading, *each) for each in first)
 
     def summary(self) -> dict[str, Any]:
         records, totals = self._others.copy(), Counter[str]()

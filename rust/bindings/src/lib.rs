@@ -32,7 +32,7 @@ mod _native {
     #[pymodule_export]
     use crate::scan::Scanner;
     #[pymodule_export]
-    use crate::survey::{Repeats, survey};
+    use crate::survey::{Repeats, fingerprints, survey};
     #[pymodule_export]
     use crate::texts::{leaves, rebuild, weigh};
     #[pymodule_export]

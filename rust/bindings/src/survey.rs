@@ -1,4 +1,4 @@
-//! `survey` and `Repeats`.
+//! `survey`, `fingerprints` and `Repeats`.
 
 use std::borrow::Cow;
 
@@ -40,6 +40,25 @@ pub fn survey<'py, 'a>(
     Ok((alike, surveyed.expiries, packed, surveyed.slow_path))
 }
 
+#[pyfunction]
+pub fn fingerprints<'py>(
+    py: Python<'py>,
+    surveyed: &[u8],
+    nodes: Vec<(usize, u64, PyBackedStr, PyBackedStr)>,
+    start: u64,
+) -> Vec<Bound<'py, PyBytes>> {
+    let parts = release(py, surveyed.len(), || {
+        let packed = surveyed.as_chunks::<8>().0.as_chunks::<3>().0.iter();
+        let mut all: Vec<Fingerprint> = packed.map(|it| it.map(u64::from_ne_bytes)).collect();
+        all.extend(
+            (nodes.iter()).map(|(at, tenant, id, text)| fingerprint(*at, *tenant, id, text)),
+        );
+        all.sort_by_key(|[position, ..]| *position);
+        fast_path::in_parts(&all, start)
+    });
+    parts.iter().map(|part| PyBytes::new(py, part)).collect()
+}
+
 #[pyclass]
 #[derive(Default)]
 pub struct Repeats(fast_path::Repeats);
@@ -51,20 +70,7 @@ impl Repeats {
         Self::default()
     }
 
-    fn add(
-        &mut self,
-        py: Python,
-        fingerprints: &[u8],
-        nodes: Vec<(usize, u64, PyBackedStr, PyBackedStr)>,
-    ) -> (Vec<u64>, Vec<u64>) {
-        release(py, fingerprints.len(), || {
-            let packed = fingerprints.as_chunks::<8>().0.as_chunks::<3>().0.iter();
-            let mut all: Vec<Fingerprint> = packed.map(|it| it.map(u64::from_ne_bytes)).collect();
-            all.extend(
-                (nodes.iter()).map(|(at, tenant, id, text)| fingerprint(*at, *tenant, id, text)),
-            );
-            all.sort_by_key(|[position, ..]| *position);
-            self.0.add(&all)
-        })
+    fn add(&mut self, py: Python, part: &[u8]) -> Vec<u64> {
+        release(py, part.len(), || self.0.add(part))
     }
 }

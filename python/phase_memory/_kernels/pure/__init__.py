@@ -5,7 +5,7 @@ from phase_memory._kernels.pure.columns import Names, between, look_up, rank, ta
 from phase_memory._kernels.pure.digests import extend_tree, keyed_digests
 from phase_memory._kernels.pure.fast_path import Chunk, FastPath
 from phase_memory._kernels.pure.scan import Scanner
-from phase_memory._kernels.pure.survey import Repeats, survey
+from phase_memory._kernels.pure.survey import Repeats, fingerprints, survey
 from phase_memory._kernels.pure.texts import leaves, rebuild, weigh
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "between",
     "canonical_json",
     "extend_tree",
+    "fingerprints",
     "keyed_digests",
     "leaves",
     "look_up",

@@ -1,15 +1,18 @@
 """The loops of a scan. Like the fast path's twin, this one leaves every line to the slow path."""
 
+from array import array
 from collections.abc import Sequence
 
 from phase_memory._kernels.pure.fast_path import Chunk
+
+PARTS = 64
 
 Found = tuple[tuple[str, int], ...]
 """How many values of each kind a record has, sorted by kind."""
 
 Surveyed = tuple[list[tuple[int, Found, bytes]], list[tuple[int, str]], bytes, list[int]]
 """For each group and what was found, the positions of those nodes, as the bytes of an `array`. Then
-the position and expiry of the nodes that have one, the nodes' fingerprints for `Repeats`, and the
+the position and expiry of the nodes that have one, what `fingerprints` needs of them, and the
 positions of the records that are left to the slow path."""
 
 
@@ -26,31 +29,31 @@ def survey(
     return [], [], b"", list(range(chunk.rows))
 
 
+def fingerprints(
+    surveyed: bytes, nodes: Sequence[tuple[int, int, str, str]], start: int
+) -> list[bytes]:
+    """64 bits for each id and each text with its tenant, in `PARTS` parts. Equal ones share a part.
+
+    `nodes` are the slow path's, in order: a position, a tenant's number, an id and a text. An empty
+    text repeats nothing. The hashes differ from one process to the next.
+    """
+    parts = [array("Q") for _ in range(PARTS)]
+    for position, tenant, id, text in nodes:
+        for is_text, value in enumerate((id, text) if text else (id,)):
+            hashed = hash((is_text, tenant, value)) % 2**64
+            parts[hashed % PARTS].extend((2 * (start + position) + is_text, hashed))
+    return [part.tobytes() for part in parts]
+
+
 class Repeats:
-    """Remembers 64 bits of each id and each text, with its tenant."""
-
     def __init__(self) -> None:
-        self._ids: set[int] = set()
-        self._texts: set[int] = set()
+        self._seen: set[int] = set()
 
-    def add(
-        self, fingerprints: bytes, nodes: Sequence[tuple[int, int, str, str]]
-    ) -> tuple[list[int], list[int]]:
-        """The positions, in order, of those whose id came before, and of those whose text did.
-
-        `nodes` are the slow path's, in order: a position, a tenant's number, an id and a text.
-        An empty text repeats nothing.
-        """
-        ids, texts = [], []
-        for position, tenant, id, text in nodes:
-            if _is_repeat(self._ids, hash((tenant, id))):
-                ids.append(position)
-            if text and _is_repeat(self._texts, hash((tenant, text))):
-                texts.append(position)
-        return ids, texts
-
-
-def _is_repeat(seen: set[int], fingerprint: int) -> bool:
-    before = len(seen)
-    seen.add(fingerprint)
-    return len(seen) == before
+    def add(self, part: bytes) -> list[int]:
+        """For each fingerprint that came before: twice its position, plus 1 if it is a text's."""
+        words, repeats = array("Q", part), []
+        for mark, hashed in zip(words[::2], words[1::2], strict=True):
+            if hashed in self._seen:
+                repeats.append(mark)
+            self._seen.add(hashed)
+        return repeats

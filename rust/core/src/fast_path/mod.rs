@@ -17,4 +17,4 @@ pub use emit::{Emitted, Verdicts};
 pub use labelling::{Match, Matches};
 pub use layout::{Layout, Role, Roles, Seen};
 pub use policy_key::{PolicyKeys, SLOTS};
-pub use survey::{Fingerprint, Repeats, fingerprint};
+pub use survey::{Fingerprint, Repeats, fingerprint, in_parts};

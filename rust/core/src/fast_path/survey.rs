@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
+use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use foldhash::quality::FixedState;
+use foldhash::quality::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
@@ -13,6 +14,7 @@ use super::emit::{LONG_LINE_BYTES, scrubbed};
 use crate::scan::{Scanner, Tally};
 
 const SLOW_PATH: i64 = -1;
+const PARTS: usize = 64;
 const TENANT_SHIFT: u32 = 8;
 
 /// A node's position, and the hashes of its id and its text. An empty text has 0.
@@ -30,9 +32,25 @@ pub struct Surveyed<'a> {
 }
 
 pub fn fingerprint(position: usize, tenant: u64, id: &str, text: &str) -> Fingerprint {
-    let hash = |text: &str| FixedState::default().hash_one((tenant, text));
-    let of_text = if text.is_empty() { 0 } else { hash(text) };
-    [position as u64, hash(id), of_text]
+    // Seeded at random, since fingerprints may be written to a temporary file.
+    static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    let hash = |is_text: bool, text: &str| STATE.hash_one((is_text, tenant, text));
+    let of_text = if text.is_empty() { 0 } else { hash(true, text) };
+    [position as u64, hash(false, id), of_text]
+}
+
+/// Pairs of a mark and a hash. See `phase_memory._kernels.pure.survey.fingerprints`.
+pub fn in_parts(fingerprints: &[Fingerprint], start: u64) -> Vec<Vec<u8>> {
+    let mut parts = vec![Vec::new(); PARTS];
+    for &[position, id, text] in fingerprints {
+        for (is_text, hash) in (0..).zip([id, text]).filter(|(_, hash)| *hash != 0) {
+            // The middle bits, since a table needs those at both ends to vary.
+            let part = &mut parts[(hash >> 32) as usize % PARTS];
+            part.extend((2 * (start + position) + is_text).to_ne_bytes());
+            part.extend(hash.to_ne_bytes());
+        }
+    }
+    parts
 }
 
 impl Chunk {
@@ -99,33 +117,19 @@ impl Chunk {
 }
 
 #[derive(Default)]
-pub struct Repeats {
-    ids: HashTable<u64>,
-    texts: HashTable<u64>,
-}
+pub struct Repeats(HashTable<u64>);
 
 impl Repeats {
-    /// The positions of those whose id came before, and of those whose text did.
-    pub fn add(&mut self, fingerprints: &[Fingerprint]) -> (Vec<u64>, Vec<u64>) {
-        let (mut ids, mut texts) = (Vec::new(), Vec::new());
-        for &[position, id, text] in fingerprints {
-            if is_repeat(&mut self.ids, id) {
-                ids.push(position);
-            }
-            if text != 0 && is_repeat(&mut self.texts, text) {
-                texts.push(position);
+    /// The marks of the hashes that came before.
+    pub fn add(&mut self, part: &[u8]) -> Vec<u64> {
+        let mut repeats = Vec::new();
+        for pair in part.as_chunks::<8>().0.as_chunks::<2>().0 {
+            let [mark, hash] = pair.map(u64::from_ne_bytes);
+            match self.0.entry(hash, |&other| other == hash, |&other| other) {
+                Entry::Occupied(_) => repeats.push(mark),
+                Entry::Vacant(place) => drop(place.insert(hash)),
             }
         }
-        (ids, texts)
-    }
-}
-
-fn is_repeat(seen: &mut HashTable<u64>, hash: u64) -> bool {
-    match seen.entry(hash, |&other| other == hash, |&other| other) {
-        Entry::Occupied(_) => true,
-        Entry::Vacant(place) => {
-            place.insert(hash);
-            false
-        }
+        repeats
     }
 }
