@@ -29,8 +29,8 @@ class Document(NamedTuple):
     from_caller: bool = True
     notices: tuple[Diagnostic, ...] = ()
     """What else of a file or a folder was not read, or is in doubt."""
-    rest: tuple[tuple[str, Any], ...] = ()
-    """What stands beside the records, with its place. Only a scan looks at it."""
+    rest: Callable[[], list[tuple[str, Any]]] = list
+    """Gives what stands beside the records, with its place. Only a scan asks for it."""
 
     def plain(self, *, strict: bool) -> "Document":
         """With each record as `plain_records` makes it."""
@@ -83,7 +83,7 @@ def as_document(
         places = (_place(each, graph, origin) for each in (export.nodes, export.edges))
         nodes, edges = ([each.record for each in part] for part in (export.nodes, export.edges))
         document = Document(None, nodes, edges, next(places), next(places), export.unread)
-        return document._replace(rest=((_BESIDE, export.rest),))
+        return document._replace(rest=lambda: [(_BESIDE, export.rest)])
     keys = {fold(str(key)) for key in graph}
     is_one_record = keys.isdisjoint((*NODE_KEYS, "edges")) or not keys.isdisjoint(TEXT_FIELDS)
     if origin and is_one_record and not is_graph(graph):
@@ -127,7 +127,7 @@ def _own_graph(
         place(nodes),
         place(edges),
         unread_sections(rest, remedy),
-        rest=((_BESIDE, rest),),
+        rest=lambda: [(_BESIDE, rest)],
     )
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ _DOUBT = (
 def read_file(data: bytes, file: str, layout: Layout) -> Document:
     place = [f"{file}, line 1"].__getitem__
     record = _record(data, Path(file).name, None, layout)
-    return Document(None, [record], [], place, place, rest=_comments([data], [record], place))
+    rest = partial(_comments, [data], [record], place)
+    return Document(None, [record], [], place, place, rest=rest)
 
 
 def read_folder(root: Path, name: str, layout: Layout) -> Document:
@@ -42,19 +44,17 @@ def read_folder(root: Path, name: str, layout: Layout) -> Document:
         tenant = names[0] if has_tenants and names[1:] else None
         records.append(_record(data, "/".join(names[bool(tenant) :]), tenant, layout))
     place = [f"{Path(name, *names)}, line 1" for names in files].__getitem__
-    rest = _comments(files.values(), records, place)
+    rest = partial(_comments, files.values(), records, place)
     return Document(None, records, [], place, place, notices=tuple(notices), rest=rest)
 
 
-def _comments(
-    files: Iterable[bytes], records: list[Any], place: Place
-) -> tuple[tuple[str, Any], ...]:
-    return tuple(
+def _comments(files: Iterable[bytes], records: list[Any], place: Place) -> list[tuple[str, Any]]:
+    return [
         (place(at), {"comments": found})
         for at, data in enumerate(files)
         if not isinstance(records[at], Unreadable)
         and (found := front_matter.comments(front_matter.decode(data)[0]))
-    )
+    ]
 
 
 def _files(root: Path, name: str) -> tuple[dict[tuple[str, ...], bytes], list[Diagnostic]]:

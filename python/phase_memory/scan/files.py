@@ -41,8 +41,8 @@ def scan_document(document: Document, parser: RecordParser, tally: Tally) -> lis
     parser.look_for_mapped_paths(document.nodes)
     add(document.nodes, document.node_place, partial(_read, parser))
     add(document.edges, document.edge_place, lambda record, _: _read(parser, record, None))
-    rest = dict(enumerate(Entry(part, None) for _, part in document.rest))
-    tally.add(rest, lambda at: document.rest[at][0])
+    rest = document.rest()
+    tally.add({at: Entry(part, None) for at, (_, part) in enumerate(rest)}, lambda at: rest[at][0])
     about_the_rest = [*map(notices.unread_section, document.unread), *document.notices]
     unread = [each["message"] for each in about_the_rest if each["code"] == _UNREAD]
     tally.add({at: Entry(None, InvalidInput(why)) for at, why in enumerate(unread)}, lambda _: "")
