@@ -25,6 +25,7 @@ _COMMANDS = {
     "label": "changes.label",
     "doctor": "workspace.doctor",
     "mcp": "graphs.mcp",
+    "serve": "serve.serve",
     "plugins": "workspace.plugins",
     "bench": "bench.bench",
     "profile": "changes.profile_app",

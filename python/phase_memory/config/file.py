@@ -17,7 +17,7 @@ CONFIG_NAME = "phase-memory.toml"
 
 _TABLES = (
     *("policy", "fields", "keys", "gateway", "sinks", "redactors"),
-    *("classifiers", "store", "backends", "review", "writes"),
+    *("classifiers", "store", "backends", "review", "writes", "server"),
 )
 
 
@@ -40,6 +40,8 @@ class Config(NamedTuple):
     review: dict[str, Any]
     writes: dict[str, Any]
     backends: dict[str, PluginTable]
+    server: dict[str, Any]
+    """With its variables unread, since only the service has the tokens in its environment."""
 
 
 def find_config() -> Path | None:
@@ -56,7 +58,9 @@ def load_config(path: str | os.PathLike[str], *, expand: bool = True) -> Config:
     except InvalidInput as error:
         raise ConfigError(str(error)) from None
     try:
-        return _check(Path(path).absolute(), expand_variables(tables) if expand else tables)
+        if expand:
+            tables |= expand_variables({k: v for k, v in tables.items() if k != "server"})
+        return _check(Path(path).absolute(), tables)
     except (ConfigError, InvalidInput) as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -85,7 +89,8 @@ def _check(path: Path, tables: dict[str, Any]) -> Config:
     backends = _backends(tables.get("backends", {}))
     if backends and not plugins["stores"]:
         raise ConfigError('backends need a store, for reviews; add [store] with use = "sqlite"')
-    return Config(path, policy, fields, keys, plugins, review, writes, backends)
+    server = _table(tables, "server")
+    return Config(path, policy, fields, keys, plugins, review, writes, backends, server)
 
 
 def _backends(value: Any) -> dict[str, PluginTable]:

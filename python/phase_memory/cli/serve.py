@@ -1,0 +1,34 @@
+"""`serve`: the HTTP service and its pages."""
+
+from typing import Annotated
+
+import typer
+
+from phase_memory import Runtime
+from phase_memory.cli.options import ConfigFile, require_config
+from phase_memory.cli.terminal import note
+from phase_memory.model.errors import ConfigError
+
+
+def serve(
+    host: Annotated[
+        str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(help="Default: 8340. 0 takes a free one.")] = None,
+    link_as: Annotated[
+        str | None,
+        typer.Option(metavar="ACTOR", help="Print a one-time link that signs in as this actor."),
+    ] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Serve the review pages, the HTTP API and MCP."""
+    try:
+        from phase_memory.server import read_settings, serving
+    except ModuleNotFoundError as error:
+        remedy = "in a clone, pip install '.[server]'"
+        raise ConfigError(f"the service needs an extra ({error}): {remedy}") from None
+
+    config = require_config(config, "`phase-memory init` makes one")
+    settings = read_settings(config, host=host, port=port)
+    with Runtime.from_config(config) as runtime:
+        serving.serve(runtime, settings, link_as, note)

@@ -1,0 +1,160 @@
+"""Who is calling. The credential alone decides the actor and the tenant."""
+
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from ipaddress import ip_address
+from math import ceil
+from typing import Annotated
+
+from fastapi import Depends, Request
+from limits import RateLimitItemPerMinute
+from limits.storage import MemoryStorage
+from limits.strategies import FixedWindowRateLimiter
+from starlette.responses import RedirectResponse, Response
+
+from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.runtime import Runtime
+from phase_memory.server.errors import HttpError
+from phase_memory.server.settings import Grant, Proxy, Settings
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    actor: str
+    tenant: str | None
+    """None if each request may name one, in its policy context."""
+    runtime: Runtime
+    """Bound to the actor and the tenant, so that no call can name others."""
+
+    @property
+    def any_tenant(self) -> bool:
+        return self.tenant is None
+
+
+class Link:
+    """A link that signs one browser in, once, for as long as the server runs."""
+
+    def __init__(self, actor: str) -> None:
+        self.actor = actor
+        self._token, self._session = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
+        self._is_used = False
+        # Cookies know no ports, so two servers on one machine need two names.
+        self._cookie = f"phase-memory-{secrets.token_hex(4)}"
+
+    @property
+    def path(self) -> str:
+        return f"/login?token={self._token}"
+
+    async def sign_in(self, request: Request, token: str = "") -> Response:
+        response = RedirectResponse("/", 303)
+        if self.is_signed_in(request):
+            return response
+        if self._is_used or not _same(token, self._token):
+            raise _unauthorized("this link is used or wrong; restart the server for a new one")
+        self._is_used, is_tls = True, request.url.scheme == "https"
+        response.set_cookie(
+            self._cookie, self._session, secure=is_tls, httponly=True, samesite="strict"
+        )
+        return response
+
+    def is_signed_in(self, request: Request) -> bool:
+        return _same(request.cookies.get(self._cookie, ""), self._session)
+
+
+class Credentials:
+    def __init__(self, runtime: Runtime, settings: Settings, link: Link | None) -> None:
+        self._runtime, self._proxy, self._link = runtime, settings.proxy, link
+        try:
+            # By digest, so that the time of a look-up tells nothing of a token.
+            self._clients = {
+                _digest(client.token): self._caller(client.actor, client)
+                for client in settings.clients
+            }
+        except InvalidInput as error:
+            raise ConfigError(f"[[server.clients]]: {error}") from None
+        self._rate = RateLimitItemPerMinute(settings.requests_per_minute)
+        self._limiter = FixedWindowRateLimiter(MemoryStorage())
+
+    async def admit(self, request: Request) -> Caller:
+        caller = await self._identify(request)
+        # Hex, since the limiter joins the parts of a key with slashes.
+        key = _digest(repr((caller.actor, caller.tenant))).hex()
+        if not self._limiter.hit(self._rate, key):
+            reset = self._limiter.get_window_stats(self._rate, key).reset_time
+            wait = max(ceil(reset - time.time()), 1)
+            problem = (
+                f"this caller has sent over {self._rate.amount:,} requests in a minute; wait "
+                f"{wait} seconds, or raise requests_per_minute under [server]"
+            )
+            raise HttpError(429, "too_many_requests", problem, {"Retry-After": str(wait)})
+        return caller
+
+    async def _identify(self, request: Request) -> Caller:
+        """A token that is wrong is refused, whatever else the request holds."""
+        if (authorization := single_header(request, "Authorization")) is not None:
+            scheme, _, token = authorization.partition(" ")
+            if scheme.lower() == "bearer":
+                return await self._of_token(token.strip())
+        if self._proxy and (name := _proxy_user(request, self._proxy)):
+            return self._caller(self._proxy.actor_prefix + name, self._proxy)
+        if self._link and self._link.is_signed_in(request):
+            return self._caller(self._link.actor, Grant(any_tenant=True))
+        if self._link:
+            raise _unauthorized("open the link that `phase-memory serve` printed when it started")
+        raise _unauthorized("send a token, as in `Authorization: Bearer TOKEN`, or sign in")
+
+    async def _of_token(self, token: str) -> Caller:
+        if caller := self._clients.get(_digest(token)):
+            return caller
+        raise _unauthorized("the token is not known", 'Bearer error="invalid_token"')
+
+    def _caller(self, actor: str, grant: Grant, tenant: str | None = None) -> Caller:
+        tenant = tenant or grant.tenant
+        bound = self._runtime.bind(actor=actor, tenant=tenant, policy_context=grant.policy)
+        return Caller(actor, tenant, bound)
+
+
+async def current_caller(request: Request) -> Caller:
+    """The dependency of every route that is not public. It raises `HttpError`."""
+    credentials: Credentials = request.app.state.credentials
+    return await credentials.admit(request)
+
+
+CurrentCaller = Annotated[Caller, Depends(current_caller)]
+
+
+def single_header(request: Request, name: str) -> str | None:
+    """With two, a proxy and we might each believe another one."""
+    values = request.headers.getlist(name)
+    if len(values) > 1:
+        raise HttpError(400, "invalid_input", f"the header {name} is repeated; send it once")
+    if not values:
+        return None
+    with suppress(UnicodeError):
+        return values[0].encode("latin-1").decode()
+    raise HttpError(400, "invalid_input", f"the header {name} must be UTF-8")
+
+
+def _proxy_user(request: Request, proxy: Proxy) -> str | None:
+    try:
+        peer = ip_address(request.client.host if request.client else "")
+    except ValueError:
+        return None
+    peer = getattr(peer, "ipv4_mapped", None) or peer
+    is_listed = any(peer in network for network in proxy.addresses)
+    return single_header(request, proxy.header) if is_listed else None
+
+
+def _unauthorized(remedy: str, challenge: str = "Bearer") -> HttpError:
+    return HttpError(401, "unauthorized", remedy, {"WWW-Authenticate": challenge})
+
+
+def _digest(token: str) -> bytes:
+    return sha256(token.encode(errors="replace")).digest()
+
+
+def _same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(_digest(given), _digest(secret))
