@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from jsonschema import Draft202012Validator
 
 import logs
-from operations import Operations, create_shared_workspace
+from operations import ONLY_ASKED, Operations, create_shared_workspace
 from phase_memory import PhaseMemoryError, Runtime
 from phase_memory.policy import MemoryOperation
 from stores import approve, backup, pending, stocked
@@ -62,7 +62,7 @@ def test_every_operation_and_stage_was_tried(written):
     assert fields["operation_kind"]["enum"] == list(MemoryOperation)
     for name in ("operation_kind", "stage"):
         tried = {event[name] for event in written["event"]}
-        assert tried == set(fields[name]["enum"]) - {"memory.reveal"}  # only ever asked
+        assert tried == set(fields[name]["enum"]) - ONLY_ASKED
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,13 @@ class ReviewList(TypedDict):
     status: dict[str, str]
     cases: dict[str, Json]
     names: dict[str, str]
+    next: str | None
+    signed_only: bool
+
+
+class ReviewCount(TypedDict):
+    open: int
+    oldest_requested_at: str | None
 
 
 class ReviewShown(TypedDict):
@@ -124,6 +131,7 @@ class ReviewShown(TypedDict):
     changes: list[Json]
     diff: list[str]
     exact: bool
+    signed_only: bool
     names: dict[str, str]
 
 

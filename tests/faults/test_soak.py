@@ -17,7 +17,7 @@ from itertools import count
 from pathlib import Path
 
 import logs
-from operations import EVERYONE, MARK, create_shared_workspace
+from operations import EVERYONE, MARK, ONLY_ASKED, create_shared_workspace
 from phase_memory import Runtime
 from phase_memory.policy import MemoryOperation
 
@@ -130,5 +130,5 @@ def test_nothing_leaks_grows_or_is_lost_under_faults(tmp_path):
             events.append(json.loads(line))
     done = {event["operation_id"] for event in events if event["stage"] == "done"}
     assert done >= set().union(*(worker.done for worker in workers))
-    assert {event["operation_kind"] for event in events} == set(MemoryOperation) - {"memory.reveal"}
+    assert {event["operation_kind"] for event in events} == set(MemoryOperation) - ONLY_ASKED
     print(f"{len(events)} events, {len(workers) - 2} kills, {dict(faults)}")

@@ -47,7 +47,9 @@ OPERATIONS = [
 
 
 def test_the_table_covers_every_operation():
-    assert {operation for operation, *_ in OPERATIONS} == set(MemoryOperation)
+    assert {operation for operation, *_ in OPERATIONS} == set(MemoryOperation) - {
+        "queue.all_tenants"  # asked only after a refusal; see test_queue.py
+    }
 
 
 @pytest.mark.parametrize("store", STORES)

@@ -24,6 +24,7 @@ ACTIVITIES: dict[str, tuple[int, str]] = {
     Operation.GRAPH_EXPORT: _READ,
     Operation.STORE_REPAIR_DIAGNOSTICS: _READ,
     Operation.MEMORY_REVEAL: _READ,
+    Operation.QUEUE_ALL_TENANTS: _READ,
     Operation.LIFECYCLE_APPLY: _UPDATE,
     Operation.MEMORY_STABILIZE: _UPDATE,
     Operation.MEMORY_COMPACT: _UPDATE,

@@ -28,6 +28,11 @@ CREATE TABLE rows (
 );
 ALTER TABLE rows ALTER body SET STATISTICS 0
 """
+_QUEUE_INDEXES = """
+CREATE INDEX IF NOT EXISTS queue ON rows ("group", position) WHERE shelf = 'case';
+CREATE INDEX IF NOT EXISTS tenant_queue ON rows (tenant, "group", position) WHERE shelf = 'case'
+"""
+_HAS_QUEUE_INDEXES = "SELECT 1 WHERE to_regclass('tenant_queue') IS NOT NULL"
 _TYPES = [*["bytea"] * 5, "int8", "bytea", "bytea", "int8", "int8", "bytea[]"]
 _DELETE = """
 DELETE FROM rows WHERE ctid = ANY(ARRAY(
@@ -74,7 +79,8 @@ class PostgresStore:
         max_connections: int = 4,
         rewrite: bool = True,
     ) -> None:
-        prepare = partial(tables.create, schema=schema, part="store", statements=[(_TABLE, ())])
+        statements = [(_TABLE, ()), (_QUEUE_INDEXES, ())]
+        prepare = partial(tables.create, schema=schema, part="store", statements=statements)
         server = Server(url, password, schema, timeout)
         self._pool = Pool(server, max_connections, prepare, StoreError)
         problem = f"another writer has held it for {lock_timeout:g} s"
@@ -82,6 +88,7 @@ class PostgresStore:
         self._locks = LockQueue(lock_timeout, str(timed_out), _LONGEST_PAUSE_SECONDS)
         self._leases = Leases(self._pool, server)
         self._rewrite = rewrite
+        self._looked_for_indexes = False
         # No client can see into these, so no deletion here is ever called erased.
         self.retains = ["PostgreSQL's write-ahead log, replicas and backups"]
         if not rewrite:
@@ -108,6 +115,31 @@ class PostgresStore:
         source, values = _matching([shelf], graph, tenants, None)
         found = self._query(f'SELECT DISTINCT "group" FROM {source}', values)
         return {group.decode() for (group,) in found}
+
+    def read_queue(self, group: str, tenant: str | None, after: int, limit: int) -> list[Row]:
+        return [*map(_decode, self._ask_queue("*", group, tenant, after, limit))]
+
+    def count_queue(self, group: str, tenant: str | None, at_most: int | None) -> int:
+        count: int = self._ask_queue("count(*)", group, tenant, -1, at_most)[0][0]
+        return count
+
+    def _ask_queue(
+        self, columns: str, group: str, tenant: str | None, after: int, limit: int | None
+    ) -> list[tuple[Any, ...]]:
+        # A table from 0.2.0 lacks the indexes. Where the role may not add them, it answers slowly.
+        if not self._looked_for_indexes and not self._query(_HAS_QUEUE_INDEXES, []):
+            with suppress(StoreError), self._pool.transaction() as session, session.transaction():
+                session.execute(_QUEUE_INDEXES)
+        self._looked_for_indexes = True
+        owners = [] if tenant is None else [_key(tenant)]
+        where = f"""shelf = 'case' AND "group" = %b{" AND tenant = %b" * len(owners)}"""
+        page = f"SELECT * FROM rows WHERE {where} AND position > %s ORDER BY position LIMIT %s"
+        with self._pool.transaction() as session:
+            # Before the table is analysed, the planner expects few cases, and would sort them all.
+            session.execute("SET LOCAL enable_sort = off")
+            values = [group.encode(), *owners, after, limit]
+            query = f"SELECT {columns} FROM ({page}) AS page"
+            return session.execute(query, values, binary=True).fetchall()
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
         return self._locks.hold("", wait, partial(self._try_lock, wait))

@@ -34,6 +34,13 @@ CREATE TABLE rows (
 ) WITHOUT ROWID
 """
 
+# With the plus, no other statement that names a shelf is planned anew for the sake of these.
+_CASES = "+shelf = 'case'"
+_QUEUE_INDEXES = f"""
+CREATE INDEX IF NOT EXISTS queue ON rows ("group", position) WHERE {_CASES};
+CREATE INDEX IF NOT EXISTS tenant_queue ON rows (tenant, "group", position) WHERE {_CASES}
+"""
+
 # Steps from one tenant to the next, so that looking for an id among all does not scan the graph.
 _TENANTS = """
 WITH RECURSIVE found (name) AS (
@@ -61,6 +68,7 @@ class SqliteStore:
         self._locks = LockQueue(timeout, f"{self.path}: {problem}; try again, or raise `timeout`")
         self._item_locks = Path(f"{self.path}-item-locks")
         self._held_lock: int | None = None
+        self._is_indexed = False
         self._connection = Connection(self.path, timeout)
         make_folder(self.path.parent)
         # Only a new file is opened here: closing any descriptor would drop SQLite's locks.
@@ -103,7 +111,7 @@ class SqliteStore:
     def _create(self) -> None:
         with self._connection.use() as db:
             db.executescript(
-                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA};"
+                f"PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA}; {_QUEUE_INDEXES};"
                 f"PRAGMA application_id = {APPLICATION_ID};"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT"
             )
@@ -136,6 +144,26 @@ class SqliteStore:
         with self._connection.use() as db:
             found = db.execute(f'SELECT DISTINCT "group" FROM rows WHERE {where}', values)
             return {group for (group,) in found}
+
+    def read_queue(self, group: str, tenant: str | None, after: int, limit: int) -> list[Row]:
+        query = "SELECT * FROM rows WHERE {} AND position > :after ORDER BY position LIMIT :limit"
+        found = self._ask_queue(query, group=group, tenant=tenant, after=after, limit=limit)
+        return [*map(_as_row, found)]
+
+    def count_queue(self, group: str, tenant: str | None, at_most: int | None) -> int:
+        query = "SELECT count(*) FROM (SELECT 1 FROM rows WHERE {} LIMIT :limit)"
+        count: int = self._ask_queue(query, group=group, tenant=tenant, limit=at_most or -1)[0][0]
+        return count
+
+    def _ask_queue(self, query: str, **values: Any) -> list[Any]:
+        if not self._is_indexed:  # a file from 0.2.0 lacks them, and answers slowly without
+            with suppress(StoreError), self._connection.use() as db:
+                db.executescript(_QUEUE_INDEXES)
+                self._is_indexed = True
+        owner = "" if values["tenant"] is None else " AND tenant = :tenant"
+        with self._connection.use() as db:
+            where = f'{_CASES} AND "group" = :group{owner}'
+            return db.execute(query.format(where), values).fetchall()
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
         return self._locks.hold("", wait, self._try_lock)

@@ -1,4 +1,4 @@
-"""What a reviewer does: list the cases, see what one would change, and give a verdict."""
+"""What a reviewer does: see what a case would change, and give a verdict."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +14,7 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Edge, Node, NodeClass, Record
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import OPEN, REJECTED, STATES, Action, Case, ReviewRecord
+from phase_memory.model.review import OPEN, REJECTED, Action, Case, ReviewRecord
 from phase_memory.policy import review as rule
 from phase_memory.policy.classifiers import with_labels
 from phase_memory.policy.release import REDACTED
@@ -25,19 +25,12 @@ from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
 
 
-def list_reviews(tx: Transaction, graph: str | None, settled: bool) -> Outcome:
-    found = ledger.cases(tx, STATES if settled else [OPEN])
-    graphs = {case.action["graph_id"] for case in found} if graph is None else {graph}
-    graphs = {each for each in graphs if all(tx.ask(tx.request.operation, each or ""))}
-    found = [case for case in found if case.action["graph_id"] in graphs]
-    cases = {case.id: _summary(tx, case, _proposal(tx, case)) for case in found}
-    data = {
-        "actions": [case.action for case in found],
-        "status": {id: summary["status"] for id, summary in cases.items()},
-        "cases": cases,
-        "names": _names(tx, found),
-    }
-    return Outcome(data, [], {"listed": len(found)})
+def listed_case(tx: Transaction, case: Case, with_changes: bool) -> dict[str, Any]:
+    proposal = _proposal(tx, case)
+    summary = _summary(tx, case, proposal)
+    if with_changes:
+        summary["changes"] = changes(tx, proposal)[0] if proposal else []
+    return summary
 
 
 def show_review(tx: Transaction, named: Mapping[str, Any] | str) -> Outcome:
@@ -65,6 +58,7 @@ def show_review(tx: Transaction, named: Mapping[str, Any] | str) -> Outcome:
         "changes": listed,
         "diff": [line for change in listed for line in as_lines(**change)],
         "exact": not withheld and not scrubbed,
+        "signed_only": tx.review_rules.reviewers is not None,
     }
     return Outcome(data, [], {"scrubbed": scrubbed})
 

@@ -107,6 +107,8 @@ def read_action(tx: Transaction, passed: Mapping[str, Any] | str) -> Action:
     action = read_action_fields(records.plain(passed, "action"))
     if action["kind"] not in OPERATIONS:
         raise InvalidInput(f"is unknown; {choices(action['kind'], OPERATIONS)}", "action", "kind")
+    if tx.about.get("queue_only"):  # a made-up action would reach nodes that are in no queue
+        return ledger.find(tx, action_id(action)).action
     return action | {"id": action_id(action)}
 
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from phase_memory.cli import terminal
-from phase_memory.cli.changes import apart, apply_all, print_actions, summary
+from phase_memory.cli.changes import apart, apply_all, summary
 from phase_memory.cli.options import AnyGraph, Invocation, Raw, with_options
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import Denied, InvalidInput
+from phase_memory.model.review import age
 from phase_memory.policy.review import explain, short
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="See, approve and reject pending actions.", no_args_is_help=True)
 
+_PAGE, _LONGEST_TEXT = 50, 80
 _ACTION_HELP = "An action's id, or its first four or more digits."
 ActionId = Annotated[str | None, typer.Argument(metavar="[ACTION]", help=_ACTION_HELP)]
 All = Annotated[bool, typer.Option("--all", help="Every pending action in scope.")]
@@ -31,16 +33,51 @@ def list_reviews(
     cli: Invocation,
     graph: AnyGraph = None,
     settled: Annotated[bool, typer.Option("--settled", help="Also the closed ones.")] = False,
+    kind: Annotated[str | None, typer.Option(help="Only this kind, such as delete.")] = None,
+    requester: Annotated[str | None, typer.Option(help="Only what this actor asked for.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"The oldest N. Default: {_PAGE}; --json: all.")
+    ] = None,
+    after: Annotated[str | None, typer.Option(metavar="ACTION", help="Start after this.")] = None,
 ) -> None:
-    """List the actions that wait for a review, or to be applied."""
+    """List the actions that wait for a review, or to be applied, oldest first."""
 
     def for_people(data: dict[str, Any]) -> None:
         if data["actions"]:
-            print_actions(data)
+            headings = ("ACTION", "STATUS", "AGE", "ASKED BY", "WHAT", "TEXT")
+            terminal.print_table(headings, (_row(action, data) for action in data["actions"]))
+        elif kind or requester or after:
+            say("No action matches.")
         else:
             say(f"Nothing is pending{'' if cli.scope else '; --all-tenants shows tenants too'}.")
+        if data["next"]:
+            say(f"There are more; add --after {short(data['next'])} for the next page.")
 
-    cli.show(cli.runtime.list_reviews(graph, settled=settled, **cli.caller), for_people)
+    listed = cli.runtime.list_reviews(
+        graph,
+        settled=settled,
+        kind=kind,
+        requester=requester,
+        limit=limit or (None if cli.as_json else _PAGE),
+        after=after,
+        changes=not cli.as_json,
+        **cli.caller,
+    )
+    cli.show(listed, for_people)
+
+
+def _row(action: dict[str, Any], data: dict[str, Any]) -> list[str]:
+    case = data["cases"][action["id"]]
+    texts = (str((each["after"] or each["before"]).get("text", "")) for each in case["changes"])
+    text = " ".join(next(texts, "").split())
+    return [
+        short(action["id"]),
+        case["status"],
+        age(case["requested_at"]),
+        ", ".join(case["requesters"]) or "the lifecycle",
+        summary(action, data),
+        text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…",
+    ]
 
 
 @app.command()

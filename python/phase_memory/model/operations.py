@@ -25,6 +25,7 @@ class MemoryOperation(StrEnum):
     STORE_REPAIR_DIAGNOSTICS = "store.repair.diagnostics"
     REVIEW_RECORD = "review.record"
     MEMORY_REVEAL = "memory.reveal"
+    QUEUE_ALL_TENANTS = "queue.all_tenants"
 
 
 class PolicyContext(NamedTuple):

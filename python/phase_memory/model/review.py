@@ -74,3 +74,12 @@ class Case:
 
 def short(action_id: str) -> str:
     return action_id.removeprefix("action:")[:12]
+
+
+def age(since: str) -> str:
+    """How long ago a time was, in its largest whole unit, as in `3 hours`."""
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(since)).total_seconds()
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if (count := int(seconds // length)) > 0:
+            return f"{count:,} {unit}{'' if count == 1 else 's'}"
+    return "seconds"

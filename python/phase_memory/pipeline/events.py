@@ -32,6 +32,8 @@ class Call(NamedTuple):
     """Whether an `intent` event comes first, as for work that has effects while it runs."""
     raw: bool = False
     """Whether the read rule and scrubbing are skipped, which takes `memory.reveal`."""
+    on_queue: bool = False
+    """Whether it deals only with actions, so that `queue.all_tenants` is enough to span tenants."""
 
 
 @cache

@@ -74,7 +74,7 @@ class Pipeline:
         try:
             if problem := self._widening(asked, context, named, raw=call.raw):
                 raise Denied(problem[0], replace(decision, reason=problem[1]))
-            decision = self._authorize(request, raw=call.raw)
+            decision = self._authorize(request, call, events)
             if call.announced:
                 events.write("intent", decision, {})
             reader = ClassifyingReader(self.gateway, request, self.layout, self.classifiers)
@@ -118,11 +118,16 @@ class Pipeline:
             return "context_fixed", "raw would skip the bound policy context; ask without bind()"
         return None
 
-    def _authorize(self, request: Request, *, raw: bool) -> PolicyDecision:
-        requests = [request]
-        if raw or request.context.secrets_allowed or request.context.all_tenants:
+    def _authorize(self, request: Request, call: Call, events: Events) -> PolicyDecision:
+        requests, unscrubbed = [request], call.raw or request.context.secrets_allowed
+        if unscrubbed or request.context.all_tenants:
             requests.append(request._replace(operation=MemoryOperation.MEMORY_REVEAL))
         answers = ask(self.gateway, requests)
+        if call.on_queue and not unscrubbed and [each.allowed for each in answers] == [True, False]:
+            # Both, so that a gateway which allows all that it does not name lets in no agent.
+            narrower = MemoryOperation.QUEUE_ALL_TENANTS, MemoryOperation.REVIEW_RECORD
+            answers[1:] = ask(self.gateway, [request._replace(operation=op) for op in narrower])
+            events.about["queue_only"] = True
         deciding = next((answer for answer in answers if not answer.allowed), answers[0])
         obligations = tuple({name: None for answer in answers for name in answer.obligations})
         reason = deciding.reason or ("allowed" if deciding.allowed else "the gateway said no")

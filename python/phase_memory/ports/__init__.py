@@ -21,7 +21,7 @@ from phase_memory.ports.endpoint import Endpoint, EndpointError
 from phase_memory.ports.locks import LockQueue, check_lock_name
 from phase_memory.ports.log import ArchivingSink, AuditLog, Bookmark, BookmarkingSink, Lines, Seal
 from phase_memory.ports.sink import AuditSink
-from phase_memory.ports.store import Address, ItemLocks, MemoryStore, Row
+from phase_memory.ports.store import Address, CaseQueue, ItemLocks, MemoryStore, Row
 
 __all__ = [
     "Address",
@@ -31,6 +31,7 @@ __all__ = [
     "AuditSink",
     "Bookmark",
     "BookmarkingSink",
+    "CaseQueue",
     "Classifier",
     "Decision",
     "Endpoint",

@@ -98,3 +98,17 @@ class ItemLocks(Protocol):
         A holder may wait long for an outside system, and meanwhile take `lock`, commit, write
         to a sink and try other names. A thread that holds `lock` must not wait for one of them.
         """
+
+
+@runtime_checkable
+class CaseQueue(Protocol):
+    """What a store may add, so that a page of reviews is quick however many wait.
+
+    Both methods are about the rows of the shelf `case` that have this group. None is every tenant.
+    """
+
+    def read_queue(self, group: str, tenant: str | None, after: int, limit: int) -> list[Row]:
+        """By position, the first `limit` rows past the position `after`, and no others' cost."""
+
+    def count_queue(self, group: str, tenant: str | None, at_most: int | None) -> int:
+        """How many rows there are. Counting stops at `at_most`."""

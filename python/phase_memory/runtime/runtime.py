@@ -681,7 +681,7 @@ class Runtime:
                 ctx,
             )
 
-        return self._pipeline.run(call, work)
+        return self._pipeline.run(call._replace(on_queue=True), work)
 
     def stabilize(
         self,
@@ -841,15 +841,42 @@ class Runtime:
         graph_id: str | None = None,
         *,
         settled: bool = False,
+        kind: str | None = None,
+        requester: str | None = None,
+        reason: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+        changes: bool = False,
         policy_context: Context = None,
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.ReviewList]:
-        """The open actions in scope. With `settled`, also the rejected, applied and withdrawn."""
-        from phase_memory.changes.reviews import list_reviews
+        """The open actions in scope, oldest first. With `settled`, also the closed ones.
 
+        With `limit`, pass `data["next"]` as `after` for the next page. With `changes`, each case
+        has what it would change, as in `show_review`.
+        """
+        from phase_memory.changes.queue import Wanted, list_reviews
+
+        wanted = Wanted(graph_id, settled, kind, requester, reason, limit, after)
         call = _call(Op.EVENT_READ, actor, source_ref, policy_context, _any(graph_id))
-        return self._read(call, lambda tx: list_reviews(tx, graph_id, settled))
+        return self._read(
+            call._replace(on_queue=True), lambda tx: list_reviews(tx, wanted, changes)
+        )
+
+    def count_reviews(
+        self,
+        *,
+        at_most: int | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.ReviewCount]:
+        """How many actions are open in scope, and since when. Counting stops at `at_most`."""
+        from phase_memory.changes.queue import count_reviews
+
+        call = Call(Op.EVENT_READ, actor, source_ref, policy_context, on_queue=True)
+        return self._read(call, lambda tx: count_reviews(tx, at_most))
 
     def show_review(
         self,
@@ -863,7 +890,7 @@ class Runtime:
         """What an action in the ledger would change. It may be named by the start of its id."""
         from phase_memory.changes.reviews import show_review
 
-        call = Call(Op.EVENT_READ, actor, source_ref, policy_context, raw=raw)
+        call = Call(Op.EVENT_READ, actor, source_ref, policy_context, raw=raw, on_queue=True)
         return self._read(call, lambda tx: show_review(tx, action))
 
     def record_review(
@@ -882,7 +909,7 @@ class Runtime:
         from phase_memory.changes.reviews import record_review
 
         verdict = approved, reason, obligations, signing_key
-        call = Call(Op.REVIEW_RECORD, actor, source_ref, policy_context)
+        call = Call(Op.REVIEW_RECORD, actor, source_ref, policy_context, on_queue=True)
         return self._change(call, lambda tx: record_review(tx, action, *verdict))
 
     def diagnose_store(
@@ -1047,6 +1074,7 @@ class AsyncRuntime:
     request_delete = awaitable(Runtime.request_delete)
     label = awaitable(Runtime.label)
     list_reviews = awaitable(Runtime.list_reviews)
+    count_reviews = awaitable(Runtime.count_reviews)
     show_review = awaitable(Runtime.show_review)
     record_review = awaitable(Runtime.record_review)
     diagnose_store = awaitable(Runtime.diagnose_store)

@@ -5,7 +5,8 @@ A case refers to nodes only through its action, so it serves a backend as it ser
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from heapq import merge
 
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import Source
@@ -47,6 +48,22 @@ def cases(
     rows = tx.store.read([CASE], EVERY_GRAPH, tx.writable, ids, skip)
     found = (Case(**body_of(row)) for row in rows if row.group in states)
     return [case for case in found if tx.all_tenants or not case.spans_tenants]
+
+
+def in_order(
+    tx: Transaction, states: Collection[str], after: int = 0, *, page: int | None
+) -> Iterator[Case]:
+    """As `cases`, from a position on. With `page`, they are read only as they are needed."""
+    if page is None or not tx.store.has_queue:
+        return (case for case in cases(tx, states) if case.position > after)
+    queues = (tx.store.queue(state, queue_of(tx), after, page) for state in states)
+    found = (Case(**body_of(row)) for row in merge(*queues, key=lambda row: row.position))
+    return (case for case in found if tx.all_tenants or not case.spans_tenants)
+
+
+def queue_of(tx: Transaction) -> str | None:
+    """The tenant whose cases are in scope, or None for all."""
+    return None if tx.all_tenants else tx.tenant
 
 
 def digits_of(abbreviation: str) -> str:

@@ -10,7 +10,8 @@ import orjson
 from phase_memory.digest import Key
 from phase_memory.formats.json_text import parse_json
 from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
-from phase_memory.ports import Address, ItemLocks, MemoryStore, Row, adapter_name
+from phase_memory.model.review import STATES
+from phase_memory.ports import Address, CaseQueue, ItemLocks, MemoryStore, Row, adapter_name
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,6 +35,8 @@ ITEM = "item"
 """Marks a row that stands for a backend's item, and is never stored."""
 META, JOURNAL, UNERASED, CHANGE = "meta", "journal", "unerased", "change"
 
+_LONGEST_PAGE = 4096
+
 
 class Store:
     """An adapter whose failures are all `StoreError`s, with no row's content in them."""
@@ -42,6 +45,7 @@ class Store:
         self.adapter = adapter
         self.name = adapter_name(adapter)
         self.has_item_locks = isinstance(adapter, ItemLocks)
+        self.has_queue = isinstance(adapter, CaseQueue)
         self.retains: list[str] = [*getattr(adapter, "retains", ())]
 
     def read(
@@ -58,6 +62,21 @@ class Store:
 
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
         return self._call(self.adapter.groups, shelf, graph, tenants)
+
+    def queue(self, state: str, tenant: str | None, after: int, page: int) -> Iterator[Row]:
+        """If the store `has_queue`. The pages grow, since a filter may pass over many rows."""
+        adapter: Any = self.adapter
+        while rows := self._call(adapter.read_queue, state, tenant, after, page):
+            yield from rows
+            if len(rows) < page:
+                return
+            after, page = rows[-1].position, min(page * 4, _LONGEST_PAGE)
+
+    def count_queue(self, state: str, tenant: str | None, at_most: int | None) -> int:
+        if isinstance(self.adapter, CaseQueue):
+            return self._call(self.adapter.count_queue, state, tenant, at_most)
+        rows = self.read([CASE], EVERY_GRAPH, None if tenant is None else [tenant], None, STATES)
+        return len([row for row in rows if row.group == state][:at_most])
 
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
         self._call(self.adapter.commit, put, remove)

@@ -7,7 +7,7 @@ from threading import Barrier
 import pytest
 
 from phase_memory.ports import Address, MemoryStore, Row, verify_adapter
-from phase_memory.ports.store import ItemLocks
+from phase_memory.ports.store import CaseQueue, ItemLocks
 
 
 def row(
@@ -93,6 +93,19 @@ class MemoryStoreContract:
         commit(store, [row("a", group="x"), row("b", "", 1, group="y"), row("c", "t", group="z")])
         assert store.groups("node", "g", [""]) == {"x", "y"}
         assert [each.body for each in store.read(["node"], "g", [""], None, {"x"})] == [b"", b"{}"]
+
+    def test_a_queue_is_paged_and_counted_by_group_and_tenant(self, store: MemoryStore) -> None:
+        if not isinstance(store, CaseQueue):
+            pytest.skip("the store has no queue")
+        tenants = ["t", "", "t", "x" * 5000, "t"]
+        rows = [row(str(9 - at), t, at, "case", "", "open") for at, t in enumerate(tenants, 1)]
+        others = [row("done", "t", 6, "case", "", "applied"), row("node", "t", 7, group="open")]
+        commit(store, rows + others)
+        assert store.read_queue("open", None, 1, 3) == rows[1:4]
+        assert store.read_queue("open", "t", 1, 9) == [rows[2], rows[4]]
+        assert store.read_queue("open", "", 0, 9) == [rows[1]]
+        assert [store.count_queue("open", t, None) for t in (None, "t", tenants[3])] == [5, 3, 1]
+        assert store.count_queue("open", None, 2) == 2
 
     def test_a_commit_removes_and_then_replaces(self, store: MemoryStore) -> None:
         commit(store, [row("a"), row("b"), row("c")])
