@@ -112,6 +112,8 @@ class Operations:
     def read(self):
         yield self._runtime.read_events(self._graph, **OWNER)
         yield self._runtime.list_reviews(self._graph, settled=True, **OWNER)
+        yield self._runtime.list_graphs(**OWNER)
+        yield self._runtime.list_nodes(self._graph, **OWNER)
         yield self._runtime.read_node(self._graph, self._id(), **OWNER)
         yield self._runtime.explain_node(self._graph, self._id(), **OWNER)
 

@@ -44,6 +44,26 @@ class Presented(TypedDict):
     value: Any
 
 
+class GraphList(TypedDict):
+    graphs: list[str]
+
+
+class NodeList(TypedDict):
+    entries: list[Json]
+    total: int
+    withheld: int
+
+
+class Trace(TypedDict):
+    events: list[Json]
+    gaps: list[str]
+
+
+class AuditReport(TypedDict):
+    html: str
+    intact: bool
+
+
 class _NodeStatus(TypedDict):
     allowed: bool
     reasons: list[str]

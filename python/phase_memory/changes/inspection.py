@@ -1,5 +1,6 @@
 """One node, a graph's history, and a whole graph, each under the read rule."""
 
+from collections.abc import Collection
 from typing import Any, BinaryIO
 
 from phase_memory.changes import requests
@@ -15,8 +16,15 @@ from phase_memory.recall.receipt import receipt, summarize
 from phase_memory.recall.view import View
 from phase_memory.store import nodes, records, snapshots
 from phase_memory.store.nodes import Stored
-from phase_memory.store.rows import EDGE, EVENT, HOLD, NODE, RESTRICTION, UNERASED, body_of
+from phase_memory.store.rows import EDGE, EVENT, HOLD, NODE, RESTRICTION, STAMP, UNERASED, body_of
 from phase_memory.store.transaction import Transaction
+
+
+def list_graphs(tx: Transaction, backends: Collection[str]) -> Outcome:
+    """A stored graph is named only if something was written to it within the caller's scope."""
+    names = {row.graph for row in tx.store.read([STAMP], None, tx.readable)}.union(backends)
+    allowed = [name for name in sorted(names) if all(tx.ask(tx.request.operation, name))]
+    return Outcome({"graphs": allowed}, [], {"listed": len(allowed)})
 
 
 def read_node(

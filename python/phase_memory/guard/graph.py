@@ -22,6 +22,7 @@ from phase_memory.pipeline.storage import Storage
 from phase_memory.policy.read import ALLOWED, INVALID, OUT_OF_SCOPE, UNRESOLVED_SOURCE
 from phase_memory.ports import Item, MemoryBackend, Ref
 from phase_memory.recall.activation import Budget, activate
+from phase_memory.recall.browse import Page, browse
 from phase_memory.recall.diagnostics import with_notices
 from phase_memory.recall.export import export
 from phase_memory.recall.index import GraphIndex
@@ -54,6 +55,12 @@ class BackendGraph:
         outcome = activate(View(index, ctx.reader), ctx.release, budget, ctx.now)
         refs = dict(zip(index.ids.to_list(), (i.ref for i in self._listing.all()), strict=True))
         self._name_in_receipt(outcome, [refs[node["id"]] for node in outcome.data["selected"]])
+        return self._with_problems(outcome)
+
+    def browse(self, page: Page) -> Outcome:
+        view = View(self._listing.index(), self.ctx.reader)
+        outcome, shown = browse(view, self.ctx.release, page, self.ctx.now)
+        self._name_in_receipt(outcome, [self._listing.all()[at].ref for at in shown])
         return self._with_problems(outcome)
 
     def index_under(self, layout: Layout) -> GraphIndex:

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import filterfalse, islice
 from operator import index as as_integer
 from operator import itemgetter
@@ -21,6 +22,7 @@ from phase_memory.policy import read
 from phase_memory.policy.read import ALLOWED
 from phase_memory.policy.release import Release
 from phase_memory.recall.diagnostics import REMEDIES, Diagnostics
+from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.receipt import receipt, summarize
 from phase_memory.recall.search import check_query, relevances, searchable
 from phase_memory.recall.view import View
@@ -86,23 +88,18 @@ def select(
 
 def activate(view: View, release: Release, budget: Budget, now: datetime) -> Outcome:
     index, inactive = view.index, inactive_nodes(view, now)
-
-    def scrubbed_texts(positions: list[int]) -> list[str]:
-        texts = [index.parser.as_node(index.record(at))["text"] for at in positions]
-        texts, _, _ = take_apart(texts, among(positions, index.place))
-        return release.scrubber.scrub(texts, ["text"] * len(texts))[0]
-
+    texts_of = partial(scrubbed_texts, index, release)
     candidates: Iterator[int] = filterfalse(inactive.__contains__, view.best_first())
     active = matching = view.counts.get(ALLOWED, 0) - len(inactive)
     if budget.query is not None:
         positions = list(candidates)
         # The kernel always scrubs a text alike, which a plugin need not.
         basis = positions, release.scrubber.scanner or object()
-        texts = index.searched.get(basis, lambda: searchable(scrubbed_texts(positions)))
+        texts = index.searched.get(basis, lambda: searchable(texts_of(positions)))
         scores = relevances(budget.query, texts)
         matching = len(scores) - scores.count(0)
         candidates = map(positions.__getitem__, _kernels.active.rank(array("d", scores), matching))
-    chosen = select(candidates, scrubbed_texts, budget)
+    chosen = select(candidates, texts_of, budget)
     nodes, edges = scrubbed_nodes(view, release, chosen), scrubbed_edges(view, release, chosen, now)
     counts: dict[str, Any] = {
         "inactive": len(inactive),
@@ -132,6 +129,12 @@ def inactive_nodes(view: View, now: datetime) -> set[int]:
     suspects = archived.union(at for at, expiry in expiries.items() if expiry <= now)
     allowed = (at for at in suspects if view.verdict(at) == ALLOWED)
     return {at for at in allowed if read.inactive(now, expiries.get(at), at in archived)}
+
+
+def scrubbed_texts(index: GraphIndex, release: Release, positions: list[int]) -> list[str]:
+    texts = [index.parser.as_node(index.record(at))["text"] for at in positions]
+    texts, _, _ = take_apart(texts, among(positions, index.place))
+    return release.scrubber.scrub(texts, ["text"] * len(texts))[0]
 
 
 def scrubbed_nodes(view: View, release: Release, positions: list[int]) -> list[dict[str, Any]]:

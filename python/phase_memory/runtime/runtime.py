@@ -518,6 +518,43 @@ class Runtime:
                 call._replace(raw=raw, announced=output is not None), work, on_backend
             )
 
+    def list_graphs(
+        self,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.GraphList]:
+        """The names of the stored graphs in scope, and of the backends."""
+        from phase_memory.changes.inspection import list_graphs
+
+        call = Call(Op.NODE_READ, actor, source_ref, policy_context)
+        return self._read(call, lambda tx: list_graphs(tx, self._backends.names()))
+
+    def list_nodes(
+        self,
+        graph_id: str,
+        *,
+        query: str | None = None,
+        limit: int = 50,
+        offset: int = 0,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.NodeList]:
+        """A page of the nodes in scope, withheld and inactive ones too. It is not for prompts.
+
+        With `query`, those whose id or scrubbed text holds each of its words.
+        """
+        from phase_memory.recall.browse import Page, browse
+
+        def work(tx: "Transaction") -> Outcome:
+            return browse(self._storage.snapshots.view(tx, graph_id), tx.release, page, tx.now)[0]
+
+        page = Page(query, limit, offset)
+        call = _call(Op.NODE_READ, actor, source_ref, policy_context, graph_id)
+        return self._read(call, work, lambda it: it.browse(page))
+
     def read_node(
         self,
         graph_id: str,
@@ -578,6 +615,39 @@ class Runtime:
             lambda tx: read_events(tx, graph_id, call.subject_id),
             lambda it: it.events(call.subject_id),
         )
+
+    def trace_node(
+        self,
+        graph_id: str,
+        node_id: str,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Trace]:
+        """The logged calls in scope that a node was part of. `data["gaps"]`: what was not seen."""
+        from phase_memory.runtime.log_reading import trace_node
+
+        call, id = (
+            _call(Op.EVENT_READ, actor, source_ref, policy_context, graph_id),
+            _name(node_id, "node_id"),
+        )
+        return self._read(call, lambda tx: trace_node(tx, self._pipeline, graph_id, id))
+
+    def audit_report(
+        self,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.AuditReport]:
+        """The page of `audit report` in `data["html"]`, for the caller's tenant or for all."""
+        from phase_memory.runtime.log_reading import audit_report
+
+        ports = ("gateways", "redactors", "classifiers")
+        plugins = {port: [*map(adapter_name, getattr(self, port))] for port in ports}
+        call = Call(Op.EVENT_READ, actor, source_ref, policy_context)
+        return self._read(call, lambda tx: audit_report(tx, self._pipeline, plugins))
 
     def import_profile(
         self,
@@ -1060,9 +1130,13 @@ class AsyncRuntime:
     diff_policy = awaitable(Runtime.diff_policy)
     import_graph = awaitable(Runtime.import_graph)
     export_graph = awaitable(Runtime.export_graph)
+    list_graphs = awaitable(Runtime.list_graphs)
+    list_nodes = awaitable(Runtime.list_nodes)
     read_node = awaitable(Runtime.read_node)
     explain_node = awaitable(Runtime.explain_node)
     read_events = awaitable(Runtime.read_events)
+    trace_node = awaitable(Runtime.trace_node)
+    audit_report = awaitable(Runtime.audit_report)
     import_profile = awaitable(Runtime.import_profile)
     plan_profile = awaitable(Runtime.plan_profile)
     plan_lifecycle = awaitable(Runtime.plan_lifecycle)
