@@ -8,10 +8,11 @@ import shutil
 import stat
 import threading
 import weakref
-from collections.abc import Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from phase_memory.adapters.jsonl_files import JsonlLog, LogFiles, read_file, read_hashes
 from phase_memory.adapters.jsonl_writer import Signer, Writer, refusal
@@ -28,6 +29,9 @@ from phase_memory.formats.output import Output, hand_over, make_folder
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog, Bookmark
 from phase_memory.ports.locks import reset_now_and_after_fork
+
+if TYPE_CHECKING:
+    from phase_memory.adapters.jsonl_copy import Part
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -96,6 +100,25 @@ class JsonlSink:
 
     def archive(self, folder: Path) -> list[Path]:
         return _archive_segments(self._files, self._signer.key, Path(folder))
+
+    @property
+    def key_file(self) -> Path | None:
+        return self._signer.key_file
+
+    def snapshot(self) -> AbstractContextManager[Iterator["Part"]]:
+        """Seal the log, and give its files for a backup."""
+        from phase_memory.adapters.jsonl_copy import snapshot
+
+        with self._group.turn:
+            self._writer.seal()
+        return snapshot(self._files)
+
+    @staticmethod
+    def catch_up(restored: Path, newer: Path, archives: Sequence[Path]) -> None:
+        """Copy a newer log over one that came from a backup. The caller verifies it."""
+        from phase_memory.adapters.jsonl_copy import catch_up
+
+        catch_up(LogFiles(restored), LogFiles(newer), archives)
 
     def close(self) -> None:
         """Seal what was written. If the disk is full, the log's next writer does."""

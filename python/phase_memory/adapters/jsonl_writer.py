@@ -42,7 +42,7 @@ class Signer:
     """
 
     def __init__(self, files: LogFiles, key: SigningKey, key_file: Path | None = None) -> None:
-        self.key = key
+        self.key, self.key_file = key, key_file
         self._files = files
         self._secret = key.secret.encode()
         self._last_checkpoint = key_file and key_file.with_suffix(

@@ -2,8 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -215,6 +215,25 @@ class SqliteStore:
         damage = [] if sound else [f"{self.path} is damaged; restore it from a backup"]
         exposed = self._exposed_files()
         return damage + [f"other users can open {file}; run chmod 600 on it" for file in exposed]
+
+    @contextmanager
+    def snapshot(self, copy: Path) -> Iterator[Callable[[], None]]:
+        """Yields what writes the rows, as they are on entry, to a new store. No writer waits.
+
+        Rows are copied and not pages, whose unused space can hold what was replaced or removed.
+        """
+        SqliteStore(copy).close()
+        with closing(Connection(self.path, self._timeout)) as own, own.use() as db:
+            db.execute("ATTACH ? AS copy", [f"{copy.as_uri()}?mode=rw"])
+            db.executescript("PRAGMA copy.journal_mode = OFF; PRAGMA copy.synchronous = OFF; BEGIN")
+            db.execute("SELECT count(*) FROM main.sqlite_schema").fetchall()  # fixes the moment
+
+            def write() -> None:
+                db.execute("INSERT INTO copy.rows SELECT * FROM main.rows")
+                db.execute("COMMIT")
+                db.executescript("PRAGMA copy.journal_mode = WAL; DETACH copy")
+
+            yield write
 
     def close(self) -> None:
         self._connection.close()

@@ -24,6 +24,8 @@ _COMMANDS = {
     "forget": "changes.forget",
     "label": "changes.label",
     "doctor": "workspace.doctor",
+    "backup": "backups.backup",
+    "restore": "backups.restore",
     "mcp": "graphs.mcp",
     "serve": "serve.serve",
     "plugins": "workspace.plugins",

@@ -80,7 +80,7 @@ def doctor(
                     accepted = runtime.accept_store(archives=archives or (), **caller).data
                     report["accepted"] = accepted
                     if not as_json:
-                        _show_accepted(accepted)
+                        show_accepted(accepted)
                 envelope = loaded.plugins["stores"] and runtime.diagnose_store(graph, **caller)
             if envelope:
                 report |= envelope.to_dict()
@@ -112,7 +112,7 @@ def _observing_by_the_log(config: Path) -> list[Any]:
     return []
 
 
-def _show_accepted(data: Mapping[str, Any]) -> None:
+def show_accepted(data: Mapping[str, Any]) -> None:
     if not data["accepted"]:
         say("The store is not behind its log, so nothing was changed.")
         return

@@ -146,6 +146,16 @@ def expand_variables(value: Any, key: str = "") -> Any:
     return _REFERENCE.sub(partial(_look_up, key), value) if isinstance(value, str) else value
 
 
+def variables_in(value: Any) -> list[str]:
+    """The names of those that a config, or a part of one, would read if it were expanded."""
+    if isinstance(value, str):
+        found = _REFERENCE.finditer(value)
+        return [each["name"] for each in found if each["name"] and not each["escaped"]]
+    parts = [*value.values()] if isinstance(value, dict) else value
+    nested = map(variables_in, parts) if isinstance(parts, list | tuple) else ()
+    return sorted({name for names in nested for name in names})
+
+
 def _look_up(key: str, reference: re.Match[str]) -> str:
     if reference["escaped"]:
         return reference[0][1:]

@@ -176,6 +176,12 @@ def options_of(port: str, name: str) -> list[str]:
         raise ConfigError("is no class or function; mend its entry point") from None
 
 
+def path_options(port: str, name: str) -> list[str]:
+    """The names of those of a plugin's options that take a path."""
+    named = _named(inspect.signature(load_factory(port, name), eval_str=True))
+    return [option for option, each in named.items() if each.annotation in (Path, Path | None)]
+
+
 def recipe(adapter: object) -> tuple[Any, ...] | None:
     """The arguments of `activate` that made `adapter`, so that another process can do the same."""
     return _recipes.get(id(adapter))

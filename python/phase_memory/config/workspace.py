@@ -1,6 +1,7 @@
 """Starting a workspace: a commented config, keys and a `.gitignore`."""
 
 import os
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -20,16 +21,16 @@ def create_workspace(folder: Path, owner: str) -> dict[str, bool]:
     template = Template((files(__package__) / "template.toml").read_text(encoding="utf-8"))
     config = template.safe_substitute(owner=orjson.dumps(owner).decode())
     return {
-        ".gitignore": _ignore_private_files(folder / ".gitignore"),
+        ".gitignore": ignore_private_files(folder / ".gitignore"),
         DEFAULT_KEY_FILE: create_key(folder / DEFAULT_KEY_FILE),
         SIGNING_KEY_FILE: create_signing_key(folder / SIGNING_KEY_FILE),
         CONFIG_NAME: create_file(folder / CONFIG_NAME, config.encode()),
     }
 
 
-def _ignore_private_files(path: Path) -> bool:
+def ignore_private_files(path: Path, patterns: Iterable[bytes] = _PRIVATE) -> bool:
     present = path.read_bytes() if path.exists() else b""
-    missing = [pattern for pattern in _PRIVATE if pattern not in present.splitlines()]
+    missing = [pattern for pattern in patterns if pattern not in present.splitlines()]
     if missing:
         is_new = not os.path.lexists(path)
         with path.open("xb" if is_new else "ab") as file:

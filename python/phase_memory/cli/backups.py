@@ -1,0 +1,89 @@
+"""The commands `backup` and `restore`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from phase_memory.cli import options as o
+from phase_memory.cli.terminal import note, print_json, progress, say
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, such as monday.tar.")],
+    with_keys: Annotated[
+        bool, typer.Option("--with-keys", help="Put the keys in too. Its reader can then sign.")
+    ] = False,
+    config: o.ConfigFile = None,
+    actor: o.Actor = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Write the config, the store and the log to one file, while they are in use."""
+    from phase_memory.runtime.backup import back_up
+
+    path = o.require_config(config, "run it in a workspace, or give --config")
+    with progress("Backing up"):
+        envelope = back_up(path, file, with_keys=with_keys, actor=actor)
+    if as_json:
+        print_json(envelope.to_dict())
+        return
+    data = envelope.data
+    say(f"Wrote {file} ({data['bytes']:,} bytes). It holds every memory, unscrubbed.")
+    if with_keys:
+        note("note: it holds the keys, so whoever can read it can sign as this workspace")
+    _note_missing(f"{key}, which a restore needs; keep a copy" for key in data["keys_left_out"])
+    _note_missing(data["not_included"])
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `backup` wrote.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that is not there yet.")],
+    log: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="The newest audit log, whose erasures are applied."),
+    ] = None,
+    keys: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="The workspace's latest key files.")
+    ] = None,
+    archives: Annotated[
+        list[Path] | None,
+        typer.Option("--archive", metavar="DIR", help="Archived segments of that log."),
+    ] = None,
+    actor: o.Actor = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Make a new workspace from a backup, and erase again what the log has erased since."""
+    from phase_memory.cli.workspace import show_accepted
+    from phase_memory.runtime.restore import restore
+
+    with progress("Restoring"):
+        envelope = restore(file, folder, log=log, archives=archives or (), keys=keys, actor=actor)
+    data = envelope.data
+    if as_json:
+        print_json(envelope.to_dict())
+    else:
+        say(f"Restored {folder} from the backup of {data['taken_at']}.")
+        say(f"Its log is verified up to event {data['events']:,}.")
+        if log and data["accepted"]:
+            show_accepted(data["accepted"])
+        _note_missing(data["not_included"])
+        note("note: it signs with the original's key, so go on with only one of the two")
+    if data["strays"]:
+        note("note: the log has stray lines; run `phase-memory audit verify` in the new workspace")
+    if log and data["later_events"]:
+        note(
+            f"warning: the key has signed {data['later_events']:,} more events than that log has, "
+            "and erasures among them were NOT applied. Restore again with the newest log"
+        )
+    if not log:
+        note(
+            "warning: erasures since the backup were NOT applied, so what was erased may be back. "
+            "To apply them, remove this folder and restore again with --log FOLDER, "
+            "the folder of the newest audit log"
+        )
+
+
+def _note_missing(things: Iterable[str]) -> None:
+    for thing in things:
+        note(f"note: not in the backup: {thing}")
