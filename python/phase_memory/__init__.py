@@ -17,6 +17,7 @@ from phase_memory.model.errors import (
 )
 
 __all__ = [
+    "AgentRun",
     "AuditError",
     "ClassifierError",
     "ConfigError",
@@ -32,6 +33,7 @@ __all__ = [
     "Runtime",
     "StoreError",
     "backend",
+    "current_run",
     "estimate_tokens",
     "scrub",
     "scrub_many",
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
     from phase_memory._kernels import backend
     from phase_memory.audit import OptionalSink
     from phase_memory.model.review import ReviewRecord
+    from phase_memory.pipeline.agent_run import AgentRun
+    from phase_memory.pipeline.current import current_run
     from phase_memory.recall.graph import MemoryGraph
     from phase_memory.recall.tokens import estimate_tokens
     from phase_memory.redaction import scrub, scrub_many
@@ -50,6 +54,8 @@ else:
         "backend": "_kernels",
         "OptionalSink": "audit",
         "ReviewRecord": "model.review",
+        "AgentRun": "pipeline.agent_run",
+        "current_run": "pipeline.current",
         "MemoryGraph": "recall.graph",
         "estimate_tokens": "recall.tokens",
         "scrub": "redaction",

@@ -147,6 +147,7 @@ class ReviewShown(TypedDict):
     requesters: list[str]
     requested_at: str
     reasons: list[str]
+    origin: Json | None
     reviews: list[Json]
     changes: list[Json]
     diff: list[str]

@@ -25,6 +25,8 @@ ACTIVITIES: dict[str, tuple[int, str]] = {
     Operation.STORE_REPAIR_DIAGNOSTICS: _READ,
     Operation.MEMORY_REVEAL: _READ,
     Operation.QUEUE_ALL_TENANTS: _READ,
+    Operation.VALUE_REVEAL: _READ,
+    Operation.MEMORY_UNDO: _UPDATE,
     Operation.LIFECYCLE_APPLY: _UPDATE,
     Operation.MEMORY_STABILIZE: _UPDATE,
     Operation.MEMORY_COMPACT: _UPDATE,

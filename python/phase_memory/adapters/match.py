@@ -20,7 +20,8 @@ class MatchClassifier:
     """Gives `label` to a memory if any of these holds.
 
     A string of its record has one of `terms`, matches one of `patterns`, or has a value of a kind
-    in `finds`; or its id, key or path matches one of the shell patterns in `ids`.
+    in `finds`; or its id, key or path matches one of the shell patterns in `ids`. With `review`,
+    writing such a memory waits for a review.
     """
 
     name = "match"
@@ -33,6 +34,7 @@ class MatchClassifier:
         patterns: Sequence[str] = (),
         finds: Sequence[str] = (),
         ids: Sequence[str] = (),
+        review: bool = False,
     ) -> None:
         if any(isinstance(each, str) for each in (terms, patterns, finds, ids)):
             raise ValueError("terms, patterns, finds and ids take lists, not single strings")
@@ -44,6 +46,7 @@ class MatchClassifier:
         rules += (pattern_rule(_KIND, pattern) for pattern in patterns)
         rules += (rule for kind in finds for rule in _rules_for(kind))
         self.match = Match(word, tuple(rules), tuple(ids))
+        self.review = review
 
     def classify(self, memories: Sequence[Memory]) -> list[list[str]]:
         found = Matcher([self.match]).find(memories)

@@ -5,17 +5,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from phase_memory.changes import erasure, proposals
+from phase_memory.changes import erasure, proposals, stamping
 from phase_memory.changes.proposals import Proposal
 from phase_memory.formats.values import write_time
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
-from phase_memory.model.node import source_ids
+from phase_memory.model.node import Node, source_ids
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.origin import Origin
 from phase_memory.model.review import APPLIED, OPEN, REJECTED, WITHDRAWN, Case, ReviewRecord
 from phase_memory.policy import review as rule
 from phase_memory.ports import Address
-from phase_memory.store import entities, ledger, nodes, records, tombstones
+from phase_memory.store import entities, ledger, nodes, origins, records, tombstones
 from phase_memory.store.rows import DELETION, EDGE, EVERY_GRAPH, PROFILE, RESTRICTION, SHARED
 from phase_memory.store.transaction import Subject, Transaction, with_shared
 
@@ -26,6 +27,13 @@ class Decided(NamedTuple):
     approvals: Sequence[ReviewRecord] = ()
     waits: Refusal | None = None
     """Why it cannot be applied yet."""
+
+    @property
+    def reviewers(self) -> list[str]:
+        return [*dict.fromkeys(each.reviewer for each in self.approvals)]
+
+    def origin_of(self, tx: Transaction, node: Node) -> Origin:
+        return stamping.of_memory(tx, self.proposal, self.case, node, self.reviewers)
 
 
 def describe(tx: Transaction, actions: Sequence[Mapping[str, Any]]) -> None:
@@ -56,7 +64,9 @@ def questions(proposal: Proposal) -> list[tuple[MemoryOperation, list[Subject]]]
     return [(proposals.OPERATIONS[kind], [*touched] or [(None, None)]) for kind in kinds]
 
 
-def assess(tx: Transaction, proposal: Proposal, *, gateway_asks: bool) -> tuple[Case, set[str]]:
+def assess(
+    tx: Transaction, proposal: Proposal, *, gateway_asks: bool, requested: bool = False
+) -> tuple[Case, set[str]]:
     """The proposal's case with its reasons, not yet saved, and the deletions that are ahead."""
     graph, before = proposal.graph, [each.node for each in proposal.before]
     deletions: set[str] = set()
@@ -67,6 +77,8 @@ def assess(tx: Transaction, proposal: Proposal, *, gateway_asks: bool) -> tuple[
         of_sources, _ = ledger.ahead(tx, graph, with_shared(proposal.tenant), sources)
         own, restrictions = ledger.ahead(tx, graph, [proposal.tenant], {n.id for n in before})
         deletions = deletions.union(*own.values(), *of_sources.values())
+    known = ledger.load(tx, proposal.id, proposal.tenant)
+    origin = stamping.of_request(tx, proposal, known, requested)
     change = rule.Change(
         proposal.kind,
         before,
@@ -76,10 +88,13 @@ def assess(tx: Transaction, proposal: Proposal, *, gateway_asks: bool) -> tuple[
         gateway_asks=gateway_asks,
         deletions_ahead=deletions,
         restrictions_ahead=restrictions - {proposal.id},
+        is_untrusted=bool(origin.sources),
+        replaces_untrusted=proposal.replaces_untrusted,
     )
-    known = ledger.load(tx, proposal.id, proposal.tenant)
     reasons = rule.reasons(change, tx.profile(graph).reviewed, known)
-    return _open_case(tx, proposal, known, reasons), deletions
+    case = _open_case(tx, proposal, known, reasons)
+    case.origin, case.links = origin.to_dict(), stamping.links_of(proposal) or case.links
+    return case, deletions
 
 
 def decide(
@@ -100,7 +115,7 @@ def decide(
     # One who may edit, and not stabilize or archive, can still propose an edit that does.
     answers = [each for op, on in deferred for each in tx.ask(op, proposal.graph, on)]
     asks |= any(not each.allowed or "review" in each.obligations for each in answers)
-    case, deletions = assess(tx, proposal, gateway_asks=asks)
+    case, deletions = assess(tx, proposal, gateway_asks=asks, requested=requested)
     # Asking for what is approved already is applying it, and spoils no one's approval.
     if requested and not (case.requesters and rule.status(case, tx.review_context) == "approved"):
         case.planned = False
@@ -129,7 +144,7 @@ def decide(
 def conclude(
     tx: Transaction,
     decided: Sequence[Decided],
-    call_backend: Callable[[list[Proposal]], list[str] | None] | None = None,
+    call_backend: Callable[[list[Decided]], list[str] | None] | None = None,
 ) -> Outcome:
     """Carry out what may go ahead, and leave the rest in the ledger.
 
@@ -142,7 +157,7 @@ def conclude(
         tx.obligations += (name for review in each.approvals for name in review.obligations)
     receipts = []
     if not tx.dry_run:
-        kept = call_backend([each.proposal for each in ready]) if call_backend else None
+        kept = call_backend(ready) if call_backend else None
         if kept is not None:
             tx.about["kept"] = sorted(kept)
             ready, waiting = ([_as_it_is_now(tx, d) for d in each] for each in (ready, waiting))
@@ -230,6 +245,8 @@ def _marker_record(tx: Transaction, case: Case, marker: str) -> ReviewRecord:
     if not tx.review_rules.allow_marker:
         remedy = "record a review, or set allow_marker = true under [review] in the config"
         raise Refusal("review_required", f"approval markers are not accepted here; {remedy}")
+    if "untrusted" in case.reasons and tx.origin.sources:
+        raise Refusal("review_required", "an untrusted run cannot approve its own change")
     if not isinstance(marker, str) or not marker.strip():
         raise InvalidInput("must say who approved, or why", field="approval_marker")
     return ReviewRecord(
@@ -312,7 +329,7 @@ def _ask_again(tx: Transaction, deletions: Sequence[Proposal]) -> None:
                 left = [each for each in whole.before if each.row[:4] not in gone]
                 rest = replace(whole, before=left).with_id(tx)
                 case = _open_case(tx, rest, ledger.load(tx, rest.id, old.tenant), old.reasons)
-                case.requesters, case.planned = old.requesters, old.planned
+                case.requesters, case.planned, case.origin = old.requesters, old.planned, old.origin
                 if old.planned:
                     ledger.save(tx, case)
                 else:
@@ -332,16 +349,16 @@ def _as_it_is_now(tx: Transaction, decided: Decided) -> Decided:
 
 def _carry_out(tx: Transaction, decided: Decided, kept: list[str]) -> list[dict[str, Any]]:
     """Returns the receipt, if it is a deletion."""
-    proposal, case, approvals, _ = decided
-    graph = proposal.graph
+    proposal, case, graph = decided.proposal, decided.case, decided.proposal.graph
+    first = tx.writes.positions(0) if proposal.edges else None
+    written = stamping.history_facts(tx, proposal, case, first)
     if proposal.kind == "profile":
         tx.writes.save((PROFILE, EVERY_GRAPH, SHARED, graph), proposal.content)
     elif not proposal.is_outside:
-        _write(tx, proposal)
+        _write(tx, decided)
     if case.position or case.reviews:
         ledger.close(tx, case, APPLIED)
-    reviewers = [*dict.fromkeys(each.reviewer for each in approvals)]
-    facts = {"action_id": proposal.id, "reviewers": reviewers}
+    facts = {"action_id": proposal.id, "reviewers": decided.reviewers}
     by_tenant = {proposal.tenant: [node.id for node in proposal.written]}
     if proposal.kind == "delete":
         erasure.erase(tx, proposal.before)
@@ -352,20 +369,23 @@ def _carry_out(tx: Transaction, decided: Decided, kept: list[str]) -> list[dict[
     keys = {id: key for id in proposal.action["nodes"] if (key := tx.about.get("keys", {}).get(id))}
     for tenant, ids in by_tenant.items():
         named = {"nodes": tx.pseudonymize(ids)} | ({"keys": keys} if keys else {})
-        tx.remember(graph, tenant, proposal.kind, **named, **facts)
+        tx.remember(graph, tenant, proposal.kind, **named, **facts, **written)
     if proposal.kind != "delete":
         return []
     when = {"operation_id": tx.operation_id, "timestamp": write_time(tx.now)}
     return [{**facts, **when, "deleted": proposal.action["nodes"], "erased": False, "kept": kept}]
 
 
-def _write(tx: Transaction, proposal: Proposal) -> None:
+def _write(tx: Transaction, decided: Decided) -> None:
+    proposal = decided.proposal
     replaced = {each.node.id: each.row for each in proposal.before}
     now = write_time(tx.now)
     for record, node in zip(proposal.after, proposal.written, strict=True):
         if proposal.parameters.get("renew"):
             record = records.restate(record, {"updated_at": now}, tx.layout)
         nodes.write_node(tx, proposal.graph, record, replaced.get(node.id))
+        origin = decided.origin_of(tx, node)
+        tx.writes.put(origins.row_of(proposal.graph, proposal.tenant, node.id, origin))
     graph, tenant = proposal.graph, proposal.tenant
     pairs = zip(proposal.after, proposal.written, strict=True)
     written = [(tenant, node.id, record) for record, node in pairs]

@@ -14,6 +14,7 @@ from phase_memory.store.rows import (
     HOLD,
     ITEM,
     NODE,
+    ORIGIN,
     SHARED,
     TOMBSTONE,
     VERSION,
@@ -56,6 +57,7 @@ def erase(tx: Transaction, doomed: Sequence[Stored]) -> None:
         if each.row.shelf == ITEM:
             continue
         writes.remove((HOLD, graph, tenant, id))
+        writes.remove((ORIGIN, graph, tenant, id))
         for stored in (each, *map(Stored.of, versions), *_versions_made_from(tx, each)):
             writes.remove(stored.row[:4])
             nodes.link(tx, stored.row[:4], source_ids(stored.node.sources), holds=False)

@@ -66,6 +66,7 @@ class ImportBatch(StoredForm):
         self._rewritten: dict[int, bytes] = {}
         self.replaced: dict[int, tuple[Stored, bool]] = {}
         """The stored node that a record replaces, and whether the importer may read it."""
+        self.replaces_untrusted: set[int] = set()
         self.flags: dict[int, set[str]] = defaultdict(set)
         self.position: int | None = None
         """Of the record that a check was last given, for the place of its error."""
@@ -129,6 +130,8 @@ class ImportBatch(StoredForm):
         if at in self.replaced:
             old, is_readable = self.replaced[at]
             present = [records.text_of(old.record)]
+            if at in self.replaces_untrusted:  # none of whose restrictions is to be kept
+                return write._replace(present_texts=present)
             return write._replace(
                 replaces=old.record, is_readable=is_readable, present_texts=present
             )

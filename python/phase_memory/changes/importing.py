@@ -21,10 +21,11 @@ from phase_memory.policy.read import ALLOWED
 from phase_memory.policy.write import check_write
 from phase_memory.ports import Row
 from phase_memory.recall.index import GraphIndex
-from phase_memory.store import entities, nodes, records
+from phase_memory.store import entities, nodes, origins, records
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     EDGE,
+    IMPORT,
     META,
     NODE,
     SHARED,
@@ -32,6 +33,8 @@ from phase_memory.store.rows import (
 )
 from phase_memory.store.tombstones import GraphHistory
 from phase_memory.store.transaction import MOST_IDS, Transaction, with_shared
+
+_MOST_OWN_ORIGINS = 100
 
 
 def import_graph(
@@ -63,6 +66,8 @@ class _Import:
         self._spanning: set[int] = set()
         self._decided: list[Decided] = []
         self._unchanged: set[int] = set()
+        self._first = 0
+        """The position of the first row that it adds."""
 
     def run(self) -> Outcome:
         tx, batch = self._tx, self._batch
@@ -89,6 +94,7 @@ class _Import:
             self._propose_addition(tenant, held)
         added = self._add_nodes()
         self._add_edges(edges)
+        self._record_origins(added, edges)
         return self._report(added, len(edges))
 
     def _positions(self) -> Iterator[int]:
@@ -133,8 +139,11 @@ class _Import:
         positions = self._new_of(tenant)
         found = nodes.lookup(self._tx, self._graph, [tenant], positions)
         verdicts = nodes.verdicts(self._tx, self._graph, [each.node for each in found])
+        untrusted = origins.replaceable(self._tx, self._graph, [each.row[2:4] for each in found])
         for old, verdict in zip(found, verdicts, strict=True):
             at = positions[old.node.id]
+            if old.row[2:4] in untrusted and verdict != ALLOWED:
+                self._batch.replaces_untrusted.add(at)
             self._new[at] = False
             self._batch.replaced[at] = old, verdict == ALLOWED
             if at in self._batch.deletions:
@@ -166,6 +175,7 @@ class _Import:
                     continue
                 proposal = proposals.refresh(tx, old, record, renew=renew)
             proposal.flags.update(batch.flags.get(at, ()))
+            proposal.replaces_untrusted = at in batch.replaces_untrusted
             self._decided.append(applying.decide(tx, proposal, requested=True))
 
     def _replacing(self, at: int, old: Stored) -> dict[str, Any]:
@@ -281,8 +291,10 @@ class _Import:
         added = Counter(compress(batch.owners, self._new))
         if not added:
             return added
-        first, plain = tx.writes.positions(len(batch.ids)), list(self._new)
-        for at in (*batch.derived, *batch.deletions):
+        first = self._first = tx.writes.positions(len(batch.ids))
+        plain = list(self._new)
+        zoned = self._positions() if tx.origin.sources else ()  # whose class has changed
+        for at in (*batch.derived, *batch.deletions, *zoned):
             if plain[at]:
                 plain[at] = False
                 with batch.placed(at):
@@ -309,6 +321,8 @@ class _Import:
         """And tie this import's edges and entities to those of earlier ones."""
         tx, batch, graph = self._tx, self._batch, self._graph
         owners = batch.owners
+        if positions and not self._first:
+            self._first = tx.writes.positions(0)
         edges: Iterable[entities.Owned] = (
             (owners[at], self._edge_ids[at], batch.record(at)) for at in positions
         )
@@ -321,6 +335,25 @@ class _Import:
             with batch.placed(at):
                 nodes.write_edge(tx, graph, *edge)
 
+    def _record_origins(self, added: Counter[str], edges: list[int]) -> None:
+        """The nodes of a large import share one row, unless they are untrusted."""
+        tx, batch, graph = self._tx, self._batch, self._graph
+        own, is_named = origins.inherit(tx.origin, ()), added.total() <= MOST_IDS
+        is_shared = added.total() > _MOST_OWN_ORIGINS and not own.sources
+        for tenant in dict.fromkeys([*added, *(batch.owners[at] for at in edges)]):
+            derived = (at for at in batch.derived if self._new[at] and batch.owners[at] == tenant)
+            built_on = {batch.ids[at]: source_ids(batch.node(at).sources) for at in derived}
+            stamps = {} if is_shared else dict.fromkeys(self._new_of(tenant), own)
+            stamps |= origins.of_derived(tx, graph, tenant, built_on)
+            for id, origin in stamps.items():
+                tx.writes.put(origins.row_of(graph, tenant, id, origin))
+            facts = origins.facts(tx, tx.origin, built_on=built_on, first=self._first)
+            facts |= {"nodes": tx.pseudonymize(self._new_of(tenant))} if is_named else {}
+            tx.remember(graph, tenant, "import", count=added[tenant], **facts)
+            if is_shared:
+                address = (IMPORT, graph, tenant, str(self._first))
+                tx.writes.save(address, own.to_dict(), tx.writes.positions(0))
+
     def _request_deletions(self) -> list[Decided]:
         batch = self._batch
         if not batch.deletions:
@@ -332,10 +365,6 @@ class _Import:
 
     def _report(self, added: Counter[str], edges: int) -> Outcome:
         tx, batch = self._tx, self._batch
-        named = added.total() <= MOST_IDS
-        for tenant, number in added.items():
-            facts = {"nodes": tx.pseudonymize(self._new_of(tenant))} if named else {}
-            tx.remember(self._graph, tenant, "import", count=number, **facts)
         applying.describe(tx, [each.proposal.action for each in self._decided])
         outcome = applying.conclude(tx, self._decided)
         if deletions := self._request_deletions():

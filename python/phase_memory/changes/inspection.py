@@ -14,7 +14,7 @@ from phase_memory.recall.diagnostics import POLICY_DENIED, REMEDIES
 from phase_memory.recall.export import export
 from phase_memory.recall.receipt import receipt, summarize
 from phase_memory.recall.view import View
-from phase_memory.store import nodes, records, snapshots
+from phase_memory.store import nodes, origins, records, snapshots
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import EDGE, EVENT, HOLD, NODE, RESTRICTION, STAMP, UNERASED, body_of
 from phase_memory.store.transaction import Transaction
@@ -38,7 +38,9 @@ def read_node(
         stored = nodes.at_revision(tx, present, revision)
         (verdict,) = nodes.verdicts(tx, graph, [stored.node])
     record = nodes.shown(tx, stored.record, stored.node, verdict)
+    (origin,) = origins.of_nodes(tx, graph, [present.row])
     facts = {"revision": stored.row.revision, "inactive": _inactive(tx, present)}
+    facts["origin"] = origin and origin.to_dict()
     return node_read(tx, stored.node.id, record, verdict, facts, gives_text)
 
 
@@ -115,6 +117,8 @@ def history(tx: Transaction, graph: str) -> list[dict[str, Any]]:
     # Read after the events, so that none is called erased too early.
     unerased = {row.id for row in tx.store.read([UNERASED])}
     for event in events:
+        if run := event.pop(origins.WRITE, {}).get("origin", {}).get("run"):
+            event["run"] = run
         if event["kind"] == "delete":
             event["erased"] = event["operation_id"] not in unerased and not event.get("kept")
     return events

@@ -54,6 +54,12 @@ class Proposal:
     action: Action = field(default_factory=dict)
     restrictions: tuple[Source, ...] = ()
     """The class and the sources that it gives a node, where those are new."""
+    replaces_untrusted: bool = False
+    """A trusted writer has given all of the content, in place of an untrusted memory."""
+    restores: int | None = None
+    """The earlier revision that it puts back."""
+    built_on: Sequence[str] = ()
+    """The ids of the backend's items that it copies or derives from."""
 
     @property
     def id(self) -> str:

@@ -12,7 +12,9 @@ from phase_memory.formats.layout import TEXT_FIELDS, Found
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import NodeClass, Record
+from phase_memory.policy.classifiers import as_memory
 from phase_memory.policy.write import Content, Write, check_write
+from phase_memory.ports import Memory
 from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
 from phase_memory.store.tombstones import GraphHistory
@@ -27,6 +29,10 @@ class StoredForm:
 
     def text(self, content: Content) -> str | None:
         return None if self._is_edge(content) else records.text_of(content)
+
+    def memory(self, write: Write) -> Memory:
+        content = write.content
+        return as_memory(str(content.get("id", "")), self.text(content) or "", content)
 
     def id_values(self, content: Content) -> list[Any]:
         ends = [content["source"], content["target"]] if self._is_edge(content) else []
@@ -159,6 +165,7 @@ def refresh(
     record = batch.checked(tx, graph)
     edit = tx.release.key.content_digest([restore, changes])
     proposal = proposals.refresh(tx, stored, record, renew=True, edit=edit)
+    proposal.restores = restore
     proposal.flags |= batch.flags
     return proposal
 

@@ -16,7 +16,7 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Source
 from phase_memory.model.review import APPLIED, OPEN, REJECTED, WITHDRAWN, Case
 from phase_memory.ports import Address, Row
-from phase_memory.store import ledger, nodes, pending, tombstones
+from phase_memory.store import ledger, nodes, pending, runs, tombstones
 from phase_memory.store.bookmarks import LOST_RESTRICTION
 from phase_memory.store.item_records import ItemRecords
 from phase_memory.store.nodes import Stored
@@ -49,10 +49,14 @@ def accept_store(tx: Transaction, missed: Sequence[Entry]) -> Outcome:
     tx = replace(tx, request=tx.request._replace(context=context))
     early = _EarlyEvents(tx)
     logged: dict[str, Logged] = {}
+    untrusted: dict[str, list[str]] = defaultdict(list)
     for entry in missed:
         for tenant, digests in (entry.get("details", "store", "tombstones") or {}).items():
             for digest in digests:
                 _add_tombstone(tx, tenant, digest)
+        if sources := entry.items("details", "sources"):
+            for run in (entry.text("details", "run"), *entry.items("details", "outer_runs")):
+                untrusted[run] += sources
         is_early = not entry.get("details", "store")
         cases = early.cases(entry) if is_early else entry.items("details", "store", "cases")
         for each in cases:
@@ -62,6 +66,8 @@ def accept_store(tx: Transaction, missed: Sequence[Entry]) -> Outcome:
                 "approvals": [*earlier.get("approvals", ()), *each["approvals"]],
                 "claims": each.get("claims") or earlier.get("claims", ()),
             }
+    for row in (r for run, each in untrusted.items() for r in runs.marked(tx.store, [run], each)):
+        tx.writes.put(row)
     deleted = _erase_tombstoned(tx)
     held = [id for each in logged.values() for id in _restore_case(tx, each)]
     if tx.store.retains:

@@ -149,6 +149,7 @@ def _summary(tx: Transaction, case: Case, proposal: Proposal | None) -> dict[str
         "requesters": case.requesters,
         "requested_at": case.requested_at,
         "reasons": case.reasons,
+        "origin": case.origin,
     }
 
 

@@ -94,6 +94,11 @@ def show(
         say(f"What:    {summary(data['action'], data)}")
         say(f"Status:  {data['status']}")
         say(f"Asked:   {data['requested_at'][:19]}Z by {', '.join(data['requesters']) or 'no one'}")
+        origin = data["origin"] or {}
+        if "run" in origin:
+            say(f"Run:     {origin['run']}")
+        for source in origin.get("sources", ()):
+            say(f"Source:  {source}")
         if data["reasons"]:
             say(f"Why:     {explain(data['reasons'])}")
         for review in data["reviews"]:

@@ -17,7 +17,7 @@ CONFIG_NAME = "phase-memory.toml"
 
 _TABLES = (
     *("policy", "fields", "keys", "gateway", "sinks", "redactors"),
-    *("classifiers", "store", "backends", "review", "writes", "server"),
+    *("classifiers", "store", "backends", "review", "writes", "server", "reveal"),
 )
 
 
@@ -42,6 +42,7 @@ class Config(NamedTuple):
     backends: dict[str, PluginTable]
     server: dict[str, Any]
     """With its variables unread, since only the service has the tokens in its environment."""
+    reveal: dict[str, Any]
 
 
 def find_config() -> Path | None:
@@ -89,8 +90,8 @@ def _check(path: Path, tables: dict[str, Any]) -> Config:
     backends = _backends(tables.get("backends", {}))
     if backends and not plugins["stores"]:
         raise ConfigError('backends need a store, for reviews; add [store] with use = "sqlite"')
-    server = _table(tables, "server")
-    return Config(path, policy, fields, keys, plugins, review, writes, backends, server)
+    server, reveal = _table(tables, "server"), _table(tables, "reveal")
+    return Config(path, policy, fields, keys, plugins, review, writes, backends, server, reveal)
 
 
 def _backends(value: Any) -> dict[str, PluginTable]:

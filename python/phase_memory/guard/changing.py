@@ -11,10 +11,11 @@ from phase_memory.changes.applying import Decided
 from phase_memory.changes.proposals import Proposal
 from phase_memory.formats.layout import Found
 from phase_memory.formats.values import comparable
-from phase_memory.guard.fetched import Fetched
+from phase_memory.guard.fetched import Fetched, NewItem
 from phase_memory.guard.items import Items, ItemWrites, from_record
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
+from phase_memory.model.node import source_ids
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import OPEN, WITHDRAWN, Action, Case, short
 from phase_memory.pipeline.run import OperationContext
@@ -22,7 +23,7 @@ from phase_memory.pipeline.storage import Storage, Work
 from phase_memory.policy import review
 from phase_memory.policy.write import Content, Write, check_write
 from phase_memory.ports import Item, Ref
-from phase_memory.store import ledger, pending, records
+from phase_memory.store import ledger, origins, pending, records
 from phase_memory.store.item_records import Added
 from phase_memory.store.rows import BY_HAND, RESTRICTION, SHARED
 from phase_memory.store.tombstones import GraphHistory
@@ -42,6 +43,8 @@ class Put(NamedTuple):
     """For an edit, in which `item` is what was there with these made to it."""
     flags: Collection[str] = ()
     """Triggers of a review that the item itself does not show."""
+    restores: int | None = None
+    copies: Ref | None = None
 
 
 Present = dict[Ref, Item | None]
@@ -85,24 +88,26 @@ class Changing:
         self._tx, self._items, self._present = tx, items, present
         self.fetched = Fetched(tx, items, present)
         self._places = self.fetched.places
-        self._new: list[tuple[Item, Added]] = []
-        """New items that nothing holds up, and which therefore are no actions."""
+        self._new: list[NewItem] = []
         if keys := items.key_digests({ref: id for ref, (_, _, id) in self._places.items()}):
             tx.about["keys"] = keys
 
     def put(self, puts: Sequence[Put], marker: str | None = None) -> Outcome:
         tx, items = self._tx, self._items
         values = records.plain({"values": [each.item.value for each in puts]}, "value")["values"]
+        fresh = self._replacing_untrusted(puts)
         writes = [*map(self._write, range(len(puts)), puts, values)]
+        for at in fresh:  # none of the restrictions that it replaces is to be kept
+            writes[at] = writes[at]._replace(replaces=None)
         batch = ItemWrites(items, [each.item for each in puts], writes)
         history = GraphHistory(tx, items.name)
-        # A transcript records what was said, which may quote a placeholder or an erased text.
         was_said = items.is_transcript and not any(self._present.values())
-        if was_said:
-            history.has_deletions = False
-        elif len(puts) > _MANY:
+        if len(puts) > _MANY and not was_said:
             history.look_for_deletions({write.tenant for write in writes})
-        check_write(history.writer(is_restoring=was_said), batch)
+        writer = history.writer(was_said=was_said)
+        for at, shared in self._hidden_shared(puts) if writer.untrusted == "zone" else ():
+            writes[at] = writes[at]._replace(present_texts=[repr(shared.value)])
+        check_write(writer, batch)
         checked = [put.item._replace(value=w.content) for put, w in zip(puts, writes, strict=True)]
         new = [at for at, item in enumerate(checked) if self._present[item.ref] is None]
         new = [at for at in new if at not in batch.flags and not puts[at].flags]
@@ -110,11 +115,17 @@ class Changing:
             for at in new:
                 added = self.fetched.ours.added(self._places[checked[at].ref])
                 written = items.restrictions(batch.found(at))
-                self._new.append((checked[at], added._replace(written=written)))
+                built_on = (
+                    self._built_on(checked[at], puts[at]) if written or puts[at].copies else []
+                )
+                self._new.append(NewItem(checked[at], added._replace(written=written), built_on))
         proposed = []
         for at in sorted(set(range(len(puts))).difference(new if self._new else ())):
-            proposed.append(self._proposal(checked[at], puts[at].changes, values[at]))
-            proposed[-1].flags.update(batch.flags[at], puts[at].flags)
+            put = puts[at]
+            proposed.append(proposal := self._proposal(checked[at], put.changes, values[at]))
+            proposal.flags.update(batch.flags[at], put.flags)
+            proposal.replaces_untrusted, proposal.restores = at in fresh, put.restores
+            proposal.built_on = self._built_on(checked[at], put)
         return self._conclude(requests.decide(tx, proposed, marker))
 
     def copy(self, source: Ref, target: Ref, flags: Collection[str]) -> Outcome:
@@ -125,7 +136,7 @@ class Changing:
             raise InvalidInput("a change of who may read it waits for a review; try again later")
         theirs, own = self.fetched.outlasting(source), self.fetched.ours.added(places[target])
         self.fetched.ours.set_added(places[target], Added(theirs.labels, theirs.tags | own.tags))
-        return self.put([Put(Item(target, whole.value, whole.options), flags=flags)])
+        return self.put([Put(Item(target, whole.value, whole.options), flags=flags, copies=source)])
 
     def restore(self, revision: Put, tags: frozenset[str], marker: str | None) -> Outcome:
         """An earlier revision comes back with the labels that had been added to it."""
@@ -183,6 +194,25 @@ class Changing:
         ids = tx.pseudonymize(each.node.id for each in stored)
         planned = dict(zip(ids, (each.record for each in stored), strict=True))
         return self._conclude(submitted.decide(tx, actions, reviews, marker, rebuild))
+
+    def _replacing_untrusted(self, puts: Sequence[Put]) -> set[int]:
+        whole = [at for at, put in enumerate(puts) if put.changes is None and not put.is_readable]
+        places = {at: self._places[puts[at].item.ref][1:] for at in whole}
+        found = origins.replaceable(self._tx, self._items.name, places.values())
+        return {at for at in whole if places[at] in found and self._present[puts[at].item.ref]}
+
+    def _hidden_shared(self, puts: Sequence[Put]) -> list[tuple[int, Item]]:
+        """A tenant's item stands in for the shared one of its key, even if it is withheld."""
+        refs = {at: put.item.ref for at, put in enumerate(puts)}
+        bare = {at: Ref(ref.key) for at, ref in refs.items() if ref.tenant and not ref.namespace}
+        shared = self._items.fetch([*bare.values()])
+        return [(at, item) for at, ref in bare.items() if (item := shared[ref])]
+
+    def _built_on(self, item: Item, put: Put) -> list[str]:
+        keys = source_ids(self._items.node(item).sources)
+        return self._items.ids(
+            [*(item.ref._replace(key=k) for k in keys), *filter(None, [put.copies])]
+        )
 
     def _write(self, at: int, put: Put, value: Any) -> Write:
         ref, is_edit = put.item.ref, put.changes is not None
@@ -245,23 +275,20 @@ class Changing:
 
     def _conclude(self, decided: Sequence[Decided]) -> Outcome:
         tx = self._tx
-        # Whoever applies a change that waited is not who wrote it.
-        authors = {
-            d.proposal.id: d.case.requesters[0]
-            for d in decided
-            if d.approvals and d.case.requesters
-        }
-        outcome = applying.conclude(tx, decided, partial(self.fetched.commit, self._new, authors))
+        outcome = applying.conclude(tx, decided, partial(self.fetched.commit, self._new))
         applied = [each.proposal for each in decided if each.proposal.id in outcome.data["applied"]]
         # An overwrite withdraws its writer's own deletion of the item, which would hide it.
         self._withdraw(self._deletions([each for each in applied if each.kind == "refresh"]))
-        by_tenant = defaultdict(list)
-        for item, _ in self._new:
-            by_tenant[item.ref.tenant or SHARED].append(self._places[item.ref][2])
+        by_tenant: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        for item, _, parents in self._new:
+            by_tenant[item.ref.tenant or SHARED][self._places[item.ref][2]] = parents
         for tenant, ids in by_tenant.items():
             keys = {id: tx.about["keys"][id] for id in ids if id in tx.about.get("keys", ())}
             facts = {"nodes": tx.pseudonymize(ids)} | ({"keys": keys} if keys else {})
-            tx.remember(self._items.name, tenant, "add", **facts)
+            built_on = {id: parents for id, parents in ids.items() if parents}
+            was_said = self._items.is_transcript
+            written = origins.facts(tx, tx.origin, built_on=built_on, is_transcript=was_said)
+            tx.remember(self._items.name, tenant, "add", **facts, **written)
             outcome.data["created"] += ids
             outcome.details.setdefault("created", []).extend(facts["nodes"])
         return outcome

@@ -3,20 +3,30 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from phase_memory.changes import proposals
-from phase_memory.changes.proposals import Proposal
+from phase_memory.changes.applying import Decided
 from phase_memory.guard.items import Items, from_record
+from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, StoreError
 from phase_memory.model.node import source_ids
+from phase_memory.model.origin import Origin
 from phase_memory.ports import Item, Ref, Row
-from phase_memory.store import records
+from phase_memory.store import origins, records
 from phase_memory.store.item_records import NOTHING, Added, ItemRecords
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import BY_HAND, EVERY_GRAPH, SHARED, SOURCE
 from phase_memory.store.tombstones import id_digest
 from phase_memory.store.transaction import Transaction
+
+
+class NewItem(NamedTuple):
+    """One that nothing holds up, and which therefore is no action."""
+
+    item: Item
+    added: Added
+    built_on: list[str]
 
 
 class Fetched:
@@ -44,19 +54,16 @@ class Fetched:
         own = self._items.node(whole).node_class
         return Added(added.labels, added.tags | (added.restrict(own).tags - own.tags))
 
-    def commit(
-        self, new: Sequence[tuple[Item, Added]], authors: Mapping[str, str], ready: list[Proposal]
-    ) -> list[str] | None:
-        """Returns the places that keep old content, or None if the backend had no part in it.
-
-        `new` are the items that are no actions. `authors` has who asked for an action, by its id.
-        """
+    def commit(self, new: Sequence[NewItem], decided: list[Decided]) -> list[str] | None:
+        """Returns the places that keep old content, or None if the backend had no part in it."""
         tx, items, places = self._tx, self._items, self.places
-        changed = {p.id: from_record(p.after[0]) for p in ready if p.kind in ("add", "refresh")}
+        ready = [each.proposal for each in decided]
         gone = [from_record(p.before[0].record) for p in ready if p.kind == "delete"]
-        after = [(item, added.written, tx.actor) for item, added in new]
-        for id, item in changed.items():
-            after.append((item, items.restrictions(items.fields(item)), authors.get(id, tx.actor)))
+        after = [(item, added.written, self._origin(item, of)) for item, added, of in new]
+        for each in (each for each in decided if each.proposal.kind in ("add", "refresh")):
+            item = from_record(each.proposal.after[0])
+            origin = each.origin_of(tx, each.proposal.written[0])
+            after.append((item, items.restrictions(items.fields(item)), origin))
         numbers = {r: self.ours.next_revision(places[r], bool(i)) for r, i in self._present.items()}
         kept = None
         if after or gone:
@@ -65,29 +72,42 @@ class Fetched:
                 kept += self._delete([self._present.get(each.ref) or each for each in gone])
             if rows or gone:  # someone may have labelled them meanwhile
                 self.ours = ItemRecords(tx, items.name, places.values())
-        for item, written, author in after:
+        for item, written, origin in after:
             place = places[item.ref]
             self.ours.set_added(place, self.outlasting(item.ref)._replace(written=written))
-            self.ours.set_origin(place, numbers[item.ref], author)
+            self.ours.set_origin(place, numbers[item.ref], origin)
         for item in gone:
             self.ours.erase(places[item.ref])
-        for each in (each for each in ready if each.kind == "label"):
-            place = places[from_record(each.before[0].record).ref]
-            group = "" if each.content["remove"] else BY_HAND
-            self.ours.set_added(place, self.ours.added(place).relabelled(each.content), group)
+        for label in (each for each in ready if each.kind == "label"):
+            place = places[from_record(label.before[0].record).ref]
+            group = "" if label.content["remove"] else BY_HAND
+            self.ours.set_added(place, self.ours.added(place).relabelled(label.content), group)
         return kept and list(dict.fromkeys(kept))
+
+    def _origin(self, item: Item, built_on: Sequence[str]) -> Origin:
+        if not built_on:
+            return self._own_origin
+        backend, tenant, _ = self.places[item.ref]
+        return origins.inherit(self._tx.origin, origins.of(self._tx, backend, tenant, built_on))
+
+    @cached
+    def _own_origin(self) -> Origin:
+        return origins.inherit(self._tx.origin, ())
 
     def _before_the_call(
         self,
-        new: Sequence[tuple[Item, Added]],
-        after: Sequence[tuple[Item, Mapping[str, Any], str]],
+        new: Sequence[NewItem],
+        after: Sequence[tuple[Item, Mapping[str, Any], Origin]],
     ) -> Iterator[Row]:
         """A backend may fail halfway, and we may die in it. That must lose no earlier text, and
         leave no new item without the restrictions that its system drops."""
         items, key = self._items, self._tx.release.key
-        yield from (added.row(self.places[item.ref]) for item, added in new if added != NOTHING)
-        for item, written, _ in after:
+        yield from (added.row(self.places[item.ref]) for item, added, _ in new if added != NOTHING)
+        for item, written, origin in after:
             ref = item.ref
+            if origin.untrusted and not self._present[ref]:  # so that no reader is ahead of it
+                number = self.ours.next_revision(self.places[ref], False)
+                yield origins.row_of(*self.places[ref], origin, number)
             if self._present[ref]:
                 yield from self.ours.replacing(self.places[ref], self._revision(ref))
             for source in source_ids(items.node(item).sources) if written else ():

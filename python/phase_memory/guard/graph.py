@@ -99,7 +99,9 @@ class BackendGraph:
         (node,), (record,) = self._listing.as_nodes([shown.item], [shown.node])
         verdict = INVALID if not record else ALLOWED if tx.raw else shown.verdict
         record = nodes.shown(tx, record, node, verdict)
-        facts = {"revision": number, "inactive": now.inactive, "origin": ours.origin(place)}
+        origin = ours.origin(place)
+        facts = {"revision": number, "inactive": now.inactive}
+        facts["origin"] = origin and origin.to_dict()
         outcome = inspection.node_read(tx, node.id, record, verdict, facts, gives_text)
         self._name_in_receipt(outcome, [present.ref] * len(outcome.details["selected"]))
         return self._with_problems(outcome)
@@ -209,7 +211,7 @@ class BackendGraph:
             if now.verdict or (then := self._revision(item, restore)).verdict:
                 raise Refusal("node_withheld", "that item or its revision is withheld")
             added = then.node.node_class.tags - self._items.node(then.item).node_class.tags
-            return lambda change: change.restore(Put(then.item), added, marker)
+            return lambda change: change.restore(Put(then.item, restores=restore), added, marker)
 
         return change_items(self._storage, self._items, self.ctx, [found.ref], prepare)
 

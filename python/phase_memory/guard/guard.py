@@ -32,6 +32,7 @@ from phase_memory.pipeline.events import Call
 from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.pipeline.storage import Storage
 from phase_memory.pipeline.threads import awaitable
+from phase_memory.pipeline.untrusted import mark_runs
 from phase_memory.policy.read import in_scope
 from phase_memory.policy.release import Release
 from phase_memory.policy.write import HiddenValues, check_tenant
@@ -355,7 +356,15 @@ class Guard:
         self, operation: MemoryOperation, work: Callable[[Reading, OperationContext], Outcome]
     ) -> Any:
         call = self.bind()._call(operation)
-        envelope = self._pipeline.run(call, lambda ctx: work(self._reading(ctx), ctx))
+
+        def read(ctx: OperationContext) -> Outcome:
+            outcome = work(reading := self._reading(ctx), ctx)
+            if ctx.release.run is not None:
+                shown, was_said = (item.value for item in reading.given), self._items.is_transcript
+                mark_runs(ctx, outcome, self._storage, shown, is_transcript=was_said)
+            return outcome
+
+        envelope = self._pipeline.run(call, read)
         problems = (each["message"] for each in envelope.diagnostics if each["code"] == "invalid")
         for problem in problems:
             if len(self._reported) >= _MOST_REPORTED:

@@ -14,8 +14,9 @@ from phase_memory.formats.layout import Found, Layout, layout_for
 from phase_memory.formats.values import read_name, write_time
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Node, NodeClass, Record
+from phase_memory.policy.classifiers import as_memory
 from phase_memory.policy.write import Content, Write
-from phase_memory.ports import Item, MemoryBackend, Ref, adapter_name
+from phase_memory.ports import Item, Memory, MemoryBackend, Ref, adapter_name
 from phase_memory.store import records
 from phase_memory.store.item_records import NOTHING, Added, Place
 from phase_memory.store.rows import SHARED
@@ -176,6 +177,10 @@ class ItemWrites:
 
     def text(self, content: Content) -> str:
         return self._items.text(self._new[self._at]._replace(value=content))
+
+    def memory(self, write: Write) -> Memory:
+        item = self._new[write.position]._replace(value=write.content)
+        return as_memory(self._items.id(item.ref), self._items.text(item), _kept(item))
 
     def id_values(self, content: Content) -> list[Any]:
         return []

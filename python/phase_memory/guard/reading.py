@@ -42,7 +42,7 @@ class Reading:
     def __init__(self, items: Items, ctx: OperationContext, tx: Transaction | None) -> None:
         self._items, self._ctx, self._tx = items, ctx, tx
         self._context = ctx.request.context
-        self._release = ctx.release.uncounted()
+        self._release = ctx.release.uncounted(for_run=True)
         self.sources: dict[str, set[Ref]] = {}
         """By id, where the sources of the items so far may be."""
         self._fetched: dict[str, Node] = {}
@@ -51,6 +51,8 @@ class Reading:
         self._left_out: Counter[str] = Counter()
         self._problems: dict[str, None] = {}
         self._originals: dict[Ref, Item] = {}
+        self.given: Sequence[Item] = ()
+        """The items that the receipt names."""
 
     def show(self, items: Iterable[Item], ignored: Collection[str] = ()) -> list[Item]:
         """Scrubbed copies of those that may be read. One that is invalid fails no other.
@@ -182,7 +184,7 @@ class Reading:
 
     def outcome(self, page: Sequence[Item], result: Any, query: str | None = None) -> Outcome:
         """The receipt names exactly `page`."""
-        release, items = self._ctx.release, self._items
+        release, items, self.given = self._ctx.release, self._items, page
         changed = (self._originals.get(item.ref) for item in page)
         if originals := [item.value for item in changed if item]:
             release.scrub(originals)  # for its counts

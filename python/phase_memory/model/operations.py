@@ -26,6 +26,8 @@ class MemoryOperation(StrEnum):
     REVIEW_RECORD = "review.record"
     MEMORY_REVEAL = "memory.reveal"
     QUEUE_ALL_TENANTS = "queue.all_tenants"
+    MEMORY_UNDO = "memory.undo"
+    VALUE_REVEAL = "value.reveal"
 
 
 class PolicyContext(NamedTuple):

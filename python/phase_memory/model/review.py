@@ -52,6 +52,10 @@ class Case:
     holds: list[list[str]] = field(default_factory=list)
     reviews: list[dict[str, Any]] = field(default_factory=list)
     used: list[str] = field(default_factory=list)
+    origin: dict[str, Any] | None = None
+    """Of the request."""
+    links: dict[str, Any] | None = None
+    """The revision that it restores, and the backend's items that it builds on."""
 
     @property
     def id(self) -> str:

@@ -14,6 +14,7 @@ from phase_memory.formats.values import read_field, read_string, write_time
 from phase_memory.model.envelope import PolicyDecision
 from phase_memory.model.errors import AuditError, Denied, RedactorError, code_of
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.pipeline.current import open_runs
 from phase_memory.policy.release import REDACTED, Release
 from phase_memory.ports import AuditSink
 
@@ -71,6 +72,10 @@ class Events:
         self._release = release
         self.about: dict[str, Any] = {}
         """What the work has learned, for every later event: details, or the ids in `_HEADINGS`."""
+        if runs := open_runs():
+            self.about["run"] = runs[-1].id
+            if outer := [*{run.id: None for run in runs if run.id != runs[-1].id}]:
+                self.about["outer_runs"] = outer
         self.obligations: list[str] = []
         """Those that the work has met, beyond the gateway's first answer."""
         self.journaled = False

@@ -11,6 +11,7 @@ from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
 from phase_memory.model.errors import Denied, InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation, PolicyContext
+from phase_memory.pipeline.current import open_runs
 from phase_memory.pipeline.events import Call, Events, login_name
 from phase_memory.policy.classifiers import NO_CLASSIFIERS, Classifiers, ClassifyingReader
 from phase_memory.policy.context import Policy, read_policy, tighten
@@ -68,7 +69,9 @@ class Pipeline:
         named = None if call.actor is None else read_field(read_name, call.actor, "actor")
         actor = self.actor or named or login_name()
         request = Request(call.operation, actor, context, call.graph_id, call.subject_id)
-        release = Release(self.scrubbers, secrets_allowed=context.secrets_allowed)
+        runs = open_runs()
+        run = runs[0].id if runs else None  # the outermost, so that its subagents' names fit too
+        release = Release(self.scrubbers, secrets_allowed=context.secrets_allowed, run=run)
         events = Events(self.sinks, self.clock, call, actor, release)
         decision = PolicyDecision(False, adapter_name(self.gateway), "not decided", (), context)
         try:
@@ -98,6 +101,8 @@ class Pipeline:
         except BaseException as error:
             events.abort(error, decision)
             raise
+        for each in runs if release.shown else ():
+            each.note_shown(release.shown)
         data, diagnostics, decision = outcome.data, outcome.diagnostics, events.obliged(decision)
         for sink in self.sinks:
             if isinstance(sink, OptionalSink) and (failures := sink.diagnostics()):

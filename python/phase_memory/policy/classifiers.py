@@ -5,7 +5,7 @@ record, stored row or action has them. An exception may quote a memory, so only 
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -50,6 +50,11 @@ class Classifiers:
                 self._matches.append(Given(number, adapter_name(each), match.label))
             else:
                 self._plugins[number] = each
+        self.ask_for_reviews = {
+            number
+            for number, each in enumerate(self.adapters, 1)
+            if getattr(each, "review", False) is True
+        }
         self._matcher = Matcher(matches) if matches else None
         self.kernel_rules = (
             self._matcher.kernel_rules if self._matcher and not self._plugins else None
@@ -62,18 +67,25 @@ class Classifiers:
     def labels(self, memories: Mapping[int, Memory], log: set[Given] | None = None) -> Labels:
         """All that is given is also put in `log`."""
         labels: Labels = {}
-        positions = [*memories] if self else []
-        for start in range(0, len(positions), _BATCH):
-            batch = positions[start : start + _BATCH]
-            for at, given in self._ask([memories[at] for at in batch]):
-                labels[batch[at]] = labels.get(batch[at], frozenset()) | {given.label}
-                if log is not None:
-                    log.add(given)
+        for at, given in self._given(memories):
+            labels[at] = labels.get(at, frozenset()) | {given.label}
+            if log is not None:
+                log.add(given)
         return labels
+
+    def to_review(self, memories: Mapping[int, Memory]) -> set[int]:
+        """Those that get a label from a classifier which asks for a review."""
+        return {at for at, given in self._given(memories) if given.number in self.ask_for_reviews}
 
     def matched(self, bits: int) -> frozenset[str]:
         """The labels of the matches that the fast path has found."""
         return frozenset(each.label for n, each in enumerate(self._matches) if bits >> n & 1)
+
+    def _given(self, memories: Mapping[int, Memory]) -> Iterator[tuple[int, Given]]:
+        positions = [*memories] if self else []
+        for start in range(0, len(positions), _BATCH):
+            batch = positions[start : start + _BATCH]
+            yield from ((batch[at], each) for at, each in self._ask([memories[at] for at in batch]))
 
     def _ask(self, memories: list[Memory]) -> list[tuple[int, Given]]:
         if not is_plain([each.record for each in memories] + [each.text for each in memories]):

@@ -87,6 +87,16 @@ def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
     return decisions
 
 
+def require(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:
+    """As `ask`, but raises unless each is allowed."""
+    answers = ask(gateway, requests) if requests else []
+    for answer in answers:
+        if not answer.allowed:
+            by = {"gateway": decider(gateway, answer), "decision_id": answer.decision_id}
+            raise Refusal("gateway_denied", answer.reason or "the gateway said no", **by)
+    return answers
+
+
 def _both(first: Decision, second: Decision) -> Decision:
     if not first.allowed or (second.allowed and not second.obligations):
         return first

@@ -38,6 +38,8 @@ class WriteRules(NamedTuple):
     scrub: bool = False
     revisions_expire_after: timedelta | None = timedelta(days=30)
     """Of a backend's items."""
+    untrusted: str = "review"
+    """Or `zone`, which stores an untrusted run's new memories in the trust zone `untrusted`."""
 
 
 def read_settings(

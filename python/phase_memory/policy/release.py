@@ -21,6 +21,11 @@ from phase_memory.redaction import Scrubber
 from phase_memory.redaction.derived import REDACTED as REDACTED
 from phase_memory.redaction.derived import is_digest_id, without_derived
 from phase_memory.redaction.digests import Digests
+from phase_memory.redaction.run_values import RunValue as RunValue
+from phase_memory.redaction.run_values import Values as Values
+from phase_memory.redaction.run_values import name_values
+from phase_memory.redaction.run_values import with_values as with_values
+from phase_memory.redaction.run_values import without_values as without_values
 
 _BLANK = dict.fromkeys(("text", "labels", "trust_zone", "metadata"), REDACTED)
 
@@ -58,25 +63,32 @@ class Redactors:
 
 
 class Release:
-    """Serves one operation, and counts in `found` what it has scrubbed."""
+    """Serves one operation, and counts in `found` what it has scrubbed.
 
-    def __init__(self, redactors: Redactors, *, secrets_allowed: bool = False) -> None:
+    For an agent's `run`, each value gets a placeholder of its own, and is noted in `shown`.
+    """
+
+    def __init__(
+        self, redactors: Redactors, *, secrets_allowed: bool = False, run: str | None = None
+    ) -> None:
+        self.run = run
+        self.shown: Values = {}
         self.key, self.strict = redactors.key, redactors.strict
         self.scrubber = redactors.lifted if secrets_allowed else redactors.strict
         self.found: Counter[str] = Counter()
         self._redactors = redactors
         self._digest_ids: dict[str, str] = {}
 
-    def uncounted(self, *, strict: bool = False) -> "Release":
+    def uncounted(self, *, strict: bool = False, for_run: bool = False) -> "Release":
         """For what is scrubbed only to be looked at or stored, and so is in no receipt."""
         lifted = self.scrubber is not self.strict and not strict
-        return Release(self._redactors, secrets_allowed=lifted)
+        return Release(self._redactors, secrets_allowed=lifted, run=self.run if for_run else None)
 
     def scrub(
         self, records: Sequence[Any], place: Place = str, *, stored: bool = False
     ) -> list[Any]:
         """Where anything is scrubbed, the hashes and vectors that would give it away go too."""
-        copies, suspects = self._scrub(records, place)
+        copies, suspects = self._scrub(records, place, self.run)
         keys = self._redactors.policy_keys
         for at, digests in suspects.items():
             copies[at] = without_derived(copies[at], digests, keys, for_storing=stored)
@@ -154,10 +166,15 @@ class Release:
         self._digest_ids |= new
         return new
 
-    def _scrub(self, records: Sequence[Any], place: Place) -> tuple[list[Any], dict[int, Digests]]:
+    def _scrub(
+        self, records: Sequence[Any], place: Place, run: str | None = None
+    ) -> tuple[list[Any], dict[int, Digests]]:
         """The copies, and by position the digests for those that may hold a hash or a vector."""
         plain, texts, keys = take_apart(records, place)
         clean, found = self.scrubber.scrub(texts, keys)
+        if found and run is not None:
+            clean, values = name_values(self.key, run, self.scrubber, texts, keys, clean)
+            self.shown |= values
         copies = _kernels.active.rebuild(plain, clean)
         if not found:
             return copies, {}

@@ -33,6 +33,9 @@ TRIGGERS = {
 """What a profile can put under review. The built-in one has all but `refresh` and `archive`."""
 
 ALWAYS_REVIEWED = {
+    "untrusted": "it comes from a run that has read something untrusted",
+    "classifier": "a classifier asks for a review",
+    "undo": "it undoes earlier writes",
     "deleted_content": "it brings back what was deleted",
     "deletion_pending": "a deletion of that node waits",
     "restriction_pending": "a change of who may read that node waits",
@@ -65,6 +68,9 @@ class Change(NamedTuple):
     """Other actors' waiting deletions, of a node that it changes or derives from."""
     restrictions_ahead: Collection[str]
     """Other waiting changes of who may read a node that it changes."""
+    is_untrusted: bool = False
+    replaces_untrusted: bool = False
+    """A trusted write may take the place of what nobody has approved, as if that were not there."""
 
 
 class ReviewContext(NamedTuple):
@@ -97,11 +103,14 @@ def effects(kind: str, before: Sequence[Node], after: Sequence[Node]) -> set[str
 
 def reasons(change: Change, reviewed: Collection[str], known: Case | None) -> list[str]:
     """Why a change needs a review, if it does. `reviewed` is what the profile asks for."""
-    triggers = effects(change.kind, change.before, change.after).union(change.flags)
+    triggers = set(change.flags)
+    if not change.replaces_untrusted:
+        triggers |= effects(change.kind, change.before, change.after)
     found = {name for name in triggers if name in reviewed or name in ALWAYS_REVIEWED}
     only_denies = change.kind == "label" and "policy_fields" not in triggers
     facts = {
-        "withheld_node": change.touches_withheld and not only_denies,
+        "withheld_node": change.touches_withheld and not (only_denies or change.replaces_untrusted),
+        "untrusted": change.is_untrusted,
         "gateway": change.gateway_asks,
         "deletion_pending": change.deletions_ahead,
         "restriction_pending": change.restrictions_ahead,
@@ -109,8 +118,16 @@ def reasons(change: Change, reviewed: Collection[str], known: Case | None) -> li
     found.update(name for name, holds in facts.items() if holds)
     # What held for the requester is not waived because someone else applies the action.
     if known and known.state in (OPEN, REJECTED) and not known.planned:
-        found.update(known.reasons)
+        found.update(set(known.reasons) - {"untrusted"})  # which goes by the origin
     return [name for name in _EXPLANATIONS if name in found]
+
+
+def counts_while_waiting(case: Case) -> bool:
+    """Whether a deletion or a restriction takes its memory out of recall before the review.
+
+    One that may be an attack does not, or asking would be enough to hide a good memory.
+    """
+    return {"untrusted", "classifier"}.isdisjoint(case.reasons)
 
 
 def verify(

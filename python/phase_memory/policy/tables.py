@@ -5,7 +5,7 @@ Loading pydantic takes tens of milliseconds, so import this module only when a t
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 from pydantic import ConfigDict, PlainValidator, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict  # before Python 3.12, pydantic takes no other
@@ -101,6 +101,12 @@ class Review(Table, total=False):
 class Writes(Table, total=False):
     scrub: Flag
     revisions_expire_after: Annotated[Any, read_by(read_duration)]
+    untrusted: Annotated[str, read_by(lambda word: _one_of(("review", "zone"), word))]
+
+
+class Reveal(Table):
+    kinds: Names
+    untrusted: NotRequired[Flag]
 
 
 class Profile(Table, total=False):

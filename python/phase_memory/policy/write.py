@@ -16,7 +16,10 @@ from phase_memory.formats.values import comparable
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import PolicyContext
+from phase_memory.model.origin import UNTRUSTED_ZONE
+from phase_memory.policy.classifiers import NO_CLASSIFIERS, Classifiers
 from phase_memory.policy.release import Release
+from phase_memory.ports import Memory
 from phase_memory.redaction.derived import without_stale
 from phase_memory.redaction.placeholders import HiddenValues as HiddenValues
 from phase_memory.redaction.placeholders import (
@@ -25,6 +28,7 @@ from phase_memory.redaction.placeholders import (
     with_originals,
 )
 from phase_memory.redaction.placeholders import is_redacted as is_redacted
+from phase_memory.redaction.run_values import has_names
 
 Content = dict[str, Any]
 
@@ -66,6 +70,7 @@ class Batch(Protocol):
     def mentioning(self, word: bytes) -> Iterable[Write]: ...
     def fields(self, content: Content) -> Found: ...
     def text(self, content: Content) -> str | None: ...
+    def memory(self, write: Write) -> Memory: ...
     def id_values(self, content: Content) -> list[Any]: ...
     def update(self, write: Write, content: Content) -> None: ...
     def flag(self, position: int, trigger: str) -> None: ...
@@ -91,6 +96,9 @@ class Writer(NamedTuple):
     """`[writes] scrub`."""
     is_restoring: bool = False
     """A backup, or another system's file, is loaded with the placeholders that it has."""
+    untrusted: str | None = None
+    """`[writes] untrusted`, if the writer's run has read something untrusted."""
+    classifiers: Classifiers = NO_CLASSIFIERS
 
 
 def check_scope(writer: Writer, batch: Batch) -> None:
@@ -100,12 +108,13 @@ def check_scope(writer: Writer, batch: Batch) -> None:
 
 def restore_hidden_values(writer: Writer, batch: Batch) -> None:
     """A placeholder that a writer read and kept turns back into its value. No other is stored."""
-    release = writer.release.uncounted()
     for write in batch.replacing():
         new, old = write.content, write.replaces
         if old is None or new == old:
             continue
         if write.is_readable:
+            # A run may also write back what was read before it began.
+            release = writer.release.uncounted(for_run=bool(writer.release.run) and has_names(new))
             new = with_originals(new, old, release.scrub, release.scrubber)
         if new != write.content:
             # Labels are copied in lower case, in which the scrubber may not know a key.
@@ -203,15 +212,41 @@ def flag_pending_deletions(writer: Writer, batch: Batch) -> None:
             batch.flag(write.position, "deletion_pending")
 
 
+def flag_classified(writer: Writer, batch: Batch) -> None:
+    if not writer.classifiers.ask_for_reviews:
+        return
+    memories = {
+        write.position: batch.memory(write)
+        for write in batch.all()
+        if write.content != write.replaces
+    }
+    for position in writer.classifiers.to_review(memories):
+        batch.flag(position, "classifier")
+
+
+def quarantine(writer: Writer, batch: Batch) -> None:
+    """What an untrusted run writes waits, unless it is new and can go into the untrusted zone."""
+    for write in batch.all() if writer.untrusted else ():
+        zoned = write.content | {"trust_zone": UNTRUSTED_ZONE}
+        is_new = write.replaces is None and not write.present_texts
+        may_be_zoned = is_new and "trust_zone" not in batch.fields(write.content)
+        if writer.untrusted == "zone" and may_be_zoned and "trust_zone" in batch.fields(zoned):
+            batch.update(write, zoned)
+        else:
+            batch.flag(write.position, "untrusted")
+
+
 CHECKS = (
     check_scope,
     restore_hidden_values,
     refuse_placeholders,
     blank_stale_digests,
     keep_restrictions,
+    flag_classified,
     scrub,
     flag_deleted_content,
     flag_pending_deletions,
+    quarantine,
 )
 
 

@@ -18,6 +18,8 @@ class Memory(NamedTuple):
 
 @runtime_checkable
 class Classifier(Protocol):
+    """With the attribute `review = True`, a write that it gives any label waits for a review."""
+
     def classify(self, memories: Sequence[Memory]) -> Sequence[Collection[str]]:
         """The labels of each memory, in order. They can only deny.
 

@@ -99,7 +99,8 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
         scores = relevances(budget.query, texts)
         matching = len(scores) - scores.count(0)
         candidates = map(positions.__getitem__, _kernels.active.rank(array("d", scores), matching))
-    chosen = select(candidates, texts_of, budget)
+    # A run's placeholders are longer, which counts against the budget.
+    chosen = select(candidates, partial(texts_of, run=release.run), budget)
     nodes, edges = scrubbed_nodes(view, release, chosen), scrubbed_edges(view, release, chosen, now)
     counts: dict[str, Any] = {
         "inactive": len(inactive),
@@ -131,9 +132,14 @@ def inactive_nodes(view: View, now: datetime) -> set[int]:
     return {at for at in allowed if read.inactive(now, expiries.get(at), at in archived)}
 
 
-def scrubbed_texts(index: GraphIndex, release: Release, positions: list[int]) -> list[str]:
+def scrubbed_texts(
+    index: GraphIndex, release: Release, positions: list[int], run: str | None = None
+) -> list[str]:
     texts = [index.parser.as_node(index.record(at))["text"] for at in positions]
     texts, _, _ = take_apart(texts, among(positions, index.place))
+    if run is not None:
+        nodes = release.uncounted(for_run=True).scrub([{"text": text} for text in texts])
+        return [node["text"] for node in nodes]
     return release.scrubber.scrub(texts, ["text"] * len(texts))[0]
 
 

@@ -21,8 +21,9 @@ from phase_memory.redaction.scrubber import REDACTED, Scrubber, joined
 
 # With its quotes, since the scrubber adds those where a number stood in a text of JSON.
 _PLACEHOLDER = re.compile(r'(?P<quote>\\{0,7}"|)(?P<bare>\[REDACTED:[\w:-]+\])(?P=quote)')
+_BARE = re.compile(r"\[REDACTED:[\w:-]+\]")
 # A model may drop the brackets of a placeholder, or change its case.
-_NAMED = re.compile(r"(?i:\[?REDACTED:[\w-]+:(?P<name>[0-9a-f]{12})\]?)|\[REDACTED[:\]]")
+NAMED = re.compile(r"(?i:\[?REDACTED:[\w-]+:(?P<name>[0-9a-f]{12})\]?)|\[REDACTED[:\]]")
 _MOST_WORDS = 6
 _CONTEXT = 200
 _UNCLEAR = (
@@ -40,6 +41,13 @@ _ZEROS = (
 
 _Pair = tuple[str, str]
 """A text as it was shown, and as it is stored."""
+
+
+class ShownValue(NamedTuple):
+    end: int
+    """Of the placeholder, in the text as it was shown."""
+    placeholder: str
+    value: str
 
 
 class _Value(NamedTuple):
@@ -101,7 +109,7 @@ class HiddenValues:
 
     def restore(self, text: str) -> str:
         """Raises if a placeholder stands for nothing, or if its value would become readable."""
-        found = list(_NAMED.finditer(text))
+        found = list(NAMED.finditer(text))
         names = [(each["name"] or "").lower() for each in found]
         if not all(name in self._values for name in names):
             raise InvalidInput("has a [REDACTED] placeholder that stands for no known value")
@@ -143,6 +151,36 @@ class HiddenValues:
         if name == new or not value.span.credential:
             self._values[name] = value
         return name
+
+
+def shown_values(shown: str, stored: str, key: str, scrubber: Scrubber) -> Iterator[ShownValue]:
+    """The placeholders that scrubbing `stored` has put into `shown`. Nothing if that is unclear."""
+    if not (found := [*_PLACEHOLDER.finditer(shown)]):
+        return
+    values = _between(_BARE.split(shown), stored)
+    if values is None:
+        try:
+            values = [each.text for each in _values_behind(shown, stored, [key], scrubber).values()]
+        except InvalidInput:
+            return
+    for each, value in zip(found, values, strict=True):
+        if value != each["bare"]:  # which was stored as a placeholder
+            yield ShownValue(each.end("bare"), each["bare"], value)
+
+
+def _between(pieces: list[str], text: str) -> list[str] | None:
+    """What stands between these pieces of `text`, if there is just one answer. It spares a scan."""
+    first, *inner, last = pieces
+    if not (text.startswith(first) and text.endswith(last)):
+        return None
+    rest, values = text[len(first) : len(text) - len(last)], []
+    for piece in inner:
+        at = rest.find(piece)
+        if at < 0 or at != rest.rfind(piece):
+            return None
+        values.append(rest[:at])
+        rest = rest[at + len(piece) :]
+    return [*values, rest]
 
 
 class _Placeholder(NamedTuple):

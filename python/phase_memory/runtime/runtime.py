@@ -26,6 +26,7 @@ from phase_memory.model.envelope import Diagnostic, Envelope, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.model.operations import MemoryOperation as Op
+from phase_memory.pipeline.current import open_runs
 from phase_memory.pipeline.events import Call
 from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.pipeline.threads import awaitable
@@ -33,6 +34,7 @@ from phase_memory.policy.classifiers import Classifiers
 from phase_memory.policy.context import read_policy
 from phase_memory.policy.gateway import all_of
 from phase_memory.policy.release import Redactors
+from phase_memory.policy.reveal import read_reveal
 from phase_memory.ports import (
     AuditSink,
     Classifier,
@@ -54,6 +56,7 @@ if TYPE_CHECKING:
     from phase_memory.changes.proposals import Proposal
     from phase_memory.changes.submitted import Actions, Reviews
     from phase_memory.guard.graph import BackendGraph
+    from phase_memory.pipeline.agent_run import AgentRun
     from phase_memory.pipeline.storage import Storage, Work
     from phase_memory.policy.profile import ProfileSource
     from phase_memory.policy.review_records import SigningKey
@@ -71,8 +74,8 @@ class Runtime:
 
     With no arguments it allows every operation, scrubs with `patterns`, keeps its events and
     graphs in memory, accepts approval markers and uses a public key for digests: that is for
-    tests and local work. `policy`, `fields`, `review` and `writes` are as the config's tables of
-    those names, and `store=False` leaves it without a store.
+    tests and local work. `policy`, `fields`, `review`, `writes` and `reveal` are as the config's
+    tables of those names, and `store=False` leaves it without a store.
 
     A change is applied if it needs no review, or has one. If not, no memory changes, and its
     action is named in `data["pending"]`.
@@ -91,6 +94,7 @@ class Runtime:
         fields: Mapping[str, str] | None = None,
         review: Mapping[str, Any] | None = None,
         writes: Mapping[str, Any] | None = None,
+        reveal: Mapping[str, Any] | None = None,
         count_tokens: Callable[[str], int] = estimate_tokens,
         clock: Callable[[], datetime] = partial(datetime.now, UTC),  # noqa: B008 - holds no state
     ) -> None:
@@ -120,6 +124,7 @@ class Runtime:
         )
         is_local = gateway is None and review is None
         self._tables = ({"allow_marker": True} if is_local else review or {}, writes or {})
+        self._reveal = read_reveal(reveal)
         self._backends = Backends()
         self._has_store, self._is_bound = store is not False, False
         self._opened: dict[str, Any] = {}
@@ -157,6 +162,7 @@ class Runtime:
                 "classifiers": adapters["classifiers"],
                 "review": config.review,
                 "writes": config.writes,
+                "reveal": config.reveal,
                 **others,
             },
         )
@@ -194,6 +200,19 @@ class Runtime:
         bound = copy(self)
         bound._pipeline, bound._is_bound = self._pipeline.bind(actor, asked), True
         return bound
+
+    def agent_run(self, id: str | None = None) -> "AgentRun":
+        """An agent's conversation or job, for `with`. Give each of its turns the same id.
+
+        Writes within it are stamped with it, and wait for a review once it is marked untrusted.
+        """
+        from phase_memory.pipeline.agent_run import AgentRuns
+
+        if "runs" not in self._opened:
+            store = self._storage.store if self._has_store else None
+            self._opened.setdefault("runs", AgentRuns(store, self._reveal))
+        runs: AgentRuns = self._opened["runs"]
+        return runs.get(id, self._pipeline)
 
     def govern(
         self,
@@ -1062,8 +1081,17 @@ class Runtime:
         name = call.graph_id or ""
         if on_backend and self._is_backend(name):
             call = call._replace(subject_id=None)
-            return self._pipeline.run(call, lambda ctx: on_backend(self._backend_graph(name, ctx)))
-        return self._pipeline.run(call, work)
+            return self._run(call, lambda ctx: on_backend(self._backend_graph(name, ctx)))
+        if not open_runs():
+            return self._pipeline.run(call, work)
+        from phase_memory.pipeline.untrusted import mark_runs
+
+        def within_runs(ctx: OperationContext) -> Outcome:
+            outcome = work(ctx)
+            mark_runs(ctx, outcome, self._storage if self._has_store else None)
+            return outcome
+
+        return self._pipeline.run(call, within_runs)
 
     def _read(self, call: Call, work: "Work", on_backend: OnBackend | None = None) -> Envelope:
         return self._run(call, lambda ctx: work(self._storage.tx(ctx)), on_backend)
@@ -1090,7 +1118,7 @@ class Runtime:
         with open_graph(graph, self._pipeline.layout) as source:
             if call.graph_id is None and not isinstance(source, LineFile) and source.id:
                 call = call._replace(graph_id=source.id)
-            return self._pipeline.run(call, partial(work, source))
+            return self._run(call, partial(work, source))
 
     def _recall(self, call: Call, graph: Graph | str, budget: Budget) -> Envelope:
         def finish(outcome: Outcome) -> Outcome:

@@ -5,15 +5,15 @@ loses no restriction, and labelling an item changes nobody's data.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 from phase_memory.formats.fields import read_class
 from phase_memory.formats.json_text import dump_json
-from phase_memory.formats.values import read_labels, read_tags, write_time
+from phase_memory.formats.values import read_labels, read_tags
 from phase_memory.model.node import DEFAULT_ZONE, NodeClass, Record
+from phase_memory.model.origin import Origin
 from phase_memory.ports import Row
-from phase_memory.store import records
+from phase_memory.store import origins, records
 from phase_memory.store.rows import EVERY_GRAPH, LABELS, ORIGIN, REVISION, TOMBSTONE, body_of
 from phase_memory.store.tombstones import text_digest
 from phase_memory.store.transaction import Transaction
@@ -73,15 +73,14 @@ class ItemRecords:
         rows = tx.store.read([LABELS, ORIGIN], backend, [*tenants], ids)
         self._tx, self._added = tx, added([*rows, *tx.writes.rows(LABELS).values()])
         self._origins = {row[2:4]: row for row in rows if row.shelf == ORIGIN}
-        when = {"operation_id": tx.operation_id, "at": write_time(tx.now)}
-        self._origin = cache(lambda author: dump_json({"actor": author, **when}))
+        self._last: tuple[Origin | None, bytes] = None, b""
 
     def added(self, place: Place) -> Added:
         return self._added.get(place[1:], NOTHING)
 
-    def origin(self, place: Place) -> Any:
-        """Who last wrote the item through us, and when. None if that is not known."""
-        return (row := self._origins.get(place[1:])) and body_of(row)
+    def origin(self, place: Place) -> Origin | None:
+        """Of the last write through us. None if that is not known."""
+        return origins.read(row) if (row := self._origins.get(place[1:])) else None
 
     def revision(self, place: Place) -> int:
         return row.revision if (row := self._origins.get(place[1:])) else 1
@@ -112,8 +111,10 @@ class ItemRecords:
         if replaced is not None and not _is_due(self._tx, row):
             yield row
 
-    def set_origin(self, place: Place, revision: int, author: str) -> None:
-        self._tx.writes.put(Row(ORIGIN, *place, self._origin(author), revision=revision))
+    def set_origin(self, place: Place, revision: int, origin: Origin) -> None:
+        if origin is not self._last[0]:  # the new items of a batch share theirs
+            self._last = origin, origins.row_of(*place, origin).body
+        self._tx.writes.put(Row(ORIGIN, *place, self._last[1], revision=revision))
 
     def erase(self, place: Place) -> None:
         """A tombstone keeps each text that the item had from coming back unreviewed."""

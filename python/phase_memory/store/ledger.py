@@ -11,6 +11,7 @@ from heapq import merge
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import Source
 from phase_memory.model.review import APPLIED, STATES, WITHDRAWN, Case
+from phase_memory.policy.review import counts_while_waiting
 from phase_memory.ports import Address
 from phase_memory.store import pending
 from phase_memory.store.nodes import Stored
@@ -90,7 +91,7 @@ def find(tx: Transaction, abbreviation: str) -> Case:
 
 def hold(tx: Transaction, case: Case, held: Iterable[Stored]) -> None:
     """Keep nodes out of recall until the case is decided."""
-    for each in held:
+    for each in held if counts_while_waiting(case) else ():
         address = (HOLD, *each.row[1:4])
         if case.id not in (holders := tx.writes.load(address) or []):
             tx.writes.save(address, [*holders, case.id])
@@ -114,6 +115,8 @@ def claim(
     tx: Transaction, case: Case, addresses: Sequence[Address], sources: Sequence[Source] = ()
 ) -> None:
     """Let a deletion, or the restrictions that an edit would bring, count while the case waits."""
+    if not counts_while_waiting(case):
+        return
     for address in addresses:
         pending.add(tx, address, case.id, sources)
     tx.writes.save(_claims(case), addresses)
@@ -142,7 +145,7 @@ def _claims(case: Case) -> Address:
 def close(tx: Transaction, case: Case, state: str) -> None:
     """Its approvals are spent, and its text goes."""
     release(tx, case)
-    case.state, case.content, case.present = state, None, None
+    case.state, case.content, case.present, case.links = state, None, None, None
     case.used = [review["review_id"] for review in case.reviews if review["approved"]]
     save(tx, case)
 

@@ -27,6 +27,7 @@ LINK, VERSION, EVENT, TOMBSTONE = "link", "version", "event", "tombstone"
 DELETION, RESTRICTION, CLAIMS = "deletion", "restriction", "claims"
 CASE, PROFILE = "case", "profile"
 BACKEND, LABELS, ORIGIN, REVISION, SOURCE = "backend", "labels", "origin", "revision", "source"
+RUN, IMPORT = "run", "import"
 OBSERVES = b'{"mode":"observe"}'
 """The body of a `backend` row whose wrapper only observes."""
 BY_HAND = "labelled"

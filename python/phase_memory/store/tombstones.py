@@ -34,10 +34,16 @@ class GraphHistory:
         store, scope = self._tx.store, [*tenants, SHARED]
         self.has_deletions = any(store.groups(s, EVERY_GRAPH, scope) for s in (TOMBSTONE, DELETION))
 
-    def writer(self, *, is_restoring: bool = False) -> Writer:
-        tx = self._tx
-        scrubs = tx.write_rules.scrub
-        return Writer(tx.request.context, tx.release, self, tx.now, scrubs, is_restoring)
+    def writer(self, *, is_restoring: bool = False, was_said: bool = False) -> Writer:
+        """What `was_said` goes into a transcript. That may quote a placeholder, an erased text or
+        an untrusted page, and holding it back would only break the conversation."""
+        tx, rules = self._tx, self._tx.write_rules
+        writer = Writer(tx.request.context, tx.release, self, tx.now, rules.scrub, is_restoring)
+        if was_said:
+            self.has_deletions = False
+            return writer._replace(is_restoring=True)
+        untrusted = rules.untrusted if tx.origin.sources else None
+        return writer._replace(untrusted=untrusted, classifiers=tx.reader.classifiers)
 
     def deleted_texts(self, tenant: str, texts: Collection[str]) -> set[str]:
         """Also those that another actor has asked to delete, or a copy would outlive that."""

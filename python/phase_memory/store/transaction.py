@@ -8,11 +8,12 @@ from typing import Any
 
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.values import write_time
-from phase_memory.model.errors import Refusal
+from phase_memory.model.cached import cached
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.origin import Origin
 from phase_memory.policy.classifiers import ClassifyingReader
-from phase_memory.policy.gateway import ask, decider
+from phase_memory.policy.gateway import ask, require
 from phase_memory.policy.profile import BUILT_IN, Profile, WriteRules, stored_profile
 from phase_memory.policy.read import Reader
 from phase_memory.policy.release import Release
@@ -53,12 +54,22 @@ class Transaction:
     """The details of each review that is recorded on the way, and needs an event of its own."""
     unlocked: Callable[[Sequence[Row]], AbstractContextManager[Any]] = nullcontext
     """Commits these rows, logs the intent, and lets others write while a backend is called."""
+    read_sources: Callable[[], list[str]] = list
+    """Gives the untrusted sources of the agents' runs that are open."""
     _readers: dict[str, Reader] = field(default_factory=dict)
     _profiles: dict[str, Profile] = field(default_factory=dict)
 
     @property
     def actor(self) -> str:
         return self.request.actor
+
+    @cached
+    def origin(self) -> Origin:
+        """Of what this operation asks to write."""
+        if sources := self.read_sources():
+            self.about["sources"] = sources
+        when = self.operation_id, write_time(self.now)
+        return Origin(self.actor, *when, self.about.get("run"), tuple(sources))
 
     @property
     def tenant(self) -> str:
@@ -109,11 +120,7 @@ class Transaction:
         actor: str | None = None,
     ) -> bool:
         """Raise unless the gateway allows it on each subject. True if it asks for a review."""
-        answers = self.ask(operation, graph, subjects, actor)
-        for answer in answers:
-            if not answer.allowed:
-                by = {"gateway": decider(self.gateway, answer), "decision_id": answer.decision_id}
-                raise Refusal("gateway_denied", answer.reason or "the gateway said no", **by)
+        answers = require(self.gateway, self._requests(operation, graph, subjects, actor))
         names = {name: None for answer in answers for name in answer.obligations}
         self.obligations += names
         return "review" in names or "review" in self.granted
@@ -125,9 +132,14 @@ class Transaction:
         subjects: Iterable[Subject] = ((None, None),),
         actor: str | None = None,
     ) -> list[Decision]:
-        who, context = actor or self.actor, self.request.context
-        requests = [Request(operation, who, context, graph or None, *each) for each in subjects]
+        requests = self._requests(operation, graph, subjects, actor)
         return ask(self.gateway, requests) if requests else []
+
+    def _requests(
+        self, operation: MemoryOperation, graph: str, subjects: Iterable[Subject], actor: str | None
+    ) -> list[Request]:
+        who, context = actor or self.actor, self.request.context
+        return [Request(operation, who, context, graph or None, *each) for each in subjects]
 
     def pseudonymize(self, ids: Iterable[str]) -> list[str]:
         return self.release.pseudonymize(list(ids))

@@ -1,0 +1,102 @@
+"""The origin of a request, and of each memory that it writes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from phase_memory.changes.proposals import Proposal
+from phase_memory.model.node import Node, source_ids
+from phase_memory.model.origin import Origin
+from phase_memory.model.review import OPEN, REJECTED, Case
+from phase_memory.policy import review as rule
+from phase_memory.store import origins, records
+from phase_memory.store.transaction import Transaction
+
+
+def of_request(tx: Transaction, proposal: Proposal, known: Case | None, requested: bool) -> Origin:
+    """A change that waits keeps its origin, unless a trusted writer asks for the very same."""
+    if known and known.origin and known.state in (OPEN, REJECTED) and not known.planned:
+        first = Origin.of(known.origin)
+        if (
+            not requested
+            or not first.sources
+            or rule.status(known, tx.review_context) == "approved"
+        ):
+            return first
+        if tx.origin.sources:
+            return first.with_sources(tx.origin.sources)
+    return tx.origin.with_sources(_released_sources(tx, proposal))
+
+
+def _released_sources(tx: Transaction, proposal: Proposal) -> list[str]:
+    """An edit that would let an untrusted memory out of its zone is as untrusted as that."""
+    if proposal.kind != "refresh" or proposal.replaces_untrusted:
+        return []
+    old, new = proposal.before[0].node, proposal.written[0]
+    if (old.node_class.trust_zone, old.sources) == (new.node_class.trust_zone, new.sources):
+        return []
+    found = origins.of(tx, proposal.graph, proposal.tenant, [old.id])
+    return [source for each in found if each.untrusted for source in each.sources]
+
+
+def of_memory(
+    tx: Transaction, proposal: Proposal, case: Case, node: Node, approvers: Sequence[str]
+) -> Origin:
+    own = Origin.of(case.origin) if case.origin else tx.origin
+    built_on = _built_on(proposal, case, node)
+    parents = origins.of(tx, proposal.graph, proposal.tenant, built_on)
+    if (revision := _links(case).get("restores")) is not None:
+        parents += _of_revision(tx, proposal, revision)
+    # Approving a label or a new phase says nothing about the text.
+    vouch = own.sources or proposal.kind in ("add", "refresh")
+    return origins.inherit(own, parents, approvers if vouch else ())
+
+
+def history_facts(
+    tx: Transaction, proposal: Proposal, case: Case, first: int | None
+) -> dict[str, Any]:
+    """`first` is the position from which on it has added rows."""
+    labels = None
+    if proposal.kind == "label" and proposal.is_outside:
+        old, new = (n.node_class for n in (proposal.before[0].node, proposal.written[0]))
+        was, becomes = old.labels | old.tags, new.labels | new.tags
+        labels = {"added": sorted(becomes - was), "removed": sorted(was - becomes)}
+    return origins.facts(
+        tx,
+        Origin.of(case.origin) if case.origin else tx.origin,
+        {each.node.id: each.row.revision for each in proposal.before if proposal.after},
+        {node.id: _built_on(proposal, case, node) for node in proposal.written},
+        first=first,
+        labels=labels,
+        restores=_links(case).get("restores"),
+    )
+
+
+def links_of(proposal: Proposal) -> dict[str, Any]:
+    """What an action that is built again from the ledger would not know."""
+    links = {"restores": proposal.restores, "built_on": proposal.built_on}
+    return {name: value for name, value in links.items() if value}
+
+
+def _links(case: Case) -> dict[str, Any]:
+    return case.links or {}
+
+
+def _built_on(proposal: Proposal, case: Case, node: Node) -> list[str]:
+    ids = [*_links(case).get("built_on", ())] if proposal.is_outside else source_ids(node.sources)
+    if proposal.kind == "refresh":
+        old, new = map(records.text_of, (proposal.before[0].record, proposal.after[0]))
+        if proposal.replaces_untrusted or not origins.keeps_text(old, new):
+            return ids
+    return [*dict.fromkeys([*ids, *(each.node.id for each in proposal.before)])]
+
+
+def _of_revision(tx: Transaction, proposal: Proposal, revision: int) -> list[Origin]:
+    """Those of all the writes that led up to it. Restoring is rare, so the history is read."""
+    (name,) = proposal.action["nodes"]
+    found: list[Origin] = []
+    for each in origins.history(tx, proposal.graph, [proposal.tenant]):
+        if name in (each.names or ()) and (each.replaced or {}).get(name, 0) < revision:
+            if each.kind == "delete" or name not in each.built_on.get(name, ()):
+                found.clear()
+            found.append(each.origin._replace(untrusted=bool(each.origin.sources)))
+    return found

@@ -1,0 +1,36 @@
+"""Where a write came from. We stamp it, so neither a model nor a memory's own fields have a say."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+UNTRUSTED_ZONE = "untrusted"
+MORE_SOURCES = "(further sources)"
+"""Stands for those of a run that are past the limit, and so could be any."""
+
+
+class Origin(NamedTuple):
+    actor: str
+    operation_id: str
+    """Of the request, even if the write was applied later."""
+    at: str
+    run: str | None = None
+    sources: Sequence[str] = ()
+    """The untrusted ones that its run had read, and those of the memories that it builds on."""
+    untrusted: bool = False
+    """Whether something from those sources is stored with no one's approval."""
+    approved_by: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> "Origin":
+        return cls(**stored)
+
+    def to_dict(self) -> dict[str, Any]:
+        pairs = zip(self._fields, self, strict=True)
+        return {k: [*v] if isinstance(v, tuple) else v for k, v in pairs if v}
+
+    def with_sources(self, more: Sequence[str]) -> "Origin":
+        return self._replace(sources=tuple(dict.fromkeys([*self.sources, *more])))
+
+
+def has_source(sources: Sequence[str], prefix: str) -> bool:
+    return any(each.startswith(prefix) or each == MORE_SOURCES for each in sources)

@@ -1,0 +1,217 @@
+"""An agent's run: what it has read that nobody vouches for, and the values that it may pass on."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+from phase_memory.formats.json_text import mend_text
+from phase_memory.formats.values import read_field, read_name, read_string
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import InvalidInput, RedactorError
+from phase_memory.model.operations import MemoryOperation
+from phase_memory.pipeline.current import OPEN_RUNS, open_runs
+from phase_memory.pipeline.events import Call
+from phase_memory.pipeline.run import OperationContext, Pipeline
+from phase_memory.pipeline.threads import awaitable
+from phase_memory.policy.gateway import require
+from phase_memory.policy.release import REDACTED, Release, Values, with_values, without_values
+from phase_memory.policy.reveal import RevealRules, check_reveal
+from phase_memory.store import runs as stored
+from phase_memory.store.rows import Store
+
+T = TypeVar("T")
+
+_MOST_RUNS = 10_000
+_LONGEST_SOURCE = 500
+
+
+@dataclass
+class _State:
+    """What a process knows of a run."""
+
+    id: str
+    unsaved: list[str] = field(default_factory=list)
+    """Sources that no store has taken. They count all the same."""
+    shown: Values = field(default_factory=dict)
+    revealed: Values = field(default_factory=dict)
+
+
+class AgentRuns:
+    """A runtime's latest runs, so that each turn of one finds the values that it was shown."""
+
+    def __init__(self, store: Store | None, reveal: RevealRules) -> None:
+        self.store, self.reveal = store, reveal
+        self._states: dict[str, _State] = {}
+
+    def get(self, id: object, pipeline: Pipeline) -> "AgentRun":
+        name = f"run:{os.urandom(12).hex()}" if id is None else read_field(read_name, id, "run id")
+        states = self._states
+        if (state := states.get(name)) is None:
+            if len(states) >= _MOST_RUNS:  # replaced whole, so threads need no lock
+                states = self._states = dict([*states.items()][_MOST_RUNS // 2 :])
+            (safe_id,) = Release(pipeline.scrubbers).pseudonymize([name])
+            state = states.setdefault(name, _State(safe_id))
+        return AgentRun(self, state, pipeline)
+
+
+class AgentRun:
+    """`Runtime.agent_run` makes one. Operations within `with run:` belong to it.
+
+    It can be entered any number of times, from any thread or task. Runs that are open within each
+    other share their sources, since what one model says reaches the other.
+    """
+
+    def __init__(self, runs: AgentRuns, state: _State, pipeline: Pipeline) -> None:
+        self._runs, self._state, self._pipeline = runs, state, pipeline
+        self.id = state.id
+        """As the log has it: a digest, if the id has something to scrub."""
+
+    def __enter__(self) -> Self:
+        together: tuple[AgentRun, ...] = (*OPEN_RUNS.get(), self)
+        _share(together)
+        OPEN_RUNS.set(together)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        together = OPEN_RUNS.get()
+        # A generator may be closed in another task than the one in which it entered.
+        if places := [at for at, run in enumerate(together) if run is self]:
+            OPEN_RUNS.set(together[: places[-1]] + together[places[-1] + 1 :])
+            _share(together)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.__exit__()
+
+    def __repr__(self) -> str:
+        return f"<AgentRun {self.id!r}>"
+
+    @property
+    def aio(self) -> "AsyncAgentRun":
+        return AsyncAgentRun(self)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The untrusted ones that it has read, in any turn or process."""
+        store = self._runs.store
+        saved = stored.sources_of(store, [self.id]).get(self.id, []) if store else []
+        return tuple(dict.fromkeys([*saved, *self._state.unsaved]))
+
+    @property
+    def is_untrusted(self) -> bool:
+        return bool(self.sources)
+
+    def mark_untrusted(self, source: str, *more: str) -> None:
+        """The model has read this, such as a URL or `tool:search`. It is scrubbed and kept."""
+        together, sources = self._with_open_ones(), [REDACTED]
+        try:
+            given = [mend_text(read_field(read_string, s, "source")) for s in (source, *more)]
+            if not all(given := [" ".join(each.split()) for each in given]):
+                raise InvalidInput("is empty; say what was read, such as a URL", field="source")
+            # Cut after scrubbing, or half of a key would be kept.
+            clean = Release(self._pipeline.scrubbers).scrub_texts(given)
+            sources = [each[:_LONGEST_SOURCE] for each in clean]
+        except (InvalidInput, RedactorError):  # it has read something all the same
+            mark(together, sources)
+            raise
+        mark(together, sources)
+
+    def reveals_for(self, tool: str) -> bool:
+        """Whether the config has a table `[reveal.TOOL]`."""
+        return tool in self._runs.reveal
+
+    def reveal(
+        self,
+        arguments: T,
+        *,
+        actor: str | None = None,
+        policy_context: Mapping[str, Any] | None = None,
+        source_ref: str | None = None,
+    ) -> T:
+        """A tool's `arguments`, with the real values in place of this run's placeholders.
+
+        `actor` is the tool, as in `tool:mail`. The event counts the kinds, and holds no value.
+        """
+        together = self._with_open_ones()
+        known = {name: value for run in together for name, value in run._state.shown.items()}
+        revealed: T
+        revealed, used = with_values(arguments, known)
+        if not used:
+            return arguments
+        kinds = Counter(sorted(value.kind for value in dict.fromkeys(used)))
+
+        def work(ctx: OperationContext) -> Outcome:
+            sources = sources_of(together)
+            ctx.events.about.update({"sources": sources} if sources else {})
+            check_reveal(self._runs.reveal, ctx.request.actor, kinds, is_untrusted=bool(sources))
+            others = [ctx.request._replace(subject_id=kind) for kind in [*kinds][1:]]
+            require(self._pipeline.gateway, others)
+            return Outcome({}, [], {"revealed": dict(kinds)})
+
+        first = next(iter(kinds))
+        with self:
+            call = Call(
+                MemoryOperation.VALUE_REVEAL, actor, source_ref, policy_context, None, first
+            )
+            self._pipeline.run(call, work)
+        self._state.revealed.update((value.placeholder, value) for value in used)
+        return revealed
+
+    def conceal(self, result: T) -> T:
+        """A tool's `result`, with placeholders wherever it repeats a value that was revealed."""
+        revealed = {k: v for run in self._with_open_ones() for k, v in run._state.revealed.items()}
+        concealed: T = without_values(result, revealed)
+        return concealed
+
+    def note_shown(self, values: Values) -> None:
+        self._state.shown.update(values)
+
+    def _with_open_ones(self) -> Sequence["AgentRun"]:
+        together = open_runs()
+        return together if any(run._state is self._state for run in together) else [self]
+
+    def _save(self) -> None:
+        unsaved = self._state.unsaved
+        if self._runs.store is None:
+            return
+        store, sources = self._runs.store, unsaved.copy()
+        if stored.marked(store, [self.id], sources):
+            with store.lock():
+                store.commit(stored.marked(store, [self.id], sources))
+        for source in sources:
+            with suppress(ValueError):  # another thread has saved it too
+                unsaved.remove(source)
+
+
+class AsyncAgentRun:
+    """A run's methods on worker threads."""
+
+    def __init__(self, blocking: AgentRun) -> None:
+        self.blocking = blocking
+
+    mark_untrusted = awaitable(AgentRun.mark_untrusted)
+    reveal = awaitable(AgentRun.reveal)
+
+
+def sources_of(runs: Iterable[AgentRun]) -> list[str]:
+    distinct = {id(run._state): run for run in runs}.values()
+    return [*dict.fromkeys(source for run in distinct for source in run.sources)]
+
+
+def mark(runs: Sequence[AgentRun], sources: Sequence[str]) -> None:
+    """All are marked in memory first, so that a store which fails leaves none of them trusted."""
+    for run in runs:
+        unsaved = run._state.unsaved
+        unsaved += [each for each in sources if each not in unsaved]
+    for run in runs:
+        run._save()
+
+
+def _share(runs: Sequence[AgentRun]) -> None:
+    if any(run._state is not runs[0]._state for run in runs) and (sources := sources_of(runs)):
+        mark(runs, sources)
