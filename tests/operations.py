@@ -142,5 +142,10 @@ class Operations:
     def delete(self):
         yield from self._reviewed(self._runtime.request_delete(self._graph, self._id(), **AGENT))
 
+    def reveal(self):
+        with self._runtime.agent_run() as run:
+            yield (recalled := self._runtime.plan_activation(RECORDS, **OWNER))
+        run.reveal(recalled.data["selected"][0]["text"], actor="tool:mail")
+
     def diagnose(self):
         yield self._runtime.diagnose_store(self._graph, **OWNER)

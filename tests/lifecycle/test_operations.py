@@ -48,7 +48,9 @@ OPERATIONS = [
 
 def test_the_table_covers_every_operation():
     assert {operation for operation, *_ in OPERATIONS} == set(MemoryOperation) - {
-        "queue.all_tenants"  # asked only after a refusal; see test_queue.py
+        "queue.all_tenants",  # asked only after a refusal; see test_queue.py
+        "value.reveal",  # a run's; see test_runs.py
+        "memory.undo",
     }
 
 
