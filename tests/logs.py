@@ -7,7 +7,7 @@ import orjson
 import pytest
 
 from phase_memory.adapters.jsonl_sink import JsonlSink
-from phase_memory.audit import verify_log
+from phase_memory.audit import SigningKey, verify_log
 from phase_memory.audit.query import numbered_lines
 from phase_memory.ports import AuditEvent
 
@@ -22,6 +22,14 @@ def append(path, numbers, **options):
         for number in numbers:
             sink.write([event(number)])
     return path
+
+
+def hand_over(path, **options):
+    """Rotates the key in the log's key file, and returns the one that it has retired."""
+    with closing(JsonlSink(path, **options)) as sink:
+        old = sink.current_key()
+        sink.hand_over(SigningKey.generate(old.public.name), keep=True)
+    return old
 
 
 def verify(path, key=None, kept=None, archives=()):

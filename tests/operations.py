@@ -20,7 +20,7 @@ WITHHELD = {
     "derived": {"derived_from": ["secret"]},
     "foreign": {"tenant": MARK, "secret": True},
 }
-ONLY_ASKED = {"memory.reveal", "queue.all_tenants"}
+ONLY_ASKED = {"memory.reveal", "queue.all_tenants", "keys.rotate"}
 OPEN = ["a", "b", "c", "d"]
 
 

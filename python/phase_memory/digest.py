@@ -5,7 +5,7 @@ only to those who hold the key.
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 from blake3 import blake3
@@ -35,14 +35,20 @@ def action_ids(actions: Iterable[object]) -> list[str]:
 
 
 _SECRET_BYTES = 32
+IF_KEY_IS_LOST = "If it is lost, `phase-memory keys salvage DIR` gets the memories out"
 
 
 class Key:
-    """A 32-byte secret. Each purpose has its own subkey, so no digest can pass for another kind."""
+    """A 32-byte secret. Each purpose has its own subkey, so no digest can pass for another kind.
 
-    __slots__ = ("_content", "_id", "_secret", "_text")
+    `retired` are the secrets before it, newest first. A store finds its rows by digests, and a
+    tombstone's cannot be made again, so the methods here always use the first secret of all.
+    What only leaves, such as a receipt, is made with `current`.
+    """
 
-    def __init__(self, secret: bytes) -> None:
+    __slots__ = ("_content", "_id", "_retired", "_secret", "_text", "current")
+
+    def __init__(self, secret: bytes, retired: Sequence[bytes] = ()) -> None:
         if not isinstance(secret, bytes) or len(secret) != _SECRET_BYTES:
             found = f"{len(secret)} bytes" if isinstance(secret, bytes) else type(secret).__name__
             raise ConfigError(
@@ -50,6 +56,8 @@ class Key:
                 "restore the workspace's key, or make a new one with Key.generate()"
             )
         self._secret = secret
+        self._retired = tuple(map(Key, retired))
+        self.current: Key = Key(secret) if retired else self
         self._text = self._derive("text digest")
         self._content = self._derive("content digest")
         self._id = self._derive("opaque id")
@@ -60,17 +68,40 @@ class Key:
         return cls(os.urandom(_SECRET_BYTES))
 
     @classmethod
+    def from_hex(cls, digits: str) -> Self:
+        try:
+            raw = bytes.fromhex(digits)
+        except ValueError:
+            raise ConfigError("a key must be written in hex digits") from None
+        starts = range(_SECRET_BYTES, len(raw), _SECRET_BYTES)
+        return cls(raw[:_SECRET_BYTES], [raw[at : at + _SECRET_BYTES] for at in starts])
+
+    @classmethod
     def fixed(cls) -> Self:
         """The public key of tests and local work. Its digests are repeatable, and hide nothing."""
         return cls(bytes(_SECRET_BYTES))
 
     @property
     def secret(self) -> bytes:
+        """The newest one. To copy a key, use `hex`, which has the retired ones too."""
         return self._secret
 
     @property
+    def history(self) -> tuple["Key", ...]:
+        """A key for each secret by itself, newest first."""
+        return (self.current, *self._retired)
+
+    def rotated(self) -> "Key":
+        """A new random secret, with all of these retired."""
+        return Key(os.urandom(_SECRET_BYTES), self._secrets())
+
+    def hex(self) -> str:
+        """What `from_hex` reads: 64 digits for each secret, newest first, on one line."""
+        return b"".join(self._secrets()).hex()
+
+    @property
     def fingerprint(self) -> str:
-        """32 hex digits that recognise the key, and are safe to store or show."""
+        """32 hex digits that recognise the key, rotated or not, and are safe to store or show."""
         return self._derive("key fingerprint")[:16].hex()
 
     def text_digest(self, text: str) -> str:
@@ -93,10 +124,14 @@ class Key:
         return ["id:" + digest for digest in digests]
 
     def _derive(self, purpose: str) -> bytes:
-        return blake3(self._secret, derive_key_context=f"phase-memory v1 {purpose}").digest()
+        first = self.history[-1].secret
+        return blake3(first, derive_key_context=f"phase-memory v1 {purpose}").digest()
+
+    def _secrets(self) -> list[bytes]:
+        return [each.secret for each in self.history]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Key) and self.fingerprint == other.fingerprint
+        return isinstance(other, Key) and self._secrets() == other._secrets()
 
     def __hash__(self) -> int:
         return hash(self.fingerprint)
@@ -104,8 +139,8 @@ class Key:
     def __repr__(self) -> str:
         return f"<Key with fingerprint {self.fingerprint}>"
 
-    def __reduce__(self) -> tuple[type[Self], tuple[bytes]]:
-        return type(self), (self._secret,)
+    def __reduce__(self) -> tuple[type[Self], tuple[bytes, list[bytes]]]:
+        return type(self), (self._secret, self._secrets()[1:])
 
 
 def _utf8(text: str) -> bytes:

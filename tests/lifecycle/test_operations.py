@@ -51,6 +51,7 @@ def test_the_table_covers_every_operation():
         "queue.all_tenants",  # asked only after a refusal; see test_queue.py
         "value.reveal",  # a run's; see test_runs.py
         "memory.undo",
+        "keys.rotate",  # of a config, not of a runtime; see test_key_rotation.py
     }
 
 

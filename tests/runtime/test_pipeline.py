@@ -48,7 +48,7 @@ def test_operations_have_their_canonical_names():
         "profile.import profile.plan graph.import node.read event.read graph.activation.plan "
         "package.compile graph.lifecycle.plan lifecycle.apply memory.stabilize memory.compact "
         "memory.refresh memory.archive memory.delete_request graph.export "
-        "store.repair.diagnostics review.record memory.reveal queue.all_tenants "
+        "store.repair.diagnostics keys.rotate review.record memory.reveal queue.all_tenants "
         "memory.undo value.reveal"
     )
 

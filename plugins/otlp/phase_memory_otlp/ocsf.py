@@ -27,6 +27,7 @@ ACTIVITIES: dict[str, tuple[int, str]] = {
     Operation.QUEUE_ALL_TENANTS: _READ,
     Operation.VALUE_REVEAL: _READ,
     Operation.MEMORY_UNDO: _UPDATE,
+    Operation.KEYS_ROTATE: _UPDATE,
     Operation.LIFECYCLE_APPLY: _UPDATE,
     Operation.MEMORY_STABILIZE: _UPDATE,
     Operation.MEMORY_COMPACT: _UPDATE,

@@ -7,19 +7,21 @@ checkpoint is the one that it knows. If another has written since, it locks the 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import NamedTuple
 
 from phase_memory import AuditError, ConfigError, InvalidInput
 from phase_memory.audit import (
     HASH_BYTES,
     GroupCommit,
+    KeyRetired,
     LogDamaged,
     SigningKey,
     Tree,
     continues,
     hash_count,
+    resume_signing,
     resume_tree,
     sign_checkpoint,
-    verify_checkpoint,
 )
 from phase_memory.ports import AuditEvent, AuditLog, Bookmark
 from phase_memory_postgres import tables
@@ -29,6 +31,7 @@ from phase_memory_postgres.pool import Pool
 from phase_memory_postgres.server import Server, Session
 
 _START = "INSERT INTO log_head (checkpoint, public_key) VALUES (%s, %s)"
+_HAND_OVER = "UPDATE log_head SET checkpoint = %b"
 _APPEND = """
 WITH moved AS (UPDATE log_head SET checkpoint = %b WHERE checkpoint = %b RETURNING 1),
 hashed AS (INSERT INTO log_hashes SELECT %b::bigint, %b FROM moved)
@@ -51,10 +54,19 @@ DO UPDATE SET store = excluded.store, change = excluded.change, position = exclu
 """
 
 
+class _Head(NamedTuple):
+    """The log's end, as one writer knows it, and the key that goes on from there."""
+
+    checkpoint: bytes
+    tree: Tree
+    key: SigningKey
+
+
 class PostgresSink:
     """Every host needs the same `signing_key`: the line that `init` writes to keys/signing.key."""
 
     name = "postgres"
+    key_file = None
 
     def __init__(
         self,
@@ -66,10 +78,11 @@ class PostgresSink:
         timeout: float = 10.0,
     ) -> None:
         try:
-            self._key = SigningKey.parse(signing_key)
+            self._spares = SigningKey.parse_all(signing_key)
         except InvalidInput as error:
             raise ConfigError(f"signing_key {error}") from None
-        empty, public = sign_checkpoint(self._key, Tree()), f"{self._key.public}\n".encode()
+        key = self._spares[0]
+        empty, public = sign_checkpoint(key, Tree()), f"{key.public}\n".encode()
         statements = [(TABLES, ()), (_START, (empty, public))]
 
         def prepare(session: Session) -> None:
@@ -78,7 +91,7 @@ class PostgresSink:
 
         self._server = Server(url, password, schema, timeout)
         self._pool = Pool(self._server, 1, prepare, AuditError)
-        self._head = empty, Tree()
+        self._head = _Head(empty, Tree(), key)
         self._group = GroupCommit(self._commit)
 
     @staticmethod
@@ -115,6 +128,22 @@ class PostgresSink:
     def read_log(self, archives: Sequence[Path]) -> AuditLog:
         return PostgresLog(self._server)
 
+    def current_key(self) -> SigningKey:
+        with self._session() as session:
+            return self._catch_up(session).key
+
+    def hand_over(self, successor: SigningKey, *, keep: bool) -> None:
+        if keep:
+            raise ConfigError("the postgres sink has no key file; save the new key first")
+        with self._session() as session:
+            _, tree, key = self._catch_up(session)
+            successor = key.hand_over(successor, tree)
+            note = sign_checkpoint(successor, tree)
+            self._spares.append(successor)
+            if not session.execute(_HAND_OVER, [note]).rowcount:
+                raise self._pool.error("the log took no new key; check its row policies")
+        self._head = _Head(note, tree, successor)
+
     def close(self) -> None:
         self._pool.close()
 
@@ -126,27 +155,27 @@ class PostgresSink:
 
     def _commit(self, lines: bytes) -> None:
         with self._session() as session:
-            head = self._append(session, *self._head, lines)
+            head = self._append(session, self._head, lines)
             if not head:
-                head = self._append(session, *self._catch_up(session), lines)
+                head = self._append(session, self._catch_up(session), lines)
             if not head:
                 raise self._pool.error("the log took no event; check its triggers and row policies")
-        self._head = max(self._head, head, key=lambda each: each[1].size)  # a writer may overtake
+        self._head = max(self._head, head, key=lambda each: each.tree.size)  # a writer may overtake
 
-    def _append(
-        self, session: Session, known: bytes, tree: Tree, lines: bytes
-    ) -> tuple[bytes, Tree] | None:
+    def _append(self, session: Session, head: _Head, lines: bytes) -> _Head | None:
+        known, tree, key = head
         grown, hashes = tree.extend(lines)
-        note, each = sign_checkpoint(self._key, grown), lines.split(b"\n")[:-1]
+        note, each = sign_checkpoint(key, grown), lines.split(b"\n")[:-1]
         values = note, known, hash_count(tree.size), hashes, tree.size, each
-        return (note, grown) if session.execute(_APPEND, values).rowcount == len(each) else None
+        appended = session.execute(_APPEND, values).rowcount
+        return _Head(note, grown, key) if appended == len(each) else None
 
-    def _catch_up(self, session: Session) -> tuple[bytes, Tree]:
+    def _catch_up(self, session: Session) -> _Head:
         """Lock the log, and find its end."""
         (note,) = session.execute("SELECT checkpoint FROM log_head FOR UPDATE").fetchone() or [b""]
-        _, known = self._head
+        _, known, key = self._head
         try:
-            signed = verify_checkpoint(note, self._key.public)
+            key, signed = resume_signing(note, key, self._spares)
 
             def walk(hashes: Callable[[int, int], bytes]) -> bool:
                 Tree.stored(hashes, signed.size)
@@ -155,7 +184,9 @@ class PostgresSink:
             hashes = _fetch_hashes(session, walk)
             if not walk(hashes):
                 raise LogDamaged("it was rolled back or rewritten while this process ran")
-            return note, resume_tree(signed, hashes)
+            return _Head(note, resume_tree(signed, hashes), key)
+        except KeyRetired as retired:
+            raise self._pool.error(f"the log cannot be continued: {retired}") from None
         except LogDamaged as damage:
             remedy = "check signing_key, and run `phase-memory audit verify`"
             raise self._pool.error(f"the log cannot be continued: {damage}; {remedy}") from None

@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 import pytest
@@ -221,3 +222,30 @@ def test_verification_names_what_was_changed(cli, postgres, tampering, message):
             runtime.plan_activation([])
     postgres.sql(tampering)
     assert message in cli("audit verify", 1)
+
+
+def test_hosts_that_have_the_next_key_write_through_a_rotation(postgres, tmp_path):
+    (tmp_path / "phase-memory.toml").write_text(CONFIG)
+    first, command = postgres.signing_key, ("keys", "rotate", "--save", "next")
+    given = {"DATABASE_URL": postgres.url, "SIGNING_KEY": first.secret, "DIGEST_KEY": "00" * 32}
+    with host(postgres) as stale:
+        stale.import_graph([node("a")], "g")
+        assert run(*command, "--prepare", cwd=tmp_path, **given).returncode == 0
+        stale.plan_activation("g")
+        second = (tmp_path / "next" / "signing.key").read_text()
+        sink = PostgresSink(postgres.url, signing_key=f"{first.secret} {second}")
+        with Runtime(sinks=[sink]) as ready, ThreadPoolExecutor(1) as beside:
+            rotation, written = beside.submit(run, *command, cwd=tmp_path, **given), []
+            while not rotation.done() or len(written) < 2:
+                written.append(ready.plan_activation([node("b")]).operation_id)
+                time.sleep(0.01)
+            written.append(ready.plan_activation([node("b")]).operation_id)
+        assert rotation.result().returncode == 0, rotation.result().stderr
+        with pytest.raises(AuditError, match="rotated after event"):
+            stale.plan_activation("g")
+    assert set(written) <= {json.loads(line)["operation_id"] for line in postgres.lines()}
+    assert "in force already" in run(*command, cwd=tmp_path, **given).stdout  # as after a kill
+    given |= {"SIGNING_KEY": second, "DIGEST_KEY": (tmp_path / "next" / "digest.key").read_text()}
+    assert run("show", "a", "--graph", "g", cwd=tmp_path, **given).returncode == 0
+    status = verified(postgres)
+    assert (status.sealed, len(status.handovers)) == (len(postgres.lines()), 1)

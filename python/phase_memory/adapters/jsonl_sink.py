@@ -18,6 +18,7 @@ from phase_memory.adapters.jsonl_files import JsonlLog, LogFiles, read_file, rea
 from phase_memory.adapters.jsonl_writer import Signer, Writer, refusal
 from phase_memory.audit import (
     GroupCommit,
+    KeyRetired,
     LogDamaged,
     SigningKey,
     Tree,
@@ -99,7 +100,16 @@ class JsonlSink:
         return self.open_log(self.path, archives)
 
     def archive(self, folder: Path) -> list[Path]:
-        return _archive_segments(self._files, self._signer.key, Path(folder))
+        return _archive_segments(self._files, self._signer, Path(folder))
+
+    def current_key(self) -> SigningKey:
+        with self._group.turn:
+            self._writer.seal()
+            return self._signer.key
+
+    def hand_over(self, successor: SigningKey, *, keep: bool) -> None:
+        with self._group.turn:
+            self._writer.hand_over(successor, keep=keep)
 
     @property
     def key_file(self) -> Path | None:
@@ -126,14 +136,14 @@ class JsonlSink:
             timer, self._timer = self._timer, None
             if timer:
                 timer.cancel()
-                with suppress(OSError):
+                with suppress(OSError, KeyRetired):  # a hand-over has sealed all before it
                     self._writer.seal()
 
     def _start(self, secret: str | None, key_file: Path | None, folder: Path | None) -> Signer:
         """Find the key. A new log gets a checkpoint at once, so that none ever lacks one."""
         files = self._files
         try:
-            key = None if secret is None else SigningKey.parse(secret)
+            keys = None if secret is None else SigningKey.parse_all(secret)
         except InvalidInput as error:
             raise ConfigError(f"signing_key {error}") from None
         make_folder(files.folder)
@@ -142,7 +152,7 @@ class JsonlSink:
             length = files.active.stat().st_size if files.active.exists() else 0
             if is_new and (length or os.fstat(hashes).st_size or files.before_active()):
                 raise refusal(files, "the checkpoint is missing")
-            signer = Signer(files, key) if key else _find_signer(files, key_file, folder)
+            signer = Signer(files, keys) if keys else _find_signer(files, key_file, folder)
             if is_new:
                 files.bookmarks.unlink(missing_ok=True)
                 files.replace(files.public_key, f"{signer.key.public}\n".encode())
@@ -191,7 +201,7 @@ def _find_signer(files: LogFiles, named: Path | None, config_folder: Path | None
     """A key is made only for a new log, and never in its folder. Call it with the log locked."""
 
     def signer(path: Path) -> Signer:
-        return Signer(files, read_signing_key(path), path.absolute())
+        return Signer(files, [read_signing_key(path)], path.absolute())
 
     note = read_file(files.checkpoint)
     if named:
@@ -235,13 +245,13 @@ def _usual_file(files: LogFiles, config_folder: Path | None) -> Path:
     return Path(state) / "phase-memory" / SIGNING_KEY_FILE
 
 
-def _archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Path]:
+def _archive_segments(files: LogFiles, signer: Signer, folder: Path) -> list[Path]:
     """Copies, signs and only then removes, so that a crash at any point loses nothing."""
     if folder.resolve() == files.folder:
         raise InvalidInput("is the log's own folder; archive to another", str(folder))
     segments = files.segments()
     with closing(JsonlLog(files.active)) as log:
-        verify_log(log, key.public)  # an archive must not become a place to hide damage
+        verify_log(log, signer.key.public)  # an archive must not become a place to hide damage
     if not segments:
         return []
     make_folder(folder, like=files.hashes)
@@ -249,7 +259,8 @@ def _archive_segments(files: LogFiles, key: SigningKey, folder: Path) -> list[Pa
     with files.locked() as hashes:
         if segments[-1].end > files.archived():
             tree = Tree.stored(partial(read_hashes, hashes), segments[-1].end)
-            note = sign_checkpoint(key, tree, archived=True)
+            signer.resume(read_file(files.checkpoint) or b"")  # its key may have handed over
+            note = sign_checkpoint(signer.key, tree, archived=True)
             files.replace(files.archive_note, note)
         for segment in segments:
             segment.path.unlink(missing_ok=True)

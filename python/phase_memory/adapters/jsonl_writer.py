@@ -7,7 +7,7 @@ goes on only if that continues the tree that it knows. Later lines need a tail M
 import hmac
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -22,11 +22,22 @@ from phase_memory.adapters.jsonl_files import (
     read_lines,
 )
 from phase_memory.adapters.private_files import is_exposed, write_at
-from phase_memory.audit import LogDamaged, SigningKey, Tree, hash_count
-from phase_memory.audit.checkpoint import resume_tree, sign_checkpoint, verify_checkpoint
+from phase_memory.audit import (
+    Checkpoint,
+    KeyRetired,
+    LogDamaged,
+    SigningKey,
+    Tree,
+    hash_count,
+    resume_signing,
+    resume_tree,
+    sign_checkpoint,
+    verify_checkpoint,
+)
+from phase_memory.audit.keys import read_signing_key
 from phase_memory.audit.query import STRAY_ENDING, join_strays
 from phase_memory.audit.tree import HASH_BYTES, ReadHashes, continues, leaf_hash
-from phase_memory.formats.output import sync_folder
+from phase_memory.formats.output import create_file, sync_folder
 from phase_memory.model.errors import AuditError
 
 _TAIL_MAC = re.compile(rb"v1 ([0-9]{1,18}) [0-9a-f]{32}\n")
@@ -41,13 +52,51 @@ class Signer:
     beside the key's file, where a rollback of the log's folder does not reach.
     """
 
-    def __init__(self, files: LogFiles, key: SigningKey, key_file: Path | None = None) -> None:
-        self.key, self.key_file = key, key_file
+    def __init__(
+        self, files: LogFiles, keys: Sequence[SigningKey], key_file: Path | None = None
+    ) -> None:
+        self.key, self._spares = keys[0], [*keys]
+        self.key_file = key_file
         self._files = files
-        self._secret = key.secret.encode()
-        self._last_checkpoint = key_file and key_file.with_suffix(
-            f".{key.public.id.hex()}.checkpoint"
-        )
+
+    @property
+    def _last_checkpoint(self) -> Path | None:
+        id = self.key.public.id.hex()
+        return self.key_file and self.key_file.with_suffix(f".{id}.checkpoint")
+
+    def resume(self, note: bytes) -> Checkpoint:
+        """Verify the log's checkpoint, and take up the key that it was handed over to."""
+        try:
+            self.key, signed = resume_signing(note, self.key, self._spares)
+        except KeyRetired:
+            if not self.key_file:
+                raise
+            paths = filter(Path.exists, (self.key_file, _next_file(self.key_file)))
+            self.key, signed = resume_signing(note, self.key, [*map(read_signing_key, paths)])
+            with suppress(OSError):  # the key is found where it is, too
+                self._replace_key_file()
+        return signed
+
+    def hand_over(self, successor: SigningKey, tree: Tree, *, keep: bool) -> None:
+        """The new checkpoint decides. Until it is written, the new key lies beside the old."""
+        successor = self.key.hand_over(successor, tree)
+        if keep and self.key_file:
+            self._replace_key_file()
+            _next_file(self.key_file).unlink(missing_ok=True)  # it never came to sign
+            create_file(_next_file(self.key_file), f"{successor.secret}\n".encode())
+        self._spares.append(successor)
+        self._files.replace(self._files.checkpoint, note := sign_checkpoint(successor, tree))
+        self.resume(note)
+        self._copy_checkpoint(note)
+        self._replace_key_file()
+
+    def _replace_key_file(self) -> None:
+        """The last step of a hand-over, which the next writer takes if a crash came first."""
+        if not self.key_file or not (waiting := _next_file(self.key_file)).exists():
+            return
+        if read_signing_key(waiting).public == self.key.public:
+            waiting.replace(self.key_file.resolve())
+            sync_folder(waiting.parent)
 
     def has_signed(self) -> bool:
         return bool(self._last_checkpoint and self._last_checkpoint.exists())
@@ -56,12 +105,15 @@ class Signer:
         """Make `tree`, whose lines and hashes are durable, the log's checkpoint."""
         note = sign_checkpoint(self.key, tree)
         self._files.replace(self._files.checkpoint, note)
+        self._copy_checkpoint(note)
+        return note
+
+    def _copy_checkpoint(self, note: bytes) -> None:
         if self._last_checkpoint:
             # A copy that lags does no harm, and keys may be mounted read-only.
             with suppress(OSError):
                 write = self._files.overwrite if self.has_signed() else self._files.replace
                 write(self._last_checkpoint, note)
-        return note
 
     def verify_not_rolled_back(self, signed: Tree, hashes: ReadHashes) -> None:
         if self._last_checkpoint and (note := read_file(self._last_checkpoint)):
@@ -87,8 +139,12 @@ class Signer:
         return hmac.compare_digest(expected, stored[: len(expected)])
 
     def _tail_mac(self, tree: Tree, offset: int) -> bytes:
-        code = hmac.digest(self._secret, b"voucher %d %b" % tree, "sha256")
+        code = hmac.digest(self.key.secret.encode(), b"voucher %d %b" % tree, "sha256")
         return b"v1 %d %b\n" % (offset, code[:16].hex().encode())
+
+
+def _next_file(key_file: Path) -> Path:
+    return Path(f"{key_file.resolve()}.next")
 
 
 class Head(NamedTuple):
@@ -157,6 +213,12 @@ class Writer:
         with self._turn() as turn:
             self._seal(turn)
 
+    def hand_over(self, successor: SigningKey, *, keep: bool) -> None:
+        with self._turn() as turn:
+            self._seal(turn)
+            self._head = self._head._replace(checkpoint=b"")  # the next turn reads it anew
+            self._signer.hand_over(successor, self._head.tree, keep=keep)
+
     def drop_stale_bookmarks(self) -> None:
         """An older log that is put back can find those of a longer one beside it."""
         with self._turn():
@@ -187,6 +249,8 @@ class Writer:
             active.callback(os.close, log)
             try:
                 self._head = self._catch_up(hashes, log)
+            except KeyRetired as error:
+                raise KeyRetired(f"{self._files.active} cannot be continued: {error}") from None
             except LogDamaged as error:
                 raise refusal(self._files, error) from None
             yield Turn(hashes, log, lock.close, active.close)
@@ -231,7 +295,7 @@ class Writer:
     def _resume(self, note: bytes, hashes: int, log: int) -> Head:
         """The head at a checkpoint. Of the sealed lines, only the last is read."""
         stored = partial(read_hashes, hashes)
-        tree = resume_tree(verify_checkpoint(note, self._signer.key.public), stored)
+        tree = resume_tree(self._signer.resume(note), stored)
         self._signer.verify_not_rolled_back(tree, stored)
         first = self._files.before_active()
         if first == tree.size:

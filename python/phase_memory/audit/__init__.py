@@ -6,13 +6,16 @@ gives, and reads them back as a `phase_memory.ports.AuditLog`. See docs/log-form
 
 from phase_memory.audit.checkpoint import (
     Checkpoint,
+    KeyRetired,
+    RotatingSink,
     prove_event,
+    resume_signing,
     resume_tree,
     sign_checkpoint,
     verify_checkpoint,
     verify_event,
 )
-from phase_memory.audit.keys import PublicKey, SigningKey
+from phase_memory.audit.keys import Handover, PublicKey, SigningKey
 from phase_memory.audit.sinks import GroupCommit, OptionalSink
 from phase_memory.audit.tree import (
     HASH_BYTES,
@@ -31,9 +34,12 @@ __all__ = [
     "HASH_BYTES",
     "Checkpoint",
     "GroupCommit",
+    "Handover",
+    "KeyRetired",
     "LogDamaged",
     "OptionalSink",
     "PublicKey",
+    "RotatingSink",
     "SigningKey",
     "Tree",
     "Verified",
@@ -42,6 +48,7 @@ __all__ = [
     "prove_consistency",
     "prove_event",
     "prove_inclusion",
+    "resume_signing",
     "resume_tree",
     "sign_checkpoint",
     "verify_checkpoint",

@@ -1,9 +1,11 @@
 """C2SP checkpoints, which sign a tree's size and root, and `tlog-proof` files of one event."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
 
-from phase_memory.audit.keys import PublicKey, SigningKey, decode, encode
+from phase_memory.audit.keys import Handovers, PublicKey, SigningKey, decode, encode
 from phase_memory.audit.query import STRAY_SEPARATOR
 from phase_memory.audit.tree import (
     LogDamaged,
@@ -30,6 +32,30 @@ class Checkpoint(NamedTuple):
     root: bytes
 
 
+class KeyRetired(LogDamaged):
+    """The log is sound, but a key that this writer lacks has taken it over."""
+
+    code = "key_retired"
+
+
+@runtime_checkable
+class RotatingSink(Protocol):
+    """A sink whose log `phase-memory keys rotate` can hand over to a new key."""
+
+    @property
+    def key_file(self) -> Path | None:
+        """The file of its key, if it has one. Only then can it keep a new key itself."""
+
+    def current_key(self) -> SigningKey:
+        """The key that signs the log now, with its hand-overs.
+
+        Sign other notes with this one, so that the log's first public key verifies them too.
+        """
+
+    def hand_over(self, successor: SigningKey, *, keep: bool) -> None:
+        """Seal the log, and go on with `successor`. Without `keep`, the caller has saved it."""
+
+
 def sign_checkpoint(key: SigningKey, tree: Tree, *, archived: bool = False) -> bytes:
     """`tree` must be new, or extend what `resume_tree` gave for the last checkpoint.
 
@@ -41,10 +67,47 @@ def sign_checkpoint(key: SigningKey, tree: Tree, *, archived: bool = False) -> b
 def verify_checkpoint(
     note: bytes, key: PublicKey, what: str = "the checkpoint", *, archived: bool = False
 ) -> Checkpoint:
-    fields = _TEXT.fullmatch(key.verify(note, what))
+    return follow_checkpoint(note, key, what, archived=archived)[0]
+
+
+def follow_checkpoint(
+    note: bytes, key: PublicKey, what: str = "the checkpoint", *, archived: bool = False
+) -> tuple[Checkpoint, Handovers]:
+    """As `verify_checkpoint`, with the hand-overs that lead to the key which signed it."""
+    text, handovers = key.follow(note, what)
+    fields = _TEXT.fullmatch(text)
     if not fields or fields[1] != _origin(key, archived):
         raise LogDamaged(f"{what} is a note of another kind")
-    return Checkpoint(int(fields[2]), decode(fields[3]))
+    signed = Checkpoint(int(fields[2]), decode(fields[3]))
+    if handovers and not archived and signed.size < handovers[-1].size:
+        raise LogDamaged(f"{what} ends before the hand-over to the key that signed it")
+    return signed, handovers
+
+
+def resume_signing(
+    note: bytes, key: SigningKey, spares: Sequence[SigningKey] = ()
+) -> tuple[SigningKey, Checkpoint]:
+    """For a writer that last signed with `key`: the key that goes on from a checkpoint.
+
+    That is `key`, or the one of `spares` that has taken over. Raises `KeyRetired` if it is neither.
+    """
+    failure: LogDamaged | None = None
+    for each in (key, *spares):
+        try:
+            signed, handovers = follow_checkpoint(note, each.public)
+        except LogDamaged as damage:
+            failure = failure or damage
+            continue
+        if handovers[: len(key.handovers)] != key.handovers:
+            raise LogDamaged("it was put back to a key that has been retired")
+        if not handovers or handovers[-1].new == each.public:
+            return each.after(handovers), signed
+        failure = KeyRetired(
+            f"its signing key was rotated after event {handovers[-1].size:,}. Give this process "
+            f"the private key of {handovers[-1].new}, which `phase-memory keys rotate` saved"
+        )
+    assert failure
+    raise failure
 
 
 def resume_tree(checkpoint: Checkpoint, hashes: ReadHashes) -> Tree:

@@ -80,14 +80,15 @@ def _is_in_scope(entry: Entry, question: Question, key: Key | None) -> bool:
 def _ids_called(log: AuditLog, name: str, key: Key) -> set[str]:
     # The text of an MCP entity is its name on one line, so its receipts give its id away too.
     one_line = " ".join(name.split())
-    digests, text_digest = key.opaque_ids([name, one_line]), key.text_digest(one_line)
+    digests = key.opaque_ids([name, one_line])
+    text_digests = [each.text_digest(one_line) for each in key.history]
     ids: set[str] = set()
-    for entry in entries(log, [*digests, text_digest]):
+    for entry in entries(log, [*digests, *text_digests]):
         ids.update(id for id, digest in _keys(entry).items() if digest in digests)
         shown = (
             each
             for each in entry.records("details", "selected")
-            if each.get("digest") == text_digest
+            if each.get("digest") in text_digests
         )
         ids.update(
             id for each in shown if (id := str(each.get("id"))).startswith(mcp.ENTITY_PREFIX)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
-from phase_memory.audit.checkpoint import Checkpoint, resume_tree, verify_checkpoint
-from phase_memory.audit.keys import PublicKey
+from phase_memory.audit.checkpoint import Checkpoint, follow_checkpoint, resume_tree
+from phase_memory.audit.keys import Handovers, PublicKey
 from phase_memory.audit.query import numbered_lines, opens_source, stray_positions
 from phase_memory.audit.tree import HASH_BYTES, LogDamaged, Tree, continues, hash_count, leaf_hash
 from phase_memory.model.errors import InvalidInput
@@ -34,6 +34,8 @@ class Verified(NamedTuple):
     """The size of the checkpoint that was kept elsewhere, which the log continues."""
     strays: tuple[int, ...] = ()
     """The numbers of the lines that were sealed as strays, and so prove no event."""
+    handovers: Handovers = ()
+    """The changes of the signing key."""
 
     def headline(self) -> str:
         count = self.sealed - self.archived - len(self.strays)
@@ -65,7 +67,11 @@ class Verified(NamedTuple):
                 "elsewhere, to rule out a log that was rewritten and re-signed.",
             ),
         ]
-        return [remark for applies, remark in remarks if applies]
+        rotations = (
+            f"After event {each.size:,}, the key {each.old.id.hex()} handed over to {each.new}."
+            for each in self.handovers
+        )
+        return [*(remark for applies, remark in remarks if applies), *rotations]
 
 
 def count_events(count: int) -> str:
@@ -83,13 +89,22 @@ def verify_log(
     if note is None:
         raise LogDamaged("the checkpoint is missing, so nothing vouches for the events")
     trusted = key or _own_key(log)
-    signed = verify_checkpoint(note, trusted)
+    signed, handovers = follow_checkpoint(note, trusted)
+    first = handovers[0].old if handovers else trusted
     start = Tree()
     if archive_note is not None:
-        archived = verify_checkpoint(archive_note, trusted, "the archive note", archived=True)
+        archived = _verify_earlier(
+            archive_note, first, handovers, "the archive note", archived=True
+        )
         start = resume_tree(archived, log.hashes)
     unsealed, torn, stray = _verify_lines(log, start, signed, progress)
-    kept_size = None if kept is None else _verify_kept(log, signed, kept, trusted)
+    for each in handovers:
+        if not continues(log.hashes, each.size, each.root, *signed):
+            raise LogDamaged(
+                f"the log was rewritten: its first {each.size:,} events are not those that the "
+                f"key {each.old.id.hex()} handed over"
+            )
+    kept_size = None if kept is None else _verify_kept(log, signed, kept, first, handovers)
     return Verified(
         key=trusted,
         trusted_own_key=key is None,
@@ -100,6 +115,7 @@ def verify_log(
         torn_bytes=torn,
         kept=kept_size,
         strays=stray,
+        handovers=handovers,
     )
 
 
@@ -155,8 +171,28 @@ def _verify_lines(
     return unsealed, torn, tuple(number for number in stray if number <= signed.size)
 
 
-def _verify_kept(log: AuditLog, signed: Checkpoint, note: bytes, key: PublicKey) -> int:
-    kept = verify_checkpoint(note, key, "the checkpoint that you kept")
+def _verify_earlier(
+    note: bytes, first: PublicKey, handovers: Handovers, what: str, *, archived: bool = False
+) -> Checkpoint:
+    """A note that one of the log's keys signed, while it was that key's turn."""
+    signed, own = follow_checkpoint(note, first, what, archived=archived)
+    if handovers[: len(own)] != own:
+        raise LogDamaged(
+            f"the log lacks a hand-over that {what} has: "
+            "it was rolled back, or continued with a retired key"
+        )
+    if (later := handovers[len(own) :]) and signed.size > later[0].size:
+        raise LogDamaged(
+            f"{what} covers {signed.size:,} events, but the key that signed it was retired after "
+            f"event {later[0].size:,}"
+        )
+    return signed
+
+
+def _verify_kept(
+    log: AuditLog, signed: Checkpoint, note: bytes, first: PublicKey, handovers: Handovers
+) -> int:
+    kept = _verify_earlier(note, first, handovers, "the checkpoint that you kept")
     if kept.size > signed.size:
         raise LogDamaged(
             f"the log was rolled back: the checkpoint that you kept covers {kept.size:,} events, "

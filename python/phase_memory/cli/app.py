@@ -34,6 +34,7 @@ _COMMANDS = {
     "lifecycle": "changes.lifecycle_app",
     "review": "review.app",
     "audit": "audit.app",
+    "keys": "keys.app",
     "policy": "workspace.policy_app",
 }
 

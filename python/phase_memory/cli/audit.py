@@ -126,16 +126,18 @@ def match(
     """Name the recorded recall that produced a prompt's memory text. Exits 1 if none did."""
     from phase_memory.recall.activation import PREAMBLE
 
-    digest = _digest_key(source.config).text_digest
+    keys = _digest_key(source.config).history
+
+    def digests(texts: set[str]) -> set[str]:
+        return {digest for key in keys for digest in key.text_digests(texts)}
+
     excerpts = receipts.find_excerpts(read_text(file), PREAMBLE)
-    packages = [set(map(digest, spellings)) for spellings in excerpts.packages]
+    packages = [*map(digests, excerpts.packages)]
     with source.answering() as sealed:
-        memories = set(map(digest, excerpts.memories))
+        memories = digests(excerpts.memories)
         found = receipts.match(source.log, packages, memories)
         if not packages and not receipts.accounts_for(found, packages):
-            found = receipts.match(
-                source.log, packages, memories.union(map(digest, excerpts.guesses))
-            )
+            found = receipts.match(source.log, packages, memories | digests(excerpts.guesses))
         matched = receipts.accounts_for(found, packages)
         governed = [each for each in found if not each.entry.is_observed]
         observed = matched and not receipts.accounts_for(governed, packages)

@@ -38,7 +38,11 @@ def verify(
         _fail(status, as_json)
     if as_json:
         shown = {"key": str(status.key), "checkpoint": status.checkpoint.decode()}
-        return print_json({"verified": True, **status._asdict(), **shown})
+        handovers = [
+            {"size": each.size, "old": str(each.old), "new": str(each.new)}
+            for each in status.handovers
+        ]
+        return print_json({"verified": True, **status._asdict(), **shown, "handovers": handovers})
     for line in (status.headline(), *status.remarks(), f"Key: {status.key}"):
         say(line)
     return None

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from phase_memory.digest import Key
+from phase_memory.digest import IF_KEY_IS_LOST, Key
 from phase_memory.formats.input import parse_toml, read_small
 from phase_memory.formats.layout import layout_for
 from phase_memory.formats.output import create_file, create_key_folder
@@ -53,11 +53,15 @@ def find_config() -> Path | None:
     return next(filter(os.path.lexists, candidates), None)
 
 
-def load_config(path: str | os.PathLike[str], *, expand: bool = True) -> Config:
+def load_config(
+    path: str | os.PathLike[str], *, expand: bool = True, with_keys: bool = True
+) -> Config:
     try:
         tables = parse_toml(read_small(Path(path)), str(path))
     except InvalidInput as error:
         raise ConfigError(str(error)) from None
+    if not with_keys:  # a lost key's variable may be unset
+        tables.pop("keys", None)
     try:
         if expand:
             tables |= expand_variables({k: v for k, v in tables.items() if k != "server"})
@@ -175,6 +179,10 @@ DEFAULT_KEY_FILE = "keys/digest.key"
 _OPTIONS = ("digest_file", "digest_hex")
 
 
+def key_file(table: dict[str, Any], folder: Path) -> Path:
+    return folder / Path(table.get("digest_file", DEFAULT_KEY_FILE)).expanduser()
+
+
 def load_key(table: dict[str, Any], folder: Path, *, create: bool = True) -> Key:
     """The key that `[keys]` gives. Without that table, the default file, made on first use."""
     for option, value in table.items():
@@ -184,7 +192,7 @@ def load_key(table: dict[str, Any], folder: Path, *, create: bool = True) -> Key
             raise ConfigError("[keys] takes one string, either digest_file or digest_hex")
     if "digest_hex" in table:
         return _parse(table["digest_hex"], "[keys] digest_hex")
-    path = folder / Path(table.get("digest_file", DEFAULT_KEY_FILE)).expanduser()
+    path = key_file(table, folder)
     try:
         if create and not table:
             create_key(path)
@@ -192,7 +200,8 @@ def load_key(table: dict[str, Any], folder: Path, *, create: bool = True) -> Key
     except (OSError, InvalidInput) as error:
         raise ConfigError(
             f"the key file cannot be used ({error}); restore it, or give "
-            '[keys] digest_hex = "${NAME}" with 64 hex digits in that environment variable'
+            '[keys] digest_hex = "${NAME}" with 64 hex digits in that environment variable. '
+            f"{IF_KEY_IS_LOST}"
         ) from None
 
 
@@ -201,11 +210,14 @@ def create_key(path: Path) -> bool:
     if path.exists():
         return False
     create_key_folder(path.parent)
-    return create_file(path, Key.generate().secret.hex().encode() + b"\n")
+    return create_file(path, Key.generate().hex().encode() + b"\n")
 
 
 def _parse(digits: str, place: str) -> Key:
     try:
-        return Key(bytes.fromhex(digits))
-    except (ValueError, ConfigError):
-        raise ConfigError(f"{place} must be 64 hex digits; restore the workspace's key") from None
+        return Key.from_hex(digits)
+    except ConfigError:
+        raise ConfigError(
+            f"{place} must be 64 hex digits, and 64 more for each rotation; "
+            f"restore the workspace's key. {IF_KEY_IS_LOST}"
+        ) from None

@@ -23,6 +23,7 @@ class MemoryOperation(StrEnum):
     MEMORY_DELETE_REQUEST = "memory.delete_request"
     GRAPH_EXPORT = "graph.export"
     STORE_REPAIR_DIAGNOSTICS = "store.repair.diagnostics"
+    KEYS_ROTATE = "keys.rotate"
     REVIEW_RECORD = "review.record"
     MEMORY_REVEAL = "memory.reveal"
     QUEUE_ALL_TENANTS = "queue.all_tenants"

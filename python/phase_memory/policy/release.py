@@ -50,16 +50,25 @@ def redacted_record(id: str, kind: str, verdict: int) -> dict[str, Any]:
 class Redactors:
     """A runtime's redactors, ready to run."""
 
-    def __init__(self, redactors: Sequence[Redactor], key: Key, layout: Layout) -> None:
+    def __init__(
+        self,
+        redactors: Sequence[Redactor],
+        key: Key,
+        layout: Layout,
+        *,
+        scrubs_writes: bool = False,
+    ) -> None:
         self.key = key
-        self.strict = Scrubber(redactors, key.secret)
+        # A pseudonym that is stored must outlast a rotation, or its text's tombstone would miss.
+        self._secret = key.history[-1].secret if scrubs_writes else key.secret
+        self.strict = Scrubber(redactors, self._secret)
         mapped = (path for field, path in layout.mapped if field in RESTRICTIONS)
         self.policy_keys = {fold(path.rpartition(".")[2]) for path in mapped}
 
     @cached
     def lifted(self) -> Scrubber:
         """For `secrets_allowed`, which leaves credentials, and still scrubs personal data."""
-        return Scrubber(self.strict.redactors, self.key.secret, keep_credentials=True)
+        return Scrubber(self.strict.redactors, self._secret, keep_credentials=True)
 
 
 class Release:

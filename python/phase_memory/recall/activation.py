@@ -199,7 +199,7 @@ def compile_package(activation: Outcome, budget: Budget, key: Key) -> Outcome:
     text = render(activation.data["selected"])
     return activation._replace(
         data={"text": text, "text_tokens": budget.cost(text), **activation.data},
-        details={**activation.details, "compiled_digest": key.text_digest(text)},
+        details={**activation.details, "compiled_digest": key.current.text_digest(text)},
     )
 
 

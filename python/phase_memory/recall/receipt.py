@@ -44,7 +44,7 @@ def receipt(
     key = release.key
     ids = release.pseudonymize([node["id"] for node in selected])
     texts = [node["text"] for node in selected]
-    digests = key.text_digests(texts)
+    digests = key.current.text_digests(texts)
     return {
         "selected": [{"id": id, "digest": each} for id, each in zip(ids, digests, strict=True)],
         **summarize(verdicts),
@@ -53,7 +53,7 @@ def receipt(
         "over_budget": over_budget,
         "tokens": sum(map(estimate_tokens, texts)) if tokens is None else tokens,
         "scrubbed": release.scrubbed_kinds(),
-        "query_digest": None if query is None else key.text_digest(query),
-        "compiled_digest": None if compiled is None else key.text_digest(compiled),
+        "query_digest": None if query is None else key.current.text_digest(query),
+        "compiled_digest": None if compiled is None else key.current.text_digest(compiled),
         "keys": dict(zip(keys, key.opaque_ids(keys.values()), strict=True)) if keys else {},
     }

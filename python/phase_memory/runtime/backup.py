@@ -15,8 +15,8 @@ from phase_memory.audit import verify_log
 from phase_memory.config import relocating
 from phase_memory.config.file import (
     CONFIG_NAME,
-    DEFAULT_KEY_FILE,
     Config,
+    key_file,
     load_config,
     variables_in,
 )
@@ -154,8 +154,7 @@ class _Backup:
     def _key_files(self) -> dict[Any, Path]:
         keys, found = self._config.keys, {}
         if "digest_hex" not in keys:
-            named = Path(keys.get("digest_file", DEFAULT_KEY_FILE)).expanduser()
-            found["digest"] = self._config.path.parent / named
+            found["digest"] = key_file(keys, self._config.path.parent)
         if self._sink.key_file:
             found["signing"] = self._sink.key_file
         return found

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from phase_memory import guard
     from phase_memory.changes.proposals import Proposal
     from phase_memory.changes.submitted import Actions, Reviews
+    from phase_memory.config.file import Config
     from phase_memory.guard.graph import BackendGraph
     from phase_memory.pipeline.agent_run import AgentRun
     from phase_memory.pipeline.storage import Storage, Work
@@ -116,7 +117,8 @@ class Runtime:
         self.fields = dict(fields or {})
         layout = layout_for(tuple(self.fields.items()))
         self.count_tokens = count_tokens
-        scrubbers = Redactors(self.redactors, self._key, layout)
+        scrubs_writes = isinstance(writes, Mapping) and writes.get("scrub") is True
+        scrubbers = Redactors(self.redactors, self._key, layout, scrubs_writes=scrubs_writes)
         self.scrubber = scrubbers.strict
         floor = read_policy(policy, "policy")
         self._pipeline = Pipeline(
@@ -136,20 +138,22 @@ class Runtime:
             _ = self._storage  # a wrong key or table stops start-up, and a crash is settled
 
     @classmethod
-    def from_config(cls, path: str | os.PathLike[str], **others: Any) -> Self:
+    def from_config(cls, path: "str | os.PathLike[str] | Config", **others: Any) -> Self:
         """A runtime with the adapters that a TOML file names. `others` go to the constructor."""
-        from phase_memory.config.file import load_config, load_key
+        from phase_memory.config.file import Config, load_config
+        from phase_memory.config.keys import open_key
 
-        config = load_config(path)
+        config = path if isinstance(path, Config) else load_config(path)
         folder = config.path.parent
         try:
-            key = load_key(config.keys, folder)
+            key = others.pop("key", None) or open_key(config)
             adapters = {
                 port: [activate(port, name, options, folder) for name, options in tables]
                 for port, tables in config.plugins.items()
             }
         except ConfigError as error:
-            raise ConfigError(f"{path}: {error}") from error.__cause__
+            name = config.path if path is config else path
+            raise ConfigError(f"{name}: {error}") from error.__cause__
         runtime = cls(
             gateway=adapters["gateways"],
             sinks=adapters["sinks"],

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import orjson
 
-from phase_memory.digest import Key
+from phase_memory.digest import IF_KEY_IS_LOST, Key
 from phase_memory.formats.json_text import parse_json
 from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
 from phase_memory.model.review import STATES
@@ -116,7 +116,7 @@ class Store:
         if found["key"] != ours["key"]:
             raise ConfigError(
                 f"the store was made with another key (fingerprint {found['key']}); restore that "
-                "key, or export the graphs with it and import them into a new store"
+                f"key, with the retired ones after it if it was rotated. {IF_KEY_IS_LOST}"
             )
 
     def _call(self, method: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:

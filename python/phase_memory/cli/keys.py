@@ -1,0 +1,97 @@
+"""`keys rotate` and `keys salvage`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from phase_memory.cli import options as o
+from phase_memory.cli.terminal import note, print_json, print_table, progress, say
+from phase_memory.config.file import load_config
+
+app = typer.Typer(
+    help="Rotate the workspace's keys, or go on without a lost one.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+_NO_CONFIG = "`phase-memory init` makes one"
+
+
+@app.command()
+def rotate(
+    signing: Annotated[bool, typer.Option("--signing", help="Only the log's key.")] = False,
+    digest: Annotated[bool, typer.Option("--digest", help="Only the digest key.")] = False,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the new keys here, to put them in variables."),
+    ] = None,
+    prepare: Annotated[
+        bool, typer.Option("--prepare", help="Save the new keys, and hand nothing over yet.")
+    ] = False,
+    config: o.ConfigFile = None,
+    actor: o.Actor = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Replace the signing key and the digest key. The log and the store go on as they are."""
+    from phase_memory.runtime.rotation import Rotation, rotate_keys
+
+    rotation = Rotation(signing or not digest, digest or not signing, save, prepare)
+    envelope = rotate_keys(load_config(o.require_config(config, _NO_CONFIG)), rotation, actor=actor)
+    if as_json:
+        print_json(envelope.to_dict())
+    else:
+        for each in envelope.data["keys"]:
+            say(_describe(each))
+        if not save:
+            note("note: back up the key files now; older copies lack the new keys")
+        for diagnostic in envelope.diagnostics:
+            note(f"note: {diagnostic['message']}")
+    if any(each["code"] == "not_rotated" for each in envelope.diagnostics):
+        raise typer.Exit(1)
+
+
+def _describe(key: Mapping[str, Any]) -> str:
+    file, state = key["file"], key["state"]
+    if state == "unchanged":
+        return f"{file} is in force already. To rotate again, save to another folder."
+    if key["key"] == "digest":
+        if file:
+            return f"Saved the next digest key as {file}. Put it in every host's [keys]."
+        return "Rotated the digest key. Running processes use it once they are restarted."
+    if state == "prepared":
+        return (
+            f"Saved the next signing key as {file}. Add it to every host's signing_key, after a "
+            "space, and then run this again without --prepare."
+        )
+    done = f"Handed the {key['sink']} log over to {key['new']}."
+    return f"{done} Only writers that have {file} can go on." if file else done
+
+
+@app.command()
+def salvage(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the graphs.")],
+    config: o.ConfigFile = None,
+    actor: o.Actor = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Export every stored graph without the digest key. Exits 1 if something must be redone."""
+    from phase_memory.runtime.salvage import salvage
+
+    loaded = load_config(o.require_config(config, _NO_CONFIG), with_keys=False)
+    with progress("Exporting"):
+        report = salvage(loaded, folder, actor=actor)
+    if as_json:
+        print_json(report)
+    else:
+        rows = [(each["graph"], f"{each['nodes']:,}", each["file"]) for each in report["graphs"]]
+        print_table(("GRAPH", "NODES", "FILE"), rows, whole=True)
+        for diagnostic in report["diagnostics"]:
+            note(f"note: {diagnostic['message']}")
+        note(
+            "note: to go on, move the store aside, and run `phase-memory init`, then "
+            "`doctor --accept-store`, then `import FILE --graph ID --all-tenants` for each file"
+        )
+    if not report["complete"]:
+        raise typer.Exit(1)
