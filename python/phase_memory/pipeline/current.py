@@ -1,10 +1,14 @@
 """The agents' runs that are open here. Each operation of any runtime looks at them."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from phase_memory.pipeline.agent_run import AgentRun
+
+RunFinder = Callable[[], str | None]
+"""Gives the id of the run that a framework's own context stands for, if there is one."""
 
 OPEN_RUNS: ContextVar[tuple["AgentRun", ...]] = ContextVar("open runs", default=())
 """The outermost first."""

@@ -1,7 +1,8 @@
 """The one way that every operation takes: validate, gateway, work, redact, audit, envelope."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.envelope import Envelope, Outcome, PolicyDecision
 from phase_memory.model.errors import Denied, InvalidInput, Refusal
 from phase_memory.model.operations import MemoryOperation, PolicyContext
-from phase_memory.pipeline.current import open_runs
+from phase_memory.pipeline.current import RunFinder, open_runs
 from phase_memory.pipeline.events import Call, Events, login_name
 from phase_memory.policy.classifiers import NO_CLASSIFIERS, Classifiers, ClassifyingReader
 from phase_memory.policy.context import Policy, read_policy, tighten
@@ -46,6 +47,10 @@ class Pipeline:
     actor: str | None = None
     """The only actor, if the runtime is bound to one."""
     allows_raw: bool = True
+    run_finders: dict[RunFinder, Callable[[str], AbstractContextManager[Any]]] = field(
+        default_factory=dict
+    )
+    """Each with what opens the run that it names. Bound pipelines share them."""
 
     def context_of(self, asked: Mapping[str, Any] | None) -> PolicyContext:
         return tighten(self.floor, read_policy(asked, "policy_context"))
@@ -62,6 +67,15 @@ class Pipeline:
         return replace(bound, floor=floor, allows_raw=self.allows_raw and context.all_tenants)
 
     def run(self, call: Call, work: Callable[[OperationContext], Outcome]) -> Envelope:
+        if not self.run_finders:
+            return self._run(call, work)
+        with ExitStack() as found:
+            for find, agent_run in [*self.run_finders.items()]:
+                if (id := find()) is not None:
+                    found.enter_context(agent_run(id))
+            return self._run(call, work)
+
+    def _run(self, call: Call, work: Callable[[OperationContext], Outcome]) -> Envelope:
         asked = read_policy(call.policy_context, "policy_context")
         if call.raw:  # a backup that quietly lacked the tenants would be no backup
             asked.setdefault("all_tenants", True)

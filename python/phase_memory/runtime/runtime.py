@@ -26,7 +26,7 @@ from phase_memory.model.envelope import Diagnostic, Envelope, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.model.operations import MemoryOperation as Op
-from phase_memory.pipeline.current import open_runs
+from phase_memory.pipeline.current import RunFinder, open_runs
 from phase_memory.pipeline.events import Call
 from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.pipeline.threads import awaitable
@@ -217,6 +217,13 @@ class Runtime:
             self._opened.setdefault("runs", AgentRuns(store, self._reveal))
         runs: AgentRuns = self._opened["runs"]
         return runs.get(id, self._pipeline)
+
+    def find_runs_with(self, find: RunFinder) -> None:
+        """Put each operation in the run whose id `find()` returns at that moment, if any.
+
+        This is for a framework that has no place for a `with` around all of an agent's steps.
+        """
+        self._pipeline.run_finders.setdefault(find, self.agent_run)
 
     def govern(
         self,
@@ -1086,13 +1093,14 @@ class Runtime:
         if on_backend and self._is_backend(name):
             call = call._replace(subject_id=None)
             return self._run(call, lambda ctx: on_backend(self._backend_graph(name, ctx)))
-        if not open_runs():
+        if not open_runs() and not self._pipeline.run_finders:
             return self._pipeline.run(call, work)
         from phase_memory.pipeline.untrusted import mark_runs
 
         def within_runs(ctx: OperationContext) -> Outcome:
             outcome = work(ctx)
-            mark_runs(ctx, outcome, self._storage if self._has_store else None)
+            if open_runs():
+                mark_runs(ctx, outcome, self._storage if self._has_store else None)
             return outcome
 
         return self._pipeline.run(call, within_runs)
