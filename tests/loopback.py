@@ -38,7 +38,7 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         seen = Seen(self.path, self.headers, body, self.client_address[1])
         self.server.seen.append(seen)
         answer = self.server.answer(seen)
@@ -46,6 +46,9 @@ class _Handler(BaseHTTPRequestHandler):
             for piece in [answer] if isinstance(answer, bytes) else answer:
                 self.wfile.write(piece)
         self.close_connection = self.server.hangs_up
+
+    def do_GET(self):
+        self.do_POST()
 
 
 class Loopback(ThreadingHTTPServer):

@@ -115,7 +115,14 @@ def _sinks(value: Any) -> list[PluginTable]:
     sinks = _plugin_tables(value, "[[sinks]]")
     if not all(isinstance(sink.options.get("required", True), bool) for sink in sinks):
         raise ConfigError("a sink's `required` must be true or false, without quotes")
-    if not any(sink.required for sink in sinks):
+    # A webhook gives notice. It is no log, and by default its outage stops nothing.
+    logs = [sink for sink in sinks if sink.name != "webhook"]
+    for sink in sinks:
+        if sink.name == "webhook":
+            sink.options.setdefault("required", False)
+    if not logs:
+        raise ConfigError('a webhook keeps no log; add [[sinks]] with use = "jsonl" and a path')
+    if not any(sink.required for sink in logs):
         raise ConfigError("no sink is required; take `required = false` off the log of record")
     return sinks
 

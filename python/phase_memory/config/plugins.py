@@ -38,6 +38,7 @@ BUILT_IN = {
     ("gateways", "rules"): "phase_memory.adapters.rules:RulesGateway",
     ("sinks", "jsonl"): "phase_memory.adapters.jsonl_sink:JsonlSink",
     ("sinks", "memory"): "phase_memory.adapters.memory_sink:MemorySink",
+    ("sinks", "webhook"): "phase_memory.adapters.webhook:WebhookSink",
     ("redactors", "patterns"): "phase_memory.adapters.patterns:PatternsRedactor",
     ("classifiers", "match"): "phase_memory.adapters.match:MatchClassifier",
     ("stores", "memory"): "phase_memory.adapters.memory_store:InMemoryStore",

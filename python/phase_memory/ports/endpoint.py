@@ -33,7 +33,7 @@ class Reply(NamedTuple):
 
 
 class EndpointError(PhaseMemoryError):
-    """The server gave no success in time. `body` is what it answered, if anything.
+    """The server gave no success in time. `status` and `body` are what it answered, if anything.
 
     It is `transient` if the connection failed or the status was 429, 502, 503 or 504, and then
     `retry_after` has the seconds for which the server asked to be left alone.
@@ -42,10 +42,17 @@ class EndpointError(PhaseMemoryError):
     code = "endpoint_failed"
 
     def __init__(
-        self, problem: str, body: bytes = b"", *, transient: bool = False, retry_after: float = 0
+        self,
+        problem: str,
+        body: bytes = b"",
+        *,
+        transient: bool = False,
+        retry_after: float = 0,
+        status: int | None = None,
     ) -> None:
         super().__init__(problem)
         self.body, self.transient, self.retry_after = body, transient, retry_after
+        self.status = status
 
 
 class Endpoint:
@@ -97,6 +104,7 @@ class Endpoint:
         content_type: str,
         *,
         encoding: str | None = None,
+        headers: Mapping[str, str] | None = None,
         deadline: float | None = None,
     ) -> Reply:
         """Post to `path` below the url. Anything but a 2xx in time raises `EndpointError`.
@@ -105,7 +113,7 @@ class Endpoint:
         of the timeout. A kept connection that turns out dead is replaced, so a server may get a
         body twice.
         """
-        headers = {"User-Agent": f"phase-memory/{VERSION}", **self._headers}
+        headers = {"User-Agent": f"phase-memory/{VERSION}", **self._headers, **(headers or {})}
         headers["Content-Type"] = content_type
         if encoding:
             headers["Content-Encoding"] = encoding
@@ -118,6 +126,7 @@ class Endpoint:
                 answer,
                 transient=status in _TRANSIENT,
                 retry_after=_read_retry_after(fields.get("Retry-After", "")),
+                status=status,
             )
         media_type = fields.get("Content-Type", "").partition(";")[0]
         return Reply(status, media_type.strip().lower(), answer)

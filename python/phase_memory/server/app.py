@@ -3,13 +3,18 @@
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
+from starlette.routing import Route
 
+from phase_memory.model.errors import ConfigError
 from phase_memory.model.version import VERSION
 from phase_memory.pipeline.events import login_name
 from phase_memory.runtime import Runtime
+from phase_memory.server.api import add_api
 from phase_memory.server.credentials import Credentials, Link
 from phase_memory.server.errors import as_http_error
 from phase_memory.server.gate import Gate
+from phase_memory.server.mcp import McpEndpoint
+from phase_memory.server.metrics import Metrics, Timed
 from phase_memory.server.settings import Settings
 
 
@@ -32,9 +37,14 @@ def create_app(runtime: Runtime, settings: Settings, *, link_actor: str | None =
     link = Link(link_actor or login_name()) if has_link else None
     app.state.link, app.state.settings = link, settings
     app.state.credentials = Credentials(runtime, settings, link)
+    metrics = Metrics(app.state.credentials, has_store=_has_store(runtime))
     app.add_middleware(Gate, settings)
+    app.add_middleware(Timed, metrics.requests)
     app.add_exception_handler(HTTPException, _answer)
     app.add_api_route("/healthz", health)
+    app.add_api_route("/metrics", metrics.scrape, include_in_schema=False)
+    add_api(app)
+    app.router.routes.append(Route("/mcp", McpEndpoint(settings), methods=["POST"]))
     if link:
         app.add_api_route("/login", link.sign_in, include_in_schema=False)
     return app
@@ -43,6 +53,13 @@ def create_app(runtime: Runtime, settings: Settings, *, link_actor: str | None =
 async def health() -> dict[str, str]:
     """Whether the server answers. It needs no credential, and leaves no event."""
     return {"status": "ok"}
+
+
+def _has_store(runtime: Runtime) -> bool:
+    try:
+        return runtime.store is not None
+    except ConfigError:
+        return False
 
 
 async def _answer(_: Request, error: Exception) -> Response:

@@ -2,8 +2,10 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from ipaddress import ip_address
 from math import ceil
@@ -13,12 +15,17 @@ from fastapi import Depends, Request
 from limits import RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.runtime import Runtime
-from phase_memory.server.errors import HttpError
+from phase_memory.server.errors import HttpError, invalid_token, unauthorized
+from phase_memory.server.oidc import Issuer
 from phase_memory.server.settings import Grant, Proxy, Settings
+
+METRICS_ACTOR = "server:metrics"
+_MOST_CALLERS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +60,7 @@ class Link:
         if self.is_signed_in(request):
             return response
         if self._is_used or not _same(token, self._token):
-            raise _unauthorized("this link is used or wrong; restart the server for a new one")
+            raise unauthorized("this link is used or wrong; restart the server for a new one")
         self._is_used, is_tls = True, request.url.scheme == "https"
         response.set_cookie(
             self._cookie, self._session, secure=is_tls, httponly=True, samesite="strict"
@@ -66,20 +73,35 @@ class Link:
 
 class Credentials:
     def __init__(self, runtime: Runtime, settings: Settings, link: Link | None) -> None:
-        self._runtime, self._proxy, self._link = runtime, settings.proxy, link
-        try:
-            # By digest, so that the time of a look-up tells nothing of a token.
-            self._clients = {
-                _digest(client.token): self._caller(client.actor, client)
-                for client in settings.clients
-            }
-        except InvalidInput as error:
-            raise ConfigError(f"[[server.clients]]: {error}") from None
+        self._proxy, self._link = settings.proxy, link
+        # By digest, so that the time of a look-up tells nothing of a token.
+        self._clients = {
+            _digest(client.token): _callers(runtime, client)(client.actor, None)
+            for client in settings.clients
+        }
+        self._issuer = settings.oidc and Issuer(settings.oidc, settings.folder)
+        self._for_any_tenant = _callers(runtime, Grant(any_tenant=True))
+        self._metrics_token = settings.metrics_token
+        if settings.oidc:
+            self._of_issuer = _callers(runtime, settings.oidc)
+        if settings.proxy:
+            self._of_proxy = _callers(runtime, settings.proxy)
         self._rate = RateLimitItemPerMinute(settings.requests_per_minute)
         self._limiter = FixedWindowRateLimiter(MemoryStorage())
 
     async def admit(self, request: Request) -> Caller:
-        caller = await self._identify(request)
+        return self._within_rate(await self._identify(request))
+
+    async def admit_scraper(self, request: Request) -> Caller:
+        """The metrics are of all tenants. Their own token is good for nothing else."""
+        if self._metrics_token and _same(_bearer_token(request) or "", self._metrics_token):
+            return self._within_rate(self._for_any_tenant(METRICS_ACTOR, None))
+        if (caller := await self.admit(request)).any_tenant:
+            return caller
+        problem = "the metrics are of all tenants; use metrics_token under [server]"
+        raise HttpError(403, "tenant_fixed", problem)
+
+    def _within_rate(self, caller: Caller) -> Caller:
         # Hex, since the limiter joins the parts of a key with slashes.
         key = _digest(repr((caller.actor, caller.tenant))).hex()
         if not self._limiter.hit(self._rate, key):
@@ -94,27 +116,36 @@ class Credentials:
 
     async def _identify(self, request: Request) -> Caller:
         """A token that is wrong is refused, whatever else the request holds."""
-        if (authorization := single_header(request, "Authorization")) is not None:
-            scheme, _, token = authorization.partition(" ")
-            if scheme.lower() == "bearer":
-                return await self._of_token(token.strip())
+        if (token := _bearer_token(request)) is not None:
+            return await self._of_token(token)
         if self._proxy and (name := _proxy_user(request, self._proxy)):
-            return self._caller(self._proxy.actor_prefix + name, self._proxy)
+            return self._of_proxy(self._proxy.actor_prefix + name, None)
         if self._link and self._link.is_signed_in(request):
-            return self._caller(self._link.actor, Grant(any_tenant=True))
+            return self._for_any_tenant(self._link.actor, None)
         if self._link:
-            raise _unauthorized("open the link that `phase-memory serve` printed when it started")
-        raise _unauthorized("send a token, as in `Authorization: Bearer TOKEN`, or sign in")
+            raise unauthorized("open the link that `phase-memory serve` printed when it started")
+        raise unauthorized("send a token, as in `Authorization: Bearer TOKEN`, or sign in")
 
     async def _of_token(self, token: str) -> Caller:
         if caller := self._clients.get(_digest(token)):
             return caller
-        raise _unauthorized("the token is not known", 'Bearer error="invalid_token"')
+        if self._issuer:
+            return self._of_issuer(*await run_in_threadpool(self._issuer.identify, token))
+        raise invalid_token("the token is not known")
 
-    def _caller(self, actor: str, grant: Grant, tenant: str | None = None) -> Caller:
-        tenant = tenant or grant.tenant
-        bound = self._runtime.bind(actor=actor, tenant=tenant, policy_context=grant.policy)
-        return Caller(actor, tenant, bound)
+
+def _callers(runtime: Runtime, grant: Grant) -> Callable[[str, str | None], Caller]:
+    """From an actor, and the tenant if the grant leaves that to a claim, to the caller."""
+    try:
+        scoped = runtime.bind(tenant=grant.tenant, policy_context=grant.policy)
+    except InvalidInput:
+        raise ConfigError("a tenant under [server] differs from the one in [policy]") from None
+
+    @lru_cache(_MOST_CALLERS)
+    def caller(actor: str, tenant: str | None) -> Caller:
+        return Caller(actor, tenant or grant.tenant, scoped.bind(actor=actor, tenant=tenant))
+
+    return caller
 
 
 async def current_caller(request: Request) -> Caller:
@@ -138,6 +169,11 @@ def single_header(request: Request, name: str) -> str | None:
     raise HttpError(400, "invalid_input", f"the header {name} must be UTF-8")
 
 
+def _bearer_token(request: Request) -> str | None:
+    scheme, _, token = (single_header(request, "Authorization") or "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
 def _proxy_user(request: Request, proxy: Proxy) -> str | None:
     try:
         peer = ip_address(request.client.host if request.client else "")
@@ -146,10 +182,6 @@ def _proxy_user(request: Request, proxy: Proxy) -> str | None:
     peer = getattr(peer, "ipv4_mapped", None) or peer
     is_listed = any(peer in network for network in proxy.addresses)
     return single_header(request, proxy.header) if is_listed else None
-
-
-def _unauthorized(remedy: str, challenge: str = "Bearer") -> HttpError:
-    return HttpError(401, "unauthorized", remedy, {"WWW-Authenticate": challenge})
 
 
 def _digest(token: str) -> bytes:

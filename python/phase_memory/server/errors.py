@@ -44,6 +44,14 @@ class HttpError(HTTPException):
         return Response(body, self.status_code, self.headers, "application/json")
 
 
+def unauthorized(remedy: str, challenge: str = "Bearer") -> HttpError:
+    return HttpError(401, "unauthorized", remedy, {"WWW-Authenticate": challenge})
+
+
+def invalid_token(problem: str) -> HttpError:
+    return unauthorized(problem, 'Bearer error="invalid_token"')
+
+
 def as_http_error(error: Exception) -> HttpError:
     """What the client may know of an error. The server's own troubles go to its log alone."""
     if isinstance(error, HttpError):
@@ -70,4 +78,6 @@ def as_invalid_input(error: ValidationError, place: str) -> InvalidInput:
     problem = min(problems, key=lambda each: each["type"] == "missing")
     wording = {"missing": "is missing", "extra_forbidden": "is not known; remove or correct it"}
     message = wording.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-    return InvalidInput(message, place, ".".join(map(str, problem["loc"])) or None)
+    # The members of a union stand in the location too.
+    steps = [str(step) for step in problem["loc"] if step != "str" and "[" not in str(step)]
+    return InvalidInput(message, place, ".".join(steps) or None)

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import anyio
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from phase_memory.server.errors import HttpError, as_http_error
@@ -77,6 +77,13 @@ class Gate:
             limit = f"the request is over {self._max_bytes:,} bytes"
             remedy = "send less at a time, or raise max_request_bytes under [server]"
             raise HttpError(413, "too_large", f"{limit}; {remedy}")
+
+
+def require_json(request: Request) -> None:
+    """No form on another site can send this type, nor a script without asking us first."""
+    media_type = request.headers.get("content-type", "").partition(";")[0]
+    if media_type.strip().lower() != "application/json":
+        raise HttpError(415, "not_json", "send JSON, with `Content-Type: application/json`")
 
 
 def _check_host(header: str, allowed: Iterable[str]) -> None:

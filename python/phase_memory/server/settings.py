@@ -22,6 +22,7 @@ from phase_memory.policy.context import read_policy
 from phase_memory.server.errors import as_invalid_input
 
 Name = Annotated[str, Field(min_length=1)]
+Token = Annotated[str, Field(min_length=16, pattern="^[!-~]+$")]
 
 
 class _Table(BaseModel):
@@ -48,7 +49,7 @@ class Grant(_Table):
 
 
 class Client(Grant):
-    token: Annotated[str, Field(min_length=16, pattern="^[!-~]+$", repr=False)]
+    token: Token = Field(repr=False)
     actor: Name
 
 
@@ -82,6 +83,7 @@ class Settings(_Table):
     max_request_bytes: PositiveInt = 16 << 20
     requests_per_minute: PositiveInt = 6000
     mcp_graph: Name = "memory"
+    metrics_token: Token | None = Field(default=None, repr=False)
     clients: list[Client] = []
     oidc: Oidc | None = None
     proxy: Proxy | None = None
@@ -94,7 +96,8 @@ class Settings(_Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len({client.token for client in self.clients}) < len(self.clients):
+        tokens = [self.metrics_token, *(client.token for client in self.clients)]
+        if len(set(tokens)) < len(tokens):
             raise ValueError("two clients have the same token; give each its own")
         if self.tls_key_file and not self.tls_cert_file:
             raise ValueError("tls_key_file needs tls_cert_file")

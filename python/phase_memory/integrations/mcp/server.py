@@ -58,8 +58,11 @@ class _Subscriptions:
             await session.send_resource_updated(GRAPH_URI)
 
 
-def create_server(tools: MemoryTools) -> Server[Any]:
-    """A server for any of the SDK's transports, or for `mcp.Client(server)`."""
+def create_server(tools: MemoryTools, *, notifies: bool = True) -> Server[Any]:
+    """A server for any of the SDK's transports, or for `mcp.Client(server)`.
+
+    One that lasts for a single request cannot tell of later writes, so it needs `notifies=False`.
+    """
     # One thread at a time, in order of arrival: a relation may follow hard on its entities.
     in_order = anyio.CapacityLimiter(1)
     subscriptions = _Subscriptions()
@@ -113,9 +116,9 @@ def create_server(tools: MemoryTools) -> Server[Any]:
         on_list_resources=list_resources,
         on_list_resource_templates=list_resource_templates,
         on_read_resource=read_resource,
-        on_subscribe_resource=subscriptions.subscribe,
-        on_unsubscribe_resource=subscriptions.unsubscribe,
-        on_subscriptions_listen=subscriptions.listen,
+        on_subscribe_resource=subscriptions.subscribe if notifies else None,
+        on_unsubscribe_resource=subscriptions.unsubscribe if notifies else None,
+        on_subscriptions_listen=subscriptions.listen if notifies else None,
     )
 
 

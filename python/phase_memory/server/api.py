@@ -1,0 +1,136 @@
+"""The routes under `/v1`. Each is a method of the caller's runtime, and answers its envelope."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from fastapi import APIRouter, FastAPI, Request
+from pydantic import ValidationError
+from pydantic.json_schema import models_json_schema
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from phase_memory.formats.json_text import dump_json, parse_with_halves
+from phase_memory.model.errors import InvalidInput
+from phase_memory.results import Json
+from phase_memory.runtime import Runtime
+from phase_memory.server.credentials import Caller, current_caller
+from phase_memory.server.errors import ErrorBody, as_invalid_input
+from phase_memory.server.gate import require_json
+from phase_memory.server.schemas import Body, RunOfRequest, request_model, response_model
+
+B = TypeVar("B", bound=Body)
+Method = Callable[..., Any]
+
+OPERATIONS: dict[str, Method] = {
+    "activate": Runtime.plan_activation,
+    "compile": Runtime.compile_package,
+    "redact": Runtime.redact,
+    "scan": Runtime.scan,
+    "import": Runtime.import_graph,
+    "export": Runtime.export_graph,
+    "show": Runtime.read_node,
+    "explain": Runtime.explain_node,
+    "events": Runtime.read_events,
+    "forget": Runtime.request_delete,
+    "label": Runtime.label,
+    "doctor": Runtime.diagnose_store,
+    "profile/import": Runtime.import_profile,
+    "profile/plan": Runtime.plan_profile,
+    "lifecycle/plan": Runtime.plan_lifecycle,
+    "lifecycle/apply": Runtime.apply_lifecycle,
+    "lifecycle/stabilize": Runtime.stabilize,
+    "lifecycle/compact": Runtime.compact,
+    "lifecycle/refresh": Runtime.refresh,
+    "lifecycle/archive": Runtime.archive,
+    "review/list": Runtime.list_reviews,
+    "review/count": Runtime.count_reviews,
+    "review/show": Runtime.show_review,
+    "review/record": Runtime.record_review,
+}
+"""By their path, which follows the command line."""
+
+_NAME_STORED_GRAPHS = (Runtime.plan_activation, Runtime.compile_package, Runtime.scan)
+"""To the others, a `graph` that is a string is a path."""
+
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorBody, "description": "The request is refused."},
+    "5XX": {"model": ErrorBody, "description": "The operation failed on the server."},
+}
+_REFERENCE = "#/components/schemas/{model}"
+
+
+class ToolArguments(Body):
+    agent_run: RunOfRequest
+    value: Json
+
+
+def add_api(app: FastAPI) -> None:
+    router = APIRouter(responses=_ERRORS)
+    bodies: list[type[Body]] = []
+
+    def add(path: str, model: type[B], work: Callable[[Caller, B], Any], **about: Any) -> None:
+        # FastAPI would read the body before the credential, and let a repeated key pass.
+        async def endpoint(request: Request) -> Response:
+            caller = await current_caller(request)
+            body = await _read_body(request, model)
+            answer = await run_in_threadpool(lambda: dump_json(work(caller, body)))
+            return Response(answer, media_type="application/json")
+
+        schema = {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}
+        described = {
+            "requestBody": {"required": True, "content": {"application/json": schema}},
+            "security": [{"bearer": []}],
+        }
+        router.post(f"/v1/{path}", openapi_extra=described, **about)(endpoint)
+        bodies.append(model)
+
+    for path, method in OPERATIONS.items():
+        add(
+            path,
+            request_model(method, stored=method in _NAME_STORED_GRAPHS),
+            partial(_operate, method),
+            name=method.__name__,
+            operation_id=method.__name__,
+            description=inspect.getdoc(method),
+            response_model=response_model(method),
+        )
+    app.include_router(router)
+    app.openapi = partial(_describe, app.openapi, bodies)  # type: ignore[method-assign]
+
+
+def _operate(method: Method, caller: Caller, body: Body) -> Json:
+    arguments = {name: getattr(body, name) for name in body.model_fields_set}
+    if "nodes" in type(body).model_fields:
+        given = [arguments.pop(name, None) for name in ("nodes", "graph")]
+        if given.count(None) != 1:
+            raise InvalidInput("needs either nodes, or the id of a stored graph", "the request")
+        (arguments["graph"],) = (each for each in given if each is not None)
+    arguments.pop("agent_run", None)
+    answer: Json = method(caller.runtime, **arguments).to_dict()
+    return answer
+
+
+async def _read_body(request: Request, model: type[B]) -> B:
+    require_json(request)
+    stated, with_halves = parse_with_halves(await request.body(), "the request")
+    if not isinstance(stated, dict):
+        raise InvalidInput("must be a JSON object", "the request")
+    if "actor" in stated:
+        raise InvalidInput("is decided by the credential; leave it out", "the request", "actor")
+    if with_halves and "nodes" in stated:  # the runtime knows which cut texts it may mend
+        stated["nodes"] = with_halves["nodes"]
+    try:
+        return model.model_validate(stated)
+    except ValidationError as error:
+        raise as_invalid_input(error, "the request") from None
+
+
+def _describe(generate: Callable[[], Json], bodies: list[type[Body]]) -> Json:
+    """FastAPI's document, with the bodies that we read ourselves."""
+    document = generate()
+    _, found = models_json_schema([(b, "validation") for b in bodies], ref_template=_REFERENCE)
+    document["components"]["schemas"] |= found["$defs"]
+    document["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+    return document

@@ -1,0 +1,50 @@
+"""`/mcp`: the MCP tools over streamable HTTP.
+
+Each request gets a protocol server of its own. So there is no session that another credential could
+take over, and any number of processes can serve one client.
+"""
+
+from functools import lru_cache
+
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import Request
+from starlette.types import Message, Receive, Scope, Send
+
+from phase_memory.formats.json_text import mend_json
+from phase_memory.integrations.mcp import MemoryTools, create_server
+from phase_memory.server.credentials import Caller, current_caller, single_header
+from phase_memory.server.gate import require_json
+from phase_memory.server.settings import Settings
+
+_MOST_CALLERS = 64
+
+
+class McpEndpoint:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # The tools keep what they have scrubbed, which is for one caller and tenant alone.
+        self._tools = lru_cache(_MOST_CALLERS)(self._new_tools)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        caller = await current_caller(request)
+        require_json(request)
+        tools = self._tools(caller, single_header(request, "Phase-Memory-Tenant"))
+        # The SDK's parser would refuse a whole request for one cut emoji.
+        unread: list[Message] = [{"type": "http.request", "body": mend_json(await request.body())}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        manager = StreamableHTTPSessionManager(
+            create_server(tools, notifies=False),
+            stateless=True,
+            json_response=True,
+            max_request_body_size=self._settings.max_request_bytes,
+        )
+        async with manager.run():
+            await manager.handle_request(scope, replay, send)
+
+    def _new_tools(self, caller: Caller, tenant: str | None) -> MemoryTools:
+        runtime = caller.runtime.bind(tenant=tenant)
+        return MemoryTools(runtime, self._settings.mcp_graph, actor=caller.actor)
