@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ OPERATIONS: dict[str, Method] = {
     "scan": Runtime.scan,
     "import": Runtime.import_graph,
     "export": Runtime.export_graph,
+    "graphs": Runtime.list_graphs,
+    "nodes": Runtime.list_nodes,
     "show": Runtime.read_node,
     "explain": Runtime.explain_node,
     "events": Runtime.read_events,
@@ -48,6 +51,8 @@ OPERATIONS: dict[str, Method] = {
     "review/count": Runtime.count_reviews,
     "review/show": Runtime.show_review,
     "review/record": Runtime.record_review,
+    "audit/trace": Runtime.trace_node,
+    "audit/report": Runtime.audit_report,
 }
 """By their path, which follows the command line."""
 
@@ -61,9 +66,12 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 _REFERENCE = "#/components/schemas/{model}"
 
 
-class ToolArguments(Body):
-    agent_run: RunOfRequest
+class ToolValue(Body):
     value: Json
+
+
+class ToolValueInRun(ToolValue):
+    agent_run: RunOfRequest
 
 
 def add_api(app: FastAPI) -> None:
@@ -96,6 +104,9 @@ def add_api(app: FastAPI) -> None:
             description=inspect.getdoc(method),
             response_model=response_model(method),
         )
+    for work in (reveal, conceal):
+        name, about = work.__name__, {"description": work.__doc__, "response_model": ToolValue}
+        add(name, ToolValueInRun, work, name=name, operation_id=name, **about)
     app.include_router(router)
     app.openapi = partial(_describe, app.openapi, bodies)  # type: ignore[method-assign]
 
@@ -107,9 +118,22 @@ def _operate(method: Method, caller: Caller, body: Body) -> Json:
         if given.count(None) != 1:
             raise InvalidInput("needs either nodes, or the id of a stored graph", "the request")
         (arguments["graph"],) = (each for each in given if each is not None)
-    arguments.pop("agent_run", None)
-    answer: Json = method(caller.runtime, **arguments).to_dict()
+    run = arguments.pop("agent_run", None)
+    with caller.agent_run(run.id, run.untrusted) if run else nullcontext():
+        answer: Json = method(caller.runtime, **arguments).to_dict()
     return answer
+
+
+def reveal(caller: Caller, body: ToolValueInRun) -> Json:
+    """A tool's arguments, with the real values in place of the placeholders of this run."""
+    run = caller.agent_run(body.agent_run.id, body.agent_run.untrusted)
+    return {"value": run.reveal(body.value)}
+
+
+def conceal(caller: Caller, body: ToolValueInRun) -> Json:
+    """A tool's result, with placeholders wherever it repeats a value that this run revealed."""
+    run = caller.agent_run(body.agent_run.id, body.agent_run.untrusted)
+    return {"value": run.conceal(body.value)}
 
 
 async def _read_body(request: Request, model: type[B]) -> B:

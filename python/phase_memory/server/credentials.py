@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,6 +10,7 @@ from hashlib import sha256
 from ipaddress import ip_address
 from math import ceil
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import Depends, Request
 from limits import RateLimitItemPerMinute
@@ -19,6 +20,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
 from phase_memory.model.errors import ConfigError, InvalidInput
+from phase_memory.pipeline.agent_run import AgentRun
 from phase_memory.runtime import Runtime
 from phase_memory.server.errors import HttpError, invalid_token, unauthorized
 from phase_memory.server.oidc import Issuer
@@ -39,6 +41,14 @@ class Caller:
     @property
     def any_tenant(self) -> bool:
         return self.tenant is None
+
+    def agent_run(self, id: str, untrusted: Sequence[str]) -> AgentRun:
+        """Under a name that no other actor or tenant can give. It may wait for the store."""
+        owner = (quote(part, safe=":@") for part in (self.actor, self.tenant or ""))
+        run = self.runtime.agent_run("/".join([*owner, id]))
+        if untrusted:
+            run.mark_untrusted(*untrusted)
+        return run
 
 
 class Link:

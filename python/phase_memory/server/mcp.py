@@ -4,14 +4,17 @@ Each request gets a protocol server of its own. So there is no session that anot
 take over, and any number of processes can serve one client.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from phase_memory.formats.json_text import mend_json
 from phase_memory.integrations.mcp import MemoryTools, create_server
+from phase_memory.model.errors import InvalidInput
 from phase_memory.server.credentials import Caller, current_caller, single_header
 from phase_memory.server.gate import require_json
 from phase_memory.server.settings import Settings
@@ -42,9 +45,20 @@ class McpEndpoint:
             json_response=True,
             max_request_body_size=self._settings.max_request_bytes,
         )
-        async with manager.run():
-            await manager.handle_request(scope, replay, send)
+        with await _run_of(request, caller):
+            async with manager.run():
+                await manager.handle_request(scope, replay, send)
 
     def _new_tools(self, caller: Caller, tenant: str | None) -> MemoryTools:
         runtime = caller.runtime.bind(tenant=tenant)
         return MemoryTools(runtime, self._settings.mcp_graph, actor=caller.actor)
+
+
+async def _run_of(request: Request, caller: Caller) -> AbstractContextManager[object]:
+    """From headers, which are the application's to set. The arguments are the model's."""
+    untrusted = request.headers.getlist("Phase-Memory-Untrusted")
+    if id := single_header(request, "Phase-Memory-Run"):
+        return await run_in_threadpool(caller.agent_run, id, untrusted)
+    if untrusted:
+        raise InvalidInput("needs the header Phase-Memory-Run", "Phase-Memory-Untrusted")
+    return nullcontext()

@@ -20,7 +20,7 @@ Nodes = Annotated[
 ]
 
 _JSON_TYPES: dict[Any, Any] = {
-    **{plain: plain for plain in (str, bool, str | None, int | None)},
+    **{plain: plain for plain in (str, bool, int, str | None, int | None)},
     Record | None: Json | None,
     Mapping[str, Any] | None: Json | None,
     Mapping[str, Any] | str: Json | str,
