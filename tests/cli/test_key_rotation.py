@@ -11,7 +11,7 @@ import pytest
 
 from dict_backend import DictBackend, ref
 from logs import contents, lines, verify
-from phase_memory import Runtime
+from phase_memory import InvalidInput, Runtime
 from phase_memory.audit import PublicKey, SigningKey
 from phase_memory.cli import main
 from phase_memory.digest import Key
@@ -137,6 +137,18 @@ def test_pseudonyms_change_unless_the_store_holds_them(cli, scrubs_writes):
     with opened() as runtime:
         assert (runtime.compile_package([node("b", text)]).data["text"] == before) == scrubs_writes
         assert runtime.import_graph([node("b", text)], "g").data["pending"]
+
+
+def test_a_pseudonym_from_before_a_rotation_never_overwrites_its_value(cli):
+    configure('use = "patterns"', 'use = "patterns"\npseudonyms = true')
+    stock(node("a", f"Write to {EMAIL}."))
+    with opened() as runtime:
+        shown = runtime.read_node("g", "a").data["node"]["text"]
+    cli("keys", "rotate", "--digest")
+    with opened() as runtime:
+        with pytest.raises(InvalidInput, match="placeholder"):
+            runtime.refresh("g", "a", text=f"{shown} Soon.")
+        assert EMAIL in backup(runtime)["a"]["text"]
 
 
 def test_a_rotated_key_is_copied_whole():
@@ -322,6 +334,8 @@ def test_a_salvage_names_what_must_be_done_again(cli, monkeypatch):
     with opened() as runtime:
         runtime.request_delete("g", EMAIL)
         runtime.import_graph([node("a", labels=["restricted"])], "g")
+        with runtime.agent_run("thread") as run:
+            run.mark_untrusted("https://shop.example")
         guard = runtime.govern(DictBackend(keeps_only_text=True), policy_context={"tenant": "ann"})
         guard.put_many([Item(ref("shut"), {"text": "Ill.", "labels": ["restricted"]})])
     use_variables(monkeypatch)
@@ -330,7 +344,7 @@ def test_a_salvage_names_what_must_be_done_again(cli, monkeypatch):
     monkeypatch.delenv("DIGEST_KEY")
     report = json.loads(cli("keys", "salvage", "out", "--json", status=1))
     codes = {each["code"] for each in report["diagnostics"]}
-    assert codes >= {"backend_labels", "pending_deletions", "pending_changes"}
+    assert codes >= {"backend_labels", "pending_deletions", "pending_changes", "untrusted_origins"}
     assert "restricted" in Path("out/backend-labels.json").read_text()
     file = Path(report["graphs"][0]["file"])
     with Runtime(policy={"denied_labels": ["restricted"]}) as runtime:

@@ -224,6 +224,15 @@ def test_verification_names_what_was_changed(cli, postgres, tampering, message):
     assert message in cli("audit verify", 1)
 
 
+def test_the_memories_get_out_without_the_digest_key(postgres, tmp_path):
+    (tmp_path / "phase-memory.toml").write_text(CONFIG)
+    with host(postgres) as runtime:
+        runtime.import_graph([node("a", "Likes tea.")], "g")
+    given = {"DATABASE_URL": postgres.url, "SIGNING_KEY": postgres.signing_key.secret}
+    assert run("keys", "salvage", "out", cwd=tmp_path, **given).returncode == 0
+    assert "Likes tea." in (tmp_path / "out" / "1-g.jsonl").read_text()
+
+
 def test_hosts_that_have_the_next_key_write_through_a_rotation(postgres, tmp_path):
     (tmp_path / "phase-memory.toml").write_text(CONFIG)
     first, command = postgres.signing_key, ("keys", "rotate", "--save", "next")

@@ -1,14 +1,12 @@
 """What `audit report` takes from a config and its store. Like the log, both are only read."""
 
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from phase_memory.audit.report import Workspace
 from phase_memory.audit.waiting import Waiting
 from phase_memory.cli.terminal import note
 from phase_memory.config.file import Config
-from phase_memory.config.plugins import activate
+from phase_memory.config.keys import existing_store
 from phase_memory.model.errors import PhaseMemoryError, StoreError
 from phase_memory.model.review import OPEN, STATES, Case
 from phase_memory.policy.context import read_policy
@@ -34,13 +32,9 @@ def read_workspace(config: Config, tenant: str | None) -> Workspace:
 def _waiting(config: Config, tenant: str | None) -> list[Waiting] | None:
     if not config.plugins["stores"]:
         return None
-    (table,), folder = config.plugins["stores"], config.path.parent
-    path = table.options.get("path")
-    if isinstance(path, str) and not (folder / Path(path).expanduser()).exists():
-        raise StoreError(f"there is no {path}")  # opening it would make an empty one
-    with ExitStack() as stack:
-        adapter = activate("stores", *table, folder)
-        stack.callback(getattr(adapter, "close", lambda: None))
+    with existing_store(config) as adapter:
+        if adapter is None:
+            raise StoreError(f"there is no {config.plugins['stores'][0].options['path']}")
         if getattr(adapter, "volatile", False):  # its ledger is in the application's memory
             return None
         tenants = None if tenant is None else [tenant]

@@ -1,11 +1,13 @@
 """The digest key of a config, and the store that depends on it."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from phase_memory.config.file import Config, key_file, load_key
 from phase_memory.config.plugins import activate
 from phase_memory.digest import Key
+from phase_memory.ports import MemoryStore
 
 
 def open_key(config: Config) -> Key:
@@ -15,18 +17,23 @@ def open_key(config: Config) -> Key:
     return load_key(config.keys, folder, create=is_missing and not stored_fingerprint(config))
 
 
+@contextmanager
+def existing_store(config: Config) -> Iterator[MemoryStore | None]:
+    """The config's store, which takes no key. None rather than a new, empty file."""
+    with ExitStack() as stack:
+        adapter, folder = None, config.path.parent
+        for table in config.plugins["stores"]:
+            path = table.options.get("path")
+            if not isinstance(path, str) or (folder / Path(path).expanduser()).exists():
+                adapter = activate("stores", *table, folder)
+                stack.callback(getattr(adapter, "close", lambda: None))
+        yield adapter
+
+
 def stored_fingerprint(config: Config) -> str | None:
     """That of the key which the store was made with, if there is a store yet."""
     from phase_memory.store.rows import META, Store, body_of
 
-    if not config.plugins["stores"]:
-        return None
-    (table,), folder = config.plugins["stores"], config.path.parent
-    path = table.options.get("path")
-    if isinstance(path, str) and not (folder / Path(path).expanduser()).exists():
-        return None  # opening it would make an empty one
-    with ExitStack() as stack:
-        adapter = activate("stores", *table, folder)
-        stack.callback(getattr(adapter, "close", lambda: None))
-        rows = Store(adapter).read([META], ids=["store"])
+    with existing_store(config) as adapter:
+        rows = [] if adapter is None else Store(adapter).read([META], ids=["store"])
     return body_of(rows[0])["key"] if rows else None

@@ -22,8 +22,8 @@ from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import OPEN, Case
 from phase_memory.pipeline.events import Call
 from phase_memory.runtime import Runtime
-from phase_memory.store import ledger, nodes
-from phase_memory.store.rows import LABELS, NODE, STAMP, TOMBSTONE, body_of
+from phase_memory.store import ledger, nodes, origins
+from phase_memory.store.rows import LABELS, NODE, ORIGIN, RUN, STAMP, TOMBSTONE, body_of
 from phase_memory.store.transaction import Transaction
 
 SOURCE_REF = "keys salvage"
@@ -81,10 +81,13 @@ def _take_stock(tx: Transaction) -> Outcome:
         for row in store.read([LABELS], None, tenants)
     ]
     left = Counter(_left_behind(tx, case) for case in ledger.cases(tx, [OPEN]) if case.requesters)
+    stamps = map(origins.read, store.read([ORIGIN], None, tenants))
+    untrusted = sum(each.untrusted for each in stamps if each)
     counts = {
         "backend_labels": len(labels),
         "pending_deletions": left["pending_deletions"],
         "pending_changes": left["pending_changes"],
+        "untrusted_origins": untrusted + len(store.read([RUN])),
         "tombstones": len(store.read([TOMBSTONE], None, tenants)),
     }
     diagnostics: list[Diagnostic] = [
@@ -121,6 +124,10 @@ _LOSSES = {
         "Ask for them again before agents read"
     ),
     "pending_changes": "changes that waited for a review, and are not in the files: {}",
+    "untrusted_origins": (
+        "memories and runs that are marked as untrusted: {}. The files hold no origins, so "
+        "review the trust zone `untrusted`, and do not resume those runs"
+    ),
     "tombstones": (
         "tombstones that no other key can use: {}. What was deleted is in no file, but "
         "writing it again will not wait for a review"
