@@ -64,7 +64,7 @@ def test_a_workspace_and_the_commands_need_no_dist_info(python, tmp_path):
         status, output = python(MAIN, *command.split())
         assert status == 0, output
     listed = json.loads(python(MAIN, "plugins", "--json")[1])["plugins"]
-    assert len(listed) == 11
+    assert len(listed) == 12
     assert {(row["distribution"], row["problem"]) for row in listed} == {("phase-memory", None)}
 
 
