@@ -142,6 +142,11 @@ class Operations:
     def delete(self):
         yield from self._reviewed(self._runtime.request_delete(self._graph, self._id(), **AGENT))
 
+    def undo(self):
+        with self._runtime.agent_run() as run:
+            yield self._runtime.refresh(self._graph, self._id(), f"of {run.id}", **AGENT)
+        yield from self._reviewed(self._runtime.undo(run=run.id, **OWNER))
+
     def reveal(self):
         with self._runtime.agent_run() as run:
             yield (recalled := self._runtime.plan_activation(RECORDS, **OWNER))

@@ -62,7 +62,7 @@ def test_every_operation_and_stage_was_tried(written):
     assert fields["operation_kind"]["enum"] == list(MemoryOperation)
     for name in ("operation_kind", "stage"):
         tried = {event[name] for event in written["event"]}
-        assert tried == set(fields[name]["enum"]) - ONLY_ASKED - {"memory.undo"}
+        assert tried == set(fields[name]["enum"]) - ONLY_ASKED
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,17 @@ class Changed(TypedDict):
     receipts: list[Json]
     created: list[str]
     names: dict[str, str]
+    left: NotRequired[list[Json]]
+    """After an undo, what asking for it again would find."""
+
+
+class UndoAsked(Changed):
+    memories: list[Json]
+    requests: list[str]
+    prompts: list[Json]
+    erased: list[Json]
+    transcripts: int
+    gaps: list[str]
 
 
 class Imported(Changed):
@@ -152,6 +163,7 @@ class ReviewShown(TypedDict):
     changes: list[Json]
     diff: list[str]
     exact: bool
+    gaps: list[str]
     signed_only: bool
     names: dict[str, str]
 

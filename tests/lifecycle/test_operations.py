@@ -37,6 +37,7 @@ OPERATIONS = [
     ("memory.refresh", "refresh", ["g", "a", "zebra crossing"], {}),
     ("memory.archive", "archive", ["g", "a"], {}),
     ("memory.delete_request", "request_delete", ["g", "a"], {}),
+    ("memory.undo", "undo", [], {"run": "t"}),
     ("graph.export", "export_graph", ["g"], {}),
     ("store.repair.diagnostics", "diagnose_store", [], {}),
     ("review.record", "record_review", ["ACTION"], {"approved": True, "reason": "zebra"}),
@@ -50,7 +51,6 @@ def test_the_table_covers_every_operation():
     assert {operation for operation, *_ in OPERATIONS} == set(MemoryOperation) - {
         "queue.all_tenants",  # asked only after a refusal; see test_queue.py
         "value.reveal",  # a run's; see test_runs.py
-        "memory.undo",
         "keys.rotate",  # of a config, not of a runtime; see test_key_rotation.py
     }
 

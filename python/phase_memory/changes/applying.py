@@ -13,7 +13,15 @@ from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Node, source_ids
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.origin import Origin
-from phase_memory.model.review import APPLIED, OPEN, REJECTED, WITHDRAWN, Case, ReviewRecord
+from phase_memory.model.review import (
+    APPLIED,
+    OPEN,
+    REJECTED,
+    WITHDRAWN,
+    Case,
+    ReviewRecord,
+    is_undo,
+)
 from phase_memory.policy import review as rule
 from phase_memory.ports import Address
 from phase_memory.store import entities, ledger, nodes, origins, records, tombstones
@@ -76,7 +84,11 @@ def assess(
         sources = {id for node in proposal.written for id in source_ids(node.sources)}
         of_sources, _ = ledger.ahead(tx, graph, with_shared(proposal.tenant), sources)
         own, restrictions = ledger.ahead(tx, graph, [proposal.tenant], {n.id for n in before})
-        deletions = deletions.union(*own.values(), *of_sources.values())
+        deletions = deletions.union(*own.values())
+        # Nothing that was planted outlives such a write, so an undo has nothing left to do there.
+        if (undos := {*filter(is_undo, deletions)}) and stamping.starts_afresh(proposal):
+            proposal.overtakes = undos
+        deletions = deletions.difference(proposal.overtakes).union(*of_sources.values())
     known = ledger.load(tx, proposal.id, proposal.tenant)
     origin = stamping.of_request(tx, proposal, known, requested)
     change = rule.Change(
@@ -172,7 +184,7 @@ def conclude(
     done = [] if tx.dry_run else [each.proposal for each in ready]
     status = {"applied": [each.id for each in done], "pending": [w.proposal.id for w in waiting]}
     used = tx.pseudonymize(review.review_id for each in ready for review in each.approvals)
-    details = {**status, "reviews": used}
+    details = {**status, "reviews": [*dict.fromkeys(used)]}
     if receipts:
         details["deleted"] = [*dict.fromkeys(id for each in receipts for id in each["deleted"])]
     data = {"actions": [each.proposal.action for each in decided], **status, "receipts": receipts}
@@ -236,6 +248,7 @@ def _open_case(tx: Transaction, proposal: Proposal, case: Case | None, reasons: 
     case.content, case.reasons = proposal.content, reasons
     case.present = proposal.before[0].record if proposal.is_outside and proposal.before else None
     case.spans_tenants = any(each.row.tenant != proposal.tenant for each in proposal.before)
+    case.spans_tenants |= "all_tenants" in proposal.parameters
     case.spans_tenants |= any(id.endswith(nodes.SPANNING) for id in proposal.edges)
     case.requested_at = case.requested_at or write_time(tx.now)
     return case
@@ -354,8 +367,10 @@ def _carry_out(tx: Transaction, decided: Decided, kept: list[str]) -> list[dict[
     written = stamping.history_facts(tx, proposal, case, first)
     if proposal.kind == "profile":
         tx.writes.save((PROFILE, EVERY_GRAPH, SHARED, graph), proposal.content)
-    elif not proposal.is_outside:
+    elif proposal.kind not in proposals.CROSS_STORE and not proposal.is_outside:
         _write(tx, decided)
+    if proposal.overtakes:
+        ledger.lift(tx, proposal.before[0].row[1:4], proposal.overtakes)
     if case.position or case.reviews:
         ledger.close(tx, case, APPLIED)
     facts = {"action_id": proposal.id, "reviewers": decided.reviewers}

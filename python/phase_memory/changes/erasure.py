@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from phase_memory.model.errors import Refusal
 from phase_memory.model.node import source_ids
 from phase_memory.ports import Address, Row
-from phase_memory.store import nodes, records, tombstones
+from phase_memory.store import nodes, tombstones
 from phase_memory.store.nodes import SPANNING, Stored
 from phase_memory.store.rows import (
     EDGE,
@@ -109,6 +109,4 @@ def _remove_edge(tx: Transaction, address: Address, end: Stored, gone: set[Addre
             namesakes = nodes.lookup(tx, graph, [tenant] if tenant else None, [end.node.id])
             if any(each.row[:4] not in gone for each in namesakes):
                 continue
-        edge = records.PARSER.read_edge(body_of(row))
-        tx.writes.remove(address)
-        nodes.link(tx, address, nodes.edge_ends(edge), holds=False)
+        nodes.remove_edge(tx, address, body_of(row))

@@ -347,7 +347,8 @@ class _Import:
             stamps |= origins.of_derived(tx, graph, tenant, built_on)
             for id, origin in stamps.items():
                 tx.writes.put(origins.row_of(graph, tenant, id, origin))
-            facts = origins.facts(tx, tx.origin, built_on=built_on, first=self._first)
+            rows = {"first": self._first, "has_edges": bool(edges)}
+            facts = origins.facts(tx, tx.origin, {}, built_on, **rows)
             facts |= {"nodes": tx.pseudonymize(self._new_of(tenant))} if is_named else {}
             tx.remember(graph, tenant, "import", count=added[tenant], **facts)
             if is_shared:

@@ -4,7 +4,7 @@ Every action is built here, also one that a caller hands back: it is built again
 nodes and parameters, and counts only if the two have the same id.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,8 +34,11 @@ OPERATIONS = {
     "delete": MemoryOperation.MEMORY_DELETE_REQUEST,
     "add": MemoryOperation.GRAPH_IMPORT,
     "profile": MemoryOperation.PROFILE_IMPORT,
+    "undo": MemoryOperation.MEMORY_UNDO,
 }
 """By the kind of action."""
+CROSS_STORE = ("undo",)
+"""The kinds that reach several stores. Each is also the trigger of its review."""
 
 
 @dataclass
@@ -60,6 +63,10 @@ class Proposal:
     """The earlier revision that it puts back."""
     built_on: Sequence[str] = ()
     """The ids of the backend's items that it copies or derives from."""
+    revision: int | None = None
+    """That of the backend's item which it replaces, once it is being applied."""
+    overtakes: Collection[str] = ()
+    """The undos whose hold on its memory it lifts."""
 
     @property
     def id(self) -> str:
@@ -71,8 +78,8 @@ class Proposal:
 
     @property
     def edges(self) -> Mapping[str, Record]:
-        """The edges that it writes, by id."""
-        return self.content["edges"] if self.kind == "add" else {}
+        """The edges that it adds or removes, by id."""
+        return self.content["edges"] if self.kind in ("add", "delete") and self.content else {}
 
     @property
     def items(self) -> list[Record]:
@@ -261,6 +268,14 @@ def set_profile(tx: Transaction, graph: str, content: Mapping[str, Any]) -> Prop
     return proposal.with_id(tx, {"profile": old.stated})
 
 
+def cross_store(
+    tx: Transaction, kind: str, tenant: str, parameters: dict[str, Any], content: Any
+) -> Proposal:
+    """Its id does not depend on any store's state. Each step checks that for itself."""
+    proposal = Proposal(kind, "", tenant, flags={kind}, parameters=parameters, content=content)
+    return proposal.with_id(tx)
+
+
 def rebuild(tx: Transaction, action: Action, content: Any, present: Any) -> Proposal:
     """Raises `NotFound` if a node has gone, and `InvalidInput` if it no longer suits the action.
 
@@ -269,6 +284,8 @@ def rebuild(tx: Transaction, action: Action, content: Any, present: Any) -> Prop
     kind, graph, tenant = action["kind"], action["graph_id"] or "", action["tenant"] or SHARED
     if kind == "profile":
         return set_profile(tx, graph, content)
+    if kind in CROSS_STORE:
+        return cross_store(tx, kind, tenant, action["parameters"], content)
     is_outside = "outside" in action["parameters"]
     if kind == "add":
         return (

@@ -25,7 +25,6 @@ from phase_memory.store.rows import (
     CLAIMS,
     DELETION,
     EVERY_GRAPH,
-    HOLD,
     NODE,
     ORIGIN,
     RESTRICTION,
@@ -128,7 +127,7 @@ def _restore_case(tx: Transaction, logged: Logged) -> list[str]:
     restricted = _claim(tx, case, logged, RESTRICTION) if stands and not is_deletion else []
     if restricted:
         case.state = OPEN
-    elif logged["state"] == OPEN and is_deletion:
+    elif logged["state"] == OPEN and action["kind"] in ("delete", "undo"):
         case.state = OPEN
         _hold(tx, case, logged["holds"])
         _claim(tx, case, logged, DELETION)
@@ -139,18 +138,15 @@ def _restore_case(tx: Transaction, logged: Logged) -> list[str]:
         ledger.close(tx, case, WITHDRAWN)
     case.used = spent
     ledger.save(tx, case)
-    return tx.pseudonymize([*restricted, *(id for _, id in case.holds)])
+    return tx.pseudonymize([*restricted, *(id for *_, id in case.holds)])
 
 
 def _hold(tx: Transaction, case: Case, holds: Sequence[Sequence[str]]) -> None:
-    graph = case.action["graph_id"]
-    for tenant, name in holds:
+    for graph, tenant, name in replace(case, holds=[*map(list, holds)]).held:
         id = _real_id(tx, graph, tenant, name)
-        if [tenant, id] not in case.holds:
-            address = (HOLD, graph, tenant, id)
-            tx.writes.save(address, [*(tx.writes.load(address) or []), case.id])
-            case.holds.append([tenant, id])
-        case.marks = sorted({*case.marks, tombstones.id_digest(tx.release.key, graph, id)})
+        ledger.hold_at(tx, case, [(graph, tenant, id)])
+        if case.action["kind"] == "delete":
+            case.marks = sorted({*case.marks, tombstones.id_digest(tx.release.key, graph, id)})
 
 
 def _claim(tx: Transaction, case: Case, logged: Logged, row_type: str) -> list[str]:

@@ -1,13 +1,13 @@
 """What a reviewer does: see what a case would change, and give a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import unified_diff
 from typing import Any
 
 from phase_memory.changes import applying, submitted
-from phase_memory.changes.proposals import Proposal, item_names
+from phase_memory.changes.proposals import CROSS_STORE, Proposal, item_names
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.values import write_time
 from phase_memory.model.envelope import Outcome
@@ -20,9 +20,12 @@ from phase_memory.policy.classifiers import with_labels
 from phase_memory.policy.release import REDACTED
 from phase_memory.policy.review_records import SigningKey, read_review, sign_review
 from phase_memory.recall.classified import memory_of
-from phase_memory.store import ledger, nodes, records
+from phase_memory.store import ledger, nodes, records, runs
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
+
+Preview = Callable[[Case], tuple[list[Proposal], list[str]]]
+"""For an action that reaches several stores: its parts, and what could not be reached."""
 
 
 def listed_case(tx: Transaction, case: Case, with_changes: bool) -> dict[str, Any]:
@@ -33,7 +36,7 @@ def listed_case(tx: Transaction, case: Case, with_changes: bool) -> dict[str, An
     return summary
 
 
-def show_review(tx: Transaction, named: Mapping[str, Any] | str) -> Outcome:
+def show_review(tx: Transaction, named: Mapping[str, Any] | str, preview: Preview) -> Outcome:
     case = ledger.find(tx, submitted.read_action(tx, named)["id"])
     applying.describe(tx, [case.action])
     tx.authorize(MemoryOperation.EVENT_READ, case.action["graph_id"] or "")
@@ -41,6 +44,16 @@ def show_review(tx: Transaction, named: Mapping[str, Any] | str) -> Outcome:
         tx.authorize(MemoryOperation.MEMORY_REVEAL, case.action["graph_id"] or "")
     proposal = _proposal(tx, case)
     listed, withheld = changes(tx, proposal) if proposal else ([], False)
+    parts, gaps = preview(case) if proposal and proposal.kind in CROSS_STORE else ([], [])
+    for graph in sorted({each.graph for each in parts}):
+        tx.authorize(MemoryOperation.EVENT_READ, graph)
+        if tx.raw:
+            tx.authorize(MemoryOperation.MEMORY_REVEAL, graph)
+    for part in parts:
+        shown, is_withheld = changes(tx, part)
+        (graph,) = tx.pseudonymize([part.graph])
+        listed += (each | {"id": f"{graph}: {each['id']}"} for each in shown)
+        withheld |= is_withheld
     # A reviewer's words may quote the nodes, so they show only where those do.
     readable = tx.raw or (not withheld and (proposal or _is_readable(tx, case)))
     reviews = [
@@ -57,7 +70,8 @@ def show_review(tx: Transaction, named: Mapping[str, Any] | str) -> Outcome:
         "reviews": reviews,
         "changes": listed,
         "diff": [line for change in listed for line in as_lines(**change)],
-        "exact": not withheld and not scrubbed,
+        "exact": not withheld and not scrubbed and not gaps,
+        "gaps": gaps,
         "signed_only": tx.review_rules.reviewers is not None,
     }
     return Outcome(data, [], {"scrubbed": scrubbed})
@@ -97,6 +111,7 @@ def record_review(
     case.state = OPEN if approved else REJECTED
     if not approved:
         ledger.release(tx, case)
+        runs.unmark_for(tx, case)
     data = {"review": review.to_dict(), "actions": [case.action], "names": _names(tx, [case])}
     if not approved and "deleted_content" in case.reasons:
         # Nothing else could erase this copy, as the node that it was of is gone already.
@@ -191,7 +206,8 @@ def changes(tx: Transaction, proposal: Proposal) -> tuple[list[dict[str, Any]], 
         shown = [record for edge, record in edges if tx.raw or ends.shows(edge)]
         withheld |= len(shown) < len(edges)
         shown = shown if tx.raw else tx.release.scrub(shown, str)
-        listed += ({"id": "edge", "before": None, "after": edge} for edge in shown)
+        side = "before" if proposal.kind == "delete" else "after"
+        listed += ({"id": "edge", "before": None, "after": None, side: edge} for edge in shown)
     return listed, withheld
 
 

@@ -45,7 +45,8 @@ def of_memory(
     built_on = _built_on(proposal, case, node)
     parents = origins.of(tx, proposal.graph, proposal.tenant, built_on)
     if (revision := _links(case).get("restores")) is not None:
-        parents += _of_revision(tx, proposal, revision)
+        place = proposal.graph, proposal.tenant, proposal.action["nodes"][0]
+        parents += origins.of_revision(tx, place, revision)
     # Approving a label or a new phase says nothing about the text.
     vouch = own.sources or proposal.kind in ("add", "refresh")
     return origins.inherit(own, parents, approvers if vouch else ())
@@ -55,20 +56,32 @@ def history_facts(
     tx: Transaction, proposal: Proposal, case: Case, first: int | None
 ) -> dict[str, Any]:
     """`first` is the position from which on it has added rows."""
-    labels = None
-    if proposal.kind == "label" and proposal.is_outside:
+    labels, replaced = None, {each.node.id: each.row.revision for each in proposal.before}
+    if proposal.is_outside:  # whose labels are no part of a revision
+        replaced = dict.fromkeys(replaced, proposal.revision) if proposal.revision else {}
+    if proposal.kind in ("label", "refresh"):
         old, new = (n.node_class for n in (proposal.before[0].node, proposal.written[0]))
         was, becomes = old.labels | old.tags, new.labels | new.tags
-        labels = {"added": sorted(becomes - was), "removed": sorted(was - becomes)}
+        if was != becomes:
+            labels = {"added": sorted(becomes - was), "removed": sorted(was - becomes)}
     return origins.facts(
         tx,
         Origin.of(case.origin) if case.origin else tx.origin,
-        {each.node.id: each.row.revision for each in proposal.before if proposal.after},
+        replaced if proposal.after else {},
         {node.id: _built_on(proposal, case, node) for node in proposal.written},
         first=first,
+        has_edges=bool(proposal.edges),
         labels=labels,
         restores=_links(case).get("restores"),
     )
+
+
+def starts_afresh(proposal: Proposal) -> bool:
+    """Whether it replaces a memory, and keeps nothing of its text."""
+    if proposal.kind != "refresh":
+        return False
+    old, new = map(records.text_of, (proposal.before[0].record, proposal.after[0]))
+    return proposal.replaces_untrusted or not origins.keeps_text(old, new)
 
 
 def links_of(proposal: Proposal) -> dict[str, Any]:
@@ -83,20 +96,6 @@ def _links(case: Case) -> dict[str, Any]:
 
 def _built_on(proposal: Proposal, case: Case, node: Node) -> list[str]:
     ids = [*_links(case).get("built_on", ())] if proposal.is_outside else source_ids(node.sources)
-    if proposal.kind == "refresh":
-        old, new = map(records.text_of, (proposal.before[0].record, proposal.after[0]))
-        if proposal.replaces_untrusted or not origins.keeps_text(old, new):
-            return ids
+    if starts_afresh(proposal):
+        return ids
     return [*dict.fromkeys([*ids, *(each.node.id for each in proposal.before)])]
-
-
-def _of_revision(tx: Transaction, proposal: Proposal, revision: int) -> list[Origin]:
-    """Those of all the writes that led up to it. Restoring is rare, so the history is read."""
-    (name,) = proposal.action["nodes"]
-    found: list[Origin] = []
-    for each in origins.history(tx, proposal.graph, [proposal.tenant]):
-        if name in (each.names or ()) and (each.replaced or {}).get(name, 0) < revision:
-            if each.kind == "delete" or name not in each.built_on.get(name, ()):
-                found.clear()
-            found.append(each.origin._replace(untrusted=bool(each.origin.sources)))
-    return found

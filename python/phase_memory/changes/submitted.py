@@ -20,10 +20,12 @@ from phase_memory.store.transaction import Transaction
 Actions = Iterable[Mapping[str, Any] | str] | Mapping[str, Any] | str
 Reviews = Iterable[ReviewRecord | Mapping[str, Any]]
 
+_WITH_CONTENT = ("add", "profile", *proposals.CROSS_STORE)
+
 
 def read_actions(tx: Transaction, passed: Actions) -> list[Action]:
-    listed = [passed] if isinstance(passed, str | Mapping) else _listed(passed, "actions")
-    actions = list({a["id"]: a for a in (read_action(tx, each) for each in listed)}.values())
+    given = [passed] if isinstance(passed, str | Mapping) else listed(passed, "actions")
+    actions = list({a["id"]: a for a in (read_action(tx, each) for each in given)}.values())
     applying.describe(tx, actions)
     for action in actions:
         tx.check_writable(action["tenant"] or SHARED, f"action {short(action['id'])}")
@@ -32,6 +34,8 @@ def read_actions(tx: Transaction, passed: Actions) -> list[Action]:
 
 def backend_of(actions: Sequence[Action]) -> str | None:
     """The backend that all of them are for. None if they are for our own store."""
+    if actions[1:] and any(each["kind"] in proposals.CROSS_STORE for each in actions):
+        raise InvalidInput("one of these actions reaches several stores; apply it by itself")
     targets = {each["graph_id"] if "outside" in each["parameters"] else None for each in actions}
     if len(targets) > 1:
         raise InvalidInput("these actions are for several systems; apply each backend's apart")
@@ -50,7 +54,7 @@ def decide(
     for graph in sorted({action["graph_id"] or "" for action in actions} - {""}):
         if tx.authorize(tx.request.operation, graph):
             tx.granted = [*tx.granted, "review"]
-    carried = [read_review(r, f"reviews[{at}]") for at, r in enumerate(_listed(reviews, "reviews"))]
+    carried = [read_review(r, f"reviews[{at}]") for at, r in enumerate(listed(reviews, "reviews"))]
     ids = {action["id"] for action in actions}
     others = [review for review in carried if review.reviewed_action_id not in ids]
     ready = []
@@ -86,7 +90,7 @@ def current(tx: Transaction, action: Action, item: Record | None = None) -> Prop
     elif case is None and action["content_digest"] is not None:
         remedy = "is not in the ledger, which keeps an action's text; ask for the change again"
         refusal = Refusal("review_required", f"action {short(id)} {remedy}")
-    if content is None and (action["content_digest"] or action["kind"] in ("add", "profile")):
+    if content is None and (action["content_digest"] or action["kind"] in _WITH_CONTENT):
         raise refusal
     try:
         proposal = proposals.rebuild(tx, action, content, (case and case.present) or item)
@@ -112,7 +116,7 @@ def read_action(tx: Transaction, passed: Mapping[str, Any] | str) -> Action:
     return action | {"id": action_id(action)}
 
 
-def _listed(items: Any, name: str) -> list[Any]:
+def listed(items: Any, name: str) -> list[Any]:
     if isinstance(items, ReviewRecord | Mapping):
         return [items]
     if not isinstance(items, Iterable):

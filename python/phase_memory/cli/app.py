@@ -23,6 +23,7 @@ _COMMANDS = {
     "events": "graphs.events",
     "forget": "changes.forget",
     "label": "changes.label",
+    "undo": "undo.undo",
     "doctor": "workspace.doctor",
     "backup": "backups.backup",
     "restore": "backups.restore",

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from phase_memory.changes.proposals import CROSS_STORE
 from phase_memory.cli import terminal
 from phase_memory.cli.options import AnyGraph, DryRun, GraphId, Invocation, NodeId, with_options
 from phase_memory.cli.terminal import note, note_diagnostics, print_table, say
@@ -160,10 +161,11 @@ def apply_all(
     cli: Invocation, actions: list[dict[str, Any]], marker: str | None = None, dry_run: bool = False
 ) -> None:
     """Our store's together; a backend's by tenant, deletions apart. No failure stops the rest."""
-    parts = defaultdict(list)
+    parts: dict[object, list[dict[str, Any]]] = defaultdict(list)
     for each in actions:
         target = each["graph_id"], each["tenant"], each["kind"] == "delete"
-        parts[target if "outside" in each["parameters"] else None].append(each)
+        own = each["id"] if each["kind"] in CROSS_STORE else None
+        parts[target if "outside" in each["parameters"] else own].append(each)
     apply, failures = cli.runtime.apply_lifecycle, []
     waiting = deque(parts.items() or [(None, [])])
     while waiting:
@@ -192,6 +194,9 @@ def some(ids: Sequence[str], data: Mapping[str, Any]) -> str:
 
 def summary(action: Mapping[str, Any], data: Mapping[str, Any]) -> str:
     what = action["parameters"].get("profile_id") or some(action["nodes"], data) or "edges"
+    if action["kind"] == "undo":
+        asked = ((k, v) for k, v in action["parameters"].items() if k != "all_tenants")
+        what = "the writes of " + " ".join(f"--{key} {value}" for key, value in asked)
     where = f" in {action['graph_id']}" if action["graph_id"] else ""
     whose = f" of tenant {action['tenant']}" if action["tenant"] else ""
     return f"{action['kind']} {what}{where}{whose}"
@@ -217,11 +222,15 @@ def show_outcome(cli: Invocation, envelope: Envelope) -> None:
             say(f"Receipt {receipt['operation_id']}: {deleted} {state}{approvers}.")
         if obligations := envelope.policy_decision.obligations:
             say(f"Obligations: {', '.join(obligations)}.")
+        if left := data.get("left"):
+            note(f"note: {len(left):,} more such memories were found; ask for the undo again")
         if not data["actions"]:
             say("There is nothing to apply.")
         show_pending(cli, envelope)
 
     cli.show(envelope, for_people)
+    if envelope.data.get("left"):
+        raise typer.Exit(1)
 
 
 def show_pending(cli: Invocation, envelope: Envelope) -> None:
@@ -267,7 +276,7 @@ def apart(actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
     touched: set[tuple[Any, ...]] = set()
     for action in sorted(actions, key=lambda action: action["kind"] != "delete"):
         claims = {(action["graph_id"], action["tenant"], id) for id in action["nodes"]}
-        claims = claims or {(action["kind"],)}
+        claims = claims or {(action["id"] if action["kind"] in CROSS_STORE else action["kind"],)}
         if action["kind"] == "delete" or touched.isdisjoint(claims):
             kept.append(action)
             touched |= claims

@@ -112,6 +112,8 @@ def show(
             note(
                 "note: its nodes have changed since; reject it, and ask again if it is still wanted"
             )
+        for gap in data["gaps"]:
+            note(f"note: {gap}")
         if not data["exact"]:
             note("note: parts are scrubbed or withheld, and may differ; --raw shows them")
 

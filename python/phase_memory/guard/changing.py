@@ -17,7 +17,7 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import source_ids
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import OPEN, WITHDRAWN, Action, Case, short
+from phase_memory.model.review import OPEN, WITHDRAWN, Action, Case, is_undo, short
 from phase_memory.pipeline.run import OperationContext
 from phase_memory.pipeline.storage import Storage, Work
 from phase_memory.policy import review
@@ -25,6 +25,7 @@ from phase_memory.policy.write import Content, Write, check_write
 from phase_memory.ports import Item, Ref
 from phase_memory.store import ledger, origins, pending, records
 from phase_memory.store.item_records import Added
+from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import BY_HAND, RESTRICTION, SHARED
 from phase_memory.store.tombstones import GraphHistory
 from phase_memory.store.transaction import Transaction
@@ -195,6 +196,12 @@ class Changing:
         planned = dict(zip(ids, (each.record for each in stored), strict=True))
         return self._conclude(submitted.decide(tx, actions, reviews, marker, rebuild))
 
+    def carry_out(
+        self, decide: Callable[[Transaction, list[Stored]], Sequence[Decided]]
+    ) -> Outcome:
+        """For a step of an action that was reviewed as a whole."""
+        return self._conclude(decide(self._tx, self.fetched.stored()))
+
     def _replacing_untrusted(self, puts: Sequence[Put]) -> set[int]:
         whole = [at for at, put in enumerate(puts) if put.changes is None and not put.is_readable]
         places = {at: self._places[puts[at].item.ref][1:] for at in whole}
@@ -298,7 +305,8 @@ class Changing:
         wanted = {each.before[0].row[2:4] for each in proposed}
         tenants, ids = {tenant for tenant, _ in wanted}, {id for _, id in wanted}
         found = pending.deletions(self._tx, self._items.name, [*tenants], ids)
-        return {id for address in wanted & found.keys() for id in found[address]}
+        holders = {id for address in wanted & found.keys() for id in found[address]}
+        return {id for id in holders if not is_undo(id)}
 
     def _withdraw(self, ids: Collection[str]) -> None:
         for case in ledger.cases(self._tx, [OPEN], ids):

@@ -62,6 +62,8 @@ class Fetched:
         after = [(item, added.written, self._origin(item, of)) for item, added, of in new]
         for each in (each for each in decided if each.proposal.kind in ("add", "refresh")):
             item = from_record(each.proposal.after[0])
+            if each.proposal.before:
+                each.proposal.revision = self.ours.revision(places[item.ref])
             origin = each.origin_of(tx, each.proposal.written[0])
             after.append((item, items.restrictions(items.fields(item)), origin))
         numbers = {r: self.ours.next_revision(places[r], bool(i)) for r, i in self._present.items()}

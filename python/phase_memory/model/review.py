@@ -8,6 +8,7 @@ from typing import Any
 
 Action = dict[str, Any]
 OPEN, REJECTED, APPLIED, WITHDRAWN = STATES = ("open", "rejected", "applied", "withdrawn")
+_UNDO = "undo:"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,16 +51,28 @@ class Case:
     marks: list[str] = field(default_factory=list)
     """Of the ids and new texts that it bears on, by which a deletion finds it."""
     holds: list[list[str]] = field(default_factory=list)
+    """Each with its tenant and id, after its graph if the action has none."""
     reviews: list[dict[str, Any]] = field(default_factory=list)
     used: list[str] = field(default_factory=list)
     origin: dict[str, Any] | None = None
     """Of the request."""
     links: dict[str, Any] | None = None
-    """The revision that it restores, and the backend's items that it builds on."""
+    """The revision that it restores, the items that it builds on, or the runs that it marks."""
 
     @property
     def id(self) -> str:
         return str(self.action["id"])
+
+    @property
+    def holder(self) -> str:
+        """What its holds call it. An undo's say so, since an overwrite may lift those."""
+        return self.id.replace("action:", _UNDO) if self.action["kind"] == "undo" else self.id
+
+    @property
+    def held(self) -> list[tuple[str, str, str]]:
+        """The graph, tenant and id of each hold."""
+        places = ([self.action["graph_id"], *each][-3:] for each in self.holds)
+        return [(graph, tenant, id) for graph, tenant, id in places]
 
     @property
     def records(self) -> list[ReviewRecord]:
@@ -77,7 +90,11 @@ class Case:
 
 
 def short(action_id: str) -> str:
-    return action_id.removeprefix("action:")[:12]
+    return action_id.rpartition(":")[2][:12]
+
+
+def is_undo(holder: str) -> bool:
+    return holder.startswith(_UNDO)
 
 
 def age(since: str) -> str:

@@ -22,6 +22,7 @@ REVIEWABLE = frozenset(
         MemoryOperation.MEMORY_REFRESH,
         MemoryOperation.MEMORY_ARCHIVE,
         MemoryOperation.MEMORY_DELETE_REQUEST,
+        MemoryOperation.MEMORY_UNDO,
     }
 )
 """Where the obligation `review` is enforced, and so is understood as well."""

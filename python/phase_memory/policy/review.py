@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from phase_memory.formats.values import read_time
 from phase_memory.model.errors import Refusal
 from phase_memory.model.node import PHASES, Node
-from phase_memory.model.review import OPEN, REJECTED, Case, ReviewRecord
+from phase_memory.model.review import OPEN, REJECTED, Case, ReviewRecord, is_undo
 from phase_memory.model.review import short as short
 
 TRIGGERS = {
@@ -142,7 +142,8 @@ def verify(
         problem = f"action {name} was rejected; only a later approval lifts that"
         raise Refusal("review_rejected", problem)
     if deletions_ahead:
-        problem = f"action {name} waits behind the deletion {short(min(deletions_ahead))}"
+        kind = "undo" if is_undo(first := min(deletions_ahead)) else "deletion"
+        problem = f"action {name} waits behind the {kind} {short(first)}"
         raise Refusal("deletion_pending", f"{problem}; apply or reject that first")
     counted = _in_order(case, context.rules, carried)
     since = max((at + 1 for at, review in enumerate(counted) if not review.approved), default=0)

@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from phase_memory.policy.review_records import SigningKey
     from phase_memory.recall.presenting import Presenter, Scrubbed
     from phase_memory.runtime.batches import BatchRedactor, Totals
+    from phase_memory.runtime.cross_store import CrossStore
     from phase_memory.store.transaction import Transaction
 
 Context = Mapping[str, Any] | None
@@ -764,9 +765,9 @@ class Runtime:
         """Apply all of the actions, or raise `Denied` and apply none.
 
         An action in the ledger may be given by its id. Reviews in the ledger count without being
-        passed. A backend's actions need a call of their own.
+        passed. A backend's actions need a call of their own, and so does an undo.
         """
-        from phase_memory.changes import applying, submitted
+        from phase_memory.changes import applying, proposals, submitted
 
         call = _call(Op.LIFECYCLE_APPLY, actor, source_ref, policy_context, dry_run=dry_run)
 
@@ -774,6 +775,8 @@ class Runtime:
             listed = submitted.read_actions(self._storage.tx(ctx), actions)
             if (backend := submitted.backend_of(listed)) is not None:
                 return self._backend_graph(backend, ctx).apply(listed, reviews, approval_marker)
+            if listed and listed[0]["kind"] in proposals.CROSS_STORE:
+                return self._cross_store(ctx).apply(listed[0], reviews, approval_marker)
             return self._storage.change(
                 lambda tx: applying.conclude(
                     tx, submitted.decide(tx, listed, reviews, approval_marker)
@@ -936,6 +939,30 @@ class Runtime:
             call, work, lambda it: it.label(names, matching, add, remove, approval_marker)
         )
 
+    def undo(
+        self,
+        *,
+        source: str | None = None,
+        run: str | None = None,
+        by: str | None = None,
+        since: datetime | str | None = None,
+        archives: Sequence[str | os.PathLike[str]] = (),
+        dry_run: bool = False,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.UndoAsked]:
+        """Ask to undo the writes from a `source` or a `run`, or `by` an actor `since` a time.
+
+        It is one action for all stores, and follows what other runs wrote after recalling those
+        writes. The memories leave recall at once. Unless a tenant is named, it acts for all.
+        """
+        everyone = {"all_tenants": True, **read_policy(policy_context, "policy_context")}
+        call = Call(Op.MEMORY_UNDO, actor, source_ref, everyone, dry_run=bool(dry_run))
+        return self._pipeline.run(
+            call, lambda ctx: self._cross_store(ctx, archives).request_undo(source, run, by, since)
+        )
+
     def list_reviews(
         self,
         graph_id: str | None = None,
@@ -991,7 +1018,13 @@ class Runtime:
         from phase_memory.changes.reviews import show_review
 
         call = Call(Op.EVENT_READ, actor, source_ref, policy_context, raw=raw, on_queue=True)
-        return self._read(call, lambda tx: show_review(tx, action))
+
+        def work(ctx: OperationContext) -> Outcome:
+            return show_review(
+                self._storage.tx(ctx), action, lambda case: self._cross_store(ctx).preview(case)
+            )
+
+        return self._run(call, work)
 
     def record_review(
         self,
@@ -1076,6 +1109,14 @@ class Runtime:
         if is_stored and name in self._backends.tables:
             raise ConfigError(f"[backends.{name}] has the name of a stored graph; rename it")
         return not is_stored
+
+    def _cross_store(
+        self, ctx: OperationContext, archives: Sequence[str | os.PathLike[str]] = ()
+    ) -> "CrossStore":
+        from phase_memory.runtime.cross_store import CrossStore
+
+        folders = [*map(Path, archives)]
+        return CrossStore(self._pipeline, self._storage, self._backends, ctx, folders)
 
     def _backend_graph(self, name: str, ctx: OperationContext) -> "BackendGraph":
         from phase_memory.guard.graph import BackendGraph
@@ -1187,6 +1228,7 @@ class AsyncRuntime:
     archive = awaitable(Runtime.archive)
     request_delete = awaitable(Runtime.request_delete)
     label = awaitable(Runtime.label)
+    undo = awaitable(Runtime.undo)
     list_reviews = awaitable(Runtime.list_reviews)
     count_reviews = awaitable(Runtime.count_reviews)
     show_review = awaitable(Runtime.show_review)

@@ -66,11 +66,11 @@ def _to_remember(tx: Transaction) -> dict[str, Any]:
     claimed = {row.id: body_of(row) for row in tx.writes.rows(CLAIMS).values()}
     for case in map(body_of, tx.writes.rows(CASE).values()):
         claims = claimed.get(case["action"]["id"], ())
-        if claims or case["reviews"] or case["action"]["kind"] == "delete":
+        if claims or case["reviews"] or case["action"]["kind"] in ("delete", "undo"):
             approvals = (review["review_id"] for review in case["reviews"] if review["approved"])
             cases.append(
                 {name: case[name] for name in ("action", "state", "requesters", "reasons")}
-                | {"holds": [[tenant, *tx.pseudonymize([id])] for tenant, id in case["holds"]]}
+                | {"holds": [[*place, *tx.pseudonymize([id])] for *place, id in case["holds"]]}
                 | {"claims": [[tenant, *tx.pseudonymize([id])] for _, _, tenant, id in claims]}
                 | {"approvals": tx.pseudonymize(dict.fromkeys([*approvals, *case["used"]]))}
             )
@@ -81,14 +81,19 @@ def _to_remember(tx: Transaction) -> dict[str, Any]:
 
 
 def _restricted_at_once(tx: Transaction) -> Iterator[Row]:
-    """The nodes that get a restriction, such as a tag, of which no case has told the log."""
+    """The nodes that get a restriction, such as a tag, of which no case has told the log.
+
+    So it is with those that an undo restores: an older store may have what was planted in them.
+    """
     written = tx.writes.rows(NODE)
     for replaced in map(Stored.of, tx.writes.rows(VERSION).values()):
         old, graph, tenant = replaced.node, replaced.row.graph, replaced.row.tenant
         if (row := written.get((NODE, graph, tenant, old.id))) is None:
             continue
         new = Stored.of(row).node
-        if tightens(old.node_class, new.node_class) or not {*new.sources} <= {*old.sources}:
+        if "part_of" in tx.about:
+            yield row
+        elif tightens(old.node_class, new.node_class) or not {*new.sources} <= {*old.sources}:
             claims = tx.store.read([RESTRICTION], graph, [tenant], [old.id])
             has_waited = any(tx.writes.instead_of(each) != each for each in claims)
             if not has_waited:

@@ -91,20 +91,28 @@ def find(tx: Transaction, abbreviation: str) -> Case:
 
 def hold(tx: Transaction, case: Case, held: Iterable[Stored]) -> None:
     """Keep nodes out of recall until the case is decided."""
-    for each in held if counts_while_waiting(case) else ():
-        address = (HOLD, *each.row[1:4])
-        if case.id not in (holders := tx.writes.load(address) or []):
-            tx.writes.save(address, [*holders, case.id])
-            case.holds.append([each.row.tenant, each.node.id])
+    hold_at(tx, case, (each.row[1:4] for each in held))
+
+
+def hold_at(tx: Transaction, case: Case, places: Iterable[tuple[str, str, str]]) -> None:
+    for graph, tenant, id in places if counts_while_waiting(case) else ():
+        address = (HOLD, graph, tenant, id)
+        if case.holder not in (holders := tx.writes.load(address) or []):
+            tx.writes.save(address, [*holders, case.holder])
+            case.holds.append([tenant, id] if case.action["graph_id"] else [graph, tenant, id])
+
+
+def lift(tx: Transaction, place: tuple[str, str, str], holders: Collection[str]) -> None:
+    address = (HOLD, *place)
+    if others := [each for each in tx.writes.load(address) or [] if each not in holders]:
+        tx.writes.save(address, others)
+    else:
+        tx.writes.remove(address)
 
 
 def release(tx: Transaction, case: Case) -> None:
-    for tenant, id in case.holds:
-        address = (HOLD, case.action["graph_id"], tenant, id)
-        if others := [each for each in tx.writes.load(address) or [] if each != case.id]:
-            tx.writes.save(address, others)
-        else:
-            tx.writes.remove(address)
+    for place in case.held:
+        lift(tx, place, [case.holder])
     case.holds = []
     for address in tx.writes.load(_claims(case)) or ():
         pending.remove(tx, tuple(address), case.id)

@@ -285,6 +285,11 @@ def write_edge(tx: Transaction, graph: str, tenant: str, id: str, record: Record
     link(tx, (EDGE, graph, tenant, id), edge_ends(edge))
 
 
+def remove_edge(tx: Transaction, address: Address, record: Record) -> None:
+    tx.writes.remove(address)
+    link(tx, address, edge_ends(records.PARSER.read_edge(record)), holds=False)
+
+
 def link(tx: Transaction, referrer: Address, ids: Iterable[str], *, holds: bool = True) -> None:
     for id in ids:
         tx.writes.link(tx.release.key.opaque_id(id), referrer, holds=holds)

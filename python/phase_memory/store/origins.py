@@ -125,7 +125,9 @@ class Written(NamedTuple):
     tenant: str
     kind: str
     operation_id: str
+    at: str
     position: int
+    is_approved: bool
     names: list[str] | None
     """None for a large import."""
     origin: Origin
@@ -136,8 +138,9 @@ class Written(NamedTuple):
     first: int | None = None
     """The rows that it added have the positions from here up to its own."""
     labels: Mapping[str, list[str]] | None = None
-    """What a change of a backend's labels has `added` and `removed`."""
+    """Those that it has `added` and `removed`."""
     restores: int | None = None
+    has_edges: bool = False
     is_transcript: bool = False
 
 
@@ -167,6 +170,23 @@ def history(tx: Transaction, graph: str | None, tenants: Sequence[str] | None) -
         stated = event.get(WRITE, {})
         own = {"actor": event["actor"], "operation_id": id, "at": event["timestamp"]}
         stated["origin"] = Origin.of(stated.get("origin", own))
-        yield Written(
-            row.graph, row.tenant, event["kind"], id, row.position, event.get("nodes"), **stated
-        )
+        when = event["timestamp"], row.position, bool(event.get("reviewers"))
+        yield Written(row.graph, row.tenant, event["kind"], id, *when, event.get("nodes"), **stated)
+
+
+def of_revision(tx: Transaction, place: tuple[str, str, str], revision: int) -> list[Origin]:
+    """Those of the writes that made this revision of the memory which the log calls so."""
+    graph, tenant, name = place
+    if (graph, tenant) not in tx.histories:
+        by_name = tx.histories[graph, tenant] = defaultdict(list)
+        for each in history(tx, graph, [tenant]):
+            for written in each.names or ():
+                by_name[written].append(each)
+    found: list[Origin] = []
+    for each in tx.histories[graph, tenant][name]:
+        if (each.replaced or {}).get(name, 0) < revision:
+            if name not in each.built_on.get(name, ()):
+                found.clear()
+            untrusted = bool(each.origin.sources) and not each.is_approved
+            found.append(each.origin._replace(untrusted=untrusted))
+    return found

@@ -103,7 +103,7 @@ def _read(tx: Transaction, graph: str, stamps: list[Row], groups: frozenset[str]
     withheld = _withheld(tx, groups)
     rows, held = rows_in_scope(tx, graph, withheld), []
     if holds := {row[2:4] for row in rows if row.shelf == HOLD}:
-        rows = [row for row in rows if row.shelf != HOLD]
+        rows = [r for r in rows if r.shelf == NODE or (r.shelf == EDGE and r[2:4] not in holds)]
         held = [at for at, row in enumerate(rows) if row.shelf == NODE and row[2:4] in holds]
     index = index_rows(tx, graph, rows)
     index.archived.update(held)

@@ -56,6 +56,8 @@ class Transaction:
     """Commits these rows, logs the intent, and lets others write while a backend is called."""
     read_sources: Callable[[], list[str]] = list
     """Gives the untrusted sources of the agents' runs that are open."""
+    histories: dict[tuple[str, str], Any] = field(default_factory=dict)
+    """For `origins.of_revision`, which reads each only once."""
     _readers: dict[str, Reader] = field(default_factory=dict)
     _profiles: dict[str, Profile] = field(default_factory=dict)
 

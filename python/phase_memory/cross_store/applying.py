@@ -1,0 +1,116 @@
+"""Applying an action that reaches several stores.
+
+No commit spans two systems, so it is applied in steps. Each is an operation of its own, on one
+tenant's memories in one store, and is made of ordinary proposals under the action's approval. A
+step can be repeated, and the approval is spent only after the last one. So applying the action
+again resumes it, after a crash or an outage.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+from phase_memory.changes import applying, stamping, submitted
+from phase_memory.changes.applying import Decided
+from phase_memory.changes.proposals import Proposal
+from phase_memory.cross_store.memories import Address, Stores
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import AuditError, Denied, PhaseMemoryError, Refusal, StoreError
+from phase_memory.model.review import OPEN, Action, Case, short
+from phase_memory.pipeline.run import OperationContext, Pipeline
+from phase_memory.store import ledger
+from phase_memory.store.nodes import Stored
+from phase_memory.store.transaction import Transaction
+
+
+class Step(NamedTuple):
+    graph: str
+    wanted: Collection[Address]
+    propose: Callable[[Transaction, list[Stored]], list[Proposal]]
+    """Gets those of the memories that exist, under their locks."""
+
+
+class Plan(Protocol):
+    """What one kind of action does, for one case."""
+
+    def steps(self) -> Iterator[Step]: ...
+
+    def read_back(self, done: Sequence[Outcome]) -> dict[str, Any]:
+        """After the last step: what the result says beside the usual."""
+
+    def close(self, tx: Transaction) -> None:
+        """Changes to our own rows, in the commit that spends the approval."""
+
+
+@contextmanager
+def noting_failure(tx: Transaction, graph: str, failures: dict[str, str]) -> Iterator[None]:
+    """One store's outage does not stop the others. Its own words may quote a memory."""
+    try:
+        yield
+    except (AuditError, Denied, Refusal):
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, PhaseMemoryError) else type(error).__name__
+        failures[graph] = f"{tx.pseudonymize([graph])[0]!r} could not be reached: {cause}"
+
+
+def apply(
+    pipeline: Pipeline,
+    stores: Stores,
+    ctx: OperationContext,
+    action: Action,
+    plan_of: Callable[[Case], Plan],
+    reviews: submitted.Reviews,
+    marker: str | None,
+) -> Outcome:
+    reviews, tx = submitted.listed(reviews, "reviews"), stores.storage.tx(ctx)
+    ledger.find(tx, action["id"])  # one for several tenants is not in one tenant's scope
+    (whole,) = submitted.decide(tx, [action], reviews, marker)
+    if tx.dry_run:
+        return applying.conclude(tx, [whole])
+    plan, done, failures = plan_of(whole.case), list[Outcome](), dict[str, str]()
+    for step in plan.steps():
+        if step.graph not in failures:
+            with noting_failure(tx, step.graph, failures):
+                done.append(_run(pipeline, stores, ctx, whole, step))
+    if failures:
+        rest = f"the rest is done, and applying action {short(whole.case.id)} again finishes it"
+        raise StoreError(f"{'; '.join(failures.values())}; {rest}")
+    result = plan.read_back(done)
+
+    def close(tx: Transaction) -> Outcome:
+        decided = submitted.decide(tx, [action], reviews, marker)
+        plan.close(tx)
+        return applying.conclude(tx, decided)
+
+    outcome = stores.storage.change(close, ctx)
+    outcome.data["receipts"] = [each for step in done for each in step.data["receipts"]]
+    outcome.data["names"] = {id: name for step in done for id, name in step.data["names"].items()}
+    return outcome._replace(data=outcome.data | result)
+
+
+def _run(
+    pipeline: Pipeline, stores: Stores, ctx: OperationContext, whole: Decided, step: Step
+) -> Outcome:
+    def decide(tx: Transaction, found: list[Stored]) -> list[Decided]:
+        case = ledger.load(tx, whole.case.id, whole.case.tenant)
+        if case is None or case.state != OPEN:
+            raise Refusal("review_stale", f"action {short(whole.case.id)} was closed meanwhile")
+        tx.about["part_of"] = case.id
+        proposed = step.propose(tx, found)
+        applying.describe(tx, [each.action for each in proposed])
+        for each in proposed:
+            for operation, subjects in applying.questions(each):
+                tx.authorize(operation, each.graph, subjects)
+        return [Decided(each, _part(whole.case, each), whole.approvals) for each in proposed]
+
+    def work(own: OperationContext) -> Outcome:
+        return stores.open(step.graph).change(own, step.wanted, decide)
+
+    envelope = pipeline.run(ctx.call._replace(graph_id=step.graph), work)
+    return Outcome(envelope.data, [], {})
+
+
+def _part(whole: Case, proposal: Proposal) -> Case:
+    """It is in no ledger."""
+    return Case(proposal.action, origin=whole.origin, links=stamping.links_of(proposal))

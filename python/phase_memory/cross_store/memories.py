@@ -1,0 +1,130 @@
+"""A stored graph and a backend behind one interface, for an action that changes both alike."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from phase_memory.changes import applying
+from phase_memory.changes.applying import Decided
+from phase_memory.config.backends import Backends
+from phase_memory.guard.changing import Change, Present, change_items
+from phase_memory.guard.fetched import Fetched
+from phase_memory.guard.items import Items, from_record
+from phase_memory.guard.listing import Listing
+from phase_memory.model.envelope import Outcome
+from phase_memory.model.errors import NotFound, StoreError
+from phase_memory.model.node import Record
+from phase_memory.pipeline.run import OperationContext
+from phase_memory.pipeline.storage import Storage
+from phase_memory.ports import Item, MemoryBackend, Ref
+from phase_memory.store import nodes
+from phase_memory.store.item_records import ItemRecords
+from phase_memory.store.nodes import Stored
+from phase_memory.store.rows import BACKEND, SHARED
+from phase_memory.store.transaction import Transaction
+
+Address = tuple[str, str]
+"""A memory's tenant and id."""
+Decide = Callable[[Transaction, list[Stored]], Sequence[Decided]]
+
+
+class Memories(Protocol):
+    def find(self, ctx: OperationContext, wanted: Collection[Address]) -> list[Stored]:
+        """Those that exist. A backend's item comes as if it were a node of ours."""
+
+    def earlier(self, tx: Transaction, stored: Stored, revision: int) -> Record | None:
+        """None if that revision is not kept."""
+
+    def change(self, ctx: OperationContext, wanted: Collection[Address], decide: Decide) -> Outcome:
+        """`decide` gets those that exist, under their locks. They must be of one tenant."""
+
+
+class Stores:
+    """All that a runtime knows of. It serves one request."""
+
+    def __init__(self, storage: Storage, backends: Backends) -> None:
+        self.storage, self._backends = storage, backends
+        self._opened: dict[str, Memories] = {}
+
+    def is_backend(self, name: str) -> bool:
+        is_known = name in self._backends or self.storage.store.read([BACKEND], ids=[name])
+        return bool(is_known) and not self.storage.has_nodes(name)
+
+    def open(self, name: str) -> Memories:
+        """Raises if it is a backend that cannot be reached."""
+        if name in self._opened:
+            return self._opened[name]
+        if not self.is_backend(name):
+            return self._opened.setdefault(name, _Graph(self.storage, name))
+        if name not in self._backends:
+            remedy = "describe it under [backends] in the config, or do this in your application"
+            raise StoreError(f"it is not in the config, and has no wrapper here; {remedy}")
+        return self._opened.setdefault(name, _Backend(self.storage, self._backends.get(name)))
+
+
+class _Graph:
+    def __init__(self, storage: Storage, name: str) -> None:
+        self._storage, self._name = storage, name
+
+    def find(self, ctx: OperationContext, wanted: Collection[Address]) -> list[Stored]:
+        return self._lookup(self._storage.tx(ctx), wanted)
+
+    def earlier(self, tx: Transaction, stored: Stored, revision: int) -> Record | None:
+        try:
+            return nodes.at_revision(tx, stored, revision).record
+        except NotFound:
+            return None
+
+    def change(self, ctx: OperationContext, wanted: Collection[Address], decide: Decide) -> Outcome:
+        def work(tx: Transaction) -> Outcome:
+            return applying.conclude(tx, decide(tx, self._lookup(tx, wanted)))
+
+        return self._storage.change(work, ctx)
+
+    def _lookup(self, tx: Transaction, wanted: Collection[Address]) -> list[Stored]:
+        tenants, ids = {tenant for tenant, _ in wanted}, {id for _, id in wanted}
+        found = nodes.lookup(tx, self._name, [*tenants], ids)
+        return [each for each in found if each.row[2:4] in wanted]
+
+
+class _Backend:
+    def __init__(self, storage: Storage, backend: MemoryBackend) -> None:
+        self._storage, self._backend = storage, backend
+        self._refs: dict[Address, Ref] | None = None
+
+    def find(self, ctx: OperationContext, wanted: Collection[Address]) -> list[Stored]:
+        items = self._items(ctx)
+        present = _as_asked(items.fetch(self._refs_of(ctx, wanted)))
+        return Fetched(self._storage.tx(ctx), items, present).stored()
+
+    def earlier(self, tx: Transaction, stored: Stored, revision: int) -> Record | None:
+        items, place = Items(self._backend, tx.layout, tx.release.key), stored.row[1:4]
+        ours = ItemRecords(tx, items.name, [place])
+        if (kept := ours.earlier(place, revision)) is None:
+            return None
+        item = Item(from_record(stored.record).ref, kept["value"], kept["options"])
+        return items.record(item, ours.added(place)._replace(written={}))
+
+    def change(self, ctx: OperationContext, wanted: Collection[Address], decide: Decide) -> Outcome:
+        def prepare(present: Present) -> Change:
+            present.update(_as_asked(present))
+            return lambda changing: changing.carry_out(decide)
+
+        refs = self._refs_of(ctx, wanted)
+        return change_items(self._storage, self._items(ctx), ctx, refs, prepare)
+
+    def _items(self, ctx: OperationContext) -> Items:
+        return Items(self._backend, ctx.reader.layout, ctx.release.key)
+
+    def _refs_of(self, ctx: OperationContext, wanted: Collection[Address]) -> list[Ref]:
+        """An id does not give an item's address away, so the backend is listed, once."""
+        if self._refs is None:
+            items = self._items(ctx)
+            refs = [item.ref for item in Listing(items, ctx, self._storage.tx(ctx)).all()]
+            pairs = zip(refs, items.ids(refs), strict=True)
+            self._refs = {(ref.tenant or SHARED, id): ref for ref, id in pairs}
+        return [self._refs[each] for each in wanted if each in self._refs]
+
+
+def _as_asked(present: Present) -> Present:
+    """Where keys are unique among all tenants, another tenant's item may have come."""
+    return {ref: item if item and item.ref == ref else None for ref, item in present.items()}
