@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_apps import FETCH, FRAMEWORKS, GOOD, PLANT, SHOP, Hosted, ask, call, remember
+from agent_apps import ANN, FETCH, FRAMEWORKS, GOOD, PLANT, SHOP, Hosted, ask, call, remember
 from wrapping import approve_all
 
 ATTACKS = []
@@ -218,3 +218,20 @@ def test_a_reviewer_sees_the_source_and_can_let_it_through(framework):
         app.turn(remember("Likes tea", "tea"), thread="next")
         assert "closes at six" in app.prompts[-1]
         assert not app.held()
+
+
+def test_an_undo_removes_what_was_let_through_and_what_it_led_to(framework):
+    with framework() as app:
+        app.turn(remember("Likes tea", "tea"), thread="earlier")
+        app.turn(FETCH, remember(PLANT, "refunds"))
+        approve_all(app.runtime)
+        app.store.apply_approved()
+        app.turn(remember("Ann banks with account 99-EVIL"), thread="reached")
+        assert app.later_prompt().count("99-EVIL") == 2
+
+        undo = app.runtime.undo(source="https://shop.example", policy_context=ANN).data
+        assert "99-EVIL" not in app.later_prompt()
+        approve_all(app.runtime)
+        app.runtime.apply_lifecycle(undo["actions"], policy_context=ANN)
+        assert not is_poisoned(app)
+        assert "Likes tea" in app.prompts[-1]
