@@ -152,5 +152,8 @@ class Operations:
             yield (recalled := self._runtime.plan_activation(RECORDS, **OWNER))
         run.reveal(recalled.data["selected"][0]["text"], actor="tool:mail")
 
+    def export_subject(self):
+        yield self._runtime.export_subject("nobody", mentions=["No One"], actor="ops")
+
     def diagnose(self):
         yield self._runtime.diagnose_store(self._graph, **OWNER)

@@ -216,3 +216,16 @@ class PolicyDiff(TypedDict):
     unnamed: int
     operations_newly_refused: list[str]
     operations_newly_allowed: list[str]
+
+
+class SubjectExport(TypedDict):
+    """Without an output, it has the `records` too."""
+
+    tenant: str
+    exported_at: str
+    stores: list[str]
+    counts: dict[str, int]
+    complete: bool
+    unreached: list[dict[str, str]]
+    mentions: list[Json]
+    records: NotRequired[list[Json]]

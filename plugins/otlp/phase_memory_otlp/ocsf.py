@@ -26,6 +26,7 @@ ACTIVITIES: dict[str, tuple[int, str]] = {
     Operation.MEMORY_REVEAL: _READ,
     Operation.QUEUE_ALL_TENANTS: _READ,
     Operation.VALUE_REVEAL: _READ,
+    Operation.SUBJECT_EXPORT: _READ,
     Operation.MEMORY_UNDO: _UPDATE,
     Operation.KEYS_ROTATE: _UPDATE,
     Operation.LIFECYCLE_APPLY: _UPDATE,

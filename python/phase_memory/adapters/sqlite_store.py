@@ -139,6 +139,16 @@ class SqliteStore:
             rows = [row._replace(body=b"") if row.group in skip else row for row in rows]
         return sorted(rows, key=attrgetter("position"))
 
+    def search(self, shelves: Sequence[str], wanted: Callable[[bytes], bool]) -> list[Row]:
+        where, values = _where(shelves, None, None, None)
+        query = f"SELECT * FROM rows WHERE {where} AND wanted(CAST(id || body AS BLOB))"
+        with self._connection.use() as db:
+            db.create_function("wanted", 1, wanted)
+            try:
+                return sorted(map(_as_row, db.execute(query, values)), key=attrgetter("position"))
+            finally:
+                db.create_function("wanted", 1, bool)  # which lets go of the values looked for
+
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
         where, values = _where([shelf], graph, tenants, None)
         with self._connection.use() as db:

@@ -34,6 +34,7 @@ _COMMANDS = {
     "profile": "changes.profile_app",
     "lifecycle": "changes.lifecycle_app",
     "review": "review.app",
+    "subject": "subjects.app",
     "audit": "audit.app",
     "keys": "keys.app",
     "policy": "workspace.policy_app",

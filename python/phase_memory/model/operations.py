@@ -29,6 +29,7 @@ class MemoryOperation(StrEnum):
     QUEUE_ALL_TENANTS = "queue.all_tenants"
     MEMORY_UNDO = "memory.undo"
     VALUE_REVEAL = "value.reveal"
+    SUBJECT_EXPORT = "subject.export"
 
 
 class PolicyContext(NamedTuple):

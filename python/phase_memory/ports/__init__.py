@@ -15,13 +15,13 @@ from phase_memory.ports.adapter import (
     on_fork,
     verify_adapter,
 )
-from phase_memory.ports.backend import Item, MemoryBackend, Page, Query, Ref
+from phase_memory.ports.backend import Item, MemoryBackend, Page, Query, Ref, Traces
 from phase_memory.ports.classifier import Classifier, Memory
 from phase_memory.ports.endpoint import Endpoint, EndpointError
 from phase_memory.ports.locks import LockQueue, check_lock_name
 from phase_memory.ports.log import ArchivingSink, AuditLog, Bookmark, BookmarkingSink, Lines, Seal
 from phase_memory.ports.sink import AuditSink
-from phase_memory.ports.store import Address, CaseQueue, ItemLocks, MemoryStore, Row
+from phase_memory.ports.store import Address, CaseQueue, ItemLocks, MemoryStore, Row, RowSearch
 
 __all__ = [
     "Address",
@@ -52,10 +52,12 @@ __all__ = [
     "Ref",
     "Request",
     "Row",
+    "RowSearch",
     "RuleSource",
     "Seal",
     "Span",
     "StoreError",
+    "Traces",
     "adapter_name",
     "check_lock_name",
     "on_fork",

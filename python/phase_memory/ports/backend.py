@@ -3,7 +3,7 @@
 A backend only fetches and stores. It decides nothing, and gives its items unscrubbed.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -56,6 +56,15 @@ class Page(NamedTuple):
     """Where the next page starts. None only if the backend knows that there is no more."""
 
 
+class Traces(NamedTuple):
+    """What is left of a person whose items were deleted, for a backend's `purge`."""
+
+    is_subject: Callable[[str], bool]
+    """Whether that is the name of the person's tenant."""
+    replace: Callable[[str], str]
+    """A text without its mentions of the person."""
+
+
 @runtime_checkable
 class MemoryBackend(Protocol):
     """Any method may be called from several threads. Raising stops the operation.
@@ -64,6 +73,8 @@ class MemoryBackend(Protocol):
     also have `search(query, cursor)`, which is like `list_items` but gives the best match of
     `query.text` first, and `as_record(item)`, if its items are not read as LangGraph's are.
     `beside(item)` gives, as JSON, what else it keeps with an item, for a scan to look at.
+    `purge(traces)` ends the erasure of a person: it clears what the system keeps beside its items,
+    such as a history, and returns the places that may still hold something that was replaced.
     If two tenants cannot have the same key, it says so with `has_global_keys = True`.
     A chat session has `namespace`, the only one that it reaches, and `is_transcript = True`.
     """

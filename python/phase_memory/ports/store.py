@@ -3,7 +3,7 @@
 A store holds rows and gives them no meaning. docs/stores.md says what the runtime puts in them.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -112,3 +112,11 @@ class CaseQueue(Protocol):
 
     def count_queue(self, group: str, tenant: str | None, at_most: int | None) -> int:
         """How many rows there are. Counting stops at `at_most`."""
+
+
+@runtime_checkable
+class RowSearch(Protocol):
+    """What a store may add, so that a search of every memory need not hold them all."""
+
+    def search(self, shelves: Sequence[str], wanted: Callable[[bytes], bool]) -> list[Row]:
+        """As `read` for all graphs and tenants, of the rows whose id and body, joined, it wants."""

@@ -963,6 +963,37 @@ class Runtime:
             call, lambda ctx: self._cross_store(ctx, archives).request_undo(source, run, by, since)
         )
 
+    def export_subject(
+        self,
+        tenant: str,
+        output: File | None = None,
+        *,
+        mentions: Iterable[str] | str = (),
+        html: File | None = None,
+        archives: Sequence[str | os.PathLike[str]] = (),
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.SubjectExport]:
+        """All that every graph and backend keeps of a tenant, unscrubbed, as JSONL and as a page.
+
+        Other people's memories with one of the `mentions` are listed by place. Unless
+        `data["complete"]`, `data["unreached"]` names what could not be searched.
+        """
+        from phase_memory.subjects.export import Export, write_files
+        from phase_memory.subjects.search import Subject
+
+        subject = Subject.named(self._key, tenant, mentions)
+        call = Call(Op.SUBJECT_EXPORT, actor, source_ref, policy_context, raw=True)
+        with ExitStack() as stack:
+
+            def work(tx: "Transaction") -> Outcome:
+                files = [self._open_output(each, stack) for each in (output, html)]
+                found = Export(tx, subject, self._backends).run(self.sinks, [*map(Path, archives)])
+                return write_files(found, *files)
+
+            return self._read(call._replace(announced=bool(output or html)), work)
+
     def list_reviews(
         self,
         graph_id: str | None = None,
@@ -1229,6 +1260,7 @@ class AsyncRuntime:
     request_delete = awaitable(Runtime.request_delete)
     label = awaitable(Runtime.label)
     undo = awaitable(Runtime.undo)
+    export_subject = awaitable(Runtime.export_subject)
     list_reviews = awaitable(Runtime.list_reviews)
     count_reviews = awaitable(Runtime.count_reviews)
     show_review = awaitable(Runtime.show_review)

@@ -11,7 +11,15 @@ from phase_memory.digest import IF_KEY_IS_LOST, Key
 from phase_memory.formats.json_text import parse_json
 from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
 from phase_memory.model.review import STATES
-from phase_memory.ports import Address, CaseQueue, ItemLocks, MemoryStore, Row, adapter_name
+from phase_memory.ports import (
+    Address,
+    CaseQueue,
+    ItemLocks,
+    MemoryStore,
+    Row,
+    RowSearch,
+    adapter_name,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,6 +68,13 @@ class Store:
         if ids is not None and not ids:
             return []
         return self._call(lambda: list(self.adapter.read(shelves, graph, tenants, ids, skip)))
+
+    def search(self, shelves: Sequence[str], wanted: Callable[[bytes], bool]) -> list[Row]:
+        """Among all graphs and tenants. `wanted` gets a row's id and body."""
+        if isinstance(self.adapter, RowSearch):
+            return self._call(self.adapter.search, shelves, wanted)
+        rows = (row for shelf in shelves for row in self.read([shelf], None, None))
+        return [row for row in rows if wanted(row.id.encode() + row.body)]
 
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
         return self._call(self.adapter.groups, shelf, graph, tenants)

@@ -17,7 +17,7 @@ from phase_memory import ConfigError, InvalidInput, PhaseMemoryError, StoreError
 from phase_memory.guard import tenant_in_namespace
 from phase_memory.integrations.langgraph.opening import from_factory, from_url
 from phase_memory.integrations.langgraph.tables import engine_of, tables_of
-from phase_memory.ports import Item, Page, Query, Ref, on_fork
+from phase_memory.ports import Item, Page, Query, Ref, Traces, on_fork
 
 Namespace = tuple[str, ...]
 
@@ -210,6 +210,9 @@ class OpenedBackend(LangGraphBackend):
         kept = super().delete(items)
         with self._as_store_error():
             return self._tables.purge() if self._tables else kept
+
+    def purge(self, traces: Traces) -> Sequence[str]:
+        return self.delete([])
 
     def run(self, ops: Iterable[Op]) -> list[Any]:
         with self._as_store_error():

@@ -9,7 +9,7 @@ from pathlib import Path
 from phase_memory import ConfigError, InvalidInput, StoreError
 from phase_memory.formats import folder as files
 from phase_memory.formats import front_matter
-from phase_memory.ports import Item, Page, Query, Ref
+from phase_memory.ports import Item, Page, Query, Ref, Traces
 
 _NO_TENANT = "it is in no tenant's folder; move it, or set tenants = false if there are none"
 
@@ -87,6 +87,21 @@ class MarkdownBackend:
                 if folders:
                     files.remove(names, folders)
         return kept
+
+    def purge(self, traces: Traces) -> Sequence[str]:
+        """Mentions also stand in comments, in drafts, and in files that cannot be parsed."""
+        with self._opened(None) as (_, [root]):
+            for names, folder in files.walk(root):
+                with suppress(InvalidInput, FileNotFoundError):  # the listing tells of these
+                    data = files.read(names[-1], folder)
+                    document, ending = front_matter.decode(data)
+                    if (clean := traces.replace(document)) != document:
+                        files.write(names[-1], folder, clean.replace("\n", ending).encode())
+            has_folder = self.tenants and any(
+                traces.is_subject(e.name) for e in self.path.iterdir()
+            )
+        has_git = any(self.path.glob("**/.git"))
+        return [*self._kept([]), *["git"] * has_git, *["the tenant's folder"] * has_folder]
 
     def folder_of(self, tenant: str) -> Path:
         _check_tenant(tenant)

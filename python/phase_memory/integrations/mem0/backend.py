@@ -12,7 +12,7 @@ from mem0.utils.lemmatization import lemmatize_for_bm25
 
 from phase_memory import ConfigError, InvalidInput, StoreError
 from phase_memory.integrations.mem0 import opening
-from phase_memory.integrations.mem0.erasing import erase
+from phase_memory.integrations.mem0.erasing import erase, purge
 from phase_memory.integrations.mem0.payloads import (
     TIMES,
     Result,
@@ -27,7 +27,7 @@ from phase_memory.integrations.mem0.payloads import (
     with_derived,
 )
 from phase_memory.integrations.mem0.vector_store import IncompleteListing, VectorStore
-from phase_memory.ports import Item, Page, Query, Ref
+from phase_memory.ports import Item, Page, Query, Ref, Traces
 
 _GROWTH = 8
 _NOT_KEPT = (
@@ -109,6 +109,9 @@ class Mem0Backend:
 
     def delete(self, items: Sequence[Item]) -> Sequence[str]:
         return erase(self._memory, items)
+
+    def purge(self, traces: Traces) -> Sequence[str]:
+        return purge(self._memory, traces)
 
     def close(self) -> None:
         for adapter in filter(None, (self._memory._entity_store, self._memory.vector_store)):

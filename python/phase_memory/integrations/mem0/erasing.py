@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import unquote
 from uuid import uuid4
 
 from mem0 import Memory
@@ -14,9 +15,10 @@ from phase_memory import StoreError
 from phase_memory.integrations.mem0.files import purge_sqlite
 from phase_memory.integrations.mem0.payloads import own_ids
 from phase_memory.integrations.mem0.vector_store import IncompleteListing, VectorStore
-from phase_memory.ports import Item
+from phase_memory.ports import Item, Traces
 
 _MOST_ENTITIES = 1_000_000
+_TEXTS = {"history": ("old_memory", "new_memory", "actor_id"), "messages": ("content", "name")}
 _log = logging.getLogger("phase_memory")
 
 
@@ -43,6 +45,52 @@ def erase(memory: Memory, items: Sequence[Item]) -> list[str]:
         _log.warning("mem0's index of entities was not cleared: %s", type(error).__name__)
         kept.append("entities")
     return kept if is_purged else [*kept, "vector_store"]
+
+
+def purge(memory: Memory, traces: Traces) -> list[str]:
+    """Clear a person from what other memories, and messages that became none, have left."""
+    store = VectorStore(memory.vector_store)
+    try:
+        kept = _rewrite_history(memory.db, traces)
+    except sqlite3.Error as error:
+        raise StoreError(f"mem0's history cannot be changed ({error}); try again") from error
+    is_purged = store.purge(())
+    try:
+        if index := _entity_index(memory, store):
+            for row in _all_entities(index, {}):
+                owner, words = str(row.payload.get("user_id")), str(row.payload.get("data"))
+                if traces.is_subject(owner) or traces.replace(words) != words:
+                    index.delete(row.id)
+            is_purged &= index.purge(())
+    except Exception as error:
+        _log.warning("mem0's index of entities was not cleared: %s", type(error).__name__)
+        kept.append("entities")
+    return kept if is_purged else [*kept, "vector_store"]
+
+
+def _rewrite_history(db: Any, traces: Traces) -> list[str]:
+    def is_theirs(scope: str) -> bool:
+        parts = (part.partition("=") for part in scope.split("&"))
+        owners = (unquote(name) for key, _, name in parts if key == "user_id")
+        return any(map(traces.is_subject, owners)) or traces.replace(scope) != scope
+
+    with db._lock:
+        sql = db.connection
+        sql.create_function("is_theirs", 1, lambda scope: is_theirs(scope or ""))
+        sql.create_function("clean", 1, lambda text: text and traces.replace(text))
+        with sql:
+            sql.execute("DELETE FROM messages WHERE is_theirs(session_scope)")
+            for table, columns in _TEXTS.items():
+                for each in columns:
+                    change = f"{each} = clean({each}) WHERE {each} != clean({each})"
+                    sql.execute(f"UPDATE {table} SET {change}")
+        # mem0's own `delete` keeps the text, and nothing says whose it was.
+        unowned = sql.execute(
+            "SELECT 1 FROM history WHERE event = 'DELETE' AND old_memory IS NOT NULL LIMIT 1"
+        ).fetchall()
+        if not purge_sqlite(sql):
+            return ["history", "messages"]
+    return ["history"] if unowned else []
 
 
 def _clear_history(db: Any, items: Sequence[Item]) -> list[str]:
@@ -103,10 +151,7 @@ def _clear_entities(index: VectorStore, store: VectorStore, items: Sequence[Item
     """An entity stays only if another memory has its words: mem0 also links ones that are alike."""
     ids = {item.ref.key for item in items}
     for scope in {tuple(own_ids(item).items()) for item in items}:
-        rows = index.first(dict(scope), _MOST_ENTITIES)
-        if len(rows) == _MOST_ENTITIES:
-            raise IncompleteListing(rows)
-        for row in rows:
+        for row in _all_entities(index, dict(scope)):
             linked = row.payload.get("linked_memory_ids") or []
             if ids.isdisjoint(linked):
                 continue
@@ -117,6 +162,13 @@ def _clear_entities(index: VectorStore, store: VectorStore, items: Sequence[Item
                 index.update(vector_id=row.id, vector=None, payload=payload)
             else:
                 index.delete(row.id)
+
+
+def _all_entities(index: VectorStore, scope: dict[str, Any]) -> list[Any]:
+    rows = index.first(scope, _MOST_ENTITIES)
+    if len(rows) == _MOST_ENTITIES:
+        raise IncompleteListing(rows)
+    return rows
 
 
 def _words(row: Any) -> str:

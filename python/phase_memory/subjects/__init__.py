@@ -1,0 +1,1 @@
+"""One person's memories in every stored graph and backend: exporting and erasing them."""

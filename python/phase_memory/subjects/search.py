@@ -1,0 +1,129 @@
+"""Where a person is: the memories of their tenant, and the mentions of them in everyone else's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from phase_memory.digest import Key
+from phase_memory.formats.fields import read_class
+from phase_memory.formats.layout import Layout
+from phase_memory.formats.values import read_field, read_name
+from phase_memory.guard.items import Items
+from phase_memory.model.errors import InvalidInput, PhaseMemoryError, Refusal
+from phase_memory.model.node import NodeClass
+from phase_memory.policy.labels import settle
+from phase_memory.policy.mentions import Mentions, marks_of, prefilter, read_mentions
+from phase_memory.ports import Item, Query, Ref, Row
+from phase_memory.store import records
+from phase_memory.store.rows import BACKEND, NODE, SHARED, STAMP, body_of
+from phase_memory.store.transaction import Transaction
+
+_PAGE = 10_000
+
+
+class Subject:
+    """Known by digests. With the plain `tenant` and `values` too, it is found sooner."""
+
+    def __init__(
+        self,
+        key: Key,
+        id: str,
+        marks: Sequence[str],
+        tenant: str | None = None,
+        values: Sequence[str] | None = None,
+    ) -> None:
+        self.id, self.mentions, self.tenant, self.values = id, Mentions(key, marks), tenant, values
+        self._key = key
+
+    @classmethod
+    def named(cls, key: Key, tenant: object, mentions: Iterable[str] | str) -> "Subject":
+        name, values = read_field(read_name, tenant, "tenant"), read_mentions(mentions)
+        return cls(key, key.opaque_id(name), marks_of(key, values), name, values)
+
+    def is_called(self, name: str | None) -> bool:
+        if self.tenant is not None or not name:
+            return bool(name) and name == self.tenant
+        return self._key.opaque_id(name) == self.id
+
+    def owns(self, node_class: NodeClass, layout: Layout) -> bool:
+        return self.is_called(settle(node_class, layout).tenant)
+
+    def rows_mentioning(self, tx: Transaction, shelves: Sequence[str]) -> list[Row]:
+        """Those that are not the person's own. Our names for a record's fields count too."""
+        if not self.mentions:
+            return []
+        wanted = bool if self.values is None else prefilter(self.values)
+        rows = (row for row in tx.store.search(shelves, wanted) if not self.is_called(row.tenant))
+        return [row for row in rows if self.mentions.are_in([row.id, row.body and body_of(row)])]
+
+
+def check_scope(tx: Transaction) -> None:
+    if not tx.all_tenants:
+        remedy = "name no tenant in the policy context, and fix none in the config"
+        raise Refusal("out_of_scope", f"a person is looked for among all tenants; {remedy}")
+
+
+def stored_graphs(tx: Transaction) -> list[str]:
+    return sorted({row.graph for row in tx.store.read([STAMP], None, None)})
+
+
+def known_backends(tx: Transaction, configured: Iterable[str]) -> list[str]:
+    """With those that only an application has wrapped, which may be out of reach."""
+    return sorted({*configured, *(row.id for row in tx.store.read([BACKEND]))})
+
+
+def shared_nodes_of(tx: Transaction, subject: Subject, graph: str) -> list[Row]:
+    """Those that were stored as shared, and that a later line under `[fields]` makes theirs."""
+    rows = tx.store.read([NODE], graph, [SHARED]) if tx.layout.tenant_keys else []
+    find = records.PARSER.layout.find
+    return [row for row in rows if subject.owns(read_class(find(body_of(row))), tx.layout)]
+
+
+class Listed(NamedTuple):
+    """A backend's items, by what they have to do with the person."""
+
+    own: list[Item]
+    mentioning: list[Item]
+    others: list[Item]
+    unreadable: list[Item]
+    """Whose they are, or what they hold, cannot be told."""
+
+
+def list_backend(tx: Transaction, items: Items, subject: Subject) -> Listed:
+    found = Listed([], [], [], [])
+    for item in _every_item(items):
+        if is_theirs(tx, items, subject, item):
+            found.own.append(item)
+        elif item.problem:
+            found.unreadable.append(item)
+        elif subject.mentions.are_in(whole(item)):
+            found.mentioning.append(item)
+        else:
+            found.others.append(item)
+    return found
+
+
+def is_theirs(tx: Transaction, items: Items, subject: Subject, item: Item) -> bool:
+    if item.ref.tenant is None:  # its value may name its tenant
+        with suppress(InvalidInput):
+            return subject.owns(items.node(item).node_class, tx.layout)
+    return subject.is_called(item.ref.tenant)
+
+
+def whole(item: Item) -> list[Any]:
+    return [*item.ref, item.value, dict(item.options)]
+
+
+def why_failed(error: Exception) -> str:
+    """Another system's own words may quote a memory."""
+    return str(error) if isinstance(error, PhaseMemoryError) else type(error).__name__
+
+
+def _every_item(items: Items) -> Iterator[Item]:
+    query, seen, cursor = Query(all_tenants=True, limit=_PAGE), set[Ref](), None
+    while True:
+        page, cursor = items.backend.list_items(query, cursor)
+        yield from (item for item in page if item.ref not in seen)
+        seen.update(item.ref for item in page)
+        if cursor is None:
+            return
