@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any, get_args, get_type_hints, is_typeddict
+from typing import Annotated, Any, get_args, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model
 from typing_extensions import TypedDict  # before Python 3.12, pydantic takes no other
 
 from phase_memory.model.envelope import Diagnostic, Envelope, PolicyDecision
 from phase_memory.model.node import Record
-from phase_memory.results import Json
+from phase_memory.results import Imported, Json
 
 # The runtime checks the records, and its messages name the place.
 _RECORDS = {"type": "array", "items": {"type": ["object", "string"]}}
@@ -76,11 +76,19 @@ def response_model(method: Callable[..., Any]) -> Any:
     return _envelope_of(result)
 
 
+class Repeated(TypedDict):
+    """An import whose `once` was used before."""
+
+    graph_id: str
+    repeated: bool
+
+
 @cache
 def _envelope_of(result: type) -> Any:
+    data = _typed_dict(result.__name__, get_type_hints(result, include_extras=True))
     as_json = {
         "policy_decision": _decision(),
-        "data": _for_pydantic(result),
+        "data": data | Repeated if result is Imported else data,
         "diagnostics": list[Diagnostic],
     }
     return _typed_dict(f"{result.__name__}Envelope", get_type_hints(Envelope) | as_json)
@@ -91,12 +99,6 @@ def _decision() -> Any:
     fields: dict[str, Any] = get_type_hints(PolicyDecision) | {"context": Json}
     fields["decision_id"] = (str | None, None)
     return create_model(PolicyDecision.__name__, **fields)
-
-
-@cache
-def _for_pydantic(result: type) -> Any:
-    assert is_typeddict(result)
-    return _typed_dict(result.__name__, get_type_hints(result, include_extras=True))
 
 
 def _typed_dict(name: str, fields: dict[str, Any]) -> Any:
