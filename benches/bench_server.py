@@ -58,7 +58,7 @@ def serve_plain():
     listener = socket.create_server(("127.0.0.1", 0))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(f"Listening on :{listener.getsockname()[1]}", file=sys.stderr, flush=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+    uvicorn.Server(uvicorn.Config(app, http="h11", log_level="warning")).run([listener])
 
 
 def start(stack, *arguments):
@@ -103,7 +103,8 @@ def main(requests):
             asyncio.run(load(*route, requests))
 
         seconds = race({name: partial(send, route) for name, route in routes.items()})
-    report(f"50 candidates, {len(BODY):,} bytes, {CONNECTIONS} connections", seconds, requests, "calls")
+    title = f"50 candidates, {len(BODY):,} bytes, {CONNECTIONS} connections"
+    report(title, seconds, requests, "calls")
     for peer in [*routes][1:]:
         ratio(seconds, "ours", [peer], None if "by hand" in peer else 0.5)
 

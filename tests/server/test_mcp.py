@@ -70,3 +70,13 @@ def test_headers_name_the_run_and_what_it_has_read(service):
 def test_a_text_that_was_cut_within_an_emoji_is_stored(service):
     answer = call(service, bearer("ops"), "create_entities", entities=[entity("E", "Hi \ud83d")])
     assert "Hi \ufffd" in str(answer.json()["result"]["structuredContent"])
+
+
+def test_a_malformed_message_is_not_quoted_in_the_servers_log(service, caplog):
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+    messages = [["zq7"], {"zq7": 1}, call | {"params": {"name": ["zq7"], "arguments": "zq7"}}]
+    messages.append({"jsonrpc": "2.0", "method": "notifications/progress", "params": {"a": "zq7"}})
+    for content in (b'{"zq7', *map(json.dumps, messages)):
+        answer = service.post("/mcp", content=content, headers=JSON | bearer("ops"))
+        assert answer.status_code < 500
+    assert "zq7" not in caplog.text

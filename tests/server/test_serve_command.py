@@ -39,6 +39,15 @@ def test_with_no_credentials_it_prints_a_link_and_can_use_tls(tmp_path):
         assert (served.process.stderr.read(), served.process.wait()) == ("", 0)
 
 
+def test_headers_without_end_are_refused(tmp_path):
+    with (
+        as_command(workspace(tmp_path)) as served,
+        socket.create_connection(("127.0.0.1", served.base_url.port), timeout=30) as client,
+    ):
+        client.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nLong: " + b"a" * 70_000)
+        assert client.recv(100).startswith(b"HTTP/1.1 4")
+
+
 def test_it_says_why_it_cannot_listen(tmp_path):
     workspace(tmp_path, "")
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -40,7 +40,8 @@ def service(tmp_path_factory):
             runtime, service.issuer = service.runtime, issuer
             theirs = [node(id, f"{id} {MARK}", labels=[MARK]) for id in ("a", "b", "c", MARK)]
             for graph in ("memory", MARK):
-                runtime.import_graph(theirs, graph, **GLOBEX)
+                with runtime.agent_run("theirs"):
+                    runtime.import_graph(theirs, graph, **GLOBEX)
             runtime.import_graph([node("ours")], "memory", policy_context={"tenant": "acme"})
             runtime.compile_package("memory", **GLOBEX)
             (service.action,) = runtime.request_delete("memory", "c", **GLOBEX).data["actions"]
@@ -83,8 +84,7 @@ def requests_to_every_route(service, headers):
         "agent_run": {"id": "r"},
         "changes": True,
         "nodes": [node("new")],
-        "by": "agent:*",
-        "since": "2001-01-01T00:00:00Z",
+        "run": "theirs",
         "tenant": "globex",
     }
     for path, methods in document["paths"].items():

@@ -38,6 +38,7 @@ OPERATIONS: dict[str, Method] = {
     "events": Runtime.read_events,
     "forget": Runtime.request_delete,
     "label": Runtime.label,
+    "undo": Runtime.undo,
     "doctor": Runtime.diagnose_store,
     "profile/import": Runtime.import_profile,
     "profile/plan": Runtime.plan_profile,

@@ -1,6 +1,7 @@
 """Errors as the service answers them: `{"error": {"code": ..., "message": ...}}`."""
 
 import logging
+import traceback
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -65,10 +66,15 @@ def as_http_error(error: Exception) -> HttpError:
         return HttpError(404 if isinstance(error, NotFound) else 400, error.code, str(error))
     # Another library's message may quote a memory.
     is_ours = isinstance(error, PhaseMemoryError)
-    _log.error("a request failed: %s", error if is_ours else code_of(error))
+    _log.error("a request failed: %s", error if is_ours else _type_and_place(error))
     status = 503 if is_ours and not isinstance(error, ConfigError) else 500
     code = code_of(error) if is_ours else "failed"
     return HttpError(status, code, "the operation failed; the server's log says why")
+
+
+def _type_and_place(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)[-1:]
+    return " at ".join([code_of(error), *(f"{each.filename}:{each.lineno}" for each in frames)])
 
 
 def as_invalid_input(error: ValidationError, place: str) -> InvalidInput:

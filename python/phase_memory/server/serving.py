@@ -35,6 +35,7 @@ def serve(
         access_log=False,  # an address can hold the link's token, or the words of a search
         proxy_headers=False,  # the peer's address decides whether a proxy is believed
         server_header=False,
+        http="h11",  # httptools, if it is installed, takes headers of any size
         ws="none",
     )
     try:
