@@ -89,7 +89,10 @@ def test_what_is_not_served_is_left_out_on_purpose(service):
     for name in served:
         fields = schemas[f"{name.title().replace('_', '')}Request"]["properties"]
         left_out |= inspect.signature(getattr(Runtime, name)).parameters.keys() - fields.keys()
-    files, functions = {"graph", "archives", "output", "signing_key"}, {"count_tokens", "progress"}
+    files, functions = (
+        {"graph", "archives", "html", "output", "signing_key"},
+        {"count_tokens", "progress"},
+    )
     assert left_out == {"self", "actor", "reviews", *files, *functions}
 
 

@@ -146,3 +146,4 @@ def test_the_same_requests_do_reach_it_with_a_credential_for_any_tenant(service,
     answers = requests_to_every_route(service, headers_of(service, kind))
     reached = {path for path, answer in answers if MARK in answer.text}
     assert {"/v1/export", "/v1/show", "/v1/graphs", "/v1/review/list"} <= reached
+    assert "/v1/subject/export" in reached

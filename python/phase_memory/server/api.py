@@ -52,6 +52,7 @@ OPERATIONS: dict[str, Method] = {
     "review/count": Runtime.count_reviews,
     "review/show": Runtime.show_review,
     "review/record": Runtime.record_review,
+    "subject/export": Runtime.export_subject,
     "audit/trace": Runtime.trace_node,
     "audit/report": Runtime.audit_report,
 }
