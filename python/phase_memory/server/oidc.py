@@ -29,8 +29,9 @@ class Issuer:
     def __init__(self, settings: Oidc, folder: Path) -> None:
         self._settings = settings
         self._types = {_media_type(each) for each in settings.token_types}
+        ca_file = settings.ca_file and folder / settings.ca_file.expanduser()
         try:
-            tls = ssl.create_default_context(cafile=settings.ca_file and folder / settings.ca_file)
+            tls = ssl.create_default_context(cafile=ca_file)
         except OSError:
             raise ConfigError("[server.oidc] ca_file must be a readable PEM certificate") from None
         keys_url = _secure(_discover(settings.issuer, tls), "its jwks_uri")

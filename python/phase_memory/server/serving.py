@@ -24,7 +24,7 @@ def serve(
         raise ConfigError("--link-as is for this machine alone; add --host 127.0.0.1")
     app = create_app(runtime, settings, link_actor=link_actor)
     cert, key = (
-        file and str(settings.folder / file)
+        file and str(settings.folder / file.expanduser())
         for file in (settings.tls_cert_file, settings.tls_key_file)
     )
     config = uvicorn.Config(
