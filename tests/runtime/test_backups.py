@@ -17,7 +17,7 @@ from commands import run
 from phase_memory import ConfigError, Denied, InvalidInput, Runtime, StoreError
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.adapters.sqlite_store import SqliteStore
-from phase_memory.audit import LogDamaged, SigningKey, verify_log
+from phase_memory.audit import LogDamaged, PublicKey, SigningKey, verify_log
 from phase_memory.audit.query import entries
 from phase_memory.config.workspace import create_workspace
 from phase_memory.pipeline.events import login_name
@@ -190,6 +190,28 @@ def test_another_workspaces_keys_are_refused(workspace):
     shutil.copy(workspace.keys / "signing.key", other / "keys")
     workspace.refuses(ConfigError, "made with another key", keys=other / "keys")
     workspace.refuses(InvalidInput, "lacks the digest key", keys=other)
+
+
+def test_a_backup_from_before_a_rotation_restores_with_the_log_and_keys_from_after(workspace):
+    workspace.back_up()
+    assert run("keys", "rotate", cwd=workspace.folder).returncode == 0
+    workspace.erase("a")
+    workspace.refuses(ConfigError, "with --log the latest ones", log=workspace.log)
+    workspace.refuses(ConfigError, "from the time of the backup", keys=workspace.keys)
+    workspace.restore(log=workspace.log, keys=workspace.keys)
+    assert workspace.recalled() == ["b", "c"]
+    first = PublicKey.parse((workspace.keys / "signing.pub").read_text())
+    with closing(JsonlSink.open_log(workspace.new / "audit")) as log:
+        assert len(verify_log(log, first).handovers) == 1
+    back_up(workspace.new / CONFIG, later := workspace.root / "later.tar", with_keys=True)
+    assert restore(later, workspace.root / "later", log=workspace.new / "audit").data["events"]
+
+
+def test_the_services_tokens_are_not_needed(workspace):
+    workspace.edit(("[review]", '[[server.clients]]\ntoken = "${APP_TOKEN}"\n[review]'))
+    assert workspace.back_up()["not_included"] == ["the value of ${APP_TOKEN}"]
+    workspace.restore()
+    assert workspace.recalled() == ["a", "b", "c"]
 
 
 def test_both_are_gated_and_logged(workspace):
@@ -365,7 +387,8 @@ def test_a_workspace_without_a_store(tmp_path):
 
 @pytest.mark.parametrize("release", sorted(RELEASED.glob("[0-9]*")), ids=lambda each: each.name)
 def test_a_released_workspace_is_backed_up_and_restored(tmp_path, release):
-    create_workspace(folder := shutil.copytree(release, tmp_path / "live"), "ops")
+    create_workspace(folder := tmp_path / "live", "ops")
+    shutil.copytree(release, folder, dirs_exist_ok=True)
     key = SigningKey("example.com/released", bytes(range(32)))
     (folder / "keys" / "signing.key").write_text(key.secret)
     (folder / "keys" / "digest.key").write_text(bytes(range(32, 64)).hex())

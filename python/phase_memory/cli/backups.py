@@ -44,7 +44,7 @@ def restore(
         typer.Option(metavar="FOLDER", help="The newest audit log, whose erasures are applied."),
     ] = None,
     keys: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="The workspace's latest key files.")
+        Path | None, typer.Option(metavar="FOLDER", help="The key files that go with the log.")
     ] = None,
     archives: Annotated[
         list[Path] | None,

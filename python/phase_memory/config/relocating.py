@@ -62,14 +62,16 @@ def names_in_backup(folder: Path, store: Path | None, log: Path) -> tuple[str | 
 
 
 def files_of_key(path: Path, role: str) -> dict[str, Path]:
-    """A key's file, and its public key if it has one, by their names in a backup.
+    """A key's file and those that belong with it, by their names in a backup.
 
     The last checkpoint that it signed stays behind, as that would refuse the backup's own log.
     """
-    found = {KEY_FILES[role]: path}
-    if role == "signing" and (public := path.with_suffix(".pub")).is_file():
-        found[Path(SIGNING_KEY_FILE).with_suffix(".pub").as_posix()] = public
-    return found
+    beside = {
+        Path(SIGNING_KEY_FILE).with_suffix(".pub").as_posix(): path.with_suffix(".pub"),
+        f"{SIGNING_KEY_FILE}.next": Path(f"{path}.next"),  # of a rotation that was interrupted
+    }
+    found = {name: each for name, each in beside.items() if role == "signing" and each.is_file()}
+    return {KEY_FILES[role]: path} | found
 
 
 def plugin_files(config: Config) -> tuple[dict[str, Path], list[str]]:

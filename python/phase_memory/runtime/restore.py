@@ -5,6 +5,7 @@ All of it happens in a hidden folder, which takes the workspace's name only once
 
 import glob
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -112,7 +113,7 @@ def _find_keys(manifest: Manifest, folder: Path | None) -> dict[str, Path]:
     if missing:
         raise InvalidInput(
             f"the backup was taken without the keys, and needs {', and '.join(missing)}. "
-            "Name the folder that holds the workspace's latest keys with --keys FOLDER"
+            "Name the folder that holds the workspace's keys with --keys FOLDER"
         )
     return found
 
@@ -142,7 +143,8 @@ def _private_files(manifest: Manifest) -> list[bytes]:
 
 
 def _check_variables(stated: Config) -> None:
-    if unset := [name for name in variables_in(stated) if not os.environ.get(name)]:
+    needed = variables_in(stated._replace(server={}))  # only the service reads its tokens
+    if unset := [name for name in needed if not os.environ.get(name)]:
         raise ConfigError(
             f"the backup's config reads {', '.join(unset)} from the environment, and a backup "
             "does not hold their values; set them, and restore again"
@@ -159,7 +161,8 @@ def _verify(path: Path) -> Verified:
         with _open_log(path) as log:
             return verify_log(log)
     except (LogDamaged, InvalidInput) as error:
-        raise LogDamaged(f"the log in the backup is damaged: {error}") from None
+        problem = error.problem if isinstance(error, InvalidInput) else error
+        raise LogDamaged(f"the log in the backup is damaged: {problem}; use another") from None
 
 
 def _catch_up(
@@ -216,9 +219,11 @@ def _accept(
     except ConfigError as error:
         if "key" not in str(error):
             raise
+        # The usual remedies would have the user change a folder that is about to be removed.
+        problem = re.split(r"; |\. ", str(error))[0]
         raise ConfigError(
-            f"{error}. A restore needs the keys that go with the log: after `keys rotate`, "
-            "name the folder of the latest ones with --keys FOLDER"
+            f"{problem}. A restore needs the keys that go with the log, in --keys FOLDER: "
+            "with --log the latest ones, and without it those from the time of the backup"
         ) from error.__cause__
     with runtime:
         accepted = None
