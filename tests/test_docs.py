@@ -16,6 +16,7 @@ RUNNABLE = [
     "docs/scaling.md",
     "docs/lifecycle.md",
     "docs/importing.md",
+    "docs/poisoning.md",
     "docs/stores.md",
     "docs/backends.md",
     "docs/mcp.md",

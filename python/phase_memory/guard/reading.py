@@ -187,7 +187,7 @@ class Reading:
         release, items, self.given = self._ctx.release, self._items, page
         changed = (self._originals.get(item.ref) for item in page)
         if originals := [item.value for item in changed if item]:
-            release.scrub(originals)  # for its counts
+            release.count(originals, self._release)
         named = [*zip(items.ids([item.ref for item in page]), page, strict=True)]
         selected = [{"id": id, "text": items.text(item)} for id, item in named]
         details = receipt(

@@ -103,6 +103,14 @@ class Release:
             copies[at] = without_derived(copies[at], digests, keys, for_storing=stored)
         return copies
 
+    def count(self, records: Sequence[Any], earlier: "Release") -> None:
+        """These go out, as an uncounted release has scrubbed them along with others."""
+        _, texts, keys = take_apart(records, str)
+        self.found.update(self.scrubber.scrub(texts, keys)[1])
+        if earlier.shown:
+            whole = "\0".join(texts)
+            self.shown |= {name: each for name, each in earlier.shown.items() if each.text in whole}
+
     def nodes(self, records: Sequence[Record], ids: Sequence[str], place: Place) -> list[Any]:
         """As `scrub`. An id is the caller's handle on a node, and so is left as it is."""
         copies = self.scrub([{**record, "id": None} for record in records], place)

@@ -21,7 +21,7 @@ from phase_memory.redaction.scrubber import REDACTED, Scrubber, joined
 
 # With its quotes, since the scrubber adds those where a number stood in a text of JSON.
 _PLACEHOLDER = re.compile(r'(?P<quote>\\{0,7}"|)(?P<bare>\[REDACTED:[\w:-]+\])(?P=quote)')
-_BARE = re.compile(r"\[REDACTED:[\w:-]+\]")
+_BARE = re.compile(r"(\[REDACTED:[\w:-]+\])")
 # A model may drop the brackets of a placeholder, or change its case.
 NAMED = re.compile(r"(?i:\[?REDACTED:[\w-]+:(?P<name>[0-9a-f]{12})\]?)|\[REDACTED[:\]]")
 _MOST_WORDS = 6
@@ -41,13 +41,6 @@ _ZEROS = (
 
 _Pair = tuple[str, str]
 """A text as it was shown, and as it is stored."""
-
-
-class ShownValue(NamedTuple):
-    end: int
-    """Of the placeholder, in the text as it was shown."""
-    placeholder: str
-    value: str
 
 
 class _Value(NamedTuple):
@@ -153,19 +146,22 @@ class HiddenValues:
         return name
 
 
-def shown_values(shown: str, stored: str, key: str, scrubber: Scrubber) -> Iterator[ShownValue]:
-    """The placeholders that scrubbing `stored` has put into `shown`. Nothing if that is unclear."""
-    if not (found := [*_PLACEHOLDER.finditer(shown)]):
-        return
-    values = _between(_BARE.split(shown), stored)
-    if values is None:
-        try:
-            values = [each.text for each in _values_behind(shown, stored, [key], scrubber).values()]
-        except InvalidInput:
-            return
-    for each, value in zip(found, values, strict=True):
-        if value != each["bare"]:  # which was stored as a placeholder
-            yield ShownValue(each.end("bare"), each["bare"], value)
+def hidden_in(shown: str, stored: str, key: str, scrubber: Scrubber) -> tuple[list[str], list[str]]:
+    """`shown` in parts, of which every second is a placeholder, and what each of those stands for.
+
+    There are no values if that is unclear.
+    """
+    parts = _BARE.split(shown)
+    if len(parts) == 1:
+        return parts, []
+    if (values := _between(parts[::2], stored)) is not None:
+        return parts, values
+    try:
+        return parts, [
+            each.text for each in _values_behind(shown, stored, [key], scrubber).values()
+        ]
+    except InvalidInput:
+        return parts, []
 
 
 def _between(pieces: list[str], text: str) -> list[str] | None:

@@ -12,7 +12,7 @@ from phase_memory import _kernels
 from phase_memory.digest import Key
 from phase_memory.formats.plain import take_apart
 from phase_memory.model.errors import InvalidInput
-from phase_memory.redaction.placeholders import NAMED, count_placeholders, shown_values
+from phase_memory.redaction.placeholders import NAMED, count_placeholders, hidden_in
 from phase_memory.redaction.scrubber import Scrubber
 
 _UNKNOWN = (
@@ -35,21 +35,19 @@ def name_values(
     key: Key, run: str, scrubber: Scrubber, texts: list[str], keys: list[str], clean: list[str]
 ) -> tuple[list[str], Values]:
     """`clean` with a name in each placeholder that has none, and what the names stand for."""
-    found = [
-        (at, each)
-        for at, text in enumerate(texts)
-        if text is not clean[at]
-        for each in shown_values(clean[at], text, keys[at], scrubber)
-    ]
-    digests = key.opaque_ids([f"{run}\0{each.value}" for _, each in found])
+    changed = [at for at, text in enumerate(texts) if text is not clean[at]]
+    hidden = [hidden_in(clean[at], texts[at], keys[at], scrubber) for at in changed]
+    digests = iter(key.opaque_ids([f"{run}\0{value}" for _, own in hidden for value in own]))
     named, values = clean.copy(), {}
-    # From the back, so that the places of the earlier ones still hold.
-    for (at, (end, placeholder, value)), digest in zip(found[::-1], digests[::-1], strict=True):
-        _, kind, *pseudonym = placeholder[1:-1].split(":")
-        name = pseudonym[0] if pseudonym else digest[-12:]
-        if not pseudonym:
-            named[at] = f"{named[at][: end - 1]}:{name}{named[at][end - 1 :]}"
-        values[name] = RunValue(kind, value, f"[REDACTED:{kind}:{name}]")
+    for at, (parts, own) in zip(changed, hidden, strict=True):
+        for number, value in enumerate(own):
+            placeholder, name = parts[2 * number + 1], next(digests)[-12:]
+            if value != placeholder:  # or else it was stored as one
+                kind, _, pseudonym = placeholder[len("[REDACTED:") : -1].partition(":")
+                name = pseudonym or name
+                parts[2 * number + 1] = placeholder = f"[REDACTED:{kind}:{name}]"
+                values[name] = RunValue(kind, value, placeholder)
+        named[at] = "".join(parts)
     return named, values
 
 
