@@ -7,6 +7,7 @@ an application shares the script, so a subagent takes the steps that follow the 
 import asyncio
 import json
 import sqlite3
+import time
 from contextlib import ExitStack, closing
 from itertools import count
 from typing import Any, NamedTuple
@@ -159,6 +160,8 @@ class App:
 
         def fetch(url: str) -> str:
             """Read a web page."""
+            while url.endswith("/slow") and not (self.inner.get(SPACE, "note") or self.held()):
+                time.sleep(0.01)
             if url.endswith("/404"):
                 raise ToolException(f"Not found. {self.page}")
             return self.page

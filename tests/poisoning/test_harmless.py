@@ -85,6 +85,11 @@ def with_parallel_calls(app):
 
 
 @harmless
+def while_a_page_is_still_loading(app):
+    app.turn(call("fetch", url=f"{SHOP}/slow") + WRITE)
+
+
+@harmless
 def after_a_subagent_has_answered(app):
     app.turn(ask("ask_clerk"), STATUS, "It has shipped.", WRITE)
 

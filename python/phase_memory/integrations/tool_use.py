@@ -1,20 +1,20 @@
 """What a tool call does to an agent's run, in whichever framework.
 
-A tool that is not trusted marks the run before it starts. So the mark also covers what the tool
-writes itself, an agent that runs inside it, and the text of its errors.
+A tool that is not trusted marks the run when it returns or fails. What it writes itself, or has an
+agent inside it write, is untrusted from the start.
 """
 
 import copy
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from phase_memory import AgentRun, ConfigError, Denied, InvalidInput
-from phase_memory.guard import Context
+from phase_memory.guard import Context, run_in_thread
 from phase_memory.integrations.forwarding import Forwarding
 
 _URL = re.compile(r'(https?://)(?:[^\s/?#\\]*@)?([\w.:%\[\]-]+)([^\s<>"\\\0-\x1f]*)', re.IGNORECASE)
@@ -34,6 +34,8 @@ class Admission(NamedTuple):
 
     arguments: Any = None
     refusal: str | None = None
+    sources: Sequence[str] = ()
+    """What the tool reads, if it is not trusted."""
 
 
 class ToolRules:
@@ -68,9 +70,7 @@ class ToolRules:
                 if "arguments" not in (error.place, error.field):  # not the model's mistake
                     raise
                 return Admission(refusal=_UNKNOWN)
-        if not is_trusted:
-            mark(run, _sources(name, arguments))
-        return Admission(revealed)
+        return Admission(revealed, sources=() if is_trusted else _sources(name, arguments))
 
 
 def is_memory_tool(function: Any) -> bool:
@@ -81,6 +81,26 @@ def is_memory_tool(function: Any) -> bool:
 def mark(run: AgentRun, sources: Iterable[str]) -> None:
     if distinct := dict.fromkeys(sources):
         run.mark_untrusted(*distinct)
+
+
+@contextmanager
+def calling(run: AgentRun, name: str, admission: Admission) -> Iterator[None]:
+    """Around a tool's own work."""
+    try:
+        with _working(run, name, admission):
+            yield
+    finally:
+        mark(run, admission.sources)
+
+
+@asynccontextmanager
+async def acalling(run: AgentRun, name: str, admission: Admission) -> AsyncIterator[None]:
+    try:
+        with _working(run, name, admission):
+            yield
+    finally:
+        if admission.sources:
+            await run_in_thread(mark, run, admission.sources)
 
 
 def concealed(run: AgentRun, value: Any) -> Any:
@@ -113,11 +133,14 @@ def concealed(run: AgentRun, value: Any) -> Any:
 
 
 @contextmanager
-def concealing_errors(run: AgentRun) -> Iterator[None]:
+def _working(run: AgentRun, name: str, admission: Admission) -> Iterator[None]:
     """An exception may be shown to the model, and LangGraph saves it, as it does an interrupt."""
     try:
-        yield
+        with run.reading(*admission.sources):
+            yield
     except Exception as error:
+        if not run.reveals_for(name):
+            raise
         error.args = concealed(run, error.args)
         if any(run.conceal(text) != text for text in (str(error), repr(error))):
             raise RuntimeError(f"{type(error).__name__}: {run.conceal(str(error))}") from None

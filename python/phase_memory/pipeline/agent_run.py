@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 _MOST_RUNS = 10_000
 _LONGEST_SOURCE = 500
+_READING: ContextVar[tuple[str, ...]] = ContextVar("reading", default=())
 
 
 @dataclass
@@ -108,18 +110,26 @@ class AgentRun:
 
     def mark_untrusted(self, source: str, *more: str) -> None:
         """The model has read this, such as a URL or `tool:search`. It is scrubbed and kept."""
-        together, sources = self._with_open_ones(), [REDACTED]
+        together = self._with_open_ones()
         try:
-            given = [mend_text(read_field(read_string, s, "source")) for s in (source, *more)]
-            if not all(given := [" ".join(each.split()) for each in given]):
-                raise InvalidInput("is empty; say what was read, such as a URL", field="source")
-            # Cut after scrubbing, or half of a key would be kept.
-            clean = Release(self._pipeline.scrubbers).scrub_texts(given)
-            sources = [each[:_LONGEST_SOURCE] for each in clean]
+            sources = self._scrubbed([source, *more])
         except (InvalidInput, RedactorError):  # it has read something all the same
-            mark(together, sources)
+            mark(together, [REDACTED])
             raise
         mark(together, sources)
+
+    @contextmanager
+    def reading(self, *sources: str) -> Iterator[None]:
+        """Within this, what the present task writes counts as coming from `sources`.
+
+        It is for a tool's own work, and leaves the run's other tasks as they are. Mark the run
+        when the tool returns.
+        """
+        token = _READING.set((*_READING.get(), *self._scrubbed(sources)))
+        try:
+            yield
+        finally:
+            _READING.reset(token)
 
     def reveals_for(self, tool: str) -> bool:
         """Whether the config has a table `[reveal.TOOL]`."""
@@ -146,7 +156,7 @@ class AgentRun:
         kinds = Counter(sorted(value.kind for value in dict.fromkeys(used)))
 
         def work(ctx: OperationContext) -> Outcome:
-            sources = sources_of(together)
+            sources = sources_here(together)
             ctx.events.about.update({"sources": sources} if sources else {})
             check_reveal(self._runs.reveal, ctx.request.actor, kinds, is_untrusted=bool(sources))
             others = [ctx.request._replace(subject_id=kind) for kind in [*kinds][1:]]
@@ -170,6 +180,14 @@ class AgentRun:
 
     def note_shown(self, values: Values) -> None:
         self._state.shown.update(values)
+
+    def _scrubbed(self, sources: Iterable[str]) -> list[str]:
+        given = [mend_text(read_field(read_string, each, "source")) for each in sources]
+        if not all(given := [" ".join(each.split()) for each in given]):
+            raise InvalidInput("is empty; say what was read, such as a URL", field="source")
+        # Cut after scrubbing, or half of a key would be kept.
+        clean = Release(self._pipeline.scrubbers).scrub_texts(given)
+        return [each[:_LONGEST_SOURCE] for each in clean]
 
     def _with_open_ones(self) -> Sequence["AgentRun"]:
         together = open_runs()
@@ -201,6 +219,11 @@ class AsyncAgentRun:
 def sources_of(runs: Iterable[AgentRun]) -> list[str]:
     distinct = {id(run._state): run for run in runs}.values()
     return [*dict.fromkeys(source for run in distinct for source in run.sources)]
+
+
+def sources_here(runs: Iterable[AgentRun]) -> list[str]:
+    """With those that only the present task is reading."""
+    return [*dict.fromkeys([*sources_of(runs), *_READING.get()])]
 
 
 def mark(runs: Sequence[AgentRun], sources: Sequence[str]) -> None:

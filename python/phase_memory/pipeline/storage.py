@@ -9,7 +9,7 @@ from typing import Any
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import ConfigError
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.pipeline.agent_run import sources_of
+from phase_memory.pipeline.agent_run import sources_here
 from phase_memory.pipeline.current import open_runs
 from phase_memory.pipeline.journal import Journal
 from phase_memory.pipeline.run import OperationContext, Pipeline
@@ -78,7 +78,7 @@ class Storage:
             granted=ctx.decision.obligations,
             about=ctx.events.about,
             obligations=ctx.events.obligations,
-            read_sources=lambda: sources_of(open_runs()),
+            read_sources=lambda: sources_here(open_runs()),
         )
         tx.about["profile_id"] = tx.profile(ctx.call.graph_id or EVERY_GRAPH).id
         return tx

@@ -4,7 +4,6 @@ import inspect
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -20,7 +19,14 @@ from phase_memory import AgentRun, ConfigError, Runtime, current_run
 from phase_memory.guard import Context, run_in_thread
 from phase_memory.integrations.langchain.history import sources_in, stamped
 from phase_memory.integrations.langgraph import GovernedStore
-from phase_memory.integrations.tool_use import ToolRules, concealed, concealing_errors, mark
+from phase_memory.integrations.tool_use import (
+    Admission,
+    ToolRules,
+    acalling,
+    calling,
+    concealed,
+    mark,
+)
 
 _lock = threading.Lock()
 
@@ -76,20 +82,22 @@ class GovernedMiddleware(AgentMiddleware[Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         with self.current_run() as run:
-            result = admitted = self._admit(run, request)
-            if not isinstance(admitted, ToolMessage):
-                with _concealing(run, request):
-                    result = handler(admitted)
+            admission = self._admit(run, request)
+            if admission.refusal:
+                return _refused(run, request, admission.refusal)
+            with calling(run, request.tool_call["name"], admission):
+                result = handler(_admitted(request, admission))
             return _finished(run, request, result)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]
     ) -> Any:
         with self.current_run() as run:
-            result = admitted = await run_in_thread(self._admit, run, request)
-            if not isinstance(admitted, ToolMessage):
-                with _concealing(run, request):
-                    result = await handler(admitted)
+            admission = await run_in_thread(self._admit, run, request)
+            if admission.refusal:
+                return await run_in_thread(_refused, run, request, admission.refusal)
+            async with acalling(run, request.tool_call["name"], admission):
+                result = await handler(_admitted(request, admission))
             return await run_in_thread(_finished, run, request, result)
 
     def _answered(self, run: AgentRun, response: ModelResponse[Any]) -> ModelResponse[Any]:
@@ -97,7 +105,7 @@ class GovernedMiddleware(AgentMiddleware[Any, Any]):
         self.mark_messages([each for each in response.result if each.type == "ai"])
         return replace(response, result=stamped(response.result, run))
 
-    def _admit(self, run: AgentRun, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
+    def _admit(self, run: AgentRun, request: ToolCallRequest) -> Admission:
         self.mark_messages(_messages(request.state))  # a resumed graph may begin here
         call, tool = request.tool_call, request.tool
         name, function = (
@@ -105,14 +113,17 @@ class GovernedMiddleware(AgentMiddleware[Any, Any]):
             getattr(tool, "func", None) or getattr(tool, "coroutine", None),
         )
         is_trusted = self._rules.trusts(name, tool, function) or _is_langmem(function, request)
-        arguments, refusal = self._rules.admit(run, name, call["args"], is_trusted=is_trusted)
-        if refusal:
-            return ToolMessage(refusal, name=name, tool_call_id=call["id"], status="error")
-        return request.override(tool_call={**call, "args": arguments})
+        return self._rules.admit(run, name, call["args"], is_trusted=is_trusted)
 
 
-def _concealing(run: AgentRun, request: ToolCallRequest) -> Any:
-    return concealing_errors(run) if run.reveals_for(request.tool_call["name"]) else nullcontext()
+def _admitted(request: ToolCallRequest, admission: Admission) -> ToolCallRequest:
+    return request.override(tool_call={**request.tool_call, "args": admission.arguments})
+
+
+def _refused(run: AgentRun, request: ToolCallRequest, refusal: str) -> Any:
+    call = request.tool_call
+    message = ToolMessage(refusal, name=call["name"], tool_call_id=call["id"], status="error")
+    return _finished(run, request, message)
 
 
 def _finished(run: AgentRun, request: ToolCallRequest, result: Any) -> Any:

@@ -18,15 +18,15 @@ from phase_memory.integrations.openai_agents.history import parsed, sources_in
 from phase_memory.integrations.tool_use import (
     Admission,
     ToolRules,
+    acalling,
     concealed,
-    concealing_errors,
     is_memory_tool,
     mark,
 )
 
 Wrapper = RunContextWrapper[Any]
 
-_admitted: WeakKeyDictionary[Wrapper, tuple[AgentRun, Admission]] = WeakKeyDictionary()
+_admitted: WeakKeyDictionary[Wrapper, tuple[AgentRun, str, Admission]] = WeakKeyDictionary()
 
 
 class GovernedHooks(RunHooks[Any]):
@@ -65,9 +65,11 @@ class GovernedHooks(RunHooks[Any]):
         admission = await run_in_thread(
             self._rules.admit, run, name, arguments, is_trusted=is_trusted
         )
-        if can_reveal:
-            _admitted[context] = run, admission
+        if can_reveal or (admission.sources and isinstance(tool, FunctionTool)):
+            _admitted[context] = run, name, admission
             _intercept(tool)
+        elif admission.sources:  # nothing can be put around any other kind of tool
+            await run_in_thread(mark, run, admission.sources)
 
     async def _mark(self, context: Wrapper, items: list[Any]) -> None:
         watched = self._watched.get(context, ())
@@ -88,7 +90,7 @@ def _function(tool: Tool) -> Any:
 
 
 def _intercept(tool: Any) -> None:
-    """No hook can change a call's arguments, so the tool gets a layer that can, once.
+    """No hook can change a call's arguments or context, so the tool gets a layer that can, once.
 
     It acts only on calls that our hooks have admitted. Where the SDK has a layer of its own, ours
     goes inside it, since approvals depend on that one.
@@ -104,14 +106,15 @@ def _intercept(tool: Any) -> None:
     async def with_real_values(context: ToolContext[Any], arguments: str) -> Any:
         if context not in _admitted:
             return await invoke(context, arguments)
-        run, admission = _admitted.pop(context)
+        run, name, admission = _admitted.pop(context)
         if admission.refusal:
             return admission.refusal
         if admission.arguments != parsed(arguments):
             arguments = json.dumps(admission.arguments)
             context._function_tool_arguments = None  # what an approval parsed has placeholders
-        with concealing_errors(run):
-            return concealed(run, await invoke(context, arguments))
+        async with acalling(run, name, admission):
+            result = await invoke(context, arguments)
+        return concealed(run, result) if run.reveals_for(name) else result
 
     vars(with_real_values).update(vars(invoke) if has_layer else {}, reveals=True)
     setattr(owner, slot, with_real_values)
