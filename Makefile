@@ -7,12 +7,15 @@ RUST_SOURCES := Cargo.toml $(shell find rust -type f)
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: build demo test lint bench bench-all fuzz dist
+.PHONY: build demo inbox test lint bench bench-all fuzz dist
 
 build: $(BUILT)
 
 demo: $(BUILT)
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo/run.sh
+
+inbox: $(BUILT)
+	@$(BIN)/python examples/demo/inbox.py
 
 test: lint
 	cargo test --locked --quiet -p phase-memory-core

@@ -11,7 +11,7 @@ from support import node
 
 MARK = "zq7globex"
 GLOBEX = {"actor": f"agent:{MARK}", "policy_context": {"tenant": "globex"}}
-PUBLIC = {"/healthz", "/openapi.json", "/login"}
+PUBLIC = {"/healthz", "/openapi.json", "/login", "/static/pages.css", "/static/icon.svg"}
 TABLES = f"""
 [server]
 metrics_token = "{token_of("scraper")}"

@@ -33,6 +33,7 @@ def trace_node(tx: Transaction, pipeline: Pipeline, graph: str, id: str) -> Outc
             name: entry.text(name)
             for name in ("operation_id", "operation_kind", "timestamp", "actor")
         }
+        | {"run": entry.text("details", "run") or None}
         | {"tenant": entry.tenant or None, "parts": parts, "sealed": entry.is_proven(sealed)}
         for entry, parts in found
         if tx.all_tenants or _is_for(entry, tx.tenant)

@@ -12,7 +12,7 @@ from phase_memory.scan.findings import FINDINGS
 
 _TITLE = "Memory scan"
 _MOST_BARS, _MOST_TENANTS, _LONGEST_OPEN = 12, 100, 15
-_STYLE = """
+STYLE = """
 ol { margin: 0; padding-left: 20px; }
 li + li, details + details { margin-top: 6px; }
 summary { cursor: pointer; }
@@ -47,7 +47,7 @@ def render(scan: Scan, steps: Sequence[wording.Step], now: datetime) -> str:
         *(_finding(scan, finding) for finding in FINDINGS if counts[finding]),
         section("Next steps", tag("ol", *map(_step, steps))),
     )
-    return page(_TITLE, body, _STYLE)
+    return page(_TITLE, body, STYLE)
 
 
 def _figures(scan: Scan) -> Markup:

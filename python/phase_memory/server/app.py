@@ -9,6 +9,7 @@ from phase_memory.model.errors import ConfigError
 from phase_memory.model.version import VERSION
 from phase_memory.pipeline.events import login_name
 from phase_memory.runtime import Runtime
+from phase_memory.server import pages
 from phase_memory.server.api import add_api
 from phase_memory.server.credentials import Credentials, Link
 from phase_memory.server.errors import as_http_error
@@ -45,6 +46,7 @@ def create_app(runtime: Runtime, settings: Settings, *, link_actor: str | None =
     app.add_api_route("/metrics", metrics.scrape, include_in_schema=False)
     add_api(app)
     app.router.routes.append(Route("/mcp", McpEndpoint(settings), methods=["POST"]))
+    app.include_router(pages.router)
     if link:
         app.add_api_route("/login", link.sign_in, include_in_schema=False)
     return app
