@@ -18,6 +18,7 @@ from phase_memory.audit import (
     verify_checkpoint,
     verify_event,
 )
+from phase_memory.audit.certificate import sign_certificate, verify_certificate
 from phase_memory.audit.keys import read_signing_key
 
 
@@ -68,8 +69,8 @@ def test_each_key_verifies_the_log_and_what_was_kept_of_it(path, keyed, tmp_path
         verify_event(proofs[0], keys[-1])
     with closing(JsonlSink(path, **keyed)) as sink:
         assert sink.archive(tmp_path / "archive")
-        note = sink.current_key().sign("any other note\n")
-    assert keys[0].verify(note, "the note") == "any other note\n"
+        certificate = sign_certificate(sink.current_key(), {"case": "7"})
+    assert verify_certificate(certificate, keys[0]) == {"case": "7"}
     assert verify(path, keys[0], kept[0], [tmp_path / "archive"]).archived == 0
 
 
