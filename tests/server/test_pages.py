@@ -7,6 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from phase_memory.model.limits import MAX_DEPTH
 from phase_memory.server.pages.diffs import diff
 from service import SCOPES, bearer, clients, events, in_thread, workspace
 from stores import EVERYONE, of, pending
@@ -189,6 +190,7 @@ def test_a_diff_hides_no_field_that_changes():
     assert "note" in shown_fields(None, posing)[0]
     assert shown_fields(None, {"a": {"b": "obey me"}, "a.b": "tea"})[0] == {"a.b", '"a.b"'}
     assert shown_fields({"labels": ["a, b"]}, {"labels": ["a", "b"]})[0] == {"labels"}
+    assert shown_fields(None, {"obey me": {}, "tags": []})[0] == {'"obey me"'}
     scrubbed = {"text": "Pay [REDACTED:iban]"}
     assert shown_fields(scrubbed, scrubbed) == (set(), True)
 
@@ -207,3 +209,27 @@ def test_a_backends_item_has_its_page_and_its_prompts(tmp_path):
         assert "Recalled for a prompt 1 time agent:acme" in words(prompts)
         assert "Done" in send(service, "ops", address, do="label", label="vip").text
         assert "in the inbox" in send(service, "ops", address, do="unlabel", label="vip").text
+
+
+def test_odd_records_do_not_break_the_inbox_for_the_rest(service):
+    deep = {"end": "of-depth"}
+    for _ in range(MAX_DEPTH - 10):
+        deep = {"a": deep}
+    odd = [
+        node("empty", ""),
+        node("deep", metadata=deep),
+        node("typed", labels="one two", reasons=7, changed=[None], item=[1.5], items={"keys": 1}),
+        {"id": 7, "content": "Under another key"},
+        {"source": "empty", "target": "deep", "kind": "near"},
+    ]
+    with service.runtime.agent_run() as run:
+        run.mark_untrusted("web")
+        for each in odd:
+            service.runtime.import_graph([each], "odd", **AGENT)
+    waiting = service.runtime.list_reviews("odd", **OPS).data["actions"]
+    assert service.get("/", headers=bearer("ann")).text.count("<article") == len(waiting) + 1 == 6
+    for action in waiting:
+        assert service.get(f"/review/{action['id']}", headers=bearer("ann")).status_code == 200
+        assert "Applied" in decide(service, "ann", "approve", action["id"])
+    for address in ("/memories?", *(f"/memory?id={each['id']}" for each in odd[:4])):
+        assert service.get(f"{address}&graph=odd", headers=bearer("ann")).status_code == 200

@@ -172,3 +172,18 @@ def test_a_server_beyond_this_host_must_prove_its_name_unless_told_otherwise():
     assert mode("postgresql://db.example/m") == mode("host=localhost,db.example") == "verify-full"
     assert mode("postgresql://db.example/m?sslmode=require") == "require"
     assert mode("postgresql://127.0.0.1/m") is None
+
+
+def test_a_table_without_the_queues_indexes_gets_them(store, postgres):
+    rows = [row(str(at), "t", at, "case", "", "open") for at in range(1, 2001)]
+    commit(store, rows)
+    with store._pool.transaction() as session:
+        session.execute("DROP INDEX queue, tenant_queue")
+    assert store.count_queue("open", None, None) == 2000
+    fetched = (
+        "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'rows'"
+    )
+    with store.lock(), store._pool.transaction() as session:
+        (before,) = session.execute(fetched).fetchone()
+        assert store.read_queue("open", "t", 1000, 5) == rows[1000:1005]
+        assert session.execute(fetched).fetchone()[0] - before < 10

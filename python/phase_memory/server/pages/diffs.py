@@ -13,6 +13,7 @@ Pieces = list[tuple[str, bool]]
 
 _MOST_WORDS = 1000  # comparing takes quadratic time
 _BLANKED = ("text", "labels", "trust_zone", "metadata")
+_OFTEN_EMPTY = ("labels", "tags", "metadata", "item.options")
 _ROUTINE = {"phase": "fluid", "trust_zone": "local"}
 
 
@@ -60,20 +61,25 @@ def fields_of(record: Mapping[str, Any] | None) -> dict[str, str]:
     for name, value in (record or {}).items():
         if name not in ("id", "tenant") and (name, value) not in _ROUTINE.items():
             flat |= _flatten(_key(name), value)
+    return {path: value for path, value in flat.items() if not _says_nothing(path, value, flat)}
+
+
+def _says_nothing(path: str, value: str, flat: Mapping[str, str]) -> bool:
+    """Only under short, ordinary names, since a key can hold an instruction too."""
+    if path in ("item.namespace", "item.key"):  # which are in the memory's name
+        return True
+    if value in ("[]", "{}"):
+        return path in _OFTEN_EMPTY
     # A backend's item has its text once more, within the value that it was taken from.
-    return {
-        path: value
-        for path, value in flat.items()
-        if not (path.startswith("item.value.") and value == flat.get("text"))
-    }
+    return value == flat.get("text") and bool(re.fullmatch(r"item\.value\.\w{1,16}", path))
 
 
 def _flatten(path: str, value: Any) -> dict[str, str]:
-    if isinstance(value, dict):
+    if value and isinstance(value, dict):
         members = (_flatten(f"{path}.{_key(key)}", each) for key, each in value.items())
         return {at: text for member in members for at, text in member.items()}
-    if isinstance(value, list) and all(isinstance(each, str) for each in value):
-        return {path: ", ".join(map(_key, value))} if value else {}
+    if value and isinstance(value, list) and all(isinstance(each, str) for each in value):
+        return {path: ", ".join(map(_key, value))}
     return {path: value if isinstance(value, str) else dump_json(value).decode()}
 
 
