@@ -374,6 +374,22 @@ def test_an_erasure_in_an_archived_segment_is_not_missed(tmp_path):
     assert workspace.recalled() == ["b", "c"]
 
 
+def test_a_backends_data_is_named_and_is_not_in_the_backup(tmp_path):
+    table = '[backends.notes]\nuse = "markdown"\npath = "notes"\ntenants = false\n[review]'
+    workspace = Workspace(tmp_path, ("[review]", table))
+    (notes := workspace.folder / "notes").mkdir()
+    (notes / "a.md").write_text("Keeps a walrus.")
+    assert workspace.back_up()["not_included"] == ["the data of backend 'notes'"]
+    assert b"walrus" not in workspace.file.read_bytes()
+    workspace.erase("a")
+    done = run("restore", "backup.tar", "new", "--log", "live/audit", cwd=tmp_path)
+    assert "Nodes erased again: 1." in done.stdout
+    assert "an older copy of a backend's own data" in done.stderr
+    shutil.copytree(notes, workspace.new / "notes")
+    with workspace.open_restored() as runtime:
+        assert "walrus" in runtime.compile_package("notes").data["text"]
+
+
 def test_a_workspace_without_a_store(tmp_path):
     (tmp_path / CONFIG).write_text(
         'sinks = [{ use = "jsonl", path = "log/e.jsonl" }]\n[gateway]\nuse = "allow-all"\n'

@@ -69,6 +69,11 @@ def restore(
             show_accepted(data["accepted"])
         _note_missing(data["not_included"])
         note("note: it signs with the original's key, so go on with only one of the two")
+    if data["backends"]:
+        note(
+            "warning: an older copy of a backend's own data brings back the items that were "
+            "deleted from it since. If you put one back, delete those again; `audit log` lists them"
+        )
     if data["strays"]:
         note("note: the log has stray lines; run `phase-memory audit verify` in the new workspace")
     if log and data["later_events"]:

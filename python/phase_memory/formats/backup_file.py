@@ -56,6 +56,7 @@ class Manifest(BaseModel):
     key_files: dict[Literal["digest", "signing"], Name]
     """What each key's file was called. A key that the config gives as a string has none."""
     with_keys: bool
+    backends: list[str] = []
     not_included: list[str]
     files: dict[Name, Checksum] = {}
 

@@ -106,6 +106,7 @@ class _Backup:
             log=log_name,
             key_files={role: path.name for role, path in keys.items()},
             with_keys=self._with_keys,
+            backends=sorted(backends),
             not_included=self._not_included(backends, verified.archived) + left_out,
         )
         sha256 = writer.finish(manifest)

@@ -71,6 +71,7 @@ def restore(
                 "events": verified.sealed,
                 "later_events": max(signed - verified.sealed, 0),
                 "strays": len(verified.strays),
+                "backends": manifest.backends,
                 "not_included": manifest.not_included,
             }
             envelope = _accept(stated.path, manifest, facts, data, archives, actor)
