@@ -77,6 +77,8 @@ class Spread:
         """What planted deletions have erased."""
         self.is_unlogged = False
         """Whether the log lacks a planted write, and so perhaps the recalls after it too."""
+        self.observed = 0
+        """How many planted changes a wrapper only observed, so that no history has them."""
         self.unnamed = 0
         """How many planted imports of an earlier release do not say which nodes they added."""
 
@@ -124,6 +126,12 @@ class Spread:
         if runs and (names or any(each in self.runs for each in runs)):
             self.runs.update(dict.fromkeys(runs))
             self._operations.add(id)
+        if entry.is_observed and entry.text("stage") == "done":
+            sources = entry.items("details", "sources")
+            origin = Origin(entry.text("actor"), id, entry.text("timestamp"), run or None, sources)
+            changed = [*entry.items("details", "written"), *entry.items("details", "removed")]
+            if changed and self.is_planted(origin, entry.tenant or SHARED):
+                self.observed += len(changed)
 
     def _recalled(self, entry: Entry) -> list[str]:
         graph = self._graphs.get(entry.text("graph_id"), "")

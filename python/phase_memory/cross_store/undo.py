@@ -72,6 +72,9 @@ class Search:
         self.fixes = sorted((fix for fix in found if self.is_ours(fix.tenant)), key=lambda f: f[:4])
         if others := len(found) - len(self.fixes):
             self.gaps.append(f"{others:,} memories are outside this scope; ask with --all-tenants")
+        if spread.observed:
+            problem = "were only observed, so they are not undone or followed"
+            self.gaps.append(f"{spread.observed:,} of these changes {problem}; see `audit trace`")
         if self._unknown:
             problem = "were made by an earlier release, which did not record what they changed"
             self.gaps.append(f"{self._unknown:,} of these writes {problem}; see `events`")

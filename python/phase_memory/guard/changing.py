@@ -13,10 +13,12 @@ from phase_memory.formats.layout import Found
 from phase_memory.formats.values import comparable
 from phase_memory.guard.fetched import Fetched, NewItem
 from phase_memory.guard.items import Items, ItemWrites, from_record
+from phase_memory.guard.notices import ZONED
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import source_ids
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.origin import UNTRUSTED_ZONE
 from phase_memory.model.review import OPEN, WITHDRAWN, Action, Case, is_undo, short
 from phase_memory.pipeline.run import OperationContext
 from phase_memory.pipeline.storage import Storage, Work
@@ -127,7 +129,11 @@ class Changing:
             proposal.flags.update(batch.flags[at], put.flags)
             proposal.replaces_untrusted, proposal.restores = at in fresh, put.restores
             proposal.built_on = self._built_on(checked[at], put)
-        return self._conclude(requests.decide(tx, proposed, marker))
+        outcome = self._conclude(requests.decide(tx, proposed, marker))
+        if self._new and writer.untrusted and UNTRUSTED_ZONE not in writer.context.trust_zone:
+            notice = {"code": ZONED, "message": f"stored in the trust zone {UNTRUSTED_ZONE!r}"}
+            return outcome._replace(diagnostics=[*outcome.diagnostics, notice])
+        return outcome
 
     def copy(self, source: Ref, target: Ref, flags: Collection[str]) -> Outcome:
         """The copy gets the labels that we keep beside the source, even while it waits."""

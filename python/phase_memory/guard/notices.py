@@ -9,6 +9,8 @@ from phase_memory.model.errors import Denied, InvalidInput, PhaseMemoryError
 from phase_memory.results import Changed
 
 _collected: ContextVar[list[str]] = ContextVar("notices")
+ZONED = "stored_untrusted"
+_STORED_APART = "This is stored apart, as untrusted, and cannot be read here. Do not ask again."
 _REFUSALS = {
     "review_rejected": "a reviewer has rejected this change; do not ask for it again",
     "out_of_scope": "that memory is not yours to change; use a place of your own",
@@ -16,7 +18,8 @@ _REFUSALS = {
 
 
 def for_model(result: Envelope[Changed] | PhaseMemoryError) -> str | None:
-    """A tool result for a change that waits, was refused or failed. None if all of it was made.
+    """A tool result for a change that waits, was refused or failed. None if all of it was made
+    and can be read back.
 
     A gateway's reasons, a store's troubles and the reasons for a review are for people alone.
     """
@@ -29,7 +32,7 @@ def for_model(result: Envelope[Changed] | PhaseMemoryError) -> str | None:
         return f"The memory failed ({result.code}), so the change may not be made. Tell the user."
     waiting = [each for each in result.data["actions"] if each["id"] in result.data["pending"]]
     if not waiting:
-        return None
+        return _STORED_APART if any(n["code"] == ZONED for n in result.diagnostics) else None
     if any(each["code"] == "review_rejected" for each in result.diagnostics):
         return f"Not all of the memory was changed: {_REFUSALS['review_rejected']}."
     what = "deletion" if waiting[0]["kind"] == "delete" else "change"

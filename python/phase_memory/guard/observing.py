@@ -267,7 +267,7 @@ class Observation:
         if self._scope:
             others = sum(not in_scope(item.ref.tenant, self._scope) for item in returned)
             self._dry_run.count(None, {"out_of_scope": others})
-        return details | {"would": self._would}
+        return details | self._dry_run.origin | {"would": self._would}
 
 
 def _twice(argument: Any) -> tuple[Any, Any]:
@@ -297,6 +297,8 @@ class _DryRun:
         self.operation: MemoryOperation | None = None
         """The latest."""
         self.actions = 0
+        self.origin: dict[str, Any] = {}
+        """The run and the untrusted sources of a rehearsed write, which the real one has too."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._pipeline, name)
@@ -310,6 +312,8 @@ class _DryRun:
             self.count("scrubbed", ctx.release.found)
             if "selected" in details:
                 self.would.setdefault("selected", []).extend(details["selected"])
+            if "sources" in (about := ctx.events.about):
+                self.origin = {k: about[k] for k in ("run", "outer_runs", "sources") if k in about}
             reasons = {each.get("action_id"): each.get("reasons") for each in outcome.diagnostics}
             for action in ctx.events.about.get("actions", ()):
                 self.actions += 1

@@ -105,7 +105,9 @@ class Commands:
             reason = error if isinstance(error, ToolError) else for_model(error)
             raise ToolError(f"{done} As for the rest: {reason}") from error
         if notice:
-            return f"Copied {command.old_path} to {command.new_path} and hid the original. {notice}"
+            original = "kept" if self._at(old) else "hid"  # as an untrusted request hides nothing
+            done = f"Copied {command.old_path} to {command.new_path} and {original} the original."
+            return f"{done} {notice}"
         return f"Successfully renamed {command.old_path} to {command.new_path}"
 
     def clear(self) -> str:
