@@ -21,6 +21,11 @@ _FROM_MESSAGES = ("data", "attributed_to", "actor_id")
 _log = logging.getLogger("phase_memory")
 
 
+def infers(options: Mapping[str, Any]) -> bool:
+    """Whether a model words the memories of an `add` with these options."""
+    return bool(options.get("infer", True) or options.get("memory_type"))
+
+
 class _Nothing:
     """A history, an index or an embedder that keeps and gives nothing.
 
@@ -46,19 +51,19 @@ class DryRun:
         self.vectors: dict[str, Any] = {}
         self._known: set[str] = set()
         """Only what may be read makes a duplicate, or the answer would confirm a guess."""
-        infers = options.get("infer", True) or options.get("memory_type")
+        has_model = infers(options)
         # Where writes are scrubbed, the embedder gets a text only after that.
-        self._embeds = infers or not guard.scrubs_writes
+        self._embeds = has_model or not guard.scrubs_writes
         memory = copy(memory)
         memory.vector_store = self
         memory.db = memory._entity_store = _Nothing()
         if not self._embeds:
             memory.embedding_model = _Nothing()
         self._values: HiddenValues
-        if infers:
+        if has_model:
             messages, self._values = guard.hide(messages)
         self.results: list[Result] = memory.add(messages, **options)["results"]
-        if infers:
+        if has_model:
             self._restore_values()
 
     def search(self, *, top_k: int, **query: Any) -> list[SimpleNamespace]:

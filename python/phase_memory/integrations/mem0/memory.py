@@ -1,7 +1,8 @@
 """The two classes that stand in for mem0's. Each method is one of the guard's."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from copy import copy
 from functools import partial
 from typing import Any, Self
@@ -14,7 +15,7 @@ from phase_memory.guard import Actor, Context, Guard, awaitable, run_in_thread
 from phase_memory.integrations.forwarding import Forwarding
 from phase_memory.integrations.mem0.backend import Mem0Backend
 from phase_memory.integrations.mem0.filters import plain_filters, read_filters
-from phase_memory.integrations.mem0.inference import DryRun
+from phase_memory.integrations.mem0.inference import DryRun, infers
 from phase_memory.integrations.mem0.observed import observed_methods
 from phase_memory.integrations.mem0.opening import blocking
 from phase_memory.integrations.mem0.payloads import (
@@ -25,7 +26,9 @@ from phase_memory.integrations.mem0.payloads import (
     read_id,
     value_of,
 )
+from phase_memory.integrations.mem0.tool_messages import ToolMessages
 from phase_memory.integrations.mem0.vector_store import IncompleteListing
+from phase_memory.integrations.tool_use import ToolRules
 from phase_memory.ports import Item, Query
 
 Filters = Mapping[str, Any] | None
@@ -38,7 +41,8 @@ class GovernedMemory(Forwarding):
 
     The tenant is mem0's `user_id`. Given an `AsyncMemory`, this makes an `AsyncGovernedMemory`.
     `policy_context` and `actor` may be functions, which are asked on each call. `name` stands for
-    the memory in events and reviews, so each needs its own.
+    the memory in events and reviews, so each needs its own. `trusted` names the tools whose
+    results `add` may take at their word.
 
     With `mode="observe"` it behaves like the bare memory, and logs what it would have done.
     """
@@ -59,11 +63,13 @@ class GovernedMemory(Forwarding):
         actor: Actor = "agent:mem0",
         name: str = "mem0",
         mode: str | None = None,
+        trusted: Iterable[Any] = (),
     ) -> None:
         if not isinstance(memory, Memory):
             raise ConfigError("this wraps mem0's Memory or AsyncMemory, and not its hosted client")
         runtime.backend_options(name, "mem0")  # which refuses the name of another system
         self._memory, self._backend = memory, Mem0Backend(memory, name)
+        self._tool_messages = partial(ToolMessages, runtime, ToolRules(trusted, None))
         caller: dict[str, Any] = {"policy_context": policy_context, "actor": actor}
         self._observer = observer = runtime.observe(self._backend, mode, **caller)
         self._guard = observer.guard if observer else runtime.govern(self._backend, **caller)
@@ -120,18 +126,23 @@ class GovernedMemory(Forwarding):
     def add(self, /, messages: Any, **options: Any) -> Result:
         """A memory that waits for a review has the event `PENDING`. One that cannot be stored
         safely, where that need not fail the call, has the event `REFUSED` and a `reason`."""
-        guard = self._guard.bind()
-        guard.catch_up()
-        run = DryRun(self._memory, guard, messages, options | _ids_in_scope(guard, options))
-        by_id = {each["id"]: each for each in run.results}
-        self._backend.vectors.update(run.vectors)
-        try:
-            for id, outcome in _store(guard, run.items).items():
-                by_id[id] |= outcome
-        finally:
+        guard, tools = self._guard.bind(), self._tool_messages(messages)
+        with ExitStack() as stack:
+            if infers(options):  # its model reads them all, and what it recalls is this run's too
+                stack.enter_context(tools.read())
+            else:
+                stack.callback(tools.mark_open_run)
+            guard.catch_up()
+            run = DryRun(self._memory, guard, messages, options | _ids_in_scope(guard, options))
+            self._backend.vectors.update(run.vectors)
             for text in run.vectors:
-                self._backend.vectors.pop(text, None)
-        return {"results": run.results}
+                stack.callback(self._backend.vectors.pop, text, None)
+            own, others = tools.split(run.items, are_inferred=infers(options))
+            outcomes = _store(guard, own)
+            if others:
+                with tools.read():
+                    outcomes |= _store(guard, others)
+        return {"results": [each | outcomes.get(each["id"], {}) for each in run.results]}
 
     def update(
         self,

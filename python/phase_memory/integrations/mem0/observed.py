@@ -10,6 +10,7 @@ from mem0 import AsyncMemory, Memory
 from phase_memory import InvalidInput
 from phase_memory.guard import Observation, Observer
 from phase_memory.integrations.mem0.filters import plain_filters, read_filters
+from phase_memory.integrations.mem0.inference import infers
 from phase_memory.integrations.mem0.payloads import (
     Result,
     as_item,
@@ -19,10 +20,13 @@ from phase_memory.integrations.mem0.payloads import (
     own_ids,
     value_of,
 )
+from phase_memory.integrations.mem0.tool_messages import ToolMessages
 from phase_memory.ports import Item, Ref
 
 if TYPE_CHECKING:
     from phase_memory.integrations.mem0.memory import GovernedMemory
+
+FindTools = Callable[[Any], ToolMessages]
 
 
 def observed_methods(
@@ -79,7 +83,7 @@ def observed_methods(
         "reset": (reset, None),
     }
     methods = {name: observer.forward(getattr(memory, name), *hooks[name]) for name in hooks}
-    return methods | {"add": _add(observer, memory)}
+    return methods | {"add": _add(observer, memory, wrapper._tool_messages)}
 
 
 def _items(results: list[Result]) -> list[Item]:
@@ -111,16 +115,16 @@ def _found(
     seen.found(items, query, tenant=tenant, matches=matches, expired=show_expired)
 
 
-def _add(observer: Observer, memory: Memory | AsyncMemory) -> Callable[..., Any]:
+def _add(observer: Observer, memory: Memory | AsyncMemory, tools: FindTools) -> Callable[..., Any]:
     """Only mem0's model knows what an `add` will store, so this one is rehearsed afterwards."""
 
     def blocking(*args: Any, **keywords: Any) -> Any:
-        tap = _Tap(memory, args, keywords)
+        tap = _Tap(memory, tools, args, keywords)
         with tap.fitted() as tapped:
             return observer.call().run(lambda: tapped.add(*args, **keywords), after=tap.report)
 
     async def awaited(*args: Any, **keywords: Any) -> Any:
-        tap = _Tap(memory, args, keywords)
+        tap = _Tap(memory, tools, args, keywords)
         with tap.fitted() as tapped:
             call = observer.call()
             return await call.arun(lambda: tapped.add(*args, **keywords), after=tap.report)
@@ -131,10 +135,14 @@ def _add(observer: Observer, memory: Memory | AsyncMemory) -> Callable[..., Any]
 class _Tap:
     """The vector store during one `add`. It keeps what the model is shown, and what is stored."""
 
-    def __init__(self, memory: Memory | AsyncMemory, args: Any, keywords: dict[str, Any]) -> None:
+    def __init__(
+        self, memory: Memory | AsyncMemory, tools: FindTools, args: Any, keywords: dict[str, Any]
+    ) -> None:
+        self._tools = tools
         self._memory, self._store = memory, memory.vector_store
         self._messages = args[0] if args else keywords.get("messages")
         self._infers = keywords.get("infer", True)
+        self._are_inferred = infers(keywords)
         self._shown: list[Any] = []
         self._stored: list[tuple[str, dict[str, Any]]] = []
 
@@ -166,5 +174,10 @@ class _Tap:
         seen.note(written=(refs := [item.ref for item in items]))
         if self._infers:
             seen.found([*map(from_row, self._shown)], self._messages)
-        if items:
-            seen.rehearse(lambda guard: guard.put_many(items), new=refs)
+        tools = self._tools(self._messages)
+        own, others = tools.split(items, are_inferred=self._are_inferred)
+        if own:
+            seen.rehearse(lambda guard: guard.put_many(own), new=refs)
+        with tools.read():
+            if others:
+                seen.rehearse(lambda guard: guard.put_many(others), new=refs)
