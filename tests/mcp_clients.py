@@ -56,8 +56,9 @@ def in_process(runtime, tenant="acme", **options):
     return connect(create_server(MemoryTools(runtime, **options)))
 
 
-def over_stdio(folder, environment=None, **options):
-    arguments = ["-m", "phase_memory", "mcp", "--config", str(folder / "phase-memory.toml")]
+def over_stdio(folder, environment=None, arguments=(), **options):
+    config = str(folder / "phase-memory.toml")
+    arguments = ["-m", "phase_memory", "mcp", "--config", config, *arguments]
     server = StdioServerParameters(command=sys.executable, args=arguments, env=environment)
     return connect(server, **{"mode": "legacy", **options})
 

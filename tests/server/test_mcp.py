@@ -6,7 +6,7 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from mcp_clients import connect, entity
-from service import bearer, events, in_thread, refusal, workspace
+from service import bearer, clients, events, in_thread, refusal, workspace
 from support import EMAIL
 
 JSON = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
@@ -80,3 +80,10 @@ def test_a_malformed_message_is_not_quoted_in_the_servers_log(service, caplog):
         answer = service.post("/mcp", content=content, headers=JSON | bearer("ops"))
         assert answer.status_code < 500
     assert "zq7" not in caplog.text
+
+
+def test_the_config_can_make_every_write_untrusted(tmp_path):
+    config = workspace(tmp_path, "[server]\nmcp_untrusted = true\n" + clients())
+    with in_thread(config) as service, model(service, "agent:acme") as acme:
+        assert "waits for a" in acme("create_entities", entities=[entity("X")])["note"]
+        assert acme("read_graph")["entities"] == []

@@ -31,6 +31,10 @@ class LockedGraph:
         self._view = snapshots.view(tx, graph_id)
         self.visible = scrubbed.visible(self._view, tx.release, tx.request.context, tx.now)
 
+    @property
+    def is_writer_untrusted(self) -> bool:
+        return bool(self._tx.origin.sources)
+
     def originals(self, ids: Collection[str]) -> dict[str, Node]:
         """Those that are stored, unscrubbed. The caller's own comes before a shared namesake."""
         tx = self._tx

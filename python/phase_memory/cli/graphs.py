@@ -171,6 +171,9 @@ def mcp(
     zone: Annotated[
         str | None, typer.Option("--write-zone", help="The trust zone of what is written.")
     ] = None,
+    untrusted: Annotated[
+        bool, typer.Option("--untrusted", help="Treat every write and deletion as untrusted.")
+    ] = False,
     config: o.ConfigFile = None,
     actor: Annotated[
         str, typer.Option(help="Who the model is, to the gateway and in the log.")
@@ -202,6 +205,7 @@ def mcp(
             actor=actor,
             max_tokens=max_tokens,
             fields=fields,
+            untrusted=untrusted,
         )
         if file:
             _import(tools, file.expanduser())

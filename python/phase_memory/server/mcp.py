@@ -51,7 +51,8 @@ class McpEndpoint:
 
     def _new_tools(self, caller: Caller, tenant: str | None) -> MemoryTools:
         runtime = caller.runtime.bind(tenant=tenant)
-        return MemoryTools(runtime, self._settings.mcp_graph, actor=caller.actor)
+        graph, untrusted = self._settings.mcp_graph, self._settings.mcp_untrusted
+        return MemoryTools(runtime, graph, actor=caller.actor, untrusted=untrusted)
 
 
 async def _run_of(request: Request, caller: Caller) -> AbstractContextManager[object]:

@@ -83,6 +83,7 @@ class Settings(_Table):
     max_request_bytes: PositiveInt = 16 << 20
     requests_per_minute: PositiveInt = 6000
     mcp_graph: Name = "memory"
+    mcp_untrusted: bool = False
     metrics_token: Token | None = Field(default=None, repr=False)
     clients: list[Client] = []
     oidc: Oidc | None = None

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from math import ceil
 from pathlib import Path
@@ -21,6 +21,7 @@ from phase_memory.integrations.mcp.pages import MAX_TOKENS, presented, tokens
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.pipeline.current import current_run
 from phase_memory.pipeline.events import Call
 from phase_memory.recall.activation import PREAMBLE, render
 from phase_memory.recall.presenting import Node, Presentation, Scrubbed, Visible
@@ -31,6 +32,15 @@ _Caller = dict[str, Any]
 """The keywords that tell the runtime who asks."""
 
 _KIND_TOKENS = 5  # set aside for the kind that a memory's fence names
+_HELD = (
+    "This is not in the memory yet: it waits for a person's review. Until then it cannot be read "
+    "or added to. Do not send it again."
+)
+_ZONED = (
+    "This is stored apart, as untrusted, and cannot be read or added to from here. "
+    "Do not send it again."
+)
+_STILL_SHOWN = "It is still shown until then, so do not ask again."
 _log = logging.getLogger(__name__)
 
 
@@ -41,11 +51,20 @@ class Reply(NamedTuple):
     """What `text` leaves out, where it cannot say so itself."""
 
 
+class _Written(NamedTuple):
+    edit: Edit
+    stored: list[Node]
+    if_unseen: str = ""
+    """For an untrusted write, what to tell a model that cannot read it back."""
+    waits: bool = False
+
+
 class MemoryTools:
     """One client's tools on a stored graph. Its methods block.
 
     `max_tokens` is the most that a recall gives. `fields` go on every node that is written, as
-    where the policy requires a label.
+    where the policy requires a label. With `untrusted`, every write and deletion counts as that of
+    a run which has read something untrusted, since a server cannot see its client's other tools.
     """
 
     def __init__(
@@ -57,7 +76,9 @@ class MemoryTools:
         actor: str = "agent:mcp",
         max_tokens: int = 2000,
         fields: Mapping[str, Any] | None = None,
+        untrusted: bool = False,
     ) -> None:
+        self._untrusted_run = runtime.agent_run() if untrusted else None
         self._runtime = runtime
         self._graph_id = graph_id
         self._caller: _Caller = {"policy_context": policy_context, "actor": actor}
@@ -95,11 +116,28 @@ class MemoryTools:
         with self._lock:
             shown = self._read(work, caller)
             if isinstance(edit := shown.value, Edit):
-                for id in edit.delete:
-                    self._runtime.request_delete(self._graph_id, id, review=True, **caller)
-                edit, stored = self._store(work, caller) if edit.add else (edit, [])
-                shown = self._read(partial(_confirm, edit, stored), caller)
+                with self._writing():
+                    note = self._delete(edit.delete, caller)
+                    written = self._store(work, caller) if edit.add else _Written(edit, [])
+                shown = self._read(partial(_confirm, written), caller)
+                return Reply(shown.text, shown.value, note)
         return Reply(shown.text, shown.value)
+
+    def _writing(self) -> AbstractContextManager[object]:
+        """A caller's own run is used if there is one, or its sources would pass to the next."""
+        if self._untrusted_run is None:
+            return nullcontext()
+        run = current_run() or self._untrusted_run
+        run.mark_untrusted(f"mcp:{self._caller['actor']}")
+        return run
+
+    def _delete(self, ids: Sequence[str], caller: _Caller) -> str:
+        """Returns a note for the model, if asking hides nothing."""
+        notices = []
+        for id in ids:
+            asked = self._runtime.request_delete(self._graph_id, id, review=True, **caller)
+            notices += asked.diagnostics
+        return _STILL_SHOWN if any("untrusted" in n.get("reasons", ()) for n in notices) else ""
 
     def _read(self, work: Callable[[KnowledgeGraph], Any], caller: _Caller) -> Presentation:
         """What `work` presents. Anything else that it returns is shown to no one."""
@@ -129,25 +167,25 @@ class MemoryTools:
         call = Call(MemoryOperation.GRAPH_IMPORT, graph_id=self._graph_id, **caller)
         return self._runtime._change(call, work)
 
-    def _store(
-        self, work: Callable[[KnowledgeGraph], Any], caller: _Caller
-    ) -> tuple[Edit, list[Node]]:
+    def _store(self, work: Callable[[KnowledgeGraph], Any], caller: _Caller) -> _Written:
         """Work the edit out again under the store's lock, as another server may have written."""
-        done: list[tuple[Edit, list[Node]]] = []
+        done: list[_Written] = []
 
         def choose(locked: LockedGraph) -> list[Node]:
             graph = self._translate(locked.visible)
             edit = work(graph)
             stored = nodes.to_store(edit.add, graph, locked)
-            done.append((edit, stored))
+            done.append(_Written(edit, stored, _ZONED if locked.is_writer_untrusted else ""))
             return nodes.as_records(stored, self._fields, graph, locked)
 
-        if self._import(choose, caller).data["pending"]:
-            raise NotShown(
-                "some of this waits for a person's review, as when it repeats what was deleted; "
-                "the rest is stored, so do not send it again"
-            )
-        return done[0]
+        if not self._import(choose, caller).data["pending"]:
+            return done[0]
+        if done[0].if_unseen:  # an untrusted write is meant to wait, so that is no error
+            return done[0]._replace(if_unseen=_HELD, waits=True)
+        raise NotShown(
+            "some of this waits for a person's review, as when it repeats what was deleted; "
+            "the rest is stored, so do not send it again"
+        )
 
     def _recall(self, question: Question, caller: _Caller) -> Reply:
         max_tokens = min(question.max_tokens or self._max_tokens, self._max_tokens)
@@ -179,13 +217,15 @@ class NotShown(InvalidInput):
     code = "not_shown"
 
 
-def _confirm(edit: Edit, stored: list[Node], graph: KnowledgeGraph) -> Presentation:
-    if any(node["id"] not in graph.nodes for node in stored):
+def _confirm(written: _Written, graph: KnowledgeGraph) -> Presentation:
+    edit, stored, if_unseen, waits = written
+    is_unseen = waits or any(node["id"] not in graph.nodes for node in stored)
+    if is_unseen and not if_unseen:
         raise NotShown(
             "this is stored, but the server's policy withholds it; its operator can start the "
             "server with --write-label or --write-zone"
         )
-    reply, notes = edit.reply(graph), []
+    reply, notes = edit.reply(graph), [if_unseen] if is_unseen else []
     if len(stored) < len(edit.add):
         notes.append(
             "What repeats or adds to a memory that waits for its deletion was not stored. That "
