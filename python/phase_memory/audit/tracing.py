@@ -16,9 +16,7 @@ from phase_memory.ports import AuditLog
 Found = list[tuple[Entry, list[str]]]
 """The last event of each operation that names the memory, and the memory's parts in it."""
 
-_NO_DIGEST_KEY = (
-    "they may hold this name as a digest; give --config, for the workspace's digest key"
-)
+NO_DIGEST_KEY = "they may hold this name as a digest; give --config, for the workspace's digest key"
 _NO_KEYS = (
     "they may know a LangGraph item only by a digest of its namespace and key, as up to release "
     "0.2.0; give each part of the namespace, as in --namespace memories --namespace alice"
@@ -44,14 +42,14 @@ def trace(
     name = question.name
     if key is None:
         found = _events(log, question, key, {name}, sealed) if not question.namespace else []
-        return found, None if found else _NO_DIGEST_KEY
+        return found, None if found else NO_DIGEST_KEY
     if question.namespace:
         id = key.opaque_id(item_name({"namespace": question.namespace}, name))
         return _events(log, question, key, {id}, sealed), None
     namespace, own_key = read_path(name)
     own_ids = {name, *key.opaque_ids([name, item_name({"namespace": namespace}, own_key)])}
     found = _events(log, question, key, own_ids | _ids_called(log, name, key), sealed)
-    if any(_parts(entry, own_ids) for entry, _ in found):
+    if any(parts_in(entry, own_ids) for entry, _ in found):
         return found, None
     return found, _gap(log, question, key, {entry.text("graph_id") for entry, _ in found})
 
@@ -62,7 +60,7 @@ def _events(
     """An event that is not proven never hides one that is."""
     found = {}
     for entry in entries(log, ids):
-        if _is_in_scope(entry, question, key) and (parts := _parts(entry, ids)):
+        if _is_in_scope(entry, question, key) and (parts := parts_in(entry, ids)):
             found[entry.text("operation_id"), entry.is_proven(sealed)] = entry, parts
     return sorted(found.values(), key=lambda each: each[0].number)
 
@@ -118,9 +116,9 @@ def _gap(log: AuditLog, question: Question, key: Key, graphs: set[str]) -> str |
             unnamed |= {id: _NO_KEYS for id in recalled if id.startswith("id:")}
         if is_suspect:
             actions = entry.records("details", "actions")
-            changed = [id for each in actions for id in _strings(each.get("nodes"))]
+            changed = [id for each in actions for id in strings(each.get("nodes"))]
             unnamed |= {id: _NO_KEYS for id in changed if id.startswith("id:")}
-            ids = [*recalled, *_strings(entry.items("details", "nodes"))]
+            ids = [*recalled, *strings(entry.items("details", "nodes"))]
             unnamed |= {id: _NO_NAMES for id in ids if id.startswith(mcp.NAMED_PREFIXES)}
     return next((why for id, why in unnamed.items() if id not in named), None)
 
@@ -129,16 +127,16 @@ def _keys(entry: Entry) -> dict[str, Any]:
     return keys if isinstance(keys := entry.get("details", "keys"), dict) else {}
 
 
-def _strings(values: Any) -> list[str]:
+def strings(values: Any) -> list[str]:
     return [each for each in values if isinstance(each, str)] if isinstance(values, list) else []
 
 
-def _parts(entry: Entry, ids: Collection[str]) -> list[str]:
+def parts_in(entry: Entry, ids: Collection[str]) -> list[str]:
     def names(values: Any) -> bool:
-        return any(each in ids for each in _strings(values))
+        return any(each in ids for each in strings(values))
 
     parts = [
-        _fate(entry, each)
+        fate(entry, each)
         for each in entry.records("details", "actions")
         if names(each.get("nodes"))
     ]
@@ -158,7 +156,7 @@ def _parts(entry: Entry, ids: Collection[str]) -> list[str]:
     return list(dict.fromkeys(parts))
 
 
-def _fate(entry: Entry, action: dict[str, Any]) -> str:
+def fate(entry: Entry, action: dict[str, Any]) -> str:
     """An action's kind, and what became of it in this event."""
     kind, approved = action.get("kind"), entry.get("details", "approved")
     if entry.text("stage") != "done":

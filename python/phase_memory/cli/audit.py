@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from phase_memory.audit import LogDamaged, receipts, tracing
+from phase_memory.audit import LogDamaged, receipts, run_tracing, tracing
 from phase_memory.audit.query import VERDICTS, Entry, Filter, entries, search
 from phase_memory.cli import audit_options as s
 from phase_memory.cli import audit_proofs, terminal
@@ -28,10 +28,11 @@ from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.file import find_config, load_config, load_key
 from phase_memory.digest import Key
 from phase_memory.formats.values import read_field, read_name
-from phase_memory.model.errors import AuditError
+from phase_memory.model.errors import AuditError, InvalidInput
 from phase_memory.model.operations import MemoryOperation
 
 _ROWS_SHOWN = 50
+_ARCHIVED = "they are archived, and may hold what the later ones follow from; give --archive"
 _MARKS = {
     "*": "no verified checkpoint covers it",
     "?": "a stray, left by a crash or added by hand: no writer vouches for it",
@@ -86,9 +87,16 @@ def log(
 def trace(
     source: s.LogSource,
     node: Annotated[
-        str,
-        typer.Argument(metavar="NODE", help="A memory's id, a LangGraph key or an entity's name."),
-    ],
+        str | None,
+        typer.Argument(
+            metavar="[NODE]", help="A memory's id, a LangGraph key or an entity's name."
+        ),
+    ] = None,
+    prefix: Annotated[
+        str | None,
+        typer.Option("--source", metavar="PREFIX", help="Trace the runs that had read this."),
+    ] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Trace this run.")] = None,
     graph: Annotated[str | None, typer.Option(help="Only in this graph.")] = None,
     tenant: Annotated[
         str | None, typer.Option(help="Only calls for this tenant, or for all tenants.")
@@ -99,11 +107,23 @@ def trace(
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """List every recall and change that a memory was part of. Exits 1 if it could not look."""
+    """List what became of a memory, or of a source's or a run's. Exits 1 if it could not look."""
+    given = {"NODE": node, "--source": prefix, "--run": run}
+    if sum(each is not None for each in given.values()) != 1:
+        raise InvalidInput("give one of a memory's name, --source and --run")
+    if node is None:
+        read_field(read_name, run or prefix or "", "--source" if run is None else "--run")
+        if graph or tenant or namespace:
+            raise InvalidInput("--graph, --tenant and --namespace go only with a memory's name")
     with source.answering() as sealed:
         digests = _digest_key(source.config) if source.config or find_config() else None
-        question = tracing.Question(node, graph, tenant, namespace or ())
-        found, gap = tracing.trace(source.log, question, digests, sealed)
+        if node is None:
+            asked = run_tracing.RunQuestion(prefix, run)
+            found, gap = run_tracing.trace_runs(source.log, asked, digests, sealed)
+            gap = gap or (_ARCHIVED if source.unsearched else None)
+        else:
+            question = tracing.Question(node, graph, tenant, namespace or ())
+            found, gap = tracing.trace(source.log, question, digests, sealed)
         if as_json:
             events = [_record(e, sealed, parts=parts) for e, parts in found]
             print_json({"events": events, "complete": gap is None})
@@ -111,7 +131,9 @@ def trace(
             _print_events("PART", [(entry, _where(entry, parts)) for entry, parts in found], sealed)
     if gap:
         raise AuditError(f"some events could not be searched, since {gap}")
-    if digests is None:
+    if prefix is not None:
+        note("note: a run that read this and wrote nothing is not listed; only writes log sources")
+    elif digests is None:
         note("note: with no config, a name or id that the log holds as a digest is not found")
 
 

@@ -52,6 +52,8 @@ class LogSource(o.OptionGroup):
     ) -> None:
         super().__init__()
         self.key, self.path, self.archives, self.config = key, path, archives, config
+        self.unsearched = 0
+        """While `answering`, how many events are archived in folders that were not named."""
 
     @cached_property
     def log(self) -> AuditLog:
@@ -88,6 +90,7 @@ class LogSource(o.OptionGroup):
     def answering(self) -> Iterator[int]:
         """Yields how many events are sealed. A damaged log still answers, and then fails."""
         status = self.verify()
+        self.unsearched = status.archived if isinstance(status, Verified) else 0
         yield status.sealed if isinstance(status, Verified) else 0
         if isinstance(status, LogDamaged):
             raise LogDamaged(f"do not rely on this answer, since the log is damaged: {status}")
