@@ -155,5 +155,13 @@ class Operations:
     def export_subject(self):
         yield self._runtime.export_subject("nobody", mentions=["No One"], actor="ops")
 
+    def erase_subject(self):
+        tenant = f"left-{self._rng.randrange(1 << 30)}"
+        asked = self._runtime.erase_subject(tenant, mentions=["No One"], actor="ops")
+        yield asked
+        everyone = EVERYONE | {"actor": "reviewer"}
+        yield self._runtime.record_review(pending(asked), approved=True, **everyone)
+        yield self._runtime.apply_lifecycle([pending(asked)], **EVERYONE)
+
     def diagnose(self):
         yield self._runtime.diagnose_store(self._graph, **OWNER)

@@ -34,15 +34,16 @@ path = "notes"
 use = "mem0"
 factory = "people:open_mem0"
 """
-_opening = []
+opening = []
+"""The last one is the folder of the mem0 that `open_mem0` opens."""
 
 
 def open_mem0():
-    return offline.open_memory(_opening[-1])
+    return offline.open_memory(opening[-1])
 
 
 def reopen(folder):
-    _opening.append(folder)
+    opening.append(folder)
     return Runtime.from_config(Path(folder) / "phase-memory.toml")
 
 

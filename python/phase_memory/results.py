@@ -100,6 +100,16 @@ class Changed(TypedDict):
     names: dict[str, str]
     left: NotRequired[list[Json]]
     """After an undo, what asking for it again would find."""
+    erasure: NotRequired[Json]
+    certificate: NotRequired[str | None]
+    unreached: NotRequired[list[str]]
+    """These three follow the erasure of a person. The last says why a store has failed."""
+
+
+class Certificate(TypedDict):
+    erasure: Json
+    certificate: str | None
+    """The statement in `erasure`, signed. None if no sink has a signing key."""
 
 
 class UndoAsked(Changed):
@@ -188,6 +198,7 @@ class Acceptance(TypedDict):
     held: list[str]
     deleted: list[str]
     receipts: list[Json]
+    erasures: list[Json]
 
 
 class Scan(TypedDict):

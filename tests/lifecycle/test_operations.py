@@ -38,6 +38,8 @@ OPERATIONS = [
     ("memory.archive", "archive", ["g", "a"], {}),
     ("memory.delete_request", "request_delete", ["g", "a"], {}),
     ("memory.undo", "undo", [], {"run": "t"}),
+    ("subject.export", "export_subject", ["ann"], {}),
+    ("subject.erase", "erase_subject", ["ann"], {}),
     ("graph.export", "export_graph", ["g"], {}),
     ("store.repair.diagnostics", "diagnose_store", [], {}),
     ("review.record", "record_review", ["ACTION"], {"approved": True, "reason": "zebra"}),

@@ -49,7 +49,7 @@ def test_operations_have_their_canonical_names():
         "package.compile graph.lifecycle.plan lifecycle.apply memory.stabilize memory.compact "
         "memory.refresh memory.archive memory.delete_request graph.export "
         "store.repair.diagnostics keys.rotate review.record memory.reveal queue.all_tenants "
-        "memory.undo value.reveal"
+        "memory.undo value.reveal subject.export subject.erase"
     )
 
 

@@ -27,6 +27,7 @@ ACTIVITIES: dict[str, tuple[int, str]] = {
     Operation.QUEUE_ALL_TENANTS: _READ,
     Operation.VALUE_REVEAL: _READ,
     Operation.SUBJECT_EXPORT: _READ,
+    Operation.SUBJECT_ERASE: _DELETE,
     Operation.MEMORY_UNDO: _UPDATE,
     Operation.KEYS_ROTATE: _UPDATE,
     Operation.LIFECYCLE_APPLY: _UPDATE,

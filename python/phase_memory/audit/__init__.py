@@ -4,6 +4,7 @@ A sink keeps lines, the hashes that `Tree.extend` gives and the checkpoint that 
 gives, and reads them back as a `phase_memory.ports.AuditLog`. See docs/log-format.md.
 """
 
+from phase_memory.audit.certificate import verify_certificate
 from phase_memory.audit.checkpoint import (
     Checkpoint,
     KeyRetired,
@@ -51,6 +52,7 @@ __all__ = [
     "resume_signing",
     "resume_tree",
     "sign_checkpoint",
+    "verify_certificate",
     "verify_checkpoint",
     "verify_consistency",
     "verify_event",

@@ -136,6 +136,9 @@ def decide(
     carried = [
         r for r in reviews if r.reviewed_action_id == case.id and r.review_id not in in_ledger
     ]
+    # The erasure of a person removes their cases, and keeps tombstones of the approvals in them.
+    if carried and tx.erasures.version:
+        case.used += tombstones.spent_reviews(tx, case.tenant, [r.review_id for r in carried])
     rejected = rule.is_rejected(case, tx.review_rules, carried)
     if not case.reasons and not rejected:
         return Decided(proposal, case)
@@ -340,13 +343,18 @@ def _ask_again(tx: Transaction, deletions: Sequence[Proposal]) -> None:
             whole = proposals.rebuild(tx, old.action, None, None)
             if whole.id == old.id and whole.before[0].row[:4] not in gone:
                 left = [each for each in whole.before if each.row[:4] not in gone]
-                rest = replace(whole, before=left).with_id(tx)
-                case = _open_case(tx, rest, ledger.load(tx, rest.id, old.tenant), old.reasons)
-                case.requesters, case.planned, case.origin = old.requesters, old.planned, old.origin
-                if old.planned:
-                    ledger.save(tx, case)
-                else:
-                    _leave_pending(tx, rest, case)
+                file_in_place_of(tx, old, replace(whole, before=left).with_id(tx))
+
+
+def file_in_place_of(tx: Transaction, old: Case, proposal: Proposal) -> None:
+    """Let what is left of a withdrawn request wait for a review of its own."""
+    case = _open_case(tx, proposal, ledger.load(tx, proposal.id, old.tenant), old.reasons)
+    case.requesters, case.planned = old.requesters, old.planned
+    case.origin, case.links = old.origin, old.links
+    if old.planned:
+        ledger.save(tx, case)
+    else:
+        _leave_pending(tx, proposal, case)
 
 
 def _as_it_is_now(tx: Transaction, decided: Decided) -> Decided:

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from phase_memory.model.errors import Refusal
 from phase_memory.model.node import source_ids
-from phase_memory.ports import Address, Row
+from phase_memory.ports import Address
 from phase_memory.store import nodes, tombstones
 from phase_memory.store.nodes import SPANNING, Stored
 from phase_memory.store.rows import (
     EDGE,
-    EVERY_GRAPH,
     HOLD,
     ITEM,
     NODE,
@@ -53,7 +52,7 @@ def erase(tx: Transaction, doomed: Sequence[Stored]) -> None:
             *(tombstones.text_digest(key, text) for text in texts),
         }
         for mark in marks:
-            writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, mark, b""))
+            tx.add_tombstone(tenant, mark)
         if each.row.shelf == ITEM:
             continue
         writes.remove((HOLD, graph, tenant, id))

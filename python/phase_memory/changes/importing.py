@@ -43,7 +43,7 @@ def import_graph(
     if once is None:
         return _Import(tx, graph, ImportBatch(tx, index), is_migration=False).run()
     mark = (META, graph, tx.tenant, f"once:{tx.release.key.opaque_id(once)}")
-    if tx.writes.load(mark):
+    if tx.store.read([META], graph, tx.with_erased([tx.tenant]), [mark[3]]):
         return Outcome({"graph_id": graph, "repeated": True}, [], {"repeated": True})
     tx.writes.save(mark, tx.operation_id)
     outcome = _Import(tx, graph, ImportBatch(tx, index), is_migration=True).run()

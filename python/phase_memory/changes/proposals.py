@@ -16,7 +16,7 @@ from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import PHASES, Node, Record, Source
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import Action
+from phase_memory.model.review import ERASE_SUBJECT, Action
 from phase_memory.policy.profile import read_profile
 from phase_memory.ports import Row
 from phase_memory.store import nodes, records
@@ -35,9 +35,10 @@ OPERATIONS = {
     "add": MemoryOperation.GRAPH_IMPORT,
     "profile": MemoryOperation.PROFILE_IMPORT,
     "undo": MemoryOperation.MEMORY_UNDO,
+    ERASE_SUBJECT: MemoryOperation.SUBJECT_ERASE,
 }
 """By the kind of action."""
-CROSS_STORE = ("undo",)
+CROSS_STORE = ("undo", ERASE_SUBJECT)
 """The kinds that reach several stores. Each is also the trigger of its review."""
 
 
@@ -224,6 +225,11 @@ def likenesses(tx: Transaction, stored: Sequence[Stored]) -> list[str | int]:
 def delete(tx: Transaction, stored: Stored) -> Proposal:
     tx.check_writable(stored.row.tenant, tx.name(stored.node.id))
     doomed = [stored] if stored.row.shelf == ITEM else erasure.with_descendants(tx, stored)
+    return delete_all(tx, doomed)
+
+
+def delete_all(tx: Transaction, doomed: Sequence[Stored]) -> Proposal:
+    """`doomed` must have all that derives from any of them."""
     return _on(tx, "delete", doomed, [])
 
 

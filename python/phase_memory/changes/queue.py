@@ -5,8 +5,8 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from phase_memory.changes.proposals import OPERATIONS, item_names
-from phase_memory.changes.reviews import listed_case
+from phase_memory.changes.proposals import OPERATIONS
+from phase_memory.changes.reviews import listed_case, names_in
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, choices
 from phase_memory.model.review import OPEN, STATES, Case
@@ -54,7 +54,7 @@ def list_reviews(tx: Transaction, wanted: Wanted, with_changes: bool) -> Outcome
         "actions": [case.action for case in found],
         "status": {id: summary["status"] for id, summary in cases.items()},
         "cases": cases,
-        "names": item_names(tx, (case.item for case in found)),
+        "names": names_in(tx, found),
         "next": found[-1].id if next(matching, None) else None,
         "signed_only": tx.review_rules.reviewers is not None,
     }

@@ -16,8 +16,9 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Source
 from phase_memory.model.review import APPLIED, OPEN, REJECTED, WITHDRAWN, Case
 from phase_memory.ports import Address, Row
-from phase_memory.store import ledger, nodes, pending, runs, tombstones
+from phase_memory.store import erasures, ledger, nodes, pending, runs, tombstones
 from phase_memory.store.bookmarks import LOST_RESTRICTION
+from phase_memory.store.erasures import ENDED, STARTED, Erasure
 from phase_memory.store.item_records import ItemRecords
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
@@ -38,6 +39,7 @@ from phase_memory.store.transaction import Transaction
 Logged = dict[str, Any]
 """A case as an event tells it: action, state, requesters, reasons, holds, claims, approvals."""
 
+_WRITES = ("add", "refresh")
 _LOST_RESTRICTION = Source("a restriction that was lost in a restore", ())
 """The log does not say which it was. No node has this id, so nobody can read what it restricts."""
 
@@ -69,11 +71,42 @@ def accept_store(tx: Transaction, missed: Sequence[Entry]) -> Outcome:
         tx.writes.put(row)
     deleted = _erase_tombstoned(tx)
     held = [id for each in logged.values() for id in _restore_case(tx, each)]
+    _reopen_erasures(tx, missed)
     if tx.store.retains:
         tx.about["kept"] = tx.store.retains
     details = {"accepted": True, "missed": len(missed), "deleted": deleted, "held": held}
     receipt = {"deleted": deleted, "erased": False, "kept": tx.store.retains}
     return Outcome(details | {"receipts": [receipt]}, [], details | {"nodes": deleted})
+
+
+def _reopen_erasures(tx: Transaction, missed: Sequence[Entry]) -> None:
+    """One that had begun is marked for its replay, and one that was waiting waits again."""
+    stored, found = (
+        {each.action_id: each for each in erasures.every(tx.store)},
+        dict[str, Erasure](),
+    )
+    for entry in missed:
+        written = [*entry.items("details", "created")]
+        for action in entry.records("details", "actions"):
+            is_applied = action["id"] in entry.items("details", "applied")
+            written += action["nodes"] if is_applied and action["kind"] in _WRITES else ()
+        for earlier in found.values() if written else ():
+            if earlier.replay is not None and earlier.state == ENDED:
+                earlier.replay.setdefault(entry.text("graph_id"), []).extend(written)
+        for stated in entry.records("details", "store", "erasures"):
+            id = stated["action_id"]
+            known = found.get(id) or stored.get(id) or Erasure(**stated)
+            is_under_way = STARTED in (known.state, stated["state"])
+            found[id] = replace(known, **stated, replay={} if is_under_way else known.replay)
+    for each in found.values():
+        if each.replay is not None:
+            each.state, each.stores = STARTED, {}
+        elif each.state == ENDED:
+            each.plain = {}
+        if each.state != ENDED and (case := ledger.load(tx, each.action_id, SHARED)):
+            case.state, case.content, case.spans_tenants = OPEN, {"marks": each.marks}, True
+            ledger.save(tx, case)
+        erasures.save(tx.writes, each)
 
 
 def _add_tombstone(tx: Transaction, tenant: str, digest: str) -> None:

@@ -14,13 +14,13 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Edge, Node, NodeClass, Record
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import OPEN, REJECTED, Action, Case, ReviewRecord
+from phase_memory.model.review import ERASE_SUBJECT, OPEN, REJECTED, Action, Case, ReviewRecord
 from phase_memory.policy import review as rule
 from phase_memory.policy.classifiers import with_labels
 from phase_memory.policy.release import REDACTED
 from phase_memory.policy.review_records import SigningKey, read_review, sign_review
 from phase_memory.recall.classified import memory_of
-from phase_memory.store import ledger, nodes, records, runs
+from phase_memory.store import erasures, ledger, nodes, records, runs
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import Transaction
 
@@ -65,7 +65,7 @@ def show_review(tx: Transaction, named: Mapping[str, Any] | str, preview: Previe
     scrubbed = tx.release.scrubbed_kinds()
     data = {
         "action": case.action,
-        "names": _names(tx, [case]),
+        "names": names_in(tx, [case]),
         **_summary(tx, case, proposal),
         "reviews": reviews,
         "changes": listed,
@@ -112,7 +112,7 @@ def record_review(
     if not approved:
         ledger.release(tx, case)
         runs.unmark_for(tx, case)
-    data = {"review": review.to_dict(), "actions": [case.action], "names": _names(tx, [case])}
+    data = {"review": review.to_dict(), "actions": [case.action], "names": names_in(tx, [case])}
     if not approved and "deleted_content" in case.reasons:
         # Nothing else could erase this copy, as the node that it was of is gone already.
         ledger.close(tx, case, REJECTED)
@@ -121,8 +121,13 @@ def record_review(
     return Outcome(data, [], {})
 
 
-def _names(tx: Transaction, cases: Sequence[Case]) -> dict[str, str]:
-    return item_names(tx, (each.item for each in cases))
+def names_in(tx: Transaction, cases: Sequence[Case]) -> dict[str, str]:
+    """What people call the items and the persons in these cases, by their ids."""
+    names = item_names(tx, (each.item for each in cases))
+    for case in (each for each in cases if each.action["kind"] == ERASE_SUBJECT):
+        if (erasure := erasures.load(tx.writes, case.id)) and "tenant" in erasure.plain:
+            (names[erasure.subject],) = tx.release.scrub_texts([erasure.plain["tenant"]])
+    return names
 
 
 def _case_to_review(tx: Transaction, action: Action, approved: bool) -> Case:
@@ -176,6 +181,12 @@ def changes(tx: Transaction, proposal: Proposal) -> tuple[list[dict[str, Any]], 
             for each in (tx.profile(proposal.graph).stated, proposal.content)
         ]
         return [{"id": "profile", "before": sides[0], "after": sides[1]}], False
+    if proposal.kind == ERASE_SUBJECT:
+        erasure = erasures.load(tx.writes, proposal.id)
+        plain = erasure.plain if erasure else {}
+        person = {"tenant": plain.get("tenant"), "mentions": plain.get("values")}
+        (person,) = [person] if tx.raw else tx.release.scrub([person], str)
+        return [{"id": "person", "before": person, "after": None}], False
     old = [each.node for each in proposal.before]
     written = zip(proposal.written, proposal.after, strict=True)
     new = [nodes.RecordedNode.of(*each, is_item=proposal.is_outside) for each in written]

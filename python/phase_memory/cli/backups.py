@@ -87,6 +87,8 @@ def restore(
             "To apply them, remove this folder and restore again with --log FOLDER, "
             "the folder of the newest audit log"
         )
+    if data["accepted"] and not all(each["complete"] for each in data["accepted"]["erasures"]):
+        raise typer.Exit(1)
 
 
 def _note_missing(things: Iterable[str]) -> None:

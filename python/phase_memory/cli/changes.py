@@ -13,6 +13,7 @@ from phase_memory.cli.options import AnyGraph, DryRun, GraphId, Invocation, Node
 from phase_memory.cli.terminal import note, note_diagnostics, print_table, say
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import Denied, InvalidInput, NotFound, PhaseMemoryError
+from phase_memory.model.review import ERASE_SUBJECT
 from phase_memory.policy.review import explain, short
 from phase_memory.store.ledger import digits_of
 
@@ -197,6 +198,12 @@ def summary(action: Mapping[str, Any], data: Mapping[str, Any]) -> str:
     if action["kind"] == "undo":
         asked = ((k, v) for k, v in action["parameters"].items() if k != "all_tenants")
         what = "the writes of " + " ".join(f"--{key} {value}" for key, value in asked)
+    if action["kind"] == ERASE_SUBJECT:
+        asked = action["parameters"]
+        what = some([asked["subject"]], data) + (
+            f" (case {asked['case']})" if "case" in asked else ""
+        )
+        what += f" without {', '.join(asked['without'])}" if "without" in asked else ""
     where = f" in {action['graph_id']}" if action["graph_id"] else ""
     whose = f" of tenant {action['tenant']}" if action["tenant"] else ""
     return f"{action['kind']} {what}{where}{whose}"
@@ -226,11 +233,37 @@ def show_outcome(cli: Invocation, envelope: Envelope) -> None:
             note(f"note: {len(left):,} more such memories were found; ask for the undo again")
         if not data["actions"]:
             say("There is nothing to apply.")
+        if "erasure" in data:
+            show_erasure(data["erasure"], data["unreached"])
+            name = short(data["erasure"]["action_id"])
+            say(f"Its certificate: `phase-memory subject certificate {name} -o FILE`.")
         show_pending(cli, envelope)
 
     cli.show(envelope, for_people)
-    if envelope.data.get("left"):
+    is_incomplete = "erasure" in envelope.data and not envelope.data["erasure"]["complete"]
+    if envelope.data.get("left") or is_incomplete:
         raise typer.Exit(1)
+
+
+def show_erasure(stated: Mapping[str, Any], failures: Sequence[str] = ()) -> None:
+    stores = [*stated["stores"], stated["own_records"] | {"name": "(own records)"}]
+    counts = ("deleted", "rewritten", "left", "unreadable")
+    rows = [(s["name"], *(f"{s[key]:,}" for key in counts), ", ".join(s["kept"])) for s in stores]
+    print_table(("STORE", *map(str.upper, counts), "COPIES MAY STAY IN"), rows, whole=True)
+    for failure in failures:
+        note(f"error: {failure}")
+    if stated["unreached"]:
+        say(f"Not reached: {', '.join(stated['unreached'])}.")
+    if events := stated["events_with_a_mention"]:
+        say(f"Earlier events in the audit log that have a mention, as in an id: {events:,}.")
+    if stated["complete"]:
+        say("Every store was read back, and no memory of the person or mention of them is left.")
+    elif stated["open"]:
+        again = "doctor --accept-store" if stated["replayed"] else None
+        again = again or f"lifecycle apply {short(stated['action_id'])} --all-tenants"
+        say(f"The erasure is NOT complete. `phase-memory {again}` resumes it.")
+    else:
+        say("The erasure is NOT complete. `subject export` names what is left; then erase again.")
 
 
 def show_pending(cli: Invocation, envelope: Envelope) -> None:

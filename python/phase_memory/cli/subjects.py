@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from phase_memory.audit import LogDamaged, verify_certificate
 from phase_memory.cli import terminal
-from phase_memory.cli.audit_options import Archives
-from phase_memory.cli.options import Invocation, with_options
-from phase_memory.cli.terminal import note
-from phase_memory.model.errors import InvalidInput, StoreError
+from phase_memory.cli.audit_options import Archives, OutputFile, read_key, read_text, save
+from phase_memory.cli.changes import Marker, show_erasure, show_outcome
+from phase_memory.cli.options import AsJson, Invocation, with_options
+from phase_memory.cli.terminal import note, say
+from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
 
 app = typer.Typer(help="Export or erase one person, in every store.", no_args_is_help=True)
 
@@ -67,3 +69,80 @@ def export(
         note(f"note: {each['store']} was not searched in full: {each['reason']}")
     if not envelope.data["complete"]:
         raise StoreError("the export is incomplete, and says so; mend the above, and run it again")
+
+
+@app.command()
+@with_options
+def erase(
+    cli: Invocation,
+    person: Person,
+    mentions: MentionValues = None,
+    case: Annotated[
+        str | None, typer.Option(metavar="REFERENCE", help="Your ticket, for the certificate.")
+    ] = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="BACKEND", help="Leave out one that can never be reached."),
+    ] = None,
+    marker: Marker = None,
+) -> None:
+    """Ask to erase a person from every store. Their memories leave recall at once."""
+    if "tenant" not in (context := cli.caller["policy_context"]):
+        context.setdefault("all_tenants", True)
+    envelope = cli.runtime.erase_subject(
+        person,
+        mentions=mentions or (),
+        case=case,
+        without=without or (),
+        approval_marker=marker,
+        **cli.caller,
+    )
+    if not mentions:
+        note("note: without --mentions, other people's memories are not searched")
+    show_outcome(cli, envelope)
+
+
+@app.command()
+@with_options
+def certificate(
+    cli: Invocation,
+    action: Annotated[str, typer.Argument(metavar="ACTION", help="The erasure's action.")],
+    output: OutputFile = "-",
+) -> None:
+    """Write the signed certificate of an erasure. Exits 1 if that is not complete."""
+    envelope = cli.runtime.erasure_certificate(action, **cli.caller)
+    if cli.as_json:
+        terminal.print_json(envelope.to_dict())
+    if (signed := envelope.data["certificate"]) is None:
+        raise ConfigError(envelope.diagnostics[0]["message"])
+    if not cli.as_json or output != "-":
+        save(output, signed.encode())
+    if not envelope.data["erasure"]["complete"]:
+        raise StoreError("the certificate says that the erasure is not complete")
+
+
+@app.command()
+def verify(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A certificate; - for a pipe.")],
+    key: Annotated[
+        str, typer.Option("--key", metavar="KEY", help="The log's public key, or its file.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Check a certificate with the public key alone. Exits 1 if it is false or incomplete."""
+    public = read_key(key)
+    assert public is not None
+    try:
+        stated = verify_certificate(read_text(file), public)
+    except LogDamaged as damage:
+        if as_json:
+            terminal.print_json({"verified": False, "problem": str(damage)})
+        raise LogDamaged(f"verification failed: {damage}") from None
+    if as_json:
+        terminal.print_json({"verified": True, "erasure": stated})
+    else:
+        say(f"Verified: {public.name} signed this on {stated['issued_at']}.")
+        say(f"Case {stated['case'] or '(none)'}, approved by {', '.join(stated['reviewers'])}.")
+        show_erasure(stated)
+    if not stated["complete"]:
+        raise typer.Exit(1)

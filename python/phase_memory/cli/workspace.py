@@ -79,6 +79,7 @@ def doctor(
                 if accept_store:
                     accepted = runtime.accept_store(archives=archives or (), **caller).data
                     report["accepted"] = accepted
+                    healthy &= all(each["complete"] for each in accepted["erasures"])
                     if not as_json:
                         show_accepted(accepted)
                 envelope = loaded.plugins["stores"] and runtime.diagnose_store(graph, **caller)
@@ -113,8 +114,14 @@ def _observing_by_the_log(config: Path) -> list[Any]:
 
 
 def show_accepted(data: Mapping[str, Any]) -> None:
+    from phase_memory.cli.changes import show_erasure
+
+    for stated in data["erasures"]:
+        say(f"Erased a person again, as in {stated['action_id']}:")
+        show_erasure(stated)
     if not data["accepted"]:
-        say("The store is not behind its log, so nothing was changed.")
+        unchanged = "" if data["erasures"] else ", so nothing was changed"
+        say(f"The store is not behind its log{unchanged}.")
         return
     say(
         f"Accepted the store. Logged changes that it lacked: {data['missed']:,}. "

@@ -1,1 +1,1 @@
-"""Actions that reach every stored graph and backend, with one review: undoing a poisoning."""
+"""Actions that reach every stored graph and backend, with one review, and undo among them."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from phase_memory.changes import applying, stamping, submitted
 from phase_memory.changes.applying import Decided
 from phase_memory.changes.proposals import Proposal
-from phase_memory.cross_store.memories import Address, Stores
+from phase_memory.cross_store.memories import Address, Memories, Stores
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import AuditError, Denied, PhaseMemoryError, Refusal, StoreError
 from phase_memory.model.review import OPEN, Action, Case, short
@@ -28,6 +28,17 @@ class Step(NamedTuple):
     wanted: Collection[Address]
     propose: Callable[[Transaction, list[Stored]], list[Proposal]]
     """Gets those of the memories that exist, under their locks."""
+    memories: Memories | None = None
+    """Where its name alone does not tell, since a stored graph and a backend can share one."""
+
+
+class Progress(NamedTuple):
+    """Of one attempt. A plan may look at it between its steps."""
+
+    done: list[Outcome]
+    failures: dict[str, str]
+    """By the name of each store that has failed, why."""
+    reviewers: Sequence[str] = ()
 
 
 class Plan(Protocol):
@@ -35,11 +46,14 @@ class Plan(Protocol):
 
     def steps(self) -> Iterator[Step]: ...
 
-    def read_back(self, done: Sequence[Outcome]) -> dict[str, Any]:
+    def read_back(self) -> dict[str, Any]:
         """After the last step: what the result says beside the usual."""
 
-    def close(self, tx: Transaction) -> None:
+    def close(self, tx: Transaction, case: Case) -> None:
         """Changes to our own rows, in the commit that spends the approval."""
+
+    def interrupted(self) -> Outcome | None:
+        """After the last step, if a store has failed. With no outcome, that is an error."""
 
 
 @contextmanager
@@ -51,7 +65,8 @@ def noting_failure(tx: Transaction, graph: str, failures: dict[str, str]) -> Ite
         raise
     except Exception as error:
         cause = error if isinstance(error, PhaseMemoryError) else type(error).__name__
-        failures[graph] = f"{tx.pseudonymize([graph])[0]!r} could not be reached: {cause}"
+        name = repr(tx.pseudonymize([graph])[0]) if graph else "the store"
+        failures[graph] = f"{name} could not be reached: {cause}"
 
 
 def apply(
@@ -59,29 +74,46 @@ def apply(
     stores: Stores,
     ctx: OperationContext,
     action: Action,
-    plan_of: Callable[[Case], Plan],
+    plan_of: Callable[[Case, Progress], Plan],
     reviews: submitted.Reviews,
     marker: str | None,
 ) -> Outcome:
     reviews, tx = submitted.listed(reviews, "reviews"), stores.storage.tx(ctx)
     ledger.find(tx, action["id"])  # one for several tenants is not in one tenant's scope
-    (whole,) = submitted.decide(tx, [action], reviews, marker)
+
+    def decide(tx: Transaction) -> Decided:
+        return submitted.decide(tx, [action], reviews, marker)[0]
+
     if tx.dry_run:
-        return applying.conclude(tx, [whole])
-    plan, done, failures = plan_of(whole.case), list[Outcome](), dict[str, str]()
+        return applying.conclude(tx, [decide(tx)])
+    return carry_out(pipeline, stores, ctx, decide, plan_of)
+
+
+def carry_out(
+    pipeline: Pipeline,
+    stores: Stores,
+    ctx: OperationContext,
+    decide: Callable[[Transaction], Decided],
+    plan_of: Callable[[Case, Progress], Plan],
+) -> Outcome:
+    """`decide` raises unless the action may be applied. It is asked at the start and at the end."""
+    whole = decide(tx := stores.storage.tx(ctx))
+    done, failures, _ = progress = Progress([], {}, whole.reviewers)
+    plan = plan_of(whole.case, progress)
     for step in plan.steps():
         if step.graph not in failures:
             with noting_failure(tx, step.graph, failures):
                 done.append(_run(pipeline, stores, ctx, whole, step))
     if failures:
+        if outcome := plan.interrupted():
+            return outcome
         rest = f"the rest is done, and applying action {short(whole.case.id)} again finishes it"
         raise StoreError(f"{'; '.join(failures.values())}; {rest}")
-    result = plan.read_back(done)
+    result = plan.read_back()
 
     def close(tx: Transaction) -> Outcome:
-        decided = submitted.decide(tx, [action], reviews, marker)
-        plan.close(tx)
-        return applying.conclude(tx, decided)
+        plan.close(tx, (decided := decide(tx)).case)
+        return applying.conclude(tx, [decided])
 
     outcome = stores.storage.change(close, ctx)
     outcome.data["receipts"] = [each for step in done for each in step.data["receipts"]]
@@ -99,15 +131,15 @@ def _run(
         tx.about["part_of"] = case.id
         proposed = step.propose(tx, found)
         applying.describe(tx, [each.action for each in proposed])
-        for each in proposed:
+        for each in proposed if whole.approvals else ():  # or else it only repeats the log
             for operation, subjects in applying.questions(each):
                 tx.authorize(operation, each.graph, subjects)
         return [Decided(each, _part(whole.case, each), whole.approvals) for each in proposed]
 
     def work(own: OperationContext) -> Outcome:
-        return stores.open(step.graph).change(own, step.wanted, decide)
+        return (step.memories or stores.open(step.graph)).change(own, step.wanted, decide)
 
-    envelope = pipeline.run(ctx.call._replace(graph_id=step.graph), work)
+    envelope = pipeline.run(ctx.call._replace(graph_id=step.graph or None), work)
     return Outcome(envelope.data, [], {})
 
 

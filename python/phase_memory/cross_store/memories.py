@@ -43,22 +43,33 @@ class Stores:
 
     def __init__(self, storage: Storage, backends: Backends) -> None:
         self.storage, self._backends = storage, backends
-        self._opened: dict[str, Memories] = {}
+        self._opened: dict[str, Backend] = {}
 
     def is_backend(self, name: str) -> bool:
         is_known = name in self._backends or self.storage.store.read([BACKEND], ids=[name])
         return bool(is_known) and not self.storage.has_nodes(name)
 
-    def open(self, name: str) -> Memories:
-        """Raises if it is a backend that cannot be reached."""
-        if name in self._opened:
-            return self._opened[name]
-        if not self.is_backend(name):
-            return self._opened.setdefault(name, _Graph(self.storage, name))
+    def backends(self) -> list[str]:
+        """With those that only an application has wrapped, which may be out of reach."""
+        wrapped = (row.id for row in self.storage.store.read([BACKEND]))
+        return sorted({*self._backends.names(), *wrapped})
+
+    def backend(self, name: str) -> "Backend":
+        """Raises if it cannot be reached."""
         if name not in self._backends:
             remedy = "describe it under [backends] in the config, or do this in your application"
             raise StoreError(f"it is not in the config, and has no wrapper here; {remedy}")
-        return self._opened.setdefault(name, _Backend(self.storage, self._backends.get(name)))
+        if name not in self._opened:
+            self._opened[name] = Backend(self.storage, self._backends.get(name))
+        return self._opened[name]
+
+    def graph(self, name: str) -> Memories:
+        return _Graph(self.storage, name)
+
+    def open(self, name: str) -> Memories:
+        """Raises if it is a backend that cannot be reached."""
+        is_backend = name in self._opened or self.is_backend(name)
+        return self.backend(name) if is_backend else self.graph(name)
 
 
 class _Graph:
@@ -86,13 +97,13 @@ class _Graph:
         return [each for each in found if each.row[2:4] in wanted]
 
 
-class _Backend:
+class Backend:
     def __init__(self, storage: Storage, backend: MemoryBackend) -> None:
         self._storage, self._backend = storage, backend
         self._refs: dict[Address, Ref] | None = None
 
     def find(self, ctx: OperationContext, wanted: Collection[Address]) -> list[Stored]:
-        items = self._items(ctx)
+        items = self.items(ctx)
         present = _as_asked(items.fetch(self._refs_of(ctx, wanted)))
         return Fetched(self._storage.tx(ctx), items, present).stored()
 
@@ -110,19 +121,25 @@ class _Backend:
             return lambda changing: changing.carry_out(decide)
 
         refs = self._refs_of(ctx, wanted)
-        return change_items(self._storage, self._items(ctx), ctx, refs, prepare)
+        return change_items(self._storage, self.items(ctx), ctx, refs, prepare)
 
-    def _items(self, ctx: OperationContext) -> Items:
+    def items(self, ctx: OperationContext) -> Items:
         return Items(self._backend, ctx.reader.layout, ctx.release.key)
 
     def _refs_of(self, ctx: OperationContext, wanted: Collection[Address]) -> list[Ref]:
         """An id does not give an item's address away, so the backend is listed, once."""
         if self._refs is None:
-            items = self._items(ctx)
-            refs = [item.ref for item in Listing(items, ctx, self._storage.tx(ctx)).all()]
-            pairs = zip(refs, items.ids(refs), strict=True)
-            self._refs = {(ref.tenant or SHARED, id): ref for ref, id in pairs}
-        return [self._refs[each] for each in wanted if each in self._refs]
+            listed = Listing(self.items(ctx), ctx, self._storage.tx(ctx)).all()
+            self.addresses(ctx, [item.ref for item in listed])
+        known = self._refs or {}
+        return [known[each] for each in wanted if each in known]
+
+    def addresses(self, ctx: OperationContext, refs: Sequence[Ref]) -> list[Address]:
+        """Those of items that the caller has listed, so that they need not be listed again."""
+        pairs = zip(refs, self.items(ctx).ids(refs), strict=True)
+        found = {(ref.tenant or SHARED, id): ref for ref, id in pairs}
+        self._refs = (self._refs or {}) | found
+        return [*found]
 
 
 def _as_asked(present: Present) -> Present:

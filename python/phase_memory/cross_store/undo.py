@@ -227,7 +227,7 @@ class Undo:
         """What it would do now, and the stores that cannot be asked."""
         proposed: dict[object, Proposal] = {}
         failures: dict[str, str] = {}
-        for graph, wanted, propose in self.steps():
+        for graph, wanted, propose, _ in self.steps():
             with noting_failure(tx, graph, failures):
                 for each in propose(tx, self._stores.open(graph).find(self._ctx, wanted)):
                     proposed.setdefault((each.before[0].row.address, each.kind == "label"), each)
@@ -236,7 +236,7 @@ class Undo:
             proposed[graph, tenant] = Proposal("delete", graph, tenant, content=content)
         return [*proposed.values()], [*failures.values()]
 
-    def read_back(self, done: Sequence[Outcome]) -> dict[str, Any]:
+    def read_back(self) -> dict[str, Any]:
         asked = self._case.action["parameters"]
         since = read_time(asked["since"]) if "since" in asked else None
         selector = Selector(asked.get("source"), asked.get("run"), asked.get("by"), since)
@@ -248,13 +248,16 @@ class Undo:
         left = (fix for fix in search.fixes if fix.effect != REMOVE_EDGE or fix[:3] not in ours)
         return {"left": [_listed(tx, fix[:3]) for fix in left]}
 
-    def close(self, tx: Transaction) -> None:
+    def interrupted(self) -> None:
+        return None
+
+    def close(self, tx: Transaction, case: Case) -> None:
         for graph, tenant, edges in self._edges(tx):
             for id, record in edges.items():
                 nodes.remove_edge(tx, (EDGE, graph, tenant, id), record)
         for tenant, id in self._case.content["requests"]:
-            if (case := ledger.load(tx, id, tenant)) and case.state == OPEN:
-                ledger.close(tx, case, WITHDRAWN)
+            if (planted := ledger.load(tx, id, tenant)) and planted.state == OPEN:
+                ledger.close(tx, planted, WITHDRAWN)
                 tx.about.setdefault("withdrawn", []).append(id)
 
     def _edges(self, tx: Transaction) -> Iterator[tuple[str, str, dict[str, Record]]]:

@@ -59,6 +59,8 @@ class Fetched:
         tx, items, places = self._tx, self._items, self.places
         ready = [each.proposal for each in decided]
         gone = [from_record(p.before[0].record) for p in ready if p.kind == "delete"]
+        # The tenant in a record may come from the value of an item at a shared address.
+        gone = [i if i.ref in places else i._replace(ref=i.ref._replace(tenant=None)) for i in gone]
         after = [(item, added.written, self._origin(item, of)) for item, added, of in new]
         for each in (each for each in decided if each.proposal.kind in ("add", "refresh")):
             item = from_record(each.proposal.after[0])

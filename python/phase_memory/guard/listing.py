@@ -44,6 +44,7 @@ class Listing:
         items = Items(self._items.backend, layout, self._ctx.release.key)
         own = self._ctx.reader
         reader = ClassifyingReader(own.gateway, self._ctx.request, layout, own.classifiers)
+        reader.is_being_erased = own.is_being_erased
         other = Listing(items, self._ctx._replace(reader=reader), self._tx)
         other._all = self.all()
         return other

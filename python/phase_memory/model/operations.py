@@ -30,6 +30,7 @@ class MemoryOperation(StrEnum):
     MEMORY_UNDO = "memory.undo"
     VALUE_REVEAL = "value.reveal"
     SUBJECT_EXPORT = "subject.export"
+    SUBJECT_ERASE = "subject.erase"
 
 
 class PolicyContext(NamedTuple):

@@ -8,6 +8,8 @@ from typing import Any
 
 Action = dict[str, Any]
 OPEN, REJECTED, APPLIED, WITHDRAWN = STATES = ("open", "rejected", "applied", "withdrawn")
+ERASE_SUBJECT = "erase_subject"
+"""The kind of the action that erases a person."""
 _UNDO = "undo:"
 
 

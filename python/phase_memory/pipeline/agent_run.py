@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Self, TypeVar
 
 from phase_memory.formats.json_text import mend_text
 from phase_memory.formats.values import read_field, read_name, read_string
 from phase_memory.model.envelope import Outcome
-from phase_memory.model.errors import InvalidInput, RedactorError
+from phase_memory.model.errors import InvalidInput, RedactorError, Refusal
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.pipeline.current import OPEN_RUNS, open_runs
 from phase_memory.pipeline.events import Call
@@ -20,8 +21,9 @@ from phase_memory.pipeline.threads import awaitable
 from phase_memory.policy.gateway import require
 from phase_memory.policy.release import REDACTED, Release, Values, with_values, without_values
 from phase_memory.policy.reveal import RevealRules, check_reveal
+from phase_memory.store import erasures
 from phase_memory.store import runs as stored
-from phase_memory.store.rows import Store
+from phase_memory.store.rows import ERASURE, Store
 
 T = TypeVar("T")
 
@@ -38,6 +40,8 @@ class _State:
     unsaved: list[str] = field(default_factory=list)
     """Sources that no store has taken. They count all the same."""
     shown: Values = field(default_factory=dict)
+    shown_to: dict[str, tuple[str | None, datetime]] = field(default_factory=dict)
+    """For each of those, the tenant of the call that last showed it, and when."""
     revealed: Values = field(default_factory=dict)
 
 
@@ -159,6 +163,7 @@ class AgentRun:
             sources = sources_here(together)
             ctx.events.about.update({"sources": sources} if sources else {})
             check_reveal(self._runs.reveal, ctx.request.actor, kinds, is_untrusted=bool(sources))
+            self._check_not_erased(ctx, together, used)
             others = [ctx.request._replace(subject_id=kind) for kind in [*kinds][1:]]
             require(self._pipeline.gateway, others)
             return Outcome({}, [], {"revealed": dict(kinds)})
@@ -178,8 +183,26 @@ class AgentRun:
         concealed: T = without_values(result, revealed)
         return concealed
 
-    def note_shown(self, values: Values) -> None:
+    def note_shown(self, values: Values, tenant: str | None, at: datetime) -> None:
         self._state.shown.update(values)
+        self._state.shown_to.update(dict.fromkeys(values, (tenant, at)))
+
+    def _check_not_erased(
+        self, ctx: OperationContext, runs: Sequence["AgentRun"], used: Sequence[Any]
+    ) -> None:
+        """A run outlives an erasure, and still has the values that it was shown before."""
+        store, key = self._runs.store, ctx.release.key
+        if store is None or not store.read([ERASURE], ids=[erasures.OVERVIEW]):
+            return
+        shown = [
+            (value.text, *run._state.shown_to.get(name, (None, ctx.now)))
+            for run in runs
+            for name, value in [*run._state.shown.items()]
+            if value in used
+        ]
+        if erasures.covers(store, key, shown):
+            problem = "a value is of a person who was erased, or whose erasure is waiting"
+            raise Refusal("subject_erased", f"{problem}; it is no longer given out")
 
     def _scrubbed(self, sources: Iterable[str]) -> list[str]:
         given = [mend_text(read_field(read_string, each, "source")) for each in sources]

@@ -76,7 +76,7 @@ class Journal:
         id = ctx.operation_id
         done = ctx.events.fields("done", ctx.decision, details | self._bookmarks.note(tx))
         closing = [*(_review_event(done, each) for each in tx.reviews), done]
-        purges = [_row(UNERASED, id, done)] if "deleted" in details else []
+        purges = [_row(UNERASED, id, done)] if "deleted" in done["details"] else []
         tx.writes.commit(id, _row(JOURNAL, id, closing), *purges)
         return closing
 
@@ -122,7 +122,7 @@ class Journal:
     def _close(self, id: str, closing: list[Event], notes: dict[str, Any]) -> bool:
         details = closing[-1]["details"]
         self._bookmarks.advance(closing[-1])
-        purged = "deleted" in details and self._store.purge()
+        purged = "deleted" in details and "purges_later" not in details and self._store.purge()
         if "deleted" in details:
             details["erased"] = purged and not details.get("kept")
         for event in closing:

@@ -116,7 +116,7 @@ class Pipeline:
             events.abort(error, decision)
             raise
         for each in runs if release.shown else ():
-            each.note_shown(release.shown)
+            each.note_shown(release.shown, context.tenant, now)
         data, diagnostics, decision = outcome.data, outcome.diagnostics, events.obliged(decision)
         for sink in self.sinks:
             if isinstance(sink, OptionalSink) and (failures := sink.diagnostics()):

@@ -16,6 +16,7 @@ from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.policy.profile import read_settings
 from phase_memory.ports import MemoryStore, Row
 from phase_memory.store.bookmarks import Bookmarks, StoreBehind
+from phase_memory.store.erasures import STARTED, WAITING
 from phase_memory.store.rows import BACKEND, EVERY_GRAPH, NODE, OBSERVES, SHARED, Store
 from phase_memory.store.snapshots import Snapshots
 from phase_memory.store.transaction import Transaction
@@ -81,6 +82,7 @@ class Storage:
             read_sources=lambda: sources_here(open_runs()),
         )
         tx.about["profile_id"] = tx.profile(ctx.call.graph_id or EVERY_GRAPH).id
+        ctx.reader.is_being_erased = tx.erasures.among(WAITING, STARTED)
         return tx
 
     def change(self, work: Work, ctx: OperationContext) -> Outcome:

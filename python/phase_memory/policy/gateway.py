@@ -23,6 +23,7 @@ REVIEWABLE = frozenset(
         MemoryOperation.MEMORY_ARCHIVE,
         MemoryOperation.MEMORY_DELETE_REQUEST,
         MemoryOperation.MEMORY_UNDO,
+        MemoryOperation.SUBJECT_ERASE,
     }
 )
 """Where the obligation `review` is enforced, and so is understood as well."""

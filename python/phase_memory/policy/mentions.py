@@ -11,7 +11,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -36,6 +36,7 @@ _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _ESCAPE = r"(?:%[0-9a-fA-F]{2})+|(?:\\u[0-9a-fA-F]{4})+|\\[nrtbf]"
 _HAS_ESCAPE, _UNITS = re.compile(_ESCAPE).search, re.compile(f"{_ESCAPE}|.", re.DOTALL).findall
 
+_IS_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)").fullmatch
 _PHONE = re.compile(r"[\W\d]+")
 # No country code is the start of another, so a number shows where its own ends (ITU-T E.164).
 _COUNTRY = r"(?:[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|[2-9]\d\d)"
@@ -117,32 +118,37 @@ class Mentions:
             return any(map(self.are_in, value))
         return bool(self.find(_as_text(value)))
 
-    def replace(self, value: Any, by: str = ERASED) -> Any:
-        """A copy without them. A number that is a mention becomes a string."""
-        if isinstance(value, dict):
-            copy: dict[Any, Any] = {}
-            for key, member in value.items():
-                name = self.replace(key, by)
-                while name in copy or (name != key and name in value):  # so no member is lost
-                    name += "'"
-                copy[name] = self.replace(member, by)
-            return copy
-        if isinstance(value, list | tuple):
-            return [self.replace(member, by) for member in value]
-        text = _as_text(value)
+    def replace(self, value: Any, names: Mapping[str, str] = {}) -> Any:
+        """A copy without them, in which a number that was one is a string.
+
+        `names` has what takes the place of some whole strings instead, such as ids.
+        """
+
+        def change(leaf: Any) -> Any:
+            text = _as_text(leaf)
+            clean = names[text] if text in names else self._without(text, ERASED)
+            return leaf if clean == text else clean
+
+        return _walk(value, change)
+
+    def rename(self, value: Any, names: Mapping[str, str] = {}) -> Any:
+        """As `replace`, for ids, keys and file names. Different ones stay different."""
+
+        def change(name: Any) -> Any:
+            if not isinstance(name, str) or name in names or _IS_TIME(name) or not self.find(name):
+                return names.get(name, name)
+            return self._without(name, f"erased{self._key.opaque_id(name)[3:13]}x")
+
+        return _walk(value, change)
+
+    def _without(self, text: str, by: str) -> str:
         # Taking one out can make a whole word of what it touched. A few rounds find those.
         for _ in range(3):
             if not (spans := self.find(text)):
                 break
             starts, ends = [0, *(end for _, end in spans)], [*(start for start, _ in spans), None]
-            value = text = by.join(text[a:b] for a, b in zip(starts, ends, strict=True))
-        return value
-
-    def rename(self, name: str) -> str:
-        """An id, a key or a file's name without them. Different names stay different."""
-        if not self.find(name):
-            return name
-        return str(self.replace(name, f"erased{self._key.opaque_id(name)[3:13]}x"))
+            text = by.join(text[a:b] for a, b in zip(starts, ends, strict=True))
+        return text
 
     def find(self, text: str) -> list[Span]:
         """In order, and apart. Escapes as in URLs and JSON are read both ways."""
@@ -235,6 +241,20 @@ def prefilter(values: Iterable[str]) -> Callable[[bytes], bool]:
         return False
 
     return may_mention
+
+
+def _walk(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_walk(member, change) for member in value]
+    if not isinstance(value, dict):
+        return change(value)
+    copy: dict[Any, Any] = {}
+    for key, member in value.items():
+        name = change(key)
+        while name in copy or (name != key and name in value):  # so that no member is lost
+            name += "'"
+        copy[name] = _walk(member, change)
+    return copy
 
 
 def _words(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 A node is shown to a reader when all of these hold:
 
-1. It is in scope: shared, or the reader's tenant's.
+1. It is in scope: shared, or the reader's tenant's. No erasure of that tenant is waiting.
 2. The reader's policy context allows its class, which is its policy fields (`judge`).
 3. The gateway allows `node.read` on that class.
 4. The same holds for all that it derives from, however far back (`Lineage`). While a change of its
@@ -38,6 +38,7 @@ REASONS = (
     "denied_source",
     "unresolved_source",
     "invalid",
+    "erasure_pending",
 )
 # A verdict has one bit for each reason to withhold a node.
 ALLOWED = 0
@@ -51,6 +52,7 @@ ALLOWED = 0
     DENIED_SOURCE,
     UNRESOLVED_SOURCE,
     INVALID,  # its policy fields cannot be read; outside a backend that is an error
+    ERASURE_PENDING,
     OUT_OF_SCOPE,  # another tenant's: it is not named, and has no reasons
 ) = (1 << bit for bit in range(len(REASONS) + 1))
 
@@ -137,6 +139,8 @@ class Reader:
         self.gateway, self.context, self.layout = gateway, request.context, layout
         self.request = request._replace(operation=MemoryOperation.NODE_READ)
         self.decided: dict[NodeClass, int] = {}
+        self.is_being_erased: Callable[[str], bool] | None = None
+        """Of a tenant. The store sets it while some erasure waits."""
 
     def verdicts(self, nodes: Sequence[Link], lookup: Lookup) -> list[int]:
         verdicts = self.class_verdicts([node.node_class for node in nodes])
@@ -171,6 +175,10 @@ class Reader:
         # `[fields]` may say that an owner key is the tenant, or that it is not.
         meant = [labels.settle(each, self.layout) if each.owners else each for each in classes]
         verdicts = judge(meant, self.context)
+        if is_being_erased := self.is_being_erased:
+            for at, each in enumerate(meant):
+                if each.tenant and verdicts[at] != OUT_OF_SCOPE and is_being_erased(each.tenant):
+                    verdicts[at] |= ERASURE_PENDING
         allowed = [at for at, verdict in enumerate(verdicts) if verdict == ALLOWED]
         requests = about_classes(self.request, [meant[at] for at in allowed])
         return Questions(verdicts, allowed, requests)

@@ -5,7 +5,7 @@ a recall, and is a redacted record elsewhere. Another tenant's node is never nam
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -82,6 +82,8 @@ class Release:
     ) -> None:
         self.run = run
         self.shown: Values = {}
+        self.hides: Callable[[str], bool] | None = None
+        """While a person is erased, the further names that stay out of the log."""
         self.key, self.strict = redactors.key, redactors.strict
         self.scrubber = redactors.lifted if secrets_allowed else redactors.strict
         self.found: Counter[str] = Counter()
@@ -159,6 +161,8 @@ class Release:
 
     def pseudonymize(self, ids: list[str]) -> list[str]:
         """An id in which the scrubber finds something becomes a digest, and stays distinct."""
+        if hides := self.hides:
+            ids = [self.key.opaque_id(id) if hides(id) else id for id in ids]
         scrubbed, found = self.strict.scrub(ids)
         if not found:
             return ids

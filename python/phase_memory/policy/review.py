@@ -36,6 +36,7 @@ ALWAYS_REVIEWED = {
     "untrusted": "it comes from a run that has read something untrusted",
     "classifier": "a classifier asks for a review",
     "undo": "it undoes earlier writes",
+    "erase_subject": "it erases a person from every store",
     "deleted_content": "it brings back what was deleted",
     "deletion_pending": "a deletion of that node waits",
     "restriction_pending": "a change of who may read that node waits",

@@ -5,7 +5,7 @@ and asks it for the records that it may concern, so that a bulk import need not 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
@@ -18,6 +18,7 @@ from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import PolicyContext
 from phase_memory.model.origin import UNTRUSTED_ZONE
 from phase_memory.policy.classifiers import NO_CLASSIFIERS, Classifiers
+from phase_memory.policy.mentions import Mentions
 from phase_memory.policy.release import Release
 from phase_memory.ports import Memory
 from phase_memory.redaction.derived import without_stale
@@ -80,6 +81,9 @@ class History(Protocol):
     """What the store knows. Each method gives those of the ids or texts for which it holds."""
 
     has_deletions: bool
+    erased_mentions: Mentions | None
+    is_being_erased: Callable[[str], bool] | None
+    """Of a tenant, while some erasure is being applied."""
 
     def deleted_texts(self, tenant: str, texts: Collection[str]) -> set[str]: ...
     def deleted_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
@@ -204,6 +208,16 @@ def flag_deleted_content(writer: Writer, batch: Batch) -> None:
                 gone.add(write.new_id or "")  # so what derives from this one waits with it
 
 
+def flag_erased_people(writer: Writer, batch: Batch) -> None:
+    """A mention of someone who was erased waits. While an erasure is being applied, so does all
+    that their tenant writes, or an agent could keep it from ever ending."""
+    mentions, is_being_erased = writer.history.erased_mentions, writer.history.is_being_erased
+    for write in batch.all() if mentions or is_being_erased else ():
+        is_theirs = is_being_erased and is_being_erased(write.tenant)
+        if is_theirs or (mentions and mentions.are_in(batch.memory(write).record)):
+            batch.flag(write.position, "deleted_content")
+
+
 def flag_pending_deletions(writer: Writer, batch: Batch) -> None:
     """A deletion that gained a derived node would have to be asked for again."""
     for write in batch.referring():
@@ -243,6 +257,7 @@ CHECKS = (
     blank_stale_digests,
     keep_restrictions,
     flag_classified,
+    flag_erased_people,
     scrub,
     flag_deleted_content,
     flag_pending_deletions,

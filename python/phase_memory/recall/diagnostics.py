@@ -21,6 +21,7 @@ REMEDIES = {
     "denied_source": "allow the nodes they derive from",
     "unresolved_source": "include the nodes they derive from, or their source_classes",
     "invalid": "repair their policy fields",
+    "erasure_pending": "reject the erasure of their tenant, which `review list --all-tenants` has",
 }
 
 

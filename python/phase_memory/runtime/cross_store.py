@@ -1,8 +1,9 @@
 """The work of the operations that reach every store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,20 @@ from phase_memory.changes import submitted
 from phase_memory.changes.proposals import Proposal
 from phase_memory.config.backends import Backends
 from phase_memory.cross_store import applying, undo
+from phase_memory.cross_store.applying import Progress
 from phase_memory.cross_store.memories import Stores
 from phase_memory.cross_store.spread import Selector
 from phase_memory.formats.values import read_field, read_name, read_time
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.review import Action, Case
+from phase_memory.model.review import ERASE_SUBJECT, Action, Case
 from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.pipeline.storage import Storage
 from phase_memory.ports import BookmarkingSink
+from phase_memory.store import ledger
+from phase_memory.subjects import erasing, statement
+from phase_memory.subjects.export import Export
+from phase_memory.subjects.search import Subject
 
 
 class CrossStore:
@@ -52,14 +58,42 @@ class CrossStore:
         return undo.request(self._stores, self._ctx, Selector(**named, since=time), self._log)
 
     def preview(self, case: Case) -> tuple[list[Proposal], list[str]]:
-        return self._plan(case).preview(self._stores.storage.tx(self._ctx))
+        return self._plan(case, Progress([], {})).preview(self._stores.storage.tx(self._ctx))
 
     def apply(self, action: Action, reviews: submitted.Reviews, marker: str | None) -> Outcome:
-        return applying.apply(
+        outcome = applying.apply(
             self._pipeline, self._stores, self._ctx, action, self._plan, reviews, marker
         )
+        if action["kind"] != ERASE_SUBJECT or self._ctx.call.dry_run:
+            return outcome
+        return self._certified(outcome, action["id"])
 
-    def _plan(self, case: Case) -> undo.Undo:
+    def export(self, subject: Subject) -> Outcome:
+        return Export(self._stores, self._ctx, subject).run(self._pipeline.sinks, self._archives)
+
+    def request_erasure(
+        self, tenant: str, mentions: Iterable[str], case: str | None, without: Iterable[str]
+    ) -> Outcome:
+        subject = Subject.named(self._ctx.release.key, tenant, mentions)
+        return erasing.request(self._stores, self._ctx, subject, case, without)
+
+    def replay(self, action_id: str) -> Outcome:
+        decide = partial(erasing.as_logged, action_id)
+        outcome = applying.carry_out(self._pipeline, self._stores, self._ctx, decide, self._plan)
+        return self._certified(outcome, action_id)
+
+    def certificate(self, named: str) -> Outcome:
+        case = ledger.find(self._stores.storage.tx(self._ctx), read_field(read_name, named, "id"))
+        return self._certified(Outcome({}, [], {}), case.id)
+
+    def _certified(self, outcome: Outcome, action_id: str) -> Outcome:
+        tx = self._stores.storage.tx(self._ctx)
+        data, notices = statement.certify(tx, self._pipeline.sinks, action_id)
+        return Outcome(outcome.data | data, [*outcome.diagnostics, *notices], outcome.details)
+
+    def _plan(self, case: Case, progress: Progress) -> undo.Undo | erasing.Erasing:
+        if case.action["kind"] == ERASE_SUBJECT:
+            return erasing.Erasing(self._stores, self._ctx, self._log, case, progress)
         return undo.Undo(self._stores, self._ctx, self._log, case)
 
     def _log(self) -> Iterator[Entry]:

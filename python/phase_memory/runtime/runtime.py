@@ -765,7 +765,7 @@ class Runtime:
         """Apply all of the actions, or raise `Denied` and apply none.
 
         An action in the ledger may be given by its id. Reviews in the ledger count without being
-        passed. A backend's actions need a call of their own, and so does an undo.
+        passed. A backend's actions need a call of their own, and so do an undo and an erasure.
         """
         from phase_memory.changes import applying, proposals, submitted
 
@@ -980,19 +980,64 @@ class Runtime:
         Other people's memories with one of the `mentions` are listed by place. Unless
         `data["complete"]`, `data["unreached"]` names what could not be searched.
         """
-        from phase_memory.subjects.export import Export, write_files
+        from phase_memory.subjects.export import write_files
         from phase_memory.subjects.search import Subject
 
         subject = Subject.named(self._key, tenant, mentions)
         call = Call(Op.SUBJECT_EXPORT, actor, source_ref, policy_context, raw=True)
         with ExitStack() as stack:
 
-            def work(tx: "Transaction") -> Outcome:
+            def work(ctx: OperationContext) -> Outcome:
                 files = [self._open_output(each, stack) for each in (output, html)]
-                found = Export(tx, subject, self._backends).run(self.sinks, [*map(Path, archives)])
-                return write_files(found, *files)
+                return write_files(self._cross_store(ctx, archives).export(subject), *files)
 
-            return self._read(call._replace(announced=bool(output or html)), work)
+            return self._run(call._replace(announced=bool(output or html)), work)
+
+    def erase_subject(
+        self,
+        tenant: str,
+        *,
+        mentions: Iterable[str] | str = (),
+        case: str | None = None,
+        without: Iterable[str] | str = (),
+        approval_marker: str | None = None,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Changed]:
+        """Ask to erase a tenant from every graph and backend, and `mentions` from all others.
+
+        The tenant's memories leave recall at once. Once the action is approved, this call or
+        `apply_lifecycle` applies it, and `data["erasure"]` and `data["certificate"]` say what was
+        done. `case` is your reference for it. `without` names backends that cannot be reached.
+        """
+        everyone = {"all_tenants": True, **read_policy(policy_context, "policy_context")}
+        asked = self._run(
+            Call(Op.SUBJECT_ERASE, actor, source_ref, everyone),
+            lambda ctx: self._cross_store(ctx).request_erasure(tenant, mentions, case, without),
+        )
+        if not asked.data.pop("is_approved") and approval_marker is None:
+            return asked
+        caller: dict[str, Any] = {"actor": actor, "source_ref": source_ref}
+        return self.apply_lifecycle(
+            asked.data["actions"],
+            approval_marker=approval_marker,
+            policy_context=everyone,
+            **caller,
+        )
+
+    def erasure_certificate(
+        self,
+        action_id: str,
+        *,
+        policy_context: Context = None,
+        actor: str | None = None,
+        source_ref: str | None = None,
+    ) -> Envelope[results.Certificate]:
+        """The latest certificate of an erasure, which may be named by the start of its id."""
+        everyone = {"all_tenants": True, **read_policy(policy_context, "policy_context")}
+        call = Call(Op.EVENT_READ, actor, source_ref, everyone)
+        return self._run(call, lambda ctx: self._cross_store(ctx).certificate(action_id))
 
     def list_reviews(
         self,
@@ -1115,13 +1160,23 @@ class Runtime:
 
         What the log has erased since is erased again, what waits for deletion is held, and the
         approvals that were given or used since count as spent. `archives` are the folders of the
-        log's archived segments. It acts for all tenants.
+        log's archived segments. It acts for all tenants. People are erased again in the backends
+        too, and `data["erasures"]` has the statement of each; call it again for any that is open.
         """
+        from phase_memory.store import erasures
+
         everyone = {**(policy_context or {}), "all_tenants": True}
         call = Call(Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, everyone)
-        return self._pipeline.run(
-            call, lambda ctx: self._storage.accept([*map(Path, archives)], ctx)
-        )
+        accepted = self._run(call, lambda ctx: self._storage.accept([*map(Path, archives)], ctx))
+        accepted.data["erasures"] = [
+            self._run(call, partial(self._replay, each.action_id)).data["erasure"]
+            for each in erasures.every(self._storage.store)
+            if each.replay is not None
+        ]
+        return accepted
+
+    def _replay(self, action_id: str, ctx: OperationContext) -> Outcome:
+        return self._cross_store(ctx).replay(action_id)
 
     @property
     def _storage(self) -> "Storage":
@@ -1261,6 +1316,8 @@ class AsyncRuntime:
     label = awaitable(Runtime.label)
     undo = awaitable(Runtime.undo)
     export_subject = awaitable(Runtime.export_subject)
+    erase_subject = awaitable(Runtime.erase_subject)
+    erasure_certificate = awaitable(Runtime.erasure_certificate)
     list_reviews = awaitable(Runtime.list_reviews)
     count_reviews = awaitable(Runtime.count_reviews)
     show_review = awaitable(Runtime.show_review)

@@ -26,15 +26,17 @@ from phase_memory.audit.query import Entry, entries
 from phase_memory.digest import action_id
 from phase_memory.model.errors import AuditError, InvalidInput, PhaseMemoryError, StoreError
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import APPLIED
+from phase_memory.model.review import APPLIED, ERASE_SUBJECT
 from phase_memory.policy.tightening import tightens
 from phase_memory.ports import AuditLog, AuditSink, Bookmark, BookmarkingSink, Row, adapter_name
+from phase_memory.store.erasures import OVERVIEW, for_the_log
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     BY_HAND,
     CASE,
     CHANGE,
     CLAIMS,
+    ERASURE,
     EVENT,
     EVERY_GRAPH,
     LABELS,
@@ -64,9 +66,14 @@ def _to_remember(tx: Transaction) -> dict[str, Any]:
         tombstones[row.tenant].append(row.id)
     cases = []
     claimed = {row.id: body_of(row) for row in tx.writes.rows(CLAIMS).values()}
+    # The cases that an erasure changes name the person, and its replay changes them again.
+    is_erasing = tx.release.hides is not None
     for case in map(body_of, tx.writes.rows(CASE).values()):
+        kind = case["action"]["kind"]
+        if is_erasing and kind != ERASE_SUBJECT:
+            continue
         claims = claimed.get(case["action"]["id"], ())
-        if claims or case["reviews"] or case["action"]["kind"] in ("delete", "undo"):
+        if claims or case["reviews"] or kind in ("delete", "undo", ERASE_SUBJECT):
             approvals = (review["review_id"] for review in case["reviews"] if review["approved"])
             cases.append(
                 {name: case[name] for name in ("action", "state", "requesters", "reasons")}
@@ -75,8 +82,9 @@ def _to_remember(tx: Transaction) -> dict[str, Any]:
                 | {"approvals": tx.pseudonymize(dict.fromkeys([*approvals, *case["used"]]))}
             )
     labelled = (row for row in tx.writes.rows(LABELS).values() if row.group == BY_HAND)
-    cases += (_stand_in(tx, row) for row in (*_restricted_at_once(tx), *labelled))
-    found = {"tombstones": dict(tombstones), "cases": cases}
+    if not is_erasing:
+        cases += (_stand_in(tx, row) for row in (*_restricted_at_once(tx), *labelled))
+    found = {"tombstones": dict(tombstones), "cases": cases, "erasures": for_the_log(tx.writes)}
     return {name: each for name, each in found.items() if each}
 
 
@@ -157,6 +165,8 @@ class _StoredChanges:
         return bool(entry.get("details", "store")) or self._lacks_early(entry)
 
     def _lacks_early(self, entry: Entry) -> bool:
+        if self._has_erased:  # it had them all then, and has since removed a tenant's history
+            return False
         operations, graphs = self._history
         # A wrapped store's changes leave no history here, and their events say what it `kept`.
         may_be_wrapped = entry.get("details", "kept") is not None
@@ -173,6 +183,10 @@ class _StoredChanges:
             return True
         review = entry.text("details", "review_id")
         return bool(review) and not _is_among(review, recorded)
+
+    @cached_property
+    def _has_erased(self) -> bool:
+        return bool(self._store.read([ERASURE], ids=[OVERVIEW]))
 
     @cached_property
     def _reviews(self) -> tuple[set[str], set[str]]:

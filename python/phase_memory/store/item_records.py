@@ -14,7 +14,7 @@ from phase_memory.model.node import DEFAULT_ZONE, NodeClass, Record
 from phase_memory.model.origin import Origin
 from phase_memory.ports import Row
 from phase_memory.store import origins, records
-from phase_memory.store.rows import EVERY_GRAPH, LABELS, ORIGIN, REVISION, TOMBSTONE, body_of
+from phase_memory.store.rows import LABELS, ORIGIN, REVISION, body_of
 from phase_memory.store.tombstones import text_digest
 from phase_memory.store.transaction import Transaction
 
@@ -124,8 +124,7 @@ class ItemRecords:
         for address in [(LABELS, *place), (ORIGIN, *place), *(row.address for row in revisions)]:
             self._tx.writes.remove(address)
         for text in (body_of(row)["text"] for row in revisions):
-            digest = text_digest(self._tx.release.key, text)
-            self._tx.writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, digest, b""))
+            self._tx.add_tombstone(tenant, text_digest(self._tx.release.key, text))
 
 
 def earlier_values(tx: Transaction, backend: str) -> Iterator[tuple[str, Any]]:

@@ -10,10 +10,10 @@ from heapq import merge
 
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import Source
-from phase_memory.model.review import APPLIED, STATES, WITHDRAWN, Case
+from phase_memory.model.review import APPLIED, ERASE_SUBJECT, STATES, WITHDRAWN, Case
 from phase_memory.policy.review import counts_while_waiting
 from phase_memory.ports import Address
-from phase_memory.store import pending
+from phase_memory.store import erasures, pending
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     CASE,
@@ -111,6 +111,8 @@ def lift(tx: Transaction, place: tuple[str, str, str], holders: Collection[str])
 
 
 def release(tx: Transaction, case: Case) -> None:
+    if case.action["kind"] == ERASE_SUBJECT:
+        erasures.end(tx.writes, case.id)
     for place in case.held:
         lift(tx, place, [case.holder])
     case.holds = []

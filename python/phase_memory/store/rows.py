@@ -35,7 +35,7 @@ LINK, VERSION, EVENT, TOMBSTONE = "link", "version", "event", "tombstone"
 DELETION, RESTRICTION, CLAIMS = "deletion", "restriction", "claims"
 CASE, PROFILE = "case", "profile"
 BACKEND, LABELS, ORIGIN, REVISION, SOURCE = "backend", "labels", "origin", "revision", "source"
-RUN, IMPORT = "run", "import"
+RUN, IMPORT, ERASURE = "run", "import", "erasure"
 OBSERVES = b'{"mode":"observe"}'
 """The body of a `backend` row whose wrapper only observes."""
 BY_HAND = "labelled"
@@ -55,6 +55,8 @@ class Store:
         self.name = adapter_name(adapter)
         self.has_item_locks = isinstance(adapter, ItemLocks)
         self.has_queue = isinstance(adapter, CaseQueue)
+        self.erased: dict[str, Any] = {}
+        """The matcher of erased people's mentions, by its version."""
         self.retains: list[str] = [*getattr(adapter, "retains", ())]
 
     def read(

@@ -7,6 +7,7 @@ from phase_memory.formats.values import comparable
 from phase_memory.model.node import Record
 from phase_memory.policy.write import Writer
 from phase_memory.store import ledger, records
+from phase_memory.store.erasures import STARTED
 from phase_memory.store.rows import DELETION, EVERY_GRAPH, NODE, SHARED, TOMBSTONE
 from phase_memory.store.transaction import Transaction, with_shared
 
@@ -22,16 +23,28 @@ def text_digest(key: Key, record: Record | str) -> str:
     return key.text_digest(comparable(text))[:32]
 
 
+def review_digest(key: Key, review_id: str) -> str:
+    return key.content_digest({"review": review_id})[:32]
+
+
+def spent_reviews(tx: Transaction, tenant: str, ids: Collection[str]) -> list[str]:
+    digests = {review_digest(tx.release.key, id): id for id in ids}
+    rows = tx.store.read([TOMBSTONE], EVERY_GRAPH, tx.with_erased([tenant]), digests)
+    return [digests[row.id] for row in rows]
+
+
 class GraphHistory:
     """What the checks of a write ask of the store. A tenant's answers cover what is shared too."""
 
     def __init__(self, tx: Transaction, graph: str) -> None:
         self._tx, self._graph, self._key = tx, graph, tx.release.key
         self.has_deletions = True
+        self.erased_mentions = tx.erasures.mentions()
+        self.is_being_erased = tx.erasures.among(STARTED)
 
     def look_for_deletions(self, tenants: Collection[str]) -> None:
         """For a large batch, since a look at all tombstones may save the digests."""
-        store, scope = self._tx.store, [*tenants, SHARED]
+        store, scope = self._tx.store, self._tx.with_erased([*tenants, SHARED])
         self.has_deletions = any(store.groups(s, EVERY_GRAPH, scope) for s in (TOMBSTONE, DELETION))
 
     def writer(self, *, is_restoring: bool = False, was_said: bool = False) -> Writer:
@@ -40,7 +53,7 @@ class GraphHistory:
         tx, rules = self._tx, self._tx.write_rules
         writer = Writer(tx.request.context, tx.release, self, tx.now, rules.scrub, is_restoring)
         if was_said:
-            self.has_deletions = False
+            self.has_deletions, self.erased_mentions = False, None
             return writer._replace(is_restoring=True)
         untrusted = rules.untrusted if tx.origin.sources else None
         return writer._replace(untrusted=untrusted, classifiers=tx.reader.classifiers)
@@ -64,8 +77,7 @@ class GraphHistory:
         return set(deletions)
 
     def _deleted(self, tenant: str, marks: Mapping[str, str]) -> set[str]:
-        rows = self._tx.store.read(
-            [TOMBSTONE], EVERY_GRAPH, with_shared(tenant), set(marks.values())
-        )
+        owners = self._tx.with_erased(with_shared(tenant))
+        rows = self._tx.store.read([TOMBSTONE], EVERY_GRAPH, owners, set(marks.values()))
         found = {row.id for row in rows}
         return {name for name, mark in marks.items() if mark in found}

@@ -20,7 +20,8 @@ from phase_memory.policy.release import Release
 from phase_memory.policy.review import ReviewContext, ReviewRules
 from phase_memory.policy.write import check_tenant
 from phase_memory.ports import Decision, PolicyGateway, Request, Row
-from phase_memory.store.rows import EVENT, EVERY_GRAPH, PROFILE, SHARED, Store
+from phase_memory.store.erasures import OVERVIEW, Overview
+from phase_memory.store.rows import ERASURE, EVENT, EVERY_GRAPH, PROFILE, SHARED, TOMBSTONE, Store
 from phase_memory.store.write_set import WriteSet
 
 Subject = tuple[str | None, NodeClass | None]
@@ -60,6 +61,7 @@ class Transaction:
     """For `origins.of_revision`, which reads each only once."""
     _readers: dict[str, Reader] = field(default_factory=dict)
     _profiles: dict[str, Profile] = field(default_factory=dict)
+    _overview: Overview | None = None
 
     @property
     def actor(self) -> str:
@@ -100,10 +102,20 @@ class Transaction:
     def profile(self, graph: str) -> Profile:
         """The graph's own, else the store's, else the built-in one."""
         if graph not in self._profiles:
-            rows = self.store.read([PROFILE], ids={graph, EVERY_GRAPH})
-            nearest = max(rows, key=lambda row: row.id, default=None)
+            rows = self.store.read([PROFILE, ERASURE], ids={graph, EVERY_GRAPH, OVERVIEW})
+            profiles = (row for row in rows if row.shelf == PROFILE)
+            nearest = max(profiles, key=lambda row: row.id, default=None)
             self._profiles[graph] = stored_profile(nearest.body) if nearest else BUILT_IN
+            overview = next((r for r in rows if (r.shelf, r.id) == (ERASURE, OVERVIEW)), None)
+            self._overview = Overview(self.store, self.release.key, overview)
         return self._profiles[graph]
+
+    @property
+    def erasures(self) -> Overview:
+        if self._overview is None:
+            self.profile(EVERY_GRAPH)
+        assert self._overview is not None
+        return self._overview
 
     def reader_in(self, graph: str) -> Reader:
         """A call that names an action, and no graph, still asks the gateway about that graph."""
@@ -112,6 +124,7 @@ class Transaction:
         if graph not in self._readers:
             request = self.request._replace(graph_id=graph)
             self._readers[graph] = Reader(self.gateway, request, self.layout)
+            self._readers[graph].is_being_erased = self.reader.is_being_erased
         return self._readers[graph]
 
     def authorize(
@@ -149,6 +162,17 @@ class Transaction:
     def name(self, id: str) -> str:
         """A node, for a message."""
         return f"node {self.pseudonymize([id])[0]!r}"
+
+    def add_tombstone(self, tenant: str, digest: str) -> None:
+        """Those of an erased person are kept under the opaque id of their tenant."""
+        if self.release.hides and self.release.hides(tenant):
+            tenant = self.release.key.opaque_id(tenant)
+        self.writes.put(Row(TOMBSTONE, EVERY_GRAPH, tenant, digest, b""))
+
+    def with_erased(self, tenants: Sequence[str]) -> list[str]:
+        """With the names under which an erasure has kept their tombstones."""
+        erased = self.release.key.opaque_ids(tenants) if self.erasures.version else ()
+        return [*tenants, *erased]
 
     def remember(self, graph: str, tenant: str, kind: str, **facts: Any) -> None:
         """Add to the graph's history of changes, which holds no memory text."""

@@ -118,6 +118,10 @@ class WriteSet:
         shelf, graph, tenant, id = referrer
         self._links.setdefault((graph, tenant), {}).setdefault(target, {})[shelf, id] = holds
 
+    def leave_no_stamp(self, tenant: str) -> None:
+        """For a tenant whose every row is removed, its stamps included."""
+        self._written = {at: ids for at, ids in self._written.items() if at[1] != tenant}
+
     def positions(self, count: int = 1) -> int:
         """The first of `count` new places in the store's order."""
         address = (META, EVERY_GRAPH, SHARED, "position")

@@ -8,25 +8,24 @@ from typing import Any
 
 from phase_memory.audit import LogDamaged, verify_log
 from phase_memory.audit.query import Entry, entries
-from phase_memory.config.backends import Backends
+from phase_memory.cross_store.memories import Stores
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.langgraph import item_path
 from phase_memory.formats.output import Output
 from phase_memory.formats.plain import as_plain
 from phase_memory.formats.values import write_time
-from phase_memory.guard.items import Items
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Node
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.review import Case
+from phase_memory.pipeline.run import OperationContext
 from phase_memory.policy.read import inactive
 from phase_memory.ports import Address, AuditSink, BookmarkingSink, Item, Row
 from phase_memory.store import origins, records
 from phase_memory.store.item_records import ItemRecords
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import CASE, EDGE, HOLD, NODE, REVISION, VERSION, body_of
-from phase_memory.store.transaction import Transaction
 from phase_memory.subjects import search
 from phase_memory.subjects.page import render
 from phase_memory.subjects.search import Subject
@@ -46,9 +45,10 @@ _KINDS = {
 class Export:
     """Serves one operation."""
 
-    def __init__(self, tx: Transaction, subject: Subject, backends: Backends) -> None:
+    def __init__(self, stores: Stores, ctx: OperationContext, subject: Subject) -> None:
         assert subject.tenant is not None
-        self._tx, self._subject, self._backends = tx, subject, backends
+        self._stores, self._ctx, self._subject = stores, ctx, subject
+        self._tx = stores.storage.tx(ctx)
         self._tenant = subject.tenant
         self._records: list[Record] = []
         self._mentions: list[Record] = []
@@ -61,7 +61,7 @@ class Export:
         search.check_scope(tx)
         tx.about["subject_id"] = subject.id
         graphs = search.stored_graphs(tx)
-        backends = search.known_backends(tx, self._backends.names())
+        backends = self._stores.backends()
         for name in (stores := sorted({*graphs, *backends})):
             try:
                 for operation in (tx.request.operation, MemoryOperation.MEMORY_REVEAL):
@@ -120,7 +120,7 @@ class Export:
             facts = {"name": item_path(kept["namespace"], kept["key"]), "revision": int(number)}
             self._add("revision", name, id, kept["text"], kept["value"], **facts)
         try:
-            items = Items(self._backends.get(name), tx.layout, tx.release.key)
+            items = self._stores.backend(name).items(self._ctx)
             listed = search.list_backend(tx, items, self._subject)
         except Exception as error:
             return self._note(name, search.why_failed(error))

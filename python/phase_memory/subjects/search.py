@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from phase_memory.digest import Key
@@ -15,7 +16,7 @@ from phase_memory.policy.labels import settle
 from phase_memory.policy.mentions import Mentions, marks_of, prefilter, read_mentions
 from phase_memory.ports import Item, Query, Ref, Row
 from phase_memory.store import records
-from phase_memory.store.rows import BACKEND, NODE, SHARED, STAMP, body_of
+from phase_memory.store.rows import NODE, SHARED, STAMP, body_of
 from phase_memory.store.transaction import Transaction
 
 _PAGE = 10_000
@@ -34,6 +35,7 @@ class Subject:
     ) -> None:
         self.id, self.mentions, self.tenant, self.values = id, Mentions(key, marks), tenant, values
         self._key = key
+        self.is_in = lru_cache(maxsize=1 << 16)(self._is_in)
 
     @classmethod
     def named(cls, key: Key, tenant: object, mentions: Iterable[str] | str) -> "Subject":
@@ -44,6 +46,9 @@ class Subject:
         if self.tenant is not None or not name:
             return bool(name) and name == self.tenant
         return self._key.opaque_id(name) == self.id
+
+    def _is_in(self, name: str) -> bool:
+        return self.is_called(name) or self.mentions.are_in(name)
 
     def owns(self, node_class: NodeClass, layout: Layout) -> bool:
         return self.is_called(settle(node_class, layout).tenant)
@@ -65,11 +70,6 @@ def check_scope(tx: Transaction) -> None:
 
 def stored_graphs(tx: Transaction) -> list[str]:
     return sorted({row.graph for row in tx.store.read([STAMP], None, None)})
-
-
-def known_backends(tx: Transaction, configured: Iterable[str]) -> list[str]:
-    """With those that only an application has wrapped, which may be out of reach."""
-    return sorted({*configured, *(row.id for row in tx.store.read([BACKEND]))})
 
 
 def shared_nodes_of(tx: Transaction, subject: Subject, graph: str) -> list[Row]:

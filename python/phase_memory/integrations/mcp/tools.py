@@ -133,7 +133,7 @@ class MemoryTools:
 
     def _delete(self, ids: Sequence[str], caller: _Caller) -> str:
         """Returns a note for the model, if asking hides nothing."""
-        notices = []
+        notices: list[Any] = []
         for id in ids:
             asked = self._runtime.request_delete(self._graph_id, id, review=True, **caller)
             notices += asked.diagnostics
