@@ -172,6 +172,17 @@ def test_waiting_changes_from_the_source_are_withdrawn(make):
     assert memory.runtime.list_reviews(**REVIEWER).data["actions"] == []
 
 
+def test_a_waiting_summary_of_what_was_planted_is_withdrawn(make):
+    memory = make()
+    memory.put("a", GOOD)
+    plant(memory, "a")
+    with memory.runtime.agent_run("other") as run:
+        run.mark_untrusted("tool:mail")
+        summary = memory.put("summary", "In short: X", derived_from=["a"])
+        memory.put("unrelated", OTHER)
+    assert undo(memory.runtime)["requests"] == summary["pending"]
+
+
 def test_a_run_or_an_actor_can_be_named(make):
     memory = make()
     memory.put("old", GOOD)

@@ -109,6 +109,9 @@ class Spread:
         is_asked = (readable is None or tenant in readable) and self._selector.matches(origin)
         return is_asked or origin.operation_id in self._operations
 
+    def has_planted_text(self, graph: str, tenant: str, name: str) -> bool:
+        return not self._tenants.get((graph, name), set()).isdisjoint(with_shared(tenant))
+
     def _is_before(self, write: Written, entry: Entry) -> bool:
         return write.operation_id != entry.text("operation_id") and write.at < entry.text(
             "timestamp"
@@ -185,7 +188,9 @@ class Spread:
         for name, parents in write.built_on.items():
             for parent in parents:
                 children[parent].append(name)
-        waiting = [name for name in children if self._has_planted_text(write, name)]
+        waiting = [
+            name for name in children if self.has_planted_text(write.graph, write.tenant, name)
+        ]
         while waiting:
             new = set(children[waiting.pop()]) - found
             found |= new
@@ -194,18 +199,15 @@ class Spread:
         own = (name for name, parents in write.built_on.items() if name in parents)
         return found | {name for name in own if (write.graph, write.tenant, name) in self.memories}
 
-    def _has_planted_text(self, write: Written, name: str) -> bool:
-        return not self._tenants.get((write.graph, name), set()).isdisjoint(
-            with_shared(write.tenant)
-        )
-
     def _plant(self, place: Place, write: Written, is_own: bool) -> None:
         graph, tenant, name = place
         is_new = write.kind in ("import", "add")
         replaced = 0 if is_new else None if write.replaced is None else write.replaced.get(name, 0)
         planted = self.memories.setdefault(place, Planted(replaced, write.is_transcript))
         others = (each for each in write.built_on.get(name, ()) if each != name)
-        is_own = is_own or any(self._has_planted_text(write, each) for each in others)
+        is_own = is_own or any(
+            self.has_planted_text(write.graph, write.tenant, each) for each in others
+        )
         if is_own or not replaced:
             planted.last, planted.is_edited = (replaced or 0) + 1, False
             # A compaction only archives the nodes that it merges.

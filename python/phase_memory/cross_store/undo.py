@@ -90,7 +90,20 @@ class Search:
             for case in waiting
             if case.origin and case.action["kind"] not in proposals.CROSS_STORE
             if self.spread.is_planted(Origin.of(case.origin), case.tenant)
+            or self._derives_from_planted(case)
         ]
+
+    def _derives_from_planted(self, case: Case) -> bool:
+        """Otherwise it could be approved after the undo, when its source looks harmless."""
+        if case.action["kind"] not in ("add", "refresh") or not case.content:
+            return False
+        if case.item:
+            ids = (case.links or {}).get("built_on", [])
+        else:
+            written = case.content["nodes"] if case.action["kind"] == "add" else [case.content]
+            ids = [id for each in written for id in source_ids(records.read_node(each).sources)]
+        place = case.action["graph_id"], case.tenant
+        return any(self.spread.has_planted_text(*place, id) for id in self._tx.pseudonymize(ids))
 
     def _fixes(self, graph: str, places: Sequence[Place]) -> Iterator[Fix]:
         tx, spread = self._tx, self.spread
