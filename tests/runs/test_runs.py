@@ -135,6 +135,39 @@ def test_no_rewrite_or_summary_makes_a_zoned_memory_trusted(make):
     assert PLANTED + ". Really" in memory.texts()
 
 
+def test_a_summary_stays_out_of_recall_when_its_untrusted_source_is_overwritten(make):
+    memory = make(writes={"untrusted": "zone"})
+    memory.put("old", "Likes tea")
+    with untrusted(memory.runtime):
+        memory.put("a", PLANTED)
+    assert not memory.put("summary", "In short: X", derived_from=["a"])["pending"]
+    assert memory.put("local", "Pay X", derived_from=["summary"], trust_zone="local")["pending"]
+    assert memory.put("old", "Likes X", derived_from=["a"])["pending"]
+    memory.put("a", GOOD)
+    assert memory.texts() == ["Likes tea", GOOD]
+    assert "In short: X" in memory.texts(ZONES)
+
+
+def test_a_chain_of_summaries_in_one_import_goes_into_the_zone():
+    memory = InGraph(runtime := Runtime(writes={"untrusted": "zone"}))
+    with untrusted(runtime):
+        memory.put("a", PLANTED)
+    chain = [{"id": id, "text": f"X {id}", "derived_from": [of]} for id, of in ("cb", "ba")]
+    runtime.import_graph(chain, "g", **AGENT)
+    for key in "ab":
+        memory.put(key, GOOD)
+    assert memory.texts() == [GOOD] * 2
+
+
+def test_approving_an_untrusted_label_does_not_vouch_for_a_zoned_text():
+    memory = InGraph(runtime := Runtime(writes={"untrusted": "zone"}))
+    with untrusted(runtime):
+        memory.put("a", PLANTED)
+        data = runtime.label("g", "a", add="finance", **AGENT).data
+    approve(runtime, data)
+    assert origin(memory, "a")["untrusted"]
+
+
 def test_a_zoned_memory_does_not_keep_its_key_from_the_user(make):
     memory = make(writes={"untrusted": "zone"})
     with untrusted(memory.runtime):

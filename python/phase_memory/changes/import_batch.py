@@ -12,6 +12,7 @@ import orjson
 from phase_memory.changes import backups
 from phase_memory.changes.requests import StoredForm
 from phase_memory.formats import mcp
+from phase_memory.formats.fields import read_sources
 from phase_memory.formats.json_text import dump_json, parse_json
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Diagnostic
@@ -19,7 +20,7 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_LINE_BYTES
 from phase_memory.model.node import Node, NodeClass, Source, source_ids
 from phase_memory.policy import labels
-from phase_memory.policy.write import Content, Write
+from phase_memory.policy.write import Content, Derived, Write
 from phase_memory.recall import notices
 from phase_memory.recall.index import NO_CLASS, GraphIndex
 from phase_memory.store import nodes, records
@@ -112,6 +113,11 @@ class ImportBatch(StoredForm):
 
     def referring(self) -> Iterator[Write]:
         return map(self._write, self.derived)
+
+    def deriving(self) -> Iterator[Derived]:
+        for write in self.referring():
+            sources = write.refers_to or source_ids(read_sources(self.fields(write.content)))
+            yield Derived(write, self.ids[write.position], sources)
 
     def mentioning(self, word: bytes) -> Iterator[Write]:
         return (self._write(at) for at, text in enumerate(self._as_given()) if word in text.lower())

@@ -7,13 +7,13 @@ from phase_memory.changes import applying, proposals
 from phase_memory.changes.applying import Decided
 from phase_memory.changes.proposals import Proposal
 from phase_memory.formats import values
-from phase_memory.formats.fields import read_class
+from phase_memory.formats.fields import read_class, read_sources
 from phase_memory.formats.layout import TEXT_FIELDS, Found
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
-from phase_memory.model.node import NodeClass, Record
+from phase_memory.model.node import NodeClass, Record, source_ids
 from phase_memory.policy.classifiers import as_memory
-from phase_memory.policy.write import Content, Write, check_write
+from phase_memory.policy.write import Content, Derived, Write, check_write
 from phase_memory.ports import Memory
 from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
@@ -62,6 +62,10 @@ class OneWrite(StoredForm):
         return [self.write]
 
     replacing = referring = all
+
+    def deriving(self) -> list[Derived]:
+        sources = source_ids(read_sources(self.fields(self.write.content)))
+        return [Derived(self.write, self.write.new_id, sources)]
 
     def mentioning(self, word: bytes) -> list[Write]:
         return self.all()

@@ -47,8 +47,10 @@ def of_memory(
     if (revision := _links(case).get("restores")) is not None:
         place = proposal.graph, proposal.tenant, proposal.action["nodes"][0]
         parents += origins.of_revision(tx, place, revision)
-    # Approving a label or a new phase says nothing about the text.
-    vouch = own.sources or proposal.kind in ("add", "refresh")
+    # Approving a label or a new phase says nothing about the text, whoever has asked for it.
+    is_old = any(each.node.id == node.id for each in proposal.before)
+    keeps_untrusted = is_old and any(each.untrusted for each in parents)
+    vouch = proposal.kind in ("add", "refresh") or (own.sources and not keeps_untrusted)
     return origins.inherit(own, parents, approvers if vouch else ())
 
 

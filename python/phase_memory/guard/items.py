@@ -8,14 +8,14 @@ from typing import Any
 
 from phase_memory.digest import Key
 from phase_memory.formats import langgraph
-from phase_memory.formats.fields import omitted_restrictions, read_node, read_text
+from phase_memory.formats.fields import omitted_restrictions, read_node, read_sources, read_text
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.layout import Found, Layout, layout_for
 from phase_memory.formats.values import read_name, write_time
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import Node, NodeClass, Record
+from phase_memory.model.node import Node, NodeClass, Record, source_ids
 from phase_memory.policy.classifiers import as_memory
-from phase_memory.policy.write import Content, Write
+from phase_memory.policy.write import Content, Derived, Write
 from phase_memory.ports import Item, Memory, MemoryBackend, Ref, adapter_name
 from phase_memory.store import records
 from phase_memory.store.item_records import NOTHING, Added, Place
@@ -168,6 +168,13 @@ class ItemWrites:
 
     def referring(self) -> list[Write]:
         return []
+
+    def deriving(self) -> Iterator[Derived]:
+        for write in self.all():
+            if keys := source_ids(read_sources(self.found(write.position))):
+                ref = self._new[write.position].ref
+                id, *sources = self._items.ids([ref, *(ref._replace(key=key) for key in keys)])
+                yield Derived(write, id, sources)
 
     def mentioning(self, word: bytes) -> Iterator[Write]:
         return self.all()

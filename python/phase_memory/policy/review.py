@@ -34,6 +34,7 @@ TRIGGERS = {
 
 ALWAYS_REVIEWED = {
     "untrusted": "it comes from a run that has read something untrusted",
+    "untrusted_source": "it derives from an untrusted memory",
     "classifier": "a classifier asks for a review",
     "undo": "it undoes earlier writes",
     "erase_subject": "it erases a person from every store",
@@ -128,7 +129,7 @@ def counts_while_waiting(case: Case) -> bool:
 
     One that may be an attack does not, or asking would be enough to hide a good memory.
     """
-    return {"untrusted", "classifier"}.isdisjoint(case.reasons)
+    return {"untrusted", "untrusted_source", "classifier"}.isdisjoint(case.reasons)
 
 
 def verify(

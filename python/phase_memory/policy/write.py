@@ -61,6 +61,14 @@ class Write(NamedTuple):
     """For a new node or edge of a graph, the ids of its sources and ends."""
 
 
+class Derived(NamedTuple):
+    """A write, with the ids under which our store knows its memory and that memory's sources."""
+
+    write: Write
+    id: str | None
+    sources: Sequence[str]
+
+
 class Batch(Protocol):
     """Where a method selects writes, it may give more than were asked for."""
 
@@ -68,6 +76,7 @@ class Batch(Protocol):
     def all(self) -> Iterable[Write]: ...
     def replacing(self) -> Iterable[Write]: ...
     def referring(self) -> Iterable[Write]: ...
+    def deriving(self) -> Iterable[Derived]: ...
     def mentioning(self, word: bytes) -> Iterable[Write]: ...
     def fields(self, content: Content) -> Found: ...
     def text(self, content: Content) -> str | None: ...
@@ -89,6 +98,7 @@ class History(Protocol):
     def deleted_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
     def stored_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
     def ids_others_would_delete(self, tenant: str, ids: Collection[str]) -> set[str]: ...
+    def untrusted_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
 
 
 class Writer(NamedTuple):
@@ -241,13 +251,41 @@ def flag_classified(writer: Writer, batch: Batch) -> None:
 def quarantine(writer: Writer, batch: Batch) -> None:
     """What an untrusted run writes waits, unless it is new and can go into the untrusted zone."""
     for write in batch.all() if writer.untrusted else ():
-        zoned = write.content | {"trust_zone": UNTRUSTED_ZONE}
-        is_new = write.replaces is None and not write.present_texts
-        may_be_zoned = is_new and "trust_zone" not in batch.fields(write.content)
-        if writer.untrusted == "zone" and may_be_zoned and "trust_zone" in batch.fields(zoned):
-            batch.update(write, zoned)
-        else:
+        if not (writer.untrusted == "zone" and _put_in_zone(batch, write)):
             batch.flag(write.position, "untrusted")
+
+
+def quarantine_derived(writer: Writer, batch: Batch) -> None:
+    """What derives from an untrusted memory goes into the zone too, or else waits.
+
+    Its source alone would withhold it only until someone overwrites that source.
+    """
+    children: dict[str, dict[str, list[tuple[int, str | None]]]] = defaultdict(dict)
+    for write, id, sources in batch.deriving():
+        for source in sources:
+            children[write.tenant].setdefault(source, []).append((write.position, id))
+    positions = set()
+    for tenant, by_source in children.items():
+        waiting = [*writer.history.untrusted_ids(tenant, by_source)]
+        while waiting:
+            for position, id in by_source.pop(waiting.pop(), ()):
+                positions.add(position)
+                waiting += filter(None, [id])
+    for write, _, _ in batch.deriving() if positions else ():
+        if write.position in positions:
+            is_in_zone = read_class(batch.fields(write.content)).trust_zone == UNTRUSTED_ZONE
+            if not (is_in_zone or _put_in_zone(batch, write)):
+                batch.flag(write.position, "untrusted_source")
+
+
+def _put_in_zone(batch: Batch, write: Write) -> bool:
+    """False if that would hide an earlier memory, or take the place of another zone."""
+    zoned = write.content | {"trust_zone": UNTRUSTED_ZONE}
+    is_new = write.replaces is None and not write.present_texts
+    may_be_zoned = is_new and "trust_zone" not in batch.fields(write.content)
+    if is_zoned := may_be_zoned and "trust_zone" in batch.fields(zoned):
+        batch.update(write, zoned)
+    return is_zoned
 
 
 CHECKS = (
@@ -262,6 +300,7 @@ CHECKS = (
     flag_deleted_content,
     flag_pending_deletions,
     quarantine,
+    quarantine_derived,
 )
 
 

@@ -6,9 +6,9 @@ from phase_memory.digest import Key
 from phase_memory.formats.values import comparable
 from phase_memory.model.node import Record
 from phase_memory.policy.write import Writer
-from phase_memory.store import ledger, records
+from phase_memory.store import ledger, origins, records
 from phase_memory.store.erasures import STARTED
-from phase_memory.store.rows import DELETION, EVERY_GRAPH, NODE, SHARED, TOMBSTONE
+from phase_memory.store.rows import DELETION, EVERY_GRAPH, NODE, ORIGIN, SHARED, TOMBSTONE
 from phase_memory.store.transaction import Transaction, with_shared
 
 
@@ -75,6 +75,10 @@ class GraphHistory:
     def ids_others_would_delete(self, tenant: str, ids: Collection[str]) -> set[str]:
         deletions, _ = ledger.ahead(self._tx, self._graph, with_shared(tenant), ids)
         return set(deletions)
+
+    def untrusted_ids(self, tenant: str, ids: Collection[str]) -> set[str]:
+        rows = self._tx.store.read([ORIGIN], self._graph, with_shared(tenant), {*ids})
+        return {row.id for row in rows if (origin := origins.read(row)) and origin.untrusted}
 
     def _deleted(self, tenant: str, marks: Mapping[str, str]) -> set[str]:
         owners = self._tx.with_erased(with_shared(tenant))

@@ -18,7 +18,7 @@ from phase_memory.integrations.mcp import nodes
 from phase_memory.integrations.mcp.catalog import TOOLS, Edit, Question, run_tool
 from phase_memory.integrations.mcp.graph import KnowledgeGraph
 from phase_memory.integrations.mcp.pages import MAX_TOKENS, presented, tokens
-from phase_memory.model.envelope import Envelope, Outcome
+from phase_memory.model.envelope import Diagnostic, Envelope, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.pipeline.current import current_run
@@ -133,7 +133,7 @@ class MemoryTools:
 
     def _delete(self, ids: Sequence[str], caller: _Caller) -> str:
         """Returns a note for the model, if asking hides nothing."""
-        notices: list[Any] = []
+        notices: list[Diagnostic] = []
         for id in ids:
             asked = self._runtime.request_delete(self._graph_id, id, review=True, **caller)
             notices += asked.diagnostics

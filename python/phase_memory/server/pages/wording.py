@@ -78,6 +78,7 @@ REASONS = {
     "expiry": "It changes when a memory expires",
     "deletion_pending": "The memory is waiting to be deleted",
     "restriction_pending": "A change to who may read the memory is waiting",
+    "untrusted_source": "It was made from an untrusted memory",
     "weaker_profile": "It lets more changes through without a review",
     "gateway": "The policy asks for a review",
     "requester": "The requester asked for a review",
