@@ -384,10 +384,29 @@ def test_a_backends_data_is_named_and_is_not_in_the_backup(tmp_path):
     workspace.erase("a")
     done = run("restore", "backup.tar", "new", "--log", "live/audit", cwd=tmp_path)
     assert "Nodes erased again: 1." in done.stdout
-    assert "an older copy of a backend's own data" in done.stderr
+    assert "An older copy of a backend's data" in done.stderr
     shutil.copytree(notes, workspace.new / "notes")
     with workspace.open_restored() as runtime:
         assert "walrus" in runtime.compile_package("notes").data["text"]
+
+
+def test_a_restore_leaves_a_backend_outside_its_folder_alone(tmp_path):
+    note = tmp_path / "notes" / "dana" / "a.md"
+    table = f'[backends.notes]\nuse = "markdown"\npath = "{note.parents[1].as_posix()}"\n'
+    workspace = Workspace(tmp_path, ("[review]", f"{table}tenants = true\n[review]"))
+    note.parent.mkdir(parents=True)
+    note.write_text("Keeps a walrus.")
+    workspace.back_up()
+    with workspace.open() as runtime:
+        carry_out(runtime, runtime.erase_subject("dana"), **EVERYONE)
+    assert not note.exists()
+    note.parent.mkdir(exist_ok=True)
+    note.write_text("Keeps a walrus.")
+    (erasure,) = workspace.restore(log=workspace.log)["accepted"]["erasures"]
+    assert (erasure["complete"], erasure["unreached"], note.exists()) == (False, ["notes"], True)
+    with workspace.open_restored() as runtime:
+        assert runtime.accept_store().data["erasures"][0]["complete"]
+    assert not note.exists()
 
 
 def test_a_workspace_without_a_store(tmp_path):

@@ -71,8 +71,9 @@ def restore(
         note("note: it signs with the original's key, so go on with only one of the two")
     if data["backends"]:
         note(
-            "warning: an older copy of a backend's own data brings back the items that were "
-            "deleted from it since. If you put one back, delete those again; `audit log` lists them"
+            "warning: no backend was opened. Once they are in place, run `phase-memory doctor "
+            "--accept-store` in the new workspace. An older copy of a backend's data also brings "
+            "back single items that were deleted since; `audit log` lists those to delete again"
         )
     if data["strays"]:
         note("note: the log has stray lines; run `phase-memory audit verify` in the new workspace")

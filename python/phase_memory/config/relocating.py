@@ -88,7 +88,7 @@ def plugin_files(config: Config) -> tuple[dict[str, Path], list[str]]:
 
 
 def relocate(stated: Config, manifest: Manifest) -> tuple[str, str]:
-    """The config's text for its new folder, and the same with no sink but the log."""
+    """The config's text for its new folder, and the same with no backend and no other sink."""
     document = tomlkit.parse(stated.path.read_text(encoding="utf-8-sig"))
     for store in _tables(document, "store"):
         if store["use"] == "sqlite":
@@ -110,7 +110,10 @@ def relocate(stated: Config, manifest: Manifest) -> tuple[str, str]:
             original = os.path.normpath(Path(manifest.workspace, value))
             _tables(document, _READ_FILES[port])[number][option] = original
     whole = tomlkit.dumps(document)
-    return whole, tomlkit.dumps(document.unwrap() | {"sinks": [sinks[index].unwrap()]})
+    # A backend may be the original's live one. With no plugin to open it, it counts as unreached.
+    closed = {name: {"use": "closed during a restore"} for name in stated.backends}
+    alone = {"sinks": [sinks[index].unwrap()], "backends": closed}
+    return whole, tomlkit.dumps(document.unwrap() | alone)
 
 
 def _plugin_paths(config: Config) -> Iterator[tuple[str, int, PluginTable, str, Path]]:
