@@ -140,3 +140,15 @@ def test_the_servers_troubles_go_to_its_log_without_memory_text(service, monkeyp
     answer = service.send_as("ops", "compile", nodes=NODES)
     assert refusal(answer) == (500, "failed")
     assert "ValueError" in caplog.text and "Write to" not in caplog.text + answer.text
+
+
+def test_a_person_is_erased_and_the_certificate_is_served(service):
+    person, everyone = {"tenant": "dana"}, {"policy_context": {"all_tenants": True}}
+    service.data("ops", "import", nodes=NODES, graph_id="people", policy_context=person)
+    assert EMAIL in service.send_as("ops", "subject/export", **person).text
+    (action,) = service.data("ops", "subject/erase", **person)["pending"]
+    service.data("reviewer", "review/record", action=action, approved=True, **everyone)
+    erased = service.data("ops", "subject/erase", **person)
+    served = service.data("ops", "subject/certificate", action_id=action)
+    assert served["certificate"] == erased["certificate"]
+    assert EMAIL not in service.send_as("ops", "subject/export", **person).text

@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 from fastapi.routing import iter_route_contexts
 
+from phase_memory.changes.proposals import OPERATIONS as KINDS
 from service import Issuer, Service, bearer, clients, in_thread, token_of, workspace
 from support import node
 
@@ -38,7 +39,9 @@ def service(tmp_path_factory):
         )
         with in_thread(config, "ops") as service:
             runtime, service.issuer = service.runtime, issuer
-            theirs = [node(id, f"{id} {MARK}", labels=[MARK]) for id in ("a", "b", "c", MARK)]
+            theirs = [
+                node(id, f"{id} Falcon {MARK}", labels=[MARK]) for id in ("a", "b", "c", MARK)
+            ]
             for graph in ("memory", MARK):
                 with runtime.agent_run("theirs"):
                     runtime.import_graph(theirs, graph, **GLOBEX)
@@ -86,6 +89,8 @@ def requests_to_every_route(service, headers):
         "nodes": [node("new")],
         "run": "theirs",
         "tenant": "globex",
+        "mentions": ["Falcon"],
+        "action_id": service.action["id"],
     }
     for path, methods in document["paths"].items():
         if not path.startswith("/v1/"):
@@ -95,8 +100,11 @@ def requests_to_every_route(service, headers):
         body = {name: values[name] for name in fields if name in values}
         if "graph" in body:
             del body["nodes"]
-        by_id = [{"action": service.action["id"]}] if "action" in body else []
-        for wider, named in product(WIDER, [{}, *by_id]):
+        others = [{"action": service.action["id"]}] if "action" in body else []
+        for action in (service.action | {"tenant": "acme", "kind": kind} for kind in KINDS):
+            others += [{name: action} for name in ("action", "actions") if name in body]
+        others += [{"tenant": "acme"}] if "mentions" in body else []
+        for wider, named in product(WIDER, [{}, *others]):
             if wider.keys() <= fields.keys():
                 yield path, service.post(path, json=body | wider | named, headers=headers)
     read = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}

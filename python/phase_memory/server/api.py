@@ -53,6 +53,8 @@ OPERATIONS: dict[str, Method] = {
     "review/show": Runtime.show_review,
     "review/record": Runtime.record_review,
     "subject/export": Runtime.export_subject,
+    "subject/erase": Runtime.erase_subject,
+    "subject/certificate": Runtime.erasure_certificate,
     "audit/trace": Runtime.trace_node,
     "audit/report": Runtime.audit_report,
 }
