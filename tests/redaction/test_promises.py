@@ -73,6 +73,16 @@ def test_twins_agree_on_any_text(pieces, key):
     assert_twins_agree(lambda: everything_about(["".join(pieces)], [key]))
 
 
+def test_twins_agree_where_a_replacement_exposes_more():
+    """Rust repeats only the tries that read what changed, and Python repeats them all."""
+    pieces = ["+14155550123", "4111111111111111", "a@b.co", " key ", "ab12" * 10, "Ab9/" * 50, "\\"]
+    pieces += [fill("shop,token\n" + "north,7a{h30}\n" * 3), fill("aB3dE6gH{a16}"), "[REDACTED:"]
+    rng = random.Random(0)
+    texts = ["".join(rng.choices([*pieces, mutated(rng)[:80]], k=8)) for _ in range(400)]
+    keys = rng.choices(KEYS, k=len(texts))
+    assert_twins_agree(lambda: everything_about(texts, keys))
+
+
 def test_scrubbing_twice_changes_nothing():
     once = scrub_many(many_mutated(1000))
     assert scrub_many(once) == once

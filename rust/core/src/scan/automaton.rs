@@ -60,8 +60,13 @@ impl Automaton {
     }
 
     /// How many of the bytes match. With `EARLIEST`, any match will do.
+    /// `total` grows by how many it took to tell.
     #[inline]
-    pub fn run<const EARLIEST: bool>(&mut self, bytes: impl Iterator<Item = u8>) -> Option<usize> {
+    pub fn run<const EARLIEST: bool>(
+        &mut self,
+        bytes: impl Iterator<Item = u8>,
+        total: &mut usize,
+    ) -> Option<usize> {
         if self.steps.len() + self.origins.len() > CAPACITY {
             *self = Self::new(self.nfa.clone());
         }
@@ -71,12 +76,14 @@ impl Automaton {
             if row >= DEAD {
                 end = if row >= MATCH { Some(read) } else { end };
                 if row & DEAD != 0 || EARLIEST {
+                    *total += read + 1;
                     return end;
                 }
                 row &= !MATCH;
             }
             read += 1;
         }
+        *total += read + 1;
         (self.step(row, None).1 >= MATCH).then_some(read).or(end)
     }
 

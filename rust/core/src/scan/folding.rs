@@ -172,6 +172,7 @@ impl Folds {
 
     fn placeholder_length(&self, rest: &str) -> Option<usize> {
         const LONGEST: usize = "[REDACTED::]".len() + 32 + 12;
+        rest.strip_prefix("[REDACTED")?;
         let end = rest.bytes().take(LONGEST).position(|byte| byte == b']')?;
         let is_pseudonym = |hex: &str| {
             hex.len() == 12

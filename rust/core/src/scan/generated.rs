@@ -11,10 +11,13 @@ use super::pattern::{Caches, Pattern};
 
 const SHORTEST_RUN: usize = 16;
 const RUN_SIGHT: usize = 128;
+pub const LONGEST_ID: usize = RUN_SIGHT;
 const LEAST_SURPRISE: i32 = 6;
 const ID_SURPRISE: i32 = 12;
 const CLUE_SIGHT: usize = 96;
 const CLUE_REACH: i32 = 4;
+/// Nothing further than this from the start of a run decides which rules are tried on it.
+pub const RUN_REACH: usize = RUN_SIGHT + 16;
 
 pub struct Vocabulary {
     lead: Pattern,
@@ -113,7 +116,7 @@ impl Vocabulary {
         caches: &mut Caches,
     ) -> Option<Run> {
         let run = &text[span.start..span.end.min(span.start + RUN_SIGHT)];
-        let is_id = span.len() <= RUN_SIGHT && is_id(run);
+        let is_id = span.len() <= LONGEST_ID && is_id(run);
         let mut surprise = ID_SURPRISE;
         if !is_id {
             let lead = self.lead.end(forwards(run), caches).unwrap_or(0);

@@ -11,24 +11,27 @@ mod leaves;
 mod matching;
 mod pattern;
 mod replacing;
+mod rescan;
 mod triggers;
 mod words;
 
 use std::cmp::Reverse;
+use std::mem;
 use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use foldhash::HashMap;
 
 pub use checksums::Checksum;
-use folding::{Folds, KEY_END};
-use generated::LongRuns;
+use folding::{Folded, Folds, KEY_END};
 pub use generated::Vocabulary;
+use generated::{LongRuns, RUN_REACH};
 pub use leaves::{float_digits, holds_name, holds_value, number_digits};
 pub use matching::Rule;
 use matching::in_payload;
 use pattern::{Caches, SignsCache};
 pub use pattern::{Pattern, Patterns, Signs};
+use rescan::{LongTries, Scope};
 use triggers::{Hit, Triggers};
 use words::{Facts, Role, Word, Words};
 
@@ -63,6 +66,7 @@ struct Learned {
     words: Words,
     /// Those of the last text, so that the next needs no allocation.
     hits: Vec<Hit>,
+    long_tries: LongTries,
 }
 
 /// A scanner in the hands of one thread.
@@ -103,6 +107,17 @@ impl Tally {
 struct Key<'a> {
     name: &'a [u8],
     is_label: bool,
+}
+
+impl Key<'_> {
+    /// How many bytes rules see before the text.
+    fn skip(self) -> usize {
+        if self.is_label {
+            self.name.len() + 1
+        } else {
+            0
+        }
+    }
 }
 
 /// A value in folded text, and the number of the rule that names it.
@@ -161,7 +176,9 @@ impl<'a> Worker<'a> {
         if self.is_known_harmless(key, text) {
             return false;
         }
-        !self.examine(&self.folds.fold(text).text, key).is_empty()
+        !self
+            .examine(&self.folds.fold(text).text, key, None)
+            .is_empty()
     }
 
     #[inline]
@@ -243,7 +260,7 @@ impl<'a> Worker<'a> {
     fn learn(&mut self, word: Word, text: &str) -> Option<Facts> {
         let folded = self.folds.fold(text);
         let facts = Facts {
-            is_harmless: self.examine(&folded.text, Key::default()).is_empty(),
+            is_harmless: self.examine(&folded.text, Key::default(), None).is_empty(),
             role: None,
         };
         // A word with something to scrub is not kept, and neither is a search that was cut short.
@@ -257,32 +274,53 @@ impl<'a> Worker<'a> {
         self.stop.is_some_and(|stop| stop.load(Relaxed))
     }
 
-    /// A replacement can expose its neighbour, so a changed text is scanned again.
+    #[inline]
     fn scan(&mut self, key: Key, text: &str, tally: &mut Tally) -> Option<String> {
-        let mut scrubbed = self.replace(key, text, tally)?;
-        for _ in 1..MAX_ROUNDS {
-            match self.replace(key, &scrubbed, tally) {
-                Some(again) => scrubbed = again,
-                None => return Some(scrubbed),
-            }
-        }
-        Some("[REDACTED]".into())
+        let folded = self.folds.fold(text);
+        let findings = self.examine(&folded.text, key, None);
+        (!findings.is_empty()).then(|| self.settle(key, folded, findings, tally))
     }
 
-    #[inline]
-    fn replace(&mut self, key: Key, text: &str, tally: &mut Tally) -> Option<String> {
-        let folded = self.folds.fold(text);
-        let findings = self.examine(&folded.text, key);
-        let caches = &mut self.learned.caches;
-        (!findings.is_empty())
-            .then(|| replacing::replace(self.program, &folded, &findings, tally, caches))
+    /// A replacement can expose its neighbour, so a changed text is scanned again.
+    fn settle(
+        &mut self,
+        key: Key,
+        folded: Folded,
+        mut findings: Vec<Finding>,
+        tally: &mut Tally,
+    ) -> String {
+        let mut scrubbed = self.replace(&folded, &findings, tally);
+        let mut old = folded.text;
+        for _ in 1..MAX_ROUNDS {
+            let folded = self.folds.fold(&scrubbed);
+            let tries = &mut self.learned.long_tries;
+            let scope = Scope::after(&old, &findings, &folded.text, key.skip(), tries);
+            findings = self.examine(&folded.text, key, scope.as_ref());
+            if findings.is_empty() {
+                return scrubbed;
+            }
+            let again = self.replace(&folded, &findings, tally);
+            old = folded.text.into_owned().into();
+            scrubbed = again;
+        }
+        "[REDACTED]".into()
+    }
+
+    fn replace(&mut self, folded: &Folded, findings: &[Finding], tally: &mut Tally) -> String {
+        replacing::replace(
+            self.program,
+            folded,
+            findings,
+            tally,
+            &mut self.learned.caches,
+        )
     }
 
     /// Each value's start and end in code points, and its rule.
     pub fn find(&mut self, text: &str, key: &str) -> Vec<(usize, usize, &'a Rule)> {
         let (folded, context) = (self.folds.fold(text), self.context(key));
         let key = self.key(context);
-        let findings = self.examine(&folded.text, key);
+        let findings = self.examine(&folded.text, key, None);
         let (mut bytes, mut points) = (0, 0);
         let mut count_to = |offset| {
             let offset = folded.unfold(offset);
@@ -298,7 +336,7 @@ impl<'a> Worker<'a> {
     }
 
     #[inline]
-    fn examine(&mut self, text: &[u8], key: Key) -> Vec<Finding> {
+    fn examine(&mut self, text: &[u8], key: Key, scope: Option<&Scope>) -> Vec<Finding> {
         let joined;
         let whole = if key.is_label {
             joined = [key.name, &[KEY_END], text].concat();
@@ -306,12 +344,23 @@ impl<'a> Worker<'a> {
         } else {
             text
         };
-        let skip = whole.len() - text.len();
+        let skip = key.skip();
         let (triggers, vocabulary) = (self.triggers, &self.program.vocabulary);
-        let Learned { hits, caches, .. } = &mut *self.learned;
+        let Learned {
+            hits,
+            caches,
+            long_tries,
+            ..
+        } = &mut *self.learned;
         let mut searched = 0;
         hits.clear();
+        if scope.is_none() {
+            long_tries.clear();
+        }
         for span in LongRuns::new(if triggers.minds_runs() { text } else { b"" }) {
+            if scope.is_some_and(|scope| !scope.is_near(skip + span.start, RUN_REACH)) {
+                continue;
+            }
             let Some(run) = vocabulary.examine(text, span, caches) else {
                 continue;
             };
@@ -323,11 +372,11 @@ impl<'a> Worker<'a> {
                     .map(|rule| Hit { rule, at }),
             );
             if run.is_id && triggers.skips_ids {
-                triggers.find(&whole[searched..at], searched, hits);
+                triggers.find_in(whole, searched..at, scope, hits);
                 searched = skip + run.span.end;
             }
         }
-        triggers.find(&whole[searched..], searched, hits);
+        triggers.find_in(whole, searched..whole.len(), scope, hits);
         if hits.is_empty() {
             return Vec::new();
         }
@@ -336,37 +385,54 @@ impl<'a> Worker<'a> {
 
     /// The text starts `skip` bytes into `whole`.
     fn try_rules(&mut self, whole: &[u8], skip: usize) -> Vec<Finding> {
-        let Learned { hits, caches, .. } = &mut *self.learned;
+        let Learned {
+            hits,
+            caches,
+            long_tries,
+            ..
+        } = &mut *self.learned;
         hits.sort_unstable();
         let mut findings = Vec::new();
         // A rule is not tried inside a value that it has found, nor a run inside any value.
         let (mut found_up_to, mut covered) = (HashMap::default(), 0);
+        // The test for base64 reads far, so it waits for a match. But inside a match that it has
+        // refused it goes first, or each trigger there would read to that match's end.
+        let mut refused_up_to = 0;
         for hits in hits.chunk_by(|one, other| one.at == other.at) {
             if self.stop.is_some_and(|stop| stop.load(Relaxed)) {
                 return Vec::new();
             }
-            let mut is_deep = None;
-            for &Hit { at, rule } in hits {
+            let (at, mut is_deep, mut read) = (hits[0].at, None, 0);
+            caches.read = 0;
+            for &Hit { rule, .. } in hits {
                 let tried = &self.program.rules[rule];
-                let is_taken = match tried.generated {
-                    Some(_) => at < covered,
-                    None => found_up_to.get(&rule).is_some_and(|&end| at < end),
-                };
-                if is_taken
-                    || *is_deep.get_or_insert_with(|| in_payload(self.program, whole, at, caches))
-                        && !tried.is_telling(&whole[at..], caches)
-                {
+                let is_taken = at < covered
+                    && (tried.generated.is_some()
+                        || found_up_to.get(&rule).is_some_and(|&end| at < end));
+                if is_taken {
+                    read = usize::MAX;
                     continue;
                 }
-                if let Some(span) = tried.try_at(whole, at, caches) {
-                    found_up_to.insert(rule, span.end);
-                    covered = covered.max(span.end);
-                    if span.end > skip {
-                        let (start, end) = (span.start.saturating_sub(skip), span.end - skip);
-                        findings.push(Finding { start, end, rule });
+                let mut is_chance = |caches: &mut Caches| {
+                    *is_deep.get_or_insert_with(|| in_payload(self.program, whole, at, caches))
+                        && !tried.is_telling(&whole[at..], caches)
+                };
+                let is_refused = at < refused_up_to && is_chance(caches);
+                if !is_refused && let Some(span) = tried.try_at(whole, at, caches) {
+                    if is_chance(caches) {
+                        refused_up_to = refused_up_to.max(span.end);
+                    } else {
+                        found_up_to.insert(rule, span.end);
+                        (covered, read) = (covered.max(span.end), usize::MAX);
+                        if span.end > skip {
+                            let (start, end) = (span.start.saturating_sub(skip), span.end - skip);
+                            findings.push(Finding { start, end, rule });
+                        }
                     }
                 }
+                read = read.max(mem::take(&mut caches.read));
             }
+            long_tries.note(at, read);
         }
         findings.sort_by_key(|each| (each.start, Reverse(each.end), each.rule));
         findings.dedup_by(|next, merged| {

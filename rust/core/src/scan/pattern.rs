@@ -49,13 +49,18 @@ impl Patterns {
     }
 }
 
-/// By the pattern's number.
 #[derive(Default)]
-pub struct Caches(Vec<Option<Box<Automaton>>>);
+pub struct Caches {
+    /// By the pattern's number.
+    automata: Vec<Option<Box<Automaton>>>,
+    /// How many bytes patterns have looked at, since their caller last reset it.
+    pub read: usize,
+}
 
 impl Pattern {
     pub(super) fn matches(&self, bytes: impl Iterator<Item = u8>, caches: &mut Caches) -> bool {
-        self.ready(caches).run::<true>(bytes).is_some()
+        let automaton = self.ready(&mut caches.automata);
+        automaton.run::<true>(bytes, &mut caches.read).is_some()
     }
 
     /// How many of the bytes match.
@@ -64,23 +69,24 @@ impl Pattern {
         bytes: impl Iterator<Item = u8>,
         caches: &mut Caches,
     ) -> Option<usize> {
-        self.ready(caches).run::<false>(bytes)
+        let automaton = self.ready(&mut caches.automata);
+        automaton.run::<false>(bytes, &mut caches.read)
     }
 
     /// The first group that took part, else the whole match; and the end of the match.
     pub(super) fn value(&self, text: &[u8], caches: &mut Caches) -> Option<(Range<usize>, usize)> {
-        let automaton = self.ready(caches);
-        let end = automaton.run::<false>(text.iter().copied())?;
+        let automaton = self.ready(&mut caches.automata);
+        let end = automaton.run::<false>(text.iter().copied(), &mut caches.read)?;
         let (start, stop) = automaton.group(text, end).unwrap_or((0, end));
         Some((start..stop, end))
     }
 
     #[inline]
-    fn ready<'a>(&self, caches: &'a mut Caches) -> &'a mut Automaton {
-        if caches.0.len() <= self.number {
-            caches.0.resize_with(self.number + 1, || None);
+    fn ready<'a>(&self, automata: &'a mut Vec<Option<Box<Automaton>>>) -> &'a mut Automaton {
+        if automata.len() <= self.number {
+            automata.resize_with(self.number + 1, || None);
         }
-        caches.0[self.number].get_or_insert_with(|| self.compile())
+        automata[self.number].get_or_insert_with(|| self.compile())
     }
 
     #[cold]

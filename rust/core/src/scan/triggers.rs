@@ -6,10 +6,12 @@
 //! of bytes just read could be such a trigger, but for its last `n` bytes.
 
 use std::mem;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
 use super::Program;
+use super::rescan::Scope;
 
 const TRIGGER_BYTES: usize = 8;
 
@@ -105,6 +107,28 @@ impl Triggers {
         rules.filter_map(move |&(rule, least)| {
             (surprise >= least.0 && evidence >= least.1).then_some(rule)
         })
+    }
+
+    /// Adds the hits of `text[part]`, or only those that lie in a scope.
+    #[inline]
+    pub fn find_in(
+        &self,
+        text: &[u8],
+        part: Range<usize>,
+        scope: Option<&Scope>,
+        hits: &mut Vec<Hit>,
+    ) {
+        let Some(scope) = scope else {
+            return self.find(&text[part.clone()], part.start, hits);
+        };
+        for wanted in scope.within(part.clone()) {
+            let start = wanted.start.saturating_sub(1).max(part.start);
+            let end = (wanted.end + TRIGGER_BYTES).min(part.end);
+            let known = hits.len();
+            self.find(&text[start..end], start, hits);
+            hits.extract_if(known.., |hit| !wanted.contains(&hit.at))
+                .count();
+        }
     }
 
     /// Adds the hits of a text that starts at `offset`. A space is taken to lie at either end.
