@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -91,6 +92,16 @@ def test_scrubbing_twice_changes_nothing():
 def test_a_chain_of_values_that_expose_each_other_is_withheld_whole():
     assert scrub("+14155550123" * 3) == "[REDACTED:phone]" * 3
     assert scrub("+14155550123" * 50) == "[REDACTED]"
+
+
+def test_time_is_linear_in_a_list_that_never_goes_on():
+    def seconds(count):
+        started = time.process_time()
+        scrub("api_keys=1" * count)
+        return time.process_time() - started
+
+    seconds(100)
+    assert seconds(8000) < 30 * max(seconds(1000), 0.002)
 
 
 @pytest.mark.parametrize("gap", [",", ", ", "\n", "\t", ";", "|", "/", "、", '","'])
