@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from logs import require
+from phase_memory.audit import PublicKey, verify_certificate
 from service import in_thread, workspace
 from stores import EVERYONE, of, pending
 from support import EMAIL, TOKEN, node
@@ -57,6 +58,12 @@ def demo(tmp_path, page):
 def press(page, name, role="button"):
     with page.expect_navigation():
         page.get_by_role(role, name=name).first.click()
+
+
+def downloaded(page, name):
+    with page.expect_download() as started:
+        page.get_by_text(name, exact=True).click()
+    return started.value.path().read_text()
 
 
 def notices(page):
@@ -227,6 +234,29 @@ def test_the_reports_draw_their_charts_and_can_be_kept(demo, page):
     press(page, "Scan", "link")
     press(page, "Scan")
     assert "Found 1 credential" in page.inner_text(".status")
-    with page.expect_download() as started:
-        page.get_by_role("link", name="Download").click()
-    assert "--graph support" in started.value.path().read_text()
+    assert "--graph support" in downloaded(page, "Download")
+
+
+def test_a_person_is_erased_and_the_certificate_verifies(demo, page):
+    globex = {"actor": "dana", **of("globex")}
+    demo.runtime.refresh("support", "tone", "Was referred by Priya Nair.", **globex)
+    press(page, "Erase", "link")
+    page.get_by_label("Tenant The id").fill("acme")
+    page.get_by_label("Names").fill("Priya Nair\n\n")
+    page.get_by_label("Your reference").fill("DSR-12")
+    assert "billing@acme.example" in downloaded(page, "Download their data")
+    press(page, "Ask to erase")
+    press(page, "View", "link")
+    assert (
+        "loading dock" in page.inner_text("main")
+        and "Priya Nair." in page.locator("del").all_inner_texts()
+    )
+    press(page, "Approve and apply")
+    press(page, "View", "link")
+    assert "6 deleted, 1 with mentions" in page.inner_text("main")
+    key = PublicKey.parse((demo.folder / "keys/signing.pub").read_text())
+    stated = verify_certificate(downloaded(page, "Download the certificate"), key)
+    assert (stated["case"], stated["complete"], stated["reviewers"]) == ("DSR-12", True, ["dana"])
+    assert "Priya" not in str(demo.runtime.export_graph("support", raw=True, actor="dana").data)
+    press(page, "Erase", "link")
+    assert "DSR-12 Applied" in page.inner_text(".timeline")

@@ -65,7 +65,7 @@ def addresses(service):
     at = "graph=g&id=tea"
     inbox = ["/?", f"/?after={service.theirs}", f"/review/{service.theirs}?"]
     memory = [f"/memory?{at}", f"/memory/prompts?{at}", "/memories?", "/memories?graph=g&q=z"]
-    memory += ["/undo?run=r", "/undo?source=web"]
+    memory += ["/undo?run=r", "/undo?source=web", "/erase?"]
     return [*inbox, *memory, "/scan?", "/scan?graph=g", "/audit?", "/audit?save=1"]
 
 
@@ -87,6 +87,8 @@ def test_no_page_reaches_another_tenant(service, wider):
     send(service, "ann", f"/?{wider}", verdict="approve", seen=f"pending {service.theirs}")
     send(service, "ann", f"/memory?graph=g&id={MARK}{wider}", do="label", label="restricted")
     send(service, "ann", f"/undo?run=r{wider}")
+    for wish in ("erase", "export"):
+        assert MARK not in send(service, "ann", f"/erase?{wider}", do=wish, person="globex").text
     assert service.runtime.count_reviews(**OPS).data["open"] == 2
     assert status_of(service, service.theirs) == "pending"
     assert service.runtime.read_node("g", MARK, **OPS).data["allowed"]
@@ -233,3 +235,16 @@ def test_odd_records_do_not_break_the_inbox_for_the_rest(service):
         assert "Applied" in decide(service, "ann", "approve", action["id"])
     for address in ("/memories?", *(f"/memory?id={each['id']}" for each in odd[:4])):
         assert service.get(f"{address}&graph=odd", headers=bearer("ann")).status_code == 200
+
+
+def test_an_erasure_that_misses_a_store_is_not_called_done(tmp_path):
+    with serving(tmp_path, '[backends.notes]\nuse = "markdown"\npath = "missing"\n') as service:
+        stocked(service)
+        refused = send(service, "ops", "/erase", person="globex", mentions="Ann Lee", case=EMAIL)
+        assert "did not go through" in refused.text and "Ann Lee</textarea>" in refused.text
+        id = re.search("action:[0-9a-f]+", send(service, "ops", "/erase", person="globex").text)[0]
+        assert "may be incomplete" in service.get(f"/review/{id}", headers=bearer("ops")).text
+        told = "These collections were not reached: notes."
+        assert f"Not complete: {told}" in decide(service, "reviewer", "approve", id)
+        assert told in service.get(f"/erasure/{id}", headers=bearer("ops")).text
+        assert service.get(f"/erasure/{id}?save=1", headers=bearer("ann")).status_code == 404

@@ -5,10 +5,10 @@ Each request is a `Visit`, and calls only the public operations of its caller's 
 
 from fastapi import APIRouter
 
-from phase_memory.server.pages import inbox, memories, rendering, reports, undo
+from phase_memory.server.pages import inbox, memories, people, rendering, reports, undo
 
 router = APIRouter(include_in_schema=False)
-for _each in (inbox, memories, undo, reports, rendering):
+for _each in (inbox, memories, undo, people, reports, rendering):
     router.include_router(_each.router)
 
 __all__ = ["router"]

@@ -53,7 +53,9 @@ class Item(NamedTuple):
         cls, action: Mapping[str, Any], case: Mapping[str, Any], names: Mapping[str, str]
     ) -> "Item":
         diffs = [*map(diff, case["changes"])]
-        return cls(action, case, [names.get(id, id) for id in action["nodes"]], diffs)
+        person = names.get(action["parameters"].get("subject"))
+        named = [person] if person else [names.get(id, id) for id in action["nodes"]]
+        return cls(action, case, named, diffs)
 
     @property
     def seen(self) -> str:
@@ -131,6 +133,8 @@ def _decide(visit: Visit, form: Verdict, seen_status: str, id: str) -> Notice:
             runtime.record_review(id, approved=True, reason=form.comment, **scope)
         so_far = "Approved, but not applied:"
         applied = runtime.apply_lifecycle([id], **scope).data
+        if "erasure" in applied:
+            return Notice.of_erasure(applied["erasure"])
         said = [f"{what}.", *dict.fromkeys(map(wording.receipt, applied["receipts"]))]
         if left := applied.get("left"):
             said.append(f"More such memories were found ({len(left):,}), so ask for it again.")

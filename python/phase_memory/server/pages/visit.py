@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple, TypedDict
 from urllib.parse import urlencode
@@ -20,6 +20,8 @@ from phase_memory.server.errors import HttpError, as_http_error
 from phase_memory.server.pages import wording
 from phase_memory.server.pages.rendering import render
 
+SOURCE = "pages"
+"""The `source_ref` of our events."""
 _COOKIE = "phase-memory-form"
 _TOKEN = re.compile("[0-9a-f]{32}")
 
@@ -32,6 +34,11 @@ class Notice(NamedTuple):
     headline: str
     detail: str = ""
     link: str = ""
+
+    @classmethod
+    def of_erasure(cls, stated: Mapping[str, Any]) -> "Notice":
+        tone, headline = ("good", "Erased:") if stated["complete"] else ("bad", "Not complete:")
+        return cls(tone, headline, wording.erasure(stated), f"/erasure/{stated['action_id']}")
 
 
 class Scope(TypedDict):
@@ -66,7 +73,7 @@ class Visit:
         """`owner` narrows a look at all tenants to the one whose memory is meant."""
         tenant = self.tenant or owner
         context = {"tenant": tenant} if tenant else {"all_tenants": not self.only_shared}
-        return {"policy_context": context, "source_ref": "pages"}
+        return {"policy_context": context, "source_ref": SOURCE}
 
     def url(self, path: str, **query: object) -> str:
         """A link that stays within the same scope. What is empty is left out."""
@@ -77,14 +84,16 @@ class Visit:
     def here(self, **changes: object) -> str:
         return self.url(self.request.url.path, **{**self.request.query_params, **changes})
 
-    def attempt(self, ask: Callable[[], Changed]) -> None:
-        """Ask for a change, and leave a notice of what came of it."""
+    def attempt(self, ask: Callable[[], Changed]) -> bool:
+        """Ask for a change, and leave a notice of what came of it. False if that failed."""
         try:
             changed = ask()
         except PhaseMemoryError as error:
             self.notices.append(Notice("bad", "That did not go through.", wording.failure(error)))
-            return
-        if changed["pending"]:
+            return False
+        if "erasure" in changed:
+            notice = Notice.of_erasure(changed["erasure"])
+        elif changed["pending"]:
             link = self.url(f"/review/{changed['pending'][0]}")
             notice = Notice("warn", "Your request is in the inbox.", "It waits for a review.", link)
         elif changed["applied"]:
@@ -92,6 +101,7 @@ class Visit:
         else:
             notice = Notice("warn", "Nothing was changed.")
         self.notices.append(notice)
+        return True
 
     def render(self, template: str, **values: Any) -> Response:
         response = render(template, visit=self, **values)

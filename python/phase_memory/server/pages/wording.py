@@ -18,6 +18,7 @@ KINDS = {
     "stabilize": "Make more permanent",
     "profile": "Change the review rules",
     "undo": "Undo",
+    "erase_subject": "Erase a person",
 }
 STATUSES = {
     "pending": "Waiting",
@@ -65,6 +66,7 @@ REASONS = {
     "classifier": "A content check flagged it",
     "delete": "It deletes a memory",
     "undo": "It undoes earlier writes",
+    "erase_subject": "It erases a person from every collection",
     "deleted_content": "It brings back something that was deleted",
     "policy_fields": "It changes who may read a memory",
     "stable_node": "It changes a long-standing memory",
@@ -84,12 +86,13 @@ REASONS = {
     "requester": "The requester asked for a review",
 }
 SIGNED_ONLY = "Only signed reviews count here, and a browser cannot sign them."
+NEEDS_ALL_TENANTS = "This needs a sign-in for all tenants, with no policy of its own."
 _REFUSALS = {
     "review_by_requester": "You asked for this change, so someone else must approve it.",
     "review_stale": "The memory has changed since this was requested. Reject the request.",
     "review_used": "It has been applied already.",
     "review_unsigned": SIGNED_ONLY,
-    "context_fixed": "This looks at withheld memories too, so it needs a sign-in for all tenants.",
+    "context_fixed": NEEDS_ALL_TENANTS,
     "deletion_pending": "A deletion of this memory is waiting. Decide on that first.",
 }
 
@@ -102,7 +105,7 @@ def title(action: Mapping[str, Any]) -> str:
         return f"Undo {undone(action['parameters'])}"
     if kind == "stabilize":
         return f"Make {what} more permanent"
-    return verb if kind == "profile" else f"{verb} {what}"
+    return verb if kind in ("profile", "erase_subject") else f"{verb} {what}"
 
 
 def undone(asked: Mapping[str, Any]) -> str:
@@ -137,6 +140,16 @@ def receipt(deletion: Mapping[str, Any]) -> str:
     if deletion["erased"]:
         return "Erased."
     return "Deleted, but not yet erased from the disk. Ask an engineer to run phase-memory doctor."
+
+
+def erasure(stated: Mapping[str, Any]) -> str:
+    if stated["unreached"]:
+        return f"These collections were not reached: {', '.join(stated['unreached'])}."
+    if not stated["complete"]:
+        return "Something is left, or could not be checked."
+    kept = any(each["kept"] for each in (*stated["stores"], stated["own_records"]))
+    copies = " Copies may remain in the places that the certificate names." if kept else ""
+    return f"Every collection was checked, and none of the person's memories is left.{copies}"
 
 
 def minute(time: str) -> str:
