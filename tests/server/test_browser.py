@@ -248,7 +248,7 @@ def test_a_person_is_erased_and_the_certificate_verifies(demo, page):
     press(page, "Ask to erase")
     press(page, "View", "link")
     assert (
-        "loading dock" in page.inner_text("main")
+        "support: delivery" in page.inner_text("main")
         and "Priya Nair." in page.locator("del").all_inner_texts()
     )
     press(page, "Approve and apply")

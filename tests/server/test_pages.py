@@ -7,7 +7,11 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from phase_memory.changes.proposals import OPERATIONS
 from phase_memory.model.limits import MAX_DEPTH
+from phase_memory.policy.read import REASONS
+from phase_memory.policy.review import ALWAYS_REVIEWED, TRIGGERS
+from phase_memory.server.pages import wording
 from phase_memory.server.pages.diffs import diff
 from service import SCOPES, bearer, clients, events, in_thread, workspace
 from stores import EVERYONE, of, pending
@@ -248,3 +252,9 @@ def test_an_erasure_that_misses_a_store_is_not_called_done(tmp_path):
         assert f"Not complete: {told}" in decide(service, "reviewer", "approve", id)
         assert told in service.get(f"/erasure/{id}", headers=bearer("ops")).text
         assert service.get(f"/erasure/{id}?save=1", headers=bearer("ann")).status_code == 404
+
+
+def test_every_code_has_plain_words():
+    assert wording.KINDS.keys() == OPERATIONS.keys()
+    assert wording.WITHHELD.keys() == set(REASONS)
+    assert wording.REASONS.keys() == TRIGGERS.keys() | ALWAYS_REVIEWED.keys()

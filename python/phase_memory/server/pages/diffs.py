@@ -31,6 +31,8 @@ class Diff(NamedTuple):
     name: str
     withheld: list[str]
     """Why its content is not shown."""
+    fate: str
+    """`removed`, `added` or `changed`."""
     text: Field | None
     fields: list[Field]
     """The others that change. Of a memory that is added or deleted, all of them."""
@@ -50,7 +52,8 @@ def diff(change: Mapping[str, Any]) -> Diff:
     text = compared.pop("text", None)
     changed = [each for each in compared.values() if each.before != each.after]
     has_hidden = all(any(REDACTED[:-1] in value for value in side.values()) for side in (old, new))
-    return Diff(change["id"], withheld, text, changed, has_hidden)
+    fate = "changed" if all(sides) else "removed" if change["before"] else "added"
+    return Diff(change["id"], withheld, fate, text, changed, has_hidden)
 
 
 def fields_of(record: Mapping[str, Any] | None) -> dict[str, str]:

@@ -54,6 +54,7 @@ WITHHELD = {
     "gateway": "the policy does not let you read it",
     "denied_source": "its source is withheld, or a change to who may read it is waiting",
     "unresolved_source": "a memory that it was made from is missing",
+    "erasure_pending": "its owner is waiting to be erased",
     "invalid": "its restrictions cannot be read",
 }
 INACTIVE = {
