@@ -100,6 +100,8 @@ class Changed(TypedDict):
     names: dict[str, str]
     left: NotRequired[list[Json]]
     """After an undo, what asking for it again would find."""
+    unsearched: NotRequired[list[str]]
+    """Why `left` may lack something."""
     erasure: NotRequired[Json]
     certificate: NotRequired[str | None]
     unreached: NotRequired[list[str]]
@@ -117,6 +119,7 @@ class UndoAsked(Changed):
     requests: list[str]
     prompts: list[Json]
     erased: list[Json]
+    covered: list[Json]
     transcripts: int
     gaps: list[str]
 

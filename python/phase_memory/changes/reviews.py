@@ -108,6 +108,8 @@ def record_review(
     rule.verify_review(review, _for_any_applier(case), tx.review_context)
     tx.about.update(applying.note_review(tx, case, review))
     tx.obligations += review.obligations
+    if approved and case.state == REJECTED and case.action["kind"] == "undo":
+        runs.contain(tx, case)
     case.state = OPEN if approved else REJECTED
     if not approved:
         ledger.release(tx, case)

@@ -8,7 +8,7 @@ from phase_memory.model.node import Node, source_ids
 from phase_memory.model.origin import Origin
 from phase_memory.model.review import OPEN, REJECTED, Case
 from phase_memory.policy import review as rule
-from phase_memory.store import origins, records
+from phase_memory.store import origins
 from phase_memory.store.transaction import Transaction
 
 
@@ -82,7 +82,7 @@ def starts_afresh(proposal: Proposal) -> bool:
     """Whether it replaces a memory, and keeps nothing of its text."""
     if proposal.kind != "refresh":
         return False
-    old, new = map(records.text_of, (proposal.before[0].record, proposal.after[0]))
+    old, new = proposal.before[0].record, proposal.after[0]
     return proposal.replaces_untrusted or not origins.keeps_text(old, new)
 
 

@@ -231,6 +231,8 @@ def show_outcome(cli: Invocation, envelope: Envelope) -> None:
             say(f"Obligations: {', '.join(obligations)}.")
         if left := data.get("left"):
             note(f"note: {len(left):,} more such memories were found; ask for the undo again")
+        for gap in data.get("unsearched", ()):
+            note(f"note: the search afterwards was not complete: {gap}")
         if not data["actions"]:
             say("There is nothing to apply.")
         if "erasure" in data:
@@ -241,7 +243,7 @@ def show_outcome(cli: Invocation, envelope: Envelope) -> None:
 
     cli.show(envelope, for_people)
     is_incomplete = "erasure" in envelope.data and not envelope.data["erasure"]["complete"]
-    if envelope.data.get("left") or is_incomplete:
+    if envelope.data.get("left") or envelope.data.get("unsearched") or is_incomplete:
         raise typer.Exit(1)
 
 

@@ -59,6 +59,9 @@ def undo(
         _print("These prompts were reached:", ("TIME", "ACTOR", "RUN", "OPERATION"), rows)
         rows = [*map(memory, data["erased"])]
         _print("These were erased, and cannot come back:", ("GRAPH", "TENANT", "MEMORY"), rows)
+        rows = [*map(memory, data["covered"])]
+        title = "These were overwritten from another source, whose undo will not bring them back:"
+        _print(title, ("GRAPH", "TENANT", "MEMORY"), rows)
         if waiting := len(data["requests"]):
             say(f"It also withdraws {waiting:,} changes that wait for a review.")
         if data["transcripts"]:

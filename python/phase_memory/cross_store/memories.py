@@ -110,6 +110,8 @@ class Backend:
     def earlier(self, tx: Transaction, stored: Stored, revision: int) -> Record | None:
         items, place = Items(self._backend, tx.layout, tx.release.key), stored.row[1:4]
         ours = ItemRecords(tx, items.name, [place])
+        if revision == ours.revision(place):
+            return stored.record
         if (kept := ours.earlier(place, revision)) is None:
             return None
         item = Item(from_record(stored.record).ref, kept["value"], kept["options"])

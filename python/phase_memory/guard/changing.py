@@ -205,8 +205,9 @@ class Changing:
     def carry_out(
         self, decide: Callable[[Transaction, list[Stored]], Sequence[Decided]]
     ) -> Outcome:
-        """For a step of an action that was reviewed as a whole."""
-        return self._conclude(decide(self._tx, self.fetched.stored()))
+        """For a step of an action that was reviewed as a whole. It calls off no deletion."""
+        decided = decide(self._tx, self.fetched.stored())
+        return applying.conclude(self._tx, decided, partial(self.fetched.commit, ()))
 
     def _replacing_untrusted(self, puts: Sequence[Put]) -> set[int]:
         whole = [at for at, put in enumerate(puts) if put.changes is None and not put.is_readable]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 UNTRUSTED_ZONE = "untrusted"
+LONGEST_SOURCE = 500
 MORE_SOURCES = "(further sources)"
 """Stands for those of a run that are past the limit, and so could be any."""
 
@@ -33,4 +34,7 @@ class Origin(NamedTuple):
 
 
 def has_source(sources: Sequence[str], prefix: str) -> bool:
-    return any(each.startswith(prefix) or each == MORE_SOURCES for each in sources)
+    """In any case, and with or without a URL's scheme, so that no near miss finds nothing."""
+    wanted = (" ".join(prefix.split()) or prefix)[:LONGEST_SOURCE].lower()
+    forms = (form for each in sources for form in (each, each.partition("://")[2]))
+    return MORE_SOURCES in sources or any(form.lower().startswith(wanted) for form in forms)

@@ -14,6 +14,7 @@ from phase_memory.formats.values import read_field, read_name, read_string
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, RedactorError, Refusal
 from phase_memory.model.operations import MemoryOperation
+from phase_memory.model.origin import LONGEST_SOURCE
 from phase_memory.pipeline.current import OPEN_RUNS, open_runs
 from phase_memory.pipeline.events import Call
 from phase_memory.pipeline.run import OperationContext, Pipeline
@@ -28,7 +29,6 @@ from phase_memory.store.rows import ERASURE, Store
 T = TypeVar("T")
 
 _MOST_RUNS = 10_000
-_LONGEST_SOURCE = 500
 _READING: ContextVar[tuple[str, ...]] = ContextVar("reading", default=())
 
 
@@ -210,7 +210,7 @@ class AgentRun:
             raise InvalidInput("is empty; say what was read, such as a URL", field="source")
         # Cut after scrubbing, or half of a key would be kept.
         clean = Release(self._pipeline.scrubbers).scrub_texts(given)
-        return [each[:_LONGEST_SOURCE] for each in clean]
+        return [each[:LONGEST_SOURCE] for each in clean]
 
     def _with_open_ones(self) -> Sequence["AgentRun"]:
         together = open_runs()

@@ -118,6 +118,8 @@ def _may_be_moved(tenant: str, id: str, stored: Row) -> bool:
 def _use_names(tx: Transaction, graph: str, edges: Sequence[Owned]) -> bool:
     """False if every end is the plain id of a node."""
     ends = {end for *_, edge in edges for end in records.PARSER.read_edge(edge)[:2]}
+    if not ends:
+        return False
     if any(end.startswith("id:") for end in ends):
         return True
     ends -= {row.id for row in tx.writes.rows(NODE).values()}

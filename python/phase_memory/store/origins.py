@@ -11,9 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from phase_memory.formats.json_text import dump_json
+from phase_memory.formats.plain import take_apart
 from phase_memory.formats.values import comparable
+from phase_memory.model.node import Record
 from phase_memory.model.origin import Origin
 from phase_memory.ports import Row
+from phase_memory.store import records
 from phase_memory.store.rows import EVENT, IMPORT, ORIGIN, body_of
 from phase_memory.store.transaction import Transaction, with_shared
 
@@ -22,17 +25,36 @@ WRITE = "write"
 
 _STATEMENT_ENDS = re.compile(r'[\n"]|[.!?;](?:\s|$)|[。！？]')
 _SHORTEST_STATEMENT = 12
+_FEWEST_WORDS = 4
+_NAMING_FIELDS = ("id", "key", "namespace", "user_id", "tenant", "labels", "tags", "derived_from")
 
 
-def statements(text: str) -> set[str]:
-    """Its sentences and lines, folded. Very short ones count only if there are no others."""
-    found = {comparable(each) for each in _STATEMENT_ENDS.split(text)} - {""}
+def statements(record: Record) -> set[str]:
+    """The sentences and lines of a memory's texts, folded."""
+    return {each for text in _texts(record) for each in _statements(text)} - {""}
+
+
+def has_any(record: Record, wanted: Iterable[str]) -> bool:
+    """Whether it has one of these statements."""
+    folded = [*map(comparable, _texts(record))]
+    return any(each in text for each in wanted for text in folded)
+
+
+def keeps_text(old: Record, new: Record) -> bool:
+    return records.text_of(old) == records.text_of(new) or has_any(new, statements(old))
+
+
+def _texts(record: Record) -> set[str]:
+    """With the sentences in its other fields, which a model may be shown as well."""
+    _, texts, keys = take_apart([record], str)
+    others = (text for text, key in zip(texts, keys, strict=True) if key not in _NAMING_FIELDS)
+    return {records.text_of(record), *(t for t in others if len(t.split()) >= _FEWEST_WORDS)}
+
+
+def _statements(text: str) -> set[str]:
+    """Very short ones count only if there are no others."""
+    found = {comparable(each) for each in _STATEMENT_ENDS.split(text)}
     return {each for each in found if len(each) >= _SHORTEST_STATEMENT} or {comparable(text)}
-
-
-def keeps_text(old: str, new: str) -> bool:
-    folded = comparable(new)
-    return old == new or any(each and each in folded for each in statements(old))
 
 
 def read(row: Row) -> Origin | None:
@@ -142,6 +164,14 @@ class Written(NamedTuple):
     restores: int | None = None
     has_edges: bool = False
     is_transcript: bool = False
+    undone: Sequence[list[Any]] = ()
+    """An undo's marks on earlier writes, as in `cross_store/revisions.py`."""
+
+    def revision_of(self, name: str) -> int | None:
+        """The one that it made of this memory. None if an earlier release did not say."""
+        if self.kind in ("import", "add"):
+            return 1
+        return None if self.replaced is None else self.replaced.get(name, 0) + 1
 
 
 def facts(

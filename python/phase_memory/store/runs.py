@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from phase_memory.formats.json_text import dump_json
 from phase_memory.model.origin import MORE_SOURCES
 from phase_memory.model.review import Case, short
+from phase_memory.policy.review import counts_while_waiting
 from phase_memory.ports import Row
+from phase_memory.store import ledger
 from phase_memory.store.rows import EVERY_GRAPH, RUN, SHARED, Store, body_of
 from phase_memory.store.transaction import Transaction
 
@@ -33,11 +35,23 @@ def _limited(sources: Iterable[str]) -> list[str]:
     return distinct if len(distinct) <= MOST_SOURCES else [*distinct[:MOST_SOURCES], MORE_SOURCES]
 
 
-def mark_for(tx: Transaction, case: Case, runs: Sequence[str]) -> None:
-    """The runs that an undo has reached are untrusted, unless it is rejected."""
-    for row in marked(tx.store, runs, [_source(case)]):
+def note_reach(case: Case, held: Iterable[Sequence[str]], runs: Iterable[str]) -> None:
+    """Keep with an undo the memories that it takes out of recall, and the runs that had them."""
+    known = (case.links or {}).get("runs", ())
+    case.links = {"held": [[*place] for place in held], "runs": sorted({*runs, *known})}
+
+
+def contain(tx: Transaction, case: Case) -> None:
+    """While an undo is open, its memories are out of recall and its runs are untrusted."""
+    if case.links and counts_while_waiting(case):
+        ledger.hold_at(tx, case, case.links["held"])
+        mark_reached(tx, case)
+
+
+def mark_reached(tx: Transaction, case: Case) -> None:
+    """They still have what was planted in their context."""
+    for row in marked(tx.store, (case.links or {}).get("runs", ()), [_source(case)]):
         tx.writes.put(row)
-    case.links = {"runs": sorted({*runs, *(case.links or {}).get("runs", ())})}
 
 
 def unmark_for(tx: Transaction, case: Case) -> None:

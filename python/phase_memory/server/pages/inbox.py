@@ -138,6 +138,9 @@ def _decide(visit: Visit, form: Verdict, seen_status: str, id: str) -> Notice:
         said = [f"{what}.", *dict.fromkeys(map(wording.receipt, applied["receipts"]))]
         if left := applied.get("left"):
             said.append(f"More such memories were found ({len(left):,}), so ask for it again.")
+        gaps = applied.get("unsearched", ())
+        said += (f"The search afterwards was not complete: {gap}." for gap in gaps)
+        if left or gaps:
             return Notice("warn", "Applied in part:", " ".join(said), link)
         return Notice("good", "Applied:", " ".join(said), link)
     except PhaseMemoryError as error:
