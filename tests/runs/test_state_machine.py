@@ -60,8 +60,8 @@ class Runs(RuleBasedStateMachine):
         self.said, self.runs = {}, {}
         self.stored, self.erased, self.users_own = {}, set(), {}
 
-    @initialize(graph=graphs, is_approved=st.booleans())
-    def begin(self, graph, is_approved):
+    @initialize(graph=graphs, is_approved=st.booleans(), erases_twin=st.booleans())
+    def begin(self, graph, is_approved, erases_twin):
         """With a good memory that has a twin, a planted overwrite of it, and a planted new one."""
         self.write(None, graph, "a", {})
         self.repeat(graph, "b", 0)
@@ -71,6 +71,8 @@ class Runs(RuleBasedStateMachine):
             self.review(0, approved=True)
         self.write("first", graph, "c", {})
         self.summarize(None, 2)
+        if erases_twin:
+            self.erase(None, 1)
 
     def run(self, id):
         return self.runs.setdefault(id, Influence()) if id else Influence()
@@ -144,6 +146,11 @@ class Runs(RuleBasedStateMachine):
         data = self.change(writer, None, lambda: self.memories[graph].put(key, text))
         if writer is None or not self.runtime.agent_run(writer).is_untrusted:
             assert not data["pending"] and text in self.memories[graph].texts()
+
+    @rule(run=runs, read=graphs, written=graphs)
+    def pass_on(self, run, read, written):
+        self.recall(run, read, None)
+        self.add(run, written)
 
     @rule(writer=writers, n=picks, how=st.sampled_from(["edit", "put", "free"]))
     def edit(self, writer, n, how):
@@ -268,6 +275,7 @@ class Runs(RuleBasedStateMachine):
                 data = self.runtime.read_node(graph, key, **IN_ZONES).data
                 if origin := data.get("origin"):  # one whose source is erased shows none
                     assert origin.get("untrusted") and unapproved <= {*origin["sources"]}
+        self.undo(SOURCES[0], approved=True)  # so that every history ends in one
 
 
 @pytest.mark.parametrize("mode", ["review", "zone"])
