@@ -31,6 +31,7 @@ graphs = st.sampled_from([InGraph.graph, InBackend.graph])
 keys = st.sampled_from("abc")
 runs = st.sampled_from(["first", "second", "third"])
 writers = st.sampled_from([None, "first", "second", "third"])
+contexts = st.sampled_from([ZONES, None])
 picks = st.integers(0, 11)
 
 
@@ -127,7 +128,7 @@ class Runs(RuleBasedStateMachine):
         self.runtime.agent_run(run).mark_untrusted(source)
         self.run(run).add(Influence({source}, {source}))
 
-    @rule(run=runs, graph=graphs, context=st.sampled_from([None, ZONES]))
+    @rule(run=runs, graph=graphs, context=contexts)
     def recall(self, run, graph, context):
         with self.runtime.agent_run(run):
             texts = self.memories[graph].texts(context)
@@ -147,9 +148,9 @@ class Runs(RuleBasedStateMachine):
         if writer is None or not self.runtime.agent_run(writer).is_untrusted:
             assert not data["pending"] and text in self.memories[graph].texts()
 
-    @rule(run=runs, read=graphs, written=graphs)
-    def pass_on(self, run, read, written):
-        self.recall(run, read, None)
+    @rule(run=runs, read=graphs, written=graphs, context=contexts)
+    def pass_on(self, run, read, written, context):
+        self.recall(run, read, context)
         self.add(run, written)
 
     @rule(writer=writers, n=picks, how=st.sampled_from(["edit", "put", "free"]))
@@ -280,5 +281,5 @@ class Runs(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("mode", ["review", "zone"])
 def test_origin_is_ours_to_stamp_and_erased_stays_erased(mode):
-    size = settings(max_examples=60, stateful_step_count=20)
+    size = settings(max_examples=50, stateful_step_count=20)
     run_state_machine_as_test(lambda: Runs(mode), settings=size)

@@ -183,6 +183,41 @@ def test_a_waiting_summary_of_what_was_planted_is_withdrawn(make):
     assert undo(memory.runtime)["requests"] == summary["pending"]
 
 
+def test_a_summary_that_queued_behind_an_undo_is_withdrawn_with_it(make):
+    memory = make()
+    memory.put("a", GOOD)
+    plant(memory, "a")
+    data = ask(memory.runtime)
+    memory.put("summary", "In short: X", derived_from=["a"])
+    approve(memory.runtime, data)
+    assert memory.runtime.list_reviews(**REVIEWER).data["actions"] == []
+    assert memory.texts() == [GOOD]
+
+
+def test_what_an_undo_puts_back_into_the_zone_is_still_untrusted(make):
+    memory = make(writes={"untrusted": "zone"})
+    with memory.runtime.agent_run("other") as run:
+        run.mark_untrusted("tool:mail")
+        memory.put("a", OTHER)
+    plant(memory, "a")
+    undo(memory.runtime)
+    assert (origin(memory, "a")["untrusted"], origin(memory, "a")["sources"]) == (
+        True,
+        ["tool:mail"],
+    )
+
+
+def test_an_undo_finishes_although_a_source_was_mended_by_hand(make):
+    memory = make()
+    memory.put("a", f"{GOOD}.")
+    memory.put("summary", OTHER, derived_from=["a"])
+    plant(memory, "a", f"{GOOD}. {PLANTED}.")
+    plant(memory, "summary", "In short: X", derived_from=["a"])
+    memory.put("a", f"{GOOD}.")
+    undo(memory.runtime)
+    assert memory.texts() == [f"{GOOD}.", OTHER]
+
+
 def test_a_run_or_an_actor_can_be_named(make):
     memory = make()
     memory.put("old", GOOD)

@@ -50,7 +50,10 @@ def of_memory(
     # Approving a label or a new phase says nothing about the text, whoever has asked for it.
     is_old = any(each.node.id == node.id for each in proposal.before)
     keeps_untrusted = is_old and any(each.untrusted for each in parents)
-    vouch = proposal.kind in ("add", "refresh") or (own.sources and not keeps_untrusted)
+    # Nor does approving an undo, about the earlier revision that it puts back.
+    is_undone = proposal.replaces_untrusted and revision is not None
+    is_text = proposal.kind in ("add", "refresh") and not is_undone
+    vouch = is_text or ((own.sources or is_undone) and not keeps_untrusted)
     return origins.inherit(own, parents, approvers if vouch else ())
 
 

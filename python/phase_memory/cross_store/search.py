@@ -97,14 +97,7 @@ class Search:
 
     def _derives_from_planted(self, case: Case) -> bool:
         """Otherwise it could be approved after the undo, when its source looks harmless."""
-        if case.action["kind"] not in ("add", "refresh") or not case.content:
-            return False
-        if case.item:
-            ids = (case.links or {}).get("built_on", [])
-        else:
-            written = case.content["nodes"] if case.action["kind"] == "add" else [case.content]
-            ids = [id for each in written for id in source_ids(records.read_node(each).sources)]
-        graph, names = case.action["graph_id"], self._tx.pseudonymize(ids)
+        graph, names = case.action["graph_id"], self._tx.pseudonymize(sources_of(case))
         return any(self.planted.has_text(graph, name, case.tenant) for name in names)
 
     def _fixes(self, graph: str, places: Sequence[Place]) -> Iterator[Fix]:
@@ -183,6 +176,16 @@ class Search:
                     added = origins.statements(bad) - origins.statements(good)
                     return bool(added) and not origins.has_any(edited, added)
         return False
+
+
+def sources_of(case: Case) -> list[str]:
+    """The ids of the memories from which a waiting text derives."""
+    if case.action["kind"] not in ("add", "refresh") or not case.content:
+        return []
+    if case.item:
+        return [*(case.links or {}).get("built_on", ())]
+    written = case.content["nodes"] if case.action["kind"] == "add" else [case.content]
+    return [id for each in written for id in source_ids(records.read_node(each).sources)]
 
 
 def versions_of(

@@ -20,6 +20,7 @@ from phase_memory.cross_store.search import (
     Fix,
     Log,
     Search,
+    sources_of,
     versions_of,
 )
 from phase_memory.cross_store.spread import Selector
@@ -36,7 +37,7 @@ from phase_memory.store import ledger, nodes, origins, records, runs
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import EDGE, ITEM, SHARED, body_of
 from phase_memory.store.tombstones import GraphHistory
-from phase_memory.store.transaction import Transaction
+from phase_memory.store.transaction import Transaction, with_shared
 
 
 def request(stores: Stores, ctx: OperationContext, selector: Selector, log: Log) -> Outcome:
@@ -160,10 +161,19 @@ class Undo:
                 nodes.remove_edge(tx, (EDGE, graph, tenant, id), record)
         revisions.remember(tx, self._marks)
         runs.mark_reached(tx, self._case)
-        for tenant, id in self._case.content["requests"]:
+        for tenant, id in [*self._case.content["requests"], *self._queued_behind(tx)]:
             if (planted := ledger.load(tx, id, tenant)) and planted.state == OPEN:
                 ledger.close(tx, planted, WITHDRAWN)
                 tx.about.setdefault("withdrawn", []).append(id)
+
+    def _queued_behind(self, tx: Transaction) -> Iterator[tuple[str, str]]:
+        """The requests that came while it waited, and derive from what it takes out."""
+        undone = {fix[:3] for fix in self._fixes if fix.effect in (RESTORE, REMOVE)}
+        for case in ledger.cases(tx, [OPEN]):
+            graph, owners = case.action["graph_id"], with_shared(case.tenant)
+            sources = sources_of(case) if "deletion_pending" in case.reasons else []
+            if any((graph, owner, id) in undone for owner in owners for id in sources):
+                yield case.tenant, case.id
 
     def _edges(self, tx: Transaction) -> Iterator[tuple[str, str, dict[str, Record]]]:
         groups = defaultdict(list)

@@ -17,6 +17,7 @@ from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.model.operations import PolicyContext
 from phase_memory.model.origin import UNTRUSTED_ZONE
+from phase_memory.model.review import is_undo
 from phase_memory.policy.classifiers import NO_CLASSIFIERS, Classifiers
 from phase_memory.policy.mentions import Mentions
 from phase_memory.policy.release import Release
@@ -97,7 +98,7 @@ class History(Protocol):
     def deleted_texts(self, tenant: str, texts: Collection[str]) -> set[str]: ...
     def deleted_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
     def stored_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
-    def ids_others_would_delete(self, tenant: str, ids: Collection[str]) -> set[str]: ...
+    def deletions_ahead(self, tenant: str, ids: Collection[str]) -> set[str]: ...
     def untrusted_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
 
 
@@ -230,9 +231,13 @@ def flag_erased_people(writer: Writer, batch: Batch) -> None:
 
 def flag_pending_deletions(writer: Writer, batch: Batch) -> None:
     """A deletion that gained a derived node would have to be asked for again."""
+    ahead = writer.history.deletions_ahead
     for write in batch.referring():
-        is_node = write.new_id is not None
-        if is_node and writer.history.ids_others_would_delete(write.tenant, write.refers_to):
+        if write.new_id is not None and ahead(write.tenant, write.refers_to):
+            batch.flag(write.position, "deletion_pending")
+    # A backend's item just leaves recall with its source, but an undo may put that source back.
+    for write, _, sources in batch.deriving():
+        if write.new_id is None and any(map(is_undo, ahead(write.tenant, sources))):
             batch.flag(write.position, "deletion_pending")
 
 

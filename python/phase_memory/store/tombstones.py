@@ -72,9 +72,9 @@ class GraphHistory:
             row.id for row in self._tx.store.read([NODE], self._graph, with_shared(tenant), ids)
         }
 
-    def ids_others_would_delete(self, tenant: str, ids: Collection[str]) -> set[str]:
+    def deletions_ahead(self, tenant: str, ids: Collection[str]) -> set[str]:
         deletions, _ = ledger.ahead(self._tx, self._graph, with_shared(tenant), ids)
-        return set(deletions)
+        return set[str]().union(*deletions.values())
 
     def untrusted_ids(self, tenant: str, ids: Collection[str]) -> set[str]:
         rows = self._tx.store.read([ORIGIN], self._graph, with_shared(tenant), {*ids})
