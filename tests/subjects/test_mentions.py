@@ -69,7 +69,8 @@ def test_every_spelling_is_replaced_and_the_rest_is_kept(value, written):
     text = f"Ask {written}, at 100%."
     assert matcher(value).replace(text) == "Ask [ERASED], at 100%."
     for ascii_only in (True, False):
-        assert prefilter([value])(json.dumps({"text": text}, ensure_ascii=ascii_only).encode())
+        batch = [json.dumps(each, ensure_ascii=ascii_only).encode() for each in ("é", text, "")]
+        assert prefilter([value])(batch) == {1}
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,9 @@ def test_the_prefilter_misses_no_mention_and_none_is_left(text, ascii_only):
     values = ["Dana Reyes", "Ann", "415 555 0132", "王伟"]
     mentions = matcher(*values)
     if mentions.are_in(text):
-        assert prefilter(values)(json.dumps([text], ensure_ascii=ascii_only).encode())
+        assert prefilter(values)([json.dumps([text], ensure_ascii=ascii_only).encode()])
+        many = "".join(map(chr, range(0x400, 0x440))).encode()  # which are folded another way
+        assert prefilter(values)([many, json.dumps([text], ensure_ascii=False).encode()]) == {1}
         assert not mentions.are_in(mentions.replace(text))
     else:
         assert mentions.replace(text) == text

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from phase_memory.formats.output import make_folder, sync_folder
 from phase_memory.model.errors import StoreError
 from phase_memory.ports import Address, Row
 from phase_memory.ports.locks import LockQueue, check_lock_name
+from phase_memory.ports.store import Pick
 
 APPLICATION_ID = int.from_bytes(b"PhMe")
 FORMAT_VERSION = 1
@@ -52,6 +54,7 @@ WITH RECURSIVE found (name) AS (
 """
 _FEW_IDS = 100
 _VALUES_PER_QUERY = 10_000  # SQLite binds at most 32,766
+_ROWS_PER_SEARCH = 512
 _READERS_WAIT_MS = 2000
 _as_row = partial(tuple.__new__, Row)
 
@@ -139,15 +142,13 @@ class SqliteStore:
             rows = [row._replace(body=b"") if row.group in skip else row for row in rows]
         return sorted(rows, key=attrgetter("position"))
 
-    def search(self, shelves: Sequence[str], wanted: Callable[[bytes], bool]) -> list[Row]:
+    def search(self, shelves: Sequence[str], pick: Pick) -> set[str]:
         where, values = _where(shelves, None, None, None)
-        query = f"SELECT * FROM rows WHERE {where} AND wanted(CAST(id || body AS BLOB))"
-        with self._connection.use() as db:
-            db.create_function("wanted", 1, wanted)
-            try:
-                return sorted(map(_as_row, db.execute(query, values)), key=attrgetter("position"))
-            finally:
-                db.create_function("wanted", 1, bool)  # which lets go of the values looked for
+        query, ids = f"SELECT CAST(id || x'00' || body AS BLOB) FROM rows WHERE {where}", set[str]()
+        with self._connection.use() as db, closing(db.execute(query, values)) as rows:
+            while batch := [*chain.from_iterable(rows.fetchmany(_ROWS_PER_SEARCH))]:
+                ids.update(batch[at].rpartition(b"\0")[0].decode() for at in pick(batch))
+        return ids
 
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
         where, values = _where([shelf], graph, tenants, None)

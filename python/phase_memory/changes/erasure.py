@@ -42,7 +42,7 @@ def with_descendants(tx: Transaction, root: Stored) -> list[Stored]:
 def erase(tx: Transaction, doomed: Sequence[Stored]) -> None:
     """Tombstones keep the marks of their ids, and of every text that they had."""
     writes, key = tx.writes, tx.release.key
-    gone = {each.row[:4] for each in doomed}
+    gone, linked = {each.row[:4] for each in doomed}, _linked(tx, doomed)
     for each in doomed:
         _, graph, tenant, id = each.row[:4]
         versions = nodes.earlier_versions(tx, each)
@@ -57,10 +57,11 @@ def erase(tx: Transaction, doomed: Sequence[Stored]) -> None:
             continue
         writes.remove((HOLD, graph, tenant, id))
         writes.remove((ORIGIN, graph, tenant, id))
-        for stored in (each, *map(Stored.of, versions), *_versions_made_from(tx, each)):
+        made_from = _versions_made_from(tx, each) if id in linked else ()
+        for stored in (each, *map(Stored.of, versions), *made_from):
             writes.remove(stored.row[:4])
             nodes.link(tx, stored.row[:4], source_ids(stored.node.sources), holds=False)
-        for address in _referring(tx, each, EDGE):
+        for address in _referring(tx, each, EDGE) if id in linked else ():
             _remove_edge(tx, address, each, gone)
 
 
@@ -70,6 +71,19 @@ def new_tombstones(tx: Transaction) -> dict[str, set[str]]:
     for _, _, tenant, mark in tx.writes.rows(TOMBSTONE):
         marks[tenant].add(mark)
     return marks
+
+
+def _linked(tx: Transaction, stored: Sequence[Stored]) -> set[str]:
+    """The ids to which a revision or an edge may refer. One read spares two for each node."""
+    ids = defaultdict(list)
+    for _, graph, tenant, id in (each.row[:4] for each in stored if each.row.shelf != ITEM):
+        ids[graph, tenant].append(id)
+    return {
+        id
+        for (graph, tenant), own in ids.items()
+        for shelf in (VERSION, EDGE)
+        for id, _ in nodes.referrers(tx, graph, with_shared(tenant) if tenant else None, own, shelf)
+    }
 
 
 def _referring(tx: Transaction, stored: Stored, shelf: str) -> list[Address]:

@@ -13,7 +13,8 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, compress, count
+from operator import not_
 from typing import Any
 from urllib.parse import unquote
 
@@ -33,7 +34,7 @@ _HEAD = 3
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1100-\u11ff\u1780-\u17ff\u3005-\u9fff\U00020000-\U0003ffff"
 _WORD = re.compile(f"[0-9]+|[{_UNSPACED}][\u1160-\u11ff\u3099\u309a]*|[^ 0-9{_UNSPACED}]+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
-_ESCAPE = r"(?:%[0-9a-fA-F]{2})+|(?:\\u[0-9a-fA-F]{4})+|\\[nrtbf]"
+_ESCAPE = r"%HH(?:%HH)*|\\uHHHH(?:\\uHHHH)*|\\[nrtbf]".replace("H", "[0-9a-fA-F]")
 _HAS_ESCAPE, _UNITS = re.compile(_ESCAPE).search, re.compile(f"{_ESCAPE}|.", re.DOTALL).findall
 
 _IS_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)").fullmatch
@@ -171,8 +172,11 @@ class Mentions:
         plain = text if units is text else "".join(map(_unescaped, units))
         if not (found := [*self._in_folded(plain.translate(_FOLDING))]):
             return []
-        offsets = [0, *accumulate(map(len, units))]
-        folded = [0, *accumulate(len(_unescaped(each).translate(_FOLDING)) for each in units)]
+        offsets: Sequence[int] = range(len(text) + 1)
+        folded = offsets
+        if not (units is text and text.isascii()):
+            offsets = [0, *accumulate(map(len, units))]
+            folded = [0, *accumulate(len(_unescaped(each).translate(_FOLDING)) for each in units)]
         spans = []
         for first, last, is_phone, needs_plus in found:
             # An accent folds to nothing, and goes with the letter before it.
@@ -217,30 +221,68 @@ class Mentions:
         return tuple({length for each in digests for length in self._by_head.get(each, ())})
 
 
+_END = b"\xff"  # of each text in a batch; UTF-8 has no such byte
+_ASCII = bytes(range(128))
 _LOWER = bytes(range(256)).lower()
-_SEPARATORS = bytes(code for code in range(128) if not chr(code).isalnum())
+_SEPARATORS = bytes(code for code in _ASCII if not chr(code).isalnum())
+_ESCAPES_IN_TURN = (  # those of the JSON, then those within its strings, and how each starts
+    (re.compile(rb"\\(?:u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*|[nrtbf\\])"), b"\\"),
+    (re.compile(_ESCAPE.encode()), b"%\\"),
+)
 
 
-def prefilter(values: Iterable[str]) -> Callable[[bytes], bool]:
-    """A quick test of JSON, which is true at least where that has a mention of these values."""
+def prefilter(values: Iterable[str]) -> Callable[[Sequence[bytes]], set[int]]:
+    """A quick search of JSON texts. It gives the positions of at least those with a mention.
+
+    It ignores the ends of words, and folds a whole batch at once, since a call for each text
+    would take several times as long as the database does to read it.
+    """
     spellings = {each.replace(" ", "") for value in values for _, each in _spellings(value)}
     needles = [each.encode() for each in spellings]
 
-    def may_mention(body: bytes) -> bool:
-        if not body.isascii() or 92 in body or 37 in body:  # a backslash, or a percent sign
-            text = body.decode(errors="replace")
-            if "\\\\" in text:  # an escape within an escape
-                return True
-            readings = [text, once := _unescape(text), _unescape(once)]
-            readings.append(_unescape(text, r"(?:\\u[0-9a-fA-F]{4})+|\\[nrtbf]"))
-            body = " ".join(each.translate(_FOLDING) for each in set(readings)).encode()
-        letters = body.translate(_LOWER, _SEPARATORS)
-        for needle in needles:  # noqa: SIM110 - a generator would double the time
-            if letters.find(needle) >= 0:
-                return True
-        return False
+    def suspects(texts: Sequence[bytes]) -> set[int]:
+        joined = _END.join(texts)
+        found = _holding(needles, joined.translate(_LOWER, _SEPARATORS), len(texts))
+        for escapes, first_bytes in _ESCAPES_IN_TURN:
+            if any(each in joined for each in first_bytes):
+                joined, changes = escapes.subn(_unescaped_bytes, joined)
+                found |= _holding(needles, _letters(joined), len(texts)) if changes else set()
+        if others := [*compress(count(), map(not_, map(bytes.isascii, texts)))]:
+            letters = _letters(_END.join(map(texts.__getitem__, others)))
+            found.update(others[at] for at in _holding(needles, letters, len(others)))
+        return found
 
-    return may_mention
+    return suspects
+
+
+def _holding(needles: Sequence[bytes], batch: bytes, size: int) -> set[int]:
+    """The positions of the texts in a batch that hold one of the needles."""
+    found = set()
+    for needle in needles:
+        position = done = 0
+        while (at := batch.find(needle, done)) >= 0:
+            position, done = position + batch.count(_END, done, at), at + 1
+            found.add(position)
+    is_damaged = found and batch.count(_END) >= size
+    return {*range(size)} if is_damaged else found
+
+
+def _letters(batch: bytes) -> bytes:
+    """Folded, with nothing between its words."""
+    letters = batch.translate(_LOWER, _SEPARATORS)
+    others = {*letters.translate(None, _ASCII + _END).decode(errors="ignore")}
+    folded = {each: _FOLDING[ord(each)].replace(" ", "") for each in others}
+    changes = {old: new for old, new in folded.items() if old != new}
+    if len(changes) > 40:  # from about there, one slow pass beats a quick one for each
+        text = letters.decode(errors="surrogateescape").translate(str.maketrans(changes))
+        return text.encode(errors="surrogateescape")
+    for old, new in changes.items():
+        letters = letters.replace(old.encode(), new.encode())
+    return letters
+
+
+def _unescaped_bytes(escape: re.Match[bytes]) -> bytes:
+    return _unescaped(escape[0].decode()).encode()
 
 
 def _walk(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -294,10 +336,7 @@ def _stands_alone(folded: str, start: int, end: int) -> bool:
     )
 
 
-def _unescape(text: str, escapes: str = _ESCAPE) -> str:
-    return re.sub(escapes, lambda found: _unescaped(found[0]), text)
-
-
+@lru_cache(maxsize=1 << 12)
 def _unescaped(unit: str) -> str:
     if len(unit) == 1:
         return unit

@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 Address = tuple[str, str, str, str]
 """A row's shelf, graph, tenant and id. They are compared exactly, and may hold any character."""
+Pick = Callable[[Sequence[bytes]], Iterable[int]]
+"""Gives the positions of those that it wants."""
 
 
 class Row(NamedTuple):
@@ -118,5 +120,8 @@ class CaseQueue(Protocol):
 class RowSearch(Protocol):
     """What a store may add, so that a search of every memory need not hold them all."""
 
-    def search(self, shelves: Sequence[str], wanted: Callable[[bytes], bool]) -> list[Row]:
-        """As `read` for all graphs and tenants, of the rows whose id and body, joined, it wants."""
+    def search(self, shelves: Sequence[str], pick: Pick) -> Collection[str]:
+        """The ids of the rows that `pick` chooses, among all graphs and tenants.
+
+        It takes a batch of rows, each as its id in UTF-8, a NUL and its body.
+        """

@@ -20,6 +20,7 @@ from phase_memory.ports import (
     RowSearch,
     adapter_name,
 )
+from phase_memory.ports.store import Pick
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -71,12 +72,16 @@ class Store:
             return []
         return self._call(lambda: list(self.adapter.read(shelves, graph, tenants, ids, skip)))
 
-    def search(self, shelves: Sequence[str], wanted: Callable[[bytes], bool]) -> list[Row]:
-        """Among all graphs and tenants. `wanted` gets a row's id and body."""
+    def search(self, shelves: Sequence[str], pick: Pick) -> list[Row]:
+        """Among all graphs and tenants. `pick` is as for `RowSearch`."""
+        ids = None
         if isinstance(self.adapter, RowSearch):
-            return self._call(self.adapter.search, shelves, wanted)
-        rows = (row for shelf in shelves for row in self.read([shelf], None, None))
-        return [row for row in rows if wanted(row.id.encode() + row.body)]
+            ids = self._call(self.adapter.search, shelves, pick)
+        rows, found = self.read(shelves, None, None, ids), list[Row]()
+        for batch in (rows[at : at + _LONGEST_PAGE] for at in range(0, len(rows), _LONGEST_PAGE)):
+            picked = pick([b"%b\0%b" % (row.id.encode(), row.body) for row in batch])
+            found += (batch[at] for at in sorted(picked))
+        return found
 
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
         return self._call(self.adapter.groups, shelf, graph, tenants)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from phase_memory.audit.query import Entry
@@ -43,6 +44,7 @@ from phase_memory.subjects import own_rows, search, statement
 from phase_memory.subjects.backends import BackendErasure
 from phase_memory.subjects.search import Subject
 
+_EVENTS_AT_ONCE = 256
 _OUR_WORDS = [
     *(name for each in (Node, NodeClass, Origin, origins.Written) for name in each._fields),
     *(field.name for each in (Case, ReviewRecord) for field in fields(each)),
@@ -175,9 +177,10 @@ class Erasing:
         subject.tenant = subject.tenant or own_rows.find_tenant(tx, subject)  # a step has named it
         self._left = own_rows.read_back(tx, subject, search.stored_graphs(tx))
         if subject.values is not None:
-            may_mention = prefilter(subject.values)
-            found = (e for e in self._log() if may_mention(e.line or dump_json(e.event)))
-            self._in_the_log = sum(subject.mentions.are_in(each.event) for each in found)
+            suspects, log, self._in_the_log = prefilter(subject.values), iter(self._log()), 0
+            while subject.values and (batch := [*islice(log, _EVENTS_AT_ONCE)]):
+                found = suspects([each.line or dump_json(each.event) for each in batch])
+                self._in_the_log += sum(subject.mentions.are_in(batch[at].event) for at in found)
         return {"receipts": [], "names": {}, "unreached": []}  # those would name the memories
 
     def close(self, tx: Transaction, case: Case) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from phase_memory.digest import Key
 from phase_memory.formats.fields import read_class
+from phase_memory.formats.json_text import parse_json
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.guard.items import Items
@@ -57,9 +58,14 @@ class Subject:
         """Those that are not the person's own. Our names for a record's fields count too."""
         if not self.mentions:
             return []
-        wanted = bool if self.values is None else prefilter(self.values)
-        rows = (row for row in tx.store.search(shelves, wanted) if not self.is_called(row.tenant))
+        pick = self._pick if self.values is None else prefilter(self.values)
+        rows = (row for row in tx.store.search(shelves, pick) if not self.is_called(row.tenant))
         return [row for row in rows if self.mentions.are_in([row.id, row.body and body_of(row)])]
+
+    def _pick(self, rows: Sequence[bytes]) -> Iterator[int]:
+        for at, (id, _, body) in enumerate(row.rpartition(b"\0") for row in rows):
+            if self.mentions.are_in([id.decode(), body and parse_json(body, "a stored row")]):
+                yield at
 
 
 def check_scope(tx: Transaction) -> None:
