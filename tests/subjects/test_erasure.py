@@ -14,7 +14,7 @@ from people import EVERYONE, MENTIONS, OPS, TENANT, files_with, memories, of, re
 from phase_memory.audit import PublicKey, verify_certificate
 from phase_memory.runtime.backup import back_up
 from phase_memory.runtime.restore import restore
-from stores import pending
+from stores import pending, refusal
 from support import node
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -216,3 +216,37 @@ def test_restoring_an_older_backup_erases_the_person_again(workspace, tmp_path):
         (action,) = runtime.list_reviews(**OPS).data["actions"]
         runtime.record_review(action, approved=False, actor="reviewer")
     check_erased(new, before)
+
+
+def test_a_store_that_was_put_back_by_hand_spares_what_the_person_has_stored_since(workspace):
+    old = (workspace / "memory.db").read_bytes()
+    with reopen(workspace) as runtime:
+        apply(runtime, approved(runtime))
+        notes = runtime.govern(runtime.backend("notes"), **of(TENANT))
+        notes.put("new.md", {"text": "Is back"})
+    (workspace / "memory.db").write_bytes(old)
+    with reopen(workspace) as runtime:
+        (stated,) = runtime.accept_store(**OPS).data["erasures"]
+        assert (stated["complete"], stated["replayed"]) == (True, True)
+        assert memories(runtime) == AFTERWARDS | {
+            "notes": [*AFTERWARDS["notes"], (TENANT, "Is back")]
+        }
+    assert files_with(workspace) == [LOG]
+
+
+def test_an_erasure_that_was_only_requested_waits_again_in_a_restored_store(workspace):
+    old = (workspace / "memory.db").read_bytes()
+    with reopen(workspace) as runtime:
+        action = approved(runtime)
+    (workspace / "memory.db").write_bytes(old)
+    before = (workspace / LOG).read_bytes()
+    with reopen(workspace) as runtime:
+        assert runtime.accept_store(**OPS).data["erasures"] == []
+        assert runtime.export_subject(TENANT, **OPS).data["counts"]["memory"] == 7
+        assert refusal(apply, runtime, action) == "review_required"
+        listed = runtime.list_nodes("support", **OPS, **EVERYONE).data
+        assert "erasure_pending" in str(listed)
+        before = (workspace / LOG).read_bytes()
+        runtime.record_review(action, approved=True, actor="reviewer", **EVERYONE)
+        assert counts(apply(runtime, action)["erasure"]) == COUNTS
+    check_erased(workspace, before)

@@ -100,13 +100,13 @@ def read_back(tx: Transaction, subject: Subject, graphs: Collection[str]) -> Cou
 
 
 def clean_ledger(tx: Transaction, subject: Subject, own: Case) -> int:
-    """A write that waits is withdrawn, and waits again without its mentions."""
+    """A change that waits is withdrawn, and waits again without its mentions."""
     found = [row for row in subject.rows_mentioning(tx, [shelf.CASE]) if row.id != own.id]
     for row in found:
         old = Case(**body_of(row))
         case = clean_case(tx, subject.mentions, old)
         ledger.save(tx, case)
-        if case.state == OPEN and case.content != old.content:
+        if case.state == OPEN and (case.content, case.action) != (old.content, old.action):
             with suppress(InvalidInput):  # it was stale, and stays so
                 proposal = proposals.rebuild(tx, case.action, case.content, case.present)
                 ledger.close(tx, case, WITHDRAWN)
