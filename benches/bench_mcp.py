@@ -3,7 +3,7 @@
 import json
 import tempfile
 from contextlib import ExitStack
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 from anyio.from_thread import start_blocking_portal
@@ -15,12 +15,13 @@ from phase_memory import Runtime
 from phase_memory.adapters.sqlite_store import SqliteStore
 from phase_memory.integrations.mcp import MemoryTools, create_server
 
-NUMBERS = count()
+NUMBERS, DOOMED = count(), cycle(range(20, 100))
 CALLS = {
     "search_nodes": lambda: {"query": "project 17 "},
     "add_observations": lambda: {
         "observations": [{"entityName": "Person 3", "contents": [f"Fact {next(NUMBERS)}"]}]
     },
+    "delete_entities": lambda: {"entityNames": [f"Person {next(DOOMED)}"]},
 }
 
 
@@ -38,6 +39,9 @@ def plain_server(path):
                     for t in (each["name"], each["entityType"], *each["observations"])
                 )
             ]
+        elif names := params.arguments.get("entityNames"):
+            result = "deleted"
+            path.write_text("\n".join(json.dumps(e) for e in entities if e["name"] not in names))
         else:
             (result,) = params.arguments["observations"]
             entity = next(each for each in entities if each["name"] == result["entityName"])
@@ -75,15 +79,21 @@ def measure(size, folder, stack):
 
         return call
 
+    ours = {}
     for tool, arguments in CALLS.items():
-        seconds = race({name: caller(name, tool, arguments) for name in clients})
+        seconds = race({name: caller(name, tool, arguments) for name in clients}, rounds=15)
+        ours[tool] = seconds["ours"]
         report(f"{tool}, {size * 10:,} nodes", seconds, 1, "calls")
         ratio(seconds, "ours", ["ungoverned"], None)
     seconds = race({"ours": caller("ours", "recall", CALLS["search_nodes"])})
     report(f"recall, {size * 10:,} nodes", seconds, 1, "calls")
+    return ours
 
 
 if __name__ == "__main__":
-    for size in (100, 1000):
+    times = []
+    for size in (100, 1000, 10_000):
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-            measure(size, Path(folder), stack)
+            times.append(measure(size, Path(folder), stack))
+    for tool in ("add_observations", "delete_entities"):
+        print(f"{tool}: {times[-1][tool] / times[0][tool]:.2f}x as long at the end (at most 3)")

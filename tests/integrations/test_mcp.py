@@ -228,13 +228,16 @@ def test_a_server_that_has_run_for_long_answers_as_a_new_one(runtime, seed):
 
     for step in range(60):
         a, b = rng.choices(["Ada", "Bob", "Cy", "Di"], k=2)
-        tool, arguments = rng.choice(
-            [
-                ("create_entities", {"entities": [entity(a, f"Fact {step}")]}),
-                ("create_relations", {"relations": [relation(a, f"met {step}", b)]}),
-                ("add_observations", {"observations": [{"entityName": a, "contents": [b]}]}),
-            ]
-        )
+        met = relation(a, f"met {step % 2}", b)
+        calls = [
+            ("create_entities", {"entities": [entity(a, f"Fact {step}")]}),
+            ("create_relations", {"relations": [met]}),
+            ("add_observations", {"observations": [{"entityName": a, "contents": [b]}]}),
+            ("delete_entities", {"entityNames": [a]}),
+            ("delete_relations", {"relations": [met]}),
+            ("delete_observations", {"deletions": [{"entityName": a, "observations": [b]}]}),
+        ]
+        ((tool, arguments),) = rng.choices(calls, [4, 4, 4, 1, 2, 2])
         with suppress(PhaseMemoryError):
             old.call(tool, arguments) if rng.random() < 0.7 else change_from_outside()
         new = MemoryTools(runtime, **ACME)

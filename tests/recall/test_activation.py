@@ -174,3 +174,12 @@ def test_the_best_allowed_nodes_are_found_behind_any_number_of_withheld_ones():
     nodes = [node(f"n{at}", score=-(at // 3), secret=at < 9000) for at in range(9010)]
     found = Runtime().plan_activation(nodes[::-1], max_items=4)
     assert selected_ids(found) == ["n9002", "n9001", "n9000", "n9005"]
+
+
+@pytest.mark.parametrize(("misfits", "ids"), [(999, ["first", "small"]), (1000, ["first"])])
+def test_selection_gives_up_on_the_last_tokens(misfits, ids):
+    def large(name, count):
+        return [node(f"{name}{at}", "x" * 9) for at in range(count)]
+
+    graph = [*large("a", 1500), node("first", "xx"), *large("b", misfits), node("small", "x")]
+    assert selected_ids(Runtime().plan_activation(graph, max_tokens=3, count_tokens=len)) == ids

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 import snowballstemmer
 
-from phase_memory import Runtime
-from phase_memory.recall.search import relevances, searchable
+from phase_memory import MemoryGraph, Runtime
 
 
 def found(query, *texts):
@@ -77,6 +76,8 @@ def test_a_word_finds_just_the_words_that_have_its_stem():
     manual = (Path(__file__).parents[2] / "docs" / "lifecycle.md").read_text(encoding="utf-8")
     words = sorted(set(re.findall("[a-z]+", manual.lower())))
     stems = snowballstemmer.stemmer("english").stemWords(words)
-    texts = searchable(words)
+    runtime, graph = Runtime(), MemoryGraph([{"text": word} for word in words])
     for word, stem in list(zip(words, stems, strict=True))[::4]:
-        assert [*map(bool, relevances(word, texts))] == [each == stem for each in stems], word
+        selected = runtime.plan_activation(graph, query=word).data["selected"]
+        alike = {other for other, each in zip(words, stems, strict=True) if each == stem}
+        assert {node["text"] for node in selected} == alike

@@ -21,7 +21,7 @@ from phase_memory.policy.read import ALLOWED
 from phase_memory.policy.write import check_write
 from phase_memory.ports import Row
 from phase_memory.recall.index import GraphIndex
-from phase_memory.store import entities, nodes, origins, records
+from phase_memory.store import entities, nodes, origins, records, stamps
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     EDGE,
@@ -29,7 +29,6 @@ from phase_memory.store.rows import (
     META,
     NODE,
     SHARED,
-    STAMP,
 )
 from phase_memory.store.tombstones import GraphHistory
 from phase_memory.store.transaction import MOST_IDS, Transaction, with_shared
@@ -58,7 +57,7 @@ class _Import:
         self._tx, self._graph, self._batch = tx, graph, batch
         # What is shared bears on every tenant.
         concerned = tx.readable if tx.tenant else None
-        self._stocked = {row.tenant for row in tx.store.read([STAMP], graph, concerned)}
+        self._stocked = {row.tenant for row in stamps.read(tx.store, graph, concerned)}
         self._new = [at not in batch.edges for at in range(len(batch.ids))]
         self._held: dict[str, dict[int, set[str]]] = defaultdict(dict)
         """By tenant, the new records that wait, with their triggers."""

@@ -14,15 +14,15 @@ from phase_memory.recall.diagnostics import POLICY_DENIED, REMEDIES
 from phase_memory.recall.export import export
 from phase_memory.recall.receipt import receipt, summarize
 from phase_memory.recall.view import View
-from phase_memory.store import nodes, origins, records, snapshots
+from phase_memory.store import nodes, origins, records, snapshots, stamps
 from phase_memory.store.nodes import Stored
-from phase_memory.store.rows import EDGE, EVENT, HOLD, NODE, RESTRICTION, STAMP, UNERASED, body_of
+from phase_memory.store.rows import EDGE, EVENT, HOLD, NODE, RESTRICTION, UNERASED, body_of
 from phase_memory.store.transaction import Transaction
 
 
 def list_graphs(tx: Transaction, backends: Collection[str]) -> Outcome:
     """A stored graph is named only if something was written to it within the caller's scope."""
-    names = {row.graph for row in tx.store.read([STAMP], None, tx.readable)}.union(backends)
+    names = {*stamps.graphs(tx.store, tx.readable), *backends}
     allowed = [name for name in sorted(names) if all(tx.ask(tx.request.operation, name))]
     return Outcome({"graphs": allowed}, [], {"listed": len(allowed)})
 
@@ -124,16 +124,12 @@ def history(tx: Transaction, graph: str) -> list[dict[str, Any]]:
     return events
 
 
-def export_graph(
-    tx: Transaction, graph: str, kept: snapshots.Snapshots, stream: BinaryIO | None
-) -> Outcome:
+def export_graph(tx: Transaction, graph: str, stream: BinaryIO | None) -> Outcome:
     if tx.raw:
         outcome = _export_raw(tx, graph, stream)
-    elif tx.store.read([HOLD, RESTRICTION], graph, tx.readable):  # the records must state these
+    else:  # with an index of its own, so that a slow stream holds up no recall
         rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
         outcome = export(View(snapshots.index_rows(tx, graph, rows), tx.reader), tx.release, stream)
-    else:
-        outcome = export(kept.view(tx, graph), tx.release, stream)
     return outcome if stream else outcome._replace(data={"id": graph} | outcome.data)
 
 

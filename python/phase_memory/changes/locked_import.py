@@ -4,6 +4,7 @@ So of two writers that each add what is missing, the second finds it there.
 """
 
 from collections.abc import Callable, Collection, Sequence
+from typing import cast
 
 from phase_memory.changes import importing
 from phase_memory.formats.document import as_document
@@ -12,10 +13,12 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.node import Record
 from phase_memory.policy.read import ALLOWED
 from phase_memory.recall.graph import build_index, checked_copy
+from phase_memory.recall.live_index import LiveIndex
 from phase_memory.recall.presenting import Node, Scrubbed
+from phase_memory.recall.view import View
 from phase_memory.store import pending
 from phase_memory.store.records import text_of
-from phase_memory.store.rows import HOLD, NODE, body_of
+from phase_memory.store.rows import NODE, body_of
 from phase_memory.store.snapshots import Snapshots
 from phase_memory.store.transaction import Transaction
 
@@ -23,12 +26,10 @@ from phase_memory.store.transaction import Transaction
 class LockedGraph:
     """A stored graph that no one else can change. None of this has a receipt, so show none."""
 
-    def __init__(
-        self, tx: Transaction, snapshots: Snapshots, graph_id: str, scrubbed: Scrubbed
-    ) -> None:
+    def __init__(self, tx: Transaction, view: View, graph_id: str, scrubbed: Scrubbed) -> None:
         self._tx = tx
         self._graph_id = graph_id
-        self._view = snapshots.view(tx, graph_id)
+        self._view = view
         self.visible = scrubbed.visible(self._view, tx.release, tx.request.context, tx.now)
 
     @property
@@ -47,10 +48,8 @@ class LockedGraph:
 
     def texts_being_deleted(self) -> set[tuple[str, str]]:
         """Of the nodes that only a waiting deletion hides: each as stored and as shown, folded."""
-        tx, view, index = self._tx, self._view, self._view.index
-        held = {row.id for row in tx.store.read([HOLD], self._graph_id, tx.readable)}
-        waiting = [at for at in index.archived if index.ids[at] in held]
-        texts = [text_of(index.record(at)) for at in waiting if view.verdict(at) == ALLOWED]
+        view, index = self._view, cast(LiveIndex, self._view.index)
+        texts = [text_of(index.record(at)) for at in index.held if view.verdict(at) == ALLOWED]
         shown = self.visible.scrub(texts)
         return {*zip(map(comparable, texts), map(comparable, shown), strict=True)}
 
@@ -64,6 +63,7 @@ def import_chosen(
     once: str | None = None,
 ) -> Outcome:
     """As `import_graph`, of the records that `choose` returns."""
-    records = choose(LockedGraph(tx, snapshots, graph_id, scrubbed))
+    with snapshots.view(tx, graph_id) as view:
+        records = choose(LockedGraph(tx, view, graph_id, scrubbed))
     index = build_index(checked_copy(as_document(records)), tx.layout, tx.release.key)
     return importing.import_graph(tx, graph_id, index, once)

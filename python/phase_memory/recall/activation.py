@@ -1,8 +1,8 @@
 """Selecting the memories that enter a prompt, and rendering them."""
 
+import os
 import re
 import sys
-from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,22 +12,22 @@ from operator import index as as_integer
 from operator import itemgetter
 from typing import Any
 
-from phase_memory import _kernels
 from phase_memory.digest import Key
 from phase_memory.formats.plain import among, take_apart
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND
-from phase_memory.policy import read
 from phase_memory.policy.read import ALLOWED
 from phase_memory.policy.release import Release
 from phase_memory.recall.diagnostics import REMEDIES, Diagnostics
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.receipt import receipt, summarize
-from phase_memory.recall.search import check_query, relevances, searchable
+from phase_memory.recall.search import SearchIndex, check_query
 from phase_memory.recall.view import View
 
-_FIRST_BATCH, _LARGEST_BATCH = 32, 2048
+_FIRST_BATCH, _LARGEST_BATCH = 32, 512
+_MOST_MISFITS = 1000
+"""In a row, once something is chosen. The last few tokens are not worth reading a whole graph."""
 _TOTALS = (*summarize({}), "inactive", "unmatched", "over_budget", "tokens", "scrubbed")
 
 
@@ -73,37 +73,43 @@ def select(
     if (room := budget.max_tokens) is None:
         return list(islice(candidates, budget.max_items and min(budget.max_items, sys.maxsize)))
     chosen: list[int] = []
-    size = _FIRST_BATCH
-    # Batches grow, so that a small budget over a large graph scrubs little.
-    while room and len(chosen) != budget.max_items and (batch := list(islice(candidates, size))):
-        for position, text in zip(batch, scrubbed_texts(batch), strict=True):
-            if (cost := budget.cost(text)) <= room:
-                chosen.append(position)
-                room -= cost
-                if not room or len(chosen) == budget.max_items:
-                    break
-        size = min(size * 2, _LARGEST_BATCH)
+    misfits = 0
+    for position, text in _with_texts(candidates, scrubbed_texts):
+        if not room or len(chosen) == budget.max_items or misfits == _MOST_MISFITS:
+            break
+        if (cost := budget.cost(text)) <= room:
+            chosen.append(position)
+            room, misfits = room - cost, 0
+        elif chosen:
+            misfits += 1
     return chosen
 
 
+def _with_texts(
+    candidates: Iterator[int], scrubbed_texts: Callable[[list[int]], list[str]]
+) -> Iterator[tuple[int, str]]:
+    """Batches grow, so that a small budget over a large graph scrubs little."""
+    size = _FIRST_BATCH
+    while batch := list(islice(candidates, size)):
+        yield from zip(batch, scrubbed_texts(batch), strict=True)
+        size = min(size * 2, _LARGEST_BATCH)
+
+
 def activate(view: View, release: Release, budget: Budget, now: datetime) -> Outcome:
-    index, inactive = view.index, inactive_nodes(view, now)
+    index, (*_, hidden, inactive) = view.index, view.activity(now)
     texts_of = partial(scrubbed_texts, index, release)
-    candidates: Iterator[int] = filterfalse(inactive.__contains__, view.best_first())
-    active = matching = view.counts.get(ALLOWED, 0) - len(inactive)
+    active = matching = view.counts.get(ALLOWED, 0) - inactive
+    candidates: Iterator[int] = filterfalse(hidden.__getitem__, index.ranking() if active else ())
     if budget.query is not None:
-        positions = list(candidates)
-        # The kernel always scrubs a text alike, which a plugin need not.
-        basis = positions, release.scrubber.scanner or object()
-        texts = index.searched.get(basis, lambda: searchable(texts_of(positions)))
-        scores = relevances(budget.query, texts)
-        matching = len(scores) - scores.count(0)
-        candidates = map(positions.__getitem__, _kernels.active.rank(array("d", scores), matching))
+        # The kernel always scrubs a text alike, which a plugin need not. A fork may hold its lock.
+        basis = release.scrubber.scanner or object(), os.getpid()
+        search = index.searched.get(basis, partial(SearchIndex, index))
+        matching, candidates = search.find(budget.query, hidden, texts_of)
     # A run's placeholders are longer, which counts against the budget.
     chosen = select(candidates, partial(texts_of, run=release.run), budget)
     nodes, edges = scrubbed_nodes(view, release, chosen), scrubbed_edges(view, release, chosen, now)
     counts: dict[str, Any] = {
-        "inactive": len(inactive),
+        "inactive": inactive,
         "unmatched": active - matching,
         "over_budget": matching - len(chosen),
         "tokens": sum(map(budget.cost, map(itemgetter("text"), nodes))),
@@ -121,15 +127,6 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
         diagnostics=Diagnostics(view, release),
         details=details,
     )
-
-
-def inactive_nodes(view: View, now: datetime) -> set[int]:
-    """The positions of the allowed nodes that are expired or archived, as held ones count."""
-    expiries, archived = view.index.expiries, view.index.archived
-    # Most expiries lie ahead, and need no closer look.
-    suspects = archived.union(at for at, expiry in expiries.items() if expiry <= now)
-    allowed = (at for at in suspects if view.verdict(at) == ALLOWED)
-    return {at for at in allowed if read.inactive(now, expiries.get(at), at in archived)}
 
 
 def scrubbed_texts(

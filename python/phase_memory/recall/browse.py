@@ -8,10 +8,10 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE, reasons
 from phase_memory.policy.release import Release
-from phase_memory.recall.activation import inactive_nodes, scrubbed_nodes, scrubbed_texts
+from phase_memory.recall.activation import scrubbed_nodes, scrubbed_texts
 from phase_memory.recall.receipt import receipt
 from phase_memory.recall.search import check_query
-from phase_memory.recall.view import View
+from phase_memory.recall.view import INACTIVE, View
 
 
 class Page(NamedTuple):
@@ -37,7 +37,7 @@ def browse(view: View, release: Release, page: Page, now: datetime) -> tuple[Out
     chosen = found[page.offset : page.offset + page.limit]
     allowed = [at for at in chosen if verdicts[at] == ALLOWED]
     records = dict(zip(allowed, scrubbed_nodes(view, release, allowed), strict=True))
-    inactive = inactive_nodes(view, now)
+    hidden = view.activity(now).hidden
     # Never the id itself, which a page would put into an address.
     ids = release.pseudonymize(index.ids.take(chosen))
 
@@ -46,7 +46,7 @@ def browse(view: View, release: Release, page: Page, now: datetime) -> tuple[Out
             "id": id,
             "tenant": index.classes[index.class_numbers[at]].tenant,
             "reasons": [*reasons(verdicts[at])],
-            "inactive": at in inactive,
+            "inactive": hidden[at] == INACTIVE,
             "node": records[at] | {"id": id} if at in records else None,
         }
 

@@ -18,11 +18,17 @@ def classified(index: GraphIndex, classifiers: Classifiers) -> GraphIndex:
     """`index` may serve other runtimes, and so the labels go on a copy, which it keeps."""
 
     def compute() -> GraphIndex | None:
-        labels, rest = _fast_path(index, classifiers)
-        labels |= (_remembered if index.answers else _labels)(index, classifiers, rest)
+        labels = all_labels(index, classifiers)
         return index.copy().add_labels(labels) if labels else None
 
-    return (classifiers and index.labelled.get(classifiers, compute)) or index
+    if not classifiers or index.classified_by is classifiers:
+        return index
+    return index.labelled.get(classifiers, compute) or index
+
+
+def all_labels(index: GraphIndex, classifiers: Classifiers) -> Labels:
+    labels, rest = _fast_path(index, classifiers)
+    return labels | labels_at(index, classifiers, rest)
 
 
 def classify_wanted(index: GraphIndex, classifiers: Classifiers, wanted: Collection[str]) -> None:
@@ -31,7 +37,7 @@ def classify_wanted(index: GraphIndex, classifiers: Classifiers, wanted: Collect
         labels, rest = _fast_path(index, classifiers)
         named = {at for at, id in enumerate(index.ids.to_list()) if id in wanted}
         index.add_labels(
-            labels | _labels(index, classifiers, named.union(index.linked).intersection(rest))
+            labels | labels_at(index, classifiers, named.union(index.linked).intersection(rest))
         )
 
 
@@ -56,19 +62,7 @@ def _fast_path(index: GraphIndex, classifiers: Classifiers) -> tuple[Labels, Seq
     return {at: own for at, own in labels.items() if index.class_numbers[at] != NO_CLASS}, rest
 
 
-def _remembered(index: GraphIndex, classifiers: Classifiers, positions: Sequence[int]) -> Labels:
-    """A stored graph is indexed anew after each write, and only the new lines are asked about."""
-    assert index.answers
-    known = index.answers.get(classifiers, dict)
-    lines, earlier = {at: index.lines[at] for at in positions}, known.copy()
-    labels = _labels(index, classifiers, (at for at in positions if lines[at] not in earlier))
-    labels |= {at: own for at, line in lines.items() if (own := earlier.get(line))}
-    known.clear()  # so that no deleted text stays
-    known.update({line: labels.get(at) for at, line in lines.items()})
-    return labels
-
-
-def _labels(index: GraphIndex, classifiers: Classifiers, positions: Iterable[int]) -> Labels:
+def labels_at(index: GraphIndex, classifiers: Classifiers, positions: Iterable[int]) -> Labels:
     def memory(at: int) -> Memory | None:
         if index.memory:
             return index.memory(at)

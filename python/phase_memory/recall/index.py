@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from datetime import datetime
 from itertools import compress, count, filterfalse, islice
@@ -21,7 +22,7 @@ from phase_memory.model.cached import Latest, cached
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
-from phase_memory.policy.classifiers import Labels, with_labels
+from phase_memory.policy.classifiers import Classifiers, Labels, with_labels
 from phase_memory.policy.read import Link, Questions
 from phase_memory.ports import Memory
 from phase_memory.recall import notices
@@ -29,6 +30,8 @@ from phase_memory.recall.bad_records import Skips
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.fast_path import Columns, Derived
+    from phase_memory.recall.search import SearchIndex
+    from phase_memory.recall.view import Activity, Judgement
 
 NO_CLASS = -1
 """The number of an edge, and of a policy key that cannot be read."""
@@ -59,8 +62,19 @@ class Classes(list[NodeClass]):
         return [*map(known.__getitem__, policy_keys)]
 
 
-_FIRST_RANKED = 256
+FIRST_RANKED = 256
+_NO_LOCK = nullcontext()
 _BYTES_A_ROW = 80  # that the kernels take to grow the columns, or to sort them
+
+
+def in_rank_order(first: list[int], total: int, more: Callable[[int], list[int]]) -> Iterator[int]:
+    """Most callers want the first few, so `more` is asked to sort only as far as they go."""
+    ranked, done = first, 0
+    while done < total:
+        if len(ranked) <= done:
+            ranked = more(max(FIRST_RANKED, 32 * done))
+        yield from islice(ranked, done, None)
+        done = len(ranked)
 
 
 class GraphIndex:
@@ -81,6 +95,7 @@ class GraphIndex:
         """What was indexed, unless it was JSONL."""
         self.ids = _kernels.active.Names()
         self.kinds = _kernels.active.Names()
+        self.scores = array("d")
         self.class_numbers = array("i")
         self.classes = Classes() if classes is None else classes
         self.expiries: dict[int, datetime] = {}
@@ -92,22 +107,26 @@ class GraphIndex:
         """The nodes that have sources or other names. Their other fields are in the columns."""
         self.chunks: list[Lines] = []
         """The records as text, if they came from JSONL."""
-        self.judged: Latest[tuple[dict[int, int], dict[int, int]]] = Latest()
+        self.changes: list[int] = []
+        """The positions that were written after it was built, as only a `LiveIndex` is."""
+        self.last_relinked = 0
+        """How many changes there were, up to the last that bore on other nodes' lineage."""
+        self.lock: AbstractContextManager[Any] = _NO_LOCK
+        self.judged: Judgement | None = None
         """What a view last made of the verdicts on the classes."""
+        self.active: Activity | None = None
         self.asked: Latest[tuple[Classes, list[int] | None, Questions]] = Latest()
         """The last reader's questions, and the classes that were left without their idle tags."""
-        self.searched: Latest[list[str]] = Latest()
-        """The texts that the last query was run on."""
+        self.searched: Latest[SearchIndex] = Latest()
         self.labels: Labels = {}
         """Those that classifiers have added to the classes."""
         self.labelled: Latest[GraphIndex | None] = Latest()
         """The copy that has the last reader's classifiers' labels, if they gave any."""
-        self.answers: Latest[dict[bytes, frozenset[str] | None]] | None = None
-        """Their labels by line, which one index of a stored graph hands on to the next."""
+        self.classified_by: Classifiers | None = None
+        """If this index has their labels itself."""
         self.memory: Callable[[int], Memory | None] | None = None
         """What a classifier is shown, where that is not the record."""
         self._mended: list[int] = []
-        self._scores = array("d")
         self._ranked: list[int] = []
         self._starts: list[int] = []
         self._parts: list[tuple[Callable[[int], Any], Place]] = []
@@ -172,11 +191,12 @@ class GraphIndex:
         other.classes, other.class_numbers = Classes(), self.class_numbers[:]
         list(other.classes.numbers(self.classes))
         other.linked, other.edges = self.linked.copy(), self.edges.copy()
-        other.judged, other.asked, other.labelled = Latest(), Latest(), Latest()
+        other.labels, other.judged, other.active = {}, None, None
+        other.asked, other.labelled = Latest(), Latest()
         return other
 
     def add_labels(self, labels: Labels) -> Self:
-        self.labels = labels
+        self.labels.update(labels)
         for at, own in labels.items():
             if edge := self.edges.get(at):
                 self.edges[at] = edge._replace(node_class=with_labels(edge.node_class, own))
@@ -196,11 +216,6 @@ class GraphIndex:
         item = self.edges.get(position) or self.linked.get(position)
         return item.handles if item else (self.ids[position],)
 
-    @cached
-    def lines(self) -> list[bytes]:
-        """Each record's text, if they came from JSONL."""
-        return [text for chunk, *_ in self.chunks for _, text in map(chunk.line, range(chunk.rows))]
-
     def input_notices(
         self, is_in_scope: Callable[[int], bool] = lambda _: True
     ) -> list[Diagnostic]:
@@ -212,14 +227,13 @@ class GraphIndex:
         ]
 
     def ranking(self) -> Iterator[int]:
-        """Positions by score. Most callers want the first few, so it sorts as far as they go."""
-        done = 0
-        while done < len(self._scores):
-            if len(ranked := self._ranked) <= done:
-                wanted = max(_FIRST_RANKED, 32 * done)
-                self._ranked = ranked = _kernels.active.rank(self._scores, wanted)
-            yield from islice(ranked, done, None)
-            done = len(ranked)
+        """Positions by score."""
+
+        def more(count: int) -> list[int]:
+            ranked = self._ranked = _kernels.active.rank(self.scores, count)
+            return ranked
+
+        return in_rank_order(self._ranked, len(self.scores), more)
 
     @cached
     def has_tags(self) -> bool:
@@ -237,6 +251,10 @@ class GraphIndex:
             links.setdefault(link.id, []).append(link)
         return links
 
+    def look_up(self, names: Collection[str]) -> Iterator[Link]:
+        """Those must be among its `references`."""
+        return (link for name in names for link in self.links.get(name, ()))
+
     @cached
     def _sources(self) -> list[Source]:
         items: list[Node | Edge] = [*self.linked.values(), *self.edges.values()]
@@ -247,11 +265,11 @@ class GraphIndex:
         return {id for id, _ in self._sources if id is not None}
 
     @cached
-    def other_classes(self) -> list[NodeClass]:
+    def other_classes(self) -> dict[NodeClass, None]:
         """The classes of edges and the saved ones of sources, which no node need have."""
         own = dict.fromkeys(edge.node_class for edge in self.edges.values())
         own.pop(NodeClass(), None)
-        return [*own | dict.fromkeys(each for _, saved in self._sources for each in saved)]
+        return own | dict.fromkeys(each for _, saved in self._sources for each in saved)
 
     @cached
     def edges_from(self) -> dict[str, list[int]]:
@@ -305,7 +323,7 @@ class GraphIndex:
         self.class_numbers.frombytes(_kernels.active.look_up(key_numbers, numbers or [NO_CLASS]))
         self.ids.extend(ids)
         self.kinds.extend(kinds)
-        self._scores.frombytes(scores)
+        self.scores.frombytes(scores)
         lineages = {at: read_lineage(lineage) for at, _, lineage in derived}
         for at in sorted({*slow_path, *lineages}):
             sources = lineages.get(at)
@@ -358,7 +376,7 @@ class GraphIndex:
             return
         self.ids[position] = item.id
         self.kinds[position] = item.kind
-        self._scores[position] = item.score
+        self.scores[position] = item.score
         (self.class_numbers[position],) = self.classes.numbers([item.node_class])
         if item.expires_at:
             self.expiries[position] = item.expires_at

@@ -1,35 +1,38 @@
 """Keyword relevance (BM25), for callers who have no retriever.
 
-It is given only the scrubbed texts of visible nodes, and keeps nothing of them. So neither a match
-nor a word's rarity can tell of anything withheld.
+The index is given only scrubbed texts, and a query counts only those that its reader is shown. So
+neither a match nor a word's rarity can tell of anything withheld.
 
-Stemming every word of every text would take seconds. Instead the texts are searched for the words
-that begin like a stem of the query, and only those are stemmed.
+Stemming every word of every text would take seconds. Instead the index has the words as they are,
+and only those that begin like a stem of the query are stemmed.
 """
 
-import math
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import cache
+from array import array
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import chain
+from threading import Lock
 
+from phase_memory import _kernels
 from phase_memory.model.cached import Memo
 from phase_memory.model.errors import InvalidInput
+from phase_memory.recall.index import FIRST_RANKED, GraphIndex, in_rank_order
 
 MAX_QUERY_LENGTH = 10_000
 
-Counts = dict[int, int]
-"""How often a term occurs, by the positions of the texts that have it."""
-
+_BATCH = 4096
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
-_IDEOGRAPHS, _HANGUL = "\u3005\u3400-\u9fff\U00020000-\U0003ffff", "\uac00-\ud7af"
+_IDEOGRAPHS, _HANGUL = "\u3005-\u3005\u3400-\u9fff\U00020000-\U0003ffff", "\uac00-\ud7af"
 # Scripts that put no spaces between words: Thai, Lao, Burmese, Khmer, kana and ideographs. And
 # Hangul, which joins particles to them.
 _UNSPACED = f"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff{_IDEOGRAPHS}{_HANGUL}"
-_LETTER = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])"  # \w lacks the Indic vowel signs
-_TERM = rf"([{_UNSPACED}]+)|{_LETTER}+"  # compiled on first use, which saves 2 ms at each start
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # \w lacks its vowel signs
+_LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_INDIC}])"
+# These are compiled on first use, which saves 2 ms at each start.
+_TERM = rf"([{_UNSPACED}]+)|{_LETTER}+"
+_OTHER_SIGN = rf"[^\w\0-\x7f{_UNSPACED}{_INDIC}]"
 # Any ideograph can be a word, and so can the syllable that a Korean word starts with.
 _SHORT_WORD = rf"[{_IDEOGRAPHS}]|(?<![{_HANGUL}])[{_HANGUL}]"
 _PLACEHOLDER = re.compile(r"\[REDACTED[^\]\s]*\]")
@@ -61,28 +64,65 @@ _PLAIN_LETTERS = {"\u0131": "i", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ
 _PLAIN_LETTERS |= {"œ": "oe", "þ": "th", "й": "й", "ї": "ї", "ў": "ў"}
 
 
-def searchable(texts: list[str]) -> list[str]:
-    return [_fold(_PLACEHOLDER.sub(" ", text) if "[" in text else text) for text in texts]
+class SearchIndex:
+    """The scrubbed texts of a graph's nodes. Each comes in when a reader is first shown it."""
 
+    def __init__(self, index: GraphIndex) -> None:
+        import snowballstemmer
 
-def relevances(query: str, texts: list[str]) -> list[float]:
-    """For each `searchable` text, how well it answers `query`; 0 if it has none of its words."""
-    found = list(re.finditer(_TERM, _fold(query)))
-    terms = [term for term in found if not _FILLER.fullmatch(term[0])] or found
-    words = [term[0] for term in terms if not term[1]]
-    runs = [term[0] for term in terms if term[1]]
-    pairs, characters = _count_unspaced(runs, texts)
-    mean_length = sum(map(len, texts)) / max(len(texts), 1) or 1
-    scores = [0.0] * len(texts)
-    _add_bm25(scores, chain(_count_words(words, texts), pairs), texts, mean_length)
-    if characters:
-        # One character is often only part of a word, so it counts for less than any longer match.
-        least = min(filter(None, scores), default=1.0)
-        weak: defaultdict[int, float] = defaultdict(float)
-        _add_bm25(weak, characters, texts, mean_length)
-        for at, score in weak.items():
-            scores[at] += least * score / (1 + score)
-    return scores
+        ranges = re.findall("(.)-(.)", _UNSPACED)
+        self._postings = _kernels.active.Postings(ranges, _SATURATION, _LENGTH_WEIGHT)
+        self._stems = Memo(snowballstemmer.stemmer("english").stemWord)
+        self._scores, self._changes, self._seen = index.scores, index.changes, len(index.changes)
+        self._complete_for: array[int] | None = None
+        self._lock = Lock()
+
+    def find(
+        self, query: str, hidden: "array[int]", scrubbed_texts: Callable[[list[int]], list[str]]
+    ) -> tuple[int, Iterator[int]]:
+        """How many nodes have a word of the query, and their positions, the best first."""
+        with self._lock:
+            self._catch_up(hidden, scrubbed_texts)
+            best = partial(self._postings.best, self._terms(query), hidden, self._scores)
+            matching, first = best(FIRST_RANKED)
+
+        def more(count: int) -> list[int]:
+            with self._lock:
+                return best(count)[1]
+
+        return matching, in_rank_order(first, matching, more)
+
+    def _catch_up(self, hidden: "array[int]", texts_of: Callable[[list[int]], list[str]]) -> None:
+        if hidden is self._complete_for:  # each change brings a new array
+            return
+        self._postings.forget(self._changes[self._seen :])
+        self._seen, self._complete_for = len(self._changes), None
+        missing = self._postings.missing(hidden)
+        for start in range(0, len(missing), _BATCH):
+            batch = missing[start : start + _BATCH]
+            self._postings.add(batch, [*map(_searchable, texts_of(batch))])
+        self._complete_for = hidden
+
+    def _terms(self, query: str) -> tuple[list[list[str]], list[list[str]]]:
+        """In a script without spaces there is no telling where a word ends, so the terms are pairs.
+
+        One character is often only part of a word, so it is a weak term.
+        """
+        found = list(re.finditer(_TERM, _fold(query)))
+        terms = [term for term in found if not _FILLER.fullmatch(term[0])] or found
+        stems = dict.fromkeys(self._stems[term[0]] for term in terms if not term[1])
+        runs = [term[0] for term in terms if term[1]]
+        pairs = dict.fromkeys(r[at : at + 2] for r in runs for at in range(max(len(r) - 1, 1)))
+        singles = dict.fromkeys(each for run in runs for each in re.findall(_SHORT_WORD, run))
+        weak = [[each] for each in singles if each not in pairs and each not in _FILLER_CHARACTERS]
+        return [*map(self._words_with, stems), *([pair] for pair in pairs)], weak
+
+    def _words_with(self, stem: str) -> list[str]:
+        end = next((end for end in _REWRITTEN_ENDS if stem[1:].endswith(end)), "")
+        start = stem.removesuffix(end)
+        may_follow = re.compile(_REWRITTEN_ENDS.get(end, "") + "[a-z]{0,20}").fullmatch
+        words = (word for word in self._postings.words(start) if may_follow(word, len(start)))
+        return [word for word in words if self._stems[word] == stem]
 
 
 def check_query(query: object) -> None:
@@ -90,63 +130,10 @@ def check_query(query: object) -> None:
         raise InvalidInput(f"query must be a string of at most {MAX_QUERY_LENGTH:,} characters")
 
 
-def _add_bm25(
-    scores: list[float] | dict[int, float],
-    terms: Iterable[Counts],
-    texts: list[str],
-    mean_length: float,
-) -> None:
-    base = _SATURATION * (1 - _LENGTH_WEIGHT)
-    per_character = _SATURATION * _LENGTH_WEIGHT / mean_length
-    for counts in terms:
-        rarity = math.log(1 + (len(texts) - len(counts) + 0.5) / (len(counts) + 0.5))
-        for at, times in counts.items():
-            scores[at] += rarity * times / (times + base + per_character * len(texts[at]))
-
-
-def _holding(part: str, texts: list[str]) -> list[int]:
-    return [at for at, text in enumerate(texts) if part in text]
-
-
-def _count_unspaced(runs: list[str], texts: list[str]) -> tuple[list[Counts], list[Counts]]:
-    """There is no telling where a word ends, so the terms are pairs, and single characters."""
-    pairs = dict.fromkeys(run[at : at + 2] for run in runs for at in range(max(len(run) - 1, 1)))
-    singles = dict.fromkeys(each for run in runs for each in re.findall(_SHORT_WORD, run))
-    short = [each for each in singles if each not in pairs and each not in _FILLER_CHARACTERS]
-    holding = {each: _holding(each, texts) for each in short}
-
-    def counts(term: str) -> Counts:
-        known = [holding[each] for each in term if each in holding]
-        positions = known[0] if known else _holding(term, texts)
-        return {at: times for at in positions if (times := texts[at].count(term))}
-
-    return list(map(counts, pairs)), list(map(counts, short))
-
-
-def _count_words(words: list[str], texts: list[str]) -> Iterable[Counts]:
-    """For each stem of `words`, the words of the texts that have it."""
-    if not words:
-        return
-    import snowballstemmer
-
-    stems = Memo(snowballstemmer.stemmer("english").stemWord)  # threads cannot share a stemmer
-    for stem in dict.fromkeys(stems[word] for word in words):
-        start, find = _candidates(stem)
-        counts: Counts = {}
-        for at in _holding(start, texts):
-            for word in find(texts[at]):
-                if stems[word] == stem:
-                    counts[at] = counts.get(at, 0) + 1
-        yield counts
-
-
-def _candidates(stem: str) -> tuple[str, Callable[[str], list[str]]]:
-    """What every word with this stem starts with, and a search for the words that may have it."""
-    end = next((end for end in _REWRITTEN_ENDS if stem[1:].endswith(end)), "")
-    start, rest = stem.removesuffix(end), _REWRITTEN_ENDS.get(end, "")
-    # The start leads, so that the search can skip to it; it then looks back past it.
-    pattern = f"{start}(?<!{_LETTER}{start}){rest}[a-z]{{0,20}}+(?!{_LETTER})"
-    return start, re.compile(pattern).findall
+def _searchable(text: str) -> str:
+    """The kernel takes any character beyond ASCII for a letter."""
+    text = _fold(_PLACEHOLDER.sub(" ", text) if "[" in text else text)
+    return text if text.isascii() else re.sub(_OTHER_SIGN, " ", text)
 
 
 def _fold(text: str) -> str:

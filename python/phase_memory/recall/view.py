@@ -2,10 +2,11 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from datetime import datetime
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
 from functools import cache
 from itertools import chain
+from typing import NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.formats.fields import read_archived, read_expiry
@@ -21,7 +22,6 @@ from phase_memory.policy.read import (
     INVALID,
     OUT_OF_SCOPE,
     Lineage,
-    Link,
     Questions,
     Reader,
     inactive,
@@ -30,6 +30,38 @@ from phase_memory.recall import notices
 from phase_memory.recall.classified import classified
 from phase_memory.recall.index import Classes, GraphIndex
 
+INACTIVE = -1
+_ALWAYS = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+
+
+class Mark(NamedTuple):
+    """How far an index's changes have been followed, under one set of verdicts on its classes."""
+
+    start: object
+    changes: int
+
+
+class Judgement(NamedTuple):
+    """It is never changed, so a view's diagnostics can be built after later writes."""
+
+    mark: Mark
+    by_class: list[int]
+    others: list[int]
+    verdicts: "array[int]"
+    counts: dict[int, int]
+    """How many nodes have each verdict."""
+
+
+class Activity(NamedTuple):
+    """Which nodes a recall may select, from the last expiry until the next."""
+
+    mark: Mark
+    since: datetime
+    until: datetime
+    hidden: "array[int]"
+    """Each node's verdict, or `INACTIVE` if it is allowed, but expired, archived or held."""
+    inactive: int
+
 
 class View:
     def __init__(self, index: GraphIndex, reader: ClassifyingReader) -> None:
@@ -37,11 +69,13 @@ class View:
         self._reader = reader
         self._by_class = [*self._class_verdicts(), OUT_OF_SCOPE]  # the last for NO_CLASS
         # Edges are judged when someone looks, but the gateway is asked within the operation.
-        others = reader.class_verdicts(index.other_classes) if index.linked or index.edges else []
+        has_links = index.linked or index.edges
+        others = reader.class_verdicts([*index.other_classes]) if has_links else []
         if INVALID in self._by_class or INVALID in others:
             self._check_owners()
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
-        self._derived, self.counts = index.judged.get((self._by_class, others), self._judge)
+        index.judged = judged = self._follow(index.judged, others) or self._judge(others)
+        self._mark, self._verdicts, self.counts = judged.mark, judged.verdicts, judged.counts
 
     def _class_verdicts(self) -> list[int]:
         """Where each node has tags of its own, and so a class, few of them matter to a reader."""
@@ -55,7 +89,7 @@ class View:
             return classes, numbers, reader.questions(classes)
 
         classes, numbers, questions = index.asked.get(
-            (reader.request, reader.layout, relevant), prepare
+            (reader.request, reader.layout, relevant, len(index.classes)), prepare
         )
         # Within one operation, no class may be decided twice.
         asks_elsewhere = reader.decided or index.linked or index.edges
@@ -74,34 +108,91 @@ class View:
             except InvalidInput as error:
                 raise error.at(index.place(at)) from None
 
-    def _judge(self) -> tuple[dict[int, int], dict[int, int]]:
-        """The verdicts of the derived nodes by position, and how many nodes have each verdict."""
+    def _judge(self, others: list[int]) -> Judgement:
         index = self.index
         counts: defaultdict[int, int] = defaultdict(int)
         for verdict, size in zip(self._by_class, index.class_sizes, strict=False):
             counts[verdict] += size
-        derived = {}
-        if nodes := {at: node for at, node in index.linked.items() if node.sources}:
-            judge = cache(self._lineage(index.derived_from).verdict)  # siblings have one verdict
-            for position, node in nodes.items():
+        verdicts = array("i", _kernels.active.look_up(index.class_numbers, self._by_class))
+        self._judge_derived(index.linked, verdicts, counts)
+        mark = Mark(object(), len(index.changes))
+        return Judgement(mark, self._by_class, others, verdicts, dict(counts))
+
+    def _follow(self, last: Judgement | None, others: list[int]) -> Judgement | None:
+        """Judges only what was written since. None if the other nodes' verdicts may differ too."""
+        index = self.index
+        if last is None or last.mark.changes < index.last_relinked:
+            return None
+        known = last.by_class[:-1]
+        if self._by_class[: len(known)] != known or others[: len(last.others)] != last.others:
+            return None
+        if not (written := {*index.changes[last.mark.changes :]}):
+            return last
+        added = len(index.ids) - len(last.verdicts)
+        verdicts = last.verdicts + array("i", [OUT_OF_SCOPE] * added)
+        counts = defaultdict(int, last.counts)
+        for at in (nodes := [at for at in written if at not in index.edges]):
+            if at < len(last.verdicts):
+                counts[verdicts[at]] -= 1
+            verdicts[at] = self._by_class[index.class_numbers[at]]
+            counts[verdicts[at]] += 1
+        self._judge_derived(filter(index.linked.__contains__, nodes), verdicts, counts)
+        mark = last.mark._replace(changes=len(index.changes))
+        return Judgement(mark, self._by_class, others, verdicts, dict(counts))
+
+    def _judge_derived(
+        self, linked: Iterable[int], verdicts: "array[int]", counts: defaultdict[int, int]
+    ) -> None:
+        """These have the verdicts of their classes so far."""
+        index = self.index
+        if nodes := {at: node for at in linked if (node := index.linked[at]).sources}:
+            ids = {id for node in nodes.values() for id, _ in node.sources if id is not None}
+            judge = cache(self._lineage(ids).verdict)  # siblings have one verdict
+            for at, node in nodes.items():
                 verdict = judge(node.node_class, node.sources)
-                derived[position] = verdict = INVALID if position in index.unreadable else verdict
-                counts[self._by_class[index.class_numbers[position]]] -= 1
-                counts[verdict] += 1
-        return derived, dict(counts)
+                counts[verdicts[at]] -= 1
+                verdicts[at] = INVALID if at in index.unreadable else verdict
+                counts[verdicts[at]] += 1
+
+    def activity(self, now: datetime) -> Activity:
+        index, last = self.index, self.index.active
+        if not (last and last.mark.start is self._mark.start and last.since <= now < last.until):
+            all_active = Activity(self._mark, *_ALWAYS, self._verdicts, 0)
+            last = self._checked(all_active, index.archived.union(index.expiries), now)
+        elif last.mark != self._mark:
+            last = self._checked(last, {*index.changes[last.mark.changes :]}, now)
+        index.active = last
+        return last
+
+    def _checked(self, last: Activity, positions: Collection[int], now: datetime) -> Activity:
+        if not positions:
+            return last
+        index, verdicts = self.index, self._verdicts
+        _, since, until, hidden, count = last
+        hidden = hidden + verdicts[len(hidden) :]
+        for at in positions:
+            count -= hidden[at] == INACTIVE
+            hidden[at], expiry = verdicts[at], index.expiries.get(at)
+            if expiry and expiry > now:
+                until = min(until, expiry)
+                if at not in index.archived:  # most are like this, and need no closer look
+                    continue
+            elif expiry:
+                since = max(since, expiry)
+            if verdicts[at] == ALLOWED and inactive(now, expiry, at in index.archived):
+                hidden[at] = INACTIVE
+                count += 1
+        return Activity(self._mark, since, until, hidden, count)
 
     def _lineage(self, ids: Iterable[str]) -> Lineage:
-        if self.index.skips.complete:
-            return self._reader.lineage(ids, self._look_up)
-        return self._reader.lineage(self.index.links, self._look_up, complete=False)
-
-    def _look_up(self, ids: Collection[str]) -> Iterator[Link]:
-        links = self.index.links
-        return (link for id in ids for link in links.get(id, ()))
+        index = self.index
+        if index.skips.complete:
+            return self._reader.lineage(ids, index.look_up)
+        return self._reader.lineage(index.links, index.look_up, complete=False)
 
     @cached
     def _all_links(self) -> Lineage:
-        return self._lineage(self.index.links)
+        return self._lineage(self.index.references())
 
     @cached
     def edges(self) -> list[int]:
@@ -125,28 +216,22 @@ class View:
             return False
 
     def verdict(self, position: int) -> int:
-        return self._derived.get(position) or self._by_class[self.index.class_numbers[position]]
+        return self._verdicts[position]
 
     def verdicts(self) -> "array[int]":
-        verdicts = array("i", _kernels.active.look_up(self.index.class_numbers, self._by_class))
-        for position, verdict in self._derived.items():
-            verdicts[position] = verdict
-        return verdicts
+        """Do not change them."""
+        return self._verdicts
 
     def denied(self) -> tuple[list[int], list[int]]:
         """The positions of the nodes that are in scope and withheld, and their verdicts."""
-        verdicts = self.verdicts()
-        positions = _kernels.active.between(verdicts, ALLOWED, OUT_OF_SCOPE)
-        return positions, list(map(verdicts.__getitem__, positions))
-
-    def best_first(self) -> Iterator[int]:
-        """The positions of the allowed nodes, by score."""
-        by_class, numbers, derived = self._by_class, self.index.class_numbers, self._derived
-        for position in self.index.ranking() if self.counts.get(ALLOWED) else ():
-            if not by_class[numbers[position]] and not derived.get(position):
-                yield position
+        positions = _kernels.active.between(self._verdicts, ALLOWED, OUT_OF_SCOPE)
+        return positions, list(map(self._verdicts.__getitem__, positions))
 
     def notices(self) -> list[Diagnostic]:
+        with self.index.lock:  # they may be asked for after the operation
+            return self._notices()
+
+    def _notices(self) -> list[Diagnostic]:
         index, shown_edges = self.index, set(self.edges)
 
         def is_in_scope(at: int) -> bool:

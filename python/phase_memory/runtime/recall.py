@@ -36,10 +36,9 @@ def from_source(source: Source, ctx: OperationContext, budget: Budget) -> Outcom
 
 def from_store(storage: "Storage", graph: str, ctx: OperationContext, budget: Budget) -> Outcome:
     tx = storage.tx(ctx)
-    view, profile = storage.snapshots.view(tx, graph), tx.profile(graph)
-    outcome = activate(
-        view, tx.release, budget.or_else(profile.max_items, profile.max_tokens), tx.now
-    )
+    budget = budget.or_else((profile := tx.profile(graph)).max_items, profile.max_tokens)
+    with storage.snapshots.view(tx, graph) as view:
+        outcome = activate(view, tx.release, budget, tx.now)
     if view.counts or storage.snapshots.exists(tx, graph):
         return outcome
     outcome.data["empty_reason"] += f": {_NO_GRAPH}"

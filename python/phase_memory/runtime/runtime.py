@@ -350,8 +350,9 @@ class Runtime:
         from phase_memory.recall.presenting import Scrubbed, present
 
         def work(tx: "Transaction") -> Outcome:
-            view, context = self._storage.snapshots.view(tx, graph_id), tx.request.context
-            return present(view, tx.release, context, tx.now, presenter, scrubbed or Scrubbed())
+            context, kept = tx.request.context, scrubbed or Scrubbed()
+            with self._storage.snapshots.view(tx, graph_id) as view:
+                return present(view, tx.release, context, tx.now, presenter, kept)
 
         call = _call(Op.PACKAGE_COMPILE, actor, source_ref, policy_context, graph_id)
         return self._read(call, work, lambda it: it.refuse("and only a stored graph is served"))
@@ -535,9 +536,7 @@ class Runtime:
 
             def work(tx: "Transaction") -> Outcome:
                 target = self._open_output(output, stack)
-                outcome = export_graph(
-                    tx, graph_id, self._storage.snapshots, target.stream if target else None
-                )
+                outcome = export_graph(tx, graph_id, target.stream if target else None)
                 return _published(outcome, target)
 
             def on_backend(graph: "BackendGraph") -> Outcome:
@@ -580,7 +579,8 @@ class Runtime:
         from phase_memory.recall.browse import Page, browse
 
         def work(tx: "Transaction") -> Outcome:
-            return browse(self._storage.snapshots.view(tx, graph_id), tx.release, page, tx.now)[0]
+            with self._storage.snapshots.view(tx, graph_id) as view:
+                return browse(view, tx.release, page, tx.now)[0]
 
         page = Page(query, limit, offset)
         call = _call(Op.NODE_READ, actor, source_ref, policy_context, graph_id)

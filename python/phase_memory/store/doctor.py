@@ -6,7 +6,7 @@ from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput, PhaseMemoryError, StoreError
 from phase_memory.model.node import Node
 from phase_memory.ports import Row
-from phase_memory.store import nodes, records
+from phase_memory.store import nodes, records, stamps
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
     BACKEND,
@@ -16,7 +16,6 @@ from phase_memory.store.rows import (
     NODE,
     OBSERVES,
     SHARED,
-    STAMP,
     UNERASED,
     body_of,
 )
@@ -44,7 +43,7 @@ def diagnose_store(
             "deleted text may still be on disk; close the store's other readers, and run this again"
         )
         found.append({"code": "not_erased", "message": message})
-    graphs = [graph] if graph else sorted({r.graph for r in store.read([STAMP], None, tx.readable)})
+    graphs = [graph] if graph else stamps.graphs(store, tx.readable)
     wrapped = {*backends} if graph else {*backends, *(row.id for row in store.read([BACKEND]))}
     graphs = [each for each in graphs if each not in wrapped or store.groups(NODE, each, None)]
     checked = 0

@@ -1,19 +1,13 @@
-"""Stamps tell a reader whether a graph has changed for a tenant, and often in which rows.
-
-A stamp lists the latest commits, newest first, each with the ids of the nodes and edges that it
-wrote. A commit that cannot be told so, such as a deletion, starts the list anew, and so no
-deleted id stays in it.
-"""
+"""What one operation would change in the store, with the links and stamps that follow."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-import orjson
-
 from phase_memory.formats.json_text import dump_json
 from phase_memory.ports import Address, Row
+from phase_memory.store import stamps
 from phase_memory.store.rows import (
     EDGE,
     EVERY_GRAPH,
@@ -23,46 +17,10 @@ from phase_memory.store.rows import (
     NODE,
     RESTRICTION,
     SHARED,
-    STAMP,
     Store,
     body_of,
 )
-
-MOST_IDS = 100
-"""Of one commit."""
-_MOST_BYTES = 3000  # as every recall reads the stamp
-
-_Commit = tuple[str, list[str]]
-
-
-def next_stamp(old: Row | None, operation_id: str, ids: Collection[str] | None) -> bytes:
-    """`ids` is None if the commit did more than add or replace a few rows."""
-    commits = [(operation_id, sorted(ids)), *_commits(old)] if old and ids else []
-    while len(orjson.dumps(commits)) > _MOST_BYTES:
-        commits.pop()
-    return orjson.dumps(commits or operation_id)
-
-
-def written_between(old: Sequence[Row], new: Sequence[Row]) -> set[str] | None:
-    """The ids that were written from one set of stamps to a later one, if those can tell."""
-    if [row.tenant for row in old] != [row.tenant for row in new]:
-        return None
-    written: set[str] = set()
-    for before, after in zip(old, new, strict=True):
-        if before != after:
-            seen, _ = _commits(before)[0]
-            for operation_id, ids in _commits(after):
-                if operation_id == seen:
-                    break
-                written.update(ids)
-            else:
-                return None
-    return written
-
-
-def _commits(stamp: Row) -> list[_Commit]:
-    body = body_of(stamp)
-    return body if isinstance(body, list) else [(body, [])]
+from phase_memory.store.stamps import MOST_IDS
 
 
 class WriteSet:
@@ -138,11 +96,11 @@ class WriteSet:
         self._store.commit(put, removed)
 
     def _stamps(self, operation_id: str) -> list[Row]:
-        rows = []
-        for (graph, tenant), ids in self._written.items():
-            old = next(iter(self._store.read([STAMP], graph, [tenant]) if ids else ()), None)
-            rows.append(Row(STAMP, graph, tenant, "", next_stamp(old, operation_id, ids)))
-        return rows
+        return [
+            row
+            for (graph, tenant), ids in self._written.items()
+            for row in stamps.after(self._store, graph, tenant, operation_id, ids)
+        ]
 
     def _merge_links(self) -> None:
         for (graph, tenant), targets in self._links.items():
@@ -160,7 +118,7 @@ class WriteSet:
         shelf, graph, tenant, id = address
         if shelf in (NODE, EDGE, HOLD, RESTRICTION):
             ids = self._written.setdefault((graph, tenant), set())
-            if row is None or shelf not in (NODE, EDGE) or ids is None or len(ids) >= MOST_IDS:
+            if row is None or ids is None or len(ids) >= MOST_IDS:
                 self._written[graph, tenant] = None
             else:
                 ids.add(id)

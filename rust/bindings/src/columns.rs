@@ -63,19 +63,23 @@ impl Columns {
 #[pyfunction]
 pub fn rank(scores: &Bound<PyAny>, count: usize) -> PyResult<Vec<usize>> {
     let keys = items(scores)?.into_iter().map(sort_key).map(Reverse);
-    let mut ranked: Vec<_> = keys.zip(0..).collect();
-    Ok(release(scores.py(), size_of_val(&ranked[..]), || {
-        if count < ranked.len() {
-            ranked.select_nth_unstable(count);
-            ranked.truncate(count);
-        }
-        ranked.sort_unstable();
-        ranked.into_iter().map(|(_, position)| position).collect()
-    }))
+    let keyed: Vec<_> = keys.zip(0..).collect();
+    let bytes = size_of_val(&keyed[..]);
+    Ok(release(scores.py(), bytes, || first_sorted(keyed, count)))
+}
+
+/// The positions of the `count` least keys.
+pub fn first_sorted<K: Ord>(mut keyed: Vec<(K, usize)>, count: usize) -> Vec<usize> {
+    if count < keyed.len() {
+        keyed.select_nth_unstable(count);
+        keyed.truncate(count);
+    }
+    keyed.sort_unstable();
+    keyed.into_iter().map(|(_, position)| position).collect()
 }
 
 /// An integer that sorts as the score does. Adding zero turns -0.0 into 0.0, which equals it.
-fn sort_key(score: f64) -> i64 {
+pub fn sort_key(score: f64) -> i64 {
     let bits = (score + 0.0).to_bits() as i64;
     if bits < 0 { bits ^ i64::MAX } else { bits }
 }
@@ -109,7 +113,7 @@ pub fn between(numbers: &Bound<PyAny>, low: i32, high: i32) -> PyResult<Vec<usiz
     Ok((0..numbers.len()).filter(is_between).collect())
 }
 
-fn items<T: Element>(array: &Bound<PyAny>) -> PyResult<Vec<T>> {
+pub fn items<T: Element>(array: &Bound<PyAny>) -> PyResult<Vec<T>> {
     // An empty array has no aligned memory to lend.
     if array.is_empty()? {
         return Ok(Vec::new());

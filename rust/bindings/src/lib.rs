@@ -12,6 +12,7 @@ mod group;
 mod members;
 mod names;
 mod policy_keys;
+mod postings;
 mod scan;
 mod survey;
 mod tape;
@@ -29,6 +30,8 @@ mod _native {
     use crate::fast_path::{Chunk, FastPath};
     #[pymodule_export]
     use crate::names::Names;
+    #[pymodule_export]
+    use crate::postings::Postings;
     #[pymodule_export]
     use crate::scan::Scanner;
     #[pymodule_export]

@@ -58,6 +58,10 @@ impl Names {
         Ok(())
     }
 
+    fn append(&mut self, name: &str) {
+        self.push(name);
+    }
+
     fn extend(&mut self, names: &Self) -> PyResult<()> {
         // These grow with the whole input, and a plain `extend` would abort if memory ran out.
         self.joined

@@ -8,6 +8,8 @@ pub mod json;
 
 pub mod parallel;
 
+pub mod postings;
+
 pub mod scan;
 
 pub mod shelf;

@@ -4,6 +4,7 @@ from phase_memory._kernels.pure.canonical import action_id, action_ids, canonica
 from phase_memory._kernels.pure.columns import Names, between, look_up, rank, tally
 from phase_memory._kernels.pure.digests import extend_tree, keyed_digests
 from phase_memory._kernels.pure.fast_path import Chunk, FastPath
+from phase_memory._kernels.pure.postings import Postings
 from phase_memory._kernels.pure.scan import Scanner
 from phase_memory._kernels.pure.survey import Repeats, fingerprints, survey
 from phase_memory._kernels.pure.texts import leaves, rebuild, weigh
@@ -12,6 +13,7 @@ __all__ = [
     "Chunk",
     "FastPath",
     "Names",
+    "Postings",
     "Repeats",
     "Scanner",
     "action_id",

@@ -21,6 +21,9 @@ class Names:
     def __setitem__(self, position: int, name: str) -> None:
         self._names[position] = name
 
+    def append(self, name: str) -> None:
+        self._names.append(name)
+
     def extend(self, names: "Names") -> None:
         self._names += names._names
 

@@ -182,9 +182,9 @@ def _tool(description: str, result: type[BaseModel]) -> Callable[[Work], Work]:
 @_tool("Add entities to the knowledge graph. A name that is there already is skipped.", Entities)
 def create_entities(graph: KnowledgeGraph, entities: Listed[EntityShape]) -> Edit:
     made: list[Node] = []
-    taken = set(graph.named)
+    taken = set()
     for each in entities:
-        if each.name not in taken:
+        if each.name not in taken and each.name not in graph.named:
             taken.add(each.name)
             _check_real(each.name, each.entity_type, *each.observations)
             open_end = graph.open_ends.get(each.name, ())
@@ -201,10 +201,9 @@ def create_entities(graph: KnowledgeGraph, entities: Listed[EntityShape]) -> Edi
 def create_relations(graph: KnowledgeGraph, relations: Listed[RelationShape]) -> Edit:
     keys = dict.fromkeys(each.key for each in relations)
     ids = {name: graph.ids_of(name) for key in keys for name in key[:2]}
-    known = {each.key for each in graph.relations}
     made: list[Node] = []
     for source, target, kind in keys:
-        if (source, target, kind) not in known:
+        if not graph.has_relation((source, target, kind)):
             _check_real(kind, *(name for name in (source, target) if name not in graph.named))
             strangers = [name for name in (source, target) if not ids[name]]
             if graph.visible.scrub(strangers) != strangers:  # it would miss the entity meant
@@ -212,8 +211,7 @@ def create_relations(graph: KnowledgeGraph, relations: Listed[RelationShape]) ->
             made += nodes.relation(source, target, kind, ids)
 
     def reply(after: KnowledgeGraph) -> Presentation:
-        ids = {node["id"] for node in made}
-        return listed("relations", (r for r in after.relations if r.node and r.node["id"] in ids))
+        return listed("relations", filter(None, (after.relation(node["id"]) for node in made)))
 
     return Edit(reply, made)
 

@@ -1,6 +1,8 @@
 """From visible nodes back to entities and relations. Nothing withheld or unscrubbed gets here."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from phase_memory.formats.mcp import ENTITY_PREFIX
@@ -37,6 +39,10 @@ class Entity:
         self.observations.append(observation)
         self._lowered = ""
 
+    def remove(self, node: Node) -> None:
+        self.observations = [each for each in self.observations if each.node is not node]
+        self._lowered = ""
+
     def mentions(self, lowered: str) -> bool:
         """One look at all its texts together rules out most entities."""
         self._lowered = self._lowered or "\n".join(self._texts())
@@ -57,32 +63,36 @@ class KnowledgeGraph:
         self.named: dict[str, list[Entity]] = {}
         self.open_ends: dict[str, list[str]] = {}
         """For each name that only relations have, the ids of the caller's own open ends."""
-        self._relations: list[Relation] = []
+        self._relations: dict[str, Relation] = {}
+        self._keys: Counter[tuple[str, str, str]] = Counter()
         self._wanted: set[str] = set()
         """The ids that a node refers to, and that are not visible."""
+        self._referrers: Counter[str] = Counter()
         self._add(visible.nodes)
+        self._has_namesakes = len(self.nodes) < len(visible.nodes)
 
     def updated(self, visible: Visible) -> "KnowledgeGraph":
-        """The graph of `visible`. It is this one, grown, if nodes were only added at the end."""
-        count = len(self.visible.nodes)
-        old, new = visible.nodes[:count], visible.nodes[count:]
-        # Lists compare by identity first, and an unchanged node is the same object.
-        has_changed = replace(visible, nodes=old) != self.visible
-        if has_changed or any(n["id"] in self.nodes or n["id"] in self._wanted for n in new):
+        """The graph of `visible`. It is this one, unless the change bears on its other nodes."""
+        change, last = visible.change, self.visible
+        if not change or change.since is not last.version or visible.context != last.context:
+            return KnowledgeGraph(visible)
+        new = [node["id"] for node in change.added]
+        is_known = any(id in self.nodes or id in self._wanted for id in new)
+        if is_known or len({*new}) < len(new) or not self._remove(change.removed):
             return KnowledgeGraph(visible)
         self.visible = visible
-        self._add(new)
+        self._add(change.added)
         return self
+
+    def relation(self, id: str) -> Relation | None:
+        return self._relations.get(id)
+
+    def has_relation(self, key: tuple[str, str, str]) -> bool:
+        return self._keys[key] > 0 or any(each.key == key for each in self._edges())
 
     @property
     def relations(self) -> list[Relation]:
-        relations = self._relations.copy()
-        for edge in self.visible.edges:
-            start, end = self.entities.get(edge["source"]), self.entities.get(edge["target"])
-            if start and end:
-                key = (start.name, end.name, str(edge.get("kind") or ""))
-                relations.append(Relation(key, None))
-        return relations
+        return [*self._relations.values(), *self._edges()]
 
     def ids_of(self, name: str) -> list[str]:
         """What a relation to this name derives from: its entities, or else its open ends."""
@@ -94,6 +104,32 @@ class KnowledgeGraph:
         names = {each.name for each in entities}
         return [*entities, *(r for r in self.relations if r.key[0] in names or r.key[1] in names)]
 
+    def _edges(self) -> Iterator[Relation]:
+        for edge in self.visible.edges:
+            start, end = self.entities.get(edge["source"]), self.entities.get(edge["target"])
+            if start and end:
+                yield Relation((start.name, end.name, str(edge.get("kind") or "")), None)
+
+    def _remove(self, nodes: list[Node]) -> bool:
+        """False if that would leave a reference without its end, or change the open ends."""
+        references = [id for node in nodes for id in _references(node)]
+        self._referrers.subtract(references)
+        is_open = any(is_open_end(self.nodes.get(id, {})) for id in references)
+        if is_open or any(self._has_namesakes or self._referrers[node["id"]] for node in nodes):
+            return False
+        for node in nodes:
+            del self.nodes[id := node["id"]]
+            if relation := self._relations.pop(id, None):
+                self._keys[relation.key] -= 1
+            if entity := self.entities.pop(id, None):
+                others = [each for each in self.named[entity.name] if each is not entity]
+                self.named[entity.name] = others
+                if not others:
+                    del self.named[entity.name]
+            for owner in filter(None, map(self.entities.get, _references(node))):
+                owner.remove(node)
+        return True
+
     def _add(self, nodes: list[Node]) -> None:
         self.nodes.update((node["id"], node) for node in nodes)
         entities = {n["id"]: _entity(n) for n in nodes if isinstance(n.get("name"), str)}
@@ -101,6 +137,7 @@ class KnowledgeGraph:
         for each in entities.values():
             self.named.setdefault(each.name, []).append(each)
         for node in nodes:
+            self._referrers.update(_references(node))
             if node.get("kind") == OBSERVATION:
                 self._add_observation(node)
             elif RELATION in node:
@@ -118,7 +155,8 @@ class KnowledgeGraph:
             case {"ends": [str(start), str(end)], "relation": {"relationType": str(kind)}}:
                 source, target = self._end(node, "from", start), self._end(node, "to", end)
                 if source is not None and target is not None:
-                    self._relations.append(Relation((source, target, kind), node))
+                    self._relations[node["id"]] = Relation((source, target, kind), node)
+                    self._keys[source, target, kind] += 1
 
     def _end(self, relation: Node, side: str, id: str) -> str | None:
         """The name of one end, or None if that is archived or expired."""
@@ -142,6 +180,12 @@ def content_of(observation: Node) -> str:
 
 def is_open_end(node: Node) -> bool:
     return node.get("kind") == OPEN_END and "name" not in node
+
+
+def _references(node: Node) -> list[str]:
+    """The entity of an observation, or the ends of a relation."""
+    ids = node.get("derived_from" if node.get("kind") == OBSERVATION else "ends")
+    return [id for id in ids if isinstance(id, str)] if isinstance(ids, list) else []
 
 
 def _entity(node: Node) -> Entity:
