@@ -20,7 +20,7 @@ from phase_memory.model.review import OPEN, REJECTED
 from phase_memory.policy.review import short
 from phase_memory.policy.tightening import added_sources
 from phase_memory.ports import Row
-from phase_memory.store import ledger, nodes, pending, records
+from phase_memory.store import erasures, ledger, nodes, pending, records
 from phase_memory.store.nodes import DERIVED, Stored
 from phase_memory.store.rows import HOLD, LINK, NODE, RESTRICTION, SHARED, Store, body_of
 from phase_memory.store.transaction import Transaction
@@ -77,6 +77,9 @@ def noted_rows(tx: Transaction, graph: str, rows: Sequence[Row]) -> list[Row]:
     Only a raw export tells of the ledger: who asked, and the deletions that hold nothing.
     """
     notes = {row[2:4]: DeletionNote(held=True) for row in rows if row.shelf == HOLD}
+    if tx.raw and (leaving := _being_erased(tx, {row.tenant for row in rows})):
+        theirs = (row for row in rows if row.shelf == NODE and row.tenant in leaving)
+        notes |= {row[2:4]: DeletionNote(held=True) for row in theirs}
     for case in ledger.cases(tx, [OPEN]) if tx.raw else ():
         action = case.action
         is_ours = action["graph_id"] == graph and "outside" not in action["parameters"]
@@ -95,6 +98,14 @@ def noted_rows(tx: Transaction, graph: str, rows: Sequence[Row]) -> list[Row]:
         for row in rows
         if row.shelf != HOLD
     ]
+
+
+def _being_erased(tx: Transaction, tenants: Collection[str]) -> set[str]:
+    """They are known by name too, since a salvage lacks the key of their digests."""
+    if (is_leaving := tx.reader.is_being_erased) is None:
+        return set()
+    named = {each.plain.get("tenant") for each in erasures.every(tx.store)}
+    return {tenant for tenant in tenants if tenant in named or is_leaving(tenant)}
 
 
 def _with_restrictions(row: Row, waiting: pending.Restrictions, layout: Layout) -> Row:

@@ -19,7 +19,7 @@ from phase_memory.formats.output import create_file, create_key_folder
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.model.review import OPEN, Case
+from phase_memory.model.review import ERASE_SUBJECT, OPEN, Case
 from phase_memory.pipeline.events import Call
 from phase_memory.runtime import Runtime
 from phase_memory.store import ledger, nodes, origins
@@ -86,6 +86,7 @@ def _take_stock(tx: Transaction) -> Outcome:
     counts = {
         "backend_labels": len(labels),
         "pending_deletions": left["pending_deletions"],
+        "pending_erasures": left["pending_erasures"],
         "pending_changes": left["pending_changes"],
         "untrusted_origins": untrusted + len(store.read([RUN])),
         "tombstones": len(store.read([TOMBSTONE], None, tenants)),
@@ -106,6 +107,8 @@ def _take_stock(tx: Transaction) -> Outcome:
 def _left_behind(tx: Transaction, case: Case) -> str | None:
     """What kind of loss a request is, unless the export carries it."""
     action = case.action
+    if action["kind"] == ERASE_SUBJECT:
+        return "pending_erasures"
     if action["kind"] != "delete":
         return "pending_changes"
     is_stored = "outside" not in action["parameters"]
@@ -122,6 +125,10 @@ _LOSSES = {
     "pending_deletions": (
         "requests to delete that name their memory by a digest, or a backend's item: {}. "
         "Ask for them again before agents read"
+    ),
+    "pending_erasures": (
+        "erasures of a person that were not finished: {}. The files keep their nodes out of "
+        "recall, but not their items in backends; run `subject erase` again before agents read"
     ),
     "pending_changes": "changes that waited for a review, and are not in the files: {}",
     "untrusted_origins": (
