@@ -202,6 +202,8 @@ class Acceptance(TypedDict):
     deleted: list[str]
     receipts: list[Json]
     erasures: list[Json]
+    backends: list[Json]
+    unreached: list[str]
 
 
 class Scan(TypedDict):

@@ -51,6 +51,8 @@ def erase(tx: Transaction, doomed: Sequence[Stored]) -> None:
             tombstones.id_digest(key, graph, id),
             *(tombstones.text_digest(key, text) for text in texts),
         }
+        if each.row.shelf == ITEM:
+            marks.add(tombstones.item_digest(key, graph, id, each.record))
         for mark in marks:
             tx.add_tombstone(tenant, mark)
         if each.row.shelf == ITEM:

@@ -51,10 +51,13 @@ def accept_store(tx: Transaction, missed: Sequence[Entry]) -> Outcome:
     early = _EarlyEvents(tx)
     logged: dict[str, Logged] = {}
     untrusted: dict[str, list[str]] = defaultdict(list)
+    lifted: set[tuple[str, str]] = set()
     for entry in missed:
         for tenant, digests in (entry.get("details", "store", "tombstones") or {}).items():
             for digest in digests:
                 _add_tombstone(tx, tenant, digest)
+                lifted.discard((tenant, digest))
+        lifted.update((t, digest) for t, digest in entry.get("details", "store", "lifted") or ())
         if sources := entry.items("details", "sources"):
             for run in (entry.text("details", "run"), *entry.items("details", "outer_runs")):
                 untrusted[run] += sources
@@ -70,6 +73,8 @@ def accept_store(tx: Transaction, missed: Sequence[Entry]) -> Outcome:
     for row in (r for run, each in untrusted.items() for r in runs.marked(tx.store, [run], each)):
         tx.writes.put(row)
     deleted = _erase_tombstoned(tx)
+    for tenant, digest in lifted:  # of a backend's items that a review has let back in
+        tx.writes.remove((TOMBSTONE, EVERY_GRAPH, tenant, digest))
     held = [id for each in logged.values() for id in _restore_case(tx, each)]
     _reopen_erasures(tx, missed)
     if tx.store.retains:
@@ -99,11 +104,16 @@ def _reopen_erasures(tx: Transaction, missed: Sequence[Entry]) -> None:
             is_under_way = STARTED in (known.state, stated["state"])
             found[id] = replace(known, **stated, replay={} if is_under_way else known.replay)
     for each in found.values():
+        case = ledger.load(tx, each.action_id, SHARED)
+        if case and proposals.rebuild(tx, case.action, {"marks": each.marks}, None).id != case.id:
+            # Its digests are of a lost key. A replay would find nobody, and certify that.
+            ledger.close(tx, case, WITHDRAWN)
+            continue
         if each.replay is not None:
             each.state, each.stores = STARTED, {}
         elif each.state == ENDED:
             each.plain = {}
-        if each.state != ENDED and (case := ledger.load(tx, each.action_id, SHARED)):
+        if each.state != ENDED and case:
             case.state, case.content, case.spans_tenants = OPEN, {"marks": each.marks}, True
             ledger.save(tx, case)
         erasures.save(tx.writes, each)

@@ -80,8 +80,11 @@ def doctor(
                     accepted = runtime.accept_store(archives=archives or (), **caller).data
                     report["accepted"] = accepted
                     healthy &= all(each["complete"] for each in accepted["erasures"])
+                    healthy &= not accepted["unreached"]
                     if not as_json:
                         show_accepted(accepted)
+                        for failure in accepted["unreached"]:
+                            note(f"error: {failure}")
                 envelope = loaded.plugins["stores"] and runtime.diagnose_store(graph, **caller)
             if envelope:
                 report |= envelope.to_dict()
@@ -119,8 +122,13 @@ def show_accepted(data: Mapping[str, Any]) -> None:
     for stated in data["erasures"]:
         say(f"Erased a person again, as in {stated['action_id']}:")
         show_erasure(stated)
+    mended = [each for each in data["backends"] if each["deleted"] or each["rewritten"]]
+    for each in mended:
+        counts = ", ".join(f"{key} {each[key]:,}" for key in ("deleted", "rewritten", "left"))
+        kept = f" Copies may stay in: {', '.join(each['kept'])}." if each["kept"] else ""
+        say(f"Erased items that {each['name']} had again: {counts}.{kept}")
     if not data["accepted"]:
-        unchanged = "" if data["erasures"] else ", so nothing was changed"
+        unchanged = "" if data["erasures"] or mended else ", so nothing was changed"
         say(f"The store is not behind its log{unchanged}.")
         return
     say(
@@ -136,7 +144,7 @@ def _show_store(envelope: Envelope) -> None:
         say(f"{finding['code']}: {finding['message']}")
     verdict = "is sound" if data["healthy"] else "needs attention"
     codes = {each["code"] for each in envelope.diagnostics}
-    if codes & {"invalid", "backend_failed", "partly_checked"}:
+    if codes & {"invalid", "backend_failed", "partly_checked", "erased_items_returned"}:
         verdict = "or a backend needs attention"
     elif "not_checked" in codes:
         verdict += ", but not every backend was checked"

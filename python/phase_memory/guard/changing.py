@@ -236,6 +236,8 @@ class Changing:
             return Write(at, ref.tenant or SHARED, value)
         whole = self.fetched.whole(ref)  # without one, this write waits for a review
         texts = [self._items.text(whole) if whole else repr(present.value)]
+        if ref in self.fetched.returned.deleted:  # writing its text again would bring it back
+            texts = []
         if whole and is_edit:
             value = whole.value | value
         replaces = whole.value if whole else None

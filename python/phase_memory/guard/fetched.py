@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from phase_memory.changes import proposals
 from phase_memory.changes.applying import Decided
 from phase_memory.guard.items import Items, from_record
+from phase_memory.guard.returned import Returned
 from phase_memory.model.cached import cached
 from phase_memory.model.errors import InvalidInput, StoreError
 from phase_memory.model.node import source_ids
@@ -37,6 +38,10 @@ class Fetched:
         self.places = items.places([*present])
         self.ours = ItemRecords(tx, items.name, self.places.values())
         self.whole = cache(self._whole)
+
+    @cached
+    def returned(self) -> Returned:
+        return Returned.among(self._tx, self._items, [*filter(None, self._present.values())])
 
     def stored(self) -> list[Stored]:
         """The items that exist, as if they were nodes of ours."""
@@ -80,6 +85,9 @@ class Fetched:
             place = places[item.ref]
             self.ours.set_added(place, self.outlasting(item.ref)._replace(written=written))
             self.ours.set_origin(place, numbers[item.ref], origin)
+        # A new item that nothing held up has no erased content, unless it was only said.
+        checked = after if items.is_transcript else after[len(new) :]
+        Returned.among(tx, items, [item for item, _, _ in checked]).lift()
         for item in gone:
             self.ours.erase(places[item.ref])
         for label in (each for each in ready if each.kind == "label"):
@@ -130,7 +138,7 @@ class Fetched:
 
     def _revision(self, ref: Ref) -> dict[str, Any] | None:
         """Where writes are scrubbed, no secret comes into our store this way either."""
-        if (whole := self.whole(ref)) is None:
+        if (whole := self.whole(ref)) is None or ref in self.returned:
             return None
         if self._tx.write_rules.scrub:
             (value,) = self._tx.release.uncounted(strict=True).scrub([whole.value], stored=True)

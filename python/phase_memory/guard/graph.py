@@ -142,6 +142,10 @@ class BackendGraph:
             message = f"item {name!r} is withheld, as a source of it is unknown; delete or edit it"
             found.append({"code": "unresolved_source", "node_id": name, "message": message})
         (graph,) = self._tx.pseudonymize([self._name])
+        if count := len(self._listing.reading.returned):
+            problem = f"erased items that {graph!r} has again, as from a backup: {count:,}"
+            remedy = "they are out of recall, and `doctor --accept-store` erases them again"
+            found.append({"code": "erased_items_returned", "message": f"{problem}; {remedy}"})
         if not (self._tx.tenant or self._tx.all_tenants):
             message = f"only the shared items of {graph!r} were checked; give --all-tenants"
             found.append({"code": "partly_checked", "message": message})

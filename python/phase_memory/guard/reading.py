@@ -6,6 +6,7 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from phase_memory.guard.items import Items, _kept
+from phase_memory.guard.returned import Returned
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_PHASE, Node, NodeClass, Source
@@ -45,6 +46,8 @@ class Reading:
         self._release = ctx.release.uncounted(for_run=True)
         self.sources: dict[str, set[Ref]] = {}
         """By id, where the sources of the items so far may be."""
+        self.returned: set[Ref] = set()
+        """Those that were erased and are there again. They are held like any to be deleted."""
         self._fetched: dict[str, Node] = {}
         self._holds: set[tuple[str, str]] = set()
         self._verdicts: Counter[int] = Counter()
@@ -106,6 +109,11 @@ class Reading:
             sources = node.sources + waiting.get((node.node_class.tenant or SHARED, id), ())
             sources = sources and tuple(self._by_id(item.ref, each) for each in sources)
             nodes.append(node._replace(id=id, sources=sources))
+        if tx:
+            owned = [(i, n.id, n.node_class.tenant) for i, n in zip(items, nodes, strict=True)]
+            if returned := Returned(tx, self._items, owned):
+                self.returned.update(item.ref for item in items if item.ref in returned)
+                self._holds.update((t or SHARED, id) for i, id, t in owned if i.ref in returned)
         return nodes
 
     def memory(self, item: Item, node: Node) -> Memory | None:

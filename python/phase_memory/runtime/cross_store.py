@@ -25,6 +25,7 @@ from phase_memory.ports import BookmarkingSink
 from phase_memory.store import ledger
 from phase_memory.subjects import erasing, statement
 from phase_memory.subjects.export import Export
+from phase_memory.subjects.mending import Mending
 from phase_memory.subjects.search import Subject
 
 
@@ -81,6 +82,9 @@ class CrossStore:
         decide = partial(erasing.as_logged, action_id)
         outcome = applying.carry_out(self._pipeline, self._stores, self._ctx, decide, self._plan)
         return self._certified(outcome, action_id)
+
+    def mend(self, backends: Sequence[str]) -> Outcome:
+        return Mending(self._pipeline, self._stores, self._ctx).run(backends)
 
     def certificate(self, named: str) -> Outcome:
         case = ledger.find(self._stores.storage.tx(self._ctx), read_field(read_name, named, "id"))

@@ -1162,6 +1162,8 @@ class Runtime:
         approvals that were given or used since count as spent. `archives` are the folders of the
         log's archived segments. It acts for all tenants. People are erased again in the backends
         too, and `data["erasures"]` has the statement of each; call it again for any that is open.
+        Erased items that a backend has again are erased again too, and `data["backends"]` counts
+        them.
         """
         from phase_memory.store import erasures
 
@@ -1173,6 +1175,9 @@ class Runtime:
             for each in erasures.every(self._storage.store)
             if each.replay is not None
         ]
+        accepted.data.update(backends=[], unreached=[])
+        if names := sorted(self._backends.names()):
+            accepted.data.update(self._run(call, lambda c: self._cross_store(c).mend(names)).data)
         return accepted
 
     def _replay(self, action_id: str, ctx: OperationContext) -> Outcome:

@@ -85,6 +85,8 @@ def _to_remember(tx: Transaction) -> dict[str, Any]:
     if not is_erasing:
         cases += (_stand_in(tx, row) for row in (*_restricted_at_once(tx), *labelled))
     found = {"tombstones": dict(tombstones), "cases": cases, "erasures": for_the_log(tx.writes)}
+    if not is_erasing:  # which only moves tombstones
+        found["lifted"] = [[tenant, id] for _, _, tenant, id in tx.writes.removed(TOMBSTONE)]
     return {name: each for name, each in found.items() if each}
 
 

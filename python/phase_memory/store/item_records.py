@@ -15,7 +15,7 @@ from phase_memory.model.origin import Origin
 from phase_memory.ports import Row
 from phase_memory.store import origins, records
 from phase_memory.store.rows import LABELS, ORIGIN, REVISION, body_of
-from phase_memory.store.tombstones import text_digest
+from phase_memory.store.tombstones import item_digest, text_digest
 from phase_memory.store.transaction import Transaction
 
 Place = tuple[str, str, str]
@@ -125,6 +125,7 @@ class ItemRecords:
             self._tx.writes.remove(address)
         for text in (body_of(row)["text"] for row in revisions):
             self._tx.add_tombstone(tenant, text_digest(self._tx.release.key, text))
+            self._tx.add_tombstone(tenant, item_digest(self._tx.release.key, backend, id, text))
 
 
 def earlier_values(tx: Transaction, backend: str) -> Iterator[tuple[str, Any]]:

@@ -23,6 +23,16 @@ def text_digest(key: Key, record: Record | str) -> str:
     return key.text_digest(comparable(text))[:32]
 
 
+def item_digest(key: Key, backend: str, id: str, record: Record | str) -> str:
+    """Of a backend's item with this text, by which it is known if the backend has it again."""
+    return key.content_digest([backend, id, text_digest(key, record)])[:32]
+
+
+def rewritten_digest(key: Key, backend: str, id: str) -> str:
+    """Of a backend's item in which an erasure has replaced a mention."""
+    return key.content_digest({"rewritten": [backend, id]})[:32]
+
+
 def review_digest(key: Key, review_id: str) -> str:
     return key.content_digest({"review": review_id})[:32]
 

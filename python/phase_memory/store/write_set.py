@@ -53,6 +53,9 @@ class WriteSet:
     def rows(self, shelf: str) -> dict[Address, Row]:
         return {at: row for at, row in self._rows.items() if row and row.shelf == shelf}
 
+    def removed(self, shelf: str) -> list[Address]:
+        return [at for at, row in self._rows.items() if row is None and at[0] == shelf]
+
     def save(self, address: Address, body: Any, position: int = 0, group: str = "") -> None:
         self.put(Row(*address, dump_json(body), position, group))
 

@@ -58,8 +58,8 @@ class BackendErasure:
             if round == _ROUNDS or not (listed.own or changed):
                 break
             yield note(partial(self._note_found, listed.own, changed))
-            for items, propose in ((listed.own, self._delete), (changed, self._rewrite)):
-                for refs in _by_locks(items):
+            for items, propose in ((listed.own, self._delete), (changed, self.rewrite)):
+                for refs in by_locks(items):
                     wanted = self._backend.addresses(self._ctx, refs)
                     yield Step(self._name, wanted, partial(propose, refs), self._backend)
             if progress.failures.keys() & {self._name, ""}:
@@ -131,11 +131,14 @@ class BackendErasure:
             erasure.counts(self._name)[kind] += len(found.keys() - noted.keys())
             noted |= {digest: [*item.ref, dict(item.options)] for digest, item in found.items()}
         erase(tx, [*map(self._stored, own)])
+        for item, id in zip(changed, self._items.ids([i.ref for i in changed]), strict=True):
+            digest = tombstones.rewritten_digest(tx.release.key, self._name, id)
+            tx.add_tombstone(item.ref.tenant or SHARED, digest)
 
     def _delete(self, refs: Sequence[Ref], tx: Transaction, found: list[Stored]) -> list[Proposal]:
         return [proposals.delete(tx, each) for each in found]
 
-    def _rewrite(self, refs: Sequence[Ref], tx: Transaction, _: list[Stored]) -> list[Proposal]:
+    def rewrite(self, refs: Sequence[Ref], tx: Transaction, _: list[Stored]) -> list[Proposal]:
         """In place, as in our own store. An item under a new key first gets our record of it."""
         backend, moves, asked = self._items.backend, [*self._moved_rows(tx, refs)], set(refs)
         with tx.unlocked([new for _, new in moves]):
@@ -198,7 +201,7 @@ class BackendErasure:
         return proposals.stored_item(self._name, self._items.present_record(item))
 
 
-def _by_locks(items: Sequence[Item]) -> Iterator[list[Ref]]:
+def by_locks(items: Sequence[Item]) -> Iterator[list[Ref]]:
     """Parts with so few tenants that one operation can hold their locks."""
     by_tenant = defaultdict(list)
     for item in items:

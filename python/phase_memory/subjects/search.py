@@ -97,7 +97,7 @@ class Listed(NamedTuple):
 
 def list_backend(tx: Transaction, items: Items, subject: Subject) -> Listed:
     found = Listed([], [], [], [])
-    for item in _every_item(items):
+    for item in every_item(items):
         if is_theirs(tx, items, subject, item):
             found.own.append(item)
         elif item.problem:
@@ -125,7 +125,7 @@ def why_failed(error: Exception) -> str:
     return str(error) if isinstance(error, PhaseMemoryError) else type(error).__name__
 
 
-def _every_item(items: Items) -> Iterator[Item]:
+def every_item(items: Items) -> Iterator[Item]:
     query, seen, cursor = Query(all_tenants=True, limit=_PAGE), set[Ref](), None
     while True:
         page, cursor = items.backend.list_items(query, cursor)
