@@ -1,18 +1,32 @@
 """A runtime that keeps an index answers as one that has just read the store."""
 
+import multiprocessing
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from threading import Event, Thread
 
 import pytest
 
-from phase_memory import Denied, InvalidInput, Runtime
+from phase_memory import ClassifierError, Denied, InvalidInput, Runtime
 from phase_memory.adapters.match import MatchClassifier
 from phase_memory.adapters.memory_store import InMemoryStore
+from phase_memory.integrations.mcp.tools import MemoryTools
 from phase_memory.recall.presenting import Presentation, Scrubbed
-from phase_memory.store import stamps
-from stores import EVERYONE, STORES, carry_out, of, open_store, pending, recalled, rows, stocked
+from phase_memory.store import snapshots, stamps
+from stores import (
+    EVERYONE,
+    STORES,
+    approve,
+    carry_out,
+    of,
+    open_store,
+    pending,
+    recalled,
+    rows,
+    stocked,
+)
 from support import node
 
 READERS = [{}, of("t"), of("t", denied_labels=["a"]), of("t", denied_labels=["b"]), EVERYONE]
@@ -78,13 +92,25 @@ def change_something(runtime, chance, now):
         lambda: runtime.archive("g", id, **marked),
         lambda: runtime.compact("g", [id, other], **marked),
         lambda: runtime.request_delete("g", id, **chance.choice([caller, marked])),
+        lambda: runtime.label(
+            "g", [id, other], **{chance.choice(["add", "remove"]): "a"}, **caller
+        ),
+        lambda: runtime.undo(run=f"run{chance.randrange(8)}"),
+        lambda: runtime.erase_subject(chance.choice("tu"), mentions=chance.choice([[], "coffee"])),
+        lambda: settle_something(runtime, chance),
     ]
-    with suppress(Denied, InvalidInput):
-        chance.choices(changes, [6, 2, 2, 4, 4, 1, 1, 1])[0]()
+    with suppress(Denied, InvalidInput), runtime.agent_run(f"run{chance.randrange(8)}"):
+        chance.choices(changes, [12, 4, 4, 8, 8, 2, 2, 2, 2, 1, 0.5, 4])[0]()
 
 
-@pytest.mark.parametrize("store", STORES)
-@pytest.mark.parametrize("seed", range(4))
+def settle_something(runtime, chance):
+    for action in runtime.list_reviews(**EVERYONE).data["actions"][-1:]:
+        approve(runtime, action, approved=(approved := chance.random() < 0.7), **EVERYONE)
+        if approved:
+            runtime.apply_lifecycle([action], **EVERYONE)
+
+
+@pytest.mark.parametrize(("seed", "store"), [*enumerate([*STORES, "memory", "memory"])])
 def test_a_kept_index_follows_the_changes_of_another_runtime(tmp_path, store, seed):
     chance, now = random.Random(seed), START
     classifiers = [MatchClassifier(label="a", terms=["medical"])] if seed % 2 else []
@@ -106,6 +132,102 @@ def test_diagnostics_that_are_read_later_are_those_of_their_own_call():
     runtime.import_graph([node("c", secret=True)], "g")
     assert [each["node_id"] for each in runtime.plan_activation("g").diagnostics] == ["a", "c"]
     assert [each["node_id"] for each in earlier.diagnostics] == ["a"]
+
+
+def test_notices_that_are_read_later_are_not_about_later_records():
+    runtime = stocked(node("a"))
+    earlier = runtime.plan_activation("g")
+    runtime.import_graph([{"source": "a", "target": "nowhere"}], "g")
+    assert [each["code"] for each in runtime.plan_activation("g").diagnostics] == ["dangling_edge"]
+    assert [*earlier.diagnostics] == []
+
+
+def test_a_classifier_that_fails_on_a_write_does_not_uncover_a_kind():
+    class Kinds:
+        name, fails = "kinds", False
+
+        def classify(self, memories):
+            if self.fails:
+                raise OSError
+            return [["a"] if each.record["kind"] == "oncology" else [] for each in memories]
+
+    reader = of("t", denied_labels=["a"])
+    runtime = stocked(node("n", kind="oncology"), classifiers=[classifier := Kinds()])
+    earlier = runtime.plan_activation("g", **reader)
+    runtime.refresh("g", "n", "edited")
+    classifier.fails = True
+    with pytest.raises(ClassifierError):
+        runtime.plan_activation("g", **reader)
+    assert [each["record"]["kind"] for each in earlier.diagnostics] == ["note"]
+    classifier.fails = False
+    assert recalled(runtime, **reader) == []
+
+
+@pytest.mark.parametrize("read", [Runtime.plan_activation, Runtime.export_graph])
+def test_a_restriction_that_is_applied_during_a_read_holds(read):
+    class Store(InMemoryStore):
+        then = None
+
+        def read(self, shelves, graph, tenants, ids=None, skip=()):
+            found = super().read(shelves, graph, tenants, ids, skip)
+            if "edge" in shelves and (write := self.then):
+                self.then = None
+                write()
+            return found
+
+    runtime = stocked(node("n", "zebra", labels=["b"]), store=(store := Store()))
+    waiting = runtime.refresh("g", "n", fields={"labels": ["a"]})
+    store.then = lambda: carry_out(runtime, waiting)
+    assert "zebra" not in str(read(runtime, "g", policy_context={"denied_labels": ["a"]}).data)
+    assert store.then is None
+
+
+def test_a_writer_does_not_wait_for_a_reader_that_waits_for_the_store(monkeypatch):
+    monkeypatch.setattr(snapshots, "_WRITERS_PATIENCE", 0.01)
+    runtime, reading, writing = stocked(node("a")), Event(), Event()
+    tools, view = MemoryTools(runtime, "g"), snapshots.Snapshots.view
+
+    def presenter(visible):
+        reading.set()
+        runtime.import_graph([node("b")], "g")
+        return Presentation("")
+
+    reader = Thread(target=runtime.present_graph, args=("g", presenter), daemon=True)
+
+    def view_after_the_reader(self, tx, *arguments, **options):
+        if tx.request.operation == "graph.import":
+            writing.set()
+            reader.start()
+            reading.wait()
+        return view(self, tx, *arguments, **options)
+
+    monkeypatch.setattr(snapshots.Snapshots, "view", view_after_the_reader)
+    entities = {"entities": [{"name": "Ann", "entityType": "person", "observations": []}]}
+    writer = Thread(target=tools.call, args=("create_entities", entities), daemon=True)
+    writer.start()
+    assert writing.wait(5)
+    for each in (writer, reader):
+        each.join(5)
+        assert not each.is_alive()
+    assert len(recalled(runtime)) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_can_read_diagnostics_while_a_thread_of_its_parent_had_the_index():
+    runtime = stocked(node("a", secret=True))
+    earlier = runtime.plan_activation("g")
+    child = multiprocessing.get_context("fork").Process(target=list, args=[earlier.diagnostics])
+
+    def presenter(visible):
+        forking = Thread(target=child.start)
+        forking.start()
+        forking.join()
+        return Presentation("")
+
+    runtime.present_graph("g", presenter)
+    child.join(5)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_readers_and_a_writer_can_share_an_index():

@@ -72,7 +72,7 @@ Notes = Mapping[tuple[str, str], DeletionNote]
 
 
 def noted_rows(tx: Transaction, graph: str, rows: Sequence[Row]) -> list[Row]:
-    """The nodes and edges among `rows`, as they are exported.
+    """The nodes and edges among `rows`, as they are exported, with their holds and restrictions.
 
     Only a raw export tells of the ledger: who asked, and the deletions that hold nothing.
     """
@@ -89,14 +89,14 @@ def noted_rows(tx: Transaction, graph: str, rows: Sequence[Row]) -> list[Row]:
                 note = notes.get(root.row[2:4], DeletionNote())
                 requesters = sorted({*note.requesters, *case.requesters})
                 notes[root.row[2:4]] = note._replace(requesters=requesters)
-    if waiting := pending.restrictions(tx.store.read([RESTRICTION], graph, tx.readable)):
+    if waiting := pending.restrictions(rows):
         rows = [_with_restrictions(row, waiting, tx.layout) for row in rows]
     return [
         row._replace(body=dump_json(with_note(body_of(row), notes[row[2:4]], tx.layout)))
         if notes and row.shelf == NODE and row[2:4] in notes
         else row
         for row in rows
-        if row.shelf != HOLD
+        if row.shelf not in (HOLD, RESTRICTION)
     ]
 
 

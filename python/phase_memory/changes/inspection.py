@@ -128,14 +128,14 @@ def export_graph(tx: Transaction, graph: str, stream: BinaryIO | None) -> Outcom
     if tx.raw:
         outcome = _export_raw(tx, graph, stream)
     else:  # with an index of its own, so that a slow stream holds up no recall
-        rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph))
+        rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph, RESTRICTION))
         outcome = export(View(snapshots.index_rows(tx, graph, rows), tx.reader), tx.release, stream)
     return outcome if stream else outcome._replace(data={"id": graph} | outcome.data)
 
 
 def _export_raw(tx: Transaction, graph: str, stream: BinaryIO | None) -> Outcome:
-    rows = [row for row in snapshots.rows_in_scope(tx, graph) if nodes.is_in_scope(tx, row)]
-    rows = noted_rows(tx, graph, rows)
+    rows = noted_rows(tx, graph, snapshots.rows_in_scope(tx, graph, RESTRICTION))
+    rows = [row for row in rows if nodes.is_in_scope(tx, row)]
     kept = {
         "nodes": [r for r in rows if r.shelf == NODE],
         "edges": [r for r in rows if r.shelf == EDGE],

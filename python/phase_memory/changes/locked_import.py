@@ -63,7 +63,7 @@ def import_chosen(
     once: str | None = None,
 ) -> Outcome:
     """As `import_graph`, of the records that `choose` returns."""
-    with snapshots.view(tx, graph_id) as view:
+    with snapshots.view(tx, graph_id, is_writer=True) as view:
         records = choose(LockedGraph(tx, view, graph_id, scrubbed))
     index = build_index(checked_copy(as_document(records)), tx.layout, tx.release.key)
     return importing.import_graph(tx, graph_id, index, once)

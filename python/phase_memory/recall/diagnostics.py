@@ -48,11 +48,9 @@ class Diagnostics(Sequence[Diagnostic]):
         index = self._view.index
         positions, verdicts = self._denied if start < self._denials else ([], [])
         positions = positions[start:stop]
-        records = self._release.withhold(
-            index.ids.take(positions),
-            index.withheld_kinds(positions),
-            verdicts[start:stop],
-        )
+        with index.lock:
+            ids, kinds = index.ids.take(positions), index.withheld_kinds(positions)
+        records = self._release.withhold(ids, kinds, verdicts[start:stop])
         built: list[Diagnostic] = [
             {"code": POLICY_DENIED, "node_id": r["id"], "reasons": r["reasons"], "record": r}
             for r in records

@@ -13,6 +13,7 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import NodeClass, Source, source_ids
 from phase_memory.policy.classifiers import Classifiers
 from phase_memory.policy.read import Link
+from phase_memory.ports.locks import reset_now_and_after_fork
 from phase_memory.recall.classified import all_labels, labels_at
 from phase_memory.recall.index import NO_CLASS, GraphIndex
 
@@ -26,7 +27,8 @@ class LiveIndex(GraphIndex):
 
     def __init__(self, file: LineFile, lines: list[bytes], parser: RecordParser) -> None:
         super().__init__(parser)
-        self.lines, self.lock, self._name = lines, RLock(), file.name
+        self.lines, self._name = lines, file.name
+        reset_now_and_after_fork(self, LiveIndex._new_lock)
         self.held: set[int] = set()
         """The nodes that wait for their deletion. They count as archived too."""
         with Workers() as workers:
@@ -35,6 +37,9 @@ class LiveIndex(GraphIndex):
         if len(self.ids) != len(lines):
             raise InvalidInput("a record is not one line")
         self.check_ids()
+
+    def _new_lock(self) -> None:
+        self.lock: RLock = RLock()
 
     def classify(self, classifiers: Classifiers) -> None:
         """The last step of building it."""
@@ -103,16 +108,18 @@ class LiveIndex(GraphIndex):
     def _replace(self, position: int, line: bytes, held: bool, sources: tuple[Source, ...]) -> None:
         self.lines[position] = line
         self.archived.discard(position)
-        for known in (self.expiries, self.linked, self.labels):
-            known.pop(position, None)
+        self.expiries.pop(position, None)
+        self.linked.pop(position, None)
+        self.labels[position] = frozenset()  # its kind is not told, should a classifier fail
         self._set(position, self.parser.read(self.record(position), position + 1))
         if held:
             self.archived.add(position)
             self.held.add(position)
         if sources:
             self.link_to(position, sources)
-        if self.classified_by:
-            self.add_labels(labels_at(self, self.classified_by, [position]))
+        labels = labels_at(self, self.classified_by, [position]) if self.classified_by else {}
+        del self.labels[position]
+        self.add_labels(labels)
 
     def _keep_ranking(self, position: int, old_score: float | None) -> None:
         """The first positions stand, unless this one has moved or belongs among them."""

@@ -197,7 +197,10 @@ class View:
     @cached
     def edges(self) -> list[int]:
         """The positions of the edges that may be shown."""
-        return [at for at, edge in self.index.edges.items() if self._all_links.shows(edge)]
+        index = self.index
+        later = range(len(self._verdicts), len(index.ids))  # what a live index has gained since
+        edges = ((at, edge) for at, edge in index.edges.items() if at not in later)
+        return [at for at, edge in edges if self._all_links.shows(edge)]
 
     def edges_among(self, ids: set[str]) -> list[int]:
         """Those of `edges` that have both ends in `ids`, without judging the others."""
@@ -235,7 +238,9 @@ class View:
         index, shown_edges = self.index, set(self.edges)
 
         def is_in_scope(at: int) -> bool:
-            return at in shown_edges if at in index.edges else self.verdict(at) != OUT_OF_SCOPE
+            if at in index.edges:
+                return at in shown_edges
+            return at < len(self._verdicts) and self.verdict(at) != OUT_OF_SCOPE
 
         repeated = [
             notices.repeated_name(index.place(position))

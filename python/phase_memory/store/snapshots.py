@@ -29,6 +29,7 @@ _MOST_SCOPES, _MOST_NODES, _MOST_INDEXES = 1000, 1_000_000, 4
 _MOST_TENANTS = 20  # to catch up with, as each id is looked for in each of them
 _FEW_CHANGES = 1000
 _TRIES = 5
+_WRITERS_PATIENCE = 2.0  # seconds
 
 
 class _Snapshot:
@@ -111,17 +112,24 @@ class Snapshots:
         return bool(stamps.read(tx.store, graph, tx.readable))
 
     @contextmanager
-    def view(self, tx: Transaction, graph: str) -> Iterator[View]:
-        """Its index takes in no write until the block ends."""
+    def view(self, tx: Transaction, graph: str, *, is_writer: bool = False) -> Iterator[View]:
+        """Its index takes in no write until the block ends.
+
+        A writer has the store's lock and a connection. The index's present reader may be waiting
+        for either, so a writer waits only briefly, and then reads the graph for itself.
+        """
         if self._process != os.getpid():  # a fork may have copied an index while it changed
             self.clear()
         scope = (graph, None if tx.all_tenants else tx.tenant)
         kept = self._kept.get(scope, [])
         for snapshot in (each for each in kept if each.suits(tx)):
-            with snapshot.index.lock:
-                if snapshot.catch_up(tx) and snapshot.suits(tx):
-                    yield View(snapshot.index, tx.reader)
-                    return
+            if snapshot.index.lock.acquire(timeout=_WRITERS_PATIENCE if is_writer else -1):
+                try:
+                    if snapshot.catch_up(tx) and snapshot.suits(tx):
+                        yield View(snapshot.index, tx.reader)
+                        return
+                finally:
+                    snapshot.index.lock.release()
         new = _Snapshot(tx, graph)
         with new.index.lock:
             # The others may have texts that were deleted since.
@@ -141,16 +149,19 @@ class Snapshots:
         self._kept = dict(reversed(kept.items()))
 
 
-def rows_in_scope(tx: Transaction, graph: str, skip: frozenset[str] = frozenset()) -> list[Row]:
-    """Nodes, edges and holds, as they were at one moment."""
-    rows = tx.store.read([NODE, EDGE, HOLD], graph, tx.readable, None, skip)
-    if all(row.shelf == HOLD for row in rows):
+def rows_in_scope(
+    tx: Transaction, graph: str, *also: str, skip: frozenset[str] = frozenset()
+) -> list[Row]:
+    """Nodes, edges, holds and the rows of any other shelves, as they were at one moment."""
+    rows = tx.store.read([NODE, EDGE, HOLD, *also], graph, tx.readable, None, skip)
+    if not any(row.shelf in (NODE, EDGE) for row in rows):
         nodes.check_is_stored(tx, graph)
     return _within(tx, rows)
 
 
 def index_rows(tx: Transaction, graph: str, rows: Iterable[Row]) -> LiveIndex:
-    return _index(tx, graph, rows, tx.reader.classifiers)
+    waiting = pending.restrictions(tx.store.read([RESTRICTION], graph, tx.readable))
+    return _index(tx, graph, rows, waiting, tx.reader.classifiers)
 
 
 def whole_index(tx: Transaction, graph: str) -> LiveIndex:
@@ -162,11 +173,12 @@ def _read(
     tx: Transaction, graph: str, withheld: frozenset[str], classifiers: Classifiers | None
 ) -> tuple[LiveIndex, "array[int]"]:
     """With the store's position of each record."""
-    rows, held = rows_in_scope(tx, graph, withheld), []
-    if holds := {row[2:4] for row in rows if row.shelf == HOLD}:
+    rows, held = rows_in_scope(tx, graph, RESTRICTION, skip=withheld), []
+    waiting, holds = pending.restrictions(rows), {row[2:4] for row in rows if row.shelf == HOLD}
+    if waiting or holds:
         rows = [r for r in rows if r.shelf == NODE or (r.shelf == EDGE and r[2:4] not in holds)]
         held = [at for at, row in enumerate(rows) if row.shelf == NODE and row[2:4] in holds]
-    index = _index(tx, graph, rows, classifiers)
+    index = _index(tx, graph, rows, waiting, classifiers)
     index.archived.update(held)
     index.held.update(held)
     return index, array("q", map(attrgetter("position"), rows))
@@ -192,17 +204,21 @@ def _naming_damage() -> Iterator[None]:
 
 
 def _index(
-    tx: Transaction, graph: str, rows: Iterable[Row], classifiers: Classifiers | None
+    tx: Transaction,
+    graph: str,
+    rows: Iterable[Row],
+    waiting: pending.Restrictions,
+    classifiers: Classifiers | None,
 ) -> LiveIndex:
     lines = [row.body or _without_text(row) for row in rows]
     file = LineFile(f"graph {tx.pseudonymize([graph])[0]!r}", partial(_chunks, lines))
     with _naming_damage():
         index = LiveIndex(file, lines, RecordParser(PARSER.layout, tx.release.key.opaque_ids))
-    if more := pending.restrictions(tx.store.read([RESTRICTION], graph, tx.readable)):
+    if waiting:
         for at, id in enumerate(index.ids.to_list()):
             if at not in index.edges:
                 node_class = index.classes[index.class_numbers[at]]
-                if sources := more.get((node_class.tenant or SHARED, id)):
+                if sources := waiting.get((node_class.tenant or SHARED, id)):
                     index.link_to(at, sources)
     if classifiers is not None:
         index.classify(classifiers)
