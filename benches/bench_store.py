@@ -44,7 +44,7 @@ def our_import(source: Path, target: Path) -> None:
 
 
 def bare_import(source: Path, target: Path) -> None:
-    """The same table, cache and durability, with nothing checked."""
+    """The same table and durability, with a larger cache and nothing checked."""
 
     def rows() -> Iterator[tuple]:
         with source.open("rb") as lines:

@@ -441,3 +441,45 @@ def test_a_key_in_a_label_is_not_copied_in_lower_case(field, together):
     with pytest.raises(InvalidInput, match="holds a secret"):
         runtime.compact("g", ["a", "b"])
     assert not runtime.plan_lifecycle("g").data["actions"]
+
+
+def many_derived(count, **fields):
+    sources = [node(f"s{n}", labels=[f"a {{team}} {n % 3}"]) for n in range(count)]
+    return sources + [node(f"d{n}", derived_from=[f"s{n}", "s0"], **fields) for n in range(count)]
+
+
+@pytest.mark.parametrize("fields", [{}, {"source_classes": None}])
+@pytest.mark.parametrize("ending", ["\n", " \r\n"])
+def test_a_large_import_stores_derived_nodes_as_small_ones_do(fields, ending):
+    nodes, large, small = many_derived(60, **fields), Runtime(), Runtime()
+    file = "".join(json.dumps(each) + ending for each in nodes).encode()
+    large.import_graph(io.BytesIO(file), "g", **of("t"))
+    for each in nodes:
+        small.import_graph([each], "g", **of("t"))
+
+    def stored(runtime):
+        found = sorted(runtime.store.read(["node", "link"], None, None))
+        return [
+            (*row[:4], row.group, json.loads(row.body, object_pairs_hook=list)) for row in found
+        ]
+
+    assert stored(large) == stored(small)
+    assert backup(large)["d1"]["source_classes"]["s1"][0]["labels"] == ["a {team} 1"]
+    action = pending(large.request_delete("g", "s1", **of("t")))
+    assert sorted(action["nodes"]) == ["d1", "s1"]
+
+
+def test_more_derived_nodes_take_no_more_reads_of_the_store(monkeypatch):
+    def reads(count):
+        runtime, calls = stocked(node("a")), []
+        read = runtime.store.read
+        monkeypatch.setattr(runtime.store, "read", lambda *args: calls.append(1) or read(*args))
+        runtime.import_graph(many_derived(count), "g")
+        return len(calls)
+
+    assert reads(120) == reads(60)
+
+
+def test_a_kind_that_is_scrubbed_on_the_way_in_is_nowhere_in_the_store():
+    nodes = node("a", kind=EMAIL), node("b", kind=EMAIL, derived_from=["a"])
+    assert EMAIL not in repr(rows(stocked(*nodes, writes={"scrub": True})))

@@ -18,7 +18,7 @@ from phase_memory.ports import on_fork
 
 _SETTINGS = """
 PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF;
-PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 16777216
+PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 16777216
 """
 _REMEDIES = {
     "SQLITE_NOTADB": "check the store's path, or restore the file from a backup",

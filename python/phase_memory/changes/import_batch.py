@@ -1,6 +1,8 @@
 """An import's records in the form in which they would be stored, before the store is consulted."""
 
 import re
+import sys
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -32,6 +34,7 @@ REPEATED_ID = "has the same id as another node of its tenant; give each node its
 
 _OPENS_WITH_ID = re.compile(rb'\{\s*"id"\s*:\s*["\d]')
 _MAY_NAME_TENANT = re.compile(rb'"tenant"|\\u00[67]')
+_UP_TO_A_BRACE = re.compile(rb"[^{}]*[{}]")
 _DELETION_NOTE = backups.KEY.encode()
 
 
@@ -47,11 +50,9 @@ class ImportBatch(StoredForm):
         self.index, self.edges = index, index.edges
         # A document's edges come after its nodes, and the index has no columns for them.
         rest = sum(at >= len(index.ids) for at in index.edges)
-        self.ids, self.kinds = (
-            index.ids.to_list() + [""] * rest,
-            index.kinds.to_list() + [""] * rest,
-        )
-        self.class_numbers = [*index.class_numbers, *[NO_CLASS] * rest]
+        self.kinds = [*map(sys.intern, index.kinds.to_list()), *[""] * rest]
+        self.ids = index.ids.to_list() + [""] * rest
+        self.class_numbers = index.class_numbers + array("i", [NO_CLASS] * rest)
         self.derived = [at for at, node in index.linked.items() if node.sources]
         self.node_classes = [self._owned(each, n) for n, each in enumerate(index.classes)]
         by_class = [*(each.tenant or SHARED for each in self.node_classes), SHARED]
@@ -65,6 +66,9 @@ class ImportBatch(StoredForm):
             raise InvalidInput(f"{REPEATED_ID} (see {index.place(first)})", index.place(at))
         self._ending = b',"tenant":' + orjson.dumps(tx.tenant) + b"}"
         self._rewritten: dict[int, bytes] = {}
+        self._source_classes: dict[int, tuple[bytes, ...]] = {}
+        """The JSON that ends a record, in pieces that records share. It can outgrow the input."""
+        self._pieces: dict[bytes, bytes] = {}
         self.replaced: dict[int, tuple[Stored, bool]] = {}
         """The stored node that a record replaces, and whether the importer may read it."""
         self.replaces_untrusted: set[int] = set()
@@ -73,13 +77,15 @@ class ImportBatch(StoredForm):
         """Of the record that a check was last given, for the place of its error."""
         self.deletions: dict[int, backups.DeletionNote] = {}
         """The nodes that were exported while they waited for their deletion."""
-        for at in sorted(self._irregular()):
+        irregular = self._irregular()
+        for at in sorted({*irregular, *index.linked}):
             with self.placed(at):
                 record = self._stored_form(at)
                 if at not in self.edges and (note := backups.read_note(record)):
                     self.deletions[at] = note
                     record = backups.without_note(record, note, index.parser.layout)
-                self.set(at, record)
+                if at in irregular or dump_json(record) != dump_json(self.record(at)):
+                    self.set(at, record)
 
     def bodies(self) -> Iterator[bytes]:
         """Each record's JSON, as it is to be stored."""
@@ -92,6 +98,10 @@ class ImportBatch(StoredForm):
 
     def node(self, at: int) -> Node:
         return records.read_node(self.record(at))
+
+    def source_ids(self, at: int) -> list[str]:
+        node = self.node(at) if at in self._rewritten else self.index.linked[at]
+        return source_ids(node.sources)
 
     def ends(self, at: int) -> list[str]:
         return nodes.edge_ends(records.PARSER.read_edge(self.record(at)))
@@ -124,6 +134,8 @@ class ImportBatch(StoredForm):
 
     def update(self, write: Write, content: Content) -> None:
         self.set(write.position, content)
+        if write.new_id is not None:
+            self.kinds[write.position] = records.read_node(content).kind  # it may be scrubbed
 
     def flag(self, position: int, trigger: str) -> None:
         self.flags[position].add(trigger)
@@ -141,8 +153,8 @@ class ImportBatch(StoredForm):
             return write._replace(
                 replaces=old.record, is_readable=is_readable, present_texts=present
             )
-        sources = records.read_node(write.content).sources if at in self.index.linked else ()
-        return write._replace(new_id=self.ids[at], refers_to=source_ids(sources))
+        sources = self.source_ids(at) if at in self.index.linked else []
+        return write._replace(new_id=self.ids[at], refers_to=sources)
 
     def own_keys(self) -> dict[str, str]:
         """By id, what LangGraph or the MCP server calls a node, so that the log can be asked."""
@@ -157,6 +169,15 @@ class ImportBatch(StoredForm):
 
     def set(self, at: int, record: dict[str, Any]) -> None:
         self._rewritten[at] = records.check_size(dump_json(record))
+        self._source_classes.pop(at, None)
+
+    def add_source_classes(self, at: int, classes: dict[str, list[Any]]) -> None:
+        if "source_classes" in (record := self.record(at)):  # as null, and no key may stand twice
+            self.set(at, record | {"source_classes": classes})
+            return
+        pieces = _UP_TO_A_BRACE.findall(dump_json(classes))
+        self._source_classes[at] = tuple(map(self._pieces.setdefault, pieces, pieces))
+        records.check_size(self._body(at, self._given(at)))
 
     @cached
     def nodes_by_tenant(self) -> dict[str, list[int]]:
@@ -205,14 +226,18 @@ class ImportBatch(StoredForm):
 
     def _body(self, at: int, given: bytes) -> bytes:
         if at in self._rewritten:
-            return self._rewritten[at]
-        return given[:-1] + self._ending if self.class_numbers[at] in self._unowned else given
+            body = self._rewritten[at]
+        else:
+            body = given[:-1] + self._ending if self.class_numbers[at] in self._unowned else given
+        if at in self._source_classes:
+            return b"".join([body[:-1], b',"source_classes":', *self._source_classes[at], b"}"])
+        return body
 
     def _irregular(self) -> Collection[int]:
-        """The records that cannot be stored as they are, or with just a tenant appended."""
+        """The records that must be written anew, and not just get a tenant appended."""
         if self.index.parser.layout.mapped:
             return range(len(self.ids))
-        found, longest = {*self.index.linked, *self.edges}, MAX_LINE_BYTES - len(self._ending)
+        found, longest = {*self.edges}, MAX_LINE_BYTES - len(self._ending)
         for at, (id, number, text) in enumerate(
             zip(self.ids, self.class_numbers, self._as_given(), strict=True)
         ):

@@ -15,7 +15,7 @@ from phase_memory.changes.import_batch import ImportBatch
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
-from phase_memory.model.node import Node, source_ids
+from phase_memory.model.node import Node, NodeClass, Source, source_ids
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.read import ALLOWED
 from phase_memory.policy.write import check_write
@@ -47,6 +47,14 @@ def import_graph(
     tx.writes.save(mark, tx.operation_id)
     outcome = _Import(tx, graph, ImportBatch(tx, index), is_migration=True).run()
     return outcome._replace(data=outcome.data | {"repeated": False})
+
+
+def _lineage(node: Node, classes: dict[NodeClass, NodeClass]) -> Node:
+    """Only what lineage needs of a node. All nodes share the one copy of each of `classes`."""
+    one = classes.setdefault
+    sources = tuple(Source(id, tuple(map(one, saved, saved))) for id, saved in node.sources)
+    node_class = one(node.node_class, node.node_class)
+    return Node(node.id, "", 0, "", node_class, sources, None, False, node.id, ())
 
 
 class _Import:
@@ -202,23 +210,24 @@ class _Import:
 
     def _save_source_classes(self) -> None:
         batch, index = self._batch, self._batch.index
-        derived = {at: batch.node(at) for at in batch.derived if self._new[at]}
+        derived = [at for at in batch.derived if self._new[at]]
         wanted = index.references() if derived else set()
+        classes: dict[NodeClass, NodeClass] = {}
         known: dict[tuple[str, str], Node] = {
-            (batch.owners[at], batch.ids[at]): batch.node(at)
+            (batch.owners[at], batch.ids[at]): _lineage(batch.node(at), classes)
             for at in (self._positions() if wanted else ())
             if batch.ids[at] in wanted and nodes.is_safe_to_copy(self._tx, batch.record(at))
         }
         for tenant in {batch.owners[at] for at in derived} if self._stocked else ():
-            own = [node for at, node in derived.items() if batch.owners[at] == tenant]
+            own = (batch.node(at) for at in derived if batch.owners[at] == tenant)
             known |= nodes.source_nodes(self._tx, self._graph, tenant, own)
-        for at, node in derived.items():
+        for at in derived:
             record = batch.record(at)
             if "source_classes" not in records.PARSER.layout.find(record):
-                classes = nodes.source_classes(node, known)
-                batch.set(at, record | {"source_classes": classes} if classes else record)
-                if (address := (batch.owners[at], node.id)) in known:
-                    known[address] = batch.node(at)
+                if saved := nodes.source_classes(records.read_node(record), known):
+                    batch.add_source_classes(at, saved)
+                if (address := (batch.owners[at], batch.ids[at])) in known:
+                    known[address] = _lineage(batch.node(at), classes)
 
     def _flag_new_sources(self, tenant: str) -> None:
         """A new node with the id of a stored node's source would take that source's place."""
@@ -293,12 +302,18 @@ class _Import:
         first = self._first = tx.writes.positions(len(batch.ids))
         plain = list(self._new)
         zoned = self._positions() if tx.origin.sources else ()  # whose class has changed
-        for at in (*batch.derived, *batch.deletions, *zoned):
+        # A deletion must find what derives from its node among the drafted rows.
+        drafted = batch.derived if batch.deletions else ()
+        for at in (*drafted, *batch.deletions, *zoned):
             if plain[at]:
                 plain[at] = False
                 with batch.placed(at):
                     nodes.write_node(tx, graph, batch.record(at), None, first + at)
-        groups = [*map(nodes.group_of, batch.node_classes), ""]
+        by_class = [*map(nodes.group_of, batch.node_classes), ""]
+        groups = [*map(by_class.__getitem__, batch.class_numbers)]
+        for at in filter(plain.__getitem__, batch.derived):
+            groups[at] = nodes.DERIVED
+            nodes.link(tx, (NODE, graph, batch.owners[at], batch.ids[at]), batch.source_ids(at))
         # A column for each field of `Row`, since a loop in Python would be most of the work.
         columns = zip(
             repeat(NODE),
@@ -307,7 +322,7 @@ class _Import:
             batch.ids,
             batch.bodies(),
             count(first),
-            map(groups.__getitem__, batch.class_numbers),
+            groups,
             batch.kinds,
             repeat(1),
             repeat(int(tx.now.timestamp())),
@@ -341,7 +356,7 @@ class _Import:
         is_shared = added.total() > _MOST_OWN_ORIGINS and not own.sources
         for tenant in dict.fromkeys([*added, *(batch.owners[at] for at in edges)]):
             derived = (at for at in batch.derived if self._new[at] and batch.owners[at] == tenant)
-            built_on = {batch.ids[at]: source_ids(batch.node(at).sources) for at in derived}
+            built_on = {batch.ids[at]: batch.source_ids(at) for at in derived}
             stamps = {} if is_shared else dict.fromkeys(self._new_of(tenant), own)
             stamps |= origins.of_derived(tx, graph, tenant, built_on)
             for id, origin in stamps.items():

@@ -232,6 +232,14 @@ def flag_erased_people(writer: Writer, batch: Batch) -> None:
 def flag_pending_deletions(writer: Writer, batch: Batch) -> None:
     """A deletion that gained a derived node would have to be asked for again."""
     ahead = writer.history.deletions_ahead
+    named: dict[str, set[str]] = defaultdict(set)
+    for write, _, sources in batch.deriving():
+        named[write.tenant].update(sources)
+    for write in batch.referring():
+        named[write.tenant].update(write.refers_to)
+    # Most often none is ahead, and then one look at the store does for all of a tenant's writes.
+    if not any(ahead(tenant, ids) for tenant, ids in named.items()):
+        return
     for write in batch.referring():
         if write.new_id is not None and ahead(write.tenant, write.refers_to):
             batch.flag(write.position, "deletion_pending")

@@ -1,7 +1,7 @@
 """What one operation would change in the store, with the links and stamps that follow."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -22,6 +22,9 @@ from phase_memory.store.rows import (
 )
 from phase_memory.store.stamps import MOST_IDS
 
+_Link = tuple[str, str, bool]
+"""The shelf and the id of a referrer, and whether it still refers."""
+
 
 class WriteSet:
     """Nothing of it reaches the store unless all of it does."""
@@ -32,7 +35,7 @@ class WriteSet:
         self._bulk: list[Iterable[Row]] = []
         self._written: dict[tuple[str, str], set[str] | None] = {}
         """For the stamp of each graph and tenant whose recall changes."""
-        self._links: dict[tuple[str, str], dict[str, dict[tuple[str, str], bool]]] = {}
+        self._links: dict[tuple[str, str], dict[str, list[_Link]]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._rows or self._bulk)
@@ -77,7 +80,9 @@ class WriteSet:
     def link(self, target: str, referrer: Address, *, holds: bool = True) -> None:
         """Note that a node or an edge refers to the node with this opaque id, or no longer does."""
         shelf, graph, tenant, id = referrer
-        self._links.setdefault((graph, tenant), {}).setdefault(target, {})[shelf, id] = holds
+        self._links.setdefault((graph, tenant), {}).setdefault(target, []).append(
+            (shelf, id, holds)
+        )
 
     def leave_no_stamp(self, tenant: str) -> None:
         """For a tenant whose every row is removed, its stamps included."""
@@ -91,10 +96,10 @@ class WriteSet:
         return first
 
     def commit(self, operation_id: str, *also: Row) -> None:
-        self._merge_links()
+        links = [self._merge_links(*owner, targets) for owner, targets in self._links.items()]
         removed = [address for address, row in self._rows.items() if row is None]
         put = chain(
-            *self._bulk, filter(None, self._rows.values()), self._stamps(operation_id), also
+            *self._bulk, *links, filter(None, self._rows.values()), self._stamps(operation_id), also
         )
         self._store.commit(put, removed)
 
@@ -105,16 +110,22 @@ class WriteSet:
             for row in stamps.after(self._store, graph, tenant, operation_id, ids)
         ]
 
-    def _merge_links(self) -> None:
-        for (graph, tenant), targets in self._links.items():
-            rows = self._store.read([LINK], graph, [tenant], targets)
-            known = {row.id: dict.fromkeys(map(tuple, body_of(row)), True) for row in rows}
-            for target, changes in targets.items():
-                merged = known.get(target, {}) | changes
-                if referrers := [each for each, holds in merged.items() if holds]:
-                    self.save((LINK, graph, tenant, target), referrers)
-                else:
-                    self.remove((LINK, graph, tenant, target))
+    def _merge_links(
+        self, graph: str, tenant: str, targets: dict[str, list[_Link]]
+    ) -> Iterator[Row]:
+        """Removes the rows that become empty. The others are made only as the store takes them."""
+        for row in self._store.read([LINK], graph, [tenant], targets):
+            targets[row.id][:0] = [(shelf, id, True) for shelf, id in body_of(row)]
+        for target, links in targets.items():
+            if _referrers(links):
+                self._rows.pop((LINK, graph, tenant, target), None)
+            else:
+                self.remove((LINK, graph, tenant, target))
+        return (
+            Row(LINK, graph, tenant, target, dump_json(referrers))
+            for target, links in targets.items()
+            if (referrers := _referrers(links))
+        )
 
     def _set(self, address: Address, row: Row | None) -> None:
         self._rows[address] = row
@@ -125,3 +136,8 @@ class WriteSet:
                 self._written[graph, tenant] = None
             else:
                 ids.add(id)
+
+
+def _referrers(links: list[_Link]) -> list[tuple[str, str]]:
+    latest = {(shelf, id): holds for shelf, id, holds in links}
+    return [referrer for referrer, holds in latest.items() if holds]
