@@ -1,12 +1,14 @@
 import inspect
 import json
+from itertools import product
 
 import pytest
 
 from phase_memory import Runtime
+from phase_memory.changes.proposals import OPERATIONS as KINDS
 from phase_memory.runtime.runtime import AsyncRuntime
 from phase_memory.server.api import OPERATIONS
-from service import bearer, events, in_thread, refusal, workspace
+from service import bearer, clients, events, in_thread, refusal, workspace
 from support import EMAIL, jsonl, node
 
 NODES = [node("a", f"Write to {EMAIL}"), node("b", "Is leaving", labels=["restricted"])]
@@ -152,3 +154,20 @@ def test_a_person_is_erased_and_the_certificate_is_served(service):
     served = service.data("ops", "subject/certificate", action_id=action)
     assert served["certificate"] == erased["certificate"]
     assert EMAIL not in service.send_as("ops", "subject/export", **person).text
+
+
+def test_a_hand_made_action_is_refused_and_fails_nothing(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/a.md").write_text("One")
+    tables = clients() + '[backends.notes]\nuse = "markdown"\npath = "notes"\ntenants = false\n'
+    odd = {"renew": [], "edit": {}, "subject": [], "phase": 1}
+    shapes = [("g", [], {}), ("g", ["a"], {}), ("g", ["a", "b"], odd), (None, ["a"], odd)]
+    shapes += [("notes", nodes, {"outside": True}) for nodes in ([], ["a.md"])]
+    with in_thread(workspace(tmp_path, tables)) as service:
+        service.data("ops", "import", nodes=[node("a", "One"), node("b", "Two")], graph_id="g")
+        for kind, (graph, nodes, parameters) in product(KINDS, shapes):
+            action = {"kind": kind, "graph_id": graph, "nodes": nodes, "parameters": parameters}
+            action["source_digests"] = {}
+            applied = service.send_as("ops", "lifecycle/apply", actions=[action])
+            reviewed = service.send_as("ops", "review/record", action=action, approved=True)
+            assert applied.is_client_error and reviewed.is_client_error, action

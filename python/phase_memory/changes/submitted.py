@@ -20,7 +20,7 @@ from phase_memory.store.transaction import Transaction
 Actions = Iterable[Mapping[str, Any] | str] | Mapping[str, Any] | str
 Reviews = Iterable[ReviewRecord | Mapping[str, Any]]
 
-_WITH_CONTENT = ("add", "profile", *proposals.CROSS_STORE)
+_WITH_CONTENT = ("add", "label", "profile", *proposals.CROSS_STORE)
 
 
 def read_actions(tx: Transaction, passed: Actions) -> list[Action]:

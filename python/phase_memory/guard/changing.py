@@ -195,7 +195,8 @@ class Changing:
                     problem = f"action {short(case.id)} is for content that has since changed"
                     raise Refusal("review_stale", f"{problem}; reject it, and ask for it again")
                 return submitted.current(tx, action)
-            return submitted.current(tx, action, planned.get(action["nodes"][0]))
+            item = planned.get(action["nodes"][0]) if action["nodes"] else None
+            return submitted.current(tx, action, item)
 
         stored = self.fetched.stored()
         ids = tx.pseudonymize(each.node.id for each in stored)
