@@ -9,6 +9,7 @@ from commands import run
 from phase_memory import InvalidInput, NotFound, Runtime
 from phase_memory.adapters.rules import RulesGateway
 from phase_memory.config.workspace import create_workspace
+from phase_memory.ports import Decision
 from stores import EVERYONE, STORES, approve, of, open_store, pending, refusal, stocked
 from support import EMAIL, node
 
@@ -68,6 +69,20 @@ def test_a_file_without_the_indexes_gets_them(tmp_path):
         with Runtime(store=open_store("sqlite", tmp_path)) as runtime:
             assert every_page(runtime, **EVERYONE) == actions
         assert len(db.execute("SELECT 1 FROM sqlite_schema WHERE type = 'index'").fetchall()) == 2
+
+
+def test_a_graph_that_the_gateway_hides_is_not_counted():
+    class HidesOne:
+        def decide(self, requests):
+            return [Decision((each.actor, each.graph_id) != ("dana", "g")) for each in requests]
+
+    runtime = Runtime(gateway=HidesOne())
+    queued(runtime, 3)
+    assert runtime.count_reviews(**DANA).data == {"open": 0, "oldest_requested_at": None}
+    runtime.import_graph([node("n")], "open")
+    shown = runtime.show_review(pending(runtime.request_delete("open", "n")), **DANA).data
+    counted = runtime.count_reviews(at_most=2, **DANA).data
+    assert counted == {"open": 1, "oldest_requested_at": shown["requested_at"]}
 
 
 def with_rights(*rights):

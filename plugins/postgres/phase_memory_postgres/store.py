@@ -116,16 +116,9 @@ class PostgresStore:
         found = self._query(f'SELECT DISTINCT "group" FROM {source}', values)
         return {group.decode() for (group,) in found}
 
-    def read_queue(self, group: str, tenant: str | None, after: int, limit: int) -> list[Row]:
-        return [*map(_decode, self._ask_queue("*", group, tenant, after, limit))]
-
-    def count_queue(self, group: str, tenant: str | None, at_most: int | None) -> int:
-        count: int = self._ask_queue("count(*)", group, tenant, -1, at_most)[0][0]
-        return count
-
-    def _ask_queue(
-        self, columns: str, group: str, tenant: str | None, after: int, limit: int | None
-    ) -> list[tuple[Any, ...]]:
+    def read_queue(
+        self, group: str, tenant: str | None, after: int, limit: int, parts: Sequence[bytes] = ()
+    ) -> list[Row]:
         # A table from 0.2.0 lacks the indexes. Where the role may not add them, it answers slowly.
         if not self._looked_for_indexes and not self._query(_HAS_QUEUE_INDEXES, []):
             with suppress(StoreError), self._pool.transaction() as session, session.transaction():
@@ -133,13 +126,13 @@ class PostgresStore:
         self._looked_for_indexes = True
         owners = [] if tenant is None else [_key(tenant)]
         where = f"""shelf = 'case' AND "group" = %b{" AND tenant = %b" * len(owners)}"""
-        page = f"SELECT * FROM rows WHERE {where} AND position > %s ORDER BY position LIMIT %s"
+        where += " AND position(%b IN body) > 0" * len(parts)
+        query = f"SELECT * FROM rows WHERE {where} AND position > %s ORDER BY position LIMIT %s"
         with self._pool.transaction() as session:
             # Before the table is analysed, the planner expects few cases, and would sort them all.
             session.execute("SET LOCAL enable_sort = off")
-            values = [group.encode(), *owners, after, limit]
-            query = f"SELECT {columns} FROM ({page}) AS page"
-            return session.execute(query, values, binary=True).fetchall()
+            values = [group.encode(), *owners, *parts, after, limit]
+            return [*map(_decode, session.execute(query, values, binary=True).fetchall())]
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
         return self._locks.hold("", wait, partial(self._try_lock, wait))

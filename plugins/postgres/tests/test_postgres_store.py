@@ -179,7 +179,7 @@ def test_a_table_without_the_queues_indexes_gets_them(store, postgres):
     commit(store, rows)
     with store._pool.transaction() as session:
         session.execute("DROP INDEX queue, tenant_queue")
-    assert store.count_queue("open", None, None) == 2000
+    assert store.read_queue("open", None, 0, 1) == rows[:1]
     fetched = (
         "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'rows'"
     )

@@ -156,25 +156,19 @@ class SqliteStore:
             found = db.execute(f'SELECT DISTINCT "group" FROM rows WHERE {where}', values)
             return {group for (group,) in found}
 
-    def read_queue(self, group: str, tenant: str | None, after: int, limit: int) -> list[Row]:
-        query = "SELECT * FROM rows WHERE {} AND position > :after ORDER BY position LIMIT :limit"
-        found = self._ask_queue(query, group=group, tenant=tenant, after=after, limit=limit)
-        return [*map(_as_row, found)]
-
-    def count_queue(self, group: str, tenant: str | None, at_most: int | None) -> int:
-        query = "SELECT count(*) FROM (SELECT 1 FROM rows WHERE {} LIMIT :limit)"
-        count: int = self._ask_queue(query, group=group, tenant=tenant, limit=at_most or -1)[0][0]
-        return count
-
-    def _ask_queue(self, query: str, **values: Any) -> list[Any]:
+    def read_queue(
+        self, group: str, tenant: str | None, after: int, limit: int, parts: Sequence[bytes] = ()
+    ) -> list[Row]:
         if not self._is_indexed:  # a file from 0.2.0 lacks them, and answers slowly without
             with suppress(StoreError), self._connection.use() as db:
                 db.executescript(_QUEUE_INDEXES)
                 self._is_indexed = True
-        owner = "" if values["tenant"] is None else " AND tenant = :tenant"
+        owners = [] if tenant is None else [tenant]
+        where = f'{_CASES} AND "group" = ?' + " AND tenant = ?" * len(owners)
+        where += " AND instr(body, ?)" * len(parts)
+        query = f"SELECT * FROM rows WHERE {where} AND position > ? ORDER BY position LIMIT ?"
         with self._connection.use() as db:
-            where = f'{_CASES} AND "group" = :group{owner}'
-            return db.execute(query.format(where), values).fetchall()
+            return [*map(_as_row, db.execute(query, [group, *owners, *parts, after, limit]))]
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
         return self._locks.hold("", wait, self._try_lock)

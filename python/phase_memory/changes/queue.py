@@ -36,6 +36,10 @@ class Wanted(NamedTuple):
             if (name := getattr(self, field)) not in (None, *known):
                 raise InvalidInput(f"is unknown; {choices(name, known)}", field=field)
 
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.graph, self.kind, self.requester, self.reason) if name]
+
     def keeps(self, case: Case) -> bool:
         return (
             self.graph in (None, case.action["graph_id"])
@@ -64,8 +68,9 @@ def list_reviews(tx: Transaction, wanted: Wanted, with_changes: bool) -> Outcome
 
 def count_reviews(tx: Transaction, at_most: int | None) -> Outcome:
     _check_count(at_most, "at_most")
-    oldest = next(ledger.in_order(tx, [OPEN], page=1), None)
-    count = tx.store.count_queue(OPEN, ledger.queue_of(tx), at_most) if oldest else 0
+    visible = islice(_matching(tx, Wanted(limit=at_most)), at_most)
+    oldest = next(visible, None)
+    count = 1 + sum(1 for _ in visible) if oldest else 0
     data = {"open": count, "oldest_requested_at": oldest.requested_at if oldest else None}
     return Outcome(data, [], {"counted": count})
 
@@ -74,7 +79,8 @@ def _matching(tx: Transaction, wanted: Wanted) -> Iterator[Case]:
     may_list = cache(lambda graph: all(tx.ask(tx.request.operation, graph or "")))
     states = STATES if wanted.settled else [OPEN]
     start = 0 if wanted.after is None else ledger.find(tx, wanted.after).position
-    found = ledger.in_order(tx, states, start, page=wanted.limit and wanted.limit + 1)
+    page = wanted.limit and wanted.limit + 1
+    found = ledger.in_order(tx, states, start, page=page, naming=wanted.names)
     return (case for case in found if wanted.keeps(case) and may_list(case.action["graph_id"]))
 
 

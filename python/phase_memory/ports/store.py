@@ -104,16 +104,15 @@ class ItemLocks(Protocol):
 
 @runtime_checkable
 class CaseQueue(Protocol):
-    """What a store may add, so that a page of reviews is quick however many wait.
+    """What a store may add, so that a page of reviews is quick however many wait."""
 
-    Both methods are about the rows of the shelf `case` that have this group. None is every tenant.
-    """
+    def read_queue(
+        self, group: str, tenant: str | None, after: int, limit: int, parts: Sequence[bytes] = ()
+    ) -> list[Row]:
+        """By position, the first `limit` rows of the shelf `case` past the position `after`.
 
-    def read_queue(self, group: str, tenant: str | None, after: int, limit: int) -> list[Row]:
-        """By position, the first `limit` rows past the position `after`, and no others' cost."""
-
-    def count_queue(self, group: str, tenant: str | None, at_most: int | None) -> int:
-        """How many rows there are. Counting stops at `at_most`."""
+        They have this group, and each of `parts` within their body. None is every tenant.
+        """
 
 
 @runtime_checkable

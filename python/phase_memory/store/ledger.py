@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from heapq import merge
 
+from phase_memory.formats.json_text import dump_json, mend_text
 from phase_memory.model.errors import InvalidInput, NotFound
 from phase_memory.model.node import Source
 from phase_memory.model.review import APPLIED, ERASE_SUBJECT, STATES, WITHDRAWN, Case
@@ -52,19 +53,24 @@ def cases(
 
 
 def in_order(
-    tx: Transaction, states: Collection[str], after: int = 0, *, page: int | None
+    tx: Transaction,
+    states: Collection[str],
+    after: int = 0,
+    *,
+    page: int | None,
+    naming: Sequence[str] = (),
 ) -> Iterator[Case]:
-    """As `cases`, from a position on. With `page`, they are read only as they are needed."""
+    """As `cases`, from a position on. With `page`, they are read only as they are needed.
+
+    The store may pass over those in which one of the strings in `naming` appears nowhere.
+    """
     if page is None or not tx.store.has_queue:
         return (case for case in cases(tx, states) if case.position > after)
-    queues = (tx.store.queue(state, queue_of(tx), after, page) for state in states)
+    tenant = None if tx.all_tenants else tx.tenant
+    parts = [dump_json(mend_text(name)) for name in naming]
+    queues = (tx.store.queue(state, tenant, after, page, parts) for state in states)
     found = (Case(**body_of(row)) for row in merge(*queues, key=lambda row: row.position))
     return (case for case in found if tx.all_tenants or not case.spans_tenants)
-
-
-def queue_of(tx: Transaction) -> str | None:
-    """The tenant whose cases are in scope, or None for all."""
-    return None if tx.all_tenants else tx.tenant
 
 
 def digits_of(abbreviation: str) -> str:

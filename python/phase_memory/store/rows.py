@@ -10,7 +10,6 @@ import orjson
 from phase_memory.digest import IF_KEY_IS_LOST, Key
 from phase_memory.formats.json_text import parse_json
 from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
-from phase_memory.model.review import STATES
 from phase_memory.ports import (
     Address,
     CaseQueue,
@@ -86,20 +85,16 @@ class Store:
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
         return self._call(self.adapter.groups, shelf, graph, tenants)
 
-    def queue(self, state: str, tenant: str | None, after: int, page: int) -> Iterator[Row]:
+    def queue(
+        self, state: str, tenant: str | None, after: int, page: int, parts: Sequence[bytes]
+    ) -> Iterator[Row]:
         """If the store `has_queue`. The pages grow, since a filter may pass over many rows."""
         adapter: Any = self.adapter
-        while rows := self._call(adapter.read_queue, state, tenant, after, page):
+        while rows := self._call(adapter.read_queue, state, tenant, after, page, parts):
             yield from rows
             if len(rows) < page:
                 return
             after, page = rows[-1].position, min(page * 4, _LONGEST_PAGE)
-
-    def count_queue(self, state: str, tenant: str | None, at_most: int | None) -> int:
-        if isinstance(self.adapter, CaseQueue):
-            return self._call(self.adapter.count_queue, state, tenant, at_most)
-        rows = self.read([CASE], EVERY_GRAPH, None if tenant is None else [tenant], None, STATES)
-        return len([row for row in rows if row.group == state][:at_most])
 
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
         self._call(self.adapter.commit, put, remove)

@@ -94,7 +94,7 @@ class MemoryStoreContract:
         assert store.groups("node", "g", [""]) == {"x", "y"}
         assert [each.body for each in store.read(["node"], "g", [""], None, {"x"})] == [b"", b"{}"]
 
-    def test_a_queue_is_paged_and_counted_by_group_and_tenant(self, store: MemoryStore) -> None:
+    def test_a_queue_is_paged_by_group_tenant_and_body(self, store: MemoryStore) -> None:
         if not isinstance(store, CaseQueue):
             pytest.skip("the store has no queue")
         tenants = ["t", "", "t", "x" * 5000, "t"]
@@ -104,8 +104,10 @@ class MemoryStoreContract:
         assert store.read_queue("open", None, 1, 3) == rows[1:4]
         assert store.read_queue("open", "t", 1, 9) == [rows[2], rows[4]]
         assert store.read_queue("open", "", 0, 9) == [rows[1]]
-        assert [store.count_queue("open", t, None) for t in (None, "t", tenants[3])] == [5, 3, 1]
-        assert store.count_queue("open", None, 2) == 2
+        assert store.read_queue("open", tenants[3], 0, 9) == [rows[3]]
+        commit(store, [marked := rows[4]._replace(body=b'["a","b"]')])
+        assert store.read_queue("open", None, 0, 1, [b'"b"', b'"a"']) == [marked]
+        assert store.read_queue("open", None, 0, 9, [b'"a"', b"%"]) == []
 
     def test_a_commit_removes_and_then_replaces(self, store: MemoryStore) -> None:
         commit(store, [row("a"), row("b"), row("c")])

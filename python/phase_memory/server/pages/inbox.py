@@ -18,7 +18,7 @@ from phase_memory.server.pages.diffs import Diff, diff
 from phase_memory.server.pages.visit import CurrentVisit, Notice, Visit, page_router
 
 PAGE = 25
-_MOST_COUNTED = 1000
+_MOST_COUNTED = 200
 _MOST_DIFFS, _MOST_CHARACTERS = 4, 1500
 
 router = page_router()
