@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -105,6 +106,30 @@ def test_claims_scopes_and_types_can_be_configured(tmp_path, issuer):
         narrow = issuer.bearer(**good | {"scope": "memory:other"})
         assert refusal(recall(service, narrow)) == (403, "insufficient_scope")
         assert refusal(recall(service, issuer.bearer(**good, email_verified=False))) == UNAUTHORIZED
+
+
+def test_the_issuers_keys_are_followed_as_they_rotate(tmp_path, monkeypatch):
+    def wait(seconds):
+        later = SimpleNamespace(monotonic=lambda: time.monotonic() + seconds)
+        for module in ("jwks_client", "jwk_set_cache", "api_jwk"):
+            monkeypatch.setattr(f"jwt.{module}.time", later, raising=False)
+
+    with Issuer() as issuer, in_thread(workspace(tmp_path, issuer.table(), ALLOW)) as service:
+        old = issuer.bearer()
+        assert who(service, old) == ("oidc:dana", "acme")
+        issuer.keys["second"] = ec.generate_private_key(ec.SECP256R1())
+        new, asked = (
+            issuer.bearer(issuer.keys["second"], header={"kid": "second"}),
+            len(issuer.seen),
+        )
+        assert refusal(recall(service, new)) == UNAUTHORIZED
+        assert len(issuer.seen) == asked  # or anyone could have us flood the issuer
+        wait(31)
+        assert who(service, new) == who(service, old)
+        del issuer.keys["first"]
+        wait(400)
+        assert refusal(recall(service, old)) == UNAUTHORIZED
+        assert who(service, new) == ("oidc:dana", "acme")
 
 
 def test_an_issuer_that_is_down_is_no_fault_of_the_token(tmp_path):

@@ -1,8 +1,11 @@
 import socket
+from types import SimpleNamespace
 
 import pytest
 
-from service import bearer, clients, events, in_thread, refusal, workspace
+from phase_memory.server.errors import HttpError
+from phase_memory.server.rates import Rate
+from service import Service, bearer, clients, events, in_thread, refusal, workspace
 
 TABLES = """
 [server]
@@ -88,3 +91,39 @@ def test_one_caller_past_its_rate_does_not_stop_another(tmp_path):
 def test_no_answer_is_kept_by_a_cache(service):
     for answer in (service.send_as("ops", "activate", nodes=[]), service.get("/nowhere")):
         assert answer.headers["Cache-Control"] == "no-store"
+
+
+@pytest.mark.parametrize("path", ["/", "/metrics", "/login?token=wrong"])
+def test_strangers_are_limited_and_shut_nobody_out(tmp_path, monkeypatch, path):
+    monkeypatch.setattr("phase_memory.server.credentials._STRANGERS_PER_MINUTE", 2)
+    with in_thread(workspace(tmp_path), "ops") as it:
+        assert [it.get(path).status_code for _ in range(3)] == [401, 401, 429]
+        assert refusal(it.send_as("nobody", "activate", nodes=[])) == (429, "too_many_requests")
+        assert it.send_as("agent:acme", "activate", nodes=[]).status_code == 200
+        assert it.get(it.app.state.link.path).status_code == 303
+
+
+def test_a_rate_starts_afresh_each_minute(monkeypatch):
+    clock, rate = SimpleNamespace(monotonic=lambda: 0), Rate(1, "from here", "stop")
+    monkeypatch.setattr("phase_memory.server.rates.time", clock)
+    rate.count("a")
+    clock.monotonic = lambda: 45
+    with pytest.raises(HttpError, match="wait 15 seconds"):
+        rate.count("a")
+    clock.monotonic = lambda: 60
+    rate.count("a")
+
+
+@pytest.mark.parametrize(
+    ("path", "host", "words"),
+    [
+        ("/nowhere", "localhost", "no page at this address"),
+        ("/login?token=used", "localhost", "link is used or wrong"),
+        ("/", "another.example", "allowed_hosts"),
+    ],
+)
+def test_a_browser_is_refused_with_a_page(service, path, host, words):
+    with Service(service.url) as browser:
+        answer = browser.get(path, headers={"Accept": "text/html,*/*;q=0.8", "Host": host})
+    assert answer.is_client_error and "<h1>" in answer.text and words in answer.text
+    assert "default-src 'none'" in answer.headers["Content-Security-Policy"]

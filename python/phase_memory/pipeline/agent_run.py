@@ -37,6 +37,8 @@ class _State:
     """What a process knows of a run."""
 
     id: str
+    owner: tuple[str | None, str | None]
+    """The actor and the tenant of the runtime that opened it."""
     unsaved: list[str] = field(default_factory=list)
     """Sources that no store has taken. They count all the same."""
     shown: Values = field(default_factory=dict)
@@ -57,10 +59,22 @@ class AgentRuns:
         states = self._states
         if (state := states.get(name)) is None:
             if len(states) >= _MOST_RUNS:  # replaced whole, so threads need no lock
-                states = self._states = dict([*states.items()][_MOST_RUNS // 2 :])
+                states = self._states = _newest_of_each_owner(states, _MOST_RUNS // 2)
             (safe_id,) = Release(pipeline.scrubbers).pseudonymize([name])
-            state = states.setdefault(name, _State(safe_id))
+            owner = pipeline.actor, pipeline.floor.get("tenant")
+            state = states.setdefault(name, _State(safe_id, owner))
         return AgentRun(self, state, pipeline)
+
+
+def _newest_of_each_owner(states: dict[str, _State], count: int) -> dict[str, _State]:
+    """Owners take turns, so one who opens many runs pushes out only its own."""
+    oldest_first = [*states.items()]
+    seen, turns = Counter[object](), {}
+    for name, state in reversed(oldest_first):
+        seen[state.owner] += 1
+        turns[name] = seen[state.owner]
+    kept = set(sorted(turns, key=turns.__getitem__)[:count])
+    return {name: state for name, state in oldest_first if name in kept}
 
 
 class AgentRun:

@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import FastAPI, Request
+from fastapi.routing import APIRoute
 from pydantic import ValidationError
 from pydantic.json_schema import models_json_schema
 from starlette.concurrency import run_in_threadpool
@@ -14,6 +15,8 @@ from starlette.responses import Response
 
 from phase_memory.formats.json_text import dump_json, parse_with_halves
 from phase_memory.model.errors import InvalidInput
+from phase_memory.pipeline.agent_run import AgentRun
+from phase_memory.policy.context import read_policy
 from phase_memory.results import Json
 from phase_memory.runtime import Runtime
 from phase_memory.server.credentials import Caller, current_caller
@@ -78,8 +81,14 @@ class ToolValueInRun(ToolValue):
     agent_run: RunOfRequest
 
 
+class _DirectRoute(APIRoute):
+    """Is described like any other, but its endpoint needs nothing solved or converted for it."""
+
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
+
+
 def add_api(app: FastAPI) -> None:
-    router = APIRouter(responses=_ERRORS)
     bodies: list[type[Body]] = []
 
     def add(path: str, model: type[B], work: Callable[[Caller, B], Any], **about: Any) -> None:
@@ -95,7 +104,8 @@ def add_api(app: FastAPI) -> None:
             "requestBody": {"required": True, "content": {"application/json": schema}},
             "security": [{"bearer": []}],
         }
-        router.post(f"/v1/{path}", openapi_extra=described, **about)(endpoint)
+        about |= {"methods": ["POST"], "responses": _ERRORS, "openapi_extra": described}
+        app.router.routes.append(_DirectRoute(f"/v1/{path}", endpoint, **about))
         bodies.append(model)
 
     for path, method in OPERATIONS.items():
@@ -111,8 +121,7 @@ def add_api(app: FastAPI) -> None:
     for work in (reveal, conceal):
         name, about = work.__name__, {"description": work.__doc__, "response_model": ToolValue}
         add(name, ToolValueInRun, work, name=name, operation_id=name, **about)
-    app.include_router(router)
-    app.openapi = partial(_describe, app.openapi, bodies)  # type: ignore[method-assign]
+    app.openapi = cache(partial(_describe, app.openapi, bodies))  # type: ignore[method-assign]
 
 
 def _operate(method: Method, caller: Caller, body: Body) -> Json:
@@ -123,21 +132,31 @@ def _operate(method: Method, caller: Caller, body: Body) -> Json:
             raise InvalidInput("needs either nodes, or the id of a stored graph", "the request")
         (arguments["graph"],) = (each for each in given if each is not None)
     run = arguments.pop("agent_run", None)
-    with caller.agent_run(run.id, run.untrusted) if run else nullcontext():
+    with _open(caller, run, arguments.get("policy_context")) if run else nullcontext():
         answer: Json = method(caller.runtime, **arguments).to_dict()
     return answer
 
 
 def reveal(caller: Caller, body: ToolValueInRun) -> Json:
     """A tool's arguments, with the real values in place of the placeholders of this run."""
-    run = caller.agent_run(body.agent_run.id, body.agent_run.untrusted)
-    return {"value": run.reveal(body.value)}
+    return {"value": _open(caller, body.agent_run).reveal(body.value)}
 
 
 def conceal(caller: Caller, body: ToolValueInRun) -> Json:
     """A tool's result, with placeholders wherever it repeats a value that this run revealed."""
-    run = caller.agent_run(body.agent_run.id, body.agent_run.untrusted)
-    return {"value": run.conceal(body.value)}
+    return {"value": _open(caller, body.agent_run).conceal(body.value)}
+
+
+def _open(caller: Caller, run: RunOfRequest, context: Json | None = None) -> AgentRun:
+    asked = caller.tenant or read_policy(context, "policy_context").get("tenant")
+    tenant = asked if run.tenant is None else run.tenant
+    if tenant is None:  # to guess "none" would give a trusted run in place of an untrusted one
+        problem = 'is missing; say whose run it is, or give "" for a run of no tenant'
+        raise InvalidInput(problem, "the request", "agent_run.tenant")
+    if asked not in (None, tenant):
+        problem = "is not the tenant of this request; leave it out"
+        raise InvalidInput(problem, "the request", "agent_run.tenant")
+    return caller.agent_run(run.id, tenant, run.untrusted)
 
 
 async def _read_body(request: Request, model: type[B]) -> B:

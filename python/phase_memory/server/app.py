@@ -1,8 +1,7 @@
 """The routes, put together."""
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
 from starlette.routing import Route
 
 from phase_memory.model.errors import ConfigError
@@ -12,8 +11,7 @@ from phase_memory.runtime import Runtime
 from phase_memory.server import pages
 from phase_memory.server.api import add_api
 from phase_memory.server.credentials import Credentials, Link
-from phase_memory.server.errors import as_http_error
-from phase_memory.server.gate import Gate
+from phase_memory.server.gate import Gate, answer_error
 from phase_memory.server.mcp import McpEndpoint
 from phase_memory.server.metrics import Metrics, Timed
 from phase_memory.server.settings import Settings
@@ -41,7 +39,7 @@ def create_app(runtime: Runtime, settings: Settings, *, link_actor: str | None =
     metrics = Metrics(app.state.credentials, has_store=_has_store(runtime))
     app.add_middleware(Gate, settings)
     app.add_middleware(Timed, metrics.requests)
-    app.add_exception_handler(HTTPException, _answer)
+    app.add_exception_handler(HTTPException, answer_error)
     app.add_api_route("/healthz", health)
     app.add_api_route("/metrics", metrics.scrape, include_in_schema=False)
     add_api(app)
@@ -62,7 +60,3 @@ def _has_store(runtime: Runtime) -> bool:
         return runtime.store is not None
     except ConfigError:
         return False
-
-
-async def _answer(_: Request, error: Exception) -> Response:
-    return as_http_error(error).response()

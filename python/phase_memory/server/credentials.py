@@ -1,21 +1,16 @@
 """Who is calling. The credential alone decides the actor and the tenant."""
 
 import secrets
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
 from ipaddress import ip_address
-from math import ceil
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import Depends, Request
-from limits import RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import FixedWindowRateLimiter
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import RedirectResponse, Response
 
@@ -24,10 +19,12 @@ from phase_memory.pipeline.agent_run import AgentRun
 from phase_memory.runtime import Runtime
 from phase_memory.server.errors import HttpError, invalid_token, unauthorized
 from phase_memory.server.oidc import Issuer
+from phase_memory.server.rates import Rate
 from phase_memory.server.settings import Grant, Proxy, Settings
 
 METRICS_ACTOR = "server:metrics"
 _MOST_CALLERS = 1024
+_STRANGERS_PER_MINUTE = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +39,15 @@ class Caller:
     def any_tenant(self) -> bool:
         return self.tenant is None
 
-    def agent_run(self, id: str, untrusted: Sequence[str]) -> AgentRun:
-        """Under a name that no other actor or tenant can give. It may wait for the store."""
-        owner = (quote(part, safe=":@") for part in (self.actor, self.tenant or ""))
-        run = self.runtime.agent_run("/".join([*owner, id]))
+    def agent_run(self, id: str, tenant: str | None, untrusted: Sequence[str]) -> AgentRun:
+        """Under a name that no other actor or tenant can give. It may wait for the store.
+
+        It is marked whatever the gateway will say. Otherwise a page could have the model ask for
+        something forbidden, and so keep the run trusted.
+        """
+        runtime = self.runtime.bind(tenant=tenant) if tenant else self.runtime
+        owner = (quote(part, safe=":@") for part in (self.actor, self.tenant or tenant or ""))
+        run = runtime.agent_run("/".join([*owner, id]))
         if untrusted:
             run.mark_untrusted(*untrusted)
         return run
@@ -70,6 +72,7 @@ class Link:
         if self.is_signed_in(request):
             return response
         if self._is_used or not _same(token, self._token):
+            request.app.state.credentials.count_stranger(request)
             raise unauthorized("this link is used or wrong; restart the server for a new one")
         self._is_used, is_tls = True, request.url.scheme == "https"
         response.set_cookie(
@@ -96,11 +99,22 @@ class Credentials:
             self._of_issuer = _callers(runtime, settings.oidc)
         if settings.proxy:
             self._of_proxy = _callers(runtime, settings.proxy)
-        self._rate = RateLimitItemPerMinute(settings.requests_per_minute)
-        self._limiter = FixedWindowRateLimiter(MemoryStorage())
+        remedy = "raise requests_per_minute under [server]"
+        self._rate = Rate(settings.requests_per_minute, "from this caller", remedy)
+        problem = "from this address without a valid credential"
+        self._strangers = Rate(_STRANGERS_PER_MINUTE, problem, "send one")
 
     async def admit(self, request: Request) -> Caller:
-        return self._within_rate(await self._identify(request))
+        """A valid credential passes from any address, or a stranger could shut out a proxy."""
+        try:
+            caller = await self._identify(request)
+        except HttpError:
+            self.count_stranger(request)
+            raise
+        return self._within_rate(caller)
+
+    def count_stranger(self, request: Request) -> None:
+        self._strangers.count(request.client and request.client.host)
 
     async def admit_scraper(self, request: Request) -> Caller:
         """The metrics are of all tenants. Their own token is good for nothing else."""
@@ -112,16 +126,7 @@ class Credentials:
         raise HttpError(403, "tenant_fixed", problem)
 
     def _within_rate(self, caller: Caller) -> Caller:
-        # Hex, since the limiter joins the parts of a key with slashes.
-        key = _digest(repr((caller.actor, caller.tenant))).hex()
-        if not self._limiter.hit(self._rate, key):
-            reset = self._limiter.get_window_stats(self._rate, key).reset_time
-            wait = max(ceil(reset - time.time()), 1)
-            problem = (
-                f"this caller has sent over {self._rate.amount:,} requests in a minute; wait "
-                f"{wait} seconds, or raise requests_per_minute under [server]"
-            )
-            raise HttpError(429, "too_many_requests", problem, {"Retry-After": str(wait)})
+        self._rate.count((caller.actor, caller.tenant))
         return caller
 
     async def _identify(self, request: Request) -> Caller:

@@ -7,9 +7,11 @@ from urllib.parse import urlsplit
 import anyio
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from phase_memory.server.errors import HttpError, as_http_error
+from phase_memory.server.pages.visit import error_page
 from phase_memory.server.settings import Settings
 
 BODY_SECONDS = 30.0
@@ -49,7 +51,7 @@ class Gate:
         except ClientDisconnect:
             pass
         except Exception as error:
-            response = as_http_error(error).response()
+            response = await answer_error(Request(scope), error)
             if not has_answered:
                 await response(scope, receive, answer)
 
@@ -77,6 +79,13 @@ class Gate:
             limit = f"the request is over {self._max_bytes:,} bytes"
             remedy = "send less at a time, or raise max_request_bytes under [server]"
             raise HttpError(413, "too_large", f"{limit}; {remedy}")
+
+
+async def answer_error(request: Request, error: Exception) -> Response:
+    """With a page for a browser, and with JSON for a program."""
+    refusal = as_http_error(error)
+    is_browser = request.headers.get("accept", "").startswith("text/html")
+    return error_page(request, refusal) if is_browser else refusal.response()
 
 
 def require_json(request: Request) -> None:

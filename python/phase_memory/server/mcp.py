@@ -32,7 +32,8 @@ class McpEndpoint:
         request = Request(scope, receive)
         caller = await current_caller(request)
         require_json(request)
-        tools = self._tools(caller, single_header(request, "Phase-Memory-Tenant"))
+        tenant = single_header(request, "Phase-Memory-Tenant")
+        tools = self._tools(caller, tenant)
         # The SDK's parser would refuse a whole request for one cut emoji.
         unread: list[Message] = [{"type": "http.request", "body": mend_json(await request.body())}]
 
@@ -45,7 +46,7 @@ class McpEndpoint:
             json_response=True,
             max_request_body_size=self._settings.max_request_bytes,
         )
-        with await _run_of(request, caller):
+        with await _run_of(request, caller, tenant):
             async with manager.run():
                 await manager.handle_request(scope, replay, send)
 
@@ -55,11 +56,13 @@ class McpEndpoint:
         return MemoryTools(runtime, graph, actor=caller.actor, untrusted=untrusted)
 
 
-async def _run_of(request: Request, caller: Caller) -> AbstractContextManager[object]:
+async def _run_of(
+    request: Request, caller: Caller, tenant: str | None
+) -> AbstractContextManager[object]:
     """From headers, which are the application's to set. The arguments are the model's."""
     untrusted = request.headers.getlist("Phase-Memory-Untrusted")
     if id := single_header(request, "Phase-Memory-Run"):
-        return await run_in_threadpool(caller.agent_run, id, untrusted)
+        return await run_in_threadpool(caller.agent_run, id, tenant, untrusted)
     if untrusted:
         raise InvalidInput("needs the header Phase-Memory-Run", "Phase-Memory-Untrusted")
     return nullcontext()

@@ -42,9 +42,11 @@ class Body(BaseModel):
 
 
 class RunOfRequest(Body):
-    """The agent's conversation or job. Each credential has its own runs."""
+    """The agent's conversation or job. Each actor and tenant has its own runs."""
 
     id: Annotated[str, Field(min_length=1, max_length=200)]
+    tenant: str | None = None
+    """Whose it is, for a credential with any tenant. By default, that of the policy context."""
     untrusted: Annotated[list[str], Field(max_length=500)] = []
     """What the model has read that nobody vouches for, such as URLs."""
 

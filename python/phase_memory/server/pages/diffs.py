@@ -13,7 +13,7 @@ Pieces = list[tuple[str, bool]]
 
 _MOST_WORDS = 1000  # comparing takes quadratic time
 _BLANKED = ("text", "labels", "trust_zone", "metadata")
-_OFTEN_EMPTY = ("labels", "tags", "metadata", "item.options")
+_OFTEN_EMPTY = ("labels", "tags", "metadata", "item.options", "mentions")
 _ROUTINE = {"phase": "fluid", "trust_zone": "local"}
 
 

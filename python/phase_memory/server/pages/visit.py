@@ -125,6 +125,13 @@ async def _visit(request: Request, caller: CurrentCaller) -> Visit:
 CurrentVisit = Annotated[Visit, Depends(_visit)]
 
 
+def error_page(request: Request, error: HttpError) -> Response:
+    visit = getattr(request.state, "visit", None)
+    response = render("error.html", error.status_code, visit=visit, error=error)
+    response.headers.update(error.headers or {})
+    return response
+
+
 class _PageRoute(APIRoute):
     """Answers for its errors with a page."""
 
@@ -139,10 +146,7 @@ class _PageRoute(APIRoute):
                 error = HttpError(400, "invalid_input", f"'{place}' is missing or not valid")
             except Exception as failure:
                 error = as_http_error(failure)
-            visit = getattr(request.state, "visit", None)
-            response = render("error.html", error.status_code, visit=visit, error=error)
-            response.headers.update(error.headers or {})
-            return response
+            return error_page(request, error)
 
         return answer
 
