@@ -14,6 +14,8 @@ from phase_memory.runtime import Runtime
 from phase_memory.server.credentials import Credentials
 
 _PREFIX = "phase_memory"
+_MOST_COUNTED = 10_000
+"""Each action is read, to ask the gateway about its graph, and a scrape must stay short."""
 
 
 class Metrics:
@@ -46,7 +48,7 @@ class Metrics:
 
 async def _queue(runtime: Runtime) -> tuple[int, float]:
     counted = await runtime.aio.count_reviews(
-        policy_context={"all_tenants": True}, source_ref="/metrics"
+        at_most=_MOST_COUNTED, policy_context={"all_tenants": True}, source_ref="/metrics"
     )
     if (oldest := counted.data["oldest_requested_at"]) is None:
         return 0, 0
