@@ -1,4 +1,4 @@
-"""`phase-memory activate` on a small file as a whole process, beside importing its libraries."""
+"""`phase-memory activate` on a small file as a whole process, beside importing libraries."""
 
 import compileall
 import subprocess
@@ -12,6 +12,11 @@ from harness import race, ratio, report
 
 MEMORIES = Path(__file__).parents[1] / "examples" / "demo" / "memories.jsonl"
 IMPORTS = "import stevedore, orjson, pydantic, typer"
+"""What a command with plugins, JSON and checked options commonly starts with."""
+OUR_LIBRARIES = (
+    "import stevedore, orjson, click, jiter, blake3, portalocker, sqlite3, tomllib, rich.cells, "
+    "cryptography.hazmat.primitives.asymmetric.ed25519"
+)
 
 
 def measure(folder: Path) -> dict[str, float]:
@@ -19,10 +24,9 @@ def measure(folder: Path) -> dict[str, float]:
     command = Path(sys.executable).with_name("phase-memory")
     run = partial(subprocess.run, cwd=folder, capture_output=True, check=True)
     run([command, "init", "workspace"])
-    one_option = f"{IMPORTS}\ndef main(count: int = 0): pass\ntyper.run(main)"
     programs = {
         "imports": [sys.executable, "-c", IMPORTS],
-        "imports, and typer reading one option": [sys.executable, "-c", one_option, "--count=1"],
+        "the libraries that it uses": [sys.executable, "-c", OUR_LIBRARIES],
         "no config": [command, "activate", MEMORIES],
         "workspace": [command, "activate", MEMORIES, "--config", "workspace/phase-memory.toml"],
     }

@@ -111,7 +111,7 @@ def digests() -> Row:
 def start_up(folder: Path) -> Row:
     s = bench_start.measure(folder)
     peer = "importing four libraries", s["imports"]
-    limit = "typer reading one option", s["imports, and typer reading one option"]
+    limit = "importing the libraries that it uses", s["the libraries that it uses"]
     return Row("`phase-memory activate`, whole process", s["workspace"], *peer, 1 / 1.5, *limit)
 
 

@@ -21,9 +21,9 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(200_000)
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        from phase_memory.cli.app import build_app
+        from phase_memory.cli.app import app
 
-        build_app(arguments[0] if arguments else None)(arguments, prog_name="phase-memory")
+        app(arguments, prog_name="phase-memory")
     except UnicodeEncodeError:
         _fail("an argument or a file name is not UTF-8; rename it", BAD_INPUT)
     except MemoryError as error:

@@ -1,75 +1,87 @@
 """The table of commands. Only the one that is run gets imported, which saves start-up time."""
 
 from importlib import import_module
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 from phase_memory import backend
+from phase_memory.cli.commands import Group, command
 from phase_memory.model.version import VERSION
 
-# Each is a function or a group of commands, in a module beside this one.
-_COMMANDS = {
-    "init": "workspace.init",
-    "scan": "scan.scan",
-    "activate": "recall.activate",
-    "compile": "recall.compile_package",
-    "redact": "recall.redact",
-    "scrub": "scrub.scrub",
-    "import": "graphs.import_graph",
-    "export": "graphs.export",
-    "show": "graphs.show",
-    "explain": "graphs.explain",
-    "events": "graphs.events",
-    "forget": "changes.forget",
-    "label": "changes.label",
-    "undo": "undo.undo",
-    "doctor": "workspace.doctor",
-    "backup": "backups.backup",
-    "restore": "backups.restore",
-    "mcp": "graphs.mcp",
-    "serve": "serve.serve",
-    "plugins": "workspace.plugins",
-    "bench": "bench.bench",
-    "profile": "changes.profile_app",
-    "lifecycle": "changes.lifecycle_app",
-    "review": "review.app",
-    "subject": "subjects.app",
-    "audit": "audit.app",
-    "keys": "keys.app",
-    "policy": "workspace.policy_app",
+_INTERRUPTED = 130
+
+# By task. Each is a function or a group of commands, in a module beside this one.
+_TASKS = {
+    "Get started": {"scan": "scan.scan", "init": "workspace.init"},
+    "Recall and redact": {
+        "activate": "recall.activate",
+        "compile": "recall.compile_package",
+        "redact": "recall.redact",
+        "scrub": "scrub.scrub",
+        "policy": "workspace.policy_app",
+    },
+    "Store and inspect memories": {
+        "import": "graphs.import_graph",
+        "export": "graphs.export",
+        "show": "graphs.show",
+        "explain": "graphs.explain",
+        "events": "graphs.events",
+    },
+    "Change and review": {
+        "forget": "changes.forget",
+        "label": "changes.label",
+        "review": "review.app",
+        "profile": "changes.profile_app",
+        "lifecycle": "changes.lifecycle_app",
+    },
+    "Answer requests and incidents": {
+        "subject": "subjects.app",
+        "undo": "undo.undo",
+        "audit": "audit.app",
+    },
+    "Run in production": {
+        "serve": "serve.serve",
+        "mcp": "graphs.mcp",
+        "doctor": "workspace.doctor",
+        "backup": "backups.backup",
+        "restore": "backups.restore",
+        "keys": "keys.app",
+        "plugins": "workspace.plugins",
+        "bench": "bench.bench",
+    },
 }
+_HOMES = {name: home for commands in _TASKS.values() for name, home in commands.items()}
 
 
-def build_app(wanted: str | None) -> typer.Typer:
-    """The program with the `wanted` command, or with all of them if there is none by that name."""
-    app = typer.Typer(
-        help="Policy, review, redaction and audit for the long-term memory of AI agents.",
-        callback=_options,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,  # they would print local variables, and so memory text
-    )
-    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
-        module, attribute = _COMMANDS[name].split(".")
-        command = getattr(import_module(f"{__package__}.{module}"), attribute)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(command)
-    return app
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*_HOMES]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _HOMES:
+            raise click.NoSuchCommand(cmd_name, possibilities=_HOMES, ctx=ctx)
+        module, attribute = _HOMES[cmd_name].split(".")
+        found = getattr(import_module(f"{__package__}.{module}"), attribute)
+        return found if isinstance(found, Group) else command(cmd_name, found)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _HOMES))
+        for task, names in _TASKS.items():
+            summaries = (self.get_command(ctx, name).get_short_help_str(200) for name in names)
+            with formatter.section(task):
+                formatter.write_dl([*zip((n.ljust(width) for n in names), summaries, strict=True)])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which means that a check failed
+            ctx.exit(_INTERRUPTED)
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"phase-memory {VERSION} ({backend()} backend)")
-        raise typer.Exit
-
-
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show version and backend.")
-    ] = False,
-) -> None:
-    pass
+@click.group(cls=_Program)
+@click.version_option(
+    VERSION, message=f"%(prog)s %(version)s ({backend()} backend)", help="Show version and backend."
+)
+def app() -> None:
+    """Policy, review, redaction and audit for the long-term memory of AI agents."""

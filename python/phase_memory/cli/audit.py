@@ -9,8 +9,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from phase_memory.audit import LogDamaged, receipts, run_tracing, tracing
 from phase_memory.audit.query import VERDICTS, Entry, Filter, entries, search
 from phase_memory.cli import audit_options as s
@@ -24,6 +22,7 @@ from phase_memory.cli.audit_options import (
     read_time,
     save,
 )
+from phase_memory.cli.commands import Argument, Group, Option
 from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.file import find_config, load_config, load_key
 from phase_memory.digest import Key
@@ -38,26 +37,25 @@ _MARKS = {
     "?": "a stray, left by a crash or added by hand: no writer vouches for it",
 }
 
-OneTenant = Annotated[str | None, typer.Option("--tenant", help="Only the calls for this tenant.")]
+OneTenant = Annotated[str | None, Option("--tenant", help="Only the calls for this tenant.")]
 
 
-@o.with_options
 def log(
     source: s.LogSource,
-    actor: Annotated[list[str] | None, typer.Option(help="Only this actor's events.")] = None,
+    actor: Annotated[list[str] | None, Option(help="Only this actor's events.")] = None,
     operation: Annotated[
-        list[str] | None, typer.Option(help="Only this operation, as in memory.archive or memory.*")
+        list[str] | None, Option(help="Only this operation, as in memory.archive or memory.*")
     ] = None,
     verdict: Annotated[
-        list[str] | None, typer.Option(help="allowed, denied, failed or observed.")
+        list[str] | None, Option(help="allowed, denied, failed or observed.")
     ] = None,
-    since: Annotated[str | None, typer.Option(help=f"From this time: {TIME_FORMS}.")] = None,
-    until: Annotated[str | None, typer.Option(help="Up to this time, or through this day.")] = None,
+    since: Annotated[str | None, Option(help=f"From this time: {TIME_FORMS}.")] = None,
+    until: Annotated[str | None, Option(help="Up to this time, or through this day.")] = None,
     tenant: OneTenant = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, help=f"The latest N. Default: {_ROWS_SHOWN}; --json: all.")
+        int | None, Option(min=1, help=f"The latest N. Default: {_ROWS_SHOWN}; --json: all.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the events, one a line.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the events, one a line.")] = False,
 ) -> None:
     """List events, oldest first."""
     wanted = Filter(
@@ -83,27 +81,24 @@ def log(
             say(f"These are the latest {len(latest):,} of {total:,}; --limit shows more.")
 
 
-@o.with_options
 def trace(
     source: s.LogSource,
     node: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[NODE]", help="A memory's id, a LangGraph key or an entity's name."
-        ),
+        Argument(metavar="[NODE]", help="A memory's id, a LangGraph key or an entity's name."),
     ] = None,
     prefix: Annotated[
         str | None,
-        typer.Option("--source", metavar="PREFIX", help="Trace the runs that had read this."),
+        Option("--source", metavar="PREFIX", help="Trace the runs that had read this."),
     ] = None,
-    run: Annotated[str | None, typer.Option(metavar="ID", help="Trace this run.")] = None,
-    graph: Annotated[str | None, typer.Option(help="Only in this graph.")] = None,
+    run: Annotated[str | None, Option(metavar="ID", help="Trace this run.")] = None,
+    graph: Annotated[str | None, Option(help="Only in this graph.")] = None,
     tenant: Annotated[
-        str | None, typer.Option(help="Only calls for this tenant, or for all tenants.")
+        str | None, Option(help="Only calls for this tenant, or for all tenants.")
     ] = None,
     namespace: Annotated[
         list[str] | None,
-        typer.Option(metavar="PART", help="The LangGraph key's namespace, once for each part."),
+        Option(metavar="PART", help="The LangGraph key's namespace, once for each part."),
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -137,11 +132,10 @@ def trace(
         note("note: with no config, a name or id that the log holds as a digest is not found")
 
 
-@o.with_options
 def match(
     source: s.LogSource,
     file: Annotated[
-        str, typer.Argument(metavar="[FILE]", help="Memory text, or a prompt that holds it.")
+        str, Argument(metavar="[FILE]", help="Memory text, or a prompt that holds it.")
     ] = "-",
     as_json: o.AsJson = False,
 ) -> None:
@@ -179,10 +173,9 @@ def match(
     elif matched and not proven:
         note("note: no sealed event proves it; if the recall is new, try again in a moment")
     if not proven:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
-@o.with_options
 def report(
     source: s.LogSource,
     output: OutputFile = "report.html",
@@ -255,16 +248,12 @@ def _print_events(heading: str, rows: Sequence[tuple[Entry, str]], sealed: int) 
         say(f"  {used} {_MARKS[used]}")
 
 
-app = typer.Typer(
-    help="Verify the audit log, and answer questions from it.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-app.command()(log)
-app.command()(audit_proofs.verify)
-app.command()(audit_proofs.checkpoint)
-app.command()(audit_proofs.prove)
-app.command()(trace)
-app.command()(match)
-app.command()(audit_proofs.archive)
-app.command()(report)
+app = Group(help="Verify the audit log, and answer questions from it.")
+app.add()(log)
+app.add()(audit_proofs.verify)
+app.add()(audit_proofs.checkpoint)
+app.add()(audit_proofs.prove)
+app.add()(trace)
+app.add()(match)
+app.add()(audit_proofs.archive)
+app.add()(report)

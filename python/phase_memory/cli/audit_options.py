@@ -9,12 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from phase_memory.audit import LogDamaged, PublicKey, Verified, verify_log
 from phase_memory.audit.verify import count_events
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
+from phase_memory.cli.commands import Option, OptionGroup
 from phase_memory.cli.terminal import write
 from phase_memory.config.file import PluginTable, load_config
 from phase_memory.config.plugins import open_log
@@ -25,22 +24,22 @@ from phase_memory.ports import AuditLog
 
 Log = Annotated[
     Path | None,
-    typer.Option("--log", help="A log's folder or file. Default: the config's. Needs no config."),
+    Option("--log", help="A log's folder or file. Default: the config's. Needs no config."),
 ]
 Archives = Annotated[
-    list[Path] | None, typer.Option("--archive", help="Also read the segments archived here.")
+    list[Path] | None, Option("--archive", help="Also read the segments archived here.")
 ]
 Key = Annotated[
     str | None,
-    typer.Option("--key", metavar="KEY", help="The log's public key, or a file that holds it."),
+    Option("--key", metavar="KEY", help="The log's public key, or a file that holds it."),
 ]
 Kept = Annotated[
     str | None,
-    typer.Option("--checkpoint", metavar="FILE", help="A checkpoint that was kept elsewhere."),
+    Option("--checkpoint", metavar="FILE", help="A checkpoint that was kept elsewhere."),
 ]
 
 
-class LogSource(o.OptionGroup):
+class LogSource(OptionGroup):
     """The log that a command is about, and the key to check it against."""
 
     def __init__(
@@ -160,7 +159,7 @@ def read_time(option: str, typed: str | None, into_a_day: timedelta) -> datetime
 
 
 OutputFile = Annotated[
-    str, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - for a pipe.")
+    str, Option("--output", "-o", metavar="FILE", help="Where to write; - for a pipe.")
 ]
 
 

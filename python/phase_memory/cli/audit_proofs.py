@@ -4,14 +4,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-import typer
-
 from phase_memory.audit import LogDamaged, prove_event, verify_event
 from phase_memory.audit.query import entries, read_entry
 from phase_memory.audit.verify import count_events
 from phase_memory.cli import audit_options as s
 from phase_memory.cli import options as o
 from phase_memory.cli.audit_options import OutputFile, read_key, read_note, save
+from phase_memory.cli.commands import Argument, Option
 from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.file import load_config
 from phase_memory.config.plugins import activate
@@ -19,12 +18,11 @@ from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import ArchivingSink
 
 
-@o.with_options
 def verify(
     source: s.LogSource,
     kept: s.Kept = None,
     proof: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Check a proof of one event, and no log.")
+        str | None, Option(metavar="FILE", help="Check a proof of one event, and no log.")
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -67,16 +65,18 @@ def checkpoint(
         note(f"note: not yet sealed, and so not covered: {count_events(status.unsealed)}")
 
 
-@o.with_options
 def prove(
     source: s.LogSource,
-    operation_id: Annotated[str, typer.Argument(metavar="OPERATION_ID")],
+    operation_id: Annotated[str, Argument(metavar="OPERATION_ID")],
     output: OutputFile = "-",
     stage: Annotated[
-        str | None, typer.Option(help="intent, done or aborted. Default: its last event.")
+        str | None, Option(help="intent, done or aborted. Default: its last event.")
     ] = None,
 ) -> None:
-    """Write a proof of one event, which `audit verify --proof` checks without the log."""
+    """Write a proof of one event.
+
+    `audit verify --proof` checks it without the log.
+    """
     status = source.intact()
     found = [
         entry
@@ -94,7 +94,7 @@ def prove(
 
 
 def archive(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the segments go.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where the segments go.")],
     config: o.ConfigFile = None,
     as_json: o.AsJson = False,
 ) -> None:

@@ -4,22 +4,21 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from phase_memory.cli import options as o
+from phase_memory.cli.commands import Argument, Option
 from phase_memory.cli.terminal import note, print_json, progress, say
 
 
 def backup(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, such as monday.tar.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A new file, such as monday.tar.")],
     with_keys: Annotated[
-        bool, typer.Option("--with-keys", help="Put the keys in too. Its reader can then sign.")
+        bool, Option("--with-keys", help="Put the keys in too. Its reader can then sign.")
     ] = False,
     config: o.ConfigFile = None,
     actor: o.Actor = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Write the config, the store and the log to one file, while they are in use."""
+    """Write the config, store and log to one file, even while in use."""
     from phase_memory.runtime.backup import back_up
 
     path = o.require_config(config, "run it in a workspace, or give --config")
@@ -37,23 +36,26 @@ def backup(
 
 
 def restore(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `backup` wrote.")],
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that is not there yet.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="What `backup` wrote.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that is not there yet.")],
     log: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="The newest audit log, whose erasures are applied."),
+        Option(metavar="FOLDER", help="The newest audit log, whose erasures are applied."),
     ] = None,
     keys: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="The key files that go with the log.")
+        Path | None, Option(metavar="FOLDER", help="The key files that go with the log.")
     ] = None,
     archives: Annotated[
         list[Path] | None,
-        typer.Option("--archive", metavar="DIR", help="Archived segments of that log."),
+        Option("--archive", metavar="DIR", help="Archived segments of that log."),
     ] = None,
     actor: o.Actor = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Make a new workspace from a backup, and erase again what the log has erased since."""
+    """Make a new workspace from a backup.
+
+    What the log has erased since the backup is erased again.
+    """
     from phase_memory.cli.workspace import show_accepted
     from phase_memory.runtime.restore import restore
 
@@ -89,7 +91,7 @@ def restore(
             "the folder of the newest audit log"
         )
     if data["accepted"] and not all(each["complete"] for each in data["accepted"]["erasures"]):
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _note_missing(things: Iterable[str]) -> None:

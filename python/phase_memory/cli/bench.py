@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import orjson
-import typer
 
 from phase_memory import Runtime, _kernels
 from phase_memory.cli import terminal
-from phase_memory.cli.options import Invocation, with_options
+from phase_memory.cli.commands import Argument
+from phase_memory.cli.options import Invocation
 from phase_memory.config.file import load_config
 from phase_memory.digest import action_ids
 from phase_memory.formats.document import MARKDOWN_SUFFIXES
@@ -26,11 +26,10 @@ class _Discard(io.BytesIO):
         return len(data)
 
 
-@with_options
 def bench(
     cli: Invocation,
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Your memories. Default: made-up ones.")
+        Path | None, Argument(metavar="[FILE]", help="Your memories. Default: made-up ones.")
     ] = None,
 ) -> None:
     """Measure redaction and digest throughput on both twins. Nothing is written or logged."""

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from phase_memory.changes.proposals import CROSS_STORE
 from phase_memory.cli import terminal
-from phase_memory.cli.options import AnyGraph, DryRun, GraphId, Invocation, NodeId, with_options
+from phase_memory.cli.commands import Argument, Group, Option
+from phase_memory.cli.options import AnyGraph, DryRun, GraphId, Invocation, NodeId
 from phase_memory.cli.terminal import note, note_diagnostics, print_table, say
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import Denied, InvalidInput, NotFound, PhaseMemoryError
@@ -17,21 +16,18 @@ from phase_memory.model.review import ERASE_SUBJECT
 from phase_memory.policy.review import explain, short
 from phase_memory.store.ledger import digits_of
 
-profile_app = typer.Typer(
-    help="Lifecycle rules, budgets and what needs review.", no_args_is_help=True
-)
-lifecycle_app = typer.Typer(help="Plan and apply what the profile calls for.", no_args_is_help=True)
+profile_app = Group(help="Lifecycle rules, budgets and what needs review.")
+lifecycle_app = Group(help="Plan and apply what the profile calls for.")
 
 Marker = Annotated[
-    str | None, typer.Option("--marker", help="Approve it yourself; needs [review] allow_marker.")
+    str | None, Option("--marker", help="Approve it yourself; needs [review] allow_marker.")
 ]
 
 
-@profile_app.command("import")
-@with_options
+@profile_app.add("import")
 def import_profile(
     cli: Invocation,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A profile, as TOML or JSON.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="A profile, as TOML or JSON.")],
     graph: AnyGraph = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -39,16 +35,15 @@ def import_profile(
     show_outcome(cli, cli.runtime.import_profile(file, graph, dry_run=dry_run, **cli.caller))
 
 
-@profile_app.command("plan")
-@with_options
+@profile_app.add("plan")
 def plan_profile(
     cli: Invocation,
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Default: the profile in force.")
+        Path | None, Argument(metavar="[FILE]", help="Default: the profile in force.")
     ] = None,
     graph: AnyGraph = None,
 ) -> None:
-    """Say what a profile enforces, and which adapters it needs that the config lacks."""
+    """Say what a profile enforces, and which adapters it still needs."""
     envelope = cli.runtime.plan_profile(file, graph, **cli.caller)
 
     def for_people(data: dict[str, Any]) -> None:
@@ -64,8 +59,7 @@ def plan_profile(
     cli.show(envelope, for_people)
 
 
-@lifecycle_app.command("plan")
-@with_options
+@lifecycle_app.add("plan")
 def plan_lifecycle(cli: Invocation, graph: GraphId) -> None:
     """List the actions that the profile calls for now. No memory is changed."""
     envelope = cli.runtime.plan_lifecycle(graph, **cli.caller)
@@ -82,21 +76,18 @@ def plan_lifecycle(cli: Invocation, graph: GraphId) -> None:
     cli.show(envelope, for_people)
 
 
-@lifecycle_app.command("apply")
-@with_options
+@lifecycle_app.add("apply")
 def apply_lifecycle(
     cli: Invocation,
     actions: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[ACTION]...", help="Default: all that are approved or need no review."
-        ),
+        Argument(metavar="[ACTION]...", help="Default: all that are approved or need no review."),
     ] = None,
     graph: AnyGraph = None,
     marker: Marker = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Apply actions: all or nothing in our store, and in each backend for each tenant."""
+    """Apply actions. It is all or nothing in our store, and in each backend for each tenant."""
     if not actions and graph is None:
         raise InvalidInput("name the actions to apply, or their graph (--graph)")
     runtime, caller = cli.runtime, cli.caller
@@ -116,7 +107,6 @@ def apply_lifecycle(
         note(f"note: {len(known) - len(ready):,} more must wait; see `phase-memory review list`")
 
 
-@with_options
 def forget(
     cli: Invocation, node: NodeId, graph: GraphId, marker: Marker = None, dry_run: DryRun = False
 ) -> None:
@@ -127,18 +117,15 @@ def forget(
     show_outcome(cli, envelope)
 
 
-@with_options
 def label(
     cli: Invocation,
     graph: GraphId,
-    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODE]...")] = None,
+    nodes: Annotated[list[str] | None, Argument(metavar="[NODE]...")] = None,
     matching: Annotated[
-        str | None, typer.Option(metavar="PATTERN", help="All whose name fits, as in 'hr/*'.")
+        str | None, Option(metavar="PATTERN", help="All whose name fits, as in 'hr/*'.")
     ] = None,
-    add: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Counts at once.")] = None,
-    remove: Annotated[
-        list[str] | None, typer.Option(metavar="LABEL", help="Waits for a review.")
-    ] = None,
+    add: Annotated[list[str] | None, Option(metavar="LABEL", help="Counts at once.")] = None,
+    remove: Annotated[list[str] | None, Option(metavar="LABEL", help="Waits for a review.")] = None,
     marker: Marker = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -244,7 +231,7 @@ def show_outcome(cli: Invocation, envelope: Envelope) -> None:
     cli.show(envelope, for_people)
     is_incomplete = "erasure" in envelope.data and not envelope.data["erasure"]["complete"]
     if envelope.data.get("left") or envelope.data.get("unsearched") or is_incomplete:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def show_erasure(stated: Mapping[str, Any], failures: Sequence[str] = ()) -> None:

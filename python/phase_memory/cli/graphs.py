@@ -4,13 +4,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from phase_memory import Runtime
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
 from phase_memory.cli.changes import show_pending, some
-from phase_memory.cli.options import GraphId, Invocation, NodeId, Raw, with_options
+from phase_memory.cli.commands import Argument, Option
+from phase_memory.cli.options import GraphId, Invocation, NodeId, Raw
 from phase_memory.cli.recall import note_oddities, totals
 from phase_memory.cli.terminal import note, say
 from phase_memory.config.file import CONFIG_NAME, find_config
@@ -21,16 +20,15 @@ if TYPE_CHECKING:
     from phase_memory.integrations.mcp import MemoryTools
 
 
-@with_options
 def import_graph(
     cli: Invocation,
     file: o.File,
     graph: Annotated[
-        str | None, typer.Option("--graph", metavar="ID", help="Default: the file's own id.")
+        str | None, Option("--graph", metavar="ID", help="Default: the file's own id.")
     ] = None,
     skip_invalid: Annotated[
         bool,
-        typer.Option("--skip-invalid", help="Leave out bad records, and what may refer to them."),
+        Option("--skip-invalid", help="Leave out bad records, and what may refer to them."),
     ] = False,
 ) -> None:
     """Add a file's memories to a stored graph. What needs a review is left pending."""
@@ -55,16 +53,18 @@ def import_graph(
     cli.show(envelope, for_people)
 
 
-@with_options
 def export(
     cli: Invocation,
     graph: GraphId,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", help="Default: standard output.")
+        str | None, Option("--output", "-o", help="Default: standard output.")
     ] = None,
     raw: Raw = False,
 ) -> None:
-    """Write a stored graph as JSONL: scrubbed, with withheld nodes as redacted records."""
+    """Write a stored graph as JSONL, as the policy allows.
+
+    Allowed nodes are scrubbed, and withheld ones become redacted records.
+    """
     cli.check_output(output)
     piped = None if cli.as_json else terminal.output_stream()
     target = piped if output in (None, "-") else output
@@ -79,12 +79,11 @@ def export(
     cli.show(envelope, for_people)
 
 
-@with_options
 def show(
     cli: Invocation,
     node: NodeId,
     graph: GraphId,
-    revision: Annotated[int | None, typer.Option(min=1, help="An earlier version.")] = None,
+    revision: Annotated[int | None, Option(min=1, help="An earlier version.")] = None,
     raw: Raw = False,
 ) -> None:
     """Show one stored node, or its redacted record if it is withheld."""
@@ -109,9 +108,11 @@ def show(
     )
 
 
-@with_options
 def explain(cli: Invocation, node: NodeId, graph: GraphId) -> None:
-    """Say whether a recall could select a node and, if not, what would change that."""
+    """Say whether a recall could select a node.
+
+    If it could not, this says what would change that.
+    """
 
     def for_people(data: dict[str, Any]) -> None:
         if data["recallable"]:
@@ -125,13 +126,12 @@ def explain(cli: Invocation, node: NodeId, graph: GraphId) -> None:
     cli.show(cli.runtime.explain_node(graph, node, **cli.caller), for_people)
 
 
-@with_options
 def events(
     cli: Invocation,
     graph: GraphId,
-    node: Annotated[str | None, typer.Argument(metavar="[NODE]", help="Only this node's.")] = None,
+    node: Annotated[str | None, Argument(metavar="[NODE]", help="Only this node's.")] = None,
 ) -> None:
-    """List a graph's changes, oldest first, with the receipts of its deletions."""
+    """List a graph's changes and deletion receipts, oldest first."""
 
     def row(event: dict[str, Any], data: dict[str, Any]) -> tuple[str, ...]:
         state = {None: "", True: ", erased", False: ", not yet erased"}[event.get("erased")]
@@ -158,32 +158,35 @@ def mcp(
     graph: GraphId = "memory",
     file: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             "--import",
             envvar="MEMORY_FILE_PATH",
             help="The reference server's file, to take in once.",
         ),
     ] = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The most that `recall` gives.")] = 2000,
+    max_tokens: Annotated[int, Option(min=1, help="The most that `recall` gives.")] = 2000,
     labels: Annotated[
-        list[str] | None, typer.Option("--write-label", help="Put this label on what is written.")
+        list[str] | None, Option("--write-label", help="Put this label on what is written.")
     ] = None,
     zone: Annotated[
-        str | None, typer.Option("--write-zone", help="The trust zone of what is written.")
+        str | None, Option("--write-zone", help="The trust zone of what is written.")
     ] = None,
     untrusted: Annotated[
-        bool, typer.Option("--untrusted", help="Treat every write and deletion as untrusted.")
+        bool, Option("--untrusted", help="Treat every write and deletion as untrusted.")
     ] = False,
     config: o.ConfigFile = None,
     actor: Annotated[
-        str, typer.Option(help="Who the model is, to the gateway and in the log.")
+        str, Option(help="Who the model is, to the gateway and in the log.")
     ] = "agent:mcp",
     policy: o.PolicyFile = None,
     required: o.RequiredLabels = None,
     denied: o.DeniedLabels = None,
     tenant: o.Tenant = None,
 ) -> None:
-    """Serve a stored graph to an MCP client, in place of the reference memory server."""
+    """Serve a stored graph to an MCP client.
+
+    It takes the place of the reference memory server.
+    """
     if find_spec("mcp") is None:
         raise ConfigError("the MCP server needs an extra: in a clone, pip install '.[mcp]'")
     if (config := config or find_config()) is None:

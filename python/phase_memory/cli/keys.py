@@ -4,31 +4,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from phase_memory.cli import options as o
+from phase_memory.cli.commands import Argument, Group, Option
 from phase_memory.cli.terminal import note, print_json, print_table, progress, say
 from phase_memory.config.file import load_config
 
-app = typer.Typer(
-    help="Rotate the workspace's keys, or go on without a lost one.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
+app = Group(help="Rotate the workspace's keys, or go on without a lost one.")
 
 _NO_CONFIG = "`phase-memory init` makes one"
 
 
-@app.command()
+@app.add()
 def rotate(
-    signing: Annotated[bool, typer.Option("--signing", help="Only the log's key.")] = False,
-    digest: Annotated[bool, typer.Option("--digest", help="Only the digest key.")] = False,
+    signing: Annotated[bool, Option("--signing", help="Only the log's key.")] = False,
+    digest: Annotated[bool, Option("--digest", help="Only the digest key.")] = False,
     save: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Write the new keys here, to put them in variables."),
+        Option(metavar="DIR", help="Write the new keys here, to put them in variables."),
     ] = None,
     prepare: Annotated[
-        bool, typer.Option("--prepare", help="Save the new keys, and hand nothing over yet.")
+        bool, Option("--prepare", help="Save the new keys, and hand nothing over yet.")
     ] = False,
     config: o.ConfigFile = None,
     actor: o.Actor = None,
@@ -49,7 +44,7 @@ def rotate(
         for diagnostic in envelope.diagnostics:
             note(f"note: {diagnostic['message']}")
     if any(each["code"] == "not_rotated" for each in envelope.diagnostics):
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _describe(key: Mapping[str, Any]) -> str:
@@ -69,9 +64,9 @@ def _describe(key: Mapping[str, Any]) -> str:
     return f"{done} Only writers that have {file} can go on." if file else done
 
 
-@app.command()
+@app.add()
 def salvage(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the graphs.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new folder for the graphs.")],
     config: o.ConfigFile = None,
     actor: o.Actor = None,
     as_json: o.AsJson = False,
@@ -94,4 +89,4 @@ def salvage(
             "`doctor --accept-store`, then `import FILE --graph ID --all-tenants` for each file"
         )
     if not report["complete"]:
-        raise typer.Exit(1)
+        raise SystemExit(1)

@@ -1,17 +1,15 @@
 """The options that commands share, and the runtime and policy context that they add up to."""
 
-import inspect
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import cached_property, wraps
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, TypedDict
 
-import typer
-
 from phase_memory import Runtime
 from phase_memory.cli import terminal
+from phase_memory.cli.commands import Argument, Option, OptionGroup
 from phase_memory.cli.terminal import note
 from phase_memory.config.file import CONFIG_NAME, find_config
 from phase_memory.formats.input import parse_toml, read_small
@@ -21,37 +19,35 @@ from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.policy.context import Policy, read_policy
 
 File = Annotated[
-    str, typer.Argument(metavar="FILE", help="A JSON graph, a JSON array or JSONL; - for a pipe.")
+    str, Argument(metavar="FILE", help="A JSON graph, a JSON array or JSONL; - for a pipe.")
 ]
 ConfigFile = Annotated[
     Path | None,
-    typer.Option("--config", help=f"Default: PHASE_MEMORY_CONFIG, else the nearest {CONFIG_NAME}."),
+    Option("--config", help=f"Default: PHASE_MEMORY_CONFIG, else the nearest {CONFIG_NAME}."),
 ]
-Actor = Annotated[str | None, typer.Option("--actor", help="Who asks. Default: the login name.")]
+Actor = Annotated[str | None, Option("--actor", help="Who asks. Default: the login name.")]
 PolicyFile = Annotated[
     list[Path] | None,
-    typer.Option("--policy", metavar="FILE", help="A policy context, as JSON or as a .toml file."),
+    Option("--policy", metavar="FILE", help="A policy context, as JSON or as a .toml file."),
 ]
 RequiredLabels = Annotated[
     list[str] | None,
-    typer.Option("--require-label", metavar="LABEL", help="Withhold nodes without this label."),
+    Option("--require-label", metavar="LABEL", help="Withhold nodes without this label."),
 ]
 DeniedLabels = Annotated[
     list[str] | None,
-    typer.Option("--deny-label", metavar="LABEL", help="Withhold nodes with this label."),
+    Option("--deny-label", metavar="LABEL", help="Withhold nodes with this label."),
 ]
 Tenant = Annotated[
-    str | None, typer.Option("--tenant", help="See this tenant's nodes beside the shared ones.")
+    str | None, Option("--tenant", help="See this tenant's nodes beside the shared ones.")
 ]
-AllTenants = Annotated[bool, typer.Option("--all-tenants", help="See every tenant's nodes.")]
-GraphId = Annotated[str, typer.Option("--graph", metavar="ID", help="A stored graph or a backend.")]
-AnyGraph = Annotated[str | None, typer.Option("--graph", metavar="ID", help="Only this graph.")]
-NodeId = Annotated[str, typer.Argument(metavar="NODE", help="The node's id.")]
-Raw = Annotated[
-    bool, typer.Option("--raw", help="Withhold and scrub nothing; needs memory.reveal.")
-]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+AllTenants = Annotated[bool, Option("--all-tenants", help="See every tenant's nodes.")]
+GraphId = Annotated[str, Option("--graph", metavar="ID", help="A stored graph or a backend.")]
+AnyGraph = Annotated[str | None, Option("--graph", metavar="ID", help="Only this graph.")]
+NodeId = Annotated[str, Argument(metavar="NODE", help="The node's id.")]
+Raw = Annotated[bool, Option("--raw", help="Withhold and scrub nothing; needs memory.reveal.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Check everything, and change nothing.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, for programs.")]
 
 
 def input_file(name: str) -> Path | BinaryIO:
@@ -106,39 +102,6 @@ def _read_policy_file(path: Path) -> Any:
         raise InvalidInput(problem, str(path))
     # As in the config, the keys may stand under a heading.
     return stated["policy"] if isinstance(stated, dict) and [*stated] == ["policy"] else stated
-
-
-class OptionGroup(ExitStack):
-    """Options that several commands take: the parameters of a subclass's constructor.
-
-    What is entered on it is closed when the command ends.
-    """
-
-
-def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the options of each `OptionGroup` in place of the parameter of that type."""
-    own = dict(inspect.signature(command).parameters)
-    kinds = {name: parameter.annotation for name, parameter in own.items()}
-    groups = {
-        name: inspect.signature(kind).parameters
-        for name, kind in kinds.items()
-        if kind in OptionGroup.__subclasses__()
-    }
-    for name, options in groups.items():
-        del own[name]
-        own |= options
-
-    @wraps(command)
-    def run(**given: Any) -> None:
-        with ExitStack() as stack:
-            for name, options in groups.items():
-                group = kinds[name](**{option: given.pop(option) for option in options})
-                given[name] = stack.enter_context(group)
-            command(**given)
-
-    run.__annotations__ = {name: parameter.annotation for name, parameter in own.items()}
-    run.__signature__ = inspect.Signature([*own.values()])  # type: ignore[attr-defined]
-    return run
 
 
 class Caller(TypedDict):

@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from phase_memory import Runtime
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
-from phase_memory.cli.options import Invocation, with_options
+from phase_memory.cli.commands import Argument, Option, OptionGroup
+from phase_memory.cli.options import Invocation
 from phase_memory.cli.terminal import note, say
 from phase_memory.formats.json_text import check_room
 from phase_memory.model.envelope import Envelope
@@ -19,25 +18,25 @@ from phase_memory.model.node import DEFAULT_KIND
 _SELECTED_SHOWN, _WITHHELD_SHOWN = 200, 20
 
 
-class Selection(o.OptionGroup):
+class Selection(OptionGroup):
     """What to select from, and how much."""
 
     def __init__(
         self,
         file: Annotated[
-            str | None, typer.Argument(metavar="[FILE]", help="JSON or JSONL; - for a pipe.")
+            str | None, Argument(metavar="[FILE]", help="JSON or JSONL; - for a pipe.")
         ] = None,
         graph: Annotated[
-            str | None, typer.Option("--graph", metavar="ID", help="A stored graph or a backend.")
+            str | None, Option("--graph", metavar="ID", help="A stored graph or a backend.")
         ] = None,
         max_items: Annotated[
-            int | None, typer.Option(min=0, help="Select at most this many memories.")
+            int | None, Option(min=0, help="Select at most this many memories.")
         ] = None,
         max_tokens: Annotated[
-            int | None, typer.Option(min=0, help="Select at most this many tokens.")
+            int | None, Option(min=0, help="Select at most this many tokens.")
         ] = None,
         query: Annotated[
-            str | None, typer.Option(metavar="TEXT", help="Select by relevance to these words.")
+            str | None, Option(metavar="TEXT", help="Select by relevance to these words.")
         ] = None,
     ) -> None:
         super().__init__()
@@ -53,9 +52,8 @@ class Selection(o.OptionGroup):
             return operation(runtime, self._source, **self._limits, **cli.caller)
 
 
-@with_options
 def activate(selection: Selection, cli: Invocation) -> None:
-    """Show which memories may enter a prompt, and which are withheld and why."""
+    """Show what may enter a prompt, and what is withheld and why."""
     envelope = selection.run(Runtime.plan_activation, cli, "Selecting")
     if cli.as_json:
         _print_selection(envelope)
@@ -65,7 +63,6 @@ def activate(selection: Selection, cli: Invocation) -> None:
         note("note: check --graph and --tenant; other tenants' memories are not counted")
 
 
-@with_options
 def compile_package(selection: Selection, cli: Invocation) -> None:
     """Print the selected memories as prompt text, each fenced as data."""
     envelope = selection.run(Runtime.compile_package, cli, "Compiling")
@@ -81,18 +78,18 @@ def compile_package(selection: Selection, cli: Invocation) -> None:
     note_oddities(envelope)
 
 
-@with_options
 def redact(
     cli: Invocation,
     file: o.File,
-    output: Annotated[
-        str, typer.Option("--output", "-o", help="The JSONL file to write; - for a pipe.")
-    ],
+    output: Annotated[str, Option("--output", "-o", help="The JSONL file to write; - for a pipe.")],
     skip_invalid: Annotated[
-        bool, typer.Option("--skip-invalid", help="Leave out bad records, and count them.")
+        bool, Option("--skip-invalid", help="Leave out bad records, and count them.")
     ] = False,
 ) -> None:
-    """Copy memories to JSONL: allowed ones scrubbed, withheld ones as redacted records."""
+    """Copy a file's memories to JSONL, as the policy allows.
+
+    Allowed ones are scrubbed, and withheld ones become redacted records.
+    """
     if not cli.has_policy:
         raise InvalidInput(
             "redact needs a policy: give --deny-label, --require-label or --policy FILE, "

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+import click
 
 from phase_memory.cli import terminal
 from phase_memory.cli.changes import apart, apply_all, summary
-from phase_memory.cli.options import AnyGraph, Invocation, Raw, with_options
+from phase_memory.cli.commands import Argument, Group, Option
+from phase_memory.cli.options import AnyGraph, Invocation, Raw
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import Denied, InvalidInput
@@ -17,30 +18,29 @@ from phase_memory.policy.review import explain, short
 if TYPE_CHECKING:
     from phase_memory.policy.review_records import SigningKey
 
-app = typer.Typer(help="See, approve and reject pending actions.", no_args_is_help=True)
+app = Group(help="See, approve and reject pending actions.")
 
 _PAGE, _LONGEST_TEXT = 50, 80
 _ACTION_HELP = "An action's id, or its first four or more digits."
-ActionId = Annotated[str | None, typer.Argument(metavar="[ACTION]", help=_ACTION_HELP)]
-All = Annotated[bool, typer.Option("--all", help="Every pending action in scope.")]
-Reason = Annotated[str, typer.Option("--reason", help="Kept with the review, and not in the log.")]
-KeyFile = Annotated[Path | None, typer.Option("--key", help="Sign with this OpenSSH Ed25519 key.")]
+ActionId = Annotated[str | None, Argument(metavar="[ACTION]", help=_ACTION_HELP)]
+All = Annotated[bool, Option("--all", help="Every pending action in scope.")]
+Reason = Annotated[str, Option("--reason", help="Kept with the review, and not in the log.")]
+KeyFile = Annotated[Path | None, Option("--key", help="Sign with this OpenSSH Ed25519 key.")]
 
 
-@app.command("list")
-@with_options
+@app.add("list")
 def list_reviews(
     cli: Invocation,
     graph: AnyGraph = None,
-    settled: Annotated[bool, typer.Option("--settled", help="Also the closed ones.")] = False,
-    kind: Annotated[str | None, typer.Option(help="Only this kind, such as delete.")] = None,
-    requester: Annotated[str | None, typer.Option(help="Only what this actor asked for.")] = None,
+    settled: Annotated[bool, Option("--settled", help="Also the closed ones.")] = False,
+    kind: Annotated[str | None, Option(help="Only this kind, such as delete.")] = None,
+    requester: Annotated[str | None, Option(help="Only what this actor asked for.")] = None,
     limit: Annotated[
-        int | None, typer.Option(min=1, help=f"The oldest N. Default: {_PAGE}; --json: all.")
+        int | None, Option(min=1, help=f"The oldest N. Default: {_PAGE}; --json: all.")
     ] = None,
-    after: Annotated[str | None, typer.Option(metavar="ACTION", help="Start after this.")] = None,
+    after: Annotated[str | None, Option(metavar="ACTION", help="Start after this.")] = None,
 ) -> None:
-    """List the actions that wait for a review, or to be applied, oldest first."""
+    """List the open actions, oldest first. They wait for a review, or to be applied."""
 
     def for_people(data: dict[str, Any]) -> None:
         if data["actions"]:
@@ -80,11 +80,10 @@ def _row(action: dict[str, Any], data: dict[str, Any]) -> list[str]:
     ]
 
 
-@app.command()
-@with_options
+@app.add()
 def show(
     cli: Invocation,
-    action: Annotated[str, typer.Argument(metavar="ACTION", help=_ACTION_HELP)],
+    action: Annotated[str, Argument(metavar="ACTION", help=_ACTION_HELP)],
     raw: Raw = False,
 ) -> None:
     """Show exactly what an action would change, as a diff."""
@@ -120,8 +119,7 @@ def show(
     cli.show(cli.runtime.show_review(action, raw=raw, **cli.caller), for_people)
 
 
-@app.command()
-@with_options
+@app.add()
 def approve(
     cli: Invocation,
     action: ActionId = None,
@@ -129,10 +127,10 @@ def approve(
     graph: AnyGraph = None,
     reason: Reason = "",
     obligations: Annotated[
-        list[str] | None, typer.Option("--obligation", help="Passed on to whoever applies it.")
+        list[str] | None, Option("--obligation", help="Passed on to whoever applies it.")
     ] = None,
     key: KeyFile = None,
-    apply: Annotated[bool, typer.Option("--apply", help="Then apply it.")] = False,
+    apply: Annotated[bool, Option("--apply", help="Then apply it.")] = False,
 ) -> None:
     """Approve an action on its present content, for one use."""
     verdict = {"approved": True, "reason": reason, "obligations": obligations or ()}
@@ -149,8 +147,7 @@ def approve(
         note(f"note: {left:,} not applied, as they overlap others; run this again")
 
 
-@app.command()
-@with_options
+@app.add()
 def reject(
     cli: Invocation,
     action: ActionId = None,
@@ -213,4 +210,4 @@ def _load_key(path: Path) -> "SigningKey":
     try:
         return load_signing_key(path)
     except PassphraseNeeded:
-        return load_signing_key(path, typer.prompt("Passphrase", hide_input=True, err=True))
+        return load_signing_key(path, click.prompt("Passphrase", hide_input=True, err=True))

@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from phase_memory import Runtime
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
-from phase_memory.cli.options import Invocation, with_options
+from phase_memory.cli.commands import Argument, Option
+from phase_memory.cli.options import Invocation
 from phase_memory.cli.terminal import note, say
 from phase_memory.formats.output import check_distinct
 from phase_memory.formats.printable import printable
@@ -24,21 +23,20 @@ _TENANTS_SHOWN, _KINDS_SHOWN, _ROWS_SHOWN, _IDS_SHOWN = 8, 10, 6, 3
 _BOLD, _RED, _GREEN = "1", "1;31", "1;32"
 
 
-@with_options
 def scan(
     cli: Invocation,
     file: Annotated[
-        str | None, typer.Argument(metavar="[FILE]", help="A file of memories; - for a pipe.")
+        str | None, Argument(metavar="[FILE]", help="A file of memories; - for a pipe.")
     ] = None,
     graph: Annotated[
-        str | None, typer.Option("--graph", metavar="ID", help="A stored graph or a backend.")
+        str | None, Option("--graph", metavar="ID", help="A stored graph or a backend.")
     ] = None,
     html: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also write one page, with charts.")
+        str | None, Option(metavar="FILE", help="Also write one page, with charts.")
     ] = None,
     fail_on: Annotated[
         list[str] | None,
-        typer.Option(
+        Option(
             metavar="KIND",
             help=f"Exit 1 on any of: {', '.join(FINDINGS)}; or on a kind of value, such as card.",
         ),
@@ -83,7 +81,7 @@ def _conclude(data: Scan) -> None:
         why = "it was found" if kind in found else "the unreadable records could hold it"
         note(f"failed on {kind}: {why}")
     if data["failed"]:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _show(data: Scan, steps: list[wording.Step], html: str | None) -> None:

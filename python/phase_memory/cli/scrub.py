@@ -5,11 +5,10 @@ import sys
 from collections.abc import Iterator
 from typing import Annotated, BinaryIO
 
-import typer
-
 from phase_memory import Runtime
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
+from phase_memory.cli.commands import Argument
 from phase_memory.config.file import find_config
 from phase_memory.formats.input import file_name
 from phase_memory.formats.printable import printable
@@ -21,11 +20,11 @@ _READ_BYTES = 1 << 20
 
 def scrub(
     file: Annotated[
-        str, typer.Argument(metavar="[FILE]", help="UTF-8 text. Default: standard input.")
+        str, Argument(metavar="[FILE]", help="UTF-8 text. Default: standard input.")
     ] = "-",
     config: o.ConfigFile = None,
 ) -> None:
-    """Copy plain text to standard output, with secrets and personal data replaced."""
+    """Print plain text with its secrets and personal data replaced."""
     path = config or find_config()
     with Runtime.from_config(path) if path else Runtime() as runtime:
         if not runtime.redactors:

@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-import typer
-
 from phase_memory import Runtime
+from phase_memory.cli.commands import Option
 from phase_memory.cli.options import ConfigFile, require_config
 from phase_memory.cli.terminal import note
 from phase_memory.model.errors import ConfigError
@@ -12,12 +11,12 @@ from phase_memory.model.errors import ConfigError
 
 def serve(
     host: Annotated[
-        str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")
+        str | None, Option(help="The address to listen on. Default: 127.0.0.1.")
     ] = None,
-    port: Annotated[int | None, typer.Option(help="Default: 8340. 0 takes a free one.")] = None,
+    port: Annotated[int | None, Option(help="Default: 8340. 0 takes a free one.")] = None,
     link_as: Annotated[
         str | None,
-        typer.Option(metavar="ACTOR", help="Print a one-time link that signs in as this actor."),
+        Option(metavar="ACTOR", help="Print a one-time link that signs in as this actor."),
     ] = None,
     config: ConfigFile = None,
 ) -> None:

@@ -3,40 +3,36 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from phase_memory.audit import LogDamaged, verify_certificate
 from phase_memory.cli import terminal
 from phase_memory.cli.audit_options import Archives, OutputFile, read_key, read_text, save
 from phase_memory.cli.changes import Marker, show_erasure, show_outcome
-from phase_memory.cli.options import AsJson, Invocation, with_options
+from phase_memory.cli.commands import Argument, Group, Option
+from phase_memory.cli.options import AsJson, Invocation
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.errors import ConfigError, InvalidInput, StoreError
 
-app = typer.Typer(help="Export or erase one person, in every store.", no_args_is_help=True)
+app = Group(help="Export or erase one person, in every store.")
 
-Person = Annotated[str, typer.Argument(metavar="TENANT", help="The person's tenant.")]
+Person = Annotated[str, Argument(metavar="TENANT", help="The person's tenant.")]
 MentionValues = Annotated[
     list[str] | None,
-    typer.Option(
-        "--mentions", metavar="VALUE", help="A name, address or number to look for in others'."
-    ),
+    Option("--mentions", metavar="VALUE", help="A name, address or number to look for in others'."),
 ]
 
 _PLACES_SHOWN = 20
 
 
-@app.command()
-@with_options
+@app.add()
 def export(
     cli: Invocation,
     person: Person,
     output: Annotated[
         str,
-        typer.Option("--output", "-o", metavar="FILE", help="JSONL, or the page if it is .html."),
+        Option("--output", "-o", metavar="FILE", help="JSONL, or the page if it is .html."),
     ],
     mentions: MentionValues = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the page.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write the page.")] = None,
     archives: Archives = None,
 ) -> None:
     """Write all that is kept of a person, unscrubbed. Exits 1 if a part could not be searched."""
@@ -71,18 +67,17 @@ def export(
         raise StoreError("the export is incomplete, and says so; mend the above, and run it again")
 
 
-@app.command()
-@with_options
+@app.add()
 def erase(
     cli: Invocation,
     person: Person,
     mentions: MentionValues = None,
     case: Annotated[
-        str | None, typer.Option(metavar="REFERENCE", help="Your ticket, for the certificate.")
+        str | None, Option(metavar="REFERENCE", help="Your ticket, for the certificate.")
     ] = None,
     without: Annotated[
         list[str] | None,
-        typer.Option(metavar="BACKEND", help="Leave out one that can never be reached."),
+        Option(metavar="BACKEND", help="Leave out one that can never be reached."),
     ] = None,
     marker: Marker = None,
 ) -> None:
@@ -102,11 +97,10 @@ def erase(
     show_outcome(cli, envelope)
 
 
-@app.command()
-@with_options
+@app.add()
 def certificate(
     cli: Invocation,
-    action: Annotated[str, typer.Argument(metavar="ACTION", help="The erasure's action.")],
+    action: Annotated[str, Argument(metavar="ACTION", help="The erasure's action.")],
     output: OutputFile = "-",
 ) -> None:
     """Write the signed certificate of an erasure. Exits 1 if that is not complete."""
@@ -121,12 +115,10 @@ def certificate(
         raise StoreError("the certificate says that the erasure is not complete")
 
 
-@app.command()
+@app.add()
 def verify(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A certificate; - for a pipe.")],
-    key: Annotated[
-        str, typer.Option("--key", metavar="KEY", help="The log's public key, or its file.")
-    ],
+    file: Annotated[str, Argument(metavar="FILE", help="A certificate; - for a pipe.")],
+    key: Annotated[str, Option("--key", metavar="KEY", help="The log's public key, or its file.")],
     as_json: AsJson = False,
 ) -> None:
     """Check a certificate with the public key alone. Exits 1 if it is false or incomplete."""
@@ -145,4 +137,4 @@ def verify(
         say(f"Case {stated['case'] or '(none)'}, approved by {', '.join(stated['reviewers'])}.")
         show_erasure(stated)
     if not stated["complete"]:
-        raise typer.Exit(1)
+        raise SystemExit(1)

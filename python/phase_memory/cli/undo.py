@@ -4,30 +4,28 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from phase_memory.cli.audit_options import read_time
 from phase_memory.cli.changes import show_pending
-from phase_memory.cli.options import DryRun, Invocation, with_options
+from phase_memory.cli.commands import Option
+from phase_memory.cli.options import DryRun, Invocation
 from phase_memory.cli.terminal import note, print_table, say
 
 _MOST_ROWS = 50
 
 
-@with_options
 def undo(
     cli: Invocation,
     source: Annotated[
-        str | None, typer.Option(metavar="PREFIX", help="The writes of runs that had read this.")
+        str | None, Option(metavar="PREFIX", help="The writes of runs that had read this.")
     ] = None,
-    run: Annotated[str | None, typer.Option(metavar="ID", help="The writes of this run.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="ACTOR", help="This actor's writes.")] = None,
+    run: Annotated[str | None, Option(metavar="ID", help="The writes of this run.")] = None,
+    by: Annotated[str | None, Option(metavar="ACTOR", help="This actor's writes.")] = None,
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="For --by: a date, a time, or an age.")
+        str | None, Option(metavar="TIME", help="For --by: a date, a time, or an age.")
     ] = None,
     archives: Annotated[
         list[Path] | None,
-        typer.Option("--archive", metavar="DIR", help="Has archived segments of the log."),
+        Option("--archive", metavar="DIR", help="Has archived segments of the log."),
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -76,7 +74,7 @@ def undo(
     for gap in envelope.data["gaps"]:
         note(f"error: {gap}")
     if envelope.data["gaps"]:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _print(title: str, header: tuple[str, ...], rows: list[Any]) -> None:

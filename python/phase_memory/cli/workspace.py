@@ -6,12 +6,11 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from phase_memory import Envelope, Runtime
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
-from phase_memory.cli.options import AnyGraph, Caller, Invocation, with_options
+from phase_memory.cli.commands import Argument, Group, Option
+from phase_memory.cli.options import AnyGraph, Caller, Invocation
 from phase_memory.cli.terminal import note, print_json, print_table, progress, say
 from phase_memory.config.file import PluginTable, find_config, load_config
 from phase_memory.config.plugins import PORTS, installed, options_of
@@ -20,9 +19,9 @@ from phase_memory.pipeline.events import login_name
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Default: here.")] = Path(),
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Default: here.")] = Path(),
     actor: Annotated[
-        str | None, typer.Option(help="Who may do everything. Default: the login name.")
+        str | None, Option(help="Who may do everything. Default: the login name.")
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -46,18 +45,21 @@ def doctor(
     all_tenants: o.AllTenants = False,
     accept_store: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--accept-store",
             help="Go on from a restored or empty store, with the log's erasures applied to it.",
         ),
     ] = False,
     archives: Annotated[
         list[Path] | None,
-        typer.Option("--archive", metavar="DIR", help="Archived segments, for --accept-store."),
+        Option("--archive", metavar="DIR", help="Archived segments, for --accept-store."),
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Try each adapter, finish interrupted work, check the store, and say how to mend it."""
+    """Check the workspace, and say how to mend it.
+
+    It tries each adapter, finishes interrupted work and checks the store.
+    """
     from phase_memory.runtime.checkup import check_adapters
 
     path = o.require_config(config, "`phase-memory init` makes one")
@@ -102,7 +104,7 @@ def doctor(
         if as_json:
             print_json(report)
     if not healthy:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _observing_by_the_log(config: Path) -> list[Any]:
@@ -154,7 +156,7 @@ def _show_store(envelope: Envelope) -> None:
 
 
 def plugins(config: o.ConfigFile = None, as_json: o.AsJson = False) -> None:
-    """List the installed plugins with their options, and which of them the config activates."""
+    """List the installed plugins, their options, and which are in use."""
     path = config or find_config()
     loaded = path and load_config(path, expand=False)
     tables = loaded.plugins | {"backends": [*loaded.backends.values()]} if loaded else {}
@@ -195,7 +197,7 @@ def _describe_plugins(port: str, tables: list[PluginTable]) -> Iterator[dict[str
         yield row | {"active": bool(given), "options": options, "set": stated, "problem": problem}
 
 
-policy_app = typer.Typer(help="Try a policy.", no_args_is_help=True, rich_markup_mode=None)
+policy_app = Group(help="Try a policy.")
 
 _HEADINGS = {
     "newly_exposed": "WAS WITHHELD FOR",
@@ -206,17 +208,16 @@ _HEADINGS = {
 _ROWS_SHOWN = 20
 
 
-@policy_app.command()
-@with_options
+@policy_app.add()
 def diff(
     cli: Invocation,
-    candidate: Annotated[Path, typer.Argument(metavar="CANDIDATE", help="The config to try.")],
+    candidate: Annotated[Path, Argument(metavar="CANDIDATE", help="The config to try.")],
     file: Annotated[
-        str | None, typer.Argument(metavar="[FILE]", help="Memories to try it on; - for a pipe.")
+        str | None, Argument(metavar="[FILE]", help="Memories to try it on; - for a pipe.")
     ] = None,
-    graph: Annotated[str | None, typer.Option(help="A stored graph, in place of FILE.")] = None,
+    graph: Annotated[str | None, Option(help="A stored graph, in place of FILE.")] = None,
     reader: Annotated[
-        str | None, typer.Option(help="Whose view to compare, as in agent:a. Default: the actor's.")
+        str | None, Option(help="Whose view to compare, as in agent:a. Default: the actor's.")
     ] = None,
 ) -> None:
     """Show what a candidate config would newly withhold or expose. No memory text is shown."""
