@@ -120,3 +120,9 @@ def test_the_commands_find_and_mend_it(tmp_path):
     assert (found.returncode, "doctor --accept-store" in found.stdout) == (1, True)
     done = run("doctor", "--accept-store", "--actor", "ops", cwd=tmp_path)
     assert (done.returncode, "deleted 1," in done.stdout, note.exists()) == (0, True, False)
+
+
+def test_it_is_found_among_many():
+    _, backend, notes, old = deleted(a={"text": "Secret"})
+    backend.items = old | {ref(str(number)): {"text": "Other"} for number in range(150)}
+    assert [item.value["text"] for item in notes.search(limit=200)] == ["Other"] * 150

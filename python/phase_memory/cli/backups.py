@@ -74,8 +74,7 @@ def restore(
     if data["backends"]:
         note(
             "warning: no backend was opened. Once they are in place, run `phase-memory doctor "
-            "--accept-store` in the new workspace. An older copy of a backend's data also brings "
-            "back single items that were deleted since; `audit log` lists those to delete again"
+            "--accept-store` in the new workspace, to erase again what their data brings back"
         )
     if data["strays"]:
         note("note: the log has stray lines; run `phase-memory audit verify` in the new workspace")

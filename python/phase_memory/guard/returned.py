@@ -16,6 +16,8 @@ from phase_memory.store.rows import EVERY_GRAPH, SHARED, TOMBSTONE
 from phase_memory.store.tombstones import id_digest, item_digest, rewritten_digest
 from phase_memory.store.transaction import Transaction
 
+_MANY = 100
+"""From there, asking whether a tenant has any tombstone costs less than the digests."""
 Owned = tuple[Item, str, str | None]
 """An item, its id, and its tenant, which at a shared address its value may name."""
 
@@ -63,13 +65,15 @@ class Returned:
     def _marked(
         self, owned: Iterable[Owned], mark: Callable[[Item, str], str]
     ) -> dict[Ref, list[Row]]:
-        by_owner: dict[tuple[str | None, ...], dict[str, Ref]] = defaultdict(dict)
+        store, by_owner, found = self._tx.store, defaultdict(list), defaultdict(list)
         for item, id, tenant in owned:
-            by_owner[tenant, item.ref.tenant][mark(item, id)] = item.ref
-        found = defaultdict(list)
-        for owner, refs in by_owner.items():
+            by_owner[tenant, item.ref.tenant].append((item, id))
+        for owner, own in by_owner.items():
             tenants = self._tx.with_erased([*{each or SHARED for each in owner}])
-            for row in self._tx.store.read([TOMBSTONE], EVERY_GRAPH, tenants, refs):
+            if len(own) > _MANY and not store.groups(TOMBSTONE, EVERY_GRAPH, tenants):
+                continue
+            refs = {mark(item, id): item.ref for item, id in own}
+            for row in store.read([TOMBSTONE], EVERY_GRAPH, tenants, refs):
                 found[refs[row.id]].append(row)
         return found
 
