@@ -483,3 +483,20 @@ def test_more_derived_nodes_take_no_more_reads_of_the_store(monkeypatch):
 def test_a_kind_that_is_scrubbed_on_the_way_in_is_nowhere_in_the_store():
     nodes = node("a", kind=EMAIL), node("b", kind=EMAIL, derived_from=["a"])
     assert EMAIL not in repr(rows(stocked(*nodes, writes={"scrub": True})))
+
+
+@pytest.mark.parametrize("batch", [1, 100])
+def test_a_long_chain_stays_small_and_is_withheld_with_its_first_source(batch):
+    chain = [node(f"s{at}", labels=[f"w{at}"], derived_from=[f"s{at - 1}"]) for at in range(1, 100)]
+    runtime = stocked(node("s0", labels=["first"]))
+    for start in range(0, len(chain), batch):
+        runtime.import_graph(chain[start : start + batch], "g")
+    denying = {"policy_context": {"denied_labels": ["first"]}}
+    assert (len(recalled(runtime)), recalled(runtime, **denying)) == (100, [])
+    stored = runtime.export_graph("g", raw=True).data["nodes"]
+    assert [len(each["source_classes"][f"s{at}"]) for at, each in enumerate(stored[1:33])] == [
+        *range(1, 33)
+    ]
+    assert not any("source_classes" in each for each in stored[33:])
+    for each in stored[1:]:
+        assert runtime.plan_activation([each], **denying).data["selected"] == []

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from phase_memory import InvalidInput, Runtime
+from phase_memory.ports import Decision
 from phase_memory.testing import FixedClock
 from stores import backup, carry_out, pending, recalled, refusal, rows, stocked
-from support import EMAIL, node
+from support import EMAIL, FunctionGateway, node
 
 NODES = [
     node("scratch", "1", phase="ephemeral"),
@@ -157,3 +158,22 @@ def test_a_merged_text_does_not_tell_whether_hidden_values_match():
         return runtime.read_node("g", id).data["node"]["text"]
 
     assert merged(EMAIL) == merged(f"x{EMAIL}")
+
+
+def test_others_write_while_a_plan_is_made_and_what_they_changed_is_not_filed():
+    expired = {"expires_at": "2020-01-01T00:00:00Z"}
+    runtime = stocked(node("gone", **expired), node("edited", **expired), node("left", **expired))
+    runtime.import_profile({"id": "p", "lifecycle": {"on_expiry": "delete"}}, "g")
+    writes = [
+        lambda: runtime.request_delete("g", "gone", approval_marker="test"),
+        lambda: runtime.refresh("g", "edited", "another text", approval_marker="test"),
+    ]
+
+    def answer(request):
+        while writes and request.operation == "lifecycle.apply":
+            writes.pop()()
+        return Decision(True)
+
+    planner = Runtime(store=runtime.store, gateway=FunctionGateway(answer))
+    assert len(planner.plan_lifecycle("g").data["actions"]) == 3
+    assert [each["nodes"] for each in runtime.list_reviews().data["actions"]] == [["left"]]

@@ -182,8 +182,8 @@ def conclude(
         for each in sorted(ready, key=lambda each: each.proposal.kind == "delete"):
             receipts += _carry_out(tx, each, [*(kept or ())])
     if receipts:
-        ledger.forget(tx, erasure.new_tombstones(tx))
-        _ask_again(tx, [each.proposal for each in ready if each.proposal.kind == "delete"])
+        touched = ledger.forget(tx, erasure.new_tombstones(tx))
+        _ask_again(tx, [d.proposal for d in ready if d.proposal.kind == "delete"], touched)
     done = [] if tx.dry_run else [each.proposal for each in ready]
     status = {"applied": [each.id for each in done], "pending": [w.proposal.id for w in waiting]}
     used = tx.pseudonymize(review.review_id for each in ready for review in each.approvals)
@@ -330,12 +330,12 @@ def _leave_pending(tx: Transaction, proposal: Proposal, case: Case) -> None:
     ledger.save(tx, case)
 
 
-def _ask_again(tx: Transaction, deletions: Sequence[Proposal]) -> None:
+def _ask_again(tx: Transaction, deletions: Sequence[Proposal], cases: Sequence[Case]) -> None:
     """A deletion that was withdrawn, as another took some of its nodes, waits on for the rest."""
     if any(each.is_outside for each in deletions):  # which takes one item, and no other
         return
     gone = {each.row[:4] for deletion in deletions for each in deletion.before}
-    for old in ledger.cases(tx, [OPEN]):  # as committed
+    for old in (case for case in cases if case.state == OPEN and ledger.is_in_scope(tx, case)):
         now = ledger.load(tx, old.id, old.tenant)
         if old.action["kind"] != "delete" or now is None or now.state != WITHDRAWN:
             continue

@@ -70,7 +70,7 @@ def read_node(found: Found, id: str, kind: str, link: str, handle: str) -> Node:
         id,
         kind,
         preferred(found, "score", values.read_score, 0.0),
-        preferred(found, "phase", values.read_phase, DEFAULT_PHASE),
+        read_phase(found),
         read_class(found),
         sources,
         read_expiry(found),
@@ -78,6 +78,10 @@ def read_node(found: Found, id: str, kind: str, link: str, handle: str) -> Node:
         link,
         (handle, *source_ids(sources)),
     )
+
+
+def read_phase(found: Found) -> str:
+    return preferred(found, "phase", values.read_phase, DEFAULT_PHASE)
 
 
 def read_expiry(found: Found) -> datetime | None:

@@ -88,6 +88,13 @@ class Storage:
     def change(self, work: Work, ctx: OperationContext) -> Outcome:
         return self._change(work, ctx, self.check)
 
+    @contextmanager
+    def filing(self, ctx: OperationContext) -> Iterator[Transaction]:
+        """For cases that an operation has logged already. They change no memory."""
+        with self._store.lock():
+            yield (tx := self.tx(ctx))
+            tx.writes.commit(tx.operation_id)
+
     def change_items(
         self, locks: Collection[str], prepare: Callable[[], Work], ctx: OperationContext
     ) -> Outcome:

@@ -749,7 +749,12 @@ class Runtime:
         call = _call(
             Op.GRAPH_LIFECYCLE_PLAN, actor, source_ref, policy_context, graph_id, dry_run=True
         )
-        return self._change(call, lambda tx: plan_lifecycle(tx, graph_id), lambda it: it.plan())
+
+        def work(ctx: OperationContext) -> Outcome:
+            storage = self._storage
+            return plan_lifecycle(storage.tx(ctx), graph_id, partial(storage.filing, ctx))
+
+        return self._run(call, work, lambda it: it.plan())
 
     def apply_lifecycle(
         self,

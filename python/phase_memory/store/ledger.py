@@ -29,6 +29,7 @@ from phase_memory.store.rows import (
 from phase_memory.store.transaction import Transaction, with_shared
 
 _ABBREVIATION = re.compile(r"(?:action:)?([0-9a-f]{4,64})")
+_MARKS = re.compile(rb'"marks":\[([^]]*)')
 
 
 def load(tx: Transaction, id: str, tenant: str) -> Case | None:
@@ -49,7 +50,11 @@ def cases(
     skip = {*STATES} - {*states}
     rows = tx.store.read([CASE], EVERY_GRAPH, tx.writable, ids, skip)
     found = (Case(**body_of(row)) for row in rows if row.group in states)
-    return [case for case in found if tx.all_tenants or not case.spans_tenants]
+    return [case for case in found if is_in_scope(tx, case)]
+
+
+def is_in_scope(tx: Transaction, case: Case) -> bool:
+    return tx.all_tenants or (case.tenant == tx.tenant and not case.spans_tenants)
 
 
 def in_order(
@@ -70,7 +75,7 @@ def in_order(
     parts = [dump_json(mend_text(name)) for name in naming]
     queues = (tx.store.queue(state, tenant, after, page, parts) for state in states)
     found = (Case(**body_of(row)) for row in merge(*queues, key=lambda row: row.position))
-    return (case for case in found if tx.all_tenants or not case.spans_tenants)
+    return (case for case in found if is_in_scope(tx, case))
 
 
 def digits_of(abbreviation: str) -> str:
@@ -166,14 +171,22 @@ def close(tx: Transaction, case: Case, state: str) -> None:
     save(tx, case)
 
 
-def forget(tx: Transaction, tombstoned: Mapping[str, set[str]]) -> None:
+def forget(tx: Transaction, tombstoned: Mapping[str, set[str]]) -> list[Case]:
     """Clear what cases may hold of deleted nodes: proposed text, and reviewers' words.
 
-    `tombstoned` has the digests of those nodes, by tenant.
+    `tombstoned` has the digests of those nodes, by tenant. Returns the cases that may have been
+    among them, as they are committed.
     """
     everyones = set().union(*tombstoned.values())
     tenants = None if SHARED in tombstoned else [*tombstoned, SHARED]
-    stored = {row[:4]: row for row in tx.store.read([CASE], EVERY_GRAPH, tenants)}
+    quoted = {f'"{mark}"'.encode() for mark in everyones}
+
+    def pick(bodies: Sequence[bytes]) -> list[int]:
+        """Parsing every case would take far longer."""
+        listed = (b",".join(_MARKS.findall(body)).split(b",") for body in bodies)
+        return [at for at, marks in enumerate(listed) if not quoted.isdisjoint(marks)]
+
+    stored = {row[:4]: row for row in tx.store.search([CASE], pick, tenants)}
     for row in (stored | tx.writes.rows(CASE)).values():
         case = Case(**body_of(row))
         reach = (
@@ -185,3 +198,4 @@ def forget(tx: Transaction, tombstoned: Mapping[str, set[str]]) -> None:
             case.reviews = [review | {"reason": ""} for review in case.reviews]
             case.marks = []
             close(tx, case, APPLIED if case.state == APPLIED else WITHDRAWN)
+    return [Case(**body_of(row)) for row in stored.values()]

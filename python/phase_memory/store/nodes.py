@@ -32,6 +32,8 @@ from phase_memory.store.transaction import Transaction, with_shared
 
 DERIVED = ""
 """The group of nodes whose verdict takes more than their class."""
+MOST_SAVED = 32
+"""The classes that a node saves for one source."""
 SPANNING = "spanning"
 """Ends the id of an edge that joins nodes of several tenants. It is in no one tenant's scope."""
 
@@ -186,17 +188,22 @@ def is_safe_to_copy(tx: Transaction, record: Record) -> bool:
 def source_nodes(
     tx: Transaction, graph: str, tenant: str, nodes: Iterable[Node]
 ) -> dict[tuple[str, str], Node]:
-    """By tenant and id, the stored nodes that these derive from, however far back.
+    """By tenant and id, the stored ancestors that `source_classes` needs for these nodes.
 
     One that is not safe to copy is left out, so that its class is not saved.
     """
     found: dict[tuple[str, str], Node] = {}
-    asked: set[str] = set()
-    while wanted := {id for node in nodes for id in source_ids(node.sources)} - asked:
-        asked |= wanted
+    asked, followed = set[str](), set[str]()
+    # What a source has saved covers its ancestors, but these nodes' own may be yet to be written.
+    sources = [source._replace(saved=()) for node in nodes for source in node.sources]
+    for _ in range(MOST_SAVED + 1):
+        asked |= (wanted := {id for id, _ in sources if id} - asked)
         level = lookup(tx, graph, with_shared(tenant), wanted)
         found |= {each.row[2:4]: each.node for each in level if is_safe_to_copy(tx, each.record)}
-        nodes = [each.node for each in level]
+        followed |= (new := {id for id, saved in sources if id and not saved} - followed)
+        parents = (found.get((owner, id)) for id in new for owner in with_shared(tenant))
+        if not (sources := [source for node in parents if node for source in node.sources]):
+            break
     return found
 
 
@@ -207,7 +214,11 @@ def with_source_classes(tx: Transaction, graph: str, record: dict[str, Any]) -> 
 
 
 def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[str, list[Any]]:
-    """For each source, its class and those of its ancestors. `known` is by tenant and id."""
+    """For each source, its class and those of its ancestors. `known` is by tenant and id.
+
+    A source with too many gets none, or a chain would grow with the square of its length. The node
+    is then withheld wherever that source is absent.
+    """
     owners = with_shared(node.node_class.tenant or SHARED)
     saved = {}
     for start in node.sources:
@@ -216,7 +227,7 @@ def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[st
         while waiting:
             source = waiting.pop()
             at_hand = [known[o, source.id] for o in owners if source.id and (o, source.id) in known]
-            if not at_hand and not source.saved:
+            if len(classes) > MOST_SAVED or not (at_hand or source.saved):
                 break  # saving only some would make an unresolved source look resolved
             classes |= dict.fromkeys([each.node_class for each in at_hand] or source.saved)
             for further in (s for each in at_hand for s in each.sources):
@@ -229,7 +240,7 @@ def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[st
                     seen.add(further.id)
                     waiting.append(further)
         else:
-            if start.id:
+            if start.id and len(classes) <= MOST_SAVED:
                 saved[start.id] = [each.to_dict() for each in classes]
     return saved
 

@@ -1,5 +1,6 @@
 """What we keep in a store, and the guarded way to its adapter."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -71,12 +72,14 @@ class Store:
             return []
         return self._call(lambda: list(self.adapter.read(shelves, graph, tenants, ids, skip)))
 
-    def search(self, shelves: Sequence[str], pick: Pick) -> list[Row]:
-        """Among all graphs and tenants. `pick` is as for `RowSearch`."""
+    def search(
+        self, shelves: Sequence[str], pick: Pick, tenants: Sequence[str] | None = None
+    ) -> list[Row]:
+        """Among all graphs. `pick` is as for `RowSearch`."""
         ids = None
         if isinstance(self.adapter, RowSearch):
             ids = self._call(self.adapter.search, shelves, pick)
-        rows, found = self.read(shelves, None, None, ids), list[Row]()
+        rows, found = self.read(shelves, None, tenants, ids), list[Row]()
         for batch in (rows[at : at + _LONGEST_PAGE] for at in range(0, len(rows), _LONGEST_PAGE)):
             picked = pick([b"%b\0%b" % (row.id.encode(), row.body) for row in batch])
             found += (batch[at] for at in sorted(picked))
@@ -144,6 +147,36 @@ class Store:
         except Exception as error:
             problem = f"store {self.name!r} raised {type(error).__name__}"
         raise StoreError(f"{problem}; run `phase-memory doctor`")
+
+
+class ReadAhead(Store):
+    """For a batch of work that needs no lock: it reads each shelf once for all of these ids.
+
+    `tenants` must be all that the work asks about.
+    """
+
+    def __init__(self, store: Store, tenants: Sequence[str] | None, ids: set[str]) -> None:
+        vars(self).update(vars(store))
+        self._tenants, self._ids = tenants, ids
+        self._rows: dict[tuple[str | None, tuple[str, ...]], dict[str, list[Row]]] = {}
+
+    def read(
+        self,
+        shelves: Sequence[str],
+        graph: str | None = EVERY_GRAPH,
+        tenants: Sequence[str] | None = (SHARED,),
+        ids: Collection[str] | None = None,
+        skip: Collection[str] = (),
+    ) -> list[Row]:
+        if skip or not ids or not self._ids.issuperset(ids):
+            return super().read(shelves, graph, tenants, ids, skip)
+        key = graph, tuple(shelves)
+        if key not in self._rows:
+            self._rows[key] = defaultdict(list)
+            for row in super().read(shelves, graph, self._tenants, self._ids):
+                self._rows[key][row.id].append(row)
+        found = (row for id in ids for row in self._rows[key].get(id, ()))
+        return [row for row in found if tenants is None or row.tenant in tenants]
 
 
 def body_of(row: Row) -> Any:
