@@ -2,6 +2,7 @@
 
 import re
 from itertools import product
+from unittest.mock import patch
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -51,6 +52,13 @@ def service(tmp_path_factory):
             yield service
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_for_strangers():
+    """Each route must refuse them for want of a credential, and not for their rate."""
+    with patch("phase_memory.server.credentials._STRANGERS_PER_MINUTE", 10**6):
+        yield
+
+
 def headers_of(service, kind):
     if kind == "link":
         with Service(service.url) as browser:
@@ -69,7 +77,7 @@ def headers_of(service, kind):
     }[kind]
 
 
-def requests_to_every_route(service, headers):
+def requests_to_every_route(service, headers, **changed):
     """Each route of the API and MCP, aimed at the other tenant's memories in each way."""
     document = service.app.openapi()
     values = {
@@ -91,6 +99,7 @@ def requests_to_every_route(service, headers):
         "tenant": "globex",
         "mentions": ["Falcon"],
         "action_id": service.action["id"],
+        **changed,
     }
     for path, methods in document["paths"].items():
         if not path.startswith("/v1/"):
@@ -151,7 +160,8 @@ def test_no_route_leads_from_one_tenant_to_another(service, kind):
 @pytest.mark.parametrize("kind", ["link", "token for any tenant"])
 def test_the_same_requests_do_reach_it_with_a_credential_for_any_tenant(service, kind):
     """Last, since these change the other tenant's memories."""
-    answers = requests_to_every_route(service, headers_of(service, kind))
+    run = {"id": "r", "tenant": "globex"}
+    answers = requests_to_every_route(service, headers_of(service, kind), agent_run=run)
     reached = {path for path, answer in answers if MARK in answer.text}
     assert {"/v1/export", "/v1/show", "/v1/graphs", "/v1/review/list"} <= reached
     assert "/v1/subject/export" in reached
