@@ -115,6 +115,11 @@ class Key:
         """64 hex digits for a JSON value, which may hold big integers, NaN and infinities."""
         return blake3(_kernels.active.canonical_json(value, True), key=self._content).hexdigest()
 
+    @property
+    def id_key(self) -> bytes:
+        """For the fast path, which makes the same ids as `opaque_id`."""
+        return self._id
+
     def opaque_id(self, name: str) -> str:
         """A stable id that does not reveal `name`: `id:` and 24 hex digits."""
         return self.opaque_ids([name])[0]

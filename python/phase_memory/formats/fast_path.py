@@ -5,7 +5,7 @@ So does one whose records are deleted or archived, which is no part of their cla
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -59,21 +59,28 @@ _ROLES: dict[str, str | int | tuple[int, int]] = {
 _EDGE_KEYS = ("source", "target", "from", "namespace")
 _ITEM_KEYS = ("namespace", "key", "value")
 
+Outlines = Callable[[Layout], tuple[dict[str, Any], Sequence[Sequence[str]]]]
 
-def fast_path_for(layout: Layout) -> "_kernels.active.FastPath":
+
+def fast_path_for(layout: Layout, outlines: Outlines | None = None) -> "_kernels.active.FastPath":
     """The kernel that sorts records of this layout into classes."""
-    return _fast_path(layout, _kernels.backend())
+    return _fast_path(layout, outlines, _kernels.backend())
 
 
 @lru_cache(maxsize=64)
-def _fast_path(layout: Layout, _backend: str) -> "_kernels.active.FastPath":
+def _fast_path(
+    layout: Layout, outlines: Outlines | None, _backend: str
+) -> "_kernels.active.FastPath":
     tree = layout.tree
     is_free = [*map(tree.get, _EDGE_KEYS)] == [None, "shape", None, None]
     edge_keys = _EDGE_KEYS if is_free else ()  # unless a field is mapped to one
     # A mapping can give a LangGraph item a text, and a shape's key another role.
     taken = [(key, *others) for key, others in SHAPES.items() if tree.get(fold(key)) != "shape"]
     doubtful_keys = [_ITEM_KEYS, *taken] if layout.mapped else []
-    return _kernels.active.FastPath(_roles(tree), edge_keys, doubtful_keys, PHASES, MAX_LINE_BYTES)
+    outlined = outlines(layout) if outlines else ({}, ())
+    return _kernels.active.FastPath(
+        _roles(tree), edge_keys, doubtful_keys, PHASES, MAX_LINE_BYTES, outlined
+    )
 
 
 def labelled(lines: "Lines", rules: "MatchRules") -> "Lines":
@@ -157,7 +164,7 @@ def simplifier(tags: frozenset[str] | None, *, owners: bool) -> Callable[[bytes]
     may_matter = re.compile(b"" if tags is None else b"|".join(needles)).search
 
     def simplify(policy_key: bytes) -> bytes:
-        if policy_key.endswith(b"\n\n\n"):
+        if policy_key.endswith(b"\n\n\n") or b"\n" not in policy_key:
             return policy_key
         basic, own_tags, own_owners, states = policy_key.rsplit(b"\n", 3)
         if own_tags and not may_matter(own_tags.lower()):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 import orjson
 
 from phase_memory import _kernels
-from phase_memory.formats.fast_path import fast_path_for
+from phase_memory.formats.fast_path import Outlines, fast_path_for
 from phase_memory.formats.json_text import (
     STRING,
     TOO_DEEP,
@@ -145,9 +145,13 @@ class LineFile(NamedTuple):
     """A caller's whole input, as against a batch of one, or the rows of a store."""
 
     def scan(
-        self, layout: Layout, workers: Workers, scanner: "_kernels.active.Scanner | None" = None
+        self,
+        layout: Layout,
+        workers: Workers,
+        scanner: "_kernels.active.Scanner | None" = None,
+        outlines: Outlines | None = None,
     ) -> Iterator[Lines]:
-        fast_path = fast_path_for(layout)
+        fast_path = fast_path_for(layout, outlines)
         line = row = self.first_row
 
         def scanned(data: bytes) -> tuple["_kernels.active.Chunk", bytes]:

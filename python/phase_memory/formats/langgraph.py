@@ -7,7 +7,15 @@ from urllib.parse import unquote
 
 from phase_memory.formats.fields import user_id_remedy
 from phase_memory.formats.json_text import dump_json
-from phase_memory.formats.layout import HINTS, RESTRICTIONS, TEXT_FIELDS, Found, Layout, layout_for
+from phase_memory.formats.layout import (
+    HINTS,
+    RESTRICTIONS,
+    TEXT_FIELDS,
+    Found,
+    Layout,
+    Tree,
+    layout_for,
+)
 from phase_memory.formats.plain import as_plain
 from phase_memory.formats.values import read_field, read_list, read_name
 from phase_memory.model.errors import InvalidInput
@@ -79,8 +87,7 @@ def item_fields(item: Record, found: Found, layout: Layout) -> Found:
 def value_fields(item: Record, found: Found, layout: Layout | None = None) -> Found:
     """Adds the restrictions in the item's value. Its other keys are its owner's, not our fields."""
     found = dict(found)
-    ordinary = layout.ordinary if layout else ()
-    usual = layout_for((("ordinary", ordinary),) if ordinary else ())
+    usual = _value_layout(layout)
     for prefix, members in _objects(item["value"]):
         renamed = _RENAMED_IN_VALUE if prefix == "value" else _RENAMED_IN_CONTENT
         for name, stated in usual.find(members).items():
@@ -98,6 +105,18 @@ def value_fields(item: Record, found: Found, layout: Layout | None = None) -> Fo
         if others := [(path, user) for path, user in found["user_id"] if str(user) not in names]:
             found["tenant"] = tenants + others
     return found
+
+
+def _value_layout(layout: Layout | None) -> Layout:
+    ordinary = layout.ordinary if layout else ()
+    return layout_for((("ordinary", ordinary),) if ordinary else ())
+
+
+def value_tree(layout: Layout) -> Tree:
+    """The keys that `value_fields` reads in a value, and in its `content`."""
+    read = {*_READ_IN_VALUE, *_RENAMED_IN_CONTENT}
+    tree = _value_layout(layout).tree
+    return {key: below for key, below in tree.items() if isinstance(below, dict) or below in read}
 
 
 def _objects(value: Record) -> list[tuple[str, Record]]:

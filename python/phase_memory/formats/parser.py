@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from phase_memory.formats import langgraph, mcp, values
+import orjson
+
+from phase_memory.formats import langgraph, mcp, outline, values
 from phase_memory.formats.fast_path import read_policy_key
 from phase_memory.formats.fields import preferred, read_class, read_node, read_sources, read_text
 from phase_memory.formats.json_text import CutField, Mended
 from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, Found, Layout, fold
 from phase_memory.formats.plain import Unreadable
 from phase_memory.formats.shapes import chat_text, ends, holds_records, text_line
+from phase_memory.model.cached import Memo
 from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
-from phase_memory.model.node import DEFAULT_KIND, Edge, Node, Record, source_ids
+from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Record, source_ids
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.fast_path import Edges
@@ -33,6 +36,9 @@ class RecordParser:
         self._make_ids = opaque_ids
         self._entities: Counter[str] = Counter()
         self._unmatched = set(layout.mapped)
+        self._relations: Memo[bytes, NodeClass | None] = Memo(
+            lambda key: outline.as_relation(key, _read_outline(layout, key))
+        )
 
     def anew(self) -> "RecordParser":
         """For another pass over the same input."""
@@ -102,13 +108,25 @@ class RecordParser:
     def plain_edges(self, scanned: "Edges") -> dict[int, Edge]:
         """By position, those of the fast path's edges whose class can be read."""
         digests = iter(self._opaque_ids([name for edge in scanned for name in edge[2:]]))
-        return {
-            at: Edge(source, target, node_class, (source, target), (), aliases)
-            for (at, policy_key, source, target), aliases in zip(
-                scanned, zip(digests, digests, strict=True), strict=True
-            )
-            if (node_class := read_policy_key(policy_key))
-        }
+        edges = {}
+        for (at, key, source, target), made in zip(
+            scanned, zip(digests, digests, strict=True), strict=True
+        ):
+            names = source, target
+            if not outline.is_outline(key):
+                if node_class := read_policy_key(key):
+                    edges[at] = Edge(source, target, node_class, names, (), made)
+            elif node_class := self._relations[key]:
+                edges[at] = Edge(*made, node_class, names, (), names)
+        return edges
+
+    def outlined(self, policy_key: bytes) -> outline.Outlined | None:
+        """None unless the records with this outline are plain items or entities."""
+        return outline.as_named(policy_key, _read_outline(self.layout, policy_key))
+
+    def entity_links(self) -> list[str]:
+        """Of the entities that it has met."""
+        return list(self._entities)
 
     def as_node(self, record: Record) -> Record:
         """A node that was read, with its memory under the key `text`."""
@@ -181,6 +199,13 @@ class RecordParser:
             }
             for field, path in sorted(self._unmatched)
         ]
+
+
+def _read_outline(layout: Layout, text: bytes) -> Node | Edge | None:
+    try:
+        return RecordParser(layout, list).read(orjson.loads(text), 1)
+    except (InvalidInput, orjson.JSONDecodeError):
+        return None
 
 
 def _read_entity_name(value: Any) -> str:

@@ -132,6 +132,18 @@ def inactive(
     return [state for state, holds in states.items() if holds]
 
 
+def links_behind(ids: Iterable[str], lookup: Lookup, asked: set[str]) -> list[Link]:
+    """The nodes with these ids and all that those derive from, unless `asked`, which it adds to."""
+    links: list[Link] = []
+    wanted = set(ids) - asked
+    while wanted:
+        found = list(lookup(wanted))
+        links += found
+        asked |= wanted
+        wanted = {id for link in found for id in source_ids(link.sources)} - asked
+    return links
+
+
 class Reader:
     """Serves one operation, so that no decision outlives a change of policy."""
 
@@ -151,14 +163,7 @@ class Reader:
 
     def lineage(self, ids: Iterable[str], lookup: Lookup, *, complete: bool = True) -> "Lineage":
         """Of the nodes with these ids, and of all that those derive from."""
-        links: list[Link] = []
-        asked, wanted = set[str](), set(ids)
-        while wanted:
-            found = list(lookup(wanted))
-            links += found
-            asked |= wanted
-            wanted = {id for link in found for id in source_ids(link.sources)} - asked
-        return Lineage(links, self, complete=complete)
+        return Lineage(links_behind(ids, lookup, set()), self, complete=complete)
 
     def class_verdict(self, node_class: NodeClass) -> int:
         known = self.decided.get(node_class)
@@ -206,9 +211,13 @@ class Lineage:
         self._inherited: defaultdict[str | None, dict[str, int]] = defaultdict(dict)
         """By tenant and id, the reasons that the nodes which have both give to their children."""
         self._anyones = self._inherited[_ANYONE]
+        self.add(links)
+
+    def add(self, links: Iterable[Link]) -> None:
+        """Nodes that share an id must come together, and no later than what derives from them."""
         links, derived = iter(links), []
         while batch := [*islice(links, _BATCH)]:
-            verdicts = reader.class_verdicts([link.node_class for link in batch])
+            verdicts = self._reader.class_verdicts([link.node_class for link in batch])
             for link, verdict in zip(batch, verdicts, strict=True):
                 self._pass_on(link, _for_children(verdict))
                 if link.sources and verdict == ALLOWED:

@@ -1,15 +1,16 @@
 """Redacting JSONL of any size, in one pass from input to output."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
-from itertools import chain, compress, count, filterfalse
-from typing import TYPE_CHECKING, Any, BinaryIO
+from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import partial
+from itertools import compress, count
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from phase_memory.formats.fast_path import labelled, read_lineage, read_policy_key, simplifier
+from phase_memory.formats.fast_path import labelled, read_lineage, read_policy_key
 from phase_memory.formats.json_text import Mended, dump_json, rewrite
 from phase_memory.formats.jsonl import LineFile, Lines, Workers, with_pieces_marked
 from phase_memory.formats.layout import Layout
+from phase_memory.formats.outline import outlines
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import among
 from phase_memory.model.envelope import Diagnostic, Outcome
@@ -26,22 +27,26 @@ from phase_memory.policy.read import (
 from phase_memory.policy.release import Judged, Release, redacted_record
 from phase_memory.recall import notices
 from phase_memory.recall.bad_records import Skips
-from phase_memory.recall.classified import classify_wanted, memory_of
-from phase_memory.recall.export import note_digest_ids
-from phase_memory.recall.index import MOST_IN_A_STREAM, NO_CLASS, Classes, GraphIndex
+from phase_memory.recall.class_actions import DROP, SLOW_PATH, ClassActions
+from phase_memory.recall.classified import memory_of
 from phase_memory.recall.receipt import summarize
-from phase_memory.recall.view import relevant_tags
+from phase_memory.recall.references import References
 
 if TYPE_CHECKING:
-    from phase_memory._kernels.pure.fast_path import Derived, Edges, Emitted
+    from phase_memory._kernels.pure.fast_path import Derived, Edges, Emitted, Naming
 
-# An action is a verdict, or one of these.
-DROP, _SLOW_PATH = 254, 255
 ENDINGS = [
     dump_json(redacted_record("", "", verdict)).removeprefix(b'{"id":"","kind":""') + b"\n"
     for verdict in range(DROP)
 ]
 """For each verdict, its redacted record after the id and the kind."""
+
+
+class Decided(NamedTuple):
+    lines: Lines
+    actions: tuple[bytes, bytes, bytes]
+    """By policy key, for each derived node and for each edge."""
+    naming: "Naming"
 
 
 class Actions:
@@ -50,67 +55,56 @@ class Actions:
         parser: RecordParser,
         reader: ClassifyingReader,
         release: Release,
-        lineage: Callable[[], Lineage],
+        by_class: ClassActions,
+        references: References,
+        noted: Sized,
     ) -> None:
         self._parser = parser
         self._reader = reader
         self._release = release
-        self._lineage = lineage
-        self._known: dict[bytes, int] = {}
-        minds_owners = reader.context.tenant is not None or bool(reader.layout.tenant_keys)
-        self._simplify = simplifier(relevant_tags(reader), owners=minds_owners)
-        # The fast path can scrub only with redactors that gave it their rules.
-        self._fast_path_scrubs = (
-            release.scrubber.scanner is not None or not release.scrubber.redactors
-        )
-        fast_path_labels = reader.classifiers.kernel_rules or not reader.classifiers
-        self._fast_path_settles = self._fast_path_scrubs and fast_path_labels
+        self._by_class = by_class
+        self._references = references
+        self._noted = noted
 
-    def decide(self, lines: Lines) -> tuple[bytes, bytes, bytes]:
-        """By policy key, for each derived node and for each edge."""
+    def decide(self, lines: Lines) -> Decided:
         self._parser.look_for_mapped_paths(lines.records())
-        if max(len(self._reader.decided), len(self._known)) > MOST_IN_A_STREAM:
-            self._known.clear()
-            self._reader.decided.clear()
-        policy_keys = lines.chunk.policy_keys()
-        try:
-            by_policy_key = bytes(map(self._known.__getitem__, policy_keys))
-        except KeyError:
-            policy_keys = [*map(self._simplify, policy_keys)]
-            self._learn([*filterfalse(self._known.__contains__, dict.fromkeys(policy_keys))])
-            by_policy_key = bytes(map(self._known.__getitem__, policy_keys))
+        policy_keys, actions, naming = self._by_class.of(lines)
+        if lines.chunk.has_references() or self._by_class.has_entities:
+            if directory := self._references.directory:
+                lines = directory.grouped(lines, actions, naming)
+            elif naming[1]:  # only the slow path can then tell which entities share a name
+                named = zip(actions, naming[1], strict=True)
+                actions = bytes(SLOW_PATH if it and not it[1] else action for action, it in named)
         derived = self._decide_derived(lines.chunk.derived(), policy_keys)
-        return by_policy_key, derived, self._decide_edges(lines.chunk.edges())
-
-    def _learn(self, policy_keys: list[bytes]) -> None:
-        classes = [*map(read_policy_key, policy_keys)]
-        self._known |= dict.fromkeys(policy_keys, _SLOW_PATH)
-        verdicts = self._reader.class_verdicts([*filter(None, classes)])
-        actions = map(self._action, verdicts)
-        self._known.update(zip(compress(policy_keys, classes), actions, strict=True))
+        return Decided(lines, (actions, derived, self._decide_edges(lines.chunk.edges())), naming)
 
     def _decide_derived(self, derived: "Derived", policy_keys: list[bytes]) -> bytes:
         read = [(read_policy_key(policy_keys[n]), read_lineage(each)) for _, n, each in derived]
-        unsafe = self._unsafe(id for _, each in read for id in source_ids(each or ()))
+        if not (ids := [id for _, each in read for id in source_ids(each or ())]):
+            return bytes([SLOW_PATH] * len(read))
+        lineage, unsafe = self._references.lineage(ids), self._unsafe(ids)
         return bytes(
-            self._action(self._lineage().verdict(node_class, sources))
+            self._by_class.action(lineage.verdict(node_class, sources))
             if node_class and sources and (not unsafe or unsafe.isdisjoint(source_ids(sources)))
-            else _SLOW_PATH
+            else SLOW_PATH
             for node_class, sources in read
         )
 
     def _decide_edges(self, scanned: "Edges") -> bytes:
-        edges = self._parser.plain_edges(scanned)
+        if not (edges := self._parser.plain_edges(scanned)):
+            return bytes([SLOW_PATH] * len(scanned))
+        lineage = self._references.lineage(id for edge in edges.values() for id in edge.ids())
         unsafe = self._unsafe(name for edge in edges.values() for name in edge.handles)
 
         def action(edge: Edge | None) -> int:
             if edge is None or (edge.node_class.owners and self._is_invalid(edge)):
-                return _SLOW_PATH
-            if (lineage := self._lineage()).dangles(edge):  # it gets a notice
-                return _SLOW_PATH
+                return SLOW_PATH
             if not lineage.shows(edge):
                 return DROP
-            return self._action(ALLOWED) if unsafe.isdisjoint(edge.handles) else _SLOW_PATH
+            gets_notice = lineage.dangles(edge) and len(self._noted) < notices.MOST
+            if gets_notice or not unsafe.isdisjoint(edge.handles):
+                return SLOW_PATH
+            return self._by_class.action(ALLOWED)
 
         return bytes(action(edges.get(at)) for at, _, _, _ in scanned)
 
@@ -120,18 +114,10 @@ class Actions:
     def _unsafe(self, ids: Iterable[str]) -> set[str]:
         """The fast path copies a line's references, and cannot give an unsafe one its other name.
 
+        Ask for a lineage first, which finds the ids that are digests of a scrubbed text.
         A plugin is not asked: these may be another tenant's, and what is kept comes back anyway.
         """
-        if ids := list(ids):
-            self._lineage()  # its survey finds the ids that are digests of a scrubbed text
-        return set(self._release.renamed(ids) if self._fast_path_scrubs else ())
-
-    def _action(self, verdict: int) -> int:
-        if verdict & INVALID:
-            return _SLOW_PATH
-        return (
-            DROP if verdict == OUT_OF_SCOPE else verdict if self._fast_path_settles else _SLOW_PATH
-        )
+        return set(self._release.renamed(ids) if self._by_class.fast_path_scrubs else ())
 
 
 class SlowPath:
@@ -140,7 +126,7 @@ class SlowPath:
         parser: RecordParser,
         reader: ClassifyingReader,
         release: Release,
-        lineage: Callable[[], Lineage],
+        lineage: Callable[[Iterable[str]], Lineage],
         skips: Skips,
     ) -> None:
         self._parser = parser
@@ -210,12 +196,14 @@ class SlowPath:
         """Complete the verdict on an item's class, count it and note what is odd."""
         notice = None
         if isinstance(item, Edge):
-            verdict = ALLOWED if self._lineage().shows(item) else OUT_OF_SCOPE
+            lineage = self._lineage([*item.ids(), *source_ids(item.sources)])
+            verdict = ALLOWED if lineage.shows(item) else OUT_OF_SCOPE
             self.edges_kept += verdict == ALLOWED
-            notice = notices.dangling_edge if self._lineage().dangles(item) else None
+            notice = notices.dangling_edge if lineage.dangles(item) else None
         else:
             if item.sources:
-                verdict = self._lineage().verdict(item.node_class, item.sources)
+                lineage = self._lineage(source_ids(item.sources))
+                verdict = lineage.verdict(item.node_class, item.sources)
             self.counts[verdict] += 1
             notice = notices.repeated_name if item.id != item.link else None
         if notice and verdict != OUT_OF_SCOPE:
@@ -229,39 +217,6 @@ class SlowPath:
 
 def _names(item: Node | Edge) -> tuple[str, str]:
     return (item.id, item.kind) if isinstance(item, Node) else ("", "")
-
-
-def survey(
-    scan: Callable[[], Iterable[Lines]],
-    parser: Callable[[], RecordParser],
-    reader: ClassifyingReader,
-    skips: Skips,
-    release: Release,
-) -> Lineage:
-    """It takes two passes, so that only the nodes that something refers to are kept in memory."""
-
-    def indexes() -> Iterator[GraphIndex]:
-        from_the_top, classes = parser(), Classes()
-        for lines in scan():
-            classes = classes if len(classes) < MOST_IN_A_STREAM else Classes()
-            index = GraphIndex(from_the_top, skips, classes)
-            index.add_lines(lines)
-            yield index
-
-    wanted: set[str] = set()
-    for index in indexes():
-        wanted |= index.references()
-
-    def links(index: GraphIndex) -> Iterator[Link]:
-        def may_leave(at: int) -> bool:
-            number = index.class_numbers[at]
-            return number != NO_CLASS and reader.class_verdict(index.classes[number]) == ALLOWED
-
-        classify_wanted(index, reader.classifiers, wanted)
-        note_digest_ids(index, wanted, may_leave, release)
-        return index.find_links(wanted)
-
-    return Lineage(chain.from_iterable(map(links, indexes())), reader, complete=skips.complete)
 
 
 _BATCH = 1024
@@ -285,19 +240,17 @@ class StreamRedaction:
         self._skips = Skips(file, skip_invalid=skip_invalid)
         self._rows = 0
         self._workers = Workers()
-        self._scan = scan = partial(file.scan, layout, self._workers)
-        new_parser = partial(RecordParser, layout, release.key.opaque_ids)
-
-        @cache
-        def lineage() -> Lineage:
-            """Only an input that has an edge or a derived node pays for this."""
-            if find_links:
-                return Lineage(find_links(), reader)
-            return survey(scan, new_parser, reader, Skips(file, skip_invalid=skip_invalid), release)
-
-        self._parser = new_parser()
-        self._actions = Actions(self._parser, reader, release, lineage)
-        self._slow_path = SlowPath(self._parser, reader, release, lineage, self._skips)
+        self._parser = parser = RecordParser(layout, release.key.opaque_ids)
+        by_class = ClassActions(parser, reader, release)
+        self._scan = partial(file.scan, layout, self._workers)
+        self._outlines = outlines if by_class.reads_alone else None
+        new_skips = partial(Skips, file, skip_invalid=skip_invalid)
+        references = References(
+            self._scan, parser, new_skips, by_class, reader, release, find_links
+        )
+        self._slow_path = SlowPath(parser, reader, release, references.lineage, self._skips)
+        noted = self._slow_path.notices
+        self._actions = Actions(parser, reader, release, by_class, references, noted)
         self._counts: Counter[int] = Counter()
         self._edges_kept = 0
 
@@ -324,11 +277,10 @@ class StreamRedaction:
         return Outcome(summary | {"read_in_python": rest.records}, diagnostics, summary)
 
     def _pieces(self, progress: Callable[[int], None] | None) -> Iterator[bytes]:
-        scanned = self._scan(self._release.scrubber.scanner)
+        scanned = self._scan(self._release.scrubber.scanner, self._outlines)
         if rules := self._match_rules:
             scanned = self._workers.map(partial(labelled, rules=rules), scanned)
-        decided = ((lines, self._actions.decide(lines)) for lines in scanned)
-        emitted = self._workers.map(self._emit, decided)
+        emitted = self._workers.map(self._emit, map(self._actions.decide, scanned))
         for lines, (pieces, positions, settled, edges_kept, found) in emitted:
             yield pieces[0]
             for start in range(0, len(positions), _BATCH):
@@ -343,7 +295,9 @@ class StreamRedaction:
             if progress:
                 progress(lines.size)
 
-    def _emit(self, decided: tuple[Lines, tuple[bytes, bytes, bytes]]) -> tuple[Lines, "Emitted"]:
-        lines, actions = decided
+    def _emit(self, decided: Decided) -> tuple[Lines, "Emitted"]:
+        lines, actions, naming = decided
         for_ids = self._release.strict.scanner
-        return lines, lines.chunk.emit(lines.first_row, DEFAULT_KIND, actions, ENDINGS, for_ids)
+        return lines, lines.chunk.emit(
+            lines.first_row, DEFAULT_KIND, actions, ENDINGS, naming, for_ids
+        )

@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 
 use foldhash::HashMap;
-use phase_memory_core::fast_path::{self, Layout, Match, Matches, Role, SLOTS, Verdicts};
+use phase_memory_core::fast_path::{
+    self, Layout, Match, Matches, Named, Naming, Role, SLOTS, Verdicts,
+};
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 
 use crate::columns::{Columns, PyColumns};
@@ -18,6 +20,7 @@ use crate::scan::Scanner;
 
 type PyEdge<'py, 'a> = (usize, Bound<'py, PyBytes>, Cow<'a, str>, Cow<'a, str>);
 type PyMatch = (PyBackedBytes, Option<Py<Scanner>>, Vec<String>);
+pub type PyNaming = ([u8; 32], Vec<Option<(PyBackedStr, PyBackedBytes)>>);
 type PyEmitted<'py> = (
     Vec<Bound<'py, PyBytes>>,
     Vec<usize>,
@@ -41,10 +44,13 @@ impl FastPath {
         doubtful_keys: Vec<Vec<String>>,
         phases: Vec<String>,
         max_line: usize,
+        outlines: (Bound<PyDict>, Vec<Vec<String>>),
     ) -> PyResult<Self> {
         let mut levels = Vec::new();
         add_level(roles, &mut levels)?;
+        let outlined = (add_level(&outlines.0, &mut levels)?, outlines.1);
         let layout = Layout {
+            outlined,
             levels,
             edge_keys,
             doubtful_keys,
@@ -94,6 +100,10 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
     for (key, role) in roles {
         let role = if let Ok(below) = role.cast::<PyDict>() {
             Role::Nested(add_level(below, levels)?)
+        } else if let Ok((below, is_blanked)) = role.extract::<(Option<Bound<PyDict>>, bool)>() {
+            let inside = below.map(|below| add_level(&below, levels)).transpose()?;
+            let inside = inside.map(|level| level as u32);
+            Role::Outlined { inside, is_blanked }
         } else if let Ok(slot @ 0..SLOTS) = role.extract() {
             Role::Policy(slot)
         } else if let Ok((slot @ 0..SLOTS, number)) = role.extract() {
@@ -106,6 +116,8 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
                 "score" => Role::Score,
                 "phase" => Role::Phase,
                 "expires_at" => Role::Expiry,
+                "first_name" => Role::Name(0),
+                "second_name" => Role::Name(1),
                 "null" => Role::Null,
                 "false" => Role::False,
                 "derived_from" => Role::Lineage(0),
@@ -126,8 +138,38 @@ pub struct Chunk {
     pub index: fast_path::Chunk,
 }
 
+pub fn as_naming((key, outlines): &PyNaming) -> Naming<'_> {
+    let outlines = outlines.iter().map(|each| {
+        let (kind, path) = each.as_ref()?;
+        Some(Named { kind, path })
+    });
+    Naming {
+        key: *key,
+        outlines: outlines.collect(),
+    }
+}
+
+impl Chunk {
+    pub fn layout(&self) -> &Layout {
+        &self.fast_path.get().layout
+    }
+
+    pub fn with_index(&self, py: Python, index: fast_path::Chunk) -> Self {
+        Self {
+            fast_path: self.fast_path.clone_ref(py),
+            scanner: self.scanner.as_ref().map(|scanner| scanner.clone_ref(py)),
+            data: self.data.clone_ref(py),
+            index,
+        }
+    }
+}
+
 #[pymethods]
 impl Chunk {
+    fn has_references(&self) -> bool {
+        self.index.has_references()
+    }
+
     #[getter]
     fn rows(&self) -> usize {
         self.index.row_count()
@@ -167,13 +209,9 @@ impl Chunk {
             tags_slot,
             alias_keys,
         };
-        let layout = &self.fast_path.get().layout;
-        Ok(Self {
-            fast_path: self.fast_path.clone_ref(py),
-            scanner: self.scanner.as_ref().map(|scanner| scanner.clone_ref(py)),
-            data: self.data.clone_ref(py),
-            index: py.detach(|| self.index.labelled(&self.data, first_row, layout, &matches)),
-        })
+        let layout = self.layout();
+        let index = py.detach(|| self.index.labelled(&self.data, first_row, layout, &matches));
+        Ok(self.with_index(py, index))
     }
 
     fn matched(&self) -> (Vec<(usize, u64)>, Vec<usize>) {
@@ -218,6 +256,7 @@ impl Chunk {
         default_kind: &Bound<'py, PyString>,
         actions: (PyBackedBytes, PyBackedBytes, PyBackedBytes),
         endings: Vec<PyBackedBytes>,
+        naming: PyNaming,
         id_scanner: Option<&Scanner>,
     ) -> PyResult<PyEmitted<'py>> {
         let py = default_kind.py();
@@ -228,6 +267,7 @@ impl Chunk {
             derived_actions: &actions.1,
             edge_actions: &actions.2,
             endings: &endings,
+            naming: &as_naming(&naming),
             scanner: self.scanner.as_ref().map(|scanner| &scanner.get().core),
             id_scanner: id_scanner.map(|scanner| &scanner.core),
         };

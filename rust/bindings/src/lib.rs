@@ -5,6 +5,7 @@
 
 mod columns;
 mod digest;
+mod directory;
 mod errors;
 mod fast_path;
 mod gil;
@@ -26,6 +27,8 @@ mod _native {
     use crate::columns::{between, look_up, rank, tally};
     #[pymodule_export]
     use crate::digest::{action_id, action_ids, canonical_json, keyed_digests};
+    #[pymodule_export]
+    use crate::directory::Directory;
     #[pymodule_export]
     use crate::fast_path::{Chunk, FastPath};
     #[pymodule_export]

@@ -3,6 +3,7 @@
 from phase_memory._kernels.pure.canonical import action_id, action_ids, canonical_json
 from phase_memory._kernels.pure.columns import Names, between, look_up, rank, tally
 from phase_memory._kernels.pure.digests import extend_tree, keyed_digests
+from phase_memory._kernels.pure.directory import Directory
 from phase_memory._kernels.pure.fast_path import Chunk, FastPath
 from phase_memory._kernels.pure.postings import Postings
 from phase_memory._kernels.pure.scan import Scanner
@@ -11,6 +12,7 @@ from phase_memory._kernels.pure.texts import leaves, rebuild, weigh
 
 __all__ = [
     "Chunk",
+    "Directory",
     "FastPath",
     "Names",
     "Postings",

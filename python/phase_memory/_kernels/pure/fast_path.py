@@ -33,6 +33,10 @@ Emitted = tuple[list[bytes], list[int], list[int], int, dict[str, int]]
 """The output before, between and after the records left to the slow path; their positions; how many
 nodes each action settled; how many edges were kept; and the scrubbed values by kind."""
 
+Naming = tuple[bytes, list[tuple[str, bytes] | None]]
+"""The key of opaque ids. Then by policy key, for an outline, its records' kind and the start of the
+JSON list that their name completes. Their id is made from that list, or else from the name."""
+
 MatchRules = tuple[Scanner, Sequence[tuple[bytes, Scanner | None, Sequence[str]]], Sequence[str]]
 """A scanner with the rules of up to 64 matches; for each, its `tags` as JSON, its own scanner and
 its patterns for ids; and the keys that give a record other names than its id."""
@@ -68,6 +72,10 @@ class Chunk:
         """Each labelled node's position, with a bit for each match; and those of the slow path."""
         return [], list(range(self.rows))
 
+    def has_references(self) -> bool:
+        """Whether it has a clean edge or derived node."""
+        return False
+
     def derived(self) -> Derived:
         return []
 
@@ -89,6 +97,7 @@ class Chunk:
         default_kind: str,
         actions: tuple[bytes, bytes, bytes],
         endings: Sequence[bytes],
+        naming: Naming,
         id_scanner: Scanner | None,
     ) -> Emitted:
         """Write each record as `actions` says: by policy key, for each derived node, for each edge.
@@ -109,6 +118,9 @@ class FastPath:
     A line with no text and no lineage is a clean edge if it has names under the first two of
     `edge_keys`, spelled exactly so, and none of the other keys. No record is clean that has all
     the keys of one list in `doubtful_keys`, also spelled exactly.
+
+    `outlines` has the roles and the lists of keys from `formats.outline`. A line with all the keys
+    of a list is clean too, and has its outline for a policy key. With two names it is an edge.
     """
 
     def __init__(
@@ -118,6 +130,7 @@ class FastPath:
         doubtful_keys: Sequence[Sequence[str]],
         phases: Sequence[str],
         max_line: int,
+        outlines: tuple[dict[str, Any], Sequence[Sequence[str]]],
     ) -> None:
         pass
 

@@ -65,9 +65,21 @@ pub(super) struct Key {
 /// What decides a clean record. The numbers are of the chunk's policy keys and `others`.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    Node { policy_key: u32 },
-    Derived { policy_key: u32, lineage: u32 },
-    Edge { policy_key: u32, ends: [Span; 2] },
+    Node {
+        policy_key: u32,
+    },
+    Derived {
+        policy_key: u32,
+        lineage: u32,
+    },
+    Edge {
+        policy_key: u32,
+        ends: [Span; 2],
+    },
+    /// Its `id` field is its name.
+    Outlined {
+        policy_key: u32,
+    },
 }
 
 #[derive(Clone, Copy, Default)]
@@ -95,6 +107,8 @@ pub(super) struct Row {
     pub line: Span,
     /// `None` for a record that is left to the slow path.
     pub clean: Option<(Kind, Fields)>,
+    /// The position of an earlier record whose verdict it shares.
+    pub leader: Option<u32>,
 }
 
 /// What selection needs to know of a clean record.
@@ -138,6 +152,7 @@ impl Chunk {
                     lines_before,
                     line,
                     clean,
+                    leader: None,
                 });
             }
             start = end + 1;
@@ -194,7 +209,12 @@ impl Chunk {
 
     fn kinds(&self) -> impl Iterator<Item = (usize, Kind)> {
         let rows = self.rows.iter().enumerate();
-        rows.filter_map(|(at, row)| Some((at, row.clean?.0)))
+        let leaders = rows.filter(|(_, row)| row.leader.is_none());
+        leaders.filter_map(|(at, row)| Some((at, row.clean?.0)))
+    }
+
+    pub fn has_references(&self) -> bool {
+        self.others.drafts().next().is_some()
     }
 
     pub fn row_count(&self) -> usize {
@@ -262,6 +282,7 @@ mod tests {
             levels: vec![top.into_iter().collect(), [labels].into_iter().collect()],
             edge_keys: Vec::new(),
             doubtful_keys: vec![vec!["p".into(), "q".into()], vec!["r".into()]],
+            outlined: (0, Vec::new()),
             phases: Vec::new(),
             max_line: 1000,
         };

@@ -4,11 +4,13 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::chunk::{Chunk, Fields, Kind, Span, Value, as_text};
+use super::naming::Naming;
 use crate::json::string;
 use crate::scan::{Scanner, Tally, Worker};
 
-const KEEP: u8 = 0;
+pub(super) const KEEP: u8 = 0;
 const DROP: u8 = 254;
+pub(super) const SLOW_PATH: u8 = 255;
 /// A longer line is scrubbed from Python, where Ctrl-C can stop it.
 pub(super) const LONG_LINE_BYTES: usize = 1 << 20;
 
@@ -23,6 +25,7 @@ pub struct Verdicts<'a> {
     pub edge_actions: &'a [u8],
     /// By action. An action that has none leaves its records to the slow path.
     pub endings: &'a [&'a [u8]],
+    pub naming: &'a Naming<'a>,
     pub scanner: Option<&'a Scanner>,
     pub id_scanner: Option<&'a Scanner>,
 }
@@ -54,15 +57,20 @@ impl Chunk {
         };
         let mut derived_actions = verdicts.derived_actions.iter();
         let mut edge_actions = verdicts.edge_actions.iter();
+        let mut taken = vec![SLOW_PATH; self.rows.len()];
         for (position, row) in self.rows.iter().enumerate() {
             let offset = writer.emitted.output.len();
             let written = row.clean.and_then(|(kind, fields)| {
-                let action = *match kind {
-                    Kind::Node { policy_key } => verdicts.actions.get(policy_key as usize),
-                    Kind::Derived { .. } => derived_actions.next(),
-                    Kind::Edge { .. } => edge_actions.next(),
+                let action = *match (row.leader, kind) {
+                    (Some(leader), _) => taken.get(leader as usize),
+                    (_, Kind::Node { policy_key } | Kind::Outlined { policy_key }) => {
+                        verdicts.actions.get(policy_key as usize)
+                    }
+                    (_, Kind::Derived { .. }) => derived_actions.next(),
+                    (_, Kind::Edge { .. }) => edge_actions.next(),
                 }?;
-                writer.record(row.line, &fields, first_row + position, action)?;
+                taken[position] = action;
+                writer.record(row.line, (kind, &fields), first_row + position, action)?;
                 match kind {
                     Kind::Edge { .. } => writer.emitted.edges_kept += usize::from(action == KEEP),
                     _ => writer.emitted.settled[usize::from(action)] += 1,
@@ -88,7 +96,13 @@ struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    fn record(&mut self, line: Span, fields: &Fields, row: usize, action: u8) -> Option<()> {
+    fn record(
+        &mut self,
+        line: Span,
+        (kind, fields): (Kind, &Fields),
+        row: usize,
+        action: u8,
+    ) -> Option<()> {
         let verdicts = self.verdicts;
         match action {
             DROP => {}
@@ -102,21 +116,31 @@ impl<'a> Writer<'a> {
                 }
                 self.emitted.output.push(b'\n');
             }
-            _ => self.withhold(fields, row, verdicts.endings.get(usize::from(action))?)?,
+            _ => {
+                let ending = verdicts.endings.get(usize::from(action))?;
+                let id = fields.id(self.data, row);
+                if let Kind::Outlined { policy_key } = kind {
+                    let named = verdicts.naming.of(policy_key)?;
+                    return self.withhold(&verdicts.naming.id(named.path, &id), named.kind, ending);
+                }
+                // The kind of a labelled record may be what matched.
+                let kind = fields.kind.text(self.data).filter(|_| !fields.is_labelled);
+                self.withhold(
+                    &id,
+                    kind.as_deref().unwrap_or(verdicts.default_kind),
+                    ending,
+                )?;
+            }
         }
         Some(())
     }
 
-    fn withhold(&mut self, fields: &Fields, row: usize, ending: &[u8]) -> Option<()> {
-        let id = fields.id(self.data, row);
-        // The kind of a labelled record may be what matched.
-        let kind = fields.kind.text(self.data).filter(|_| !fields.is_labelled);
-        let kind = kind.as_deref().unwrap_or(self.verdicts.default_kind);
-        self.harmless_id(&id)?;
+    fn withhold(&mut self, id: &str, kind: &str, ending: &[u8]) -> Option<()> {
+        self.harmless_id(id)?;
         self.harmless_id(kind)?;
         let output = &mut self.emitted.output;
         output.extend_from_slice(b"{\"id\":");
-        string::write(output, &id);
+        string::write(output, id);
         output.extend_from_slice(b",\"kind\":");
         string::write(output, kind);
         output.extend_from_slice(ending);

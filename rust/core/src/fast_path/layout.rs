@@ -22,6 +22,14 @@ pub enum Role {
     Lineage(u8),
     /// An object whose keys have the roles of this level.
     Nested(usize),
+    /// Copied into an outline with its key. Given a level, an object is outlined in its turn.
+    Outlined {
+        inside: Option<u32>,
+        /// Whether a string, or a list of them, is left empty.
+        is_blanked: bool,
+    },
+    /// The first or second name of an outlined record. The outline has its number instead.
+    Name(u8),
 }
 
 pub struct Layout {
@@ -31,22 +39,38 @@ pub struct Layout {
     pub edge_keys: Vec<String>,
     /// Exactly as spelled, and 32 at most: a record with all the keys of one list is not clean.
     pub doubtful_keys: Vec<Vec<String>>,
+    /// The level at which outlines start, and as above, the keys that make a record have one.
+    pub outlined: (usize, Vec<Vec<String>>),
     pub phases: Vec<String>,
     pub max_line: usize,
 }
 
 impl Layout {
-    /// A bit for each place that a key has among the `doubtful_keys`.
+    /// A bit for each place that a key has among the `doubtful_keys`, or those of outlines.
     pub fn marks(&self, level: usize, key: &str) -> u32 {
-        let places = self.doubtful_keys.iter().flatten().zip(0..u32::BITS);
-        let own = places.filter(|(each, _)| level == 0 && *each == key);
+        let lists = match level {
+            0 => &self.doubtful_keys,
+            _ if level == self.outlined.0 => &self.outlined.1,
+            _ => return 0,
+        };
+        let places = lists.iter().flatten().zip(0..u32::BITS);
+        let own = places.filter(|(each, _)| *each == key);
         own.map(|(_, place)| 1 << place).sum()
     }
 
     /// `marks` are those of all the keys of a record.
     #[inline]
-    pub fn is_doubtful(&self, mut marks: u32) -> bool {
-        self.doubtful_keys.iter().any(|keys| {
+    pub fn is_doubtful(&self, marks: u32) -> bool {
+        Self::fills_one(&self.doubtful_keys, marks)
+    }
+
+    pub fn is_outlined(&self, marks: u32) -> bool {
+        Self::fills_one(&self.outlined.1, marks)
+    }
+
+    #[inline]
+    fn fills_one(lists: &[Vec<String>], mut marks: u32) -> bool {
+        lists.iter().any(|keys| {
             let has_all = marks.trailing_ones() as usize >= keys.len();
             marks >>= keys.len();
             has_all

@@ -39,6 +39,8 @@ pub struct Parser<'a> {
     marks: u32,
     fields: Fields,
     edge: Edge,
+    /// Whether the last clean record was outlined, in which case the next is likely to be.
+    outlines: bool,
     pub policy_keys: PolicyKeys,
     pub others: PolicyKeys,
     /// Given one, the parser also lists the values that it will have to scan.
@@ -58,6 +60,7 @@ impl<'a> Parser<'a> {
             marks: 0,
             fields: Fields::default(),
             edge: Edge::default(),
+            outlines: false,
             policy_keys: PolicyKeys::default(),
             others: PolicyKeys::default(),
             scanner,
@@ -68,6 +71,16 @@ impl<'a> Parser<'a> {
 
     /// The record on `line`, if it is clean.
     pub fn record(&mut self, line: Span) -> Option<(Kind, Fields)> {
+        let first = self.read(line, self.outlines);
+        if first.is_some() || self.layout.outlined.1.is_empty() {
+            return first;
+        }
+        let second = self.read(line, !self.outlines)?;
+        self.outlines = !self.outlines;
+        Some(second)
+    }
+
+    fn read(&mut self, line: Span, outlines: bool) -> Option<(Kind, Fields)> {
         (self.seen, self.marks) = Default::default();
         self.fields = Fields::default();
         self.edge = Edge::default();
@@ -75,13 +88,103 @@ impl<'a> Parser<'a> {
         self.others.start();
         let (line, first_value) = (line.range(), self.values.len());
         let root = Under {
-            key: self.shapes.root(),
+            key: self.shapes.root(outlines),
             context: Span::default(),
         };
-        let end = self.object(self.text.as_bytes(), line.start, root, Some(0), 1)?;
+        let bytes = self.text.as_bytes();
+        let end = match outlines {
+            true => self.outline(bytes, line.start, root, self.layout.outlined.0, 1)?,
+            false => self.object(bytes, line.start, root, Some(0), 1)?,
+        };
         (end == line.end && line.len() <= self.layout.max_line).then_some(())?;
         self.fields.values = Span::new(first_value..self.values.len());
-        Some((self.kind()?, self.fields))
+        let kind = if outlines {
+            self.outlined()
+        } else {
+            self.kind()
+        };
+        Some((kind?, self.fields))
+    }
+
+    fn outlined(&mut self) -> Option<Kind> {
+        self.layout.is_outlined(self.marks).then_some(())?;
+        let first = self.edge.ends[0]?;
+        Some(match self.edge.ends[1] {
+            Some(second) => Kind::Edge {
+                policy_key: self.others.finish_from(&self.policy_keys),
+                ends: [first, second],
+            },
+            None => {
+                self.fields.id = first;
+                let policy_key = self.policy_keys.finish();
+                Kind::Outlined { policy_key }
+            }
+        })
+    }
+
+    /// As `object`, which writes the members that have roles.
+    fn outline(
+        &mut self,
+        bytes: &[u8],
+        start: usize,
+        under: Under,
+        level: usize,
+        depth: usize,
+    ) -> Option<usize> {
+        self.policy_keys.outline().push(b'{');
+        let end = self.object(bytes, start, under, Some(level), depth)?;
+        self.policy_keys.outline().pop_if(|last| *last == b',');
+        self.policy_keys.outline().push(b'}');
+        Some(end)
+    }
+
+    fn member(
+        &mut self,
+        bytes: &[u8],
+        at: usize,
+        role: Role,
+        under: Under,
+        depth: usize,
+    ) -> Option<usize> {
+        let key = self.shapes.token(under.key);
+        self.policy_keys.outline().extend_from_slice(key);
+        let (end, written): (_, &[u8]) = match (role, bytes[at]) {
+            (Role::Name(place), _) => {
+                let end = quoted(bytes, at).filter(|&end| end > at + 2)?;
+                let earlier = self.edge.ends[usize::from(place)].replace(Span::new(at..end));
+                earlier.is_none().then_some(())?;
+                (end, if place == 0 { b"\"0\"" } else { b"\"1\"" })
+            }
+            (
+                Role::Outlined {
+                    inside: Some(level),
+                    ..
+                },
+                b'{',
+            ) => (
+                self.outline(bytes, at, under, level as usize, depth + 1)?,
+                b"",
+            ),
+            (
+                Role::Outlined {
+                    is_blanked: true, ..
+                },
+                b'"',
+            ) => (quoted(bytes, at)?, b"\"\""),
+            (
+                Role::Outlined {
+                    is_blanked: true, ..
+                },
+                b'[',
+            ) => (self.list::<true>(bytes, at, under, depth + 1)?, b"[]"),
+            _ => {
+                let end = self.value(bytes, at, under, depth)?;
+                (end, &bytes[at..end])
+            }
+        };
+        self.policy_keys.outline().extend_from_slice(written);
+        self.policy_keys.outline().push(b',');
+        Some(end)
     }
 
     fn kind(&mut self) -> Option<Kind> {
@@ -132,6 +235,9 @@ impl<'a> Parser<'a> {
             };
             let under = Under { key: step, context };
             let end = match meaning.role {
+                Some(role @ (Role::Outlined { .. } | Role::Name(_))) => {
+                    self.member(bytes, value, role, under, depth)?
+                }
                 Some(role) if first != b'n' => self.field(bytes, value, role, under, depth)?,
                 _ => self.value(bytes, value, under, depth)?,
             };
@@ -237,7 +343,7 @@ impl<'a> Parser<'a> {
                 let end = quoted(bytes, at).filter(|end| Layout::is_time(body(end)))?;
                 keep(&mut self.fields.expiry, end)
             }
-            Role::Null => None,
+            Role::Null | Role::Outlined { .. } | Role::Name(_) => None,
             Role::False => word(bytes, at, b"false"),
             Role::Lineage(slot) => {
                 let end = self.value(bytes, at, under, depth)?;
@@ -269,7 +375,7 @@ impl<'a> Parser<'a> {
         match bytes[at] {
             b'{' | b'[' if depth >= MAX_DEPTH => None,
             b'{' => self.object(bytes, at, under, None, depth + 1),
-            b'[' => self.list(bytes, at, under, depth + 1),
+            b'[' => self.list::<false>(bytes, at, under, depth + 1),
             b't' => word(bytes, at, b"true"),
             b'f' => word(bytes, at, b"false"),
             b'n' => word(bytes, at, b"null"),
@@ -277,12 +383,19 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn list(&mut self, bytes: &[u8], start: usize, under: Under, depth: usize) -> Option<usize> {
+    fn list<const ONLY_STRINGS: bool>(
+        &mut self,
+        bytes: &[u8],
+        start: usize,
+        under: Under,
+        depth: usize,
+    ) -> Option<usize> {
         let (first, mut at) = peek(bytes, start + 1)?;
         if first == b']' {
             return Some(at + 1);
         }
         loop {
+            (!ONLY_STRINGS || bytes[at] == b'"').then_some(())?;
             let end = self.value(bytes, at, under, depth)?;
             if self.scanner.is_some() {
                 self.list_value(bytes[at], at..end, under.context);

@@ -1,6 +1,8 @@
 //! A policy key is some fields of one record, copied: a line for each slot, on which stand the
 //! values of that slot as JSON, with commas between them. Records with equal policy keys agree
 //! in those fields, whatever the fields mean.
+//!
+//! An outline is a policy key too: one line of JSON, which is its record without what cannot matter.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -33,6 +35,16 @@ impl PolicyKeys {
         self.start();
         let place = self.places[number as usize].clone();
         self.draft.extend_from_slice(&self.joined[place]);
+    }
+
+    pub fn draft_of(&self, number: u32) -> &[u8] {
+        &self.joined[self.places[number as usize].clone()]
+    }
+
+    /// The present record's outline, for the caller to write.
+    #[inline]
+    pub fn outline(&mut self) -> &mut Vec<u8> {
+        &mut self.draft
     }
 
     /// Adds a field to the present record's policy key; the caller appends its value's JSON.
@@ -83,6 +95,9 @@ impl PolicyKeys {
 
     /// The policy key that a draft stands for.
     pub fn spell(draft: &[u8]) -> Vec<u8> {
+        if draft.starts_with(b"{") {
+            return draft.to_vec();
+        }
         let mut lines = Vec::with_capacity(draft.len() + usize::from(SLOTS));
         let fields: Vec<_> = fields(draft).collect();
         for line in 0..SLOTS {

@@ -50,15 +50,15 @@ pub struct Shapes<'a>(Vec<Key<'a>>);
 
 impl<'a> Shapes<'a> {
     pub fn new() -> Self {
-        Self(vec![Key::default()])
+        Self(vec![Key::default(), Key::default()])
     }
 
-    /// The step to parse a record under. It voids all earlier steps.
-    pub fn root(&mut self) -> Step {
+    /// The step to parse a record under, or to outline it. It voids all earlier steps.
+    pub fn root(&mut self, outlines: bool) -> Step {
         if self.0.len() > MOST_STEPS {
             *self = Self::new();
         }
-        0
+        usize::from(outlines)
     }
 
     /// The start of an object in the value of the key at `step`.
@@ -74,6 +74,10 @@ impl<'a> Shapes<'a> {
     #[inline]
     pub fn meaning(&self, step: Step) -> &Meaning {
         &self.0[step].meaning
+    }
+
+    pub fn token(&self, step: Step) -> &'a [u8] {
+        self.0[step].token
     }
 
     /// The known key after `step` that `bytes` starts with, and the length of its token.

@@ -74,7 +74,7 @@ impl Chunk {
                 Kind::Node { policy_key } | Kind::Derived { policy_key, .. } => {
                     Some((*groups.get(policy_key as usize)?, fields))
                 }
-                Kind::Edge { .. } => None,
+                Kind::Edge { .. } | Kind::Outlined { .. } => None,
             });
             let Some((group, fields)) = node.filter(|(group, fields)| {
                 *group != SLOW_PATH
