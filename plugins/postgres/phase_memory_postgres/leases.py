@@ -13,7 +13,7 @@ from typing import Any
 
 from phase_memory.ports import StoreError
 from phase_memory_postgres import tables
-from phase_memory_postgres.lock import commit_and_continue
+from phase_memory_postgres.lock import commit_and_continue, keeping_lock
 from phase_memory_postgres.pool import Busy, Pool
 from phase_memory_postgres.server import Server, Session
 
@@ -83,7 +83,7 @@ class Leases:
     def _run(self, statement: str, lease: Lease, wait: bool = True) -> bool:
         """Whether it changed the lease's row."""
         with suppress(Busy), self._pool.transaction(wait=wait) as session:
-            with session.transaction():  # a savepoint, so that a failure does not cost `lock`
+            with keeping_lock(session):
                 if not self._has_table:  # made late, since a role that only reads may not make it
                     tables.create(session, self._schema, "item locks", [(_TABLE, ())])
                     session.execute(_DROP_ABANDONED)

@@ -3,10 +3,13 @@
 A pooler in transaction mode gives a server's session to another client whenever no transaction is
 open. So the holder always has one open: each commit starts the next, and hands the lock on to it.
 The commits run in the transaction that has the lock, so a holder that has lost it cannot commit.
+
+Every other writer waits while the holder waits for the server, so a holder sends few messages.
 """
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from threading import local
 
 import psycopg
@@ -29,21 +32,22 @@ _HOLD = """
 SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL tcp_keepalives_idle = 10;
 SET LOCAL tcp_keepalives_interval = 5; SET LOCAL tcp_keepalives_count = 3
 """
+# What a failure goes back to. It comes after the lock, which therefore stays.
+_MARK = "SAVEPOINT locked"
 # The session holds the lock from one transaction to the next, within this one message. A failed
 # COMMIT would give the session back to the pooler with the lock, so `exit_on_error` ends it.
 _HAND_ON = f"""
 SET LOCAL exit_on_error = on; SELECT pg_advisory_lock({_KEY});
 COMMIT AND CHAIN; {{settings}}; {_HOLD};
-SELECT pg_advisory_xact_lock({_KEY}); SELECT pg_advisory_unlock({_KEY})
+SELECT pg_advisory_xact_lock({_KEY}); SELECT pg_advisory_unlock({_KEY}); {_MARK}
 """
 
 _thread = local()
 
 
 def try_lock(session: Session) -> bool:
-    if not session.execute(_TRY).rowcount:
+    if not session.execute(f"{_TRY}; {_HOLD}; {_MARK}").rowcount:
         return False
-    session.execute(_HOLD)
     session.holds_lock = True
     _thread.holder = os.getpid(), session
     return True
@@ -56,6 +60,21 @@ def idle_holder(server: Server) -> Session | None:
         return None
     sound = session.pgconn.transaction_status == TransactionStatus.INTRANS
     return session if sound and session.server.parameters == server.parameters else None
+
+
+@contextmanager
+def keeping_lock(session: Session) -> Iterator[None]:
+    """A failure undoes what the session has not committed, and does not cost it the lock."""
+    was_sound = session.pgconn.transaction_status == TransactionStatus.INTRANS
+    try:
+        yield
+    except BaseException:
+        if session.holds_lock and was_sound:
+            try:
+                session.execute(f"ROLLBACK TO {_MARK}")
+            except BaseException:
+                session.close()  # or a later commit would take half of this one along
+        raise
 
 
 def commit_and_continue(session: Session) -> None:

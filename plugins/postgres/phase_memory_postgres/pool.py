@@ -13,7 +13,7 @@ from psycopg.pq import TransactionStatus
 
 from phase_memory import ConfigError, PhaseMemoryError
 from phase_memory.ports import on_fork
-from phase_memory_postgres.lock import commit_and_continue
+from phase_memory_postgres.lock import commit_and_continue, keeping_lock
 from phase_memory_postgres.server import Server, Session, Timeout, is_timeout
 
 _BRIEF_WAIT_SECONDS = 1.0
@@ -68,16 +68,20 @@ class Pool:
                 own.in_use = was_in_use
 
     @contextmanager
-    def borrow(self, holder: Session) -> Iterator[Session]:
+    def borrow(self, holder: Session, *, writes: bool) -> Iterator[Session]:
         """Like `transaction`, in another pool's session that holds a lock, and keeps it."""
+        differs = self._server.settings != holder.server.settings
         with self._describing_failures(), holder.waiting(self._server.timeout):
-            with holder.transaction():  # a savepoint, so that a failure does not cost the lock
-                holder.execute(self._server.settings)
-                if self._prepare:
-                    self._prepare(holder)
+            with keeping_lock(holder):
+                if differs:
+                    holder.execute(self._server.settings)
+                if prepare := self._prepare:
+                    prepare(holder)
                 yield holder
-                holder.execute(holder.server.settings)
-            commit_and_continue(holder)
+                if differs:
+                    holder.execute(holder.server.settings)
+            if writes or prepare:
+                commit_and_continue(holder)
             self._prepare = None
 
     @contextmanager

@@ -116,7 +116,7 @@ class PostgresSink:
             self._group.submit(lines)
 
     def bookmarks(self) -> dict[str, Bookmark]:
-        with self._session() as session:
+        with self._session(writes=False) as session:
             rows = session.execute("SELECT * FROM log_bookmarks").fetchall()
         return {place: Bookmark(*rest) for place, *rest in rows}
 
@@ -147,11 +147,11 @@ class PostgresSink:
     def close(self) -> None:
         self._pool.close()
 
-    def _session(self) -> AbstractContextManager[Session]:
+    def _session(self, *, writes: bool = True) -> AbstractContextManager[Session]:
         # A writer that waited for a second session could wait for ever: a pooler may have lent
         # all of them to writers.
         holder = idle_holder(self._server)
-        return self._pool.borrow(holder) if holder else self._pool.transaction()
+        return self._pool.borrow(holder, writes=writes) if holder else self._pool.transaction()
 
     def _commit(self, lines: bytes) -> None:
         with self._session() as session:

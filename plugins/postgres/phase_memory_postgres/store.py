@@ -3,20 +3,18 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from hashlib import sha256
-from itertools import islice, takewhile
+from itertools import takewhile
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from phase_memory.ports import Address, LockQueue, Row, StoreError, check_lock_name
 from phase_memory_postgres import tables
 from phase_memory_postgres.erasure import rewrite_table
 from phase_memory_postgres.leases import Leases
-from phase_memory_postgres.lock import commit_and_continue, try_lock, unlock
+from phase_memory_postgres.lock import commit_and_continue, keeping_lock, try_lock, unlock
 from phase_memory_postgres.pool import Busy, Pool
-from phase_memory_postgres.server import Server, Session
-
-T = TypeVar("T")
+from phase_memory_postgres.rows import decode, key, write
+from phase_memory_postgres.server import Server
 
 # Names are bytes, since `text` cannot hold NUL. The planner's statistics would keep sample bodies.
 _TABLE = """
@@ -33,13 +31,6 @@ CREATE INDEX IF NOT EXISTS queue ON rows ("group", position) WHERE shelf = 'case
 CREATE INDEX IF NOT EXISTS tenant_queue ON rows (tenant, "group", position) WHERE shelf = 'case'
 """
 _HAS_QUEUE_INDEXES = "SELECT 1 WHERE to_regclass('tenant_queue') IS NOT NULL"
-_TYPES = [*["bytea"] * 5, "int8", "bytea", "bytea", "int8", "int8", "bytea[]"]
-_DELETE = """
-DELETE FROM rows WHERE ctid = ANY(ARRAY(
-    SELECT (SELECT ctid FROM rows WHERE (shelf, graph, tenant, id) = (s, g, t, i))
-    FROM unnest(%b::bytea[], %b::bytea[], %b::bytea[], %b::bytea[]) AS key(s, g, t, i)
-))
-"""
 # Steps from one tenant to the next, so that looking for an id among all does not scan the graph.
 _NEXT_TENANT = "SELECT tenant FROM rows WHERE shelf = each_shelf AND graph = each_graph"
 _TENANTS = f"""LATERAL (
@@ -54,10 +45,7 @@ _LIST = "(SELECT unnest(%b::bytea[]))"
 _UNSAFE = "SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'"
 
 _LONGEST_PAUSE_SECONDS = 0.01
-_BATCH = 5000
 _FEW_IDS = 100
-_LONGEST_KEY = 500
-_as_row = partial(tuple.__new__, Row)
 
 
 class PostgresStore:
@@ -109,7 +97,7 @@ class PostgresStore:
             values.insert(0, [group.encode() for group in skip])
         columns = f'shelf, graph, tenant, id, {body}, position, "group", kind, revision, stored_at'
         found = self._query(f"SELECT {columns}, long_address FROM {source}", values)
-        return sorted(map(_decode, found), key=attrgetter("position"))
+        return sorted(map(decode, found), key=attrgetter("position"))
 
     def groups(self, shelf: str, graph: str, tenants: Sequence[str] | None) -> set[str]:
         source, values = _matching([shelf], graph, tenants, None)
@@ -124,7 +112,7 @@ class PostgresStore:
             with suppress(StoreError), self._pool.transaction() as session, session.transaction():
                 session.execute(_QUEUE_INDEXES)
         self._looked_for_indexes = True
-        owners = [] if tenant is None else [_key(tenant)]
+        owners = [] if tenant is None else [key(tenant)]
         where = f"""shelf = 'case' AND "group" = %b{" AND tenant = %b" * len(owners)}"""
         where += " AND position(%b IN body) > 0" * len(parts)
         query = f"SELECT * FROM rows WHERE {where} AND position > %s ORDER BY position LIMIT %s"
@@ -132,7 +120,7 @@ class PostgresStore:
             # Before the table is analysed, the planner expects few cases, and would sort them all.
             session.execute("SET LOCAL enable_sort = off")
             values = [group.encode(), *owners, *parts, after, limit]
-            return [*map(_decode, session.execute(query, values, binary=True).fetchall())]
+            return [*map(decode, session.execute(query, values, binary=True).fetchall())]
 
     def lock(self, *, wait: bool = True) -> AbstractContextManager[bool]:
         return self._locks.hold("", wait, partial(self._try_lock, wait))
@@ -156,8 +144,8 @@ class PostgresStore:
 
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
         with self._pool.transaction() as session:
-            with session.transaction():  # a savepoint, so that a failure does not cost the lock
-                _write(session, put, remove)
+            with keeping_lock(session):
+                write(session, put, remove)
                 self._leases.check_held(session)
             commit_and_continue(session)
 
@@ -178,43 +166,6 @@ class PostgresStore:
             return session.execute(statement, values, binary=True).fetchall()
 
 
-def _write(session: Session, put: Iterable[Row], remove: Iterable[Address]) -> None:
-    for addresses in _batches(remove):
-        _delete(session, [tuple(map(_key, address)) for address in addresses])
-    for rows in _batches(put):
-        latest = {fields[:4]: fields for fields in map(_encode, rows)}
-        _delete(session, latest)
-        with session.cursor().copy("COPY rows FROM STDIN (FORMAT binary)") as copy:
-            copy.set_types(_TYPES)
-            for fields in latest.values():
-                copy.write_row(fields)
-
-
-def _key(name: str) -> bytes:
-    """An index entry has at most 2,704 bytes, so a long name is cut, and ends in its digest."""
-    whole = name.encode()
-    return whole if len(whole) <= _LONGEST_KEY else whole[:_LONGEST_KEY] + sha256(whole).digest()
-
-
-def _encode(row: Row) -> tuple[Any, ...]:
-    shelf, graph, tenant, id, body, position, group, kind, revision, stored_at = row
-    address, long = [shelf.encode(), graph.encode(), tenant.encode(), id.encode()], None
-    if max(map(len, address)) > _LONGEST_KEY:
-        address, long = [*map(_key, row.address)], address
-    return (*address, body, position, group.encode(), kind.encode(), revision, stored_at, long)
-
-
-def _decode(fields: tuple[Any, ...]) -> Row:
-    shelf, graph, tenant, id, body, position, group, kind, revision, stored_at, long = fields
-    if long:
-        shelf, graph, tenant, id = long
-    address = shelf.decode(), graph.decode(), tenant.decode(), id.decode()
-    row: Row = _as_row(
-        (*address, body, position, group.decode(), kind.decode(), revision, stored_at)
-    )
-    return row
-
-
 def _matching(
     shelves: Sequence[str],
     graph: str | None,
@@ -228,7 +179,7 @@ def _matching(
     """
     graphs = None if graph is None else [graph]
     columns = {"shelf": shelves, "graph": graphs, "tenant": tenants, "id": ids}
-    given = {name: [*{*map(_key, names)}] for name, names in columns.items() if names is not None}
+    given = {name: [*{*map(key, names)}] for name, names in columns.items() if names is not None}
     sources = {name: f"unnest(%b::bytea[]) AS each_{name}" for name in given}
     if tenants is None and ids is not None and len(ids) <= _FEW_IDS:
         sources["tenant"] = _TENANTS
@@ -239,12 +190,3 @@ def _matching(
     rest = "".join(f" AND ({name} IN {_LIST}) IS TRUE" for name in given if name not in leading)
     lookup = f"LATERAL (SELECT * FROM rows WHERE {equal} OFFSET 0) AS found"
     return f"{lists}{lookup} WHERE true{rest}", [*given.values()]
-
-
-def _delete(session: Session, keys: Iterable[Sequence[bytes]]) -> None:
-    session.execute(_DELETE, [list(column) for column in zip(*keys, strict=True)])
-
-
-def _batches(items: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, _BATCH)), [])

@@ -5,13 +5,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
+import psycopg
 import pytest
 
 from commands import run
 from phase_memory import AuditError, Denied, PhaseMemoryError, Runtime, testing
 from phase_memory.audit import SigningKey, verify_log
+from phase_memory.testing.store import ids, row
 from phase_memory_postgres import PostgresSink, PostgresStore
-from stores import approve, backup, pending
+from stores import approve, backup, of, pending
 from support import jsonl, node
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -258,3 +260,48 @@ def test_hosts_that_have_the_next_key_write_through_a_rotation(postgres, tmp_pat
     assert run("show", "a", "--graph", "g", cwd=tmp_path, **given).returncode == 0
     status = verified(postgres)
     assert (status.sealed, len(status.handovers)) == (len(postgres.lines()), 1)
+
+
+def test_a_small_write_keeps_the_other_writers_waiting_for_few_statements(postgres, monkeypatch):
+    statements, execute = [], psycopg.Cursor.execute
+
+    def counted(cursor, statement, *values, **options):
+        statements.append(statement)
+        return execute(cursor, statement, *values, **options)
+
+    with host(postgres) as runtime:
+        runtime.import_graph([node("a")], "g", **of("t"))
+        monkeypatch.setattr(psycopg.Cursor, "execute", counted)
+        runtime.import_graph([node("b")], "g", **of("t"))
+    assert 10 < len(statements) <= 33
+
+
+def test_writers_of_several_tenants_get_positions_in_the_order_of_their_commits(postgres):
+    def work(number, barrier):
+        with host(postgres) as runtime:
+            barrier.wait()
+            for n in range(5):
+                runtime.import_graph([node(str(n))], "g", **of(f"t{number}"))
+
+    in_processes(4, work)
+    with closing(PostgresStore(postgres.url)) as store:
+        history = store.read(["event"], "g", None)
+        assert store.read(["journal"], None, None) == []
+    done = [event["operation_id"] for event in postgres.events() if event["stage"] == "done"]
+    assert [json.loads(row.body)["operation_id"] for row in history] == done
+    assert len({row.position for row in history}) == 20
+
+
+def test_an_event_that_the_server_refuses_does_not_cost_a_writer_the_lock(postgres):
+    with host(postgres) as runtime, closing(PostgresStore(postgres.url)) as other:
+        runtime.import_graph([node("a")], "g")
+        postgres.sql("ALTER TABLE log_events ADD CHECK (number < 3)")
+        with runtime.store.lock():
+            runtime.store.commit([row("before")])
+            with pytest.raises(AuditError):
+                runtime.plan_activation([])
+            with other.lock(wait=False) as held:
+                assert held is False
+            runtime.store.commit([row("after")])
+        assert sorted(ids(other.read(["node"], "g", None))) == ["a", "after", "before"]
+    assert verified(postgres).sealed == 2

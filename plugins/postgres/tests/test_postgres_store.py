@@ -187,3 +187,25 @@ def test_a_table_without_the_queues_indexes_gets_them(store, postgres):
         (before,) = session.execute(fetched).fetchone()
         assert store.read_queue("open", "t", 1000, 5) == rows[1000:1005]
         assert session.execute(fetched).fetchone()[0] - before < 10
+
+
+@pytest.mark.parametrize("count", [1, 32, 33, 5001])
+def test_a_commit_of_any_size_replaces_rows_without_the_right_to_update(store, postgres, count):
+    commit(store, [row("0", body=b"old"), row("other", position=count)])
+    postgres.sql("REVOKE UPDATE ON rows FROM agent")
+    rows = [row(str(at), position=at) for at in range(count)]
+    commit(store, [row("0", body=b"overtaken"), *rows])
+    assert store.read(["node"], "g", None) == [*rows, row("other", position=count)]
+
+
+def test_nothing_of_a_commit_that_failed_comes_in_with_the_next(store):
+    def rows():
+        yield from (row(str(number)) for number in range(5001))
+        raise KeyError
+
+    with store.lock():
+        store.commit([row("first")])
+        with pytest.raises(KeyError):
+            store.commit(rows(), [row("first").address])
+        store.commit([row("next")])
+    assert sorted(ids(store.read(["node"], None, None))) == ["first", "next"]
