@@ -61,14 +61,14 @@ impl Automaton {
 
     /// How many of the bytes match. With `EARLIEST`, any match will do.
     /// `total` grows by how many it took to tell.
-    #[inline]
+    #[inline(always)]
     pub fn run<const EARLIEST: bool>(
         &mut self,
         bytes: impl Iterator<Item = u8>,
         total: &mut usize,
     ) -> Option<usize> {
         if self.steps.len() + self.origins.len() > CAPACITY {
-            *self = Self::new(self.nfa.clone());
+            self.start_afresh();
         }
         let (mut row, mut read, mut end) = (0, 0, None);
         for byte in bytes {
@@ -127,6 +127,11 @@ impl Automaton {
             self.learn(place, byte);
         }
         (place, self.steps[place])
+    }
+
+    #[cold]
+    fn start_afresh(&mut self) {
+        *self = Self::new(self.nfa.clone());
     }
 
     #[cold]

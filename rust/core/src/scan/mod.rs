@@ -12,6 +12,7 @@ mod matching;
 mod pattern;
 mod replacing;
 mod rescan;
+mod sieve;
 mod triggers;
 mod words;
 

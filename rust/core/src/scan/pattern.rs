@@ -81,7 +81,7 @@ impl Pattern {
         Some((start..stop, end))
     }
 
-    #[inline]
+    #[inline(always)]
     fn ready<'a>(&self, automata: &'a mut Vec<Option<Box<Automaton>>>) -> &'a mut Automaton {
         if automata.len() <= self.number {
             automata.resize_with(self.number + 1, || None);

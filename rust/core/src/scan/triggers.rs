@@ -12,6 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Program;
 use super::rescan::Scope;
+use super::sieve::Sieve;
 
 const TRIGGER_BYTES: usize = 8;
 
@@ -40,6 +41,8 @@ pub struct Triggers {
     not_behind: Vec<Vec<u8>>,
     /// For each length, the rules of each trigger.
     rules: [HashMap<u64, Vec<Use>>; TRIGGER_BYTES],
+    /// Most of what passes the first filter is no trigger.
+    sieve: Sieve,
     /// The rules for generated runs, with the least surprise and evidence that each needs.
     generated: Vec<(usize, (i32, i32))>,
     pub skips_ids: bool,
@@ -57,6 +60,7 @@ impl Triggers {
             }
         }
         let bytes_of = |shape: u8| bytes_of[usize::from(shape)].iter().map(|&b| usize::from(b));
+        let mut sieve = Sieve::default();
         let mut begun = HashSet::default();
         for (number, rule) in program.rules.iter().enumerate() {
             let usable = |trigger: &&Vec<u8>| (1..=TRIGGER_BYTES).contains(&trigger.len());
@@ -77,6 +81,7 @@ impl Triggers {
                     bytes_of(trigger[place - 1]).for_each(|previous| allow(previous, place));
                 }
                 let word = word(trigger.iter().map(u8::to_ascii_lowercase));
+                sieve.insert(word);
                 let capitals = capitals(trigger);
                 rules[last].entry(word).or_default().push(Use {
                     rule: number,
@@ -93,6 +98,7 @@ impl Triggers {
             ruled_out: table.try_into().expect("a row for each byte"),
             not_behind: not_behind.collect(),
             rules,
+            sieve,
         }
     }
 
@@ -146,36 +152,31 @@ impl Triggers {
             !(mem::replace(&mut state, (steps >> 64) as u64) | steps as u64)
         };
         let (blocks, rest) = text.as_chunks::<8>();
-        for (number, batch) in blocks.chunks(64).enumerate() {
-            // No branch depends on the text here, since each wrong guess costs a block's time.
+        for first in (0..=blocks.len()).step_by(64) {
+            // Few branches depend on the text here, since each wrong guess costs a block's time.
+            let batch = &blocks[first..blocks.len().min(first + 64)];
             let (mut ends, mut marked) = ([0; 64], 0_u64);
             for (place, (ends, block)) in ends.iter_mut().zip(batch).enumerate() {
                 *ends = ends_in(block);
                 marked |= u64::from(*ends != 0) << place;
             }
+            if let Some(ends) = ends.get_mut(batch.len()) {
+                *ends = ends_in(&last_block(text)) & u64::MAX >> (56 - 8 * rest.len());
+                marked |= u64::from(*ends != 0) << batch.len();
+            }
+            // Each bit of `ends` is a length of trigger, in the byte at which it may end.
             while marked != 0 {
                 let place = marked.trailing_zeros() as usize;
-                marked &= marked - 1;
-                self.confirm_all(text, 8 * (64 * number + place), ends[place], hits);
+                let bit = ends[place].trailing_zeros() as usize;
+                ends[place] &= ends[place] - 1;
+                marked ^= u64::from(ends[place] == 0) << place;
+                self.confirm(text, 8 * (first + place) + bit / 8 + 1, bit % 8, hits);
             }
         }
-        let last = std::array::from_fn(|at| *rest.get(at).unwrap_or(&b' '));
-        let ends = ends_in(&last) & u64::MAX >> (56 - 8 * rest.len());
-        self.confirm_all(text, 8 * blocks.len(), ends, hits);
         hits[known..].iter_mut().for_each(|hit| hit.at += offset);
     }
 
-    /// Each bit of `ends` is a length of trigger, in the byte at which it may end.
-    #[inline]
-    fn confirm_all(&self, text: &[u8], block: usize, mut ends: u64, hits: &mut Vec<Hit>) {
-        while ends != 0 {
-            let bit = ends.trailing_zeros() as usize;
-            ends &= ends - 1;
-            self.confirm(text, block + bit / 8 + 1, bit % 8, hits);
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn confirm(&self, text: &[u8], end: usize, last: usize, hits: &mut Vec<Hit>) {
         let shaped = |byte: &u8| self.shape[usize::from(*byte)];
         let shape = |at: usize| text.get(at).map_or(b' ', shaped);
@@ -186,8 +187,9 @@ impl Triggers {
             Some(bytes) => word(bytes.iter().map(shaped)),
             None => word((end.saturating_sub(TRIGGER_BYTES)..end).map(shape)),
         };
-        let at = end - 1 - last;
-        if let Some(rules) = self.rules[last].get(&(shapes & u64::MAX >> (56 - 8 * last)))
+        let (at, word) = (end - 1 - last, shapes & u64::MAX >> (56 - 8 * last));
+        if self.sieve.may_hold(word)
+            && let Some(rules) = self.rules[last].get(&word)
             && at < text.len()
         {
             let (previous, first) = (shape(at.wrapping_sub(1)), shape(at));
@@ -202,6 +204,17 @@ impl Triggers {
             }));
         }
     }
+}
+
+/// The bytes after the last whole block, and then spaces.
+#[inline]
+fn last_block(text: &[u8]) -> [u8; 8] {
+    let Some(last) = text.last_chunk() else {
+        return std::array::from_fn(|at| *text.get(at).unwrap_or(&b' '));
+    };
+    let spaces = u128::from(u64::from_le_bytes([b' '; 8])) << 64;
+    let padded = u128::from(u64::from_le_bytes(*last)) | spaces;
+    ((padded >> (64 - 8 * (text.len() % 8))) as u64).to_le_bytes()
 }
 
 fn may_follow(previous: u8, first: u8, not_behind: &[u8]) -> bool {
