@@ -48,6 +48,12 @@ class Vocabulary(NamedTuple):
     """The pairs of letters that are common in words."""
     clues: tuple[tuple[int, str], ...]
     """Words by their weight. The head of `[clues]` in `rules.toml` says how they are weighed."""
+    named: str
+    """Matches, backwards, before a run that has a name of its own."""
+    refers_back: str
+    """Matches, backwards, before a run that an earlier sentence announced."""
+    explained: str
+    """Matches after a run that the next words explain. Its group is those words."""
 
 
 class Checksum(NamedTuple):
@@ -96,9 +102,11 @@ class Rule(NamedTuple):
     """Whether its triggers are wanted inside a UUID or a long run of hex. If no rule's are, none
     are looked for there."""
     generated: tuple[int, int] | None = None
-    """It is also tried at each run that has at least this surprise, and this evidence before it."""
+    """It is also tried at each run that has at least this surprise, and this evidence around it."""
     tail: str = ""
     """A value that has passed every check also takes what this matches after it."""
+    only_after: str = ""
+    """Must match the text before the match, read backwards."""
 
 
 class CheckedRule(Rule):

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,10 @@ def builtin_rules() -> tuple[Rule, ...]:
 def vocabulary() -> Vocabulary:
     runs, clues = _book()["runs"], _book()["clues"]
     pairs = " ".join(row[0] + second for row in runs["usual_pairs"].split() for second in row[2:])
-    return Vocabulary(runs["lead"], pairs, tuple((int(n), words) for n, words in clues.items()))
+    weighted = tuple((int(weight), words) for weight, words in clues.items())
+    reader = _Reader(_book())
+    around = (reader.pattern(runs, name) for name in ("named", "refers_back", "explained"))
+    return Vocabulary(runs["lead"], pairs, weighted, *around)
 
 
 @cache
@@ -90,10 +93,11 @@ class _Reader:
         for name, pattern in book["parts"].items():
             self._parts[name] = self._expand("".join(_listed(pattern)))
 
-    def rule(self, entry: Table) -> Rule:
-        def pattern(field: str) -> str:
-            return self._expand("".join(_listed(entry[field]))) if field in entry else ""
+    def pattern(self, entry: Table, field: str) -> str:
+        return self._expand("".join(_listed(entry[field]))) if field in entry else ""
 
+    def rule(self, entry: Table) -> Rule:
+        pattern = partial(self.pattern, entry)
         # There is no lookahead, but an empty value is no value: `x()|y` finds y where x is not.
         main = pattern("pattern")
         if label := pattern("label"):
@@ -115,6 +119,7 @@ class _Reader:
             in_ids=False,
             generated=(entry["surprise"], entry["evidence"]) if "evidence" in entry else None,
             tail=pattern("tail"),
+            only_after=pattern("only_after"),
             unless=tuple(map(self._expand, entry.get("unless", ()))),
             checksums=tuple(map(self._checksum, entry.get("checksums", ()))),
             **{name: entry[name] for name in ("credential", "keyed", "reach") if name in entry},

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use phase_memory_core::parallel;
-use phase_memory_core::scan::{self, Checksum, Patterns, Signs, Tally, Vocabulary};
+use phase_memory_core::scan::{self, Checksum, Patterns, Phrases, Signs, Tally};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
@@ -28,8 +28,28 @@ struct Program {
     payload_back: String,
     payload: String,
     derived_signs: [String; 2],
-    vocabulary: (String, String, Vec<(i32, String)>),
+    vocabulary: Vocabulary,
     key: [u8; 32],
+}
+
+#[derive(FromPyObject)]
+struct Vocabulary {
+    lead: String,
+    usual_pairs: String,
+    clues: Vec<(i32, String)>,
+    named: String,
+    refers_back: String,
+    explained: String,
+}
+
+fn vocabulary(words: Vocabulary, patterns: &mut Patterns) -> scan::Vocabulary {
+    let phrases = Phrases {
+        lead: patterns.get(words.lead),
+        named: patterns.get(words.named),
+        refers_back: patterns.get(words.refers_back),
+        explained: patterns.get(words.explained),
+    };
+    scan::Vocabulary::new(phrases, &words.usual_pairs, &words.clues)
 }
 
 #[derive(FromPyObject)]
@@ -52,6 +72,7 @@ struct Rule {
     in_ids: bool,
     generated: Option<(i32, i32)>,
     tail: String,
+    only_after: String,
 }
 
 fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
@@ -68,6 +89,7 @@ fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
         not_before: optional(rule.not_before),
         in_payload: optional(rule.in_payload),
         tail: optional(rule.tail),
+        only_after: optional(rule.only_after),
         in_ids: rule.in_ids,
         generated: rule.generated,
         pattern: patterns.get(rule.pattern),
@@ -102,7 +124,6 @@ impl Scanner {
     #[new]
     fn new(program: Program) -> Self {
         let mut patterns = Patterns::default();
-        let (lead, usual_pairs, clues) = program.vocabulary;
         let rules = program
             .rules
             .into_iter()
@@ -116,7 +137,7 @@ impl Scanner {
             payload_back: patterns.get(program.payload_back),
             payload: patterns.get(program.payload),
             derived_signs: Signs::new(program.derived_signs),
-            vocabulary: Vocabulary::new(patterns.get(lead), &usual_pairs, &clues),
+            vocabulary: vocabulary(program.vocabulary, &mut patterns),
             key: program.key,
         });
         Self { core }

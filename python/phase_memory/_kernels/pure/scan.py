@@ -142,15 +142,17 @@ _IN_RUN = re.sub(rb"[\w+/-]", b"x", bytes(range(256)))
 _RUN = re.compile(b"x" * 16 + b"x*")
 _ID = re.compile(rb"[0-9a-f]{32,128}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _RUN_SIGHT, _LEAST_SURPRISE, _ID_SURPRISE = 128, 6, 12
-# Read backwards, so a capital ends a word. What is no word is a pause.
-_WORD = re.compile(rb"([a-z\x80-\xef]+[A-Z]?|[A-Z]+)|[\n\v,;]| \.")
-_CLUE_SIGHT, _CLUE_LETTERS, _CLUE_REACH = 96, 16, 4
+# Read backwards, so a capital ends a word. A number counts as one. What is no word is a pause.
+_WORD = re.compile(rb"([a-z\x80-\xef]+[A-Z]?|[A-Z]+| \d)|[\n\v,;]| \.")
+_CLUE_SIGHT, _CLUE_LETTERS, _CLUE_REACH, _PAUSE = 128, 16, 4, 2
+_SHORTEST_COMPOUND = 5
 
 
 class Generated:
-    """Runs that look generated, and what the words before them say."""
+    """Runs that look generated, and what the words around them say."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
         self._lead = compiled(vocabulary.lead)
         self._usual = set(vocabulary.usual_pairs.encode().split())
         self._surprise = lru_cache(maxsize=None)(self._surprise_of)
@@ -182,25 +184,50 @@ class Generated:
             return 1
         return -1 if pair.lower() in self._usual else 2
 
-    def evidence(self, key: bytes, text: bytes, at: int, is_id: bool = False) -> int:
-        """How strongly what stands before `at` announces a credential. Below 0, it denies one."""
-        behind = (key + KEY_END + text[max(0, at - _CLUE_SIGHT) : at])[::-1][:_CLUE_SIGHT]
-        words = [each.lower() or b"," for each in _WORD.findall(behind.partition(PLACEHOLDER)[0])]
-        in_prose = is_id and behind[:1] == b" " and behind[1:2].islower() and behind[:3] != b" si"
-        reach = 1 if in_prose else _CLUE_REACH
-        distance = evidence = 0
+    def evidence(self, key: bytes, text: bytes, at: int, end: int, is_id: bool) -> int:
+        """How strongly the words around a run announce a credential. Below 0, they deny one."""
+        before = (key and key + KEY_END) + text[max(0, at - _CLUE_SIGHT) : at]
+        is_named = False
+        if match_backwards(self._vocabulary.refers_back, before, len(before)):
+            evidence = self.weigh(before, farthest=_PAUSE)
+        elif is_named := bool(match_backwards(self._vocabulary.named, before, len(before))):
+            evidence = self.weigh(before, behind_name=_CLUE_REACH if is_id else _PAUSE)
+        else:
+            evidence = self.weigh(before)
+        if evidence < 0 or end - at > _RUN_SIGHT:
+            return evidence
+        if not (after := compiled(self._vocabulary.explained).match(text, end, end + _CLUE_SIGHT)):
+            return evidence
+        explained = self.weigh(text[slice(*value_span(after))], behind_name=_CLUE_REACH)
+        if explained < 0:
+            return evidence or -1
+        return max(evidence, explained - _PAUSE * is_named)
+
+    def weigh(self, text: bytes, behind_name: int = 1, farthest: int = _CLUE_REACH) -> int:
+        """The evidence in the last words of `text`.
+
+        What stands before the last word is at least `behind_name` away, and at most `farthest`.
+        """
+        behind = text[::-1][:_CLUE_SIGHT].partition(PLACEHOLDER)[0]
+        words = [each or b"," for each in _WORD.findall(behind)]
+        distance = evidence = step = 0
         for word, further in pairwise([*words, b""]):
-            if distance >= reach:
-                break
             weight = self._weight(word, further)
             if weight and weight + distance < 0:
                 return evidence or -1
             evidence = max(evidence, (weight or 0) - distance)
-            distance += 2 if word == b"," else len(word) > 1 and weight != 0
+            if (word == b"," and step != _PAUSE) or (len(word) > 1 and weight != 0):
+                step = _PAUSE if word == b"," else 1
+                distance = min(max(distance + step, behind_name), farthest)
+            if distance >= _CLUE_REACH:
+                break
         return evidence
 
     def _weight(self, word: bytes, further: bytes) -> int | None:
-        stands_alone = len(word) <= 2 or self._weights.get(word) == 0
+        # Capitals may end a name, as in OpenAI. Other short words would spell one by chance.
+        ends_name = word.isupper() and len(word + further) >= _SHORTEST_COMPOUND
+        word, further = word.lower(), further.lower()
+        stands_alone = (len(word) <= 2 and not ends_name) or self._weights.get(word) == 0
         for spelling in (word if stands_alone else word + further, word):
             if spelling[:_CLUE_LETTERS] in self._weights:
                 return self._weights[spelling[:_CLUE_LETTERS]]
@@ -278,6 +305,8 @@ def try_rule(rule: Rule, text: bytes, at: int) -> tuple[int, int] | None:
             return None
         at = max(0, at - behind.end())
     if rule.not_after and match_backwards(rule.not_after, text, at):
+        return None
+    if rule.only_after and not match_backwards(rule.only_after, text, at):
         return None
     if rule.but_not and compiled(rule.but_not).match(text, at):
         return None
@@ -421,7 +450,7 @@ class Scanner:
         """The key, if it means something; and what rules see before the text, if it is a label."""
         if not (name := utf8(key)):
             return b"", b""
-        evidence = self._generated.evidence(name, b"", 0)
+        evidence = self._generated.weigh(name)
         if evidence > 0 or any(self._program.rules[n].keyed for n, _ in self._triggers.find(name)):
             return name, name + KEY_END
         return name if evidence else b"", b""
@@ -430,7 +459,7 @@ class Scanner:
         whole, skip = label + text, len(label)
         hits, searched = [], 0
         for at, end, surprise, is_id in self._generated.runs(text):
-            evidence = self._generated.evidence(key, text, at, is_id)
+            evidence = self._generated.evidence(key, text, at, end, is_id)
             hits += [(n, skip + at) for n, s, e in self._needs if surprise >= s and evidence >= e]
             if is_id and self._skips_ids:
                 hits += self._triggers.find(whole[searched : skip + at], searched)

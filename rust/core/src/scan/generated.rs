@@ -1,4 +1,4 @@
-//! Runs that look generated, and what the words before them say.
+//! Runs that look generated, and what the words around them say.
 
 use std::ops::Range;
 
@@ -6,25 +6,37 @@ use foldhash::HashMap;
 use wide::u8x16;
 
 use super::folding::{KEY_END, PLACEHOLDER};
-use super::matching::forwards;
+use super::matching::{LOOK_BACK_BYTES, backwards, forwards};
 use super::pattern::{Caches, Pattern};
+use super::sieve::Sieve;
 
 const SHORTEST_RUN: usize = 16;
 const RUN_SIGHT: usize = 128;
 pub const LONGEST_ID: usize = RUN_SIGHT;
 const LEAST_SURPRISE: i32 = 6;
 const ID_SURPRISE: i32 = 12;
-const CLUE_SIGHT: usize = 96;
+const CLUE_SIGHT: usize = 128;
 const CLUE_REACH: i32 = 4;
+const PAUSE: i32 = 2;
+const SHORTEST_COMPOUND: usize = 5;
 /// Nothing further than this from the start of a run decides which rules are tried on it.
-pub const RUN_REACH: usize = RUN_SIGHT + 16;
+pub const RUN_REACH: usize = 2 * RUN_SIGHT + CLUE_SIGHT + 1;
+
+/// The patterns for what stands in and around a run.
+pub struct Phrases {
+    pub lead: Pattern,
+    pub named: Pattern,
+    pub refers_back: Pattern,
+    pub explained: Pattern,
+}
 
 pub struct Vocabulary {
-    lead: Pattern,
+    phrases: Phrases,
     weights: HashMap<Word, i32>,
     endings: Vec<(Word, i32)>,
-    /// The last three letters of each listed word. Few other words get past this.
-    last_letters: Box<[u32; 1 << 10]>,
+    /// Up to six last letters of each listed word; and inverted, three of each ending.
+    /// Few other words get past this.
+    last_letters: Sieve,
     pairs: Box<[[i8; 128]; 128]>,
 }
 
@@ -53,36 +65,28 @@ impl Word {
         Self(first.0.unbounded_shl(self.bits()) | self.0)
     }
 
+    fn last(self, letters: u32) -> u64 {
+        self.0 as u64 & u64::MAX >> (64 - 8 * letters)
+    }
+
     fn ends_with(self, end: Self) -> bool {
         (self.0 ^ end.0).trailing_zeros() >= end.bits()
     }
 }
 
-/// A place and a bit in `Vocabulary::last_letters`.
-fn last_letters(word: &[u8]) -> (usize, u32) {
-    let from_end = |steps| {
-        word.get(word.len().wrapping_sub(steps))
-            .map_or(0, |byte| byte & 31)
-    };
-    (
-        usize::from(from_end(1)) << 5 | usize::from(from_end(2)),
-        1 << from_end(3),
-    )
-}
-
 impl Vocabulary {
-    pub fn new(lead: Pattern, usual_pairs: &str, clues: &[(i32, String)]) -> Self {
+    pub fn new(phrases: Phrases, usual_pairs: &str, clues: &[(i32, String)]) -> Self {
         let (mut weights, mut endings) = (HashMap::default(), Vec::new());
-        let mut listed = Box::new([0; _]);
+        let mut last_letters = Sieve::default();
         for (weight, words) in clues {
             for word in words.split_whitespace() {
-                let letters = word.trim_start_matches('*').as_bytes();
+                let listed = Word::new(word.trim_start_matches('*').as_bytes());
                 if word.starts_with('*') {
-                    endings.push((Word::new(letters), *weight));
+                    endings.push((listed, *weight));
+                    last_letters.insert(!listed.last(3));
                 }
-                weights.insert(Word::new(letters), *weight);
-                let (place, bit) = last_letters(letters);
-                listed[place] |= bit;
+                weights.insert(listed, *weight);
+                (1..=6).for_each(|letters| last_letters.insert(listed.last(letters)));
             }
         }
         let mut is_usual = [[false; 128]; 128];
@@ -100,10 +104,10 @@ impl Vocabulary {
         };
         let row = |first| std::array::from_fn(|second| of_pair(first as u8, second as u8));
         Self {
-            lead,
+            phrases,
             weights,
             endings,
-            last_letters: listed,
+            last_letters,
             pairs: Box::new(std::array::from_fn(row)),
         }
     }
@@ -119,10 +123,18 @@ impl Vocabulary {
         let is_id = span.len() <= LONGEST_ID && is_id(run);
         let mut surprise = ID_SURPRISE;
         if !is_id {
-            let lead = self.lead.end(forwards(run), caches).unwrap_or(0);
-            let of =
-                |pair: &[u8]| self.pairs[usize::from(pair[0] & 127)][usize::from(pair[1] & 127)];
-            surprise = run[lead..].windows(2).map(|pair| i32::from(of(pair))).sum();
+            let of = |pair: &[u8]| {
+                i32::from(self.pairs[usize::from(pair[0] & 127)][usize::from(pair[1] & 127)])
+            };
+            // Most runs are names, which fall short wherever their plain words end.
+            let most = run
+                .windows(2)
+                .fold(0, |most, pair| (most + of(pair)).max(0));
+            if most < LEAST_SURPRISE {
+                return None;
+            }
+            let lead = self.phrases.lead.end(forwards(run), caches).unwrap_or(0);
+            surprise = run[lead..].windows(2).map(of).sum();
             span.start += lead;
         }
         (surprise >= LEAST_SURPRISE).then_some(Run {
@@ -132,20 +144,48 @@ impl Vocabulary {
         })
     }
 
-    /// How strongly the end of `before`, which stands under `key`, announces a credential.
-    pub(super) fn evidence(&self, key: &[u8], before: &[u8], is_id: bool) -> i32 {
+    /// How strongly the words around a run, in a text under `key`, announce a credential.
+    pub(super) fn evidence(&self, key: &[u8], text: &[u8], run: &Run, caches: &mut Caches) -> i32 {
         let joined;
-        let mut behind = before;
+        let mut before = &text[..run.span.start];
         if !key.is_empty() && before.len() < CLUE_SIGHT {
             joined = [key, &[KEY_END], before].concat();
-            behind = &joined;
+            before = &joined;
         }
-        behind = &behind[behind.len().saturating_sub(CLUE_SIGHT)..];
-        let in_prose =
-            is_id && matches!(behind, [.., b'a'..=b'z', b' ']) && !behind.ends_with(b"is ");
-        let reach = if in_prose { 1 } else { CLUE_REACH };
-        let (mut distance, mut evidence) = (0, 0);
-        while distance < reach
+        let mut follows =
+            |phrase: &Pattern| phrase.matches(backwards(before, LOOK_BACK_BYTES), caches);
+        let (behind_name, farthest) = if follows(&self.phrases.refers_back) {
+            (1, PAUSE)
+        } else if follows(&self.phrases.named) {
+            (if run.is_id { CLUE_REACH } else { PAUSE }, CLUE_REACH)
+        } else {
+            (1, CLUE_REACH)
+        };
+        let evidence = self.weigh_within(before, behind_name, farthest);
+        if evidence < 0 || run.span.len() > RUN_SIGHT {
+            return evidence;
+        }
+        let after = &text[run.span.end..text.len().min(run.span.end + CLUE_SIGHT)];
+        let Some((words, _)) = self.phrases.explained.value(after, caches) else {
+            return evidence;
+        };
+        match self.weigh_within(&after[words], CLUE_REACH, CLUE_REACH) {
+            ..0 if evidence == 0 => -1,
+            explained if behind_name > 1 => evidence.max(explained - PAUSE),
+            explained => evidence.max(explained),
+        }
+    }
+
+    /// The evidence in the last words of `text`.
+    pub(super) fn weigh(&self, text: &[u8]) -> i32 {
+        self.weigh_within(text, 1, CLUE_REACH)
+    }
+
+    /// What stands before the last word is at least `behind_name` away, and at most `farthest`.
+    fn weigh_within(&self, text: &[u8], behind_name: i32, farthest: i32) -> i32 {
+        let mut behind = &text[text.len().saturating_sub(CLUE_SIGHT)..];
+        let (mut distance, mut evidence, mut step) = (0, 0, 0);
+        while distance < CLUE_REACH
             && let Some(word) = pop_word(&mut behind)
         {
             let weight = self.weight(word, behind);
@@ -156,33 +196,39 @@ impl Vocabulary {
                 Some(weight) => evidence = evidence.max(weight - distance),
                 None => {}
             }
-            distance += match word {
-                b"," => 2,
-                [_] => 0,
-                _ => i32::from(weight != Some(0)),
+            step = match word {
+                b"," if step != PAUSE => PAUSE,
+                [_, _, ..] if weight != Some(0) => 1,
+                _ => continue,
             };
+            distance = (distance + step).max(behind_name).min(farthest);
         }
         evidence
     }
 
     #[inline]
-    fn weight(&self, word: &[u8], mut behind: &[u8]) -> Option<i32> {
-        let (place, bit) = last_letters(word);
-        (self.last_letters[place] & bit != 0).then_some(())?;
-        let word = Word::new(word);
+    fn weight(&self, letters: &[u8], mut behind: &[u8]) -> Option<i32> {
+        let (word, sieve) = (Word::new(letters), &self.last_letters);
+        (sieve.may_hold(word.last(6)) | sieve.may_hold(!word.last(3))).then_some(())?;
+        // Capitals may end a name, as in OpenAI. Other short words would spell one by chance.
+        let is_short = letters.len() <= 2;
+        let may_end_name = is_short && letters.iter().all(u8::is_ascii_uppercase);
         let own = self.weights.get(&word);
-        if own == Some(&0) || word.bits() <= 16 {
+        if own == Some(&0) || is_short && !may_end_name {
             return own.copied();
         }
-        let both = pop_word(&mut behind).map(|first| word.after(Word::new(first)));
+        let first = pop_word(&mut behind)
+            .filter(|first| !is_short || first.len() + letters.len() >= SHORTEST_COMPOUND);
+        let both = first.map(|first| word.after(Word::new(first)));
         let ending = || self.endings.iter().find(|each| word.ends_with(each.0));
         let weight = both.and_then(|both| self.weights.get(&both)).or(own);
         weight.or_else(|| Some(&ending()?.1)).copied()
     }
 }
 
-/// Takes the last word off a text. Any pause is a comma, and a placeholder ends the search.
-#[inline]
+/// Takes the last word off a text. Any pause is a comma, a number counts as a word, and
+/// a placeholder ends the search.
+#[inline(always)]
 fn pop_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
     let is_small = |byte: &u8| matches!(byte, b'a'..=b'z' | 0x80..0xf0);
     loop {
@@ -198,6 +244,7 @@ fn pop_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
             match (rest.last(), *last) {
                 (_, PLACEHOLDER) => return None,
                 (_, b'\n' | 0x0b | b',' | b';') | (Some(b'.'), b' ') => return Some(b","),
+                (Some(b'0'..=b'9'), b' ') => return Some(b"0 "),
                 _ => continue,
             }
         };

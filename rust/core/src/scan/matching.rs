@@ -29,6 +29,7 @@ pub struct Rule {
     pub back: Option<Pattern>,
     pub reach: usize,
     pub not_after: Option<Pattern>,
+    pub only_after: Option<Pattern>,
     pub but_not: Option<Pattern>,
     pub not_before: Option<Pattern>,
     /// These end with `\z`.
@@ -78,6 +79,11 @@ impl Rule {
             forwards(&text[at..]),
         );
         if vetoes(&self.not_after, behind, caches) || vetoes(&self.but_not, ahead, caches) {
+            return None;
+        }
+        if let Some(wanted) = &self.only_after
+            && !wanted.matches(backwards(&text[..at], LOOK_BACK_BYTES), caches)
+        {
             return None;
         }
         let (span, matched) = self.pattern.value(&text[at..], caches)?;

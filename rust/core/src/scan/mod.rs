@@ -25,8 +25,8 @@ use foldhash::HashMap;
 
 pub use checksums::Checksum;
 use folding::{Folded, Folds, KEY_END};
-pub use generated::Vocabulary;
 use generated::{LongRuns, RUN_REACH};
+pub use generated::{Phrases, Vocabulary};
 pub use leaves::{float_digits, holds_name, holds_value, number_digits};
 pub use matching::Rule;
 use matching::in_payload;
@@ -216,7 +216,7 @@ impl<'a> Worker<'a> {
         let mut hits = Vec::new();
         self.triggers.find(key.as_bytes(), 0, &mut hits);
         let is_keyed = |hit: &Hit| self.program.rules[hit.rule].keyed;
-        match self.program.vocabulary.evidence(key.as_bytes(), b"", false) {
+        match self.program.vocabulary.weigh(key.as_bytes()) {
             _ if hits.iter().any(is_keyed) => Role::Label,
             1.. => Role::Label,
             0 => Role::None,
@@ -365,7 +365,7 @@ impl<'a> Worker<'a> {
             let Some(run) = vocabulary.examine(text, span, caches) else {
                 continue;
             };
-            let evidence = vocabulary.evidence(key.name, &text[..run.span.start], run.is_id);
+            let evidence = vocabulary.evidence(key.name, text, &run, caches);
             let at = skip + run.span.start;
             hits.extend(
                 triggers
