@@ -1,10 +1,15 @@
 """The `jsonl` sink and `verify_log` beside a hand-written orjson + SHA-256 hash chain.
 
-Events are real receipts of a recall. Files go to the temporary folder, which should be on a disk.
+Then the `audit` commands that answer questions, as whole processes beside `audit verify`.
+
+Events are real receipts of a recall, or for the commands those of a working day. Files go to the
+temporary folder, which should be on a disk.
 """
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -18,6 +23,7 @@ from pathlib import Path
 
 import orjson
 
+import busy_log
 from harness import race, ratio, report
 from phase_memory import Runtime, _kernels
 from phase_memory.adapters.jsonl_sink import JsonlSink
@@ -174,6 +180,31 @@ def bench_verify(total=1_000_000):
     print(f"  opening and closing that log: {(time.perf_counter() - start) * 1000:.1f} ms")
 
 
+def bench_commands(folder, rounds=3):
+    """`folder` has the workspace of `busy_log.write`."""
+    targeted = [
+        "log",
+        "log --limit 1000",
+        "log --since 2026-06-01",
+        "log --since 2026-06-01 --until 2026-06-01 --json",
+        "log --tenant tenant-7",
+        "log --operation graph.import",
+        "log --verdict denied --tenant tenant-7",
+        "trace d0100-note-3",
+        "trace --run d0100-thread-30",
+        "trace --source https://d0100-shop.example",
+    ]
+    parsing_all = ["trace no-such-memory", "log --json", "report -o -"]
+    command = [Path(sys.executable).with_name("phase-memory"), "audit"]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    run = partial(subprocess.run, cwd=folder, check=True, **quiet)
+    for typed, times, target in ((targeted, rounds, round(1 / 1.5, 2)), (parsing_all, 1, None)):
+        seconds = race({t: partial(run, command + t.split()) for t in ["verify", *typed]}, times)
+        report("`audit` commands, whole processes", seconds, 1, "runs")
+        for each in typed:
+            ratio(seconds, each, ["verify"], target)
+
+
 def bench_append(title, total, make_drive, peers, serialised=False):
     """`peers` has each one's method and our target against it."""
     contenders = {"JsonlSink": partial(ours, make_drive(), serialised)}
@@ -207,6 +238,9 @@ def bench_threads(threads, each=300):
 
 if __name__ == "__main__":
     bench_verify()
+    with tempfile.TemporaryDirectory() as scratch:
+        busy_log.write(Path(scratch), 1_000_000)
+        bench_commands(scratch)
     bench_batches()
     bench_threads(16)
     bench_threads(1)

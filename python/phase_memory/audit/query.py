@@ -5,12 +5,13 @@ them as they are would forge events, and dropping them could lose some. So they 
 line that is no JSON.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import orjson
 
+from phase_memory import _kernels
 from phase_memory.ports import AuditLog, Lines
 
 VERDICTS = ("allowed", "denied", "failed", "observed")
@@ -47,7 +48,9 @@ class Entry(NamedTuple):
     def get(self, *path: str) -> Any:
         value: Any = self.event
         for name in path:
-            value = value.get(name) if isinstance(value, dict) else None
+            if not isinstance(value, dict):
+                return None
+            value = value.get(name)
         return value
 
     @property
@@ -78,32 +81,6 @@ class Entry(NamedTuple):
         return time if time.tzinfo else None
 
 
-class Filter(NamedTuple):
-    """Which events to keep: those that meet each condition given, by any of its values."""
-
-    actors: Collection[str] = ()
-    operations: Collection[str] = ()
-    verdicts: Collection[str] = ()
-    since: datetime | None = None
-    until: datetime | None = None
-    """The first moment that is left out."""
-    tenant: str | None = None
-
-    def keeps(self, entry: Entry) -> bool:
-        if not entry.event:
-            return not any(self) and self.tenant is None
-        if self.since or self.until:
-            time = entry.time
-            if not time or time < (self.since or time) or (self.until and time >= self.until):
-                return False
-        return (
-            (not self.actors or entry.text("actor") in self.actors)
-            and (not self.operations or entry.text("operation_kind") in self.operations)
-            and self.tenant in (None, entry.tenant)
-            and (not self.verdicts or entry.verdict in self.verdicts)
-        )
-
-
 def opens_source(run: Lines, previous: Lines | None) -> bool:
     return previous is None or (previous.source, previous.first) != (run.source, run.first)
 
@@ -120,18 +97,45 @@ def numbered_lines(log: AuditLog) -> Iterator[tuple[int, bytes]]:
         index += len(lines)
 
 
-def entries(log: AuditLog, holding: Iterable[str] = ()) -> Iterator[Entry]:
-    """The log's entries. With `holding`, only lines with one of those strings are parsed."""
-    needles = [orjson.dumps(text.encode(errors="replace").decode()) for text in holding]
-    for index, line in numbered_lines(log):
-        for needle in needles or (b"",):
-            if line.find(needle) >= 0:
-                if STRAY_SEPARATOR in line:
-                    parts = (read_entry(index, part) for part in split_strays(line))
-                    yield from (part._replace(stray=True) for part in parts)
-                else:
-                    yield read_entry(index, line)
+class Watchlist:
+    """Strings that make a line worth parsing. More can be added while `entries` is being read."""
+
+    def __init__(self, texts: Iterable[str] = ()) -> None:
+        self._needles = _kernels.active.Needles()
+        self.find = self._needles.find
+        self.add(texts)
+
+    def add(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self._needles.add(orjson.dumps(text.encode(errors="replace").decode())[1:-1])
+
+
+def entries(log: AuditLog, holding: Iterable[str] | Watchlist | None = None) -> Iterator[Entry]:
+    """The log's entries. With `holding`, those that have none of its strings may be left out."""
+    if holding is None:
+        for index, line in numbered_lines(log):
+            yield from read_entries(index, line)
+        return
+    watched = holding if isinstance(holding, Watchlist) else Watchlist(holding)
+    index, previous = 0, None
+    for run in log.lines():
+        if opens_source(run, previous):
+            index = run.first
+        previous, start = run, 0
+        while True:
+            skipped, start = watched.find(run.data, start)
+            index += skipped
+            if (end := run.data.find(b"\n", start)) < 0:
                 break
+            yield from read_entries(index, run.data[start:end])
+            index, start = index + 1, end + 1
+
+
+def read_entries(index: int, line: bytes) -> list[Entry]:
+    """One, unless it is a line of strays."""
+    if STRAY_SEPARATOR not in line:
+        return [read_entry(index, line)]
+    return [read_entry(index, part)._replace(stray=True) for part in split_strays(line)]
 
 
 def read_entry(index: int, line: bytes) -> Entry:
@@ -140,10 +144,6 @@ def read_entry(index: int, line: bytes) -> Entry:
     except orjson.JSONDecodeError:
         event = None
     return Entry(index + 1, line, event if isinstance(event, dict) else {})
-
-
-def search(log: AuditLog, wanted: Filter) -> Iterator[Entry]:
-    return filter(wanted.keeps, entries(log, wanted.actors or wanted.operations))
 
 
 def last_observed(log: AuditLog) -> list[str]:

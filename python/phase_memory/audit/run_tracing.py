@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from phase_memory.audit.query import Entry, entries
+from phase_memory.audit.query import Entry, Watchlist, entries
 from phase_memory.audit.tracing import NO_DIGEST_KEY, Found, fate, parts_in, strings
 from phase_memory.digest import Key
 from phase_memory.model.origin import has_source
@@ -38,7 +38,7 @@ def trace_runs(
         writes = (each for each in entries(log, ["sources"]) if _has_read(each, question.source))
         runs = {run for each in writes for run in _runs(each)}
     trail, found = _Trail(question, runs), {}
-    for entry in entries(log):
+    for entry in entries(log, trail.watched):
         if parts := trail.follow(entry):
             found[entry.text("operation_id"), entry.is_proven(sealed)] = entry, parts
     may_be_digest = question.run is not None and key is None and not found
@@ -57,9 +57,11 @@ class _Trail:
         """By graph and name, the tenants who have one of the memories."""
         self._edited: set[tuple[str, str]] = set()
         self.has_unnamed = False
+        self.watched = Watchlist([*runs, "undo", "graph.export"])
+        """An event that has a part holds one of these, or one of the names in the sets above."""
 
     def follow(self, entry: Entry) -> list[str]:
-        """The parts that it has in the story. Give it every event, in order."""
+        """The parts that it has in the story. Give it each event that is `watched`, in order."""
         runs, source = _runs(entry), self._question.source
         is_asked = any(run in self._runs for run in runs)
         is_reached = not self._reached.isdisjoint(runs)
@@ -73,7 +75,7 @@ class _Trail:
 
     def _recalls(self, entry: Entry) -> Iterator[str]:
         graph = entry.text("graph_id")
-        names = [str(each.get("id")) for each in entry.records("details", "selected")]
+        names = strings([each.get("id") for each in entry.records("details", "selected")])
         recalled = [name for name in names if self._is_followed(entry, name)]
         for name in recalled:
             since = " after a later edit" if (graph, name) in self._edited else ""
@@ -86,6 +88,7 @@ class _Trail:
             yield "exported with its graph"
         if recalled or is_exported:
             self._reached.update(_runs(entry))
+            self.watched.add(_runs(entry))
 
     def _changes(self, entry: Entry, is_suspect: bool) -> Iterator[str]:
         """What an event does to the actions and the memories that are followed."""
@@ -97,8 +100,10 @@ class _Trail:
             followed = [name for name in names if self._is_followed(entry, name)]
             if self._is_our_undo(entry.get("details", "undo")):
                 self._undos.add(id)
+                self.watched.add([id])
             elif is_suspect and not entry.get("dry_run") and id in _requested(entry):
                 self._actions.add(id)
+                self.watched.add([id])
             is_own = id in self._actions
             if is_own or is_suspect or followed or id in self._undos:
                 yield f"{' '.join(names if is_own else followed)} {fate(entry, action)}".strip()
@@ -142,6 +147,7 @@ class _Trail:
         for place in ((entry.text("graph_id"), name) for name in names):
             self._owners.setdefault(place, set()).add(entry.tenant)
             self._edited.discard(place)
+        self.watched.add(names)
         return [f"{name} {verb}" for name in names]
 
     def _drop(self, entry: Entry, names: list[str], is_undone: bool) -> None:

@@ -1,10 +1,10 @@
 """Where a memory has been, asked by its id or by the name that its own system gives it.
 
 Events hold ids. Those that name a LangGraph item or an MCP entity also have `keys`, with a digest
-of its name, so a first pass over the log turns the name into ids and a second finds their events.
+of its name. If the log gives the name an id that we could not derive, a second pass looks for that.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from phase_memory.audit.query import Entry, entries
@@ -41,25 +41,30 @@ def trace(
     """The memory's events and, if there may be more that could not be searched, why."""
     name = question.name
     if key is None:
-        found = _events(log, question, key, {name}, sealed) if not question.namespace else []
+        named = () if question.namespace else entries(log, [name])
+        found = _events(named, question, key, {name}, sealed)
         return found, None if found else NO_DIGEST_KEY
     if question.namespace:
         id = key.opaque_id(item_name({"namespace": question.namespace}, name))
-        return _events(log, question, key, {id}, sealed), None
+        return _events(entries(log, [id]), question, key, {id}, sealed), None
     namespace, own_key = read_path(name)
     own_ids = {name, *key.opaque_ids([name, item_name({"namespace": namespace}, own_key)])}
-    found = _events(log, question, key, own_ids | _ids_called(log, name, key), sealed)
+    called = _Called(name, key)
+    read = map(called.note, entries(log, [*own_ids, *called.digests, *called.text_digests]))
+    found = _events(read, question, key, own_ids, sealed)
+    if (ids := own_ids | called.ids) != own_ids:
+        found = _events(entries(log, ids), question, key, ids, sealed)
     if any(parts_in(entry, own_ids) for entry, _ in found):
         return found, None
     return found, _gap(log, question, key, {entry.text("graph_id") for entry, _ in found})
 
 
 def _events(
-    log: AuditLog, question: Question, key: Key | None, ids: Collection[str], sealed: int
+    read: Iterable[Entry], question: Question, key: Key | None, ids: Collection[str], sealed: int
 ) -> Found:
     """An event that is not proven never hides one that is."""
     found = {}
-    for entry in entries(log, ids):
+    for entry in read:
         if _is_in_scope(entry, question, key) and (parts := parts_in(entry, ids)):
             found[entry.text("operation_id"), entry.is_proven(sealed)] = entry, parts
     return sorted(found.values(), key=lambda each: each[0].number)
@@ -75,23 +80,23 @@ def _is_in_scope(entry: Entry, question: Question, key: Key | None) -> bool:
     return for_tenant and is_named(entry.text("graph_id"), question.graph)
 
 
-def _ids_called(log: AuditLog, name: str, key: Key) -> set[str]:
-    # The text of an MCP entity is its name on one line, so its receipts give its id away too.
-    one_line = " ".join(name.split())
-    digests = key.opaque_ids([name, one_line])
-    text_digests = [each.text_digest(one_line) for each in key.history]
-    ids: set[str] = set()
-    for entry in entries(log, [*digests, *text_digests]):
-        ids.update(id for id, digest in _keys(entry).items() if digest in digests)
-        shown = (
-            each
-            for each in entry.records("details", "selected")
-            if each.get("digest") in text_digests
-        )
-        ids.update(
-            id for each in shown if (id := str(each.get("id"))).startswith(mcp.ENTITY_PREFIX)
-        )
-    return ids
+class _Called:
+    """The ids to which events give a name."""
+
+    def __init__(self, name: str, key: Key) -> None:
+        # The text of an MCP entity is its name on one line, so its receipts give its id away too.
+        one_line = " ".join(name.split())
+        self.digests = key.opaque_ids([name, one_line])
+        self.text_digests = [each.text_digest(one_line) for each in key.history]
+        self.ids: set[str] = set()
+
+    def note(self, entry: Entry) -> Entry:
+        self.ids.update(id for id, digest in _keys(entry).items() if digest in self.digests)
+        for each in entry.records("details", "selected"):
+            id = str(each.get("id"))
+            if each.get("digest") in self.text_digests and id.startswith(mcp.ENTITY_PREFIX):
+                self.ids.add(id)
+        return entry
 
 
 def _gap(log: AuditLog, question: Question, key: Key, graphs: set[str]) -> str | None:

@@ -3,14 +3,15 @@
 `log`, `trace`, `match` and `report` are here, and the others are in `audit_proofs`.
 """
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 from phase_memory.audit import LogDamaged, receipts, run_tracing, tracing
-from phase_memory.audit.query import VERDICTS, Entry, Filter, entries, search
+from phase_memory.audit.listing import Filter, latest, search
+from phase_memory.audit.query import VERDICTS, Entry, entries
 from phase_memory.cli import audit_options as s
 from phase_memory.cli import audit_proofs, terminal
 from phase_memory.cli import options as o
@@ -30,7 +31,7 @@ from phase_memory.formats.values import read_field, read_name
 from phase_memory.model.errors import AuditError, InvalidInput
 from phase_memory.model.operations import MemoryOperation
 
-_ROWS_SHOWN = 50
+_ROWS_SHOWN, _LINES_AT_ONCE = 50, 256
 _ARCHIVED = "they are archived, and may hold what the later ones follow from; give --archive"
 _MARKS = {
     "*": "no verified checkpoint covers it",
@@ -67,18 +68,17 @@ def log(
         _tenant(tenant),
     )
     with source.answering() as sealed:
-        found = search(source.log, wanted)
         if as_json:
-            for entry in deque(found, limit) if limit else found:
-                if entry.event and not entry.stray:
-                    terminal.write(entry.line + b"\n")
-                else:
-                    note(f"note: left out line {entry.number:,} of the log, a stray or no event")
+            _print_lines(
+                latest(source.log, wanted, limit, sealed)[0]
+                if limit
+                else search(source.log, wanted)
+            )
             return
-        latest = deque(enumerate(found, 1), limit or _ROWS_SHOWN)
-        _print_events("GRAPH", [(entry, entry.text("graph_id")) for _, entry in latest], sealed)
-        if latest and (total := latest[-1][0]) > len(latest):
-            say(f"These are the latest {len(latest):,} of {total:,}; --limit shows more.")
+        found, total = latest(source.log, wanted, limit or _ROWS_SHOWN, sealed)
+        _print_events("GRAPH", [(entry, entry.text("graph_id")) for entry in found], sealed)
+        if total > len(found):
+            say(f"These are the latest {len(found):,} of {total:,}; --limit shows more.")
 
 
 def trace(
@@ -224,6 +224,18 @@ def _fit(found: receipts.Match) -> str:
 
 def _record(entry: Entry, sealed: int, **more: Any) -> dict[str, Any]:
     return {"number": entry.number, "sealed": entry.is_proven(sealed), **more, "event": entry.event}
+
+
+def _print_lines(found: Iterable[Entry]) -> None:
+    def is_event(entry: Entry) -> bool:
+        if entry.stray or not entry.event:
+            note(f"note: left out line {entry.number:,} of the log, a stray or no event")
+            return False
+        return True
+
+    lines = (entry.line + b"\n" for entry in found if is_event(entry))
+    while some := b"".join(islice(lines, _LINES_AT_ONCE)):
+        terminal.write(some)
 
 
 def _print_events(heading: str, rows: Sequence[tuple[Entry, str]], sealed: int) -> None:

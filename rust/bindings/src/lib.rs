@@ -7,6 +7,7 @@ mod columns;
 mod digest;
 mod directory;
 mod errors;
+mod events;
 mod fast_path;
 mod gil;
 mod group;
@@ -29,6 +30,8 @@ mod _native {
     use crate::digest::{action_id, action_ids, canonical_json, keyed_digests};
     #[pymodule_export]
     use crate::directory::Directory;
+    #[pymodule_export]
+    use crate::events::{Needles, group_lines};
     #[pymodule_export]
     use crate::fast_path::{Chunk, FastPath};
     #[pymodule_export]

@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+pub mod events;
+
 pub mod hash;
 
 pub mod json;

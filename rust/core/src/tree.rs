@@ -31,7 +31,7 @@ pub fn extend(size: &mut u64, frontier: &mut Vec<Hash>, lines: &[u8]) -> Vec<Has
 }
 
 /// `parts` runs of whole lines, of about equal length.
-fn split(mut lines: &[u8], parts: usize) -> Vec<&[u8]> {
+pub(crate) fn split(mut lines: &[u8], parts: usize) -> Vec<&[u8]> {
     let mut runs = Vec::with_capacity(parts);
     for left in (1..=parts).rev() {
         let end = memchr::memrchr(b'\n', &lines[..lines.len() / left]).map_or(0, |at| at + 1);

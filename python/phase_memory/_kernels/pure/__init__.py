@@ -4,6 +4,7 @@ from phase_memory._kernels.pure.canonical import action_id, action_ids, canonica
 from phase_memory._kernels.pure.columns import Names, between, look_up, rank, tally
 from phase_memory._kernels.pure.digests import extend_tree, keyed_digests
 from phase_memory._kernels.pure.directory import Directory
+from phase_memory._kernels.pure.events import Needles, group_lines
 from phase_memory._kernels.pure.fast_path import Chunk, FastPath
 from phase_memory._kernels.pure.postings import Postings
 from phase_memory._kernels.pure.scan import Scanner
@@ -15,6 +16,7 @@ __all__ = [
     "Directory",
     "FastPath",
     "Names",
+    "Needles",
     "Postings",
     "Repeats",
     "Scanner",
@@ -24,6 +26,7 @@ __all__ = [
     "canonical_json",
     "extend_tree",
     "fingerprints",
+    "group_lines",
     "keyed_digests",
     "leaves",
     "look_up",
