@@ -25,7 +25,8 @@ from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import InvalidInput
 from phase_memory.ports import Bookmark, Lines, Seal
 
-_CHUNK_BYTES, _PEEK_BYTES = 4 << 20, 4 << 10
+# A larger chunk gets fresh pages from the system each time, which tripled the cost of reading.
+_CHUNK_BYTES, _PEEK_BYTES = 1 << 20, 4 << 10
 
 
 class Segment(NamedTuple):

@@ -55,13 +55,11 @@ class Filter(NamedTuple):
         }
         return [path.split(".") for path, is_read in read.items() if is_read]
 
-    def keeps_group(self, earliest: Entry, latest: Entry) -> bool | None:
-        """Whether it keeps all the events of a group, or none. None if each must be asked."""
-        if not (start := earliest.time) or not (end := latest.time):
-            return None
-        if any(start < limit <= end for limit in (self.since, self.until) if limit):
-            return None
-        return self.keeps(earliest)
+    def may_divide(self, earliest: Entry, latest: Entry) -> bool:
+        """Whether `since` or `until` may fall between two events."""
+        start, end = earliest.time, latest.time
+        limits = filter(None, (self.since, self.until))
+        return not start or not end or any(start < limit <= end for limit in limits)
 
 
 def search(log: AuditLog, wanted: Filter) -> Iterator[Entry]:
@@ -92,25 +90,33 @@ def latest(log: AuditLog, wanted: Filter, limit: int, sealed: int) -> tuple[list
 class _Page:
     """One run of lines. Each is known by its position in the run."""
 
-    def __init__(self, lines: bytes, first: int, wanted: Filter) -> None:
+    def __init__(self, lines: bytes, first: int, wanted: Filter, refused: set[bytes]) -> None:
+        """`refused` has the keys of the groups that the filter would keep at no time."""
         starts, groups = _kernels.active.group_lines(lines, "timestamp", wanted.paths)
         self._lines, self._starts, self._wanted = lines, memoryview(starts).cast("Q"), wanted
         self.first, self.size = first, len(self._starts) - 1
         self.sure: list[Sequence[int]] = []
         self.doubtful: list[int] = []
-        for earliest, latest, packed in groups:
-            if len(positions := memoryview(packed).cast("I")) == 1:
-                self.doubtful.append(earliest)
+        at_any_time = wanted._replace(since=None, until=None)
+        for key, earliest, latest, packed in groups:
+            if key in refused:
                 continue
-            ends = (read_entry(first + at, self._line(at)) for at in (earliest, latest))
-            if (keeps_all := wanted.keeps_group(*ends)) is None:
+            positions = memoryview(packed).cast("I")
+            if not key or not (sample := self._read(earliest)).event:
                 self.doubtful += positions
-            elif keeps_all:
+            elif not at_any_time.keeps(sample):
+                refused.add(key)
+            elif wanted.may_divide(sample, self._read(latest)):
+                self.doubtful += positions
+            elif wanted.keeps(sample):
                 self.sure.append(positions)
 
     def kept(self, positions: list[int]) -> Iterator[Entry]:
         read = (each for at in positions for each in read_entries(self.first + at, self._line(at)))
         return filter(self._wanted.keeps, read)
+
+    def _read(self, at: int) -> Entry:
+        return read_entry(self.first + at, self._line(at))
 
     def _line(self, at: int) -> bytes:
         return self._lines[self._starts[at] : self._starts[at + 1] - 1]
@@ -118,7 +124,8 @@ class _Page:
 
 def _pages(log: AuditLog, wanted: Filter) -> Iterator[_Page]:
     index, previous = 0, None
+    refused: set[bytes] = set()
     for run in log.lines():
-        page = _Page(run.data, run.first if opens_source(run, previous) else index, wanted)
+        page = _Page(run.data, run.first if opens_source(run, previous) else index, wanted, refused)
         index, previous = page.first + page.size, run
         yield page

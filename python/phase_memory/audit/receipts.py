@@ -55,7 +55,7 @@ def match(log: AuditLog, packages: Sequence[set[str]], memories: set[str]) -> li
     compiled = memories.union(*packages)  # a presented graph has no fences, and is one piece
     best: list[Match] = []
     best_fit = (False, 1, False)
-    for entry in entries(log, ["selected"]):
+    for entry in entries(log, compiled):
         receipt = entry.records("details", "selected")
         found = [str(each.get("id")) for each in receipt if str(each.get("digest")) in memories]
         exact = entry.text("details", "compiled_digest") in compiled

@@ -1,11 +1,11 @@
 """One page about a log, for a security review. It has no script, and loads nothing."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from phase_memory.audit.query import VERDICTS, Entry
+from phase_memory.audit.query import VERDICTS, Entry, entries
 from phase_memory.audit.tree import LogDamaged
 from phase_memory.audit.verify import Verified
 from phase_memory.audit.waiting import Waiting, note_outcomes, note_requests
@@ -21,6 +21,7 @@ from phase_memory.formats.page import (
     tag,
 )
 from phase_memory.model.review import short
+from phase_memory.ports import AuditLog
 
 _ROWS_KEPT = 200
 _MOST_COLUMNS, _FEWEST_COLUMNS = 48, 12
@@ -143,6 +144,12 @@ class Summary:
             self.totals["deletions"] += 1
             self.totals["deleted"] += len(deleted)
             self.deletions.append(entry)
+
+
+def reported_entries(log: AuditLog, tenant: str | None) -> Iterator[Entry]:
+    """Those that a `Summary` reads: the tenant's own, and anyone's that may settle an action."""
+    outcomes = ("applied", "withdrawn", "cases", "approved", "completes")
+    return entries(log, [tenant, *outcomes] if tenant else None)
 
 
 def _add(counts: Counter[str], more: object) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from phase_memory.audit import LogDamaged, receipts, run_tracing, tracing
 from phase_memory.audit.listing import Filter, latest, search
-from phase_memory.audit.query import VERDICTS, Entry, entries
+from phase_memory.audit.query import VERDICTS, Entry
 from phase_memory.cli import audit_options as s
 from phase_memory.cli import audit_proofs, terminal
 from phase_memory.cli import options as o
@@ -183,7 +183,7 @@ def report(
     tenant: OneTenant = None,
 ) -> None:
     """Write one self-contained page for a security review. Exits 1 if the log is damaged."""
-    from phase_memory.audit.report import Summary, render
+    from phase_memory.audit.report import Summary, render, reported_entries
     from phase_memory.cli.audit_workspace import read_workspace
 
     tenant = _tenant(tenant)
@@ -191,7 +191,7 @@ def report(
     config = source.config or (None if source.path else find_config())
     status = source.verify(kept)
     with terminal.progress("Reading"):
-        summary = Summary(entries(source.log), tenant)
+        summary = Summary(reported_entries(source.log, tenant), tenant)
         workspace = read_workspace(load_config(config), tenant) if config else None
     save(output, render(summary, status, datetime.now(UTC), workspace).encode())
     if isinstance(status, LogDamaged):

@@ -9,8 +9,8 @@ from functools import cache
 from typing import Any
 
 from phase_memory.audit import LogDamaged, Verified, tracing, verify_log
-from phase_memory.audit.query import Entry, entries
-from phase_memory.audit.report import Summary, Workspace, render
+from phase_memory.audit.query import Entry
+from phase_memory.audit.report import Summary, Workspace, render, reported_entries
 from phase_memory.audit.waiting import Waiting
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
@@ -54,7 +54,8 @@ def audit_report(tx: Transaction, pipeline: Pipeline, plugins: Mapping[str, Any]
     waiting = [Waiting.of(case) for case in ledger.cases(tx, [OPEN])]
     check = _graph_check(tx)
     with _own_log(pipeline) as (log, status):
-        summary = Summary(_checked(tx, entries(log), check), tx.request.context.tenant)
+        tenant = tx.request.context.tenant
+        summary = Summary(_checked(tx, reported_entries(log, tenant), check), tenant)
     for each in waiting:
         check(each.graph)
     html = render(summary, status, tx.now, Workspace(policy, waiting))

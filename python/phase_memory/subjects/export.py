@@ -162,21 +162,23 @@ class Export:
 
     def _count_recalls(self, sinks: Sequence[AuditSink], archives: Sequence[Path]) -> None:
         """A call for all tenants counts too, though its id may have been a namesake's."""
+        memories = [each for each in self._records if each["type"] == "memory"]
+        graphs, ids = (self._tx.pseudonymize(m[key] for m in memories) for key in ("graph", "id"))
         times: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for entry in self._receipts(sinks, archives):
+        for entry in self._receipts(sinks, archives, ids):
             is_theirs = entry.tenant == self._tenant
             is_everyones = entry.get("policy_decision", "context", "all_tenants")
             if (is_theirs or is_everyones) and entry.text("stage") == "done" and not entry.stray:
                 for each in entry.records("details", "selected"):
                     place = entry.text("graph_id"), str(each.get("id"))
                     times[place].append(entry.text("timestamp"))
-        memories = [each for each in self._records if each["type"] == "memory"]
-        graphs, ids = (self._tx.pseudonymize(m[key] for m in memories) for key in ("graph", "id"))
         for memory, place in zip(memories, zip(graphs, ids, strict=True), strict=True):
             recalls = times.get(place, [])
             memory.update(recalled=len(recalls), last_recalled=recalls[-1] if recalls else None)
 
-    def _receipts(self, sinks: Sequence[AuditSink], archives: Sequence[Path]) -> Iterator[Entry]:
+    def _receipts(
+        self, sinks: Sequence[AuditSink], archives: Sequence[Path], ids: Sequence[str]
+    ) -> Iterator[Entry]:
         if sink := next((each for each in sinks if isinstance(each, BookmarkingSink)), None):
             with closing(sink.read_log(archives)) as log:
                 try:
@@ -184,7 +186,7 @@ class Export:
                         self._note(_LOG, "its archived recalls were not counted; give --archive")
                 except LogDamaged:
                     self._note(_LOG, "it is damaged; `phase-memory audit verify` says where")
-                yield from entries(log, ["selected"])
+                yield from entries(log, ids)
         elif kept := [each.events for each in sinks if hasattr(each, "events")]:
             yield from (Entry(0, b"", event) for event in kept[0])
         else:

@@ -28,6 +28,7 @@ impl Needles {
 }
 
 type Packed<'py> = Bound<'py, PyBytes>;
+type Group<'py> = (Packed<'py>, u32, u32, Packed<'py>);
 
 #[pyfunction]
 pub fn group_lines<'py>(
@@ -35,13 +36,14 @@ pub fn group_lines<'py>(
     lines: &[u8],
     time: String,
     mut paths: Vec<Vec<String>>,
-) -> (Packed<'py>, Vec<(u32, u32, Packed<'py>)>) {
+) -> (Packed<'py>, Vec<Group<'py>>) {
     paths.insert(0, vec![time]);
     let (starts, groups) = release(py, lines.len(), || events::group(lines, &paths));
     let starts: Vec<_> = starts.into_iter().map(u64::to_ne_bytes).collect();
     let groups = groups.into_iter().map(|group| {
         let positions: Vec<_> = group.lines.into_iter().map(u32::to_ne_bytes).collect();
         (
+            PyBytes::new(py, &group.key),
             group.earliest,
             group.latest,
             PyBytes::new(py, positions.as_flattened()),

@@ -206,6 +206,8 @@ impl Fields {
 
 /// Lines that are alike, each by its position among the lines.
 pub struct Group {
+    /// Stands for their values. Empty for a line whose values are in doubt.
+    pub key: Vec<u8>,
     pub earliest: u32,
     pub latest: u32,
     pub lines: Vec<u32>,
@@ -247,6 +249,7 @@ fn group_run(run: &[u8], fields: &Fields, places: usize) -> (Vec<u64>, Vec<Group
         start = end + 1;
         ends.push(start as u64);
         let alone = || Group {
+            key: Vec::new(),
             earliest: at,
             latest: at,
             lines: vec![at],
@@ -281,6 +284,10 @@ fn group_run(run: &[u8], fields: &Fields, places: usize) -> (Vec<u64>, Vec<Group
             (group.earliest, *earliest) = (at, time);
         }
     }
-    groups.extend(alike.into_values().map(|(group, ..)| group));
+    groups.extend(
+        alike
+            .into_iter()
+            .map(|(key, (group, ..))| Group { key, ..group }),
+    );
     (ends, groups)
 }

@@ -32,14 +32,15 @@ class Needles:
 
 def group_lines(
     lines: bytes, time: str, paths: list[list[str]]
-) -> tuple[bytes, list[tuple[int, int, bytes]]]:
+) -> tuple[bytes, list[tuple[bytes, int, int, bytes]]]:
     """Where each whole line starts and the last ends, as `array("Q")`, and groups of those lines.
 
     Events may share a group if each path leads to the same string in them, or to values that
     start with the same byte, and if their times, under the key `time`, are UTC in the same form.
-    A group has the positions of its earliest line, of its latest, and of all as `array("I")`.
-    This twin would have to parse a line to know, so it leaves each one alone.
+    A group has a key that stands for those values, and the positions of its earliest line, of its
+    latest, and of all as `array("I")`. A line whose values are in doubt is alone, with an empty
+    key. This twin would have to parse a line to know them, so it doubts every one.
     """
     lengths = [len(line) + 1 for line in lines.split(b"\n")[:-1]]
-    groups = [(at, at, array("I", [at]).tobytes()) for at in range(len(lengths))]
+    groups = [(b"", at, at, array("I", [at]).tobytes()) for at in range(len(lengths))]
     return array("Q", accumulate(lengths, initial=0)).tobytes(), groups
