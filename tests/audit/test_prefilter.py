@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 
 from phase_memory import Denied, Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
-from phase_memory.audit import query, run_tracing, tracing
+from phase_memory.audit import query, report, run_tracing, tracing
 from phase_memory.audit.listing import Filter, latest, search
 from phase_memory.audit.query import VERDICTS, Watchlist, entries
 from phase_memory.cli import main
 from phase_memory.config.file import load_config, load_key
 from phase_memory.ports import Lines
+from phase_memory.runtime import cross_store
 
 NAMES = ["a", "", "büro", "😀", 'say "hi"', "a\\", "a/b", "a\nb", "\x01", "}", "actor", "tenant"]
 TIMES = [f"2027-01-0{day}T00:00:00{end}" for day in "123" for end in (".000000Z", "Z", "+09:00")]
@@ -96,7 +97,7 @@ def test_no_event_that_holds_a_string_is_skipped(log, wanted):
 def test_other_lines_are_skipped_until_their_string_is_watched():
     log, watched = Log([b'{"a":"x"}', b'{"b":"xy"}', b'{"c":"y"}', b'{"d":"x"}']), Watchlist("y")
     found = entries(log, watched)
-    assert next(found).number == 10
+    assert [next(found).number, next(found).number, watched.skipped] == [8, 10, 1]
     watched.add("x")
     assert [entry.event for entry in found] == [{"d": "x"}]
 
@@ -151,7 +152,9 @@ def plant_and_spread(runtime, id):
         acme.undo(run=f"{id} 1")
 
 
-def test_traces_are_those_of_the_full_parse_across_a_rotation(tmp_path, monkeypatch):
+def test_traces_undos_and_reports_are_those_of_the_full_parse_across_a_rotation(
+    tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     config = tmp_path / "phase-memory.toml"
 
@@ -176,8 +179,21 @@ def test_traces_are_those_of_the_full_parse_across_a_rotation(tmp_path, monkeypa
                 for asked in ((f"https://{id}", None), (None, f"{id} 1"), (None, f"{id} 2")):
                     yield run_tracing.trace_runs(log, run_tracing.RunQuestion(*asked), key, 1000)
 
-    filtered = [*traces()]
+    def undos():
+        with Runtime.from_config(config) as runtime:
+            acme = runtime.bind(tenant="acme")
+            return [acme.undo(source=f"https://{id}", dry_run=True).data for id in IDS]
+
+    def reports():
+        with closing(JsonlSink.open_log(tmp_path / "audit")) as log:
+            summary = report.Summary(report.reported_entries(log, "acme"), "acme")
+        return vars(summary) | {"observed": None}
+
+    undone, reported, filtered = undos(), reports(), [*traces()]
     assert all(found for found, _ in filtered)
-    for module in (tracing, run_tracing):
+    assert all(each["prompts"] for each in undone)
+    assert reported["waiting"]
+    for module in (tracing, run_tracing, report, cross_store):
         monkeypatch.setattr(module, "entries", lambda log, holding=None: query.entries(log))
-    assert filtered == [*traces()]
+    assert (reported, filtered) == (reports(), [*traces()])
+    assert undone == undos()

@@ -103,6 +103,8 @@ class Watchlist:
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self._needles = _kernels.active.Needles()
         self.find = self._needles.find
+        self.skipped = 0
+        """How many lines were left out so far, which tells them from lines that the log lacks."""
         self.add(texts)
 
     def add(self, texts: Iterable[str]) -> None:
@@ -111,7 +113,10 @@ class Watchlist:
 
 
 def entries(log: AuditLog, holding: Iterable[str] | Watchlist | None = None) -> Iterator[Entry]:
-    """The log's entries. With `holding`, those that have none of its strings may be left out."""
+    """The log's entries. With `holding`, those that have none of its strings may be left out.
+
+    The first of each segment never is, so that a reader sees where the log starts or has a gap.
+    """
     if holding is None:
         for index, line in numbered_lines(log):
             yield from read_entries(index, line)
@@ -119,16 +124,17 @@ def entries(log: AuditLog, holding: Iterable[str] | Watchlist | None = None) -> 
     watched = holding if isinstance(holding, Watchlist) else Watchlist(holding)
     index, previous = 0, None
     for run in log.lines():
-        if opens_source(run, previous):
+        if is_first := opens_source(run, previous):
             index = run.first
         previous, start = run, 0
         while True:
-            skipped, start = watched.find(run.data, start)
+            skipped, start = (0, start) if is_first else watched.find(run.data, start)
             index += skipped
+            watched.skipped += skipped
             if (end := run.data.find(b"\n", start)) < 0:
                 break
             yield from read_entries(index, run.data[start:end])
-            index, start = index + 1, end + 1
+            index, start, is_first = index + 1, end + 1, False
 
 
 def read_entries(index: int, line: bytes) -> list[Entry]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from phase_memory.audit.query import Entry
+from phase_memory.audit.query import Entry, Watchlist
 from phase_memory.changes import proposals
 from phase_memory.cross_store.applying import noting_failure
 from phase_memory.cross_store.memories import Address, Stores
@@ -21,7 +21,7 @@ from phase_memory.store.rows import LABELS, NODE, ORIGIN, SHARED
 from phase_memory.store.transaction import Transaction
 
 RESTORE, REMOVE, RELABEL, REMOVE_EDGE = "restore", "remove", "relabel", "remove_edge"
-Log = Callable[[], Iterable[Entry]]
+Log = Callable[[Watchlist | None], Iterable[Entry]]
 
 _MOST_NAMED = 10
 _UNLOGGED = (
@@ -56,7 +56,7 @@ class Search:
         self._writes = [*origins.history(tx, None, None)]
         self.names: dict[str, str] = {}
         self.spread = Spread(tx, selector, self._writes, self._is_mended)
-        self.spread.follow(log())
+        self.spread.follow(log(self.spread.watched))
         self.planted = planted = self.spread.planted
         transcripts = {place for place, each in planted.memories.items() if each.is_transcript}
         self.transcripts = len(transcripts)

@@ -7,9 +7,10 @@ something planted. The log gives the order of writes and recalls, so the two are
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import Any, NamedTuple
 
-from phase_memory.audit.query import Entry
+from phase_memory.audit.query import Entry, Watchlist
 from phase_memory.cross_store.planted import IsMended, PlantedMemories
 from phase_memory.model.origin import Origin, has_source
 from phase_memory.store.origins import Written
@@ -54,18 +55,26 @@ class Spread:
         """How many planted changes a wrapper only observed, so that no history has them."""
         self.interrupted: list[Entry] = []
         """Planted changes that a backend may have made, though no history has them."""
+        marks = ("graph.export", "observed", "outside")
+        self.watched = Watchlist([*self._by_operation, *self.runs, *marks])
+        """An event that matters holds one of these, a run that was reached, or a planted name."""
 
     def follow(self, log: Iterable[Entry]) -> None:
-        is_first, number = True, 0
+        """`log` may leave out what is not `watched`."""
+        is_first, number, names = True, 0, 0
+        owners = self.planted.owners
         for entry in log:
-            self.is_unlogged |= entry.number > number + 1 and bool(self.planted.owners)
-            number = entry.number
+            previous, number = number, entry.number - self.watched.skipped
+            self.is_unlogged |= number > previous + 1 and bool(owners)
             if entry.event and not entry.stray:
                 if is_first:
                     self._replay_older_than(entry)
                 is_first = False
                 self._read(entry)
                 self._replay_writes_of(entry)
+            if new := len(owners) - names:  # none is ever removed
+                self.watched.add(name for _, name in islice(reversed(owners), new))
+                names += new
         while self._waiting:
             self._replay_next(logged=None)
 
@@ -110,6 +119,7 @@ class Spread:
             self.prompts.append(said | whose | {"memories": names})
         if runs and (names or any(each in self.runs for each in runs)):
             self.runs.update(dict.fromkeys(runs))
+            self.watched.add(map(str, runs))
             self._operations.add(entry.text("operation_id"))
         stage = entry.text("stage")
         if stage == "done" and entry.is_observed and self._is_by_planter(entry):

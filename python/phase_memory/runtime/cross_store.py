@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from phase_memory.audit.query import Entry, entries
+from phase_memory.audit.query import Entry, Watchlist, entries
 from phase_memory.changes import submitted
 from phase_memory.changes.proposals import Proposal
 from phase_memory.config.backends import Backends
@@ -100,12 +100,12 @@ class CrossStore:
             return erasing.Erasing(self._stores, self._ctx, self._log, case, progress)
         return undo.Undo(self._stores, self._ctx, self._log, case)
 
-    def _log(self) -> Iterator[Entry]:
+    def _log(self, holding: Watchlist | None = None) -> Iterator[Entry]:
         """Empty if no sink can be read."""
         sinks = self._pipeline.sinks
         if sink := next((each for each in sinks if isinstance(each, BookmarkingSink)), None):
             with closing(sink.read_log(self._archives)) as log:
-                yield from entries(log)
+                yield from entries(log, holding)
         else:
             kept: list[Any] = next(
                 (e for each in sinks if (e := getattr(each, "events", None))), []
