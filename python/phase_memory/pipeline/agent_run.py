@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self, TypeVar
@@ -15,7 +14,7 @@ from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, RedactorError, Refusal
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.model.origin import LONGEST_SOURCE
-from phase_memory.pipeline.current import OPEN_RUNS, open_runs
+from phase_memory.pipeline.current import OPEN_RUNS, READING, open_runs, sources_here, sources_of
 from phase_memory.pipeline.events import Call
 from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.pipeline.threads import awaitable
@@ -29,7 +28,6 @@ from phase_memory.store.rows import ERASURE, Store
 T = TypeVar("T")
 
 _MOST_RUNS = 10_000
-_READING: ContextVar[tuple[str, ...]] = ContextVar("reading", default=())
 
 
 @dataclass
@@ -143,11 +141,11 @@ class AgentRun:
         It is for a tool's own work, and leaves the run's other tasks as they are. Mark the run
         when the tool returns.
         """
-        token = _READING.set((*_READING.get(), *self._scrubbed(sources)))
+        token = READING.set((*READING.get(), *self._scrubbed(sources)))
         try:
             yield
         finally:
-            _READING.reset(token)
+            READING.reset(token)
 
     def reveals_for(self, tool: str) -> bool:
         """Whether the config has a table `[reveal.TOOL]`."""
@@ -251,16 +249,6 @@ class AsyncAgentRun:
 
     mark_untrusted = awaitable(AgentRun.mark_untrusted)
     reveal = awaitable(AgentRun.reveal)
-
-
-def sources_of(runs: Iterable[AgentRun]) -> list[str]:
-    distinct = {id(run._state): run for run in runs}.values()
-    return [*dict.fromkeys(source for run in distinct for source in run.sources)]
-
-
-def sources_here(runs: Iterable[AgentRun]) -> list[str]:
-    """With those that only the present task is reading."""
-    return [*dict.fromkeys([*sources_of(runs), *_READING.get()])]
 
 
 def mark(runs: Sequence[AgentRun], sources: Sequence[str]) -> None:

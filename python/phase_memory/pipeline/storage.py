@@ -9,8 +9,7 @@ from typing import Any
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import ConfigError
 from phase_memory.model.operations import MemoryOperation
-from phase_memory.pipeline.agent_run import sources_here
-from phase_memory.pipeline.current import open_runs
+from phase_memory.pipeline.current import open_runs, sources_here
 from phase_memory.pipeline.journal import Journal
 from phase_memory.pipeline.run import OperationContext, Pipeline
 from phase_memory.policy.profile import read_settings

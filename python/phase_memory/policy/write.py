@@ -7,7 +7,7 @@ and asks it for the records that it may concern, so that a bulk import need not 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from phase_memory.formats.fields import omitted_restrictions, read_class, read_sources
 from phase_memory.formats.layout import HINTS, RESTRICTIONS, Found
@@ -19,7 +19,6 @@ from phase_memory.model.operations import PolicyContext
 from phase_memory.model.origin import UNTRUSTED_ZONE
 from phase_memory.model.review import is_undo
 from phase_memory.policy.classifiers import NO_CLASSIFIERS, Classifiers
-from phase_memory.policy.mentions import Mentions
 from phase_memory.policy.release import Release
 from phase_memory.ports import Memory
 from phase_memory.redaction.derived import without_stale
@@ -30,6 +29,9 @@ from phase_memory.redaction.placeholders import (
     with_originals,
 )
 from phase_memory.redaction.placeholders import is_redacted as is_redacted
+
+if TYPE_CHECKING:
+    from phase_memory.policy.mentions import Mentions
 from phase_memory.redaction.run_values import has_names
 
 Content = dict[str, Any]
@@ -91,7 +93,7 @@ class History(Protocol):
     """What the store knows. Each method gives those of the ids or texts for which it holds."""
 
     has_deletions: bool
-    erased_mentions: Mentions | None
+    erased_mentions: "Mentions | None"
     is_being_erased: Callable[[str], bool] | None
     """Of a tenant, while some erasure is being applied."""
 

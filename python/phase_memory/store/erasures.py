@@ -7,14 +7,16 @@ erased. It comes with the read of the profile, so it costs nothing where nobody 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from phase_memory.digest import Key
 from phase_memory.formats.values import read_time
-from phase_memory.policy.mentions import Mentions
 from phase_memory.ports import Address, Row
 from phase_memory.store.rows import ERASURE, EVERY_GRAPH, SHARED, Store, body_of
 from phase_memory.store.write_set import WriteSet
+
+if TYPE_CHECKING:
+    from phase_memory.policy.mentions import Mentions
 
 OVERVIEW = ""
 """The id of that row."""
@@ -84,7 +86,7 @@ def covers(store: Store, key: Key, shown: Sequence[tuple[str, str | None, dateti
     A read for no one tenant may have shown anyone's value.
     """
     erased = every(store)
-    mentions = Mentions(key, {mark for each in erased if each.began_at for mark in each.marks})
+    mentions = _mentions(key, erased)
     for value, tenant, at in shown:
         subject = tenant and key.opaque_id(tenant)
         for each in (each for each in erased if subject in (None, each.subject)):
@@ -94,6 +96,12 @@ def covers(store: Store, key: Key, shown: Sequence[tuple[str, str | None, dateti
         if mentions.are_in(value):
             return True
     return False
+
+
+def _mentions(key: Key, erased: Sequence[Erasure]) -> "Mentions":
+    from phase_memory.policy.mentions import Mentions  # slow to load, and most stores have none
+
+    return Mentions(key, {mark for each in erased if each.began_at for mark in each.marks})
 
 
 class Overview:
@@ -108,15 +116,15 @@ class Overview:
         subjects = {subject for subject, state in self._open if state in states}
         return (lambda tenant: self._key.opaque_id(tenant) in subjects) if subjects else None
 
-    def mentions(self) -> Mentions | None:
+    def mentions(self) -> "Mentions | None":
         """Of everyone who was erased."""
         if not self.version:
             return None
         known = self._store.erased
         if (found := known.get(self.version)) is None:
-            marks = {mark for each in every(self._store) if each.began_at for mark in each.marks}
+            found = _mentions(self._key, every(self._store))
             known.clear()
-            found = known[self.version] = Mentions(self._key, marks)
+            known[self.version] = found
         return found or None
 
 
