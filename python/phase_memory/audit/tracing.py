@@ -4,7 +4,7 @@ Events hold ids. Those that name a LangGraph item or an MCP entity also have `ke
 of its name. If the log gives the name an id that we could not derive, a second pass looks for that.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from phase_memory.audit.query import Entry, entries
@@ -107,25 +107,43 @@ def _gap(log: AuditLog, question: Question, key: Key, graphs: set[str]) -> str |
     named: set[str] = set()
     unnamed: dict[str, str] = {}
     for entry in entries(log):
-        named.update(_keys(entry))
-        if not _is_in_scope(entry, question, key):
+        if not isinstance(details := entry.event.get("details"), dict):
             continue
-        is_suspect = not graphs or entry.text("graph_id") in graphs
-        # Up to 0.2.0, only the read of a wrapped store had neither of these in its receipt.
-        details = entry.get("details")
-        is_old_read = isinstance(details, dict) and details.keys().isdisjoint(
-            ("unmatched", "compiled_digest")
-        )
-        recalled = [str(each.get("id")) for each in entry.records("details", "selected")]
-        if is_old_read:
-            unnamed |= {id: _NO_KEYS for id in recalled if id.startswith("id:")}
-        if is_suspect:
-            actions = entry.records("details", "actions")
-            changed = [id for each in actions for id in strings(each.get("nodes"))]
-            unnamed |= {id: _NO_KEYS for id in changed if id.startswith("id:")}
-            ids = [*recalled, *strings(entry.items("details", "nodes"))]
-            unnamed |= {id: _NO_NAMES for id in ids if id.startswith(mcp.NAMED_PREFIXES)}
+        if isinstance(keys := details.get("keys"), dict):
+            named.update(keys)
+        for id, why, in_any_graph in _opaque_ids(details):
+            if id in named:
+                continue
+            is_suspect = in_any_graph or not graphs or entry.text("graph_id") in graphs
+            if is_suspect and _is_in_scope(entry, question, key):
+                unnamed[id] = why
     return next((why for id, why in unnamed.items() if id not in named), None)
+
+
+def _opaque_ids(details: dict[str, Any]) -> Iterator[tuple[str, str, bool]]:
+    """Each id in an event that hides a name, why it may, and whether it is a wrapped store's.
+
+    This runs for every event of the log, so it reads the fields directly.
+    """
+    # Up to 0.2.0, only the read of a wrapped store had neither of these in its receipt.
+    is_old_read = "unmatched" not in details and "compiled_digest" not in details
+    for each in _listed(details.get("selected")):
+        id = str(each.get("id")) if isinstance(each, dict) else ""
+        if id.startswith(mcp.NAMED_PREFIXES):
+            yield id, _NO_NAMES, False
+        elif is_old_read and id.startswith("id:"):
+            yield id, _NO_KEYS, True
+    for each in _listed(details.get("actions")):
+        for id in strings(each.get("nodes")) if isinstance(each, dict) else ():
+            if id.startswith("id:"):
+                yield id, _NO_KEYS, False
+    for id in _listed(details.get("nodes")):
+        if isinstance(id, str) and id.startswith(mcp.NAMED_PREFIXES):
+            yield id, _NO_NAMES, False
+
+
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list) else ()
 
 
 def _keys(entry: Entry) -> dict[str, Any]:
