@@ -79,12 +79,13 @@ def measure(size: int, folder: Path) -> float:
 
         start = time.perf_counter()
         ours(["first"])
+        ours(["second"])  # which builds the index that is kept
         first = time.perf_counter() - start
         seconds = in_turns({"ours": ours, "FTS5": theirs})
         report(f"the best 10 among {size:,}", seconds, 1, "queries")
         ratio(seconds, "ours", ["FTS5"], 2 if size == SIZES[-1] else None)
         (both,) = in_turns({"ours": write_and_recall}).values()
-    print(f"  the first query takes {first * 1000:,.0f} ms; a write and one, {both * 1000:.2f} ms")
+    print(f"  the first two take {first * 1000:,.0f} ms; a write and one, {both * 1000:.2f} ms")
     return both
 
 

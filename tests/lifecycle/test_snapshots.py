@@ -266,7 +266,8 @@ def test_a_request_for_a_deletion_and_many_writes_read_only_their_nodes():
 def test_a_text_that_is_no_longer_shown_does_not_change_the_order():
     texts = {"a": "tea", "b": "coffee"} | {f"n{at}": "tea" for at in range(5)}
     runtime = stocked(*(node(id, text, labels=[id[0]]) for id, text in texts.items()))
-    assert recalled(runtime, query="tea coffee")[:2] == ["b", "a"]
+    for _ in range(2):  # the second query's index is kept
+        assert recalled(runtime, query="tea coffee")[:2] == ["b", "a"]
     for at in range(5):
         runtime.request_delete("g", f"n{at}")
     assert recalled(runtime, query="tea coffee") == ["a", "b"]

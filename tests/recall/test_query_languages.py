@@ -10,8 +10,11 @@ from phase_memory import MemoryGraph, Runtime
 
 
 def found(query, *texts):
-    selected = Runtime().plan_activation([{"text": each} for each in texts], query=query)
-    return [node["text"] for node in selected.data["selected"]]
+    """The first query of a graph indexes only some terms, and the second all."""
+    runtime, graph = Runtime(), MemoryGraph([{"text": each} for each in texts])
+    first, second = (runtime.plan_activation(graph, query=query).data for _ in range(2))
+    assert first == second
+    return [node["text"] for node in first["selected"]]
 
 
 @pytest.mark.parametrize(
@@ -40,6 +43,7 @@ def found(query, *texts):
         ("猫叫什么名字", "我养了一只猫"),
         ("犬の名前は", "犬を飼っている"),
         ("차는", "차를 샀다"),
+        ("tea", "（tea，milk）"),
     ],
 )
 def test_forms_of_a_word_find_each_other(one, other):

@@ -22,12 +22,16 @@ from phase_memory.recall.index import FIRST_RANKED, GraphIndex, in_rank_order
 
 MAX_QUERY_LENGTH = 10_000
 
+Texts = Callable[[list[int]], list[str]]
+"""Gives the scrubbed texts of the nodes at these positions."""
+
 _BATCH = 4096
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75
 _IDEOGRAPHS, _HANGUL = "\u3005-\u3005\u3400-\u9fff\U00020000-\U0003ffff", "\uac00-\ud7af"
 # Scripts that put no spaces between words: Thai, Lao, Burmese, Khmer, kana and ideographs. And
 # Hangul, which joins particles to them.
 _UNSPACED = f"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff{_IDEOGRAPHS}{_HANGUL}"
+_UNSPACED_RANGES = [*zip(_UNSPACED[::3], _UNSPACED[2::3], strict=True)]
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # \w lacks its vowel signs
 _LETTER = rf"(?:[^\W_{_UNSPACED}]|[{_INDIC}])"
 # These are compiled on first use, which saves 2 ms at each start.
@@ -58,6 +62,7 @@ _OPTIONAL_MARKS = (
     "\xad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"
     "\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06dc\u06df-\u06e8\u06ea-\u06ed\u0730-\u074a"
 )
+_WIDE_SIGNS = [(each, unicodedata.normalize("NFKC", each)) for each in "，！？：；（）…\u3000"]
 _ACCENTED_BLOCKS = (range(0xAD, 0x74B), range(0x1E00, 0x2000))
 # The letters that Unicode does not take apart, and three that are letters of their own in Cyrillic.
 _PLAIN_LETTERS = {"\u0131": "i", "ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "æ": "ae"}
@@ -65,25 +70,37 @@ _PLAIN_LETTERS |= {"œ": "oe", "þ": "th", "й": "й", "ї": "ї", "ў": "ў"}
 
 
 class SearchIndex:
-    """The scrubbed texts of a graph's nodes. Each comes in when a reader is first shown it."""
+    """The scrubbed texts of a graph's nodes. Each comes in when a reader is first shown it.
+
+    Most graphs are asked only once. So the first query indexes just the terms that begin like one
+    of its own, and that is not kept.
+    """
 
     def __init__(self, index: GraphIndex) -> None:
         import snowballstemmer
 
-        ranges = re.findall("(.)-(.)", _UNSPACED)
-        self._postings = _kernels.active.Postings(ranges, _SATURATION, _LENGTH_WEIGHT)
+        self._postings: _kernels.active.Postings | None = None
         self._stems = Memo(snowballstemmer.stemmer("english").stemWord)
         self._scores, self._changes, self._seen = index.scores, index.changes, len(index.changes)
         self._complete_for: array[int] | None = None
         self._lock = Lock()
 
-    def find(
-        self, query: str, hidden: "array[int]", scrubbed_texts: Callable[[list[int]], list[str]]
-    ) -> tuple[int, Iterator[int]]:
+    def find(self, query: str, hidden: "array[int]", texts_of: Texts) -> tuple[int, Iterator[int]]:
         """How many nodes have a word of the query, and their positions, the best first."""
         with self._lock:
-            self._catch_up(hidden, scrubbed_texts)
-            best = partial(self._postings.best, self._terms(query), hidden, self._scores)
+            stems, pairs, weak = self._terms(query)
+            if (postings := self._postings) is None:
+                postings = _new_postings("".join(term[0] for term in (*stems, *pairs, *weak)))
+                _add_missing(postings, hidden, texts_of)
+                self._postings = _new_postings()
+            elif hidden is not self._complete_for:  # each change brings a new array
+                postings.forget(self._changes[self._seen :])
+                self._seen, self._complete_for = len(self._changes), None
+                _add_missing(postings, hidden, texts_of)
+                self._complete_for = hidden
+            words = [self._words_with(stem, postings) for stem in stems]
+            terms = [*words, *([each] for each in pairs)], [[each] for each in weak]
+            best = partial(postings.best, terms, hidden, self._scores)
             matching, first = best(FIRST_RANKED)
 
         def more(count: int) -> list[int]:
@@ -92,18 +109,7 @@ class SearchIndex:
 
         return matching, in_rank_order(first, matching, more)
 
-    def _catch_up(self, hidden: "array[int]", texts_of: Callable[[list[int]], list[str]]) -> None:
-        if hidden is self._complete_for:  # each change brings a new array
-            return
-        self._postings.forget(self._changes[self._seen :])
-        self._seen, self._complete_for = len(self._changes), None
-        missing = self._postings.missing(hidden)
-        for start in range(0, len(missing), _BATCH):
-            batch = missing[start : start + _BATCH]
-            self._postings.add(batch, [*map(_searchable, texts_of(batch))])
-        self._complete_for = hidden
-
-    def _terms(self, query: str) -> tuple[list[list[str]], list[list[str]]]:
+    def _terms(self, query: str) -> tuple[list[str], list[str], list[str]]:
         """In a script without spaces there is no telling where a word ends, so the terms are pairs.
 
         One character is often only part of a word, so it is a weak term.
@@ -114,15 +120,28 @@ class SearchIndex:
         runs = [term[0] for term in terms if term[1]]
         pairs = dict.fromkeys(r[at : at + 2] for r in runs for at in range(max(len(r) - 1, 1)))
         singles = dict.fromkeys(each for run in runs for each in re.findall(_SHORT_WORD, run))
-        weak = [[each] for each in singles if each not in pairs and each not in _FILLER_CHARACTERS]
-        return [*map(self._words_with, stems), *([pair] for pair in pairs)], weak
+        weak = [each for each in singles if each not in pairs and each not in _FILLER_CHARACTERS]
+        return [*stems], [*pairs], weak
 
-    def _words_with(self, stem: str) -> list[str]:
+    def _words_with(self, stem: str, postings: "_kernels.active.Postings") -> list[str]:
         end = next((end for end in _REWRITTEN_ENDS if stem[1:].endswith(end)), "")
         start = stem.removesuffix(end)
         may_follow = re.compile(_REWRITTEN_ENDS.get(end, "") + "[a-z]{0,20}").fullmatch
-        words = (word for word in self._postings.words(start) if may_follow(word, len(start)))
+        words = (word for word in postings.words(start) if may_follow(word, len(start)))
         return [word for word in words if self._stems[word] == stem]
+
+
+def _new_postings(initials: str = "") -> "_kernels.active.Postings":
+    return _kernels.active.Postings(_UNSPACED_RANGES, _SATURATION, _LENGTH_WEIGHT, initials)
+
+
+def _add_missing(
+    postings: "_kernels.active.Postings", hidden: "array[int]", texts_of: Texts
+) -> None:
+    missing = postings.missing(hidden)
+    for start in range(0, len(missing), _BATCH):
+        batch = missing[start : start + _BATCH]
+        postings.add(batch, [*map(_searchable, texts_of(batch))])
 
 
 def check_query(query: object) -> None:
@@ -139,6 +158,8 @@ def _searchable(text: str) -> str:
 def _fold(text: str) -> str:
     if text.isascii():
         return text.lower()
+    for wide, narrow in _WIDE_SIGNS:  # any one of them makes normalizing ten times as slow
+        text = text.replace(wide, narrow)
     text = unicodedata.normalize("NFKC", text).casefold()
     find, plain = _plain_forms()
     for accented in set(find(text)):  # several times as fast as `translate`

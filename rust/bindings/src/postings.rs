@@ -17,8 +17,14 @@ pub struct Postings {
 #[pymethods]
 impl Postings {
     #[new]
-    fn new(unspaced: Vec<(char, char)>, saturation: f64, length_weight: f64) -> Self {
-        let inner = postings::Postings::new(unspaced);
+    #[pyo3(signature = (unspaced, saturation, length_weight, initials=""))]
+    fn new(
+        unspaced: Vec<(char, char)>,
+        saturation: f64,
+        length_weight: f64,
+        initials: &str,
+    ) -> Self {
+        let inner = postings::Postings::new(unspaced, initials);
         let length = length_weight;
         let weights = Weights { saturation, length };
         Self { inner, weights }

@@ -1,6 +1,6 @@
 //! An inverted index of texts by position, and BM25 over those that a reader is shown.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use memchr::memmem;
 
 const NOWHERE: u32 = u32::MAX;
@@ -9,6 +9,8 @@ const NOWHERE: u32 = u32::MAX;
 #[derive(Default)]
 pub struct Postings {
     unspaced: Vec<(char, char)>,
+    /// If there are any, a term that begins with another character is left out.
+    initials: HashSet<char>,
     /// By term: the texts that have it, and how often.
     lists: HashMap<Box<str>, Vec<(u32, u32)>>,
     /// Every word, each after a space.
@@ -27,9 +29,10 @@ pub struct Weights {
 }
 
 impl Postings {
-    pub fn new(unspaced: Vec<(char, char)>) -> Self {
+    pub fn new(unspaced: Vec<(char, char)>, initials: &str) -> Self {
         Self {
             unspaced,
+            initials: initials.chars().collect(),
             ..Self::default()
         }
     }
@@ -125,10 +128,15 @@ impl Postings {
         ranges.any(|&(first, last)| (first..=last).contains(&character))
     }
 
+    #[inline]
     fn count(&mut self, term: &str, is_word: bool) {
-        if term.is_empty() {
-            return;
+        let is_kept = |initial| self.initials.is_empty() || self.initials.contains(&initial);
+        if term.chars().next().is_some_and(is_kept) {
+            self.keep(term, is_word);
         }
+    }
+
+    fn keep(&mut self, term: &str, is_word: bool) {
         let text = self.positions.len() as u32 - 1;
         let Some(list) = self.lists.get_mut(term) else {
             self.lists.insert(term.into(), vec![(text, 1)]);

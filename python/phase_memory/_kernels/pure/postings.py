@@ -14,15 +14,21 @@ class Postings:
     """A word is a run of ASCII letters, digits and any other characters than ASCII.
 
     In the `unspaced` ranges, the terms are instead each character and each pair of neighbours.
+    If there are `initials`, a term that begins with another character is left out.
     """
 
     def __init__(
-        self, unspaced: Sequence[tuple[str, str]], saturation: float, length_weight: float
+        self,
+        unspaced: Sequence[tuple[str, str]],
+        saturation: float,
+        length_weight: float,
+        initials: str = "",
     ) -> None:
         ranges = "".join(f"{first}-{last}" for first, last in unspaced)
         self._find_words = re.compile(f"[^\0-/:-@\\[-`{{-\x7f{ranges}]+").findall
         self._find_runs = re.compile(f"[{ranges}]+").findall
         self._saturation, self._length_weight = saturation, length_weight
+        self._initials = {*initials}
         self._lists: defaultdict[str, dict[int, int]] = defaultdict(dict)
         self._words: dict[str, None] = {}
         self._texts: dict[int, tuple[int, list[str]]] = {}
@@ -32,10 +38,10 @@ class Postings:
         """Each takes the place of any text that its position has had."""
         for at, text in zip(positions, texts, strict=False):
             self.forget([at])
-            counts = Counter(self._find_words(text))
+            counts = Counter(self._kept(self._find_words(text)))
             self._words.update(dict.fromkeys(counts))
             for run in self._find_runs(text):
-                counts.update([*run, *map(str.__add__, run, run[1:])])
+                counts.update(self._kept([*run, *map(str.__add__, run, run[1:])]))
             for term, times in counts.items():
                 self._lists[term][at] = times
             self._texts[at] = len(text), [*counts]
@@ -67,6 +73,9 @@ class Postings:
         for at, relevance in weak.items():
             found[at] += least * relevance / (1 + relevance)
         return len(found), sorted(found, key=lambda at: (-found[at], -scores[at], at))[:count]
+
+    def _kept(self, terms: list[str]) -> list[str]:
+        return [each for each in terms if each[0] in self._initials] if self._initials else terms
 
     def _bm25(self, terms: Terms, lengths: dict[int, int]) -> defaultdict[int, float]:
         mean_length = sum(lengths.values()) / max(len(lengths), 1) or 1
