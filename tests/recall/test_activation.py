@@ -2,6 +2,7 @@ import copy
 import io
 import json
 import pickle
+import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -106,6 +107,16 @@ def test_inputs_and_results_share_nothing():
     assert activate(graph).data["selected"] == [{**before[0], "text": "[REDACTED:email]"}]
 
 
+@pytest.mark.parametrize("given", [lambda nodes: nodes, lambda nodes: {"nodes": nodes}])
+def test_an_envelope_does_not_keep_the_callers_nodes(given):
+    nodes = [node("a"), node("b", secret=True)]
+    before = sys.getrefcount(nodes[1])
+    envelope = Runtime().plan_activation(given(nodes))
+    after = sys.getrefcount(nodes[1])
+    assert (after, len(nodes)) == (before, 2)
+    assert [each["node_id"] for each in envelope.diagnostics] == ["b"]
+
+
 def test_diagnostics_act_as_a_sequence_and_carry_no_withheld_text():
     envelope = activate([node(f"n{at}", "hidden", secret=True) for at in range(5000)])
     diagnostics, listed = envelope.diagnostics, list(envelope.diagnostics)
@@ -164,7 +175,7 @@ def test_an_indexed_graph_keeps_nothing_from_an_earlier_verdict():
 
 def test_a_query_on_an_indexed_graph_searches_what_this_caller_may_read():
     graph, runtime = MemoryGraph([node("n", "password: opensesame")]), Runtime()
-    for lifted in (True, False, True):
+    for lifted in (True, True, False, False, True):
         context = {"secrets_allowed": lifted}
         found = runtime.plan_activation(graph, query="opensesame", policy_context=context)
         assert selected_ids(found) == ["n"] * lifted

@@ -20,6 +20,7 @@ Place = Callable[[int], str]
 """Names a record, given its position, for an error message."""
 
 _BATCH = 4096
+_SMALL = 1 << 14  # characters, among which the longest text is not worth finding
 
 
 class Unreadable(dict[Any, Any]):
@@ -48,8 +49,9 @@ def take_apart(records: Sequence[Any], place: Place) -> tuple[list[Any], list[st
         leaves = _kernels.active.leaves(plain, MAX_DEPTH)
         assert leaves is not None
     # For whatever is done to the texts next. One text can be dense with things to scrub.
-    sizes = [*map(len, leaves[0])]
-    check_room(64 * len(sizes) + 4 * sum(sizes) + 20 * max(sizes, default=0))
+    size = sum(map(len, texts := leaves[0]))
+    longest = max(map(len, texts)) if size > _SMALL else size
+    check_room(64 * len(texts) + 4 * size + 20 * longest)
     return plain, *leaves
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from phase_memory.model.errors import ConfigError, PhaseMemoryError, Refusal
 from phase_memory.model.node import NodeClass
@@ -27,6 +28,8 @@ REVIEWABLE = frozenset(
     }
 )
 """Where the obligation `review` is enforced, and so is understood as well."""
+
+_request = partial(tuple.__new__, Request)  # as `Request._make`, in half the time
 
 
 class GatewayFailure(Refusal):
@@ -59,7 +62,7 @@ def ignores_labels(gateway: PolicyGateway) -> bool:
 def about_classes(request: Request, classes: Iterable[NodeClass]) -> list[Request]:
     """The same question, once for each class."""
     operation, actor, context, graph, subject, _ = request
-    return [Request._make((operation, actor, context, graph, subject, each)) for each in classes]
+    return [_request((operation, actor, context, graph, subject, each)) for each in classes]
 
 
 def ask(gateway: PolicyGateway, requests: Sequence[Request]) -> list[Decision]:

@@ -36,7 +36,7 @@ def denying(classes: Collection[NodeClass], denied: frozenset[str]) -> frozenset
     if not denied:
         return denied
     names = set[str]().union(*map(attrgetter("labels"), classes), *map(attrgetter("tags"), classes))
-    phrases = filter(_HAS_SEPARATOR, names)
+    phrases = filter(_HAS_SEPARATOR, names if _HAS_SEPARATOR("".join(names)) else ())
     found = [each for each in phrases if not denied.isdisjoint(_words_within(each))]
     return denied.union(found, [SCRUBBED_LABEL])
 

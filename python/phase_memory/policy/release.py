@@ -27,7 +27,9 @@ from phase_memory.redaction.run_values import name_values
 from phase_memory.redaction.run_values import with_values as with_values
 from phase_memory.redaction.run_values import without_values as without_values
 
-_BLANK = dict.fromkeys(("text", "labels", "trust_zone", "metadata"), REDACTED)
+_BLANK: dict[str, Any] = dict.fromkeys(
+    ("id", "kind", "text", "labels", "trust_zone", "metadata", "reasons"), REDACTED
+)
 
 
 class Judged(NamedTuple):
@@ -43,8 +45,19 @@ class Judged(NamedTuple):
 
 
 def redacted_record(id: str, kind: str, verdict: int) -> dict[str, Any]:
+    return redacted_records([id], [kind], [verdict])[0]
+
+
+def redacted_records(
+    ids: Iterable[str], kinds: Iterable[str], verdicts: Iterable[int]
+) -> list[dict[str, Any]]:
     """Built from an allow-list, so that no field of a node can slip through."""
-    return {"id": id, "kind": kind, **_BLANK, "reasons": [*reasons(verdict)]}
+    records = []
+    for id, kind, why in zip(ids, kinds, map(reasons, verdicts), strict=True):
+        record = _BLANK.copy()
+        record["id"], record["kind"], record["reasons"] = id, kind, [*why]
+        records.append(record)
+    return records
 
 
 class Redactors:
@@ -123,9 +136,7 @@ class Release:
     def withhold(self, ids: list[str], kinds: list[str], verdicts: Sequence[int]) -> list[Any]:
         distinct = list(set(kinds))
         clean = dict(zip(distinct, self.scrub_texts(distinct), strict=True))
-        return [
-            *map(redacted_record, self.pseudonymize(ids), map(clean.__getitem__, kinds), verdicts)
-        ]
+        return redacted_records(self.pseudonymize(ids), map(clean.__getitem__, kinds), verdicts)
 
     def export(self, judged: Sequence[Judged], place: Place) -> list[Any]:
         """For each, its scrubbed copy, its redacted record, or None if it is out of scope.
@@ -161,6 +172,8 @@ class Release:
 
     def pseudonymize(self, ids: list[str]) -> list[str]:
         """An id in which the scrubber finds something becomes a digest, and stays distinct."""
+        if not any(ids):
+            return ids
         if hides := self.hides:
             ids = [self.key.opaque_id(id) if hides(id) else id for id in ids]
         scrubbed, found = self.strict.scrub(ids)

@@ -9,7 +9,6 @@ from datetime import datetime
 from functools import partial
 from itertools import filterfalse, islice
 from operator import index as as_integer
-from operator import itemgetter
 from typing import Any
 
 from phase_memory.digest import Key
@@ -23,6 +22,7 @@ from phase_memory.recall.diagnostics import REMEDIES, Diagnostics
 from phase_memory.recall.index import GraphIndex
 from phase_memory.recall.receipt import receipt, summarize
 from phase_memory.recall.search import SearchIndex, check_query
+from phase_memory.recall.tokens import estimate_tokens
 from phase_memory.recall.view import View
 
 _FIRST_BATCH, _LARGEST_BATCH = 32, 512
@@ -31,7 +31,7 @@ _MOST_MISFITS = 1000
 _TOTALS = (*summarize({}), "inactive", "unmatched", "over_budget", "tokens", "scrubbed")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Budget:
     max_items: int | None
     max_tokens: int | None
@@ -60,6 +60,10 @@ class Budget:
         if not _is_count(tokens):
             raise InvalidInput("count_tokens must return a whole number, such as len(tokens)")
         return as_integer(tokens)
+
+    def total(self, texts: list[str]) -> int:
+        is_ours = self.count_tokens is estimate_tokens  # which needs no checking
+        return sum(map(estimate_tokens if is_ours else self.cost, texts))
 
 
 def _is_count(value: int) -> bool:
@@ -112,7 +116,7 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
         "inactive": inactive,
         "unmatched": active - matching,
         "over_budget": matching - len(chosen),
-        "tokens": sum(map(budget.cost, map(itemgetter("text"), nodes))),
+        "tokens": budget.total([node["text"] for node in nodes]),
     }
     # A LangGraph item is traced by its key, which its id does not give away.
     items = (
@@ -132,7 +136,7 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
 def scrubbed_texts(
     index: GraphIndex, release: Release, positions: list[int], run: str | None = None
 ) -> list[str]:
-    texts = [index.parser.as_node(index.record(at))["text"] for at in positions]
+    texts = [node["text"] for node in index.nodes(positions)]
     texts, _, _ = take_apart(texts, among(positions, index.place))
     if run is not None:
         nodes = release.uncounted(for_run=True).scrub([{"text": text} for text in texts])
@@ -142,7 +146,7 @@ def scrubbed_texts(
 
 def scrubbed_nodes(view: View, release: Release, positions: list[int]) -> list[dict[str, Any]]:
     index = view.index
-    records = [index.parser.as_node(index.record(at)) for at in positions]
+    records = index.nodes(positions)
     for at, kind in enumerate(index.kinds.take(positions)):
         if kind != DEFAULT_KIND and records[at].get("kind") != kind:  # it is under another key
             records[at] = {**records[at], "kind": kind}

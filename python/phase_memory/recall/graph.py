@@ -1,6 +1,5 @@
 """The forms in which a caller gives us a graph, and the way from each to an index."""
 
-import io
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -62,7 +61,7 @@ Source = MemoryGraph | Document | LineFile
 
 
 def as_file(graph: Graph) -> File | None:
-    is_file = isinstance(graph, os.PathLike | io.IOBase) or hasattr(graph, "readline")
+    is_file = hasattr(graph, "__fspath__") or hasattr(graph, "readline")
     return cast(File, graph) if is_file else None
 
 

@@ -47,15 +47,19 @@ class Classes(list[NodeClass]):
         self._by_class: dict[NodeClass | None, int] = {None: NO_CLASS}
         self._by_policy_key: dict[bytes, int] = {}
 
-    def numbers(self, classes: Iterable[NodeClass | None]) -> Iterator[int]:
+    def numbers(self, classes: Iterable[NodeClass | None]) -> list[int]:
+        numbers, size, number_of = [], len(self), self._by_class.setdefault
         for each in classes:
-            number = self._by_class.setdefault(each, len(self))
-            if each and number == len(self):
+            numbers.append(number := number_of(each, size))
+            if number == size and each:
                 self.append(each)
-            yield number
+                size += 1
+        return numbers
 
     def numbers_of_keys(self, policy_keys: list[bytes]) -> list[int]:
         """A file's chunks mostly have the same policy keys, so each is read once."""
+        if not self:  # a list is a single chunk
+            return self.numbers(map(read_policy_key, policy_keys))
         known = self._by_policy_key
         if new := [*filterfalse(known.__contains__, policy_keys)]:
             known.update(zip(new, self.numbers(map(read_policy_key, new)), strict=True))
@@ -137,9 +141,10 @@ class GraphIndex:
         self.parser.look_for_mapped_paths(document.nodes)
         scanned = fast_path_for(self.parser.layout).group(document.nodes, DEFAULT_KIND)
         self._add(*scanned, {}, 1, document.nodes.__getitem__, document.node_place)
-        start = self._start_part(document.edges.__getitem__, document.edge_place)
-        for position, record in enumerate(document.edges, start):
-            self._add_edge(position, record)
+        if document.edges:
+            start = self._start_part(document.edges.__getitem__, document.edge_place)
+            for position, record in enumerate(document.edges, start):
+                self._add_edge(position, record)
 
     def add_nodes(self, nodes: list[Node], records: list[Any], place: Place) -> None:
         """Fill an empty index with nodes that have been read already, as a backend's have."""
@@ -159,6 +164,11 @@ class GraphIndex:
     def record(self, position: int) -> Any:
         part = bisect_right(self._starts, position) - 1
         return self._parts[part][0](position - self._starts[part])
+
+    def nodes(self, positions: list[int]) -> list[Any]:
+        """Their records, each with its memory under the key `text`."""
+        record = self._parts[0][0] if len(self._parts) == 1 else self.record
+        return [*map(self.parser.as_node, map(record, positions))]
 
     def place(self, position: int) -> str:
         part = bisect_right(self._starts, position) - 1
@@ -189,7 +199,7 @@ class GraphIndex:
         for name in ("has_tags", "class_sizes", "links", "other_classes"):
             vars(other).pop(name, None)
         other.classes, other.class_numbers = Classes(), self.class_numbers[:]
-        list(other.classes.numbers(self.classes))
+        other.classes.numbers(self.classes)
         other.linked, other.edges = self.linked.copy(), self.edges.copy()
         other.labels, other.judged, other.active = {}, None, None
         other.asked, other.labelled = Latest(), Latest()
@@ -209,8 +219,9 @@ class GraphIndex:
 
     def withheld_kinds(self, positions: list[int]) -> list[str]:
         """For redacted records. The kind of a labelled node may be what a classifier matched."""
-        kinds = zip(positions, self.kinds.take(positions), strict=True)
-        return [DEFAULT_KIND if at in self.labels else kind for at, kind in kinds]
+        kinds, labels = self.kinds.take(positions), self.labels
+        pairs = zip(positions, kinds, strict=True)
+        return [DEFAULT_KIND if at in labels else kind for at, kind in pairs] if labels else kinds
 
     def handles(self, position: int) -> tuple[str, ...]:
         item = self.edges.get(position) or self.linked.get(position)

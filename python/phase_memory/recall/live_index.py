@@ -37,6 +37,7 @@ class LiveIndex(GraphIndex):
         if len(self.ids) != len(lines):
             raise InvalidInput("a record is not one line")
         self.check_ids()
+        self._parts = []
 
     def _new_lock(self) -> None:
         self.lock: RLock = RLock()
@@ -45,7 +46,7 @@ class LiveIndex(GraphIndex):
         """The last step of building it."""
         self.add_labels(all_labels(self, classifiers) if classifiers else {})
         self.classified_by = classifiers
-        self.chunks, self._parts = [], []
+        self.chunks = []
 
     def record(self, position: int) -> Any:
         return parse_json(self.lines[position], self._name)

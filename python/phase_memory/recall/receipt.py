@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE, REASONS, is_denied, reasons
+from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE, REASONS, reasons
 from phase_memory.policy.release import Release
 from phase_memory.recall.tokens import estimate_tokens
 
@@ -12,9 +12,10 @@ def summarize(counts: Mapping[int, int]) -> dict[str, Any]:
     """From how many nodes had each verdict, the totals that envelopes and events report."""
     withheld, by_reason = 0, dict.fromkeys(REASONS, 0)
     for verdict, count in counts.items():
-        withheld += count * is_denied(verdict)
-        for reason in reasons(verdict):
-            by_reason[reason] += count
+        if why := reasons(verdict):
+            withheld += count
+            for reason in why:
+                by_reason[reason] += count
     return {
         "allowed": counts.get(ALLOWED, 0),
         "withheld": withheld,

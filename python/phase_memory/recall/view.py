@@ -85,12 +85,11 @@ class View:
             if relevant is None or not index.has_tags:
                 return index.classes, None, reader.questions(index.classes)
             classes = Classes()
-            numbers = [*classes.numbers(with_only(each, relevant) for each in index.classes)]
+            numbers = classes.numbers(with_only(each, relevant) for each in index.classes)
             return classes, numbers, reader.questions(classes)
 
-        classes, numbers, questions = index.asked.get(
-            (reader.request, reader.layout, relevant, len(index.classes)), prepare
-        )
+        basis = reader.request, reader.layout, reader.is_being_erased, relevant, len(index.classes)
+        classes, numbers, questions = index.asked.get(basis, prepare)
         # Within one operation, no class may be decided twice.
         asks_elsewhere = reader.decided or index.linked or index.edges
         verdicts = reader.class_verdicts(classes) if asks_elsewhere else reader.decide(questions)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from phase_memory.formats.document import Document
 from phase_memory.formats.jsonl import LineFile
 from phase_memory.formats.output import Output
 from phase_memory.model.envelope import Outcome
@@ -24,6 +25,14 @@ _NO_GRAPH = (
 
 
 def from_source(source: Source, ctx: OperationContext, budget: Budget) -> Outcome:
+    outcome = _activate(source, ctx, budget)
+    if isinstance(source, Document):
+        # The diagnostics keep this copy of the caller's list, and each collection would walk it.
+        source.nodes.clear()
+    return outcome
+
+
+def _activate(source: Source, ctx: OperationContext, budget: Budget) -> Outcome:
     # Searching every list for cut characters would cost more than the recall itself.
     try:
         return activate(_view(source, ctx), ctx.release, budget, ctx.now)
