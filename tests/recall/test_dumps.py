@@ -10,6 +10,7 @@ import pytest
 
 from phase_memory import Runtime, backend
 from phase_memory.digest import Key
+from phase_memory.ports import Decision
 from phase_memory.recall import references
 from twins import outcome
 
@@ -45,6 +46,17 @@ RESTRICTIONS = [
     {"labels": ["[REDACTED:email]", "ok"]},
     {"labels": ["ok"], "Labels": ["ok", "team-2"]},
     {"labels": "ok"},
+    {"labels": ["x", "RESTRICTED", "y"], "label": ["OK"]},
+    {"labels": ["x", "ｒｅｓｔｒｉｃｔｅｄ"]},
+    {"labels": ["x", "rest\u200bricted"]},
+    {"labels": ["x", ["restricted"], "y"]},
+    {"labels": ["x", 7, "y"]},
+    {"labels": ["x", "\x1b[1m"]},
+    {"labels": ["x"], "metadata": {"labels": ["y"]}},
+    {"labels": [f"{n:x}" for n in range(1001)]},
+    {"tenant": "bo", "metadata": {"tenant": "cy"}},
+    {"tenant": "bo", "user_id": "ann"},
+    *({"tenant": who} for who in (7, "7", 7.0, "Ann", "not ann", "not None")),
     {"labels.0": "restricted"},
     {"tags": ["tea", "ok"]},
     {"tags": {"restricted": True}},
@@ -96,6 +108,7 @@ CONTEXTS = [
     {"all_tenants": True, "denied_labels": ["restricted"]},
     {"all_tenants": True, "required_labels": ["ok"], "secrets_allowed": True},
     {"denied_labels": ["restricted"]},
+    {"tenant": "7", "required_labels": ["ok"], "denied_labels": ["team"]},
 ]
 
 
@@ -193,6 +206,22 @@ def test_odd_dumps_are_redacted_as_in_python(monkeypatch, seed, skip_invalid):
             bad = {int(it["place"].split()[-1]) for it in notices if it["code"] == "skipped_line"}
             lines = [line for number, line in enumerate(lines, 1) if number not in bad]
         assert_as_the_plain_way(monkeypatch, lines, context, fields, skip_invalid=skip_invalid)
+
+
+class Choosy:
+    name = "choosy"
+
+    def decide(self, requests):
+        classes = [each.node_class for each in requests]
+        return [Decision(not it or (it.tenant != "bo" and "x" not in it.labels)) for it in classes]
+
+
+def test_a_gateway_that_minds_labels_and_tenants_is_shown_them():
+    records = [{"tenant": "cy"}, {"tenant": "bo"}, {"labels": ["y"]}, {"labels": ["x"]}]
+    source = io.BytesIO("\n".join(json.dumps({"text": "a", **it}) for it in records).encode())
+    Runtime(gateway=Choosy()).redact(source, output := io.BytesIO(), policy_context=CONTEXTS[1])
+    texts = [json.loads(line)["text"] for line in output.getvalue().splitlines()]
+    assert texts == ["a", "[REDACTED]", "a", "[REDACTED]"]
 
 
 def entity(name, *observations, **fields):

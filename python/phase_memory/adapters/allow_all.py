@@ -12,6 +12,7 @@ class AllowAllGateway:
 
     name = "allow-all"
     ignores_labels = True
+    ignores_tenants = True
 
     def decide(self, requests: Sequence[Request]) -> list[Decision]:
         return [_ALLOWED] * len(requests)

@@ -14,6 +14,7 @@ class RulesGateway:
 
     name = "rules"
     ignores_labels = True
+    ignores_tenants = True
 
     def __init__(self, allow: dict[str, list[str]]) -> None:
         self._rules = [

@@ -176,6 +176,21 @@ def simplifier(tags: frozenset[str] | None, *, owners: bool) -> Callable[[bytes]
     return simplify
 
 
+def blurrer(
+    labels: frozenset[str] | None, tenant: str | None, *, others_are_alike: bool
+) -> Callable[["Lines"], list[bytes]]:
+    """Gives a chunk's policy keys without the labels and tenants that cannot change a verdict.
+
+    Only these `labels` matter, or all if None. Of tenants, only `tenant` if the others are alike.
+    """
+    slot = POLICY_FIELDS.index
+    word_slots = [] if labels is None else [slot("labels"), slot("label"), _TAGS]
+    words = word_slots, [*filter(str.isascii, labels or ()), "redacted:"]
+    name_slots = [slot("tenant"), slot("user_id")] if others_are_alike else []
+    names = name_slots, tenant or "", orjson.dumps(f"not {tenant}").decode()
+    return lambda lines: lines.chunk.blurred_keys(words, names)
+
+
 def _read_lineage(lineage: bytes) -> tuple[Source, ...] | None:
     try:
         return _sources(lineage)

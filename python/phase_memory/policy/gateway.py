@@ -59,6 +59,11 @@ def ignores_labels(gateway: PolicyGateway) -> bool:
     return vars(type(gateway)).get("ignores_labels") is True
 
 
+def ignores_tenants(gateway: PolicyGateway) -> bool:
+    """As `ignores_labels`, for the tenant of a node."""
+    return vars(type(gateway)).get("ignores_tenants") is True
+
+
 def about_classes(request: Request, classes: Iterable[NodeClass]) -> list[Request]:
     """The same question, once for each class."""
     operation, actor, context, graph, subject, _ = request

@@ -3,12 +3,13 @@
 from itertools import compress, filterfalse
 from typing import TYPE_CHECKING
 
-from phase_memory.formats.fast_path import read_policy_key, simplifier
+from phase_memory.formats.fast_path import blurrer, read_policy_key, simplifier
 from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.outline import is_outline
 from phase_memory.formats.parser import RecordParser
 from phase_memory.model.node import NodeClass
 from phase_memory.policy.classifiers import ClassifyingReader
+from phase_memory.policy.gateway import ignores_labels, ignores_tenants
 from phase_memory.policy.read import INVALID, OUT_OF_SCOPE
 from phase_memory.policy.release import Release
 from phase_memory.recall.index import MOST_IN_A_STREAM
@@ -32,6 +33,14 @@ class ClassActions:
         """Whether any of the records so far was one."""
         minds_owners = reader.context.tenant is not None or bool(reader.layout.tenant_keys)
         self._simplify = simplifier(relevant_tags(reader), owners=minds_owners)
+        context, gateway = reader.context, reader.gateway
+        labels = context.required_labels | context.denied_labels
+        tells_apart = context.all_tenants and not ignores_tenants(gateway)
+        self._blurred_keys = blurrer(
+            labels if ignores_labels(gateway) else None,
+            context.tenant,
+            others_are_alike=not (tells_apart or reader.is_being_erased),
+        )
         # The fast path can scrub only with redactors that gave it their rules.
         self.fast_path_scrubs = (
             release.scrubber.scanner is not None or not release.scrubber.redactors
@@ -41,13 +50,13 @@ class ClassActions:
         self.reads_alone = self.fast_path_scrubs and not reader.classifiers
         """Whether no plugin or classifier has to see the records."""
 
-    def of(self, lines: Lines) -> tuple[list[bytes], bytes, "Naming"]:
-        """A chunk's policy keys, without what cannot matter, and for each its action and name."""
+    def of(self, lines: Lines) -> tuple[bytes, "Naming"]:
+        """By a chunk's policy keys, their actions and how their records are named."""
         if max(len(self._reader.decided), len(self._known)) > MOST_IN_A_STREAM:
             self._known.clear()
             self._named.clear()
             self._reader.decided.clear()
-        policy_keys = lines.chunk.policy_keys()
+        policy_keys = self._blurred_keys(lines)
         try:
             actions = bytes(map(self._known.__getitem__, policy_keys))
         except KeyError:
@@ -55,11 +64,11 @@ class ClassActions:
             self._learn([*filterfalse(self._known.__contains__, dict.fromkeys(policy_keys))])
             actions = bytes(map(self._known.__getitem__, policy_keys))
         named = [*map(self._named.get, policy_keys)] if self._named else []
-        return policy_keys, actions, (self._id_key, named)
+        return actions, (self._id_key, named)
 
     def node_class(self, policy_key: bytes) -> NodeClass | None:
         if not is_outline(policy_key):
-            return read_policy_key(policy_key)
+            return read_policy_key(self._simplify(policy_key))
         if not (outlined := self._parser.outlined(policy_key)):
             return None
         self._named[policy_key] = outlined.kind, outlined.path

@@ -12,7 +12,7 @@ from phase_memory.formats.jsonl import Lines
 from phase_memory.formats.outline import outlines
 from phase_memory.formats.parser import RecordParser
 from phase_memory.formats.plain import among
-from phase_memory.model.cached import cached
+from phase_memory.model.cached import Memo, cached
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Node
 from phase_memory.policy.classifiers import ClassifyingReader
@@ -29,10 +29,10 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 128 << 20
 """Of a directory. A larger input is surveyed instead."""
-_BYTES_IN_PYTHON = 2000  # for a class or a node: its own size, and a price for the time it takes
+_BYTES_IN_PYTHON = 2000  # for a node: its own size, and a price for the time it takes
 
 # Nodes with one mark mean the same to what refers to them. Every other action withholds.
-_MARKS = [{ALLOWED: 1, DROP: 2}.get(action, 4) for action in range(256)]
+_MARKS = bytes({ALLOWED: 1, DROP: 2}.get(action, 4) for action in range(256))
 
 
 class References:
@@ -82,8 +82,7 @@ class Directory:
     def __init__(self, actions: ClassActions, reader: Reader, release: Release) -> None:
         self._actions, self._reader, self._release = actions, reader, release
         self._kernel = _kernels.active.Directory()
-        self._classes = Classes()
-        self._numbers: dict[bytes, tuple[int, int]] = {}
+        self._classes = Memo(actions.node_class)
         self._in_python: defaultdict[str, list[Link]] = defaultdict(list)
         self._read_in_python = 0
         self._asked: set[str] = set()
@@ -94,8 +93,7 @@ class Directory:
         try:
             for lines in scanned:
                 self._read(lines, self._add(lines), parser, skips)
-                held = self._read_in_python + len(self._numbers) // 4
-                if self._kernel.size() + held * _BYTES_IN_PYTHON > MOST_BYTES:
+                if self._kernel.size() + self._read_in_python * _BYTES_IN_PYTHON > MOST_BYTES:
                     return False
                 check_room(2 * self._kernel.size())
         except InvalidInput:
@@ -115,19 +113,17 @@ class Directory:
     def _find(self, ids: Collection[str]) -> Iterator[Link]:
         for id in ids:
             yield from self._in_python.get(id, ())
-            for number, lineage in self._kernel.find(id):
+            for policy_key, lineage in self._kernel.find(id):
+                node_class = self._classes[policy_key]
                 sources = read_lineage(lineage) if lineage else ()
-                assert sources is not None  # the kernel holds only plain lists of ids
-                yield Link(id, self._classes[number], sources)
+                # The kernel holds only classes that were read, and plain lists of ids.
+                assert node_class is not None
+                assert sources is not None
+                yield Link(id, node_class, sources)
 
     def _add(self, lines: Lines) -> list[int]:
-        keys, actions, naming = self._actions.of(lines)
-        for key, action in zip(keys, actions, strict=True):
-            if key not in self._numbers:
-                (number,) = self._classes.numbers([self._actions.node_class(key)])
-                self._numbers[key] = max(number, 0), _MARKS[action]
-        classes, scanner = [*map(self._numbers.__getitem__, keys)], self._release.scrubber.scanner
-        return self._kernel.add(lines.chunk, lines.first_row, classes, actions, naming, scanner)
+        (actions, naming), scanner = self._actions.of(lines), self._release.scrubber.scanner
+        return self._kernel.add(lines.chunk, lines.first_row, _MARKS, actions, naming, scanner)
 
     def _read(self, lines: Lines, positions: list[int], parser: RecordParser, skips: Skips) -> None:
         records: dict[int, Any] = {}

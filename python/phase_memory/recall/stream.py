@@ -6,7 +6,7 @@ from functools import partial
 from itertools import compress, count
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from phase_memory.formats.fast_path import labelled, read_lineage, read_policy_key
+from phase_memory.formats.fast_path import labelled, read_lineage
 from phase_memory.formats.json_text import Mended, dump_json, rewrite
 from phase_memory.formats.jsonl import LineFile, Lines, Workers, with_pieces_marked
 from phase_memory.formats.layout import Layout
@@ -33,7 +33,7 @@ from phase_memory.recall.receipt import summarize
 from phase_memory.recall.references import References
 
 if TYPE_CHECKING:
-    from phase_memory._kernels.pure.fast_path import Derived, Edges, Emitted, Naming
+    from phase_memory._kernels.pure.fast_path import Edges, Emitted, Naming
 
 ENDINGS = [
     dump_json(redacted_record("", "", verdict)).removeprefix(b'{"id":"","kind":""') + b"\n"
@@ -68,18 +68,23 @@ class Actions:
 
     def decide(self, lines: Lines) -> Decided:
         self._parser.look_for_mapped_paths(lines.records())
-        policy_keys, actions, naming = self._by_class.of(lines)
+        actions, naming = self._by_class.of(lines)
         if lines.chunk.has_references() or self._by_class.has_entities:
             if directory := self._references.directory:
                 lines = directory.grouped(lines, actions, naming)
             elif naming[1]:  # only the slow path can then tell which entities share a name
                 named = zip(actions, naming[1], strict=True)
                 actions = bytes(SLOW_PATH if it and not it[1] else action for action, it in named)
-        derived = self._decide_derived(lines.chunk.derived(), policy_keys)
+        derived = self._decide_derived(lines)
         return Decided(lines, (actions, derived, self._decide_edges(lines.chunk.edges())), naming)
 
-    def _decide_derived(self, derived: "Derived", policy_keys: list[bytes]) -> bytes:
-        read = [(read_policy_key(policy_keys[n]), read_lineage(each)) for _, n, each in derived]
+    def _decide_derived(self, lines: Lines) -> bytes:
+        derived = lines.chunk.derived()
+        policy_keys, class_of = (
+            lines.chunk.policy_keys() if derived else [],
+            self._by_class.node_class,
+        )
+        read = [(class_of(policy_keys[n]), read_lineage(each)) for _, n, each in derived]
         if not (ids := [id for _, each in read for id in source_ids(each or ())]):
             return bytes([SLOW_PATH] * len(read))
         lineage, unsafe = self._references.lineage(ids), self._unsafe(ids)

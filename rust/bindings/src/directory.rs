@@ -26,7 +26,7 @@ impl Directory {
         &mut self,
         chunk: &Bound<Chunk>,
         first_row: usize,
-        classes: Vec<(u32, u8)>,
+        marks: &[u8],
         actions: &[u8],
         naming: PyNaming,
         scanner: Option<&Scanner>,
@@ -38,17 +38,21 @@ impl Directory {
         };
         let own = chunk.get();
         let scanned = (&own.index, &*own.data, own.layout());
-        (chunk.py()).detach(|| self.0.add(scanned, first_row, &classes, &known))
+        (chunk.py()).detach(|| self.0.add(scanned, first_row, marks, &known))
     }
 
     fn doubt(&mut self, ids: Vec<String>) {
         ids.iter().for_each(|id| self.0.doubt(id));
     }
 
-    fn find<'py>(&self, py: Python<'py>, id: &str) -> Vec<(u32, Bound<'py, PyBytes>)> {
+    fn find<'py>(
+        &self,
+        py: Python<'py>,
+        id: &str,
+    ) -> Vec<(Bound<'py, PyBytes>, Bound<'py, PyBytes>)> {
         let nodes = self.0.find(id);
         nodes
-            .map(|(class, lineage)| (class, PyBytes::new(py, &lineage)))
+            .map(|(key, lineage)| (PyBytes::new(py, &key), PyBytes::new(py, &lineage)))
             .collect()
     }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 use phase_memory_core::fast_path::{
-    self, Layout, Match, Matches, Named, Naming, Role, SLOTS, Verdicts,
+    self, Blur, Layout, Match, Matches, Named, Naming, Role, SLOTS, Verdicts,
 };
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
@@ -185,6 +185,23 @@ impl Chunk {
             .get()
             .interner
             .objects(py, &self.index.policy_keys)
+    }
+
+    fn blurred_keys<'py>(
+        &self,
+        py: Python<'py>,
+        words: (Vec<u8>, Vec<String>),
+        names: (Vec<u8>, String, String),
+    ) -> Vec<Bound<'py, PyBytes>> {
+        let blur = Blur {
+            word_slots: words.0,
+            words: words.1,
+            name_slots: names.0,
+            own_name: names.1,
+            other_name: names.2,
+        };
+        let interner = &self.fast_path.get().interner;
+        interner.blurred(py, &self.index.policy_keys, Some(&blur))
     }
 
     fn labelled(

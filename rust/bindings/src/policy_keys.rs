@@ -1,7 +1,7 @@
 //! Policy keys as Python sees them.
 
 use foldhash::HashMap;
-use phase_memory_core::fast_path::PolicyKeys;
+use phase_memory_core::fast_path::{Blur, PolicyKeys};
 use phase_memory_core::shelf::Shelf;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -23,8 +23,21 @@ struct Known {
 
 impl Interner {
     pub fn objects<'py>(&self, py: Python<'py>, all: &PolicyKeys) -> Vec<Bound<'py, PyBytes>> {
-        let mut known = self.0.take();
+        self.blurred(py, all, None)
+    }
+
+    pub fn blurred<'py>(
+        &self,
+        py: Python<'py>,
+        all: &PolicyKeys,
+        blur: Option<&Blur>,
+    ) -> Vec<Bound<'py, PyBytes>> {
+        let (mut known, mut blurred) = (self.0.take(), Vec::new());
         let objects = all.drafts().map(|draft| {
+            if let Some(blur) = blur {
+                blur.apply(draft, &mut blurred);
+            }
+            let draft = if blur.is_some() { &blurred } else { draft };
             if let Some(object) = known.objects.get(draft) {
                 return object.bind(py).clone();
             }

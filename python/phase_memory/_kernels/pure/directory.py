@@ -16,12 +16,12 @@ class Directory:
         self,
         chunk: Chunk,
         first_row: int,
-        classes: list[tuple[int, int]],
+        marks: bytes,
         actions: bytes,
         naming: Naming,
         scanner: Scanner | None,
     ) -> list[int]:
-        """Hold the clean nodes. By policy key, `classes` has a number and a mark: one bit of seven.
+        """Hold the clean nodes. `marks` gives each action one of the low seven bits.
 
         Returns the positions of what Python must read: other records, the first edge of each
         policy key, and each kept node with something to scrub whose ids may be digests.
@@ -31,8 +31,8 @@ class Directory:
     def doubt(self, ids: list[str]) -> None:
         """These ids are in doubt, as are those of derived nodes, and those with several marks."""
 
-    def find(self, id: str) -> list[tuple[int, bytes]]:
-        """The number and the lineage, which may be empty, of each node that has this id."""
+    def find(self, id: str) -> list[tuple[bytes, bytes]]:
+        """The policy key and the lineage, which may be empty, of each node that has this id."""
         return []
 
     def grouped(

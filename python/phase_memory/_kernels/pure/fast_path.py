@@ -60,6 +60,16 @@ class Chunk:
         """The distinct policy keys of its nodes."""
         return []
 
+    def blurred_keys(
+        self, words: tuple[list[int], list[str]], names: tuple[list[int], str, str]
+    ) -> list[bytes]:
+        """Each of `policy_keys`, without what cannot matter in the slots that have just one value.
+
+        `words` has slots and words: a short list of plain ASCII keeps the items that contain one.
+        `names` has slots, a name and some JSON, which takes the place of any other plain name.
+        """
+        return []
+
     def labelled(self, first_row: int, rules: MatchRules, tags_slot: int) -> "Chunk":
         """The same lines, where each clean node has the tags of its matches in its policy key.
 

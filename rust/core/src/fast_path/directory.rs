@@ -30,7 +30,7 @@ struct Entry {
 }
 
 struct Node {
-    class: u32,
+    policy_key: u32,
     lineage: Span,
     /// The one before it that has the same id.
     previous: u32,
@@ -42,6 +42,7 @@ pub struct Directory {
     joined: Vec<u8>,
     entries: HashTable<Entry>,
     nodes: Vec<Node>,
+    policy_keys: PolicyKeys,
     hasher: RandomState,
     has_digests: bool,
 }
@@ -56,19 +57,21 @@ pub struct Known<'a> {
 impl Directory {
     pub fn size(&self) -> usize {
         let entries = self.entries.capacity() * size_of::<Entry>();
-        self.joined.len() + entries + self.nodes.len() * size_of::<Node>()
+        self.joined.len() + self.policy_keys.size() + entries + self.nodes.len() * size_of::<Node>()
     }
 
-    /// `classes` has a number and a mark for each policy key. Returns what Python must read.
+    /// `marks` are by action. Returns what Python must read.
     pub fn add(
         &mut self,
         (chunk, data, layout): (&Chunk, &[u8], &Layout),
         first_row: usize,
-        classes: &[(u32, u8)],
+        marks: &[u8],
         known: &Known,
     ) -> Vec<usize> {
         let text = as_text(data);
         let mut suspects = known.scanner.map(|s| Suspects::new(text, layout, s));
+        let drafts = chunk.policy_keys.drafts();
+        let numbers: Vec<_> = drafts.map(|draft| self.policy_keys.number(draft)).collect();
         let mut edge_keys = HashSet::default();
         let mut add = |position: usize| {
             let row = &chunk.rows[position];
@@ -84,7 +87,7 @@ impl Directory {
                 } => (policy_key, Some(chunk.others.draft_of(lineage))),
             };
             let action = *known.actions.get(policy_key as usize)?;
-            let &(class, mark) = classes.get(policy_key as usize)?;
+            let mark = *marks.get(usize::from(action))?;
             (action != SLOW_PATH).then_some(())?;
             let name = fields.id(text, first_row + position);
             let sources = lineage.map_or(Some(Vec::new()), sources)?;
@@ -103,7 +106,7 @@ impl Directory {
             let previous = std::mem::replace(&mut entry.last, node);
             let lineage = append(&mut self.joined, lineage.unwrap_or_default());
             self.nodes.push(Node {
-                class,
+                policy_key: numbers[policy_key as usize],
                 lineage,
                 previous,
             });
@@ -118,14 +121,15 @@ impl Directory {
         self.entry(id).marks = DOUBT;
     }
 
-    /// The class and the lineage, which may be empty, of each node that has this id.
-    pub fn find(&self, id: &str) -> impl Iterator<Item = (u32, Vec<u8>)> {
+    /// The policy key and the lineage, which may be empty, of each node that has this id.
+    pub fn find(&self, id: &str) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
         let node = |number: u32| self.nodes.get(number as usize);
         let last = self.get(id).and_then(|entry| node(entry.last));
         std::iter::successors(last, move |each| node(each.previous)).map(|each| {
+            let policy_key = PolicyKeys::spell(self.policy_keys.draft_of(each.policy_key));
             match &self.joined[each.lineage.range()] {
-                [] => (each.class, Vec::new()),
-                draft => (each.class, PolicyKeys::spell(draft)),
+                [] => (policy_key, Vec::new()),
+                draft => (policy_key, PolicyKeys::spell(draft)),
             }
         })
     }

@@ -3,6 +3,7 @@
 //! The fast path only vouches for records in clean form. Any doubt, and so any error, leaves the
 //! record to the slow path, in Python; that is why its functions return `Option`, not `Result`.
 
+mod blur;
 mod chunk;
 mod directory;
 mod emit;
@@ -14,6 +15,7 @@ mod policy_key;
 mod shapes;
 mod survey;
 
+pub use blur::Blur;
 pub use chunk::{Chunk, Entry};
 pub use directory::{Directory, Known};
 pub use emit::{Emitted, Verdicts};

@@ -3,7 +3,7 @@
 use crate::json::string;
 
 pub const ID_PREFIX: &str = "id:";
-const ID_DIGITS: usize = 24;
+const ID_BYTES: usize = 12;
 
 /// What Python read in an outline.
 pub struct Named<'a> {
@@ -33,6 +33,13 @@ impl Naming<'_> {
             list.push(b']');
             blake3::keyed_hash(&self.key, &list)
         };
-        [ID_PREFIX, &digest.to_hex()[..ID_DIGITS]].concat()
+        let mut id = String::with_capacity(ID_PREFIX.len() + 2 * ID_BYTES);
+        id.push_str(ID_PREFIX);
+        for byte in &digest.as_bytes()[..ID_BYTES] {
+            id.extend(
+                [byte >> 4, byte & 15].map(|n| char::from(b"0123456789abcdef"[usize::from(n)])),
+            );
+        }
+        id
     }
 }

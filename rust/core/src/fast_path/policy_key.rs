@@ -82,10 +82,19 @@ impl PolicyKeys {
         number
     }
 
+    pub fn number(&mut self, draft: &[u8]) -> u32 {
+        self.start();
+        self.draft.extend_from_slice(draft);
+        self.finish()
+    }
+
+    pub fn size(&self) -> usize {
+        self.joined.len() + self.places.len() * (size_of::<Range<usize>>() + size_of::<u64>())
+    }
+
     /// Numbers the present policy key of `other` among these.
     pub fn finish_from(&mut self, other: &Self) -> u32 {
-        self.draft.clone_from(&other.draft);
-        self.finish()
+        self.number(&other.draft)
     }
 
     /// By number.
@@ -113,7 +122,7 @@ impl PolicyKeys {
     }
 }
 
-fn fields(draft: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
+pub(super) fn fields(draft: &[u8]) -> impl Iterator<Item = (u8, &[u8])> {
     let pieces = draft.split(|&byte| byte == b'\n');
     pieces.filter_map(|piece| Some((*piece.first()?, &piece[1..])))
 }
