@@ -73,7 +73,7 @@ RESTRICTIONS = [
 KEYS = [
     *("namespace", "key", "Key", "value", "Value", "name", "Name", "entityType", "observations"),
     *("from", "to", "To", "relationType", "type", "source", "target", "id", "kind", "text"),
-    *("content", "memory", "metadata", "policy", "score", "phase", "nodes", "messages", "hash"),
+    *("content", "memory", "metadata", "policy", "score", "phase", "nodes", "hash", "Hash"),
     *("labels", "tenant", "user_id", "secret", "derived_from", "expires_at", "created_at", MAIL),
 ]
 NAMESPACES = [["memories", "ann"], ["memories", "bo"], ["bo"], ["memories"], ["ann", "facts"]]
@@ -206,6 +206,14 @@ def test_odd_dumps_are_redacted_as_in_python(monkeypatch, seed, skip_invalid):
             bad = {int(it["place"].split()[-1]) for it in notices if it["code"] == "skipped_line"}
             lines = [line for number, line in enumerate(lines, 1) if number not in bad]
         assert_as_the_plain_way(monkeypatch, lines, context, fields, skip_invalid=skip_invalid)
+
+
+def test_the_hash_of_a_scrubbed_memory_is_blanked_without_python(monkeypatch):
+    texts = [MAIL, "tea"]
+    lines = [json.dumps({"memory": text, "hash": DIGEST, "user_id": "ann"}) for text in texts]
+    output, *_ = assert_as_the_plain_way(monkeypatch, lines, CONTEXTS[0])
+    assert [json.loads(line)["hash"] for line in output] == ["[REDACTED]", DIGEST]
+    assert redacted(lines, CONTEXTS[0])[1]["read_in_python"] == (0 if backend() == "rust" else 2)
 
 
 class Choosy:

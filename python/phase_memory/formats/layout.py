@@ -29,7 +29,8 @@ _FIELDS = POLICY_FIELDS + LINEAGE_FIELDS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
 _KEY_LISTS = ("not_tenant", "ordinary", "records")
 """The entries of `[fields]` that may be lists, and map no field."""
 _MAPPABLE = (*_FIELDS, "tags", *_KEY_LISTS)
-_DERIVED_KEYS = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
+HASH_KEY = "hash"
+_DERIVED_KEYS = (HASH_KEY, "embedding", "embeddings", "vector", "textlemmatized")
 SHAPES = {
     "target": ("source",),
     "relationType": ("from", "to"),
