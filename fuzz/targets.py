@@ -60,11 +60,13 @@ def jsonl(data):
         totals = runtime(_kernels.backend(), mapped).redact(io.BytesIO(data), output, **POLICY).data
         for line in output.getvalue().split(b"\n")[:-1]:
             assert isinstance(json.loads(line), dict)
-        return output.getvalue(), totals | {"read_in_python": None}
+        return output.getvalue(), totals | {"read_in_python": None, "slow_path": None}
 
     def select(mapped):
         envelope = runtime(_kernels.backend(), mapped).plan_activation(io.BytesIO(data), **POLICY)
-        return envelope.data | {"read_in_python": None}, list(envelope.diagnostics)
+        return envelope.data | {"read_in_python": None, "slow_path": None}, list(
+            envelope.diagnostics
+        )
 
     for work, mapped in product((redact, select), (False, True)):
         assert_twins_agree(partial(work, mapped))

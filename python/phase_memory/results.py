@@ -37,6 +37,7 @@ class Export(Totals):
     edges: NotRequired[list[Json]]
     skipped: NotRequired[int]
     read_in_python: NotRequired[int]
+    slow_path: NotRequired[dict[str, int]]
 
 
 class Presented(TypedDict):

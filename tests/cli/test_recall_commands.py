@@ -124,6 +124,31 @@ def test_plugins_shows_what_the_config_activates(run):
     assert (active["gateways", "rules"], active["gateways", "allow-all"]) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "causes"),
+    [
+        ("a.csv", "id,text\na,tea\nb,milk\n", {"format": 2}),
+        ("mcp.jsonl", '{"name":"Al","observations":[]}\n' * 2, {"repeated_name": 2}),
+        ("a.md", "Likes tea.\n", {"format": 1}),
+        ("a.json", '{"results": [{"memory": "tea"}]}', {"format": 1}),
+        (
+            "a.jsonl",
+            '{"text":"a"}\n{"text":7}\n{"content":["a"]}\n{"text":"a","deleted":true}\n',
+            {"skipped": 1, "layout": 1, "retired": 1},
+        ),
+    ],
+)
+def test_bench_says_why_records_are_read_in_python(
+    run, tmp_path, monkeypatch, name, content, causes
+):
+    monkeypatch.setattr("phase_memory.cli.bench._SECONDS_EACH", 0)
+    monkeypatch.setattr("phase_memory.cli.bench._sample_actions", lambda _: [{"kind": "a"}])
+    (tmp_path / name).write_text(content)
+    report = json.loads(run("bench", name, "--skip-invalid", "--json").stdout)
+    assert report["results"][0]["slow_path"] == causes
+    assert run("bench", name, "--skip-invalid").stdout.count(" read in Python: ") == len(causes)
+
+
 def test_bench_measures_both_twins_on_the_users_file(run):
     report = json.loads(run("bench", "m.jsonl", "--json").stdout)
     assert report["input_bytes"] == len(jsonl(NODES))

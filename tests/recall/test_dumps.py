@@ -182,7 +182,7 @@ def assert_as_the_plain_way(monkeypatch, *arguments, **options):
 
     def work():
         output, data, diagnostics = redacted(*arguments, **options)
-        return output, data | {"read_in_python": None}, diagnostics
+        return output, data | {"read_in_python": None, "slow_path": None}, diagnostics
 
     with monkeypatch.context() as patch:
         patch.setattr(references, "MOST_BYTES", -1)

@@ -173,7 +173,7 @@ def test_twins_agree_on_odd_edges_errors_included(edges, context):
     def outcomes():
         output, streamed = redact_bytes(lines, **context)
         whole = Runtime().redact(io.BytesIO(lines), policy_context=context)
-        data = streamed.data | {"read_in_python": None}
+        data = streamed.data | {"read_in_python": None, "slow_path": None}
         return repr((output, data, streamed.diagnostics, whole.data, list(whole.diagnostics)))
 
     assert_twins_agree(outcomes)

@@ -2,6 +2,7 @@
 
 import io
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import orjson
 
 from phase_memory import Runtime, _kernels
 from phase_memory.cli import terminal
-from phase_memory.cli.commands import Argument
+from phase_memory.cli.commands import Argument, Option
 from phase_memory.cli.options import Invocation
 from phase_memory.config.file import load_config
 from phase_memory.digest import action_ids
@@ -19,6 +20,16 @@ from phase_memory.formats.document import MARKDOWN_SUFFIXES
 from phase_memory.model.errors import ConfigError, InvalidInput
 
 _SECONDS_EACH = 0.5
+_WORK = ("redact", "redact, no scrubbing", "action ids")
+_CAUSES = {
+    "format": "the input is read whole; only JSONL with a record on each line streams",
+    "skipped": "bad records, which were left out",
+    "scrubbed": "scrubbed records that may hold a digest or a vector, or whose key or id changes",
+    "reference": "edges or derived records that are unusual, or that have an unknown end",
+    "repeated_name": "entities that share a name",
+    "retired": "archived or deleted records",
+    "layout": "an unusual layout or value, such as a list of parts for a text or JSON in a string",
+}
 
 
 class _Discard(io.BytesIO):
@@ -31,6 +42,9 @@ def bench(
     file: Annotated[
         Path | None, Argument(metavar="[FILE]", help="Your memories. Default: made-up ones.")
     ] = None,
+    skip_invalid: Annotated[
+        bool, Option("--skip-invalid", help="Leave out bad records, and count them.")
+    ] = False,
 ) -> None:
     """Measure redaction and digest throughput on both twins. Nothing is written or logged."""
     settings: dict[str, Any] = {}
@@ -46,7 +60,10 @@ def bench(
     actions = _sample_actions(20_000)
 
     def redact(runtime: Runtime) -> Mapping[str, Any]:
-        return runtime.redact(file or io.BytesIO(data), _Discard(), policy_context=context).data
+        source = file or io.BytesIO(data)
+        return runtime.redact(
+            source, _Discard(), skip_invalid=skip_invalid, policy_context=context
+        ).data
 
     rows = []
     with terminal.progress("Measuring"):
@@ -56,12 +73,14 @@ def bench(
                     runtime = Runtime(redactors=redactors, **settings)
                     seconds, totals = _best(partial(redact, runtime))
                     count = totals["allowed"] + totals["withheld"] + totals["out_of_scope"]
-                    count += totals["edges_kept"]
-                    share = totals.get("read_in_python", 0) / max(count, 1)
-                    rows.append(_row(work, backend, count / seconds, size / seconds, share))
+                    count += totals["edges_kept"] + totals.get("skipped", 0)
+                    causes = totals.get("slow_path", {"format": count})
+                    share = sum(causes.values()) / max(count, 1)
+                    row = _row(work, backend, count / seconds, size / seconds, share)
+                    rows.append(row | {"slow_path": causes})
                 seconds, _ = _best(partial(action_ids, actions))
                 rows.append(_row("action ids", backend, len(actions) / seconds))
-    rows.sort(key=lambda row: row["work"], reverse=True)
+    rows.sort(key=lambda row: _WORK.index(row["work"]))
     if cli.as_json:
         terminal.print_json({"input_bytes": size, "threads": _kernels.threads(), "results": rows})
     else:
@@ -121,6 +140,9 @@ def _show(rows: list[dict[str, Any]], title: str) -> None:
             for row in rows
         ),
     )
+    causes = rows[0]["slow_path"] if rows[0]["backend"] == "rust" else {}
+    for cause, count in Counter(causes).most_common():
+        terminal.say(f"{count:,} read in Python: {_CAUSES[cause]}")
 
 
 _SAMPLE_POLICY = {"denied_labels": ["restricted"]}

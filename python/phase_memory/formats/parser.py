@@ -34,7 +34,8 @@ class RecordParser:
         self.made_ids = False
         """Whether any id so far depends on `opaque_ids`."""
         self._make_ids = opaque_ids
-        self._entities: Counter[str] = Counter()
+        self.entities: Counter[str] = Counter()
+        """How many so far had each link."""
         self._unmatched = set(layout.mapped)
         self._relations: Memo[bytes, NodeClass | None] = Memo(
             lambda key: outline.as_relation(key, _read_outline(layout, key))
@@ -75,8 +76,8 @@ class RecordParser:
         kind = mcp.entity_as_node(entity).get("kind") or DEFAULT_KIND
         kind = values.read_field(values.read_string, kind, "entityType")
         link = self._opaque_id(entity["name"])
-        self._entities[link] += 1
-        id = link if self._entities[link] == 1 else f"{link}-{self._entities[link]}"
+        self.entities[link] += 1
+        id = link if self.entities[link] == 1 else f"{link}-{self.entities[link]}"
         own_id = preferred(found, "id", values.read_name, None)
         node = read_node(found, id, kind, link, entity["name"])
         return node._replace(aliases=(own_id,)) if own_id else node
@@ -123,10 +124,6 @@ class RecordParser:
     def outlined(self, policy_key: bytes) -> outline.Outlined | None:
         """None unless the records with this outline are plain items or entities."""
         return outline.as_named(policy_key, _read_outline(self.layout, policy_key))
-
-    def entity_links(self) -> list[str]:
-        """Of the entities that it has met."""
-        return list(self._entities)
 
     def as_node(self, record: Record) -> Record:
         """A node that was read, with its memory under the key `text`."""

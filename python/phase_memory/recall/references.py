@@ -98,7 +98,7 @@ class Directory:
                 check_room(2 * self._kernel.size())
         except InvalidInput:
             return False
-        self._kernel.doubt(parser.entity_links())
+        self._kernel.doubt(list(parser.entities))
         self._lineage = Lineage((), self._reader, complete=skips.complete)
         return True
 

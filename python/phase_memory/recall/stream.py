@@ -6,6 +6,7 @@ from functools import partial
 from itertools import compress, count
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
+from phase_memory import _kernels
 from phase_memory.formats.fast_path import labelled, read_lineage
 from phase_memory.formats.json_text import Mended, dump_json, rewrite
 from phase_memory.formats.jsonl import LineFile, Lines, Workers, with_pieces_marked
@@ -141,12 +142,13 @@ class SlowPath:
         self._skips = skips
         self.counts: Counter[int] = Counter()
         """How many nodes had each verdict."""
-        self.records = self.edges_kept = 0
+        self.causes: Counter[str] = Counter()
+        """How many records came here for each cause."""
+        self.edges_kept = 0
         self.notices: list[Diagnostic] = []
 
     def write(self, lines: Lines, positions: list[int]) -> list[bytes]:
         """The output, which may be empty, for each of these records."""
-        self.records += len(positions)
         records: dict[int, Any] = {}
         items: dict[int, Node | Edge] = {}
         for at in positions:
@@ -155,6 +157,7 @@ class SlowPath:
                 items[at] = self._parser.read(records[at], lines.first_row + at)
             except InvalidInput as error:
                 self._skips.add(error, lines.place(at), records.get(at))
+                self.causes["skipped"] += 1
         for at, item in items.items():
             try:
                 self._reader.check_owner(item.node_class, records[at])
@@ -176,13 +179,29 @@ class SlowPath:
         released = self._release.export(judged, among([*items], lines.place))
         written = dict.fromkeys(positions, b"")
         for at, record in zip(items, released, strict=True):
-            if verdicts[at] == ALLOWED and at in labels and record != records[at]:
+            is_changed = verdicts[at] == ALLOWED and record != records[at]
+            self.causes[self._cause(items[at], is_changed)] += 1
+            if is_changed and at in labels:
                 written[at] = dump_json(stamped(record, labels[at])) + b"\n"
             elif verdicts[at] == ALLOWED:
                 written[at] = rewrite(lines.text(at), records[at], record) + b"\n"
             elif record is not None:
                 written[at] = dump_json(record) + b"\n"
         return list(written.values())
+
+    def _cause(self, item: Node | Edge, is_changed: bool) -> str:
+        """The likeliest, since the kernel does not say."""
+        scrubber = self._release.scrubber
+        causes = {
+            "python_twin": _kernels.backend() == "python",
+            "plugin": bool(scrubber.redactors) and scrubber.scanner is None,
+            "classifier": bool(self._reader.classifiers),
+            "scrubbed": is_changed,
+            "reference": isinstance(item, Edge) or bool(item.sources),
+            "repeated_name": isinstance(item, Node) and self._parser.entities[item.link] > 1,
+            "retired": isinstance(item, Node) and item.archived,
+        }
+        return next(compress(causes, causes.values()), "layout")
 
     def _classify(self, items: dict[int, Node | Edge], records: dict[int, Any]) -> Labels:
         """Add the classifiers' labels to the classes of `items`."""
@@ -279,7 +298,8 @@ class StreamRedaction:
         }
         summary |= self._skips.summary()
         diagnostics = self._skips.notices + rest.notices + self._parser.unmatched_paths()
-        return Outcome(summary | {"read_in_python": rest.records}, diagnostics, summary)
+        in_python = {"read_in_python": rest.causes.total(), "slow_path": dict(rest.causes)}
+        return Outcome(summary | in_python, diagnostics, summary)
 
     def _pieces(self, progress: Callable[[int], None] | None) -> Iterator[bytes]:
         scanned = self._scan(self._release.scrubber.scanner, self._outlines)
