@@ -31,7 +31,7 @@ from phase_memory.recall.bad_records import Skips
 from phase_memory.recall.class_actions import DROP, SLOW_PATH, ClassActions
 from phase_memory.recall.classified import memory_of
 from phase_memory.recall.receipt import summarize
-from phase_memory.recall.references import References
+from phase_memory.recall.references import Directory, References
 
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.fast_path import Edges, Emitted, Naming
@@ -48,6 +48,18 @@ class Decided(NamedTuple):
     actions: tuple[bytes, bytes, bytes]
     """By policy key, for each derived node and for each edge."""
     naming: "Naming"
+
+
+class _Sorted(NamedTuple):
+    lines: Lines
+    actions: bytes
+    naming: "Naming"
+    directory: Directory | None
+
+
+def _grouped(chunk: _Sorted) -> _Sorted:
+    lines, actions, naming, directory = chunk
+    return chunk._replace(lines=directory.grouped(lines, actions, naming)) if directory else chunk
 
 
 class Actions:
@@ -67,17 +79,20 @@ class Actions:
         self._references = references
         self._noted = noted
 
-    def decide(self, lines: Lines) -> Decided:
+    def decide(self, scanned: Iterable[Lines], workers: Workers) -> Iterator[Decided]:
+        for lines, actions, naming, _ in workers.map(_grouped, map(self._by_policy_key, scanned)):
+            derived, edges = self._decide_derived(lines), self._decide_edges(lines.chunk.edges())
+            yield Decided(lines, (actions, derived, edges), naming)
+
+    def _by_policy_key(self, lines: Lines) -> _Sorted:
         self._parser.look_for_mapped_paths(lines.records())
         actions, naming = self._by_class.of(lines)
-        if lines.chunk.has_references() or self._by_class.has_entities:
-            if directory := self._references.directory:
-                lines = directory.grouped(lines, actions, naming)
-            elif naming[1]:  # only the slow path can then tell which entities share a name
-                named = zip(actions, naming[1], strict=True)
-                actions = bytes(SLOW_PATH if it and not it[1] else action for action, it in named)
-        derived = self._decide_derived(lines)
-        return Decided(lines, (actions, derived, self._decide_edges(lines.chunk.edges())), naming)
+        needs_directory = lines.chunk.has_references() or self._by_class.has_entities
+        directory = self._references.directory if needs_directory else None
+        if naming[1] and not directory:  # only the slow path can tell which entities share a name
+            named = zip(actions, naming[1], strict=True)
+            actions = bytes(SLOW_PATH if it and not it[1] else action for action, it in named)
+        return _Sorted(lines, actions, naming, directory)
 
     def _decide_derived(self, lines: Lines) -> bytes:
         derived = lines.chunk.derived()
@@ -305,7 +320,7 @@ class StreamRedaction:
         scanned = self._scan(self._release.scrubber.scanner, self._outlines)
         if rules := self._match_rules:
             scanned = self._workers.map(partial(labelled, rules=rules), scanned)
-        emitted = self._workers.map(self._emit, map(self._actions.decide, scanned))
+        emitted = self._workers.map(self._emit, self._actions.decide(scanned, self._workers))
         for lines, (pieces, positions, settled, edges_kept, found) in emitted:
             yield pieces[0]
             for start in range(0, len(positions), _BATCH):

@@ -71,7 +71,12 @@ impl PolicyKeys {
     pub fn finish(&mut self) -> u32 {
         let draft = |&number: &u32| &self.joined[self.places[number as usize].clone()];
         let hash = |draft: &[u8]| self.hasher.hash_one(draft);
-        let (new, is_same) = (self.places.len() as u32, |n: &u32| draft(n) == self.draft);
+        // An empty vector points nowhere, and with AVX-512 `memcmp` takes 100 ns to find that out.
+        let is_same = |n: &u32| match draft(n) {
+            [] => self.draft.is_empty(),
+            other => other == self.draft,
+        };
+        let new = self.places.len() as u32;
         let entry = (self.numbers).entry(hash(&self.draft), is_same, |n| hash(draft(n)));
         let number = *entry.or_insert(new).get();
         if number == new {
