@@ -189,7 +189,7 @@ def bench_commands(folder, rounds=3):
         "log --since 2026-06-01 --until 2026-06-01 --json",
         "log --tenant tenant-7",
         "log --operation graph.import",
-        "log --verdict denied --tenant tenant-7",
+        "log --verdict denied --tenant tenant-5",
         "trace d0100-note-3",
         "trace --run d0100-thread-30",
         "trace --source https://d0100-shop.example",

@@ -122,6 +122,12 @@ def test_a_long_run_of_lines_out_of_order_is_listed_in_full(since):
     assert latest(log, wanted, 50, 5000) == (kept[-50:], len(kept))
 
 
+@pytest.mark.parametrize("limit", [1, 7, 150, 1000])
+def test_the_latest_may_span_many_runs_of_lines(limit):
+    log = Log(*[[b'{"timestamp":"2027-01-01T00:00:00Z"}'] * 2] * 200)
+    assert latest(log, Filter(), limit, 1000) == ([*entries(log)][-limit:], 400)
+
+
 def test_a_line_that_only_looks_like_an_event_is_not_counted_unless_it_was_sealed():
     good = b'{"timestamp":"2027-01-01T00:00:00Z","actor":"a"}'
     log = Log([good, good[:-1] + b",}", good])

@@ -25,7 +25,7 @@ from phase_memory.formats.output import sync_folder
 from phase_memory.model.errors import InvalidInput
 from phase_memory.ports import Bookmark, Lines, Seal
 
-# A larger chunk gets fresh pages from the system each time, which tripled the cost of reading.
+# Larger chunks are slower, since more of their memory comes fresh from the system.
 _CHUNK_BYTES, _PEEK_BYTES = 1 << 20, 4 << 10
 
 

@@ -5,16 +5,16 @@ by one of its events. Only the lines that are returned, or that are in doubt, ar
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
-from heapq import merge
 from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple
 
 from phase_memory import _kernels
 from phase_memory.audit.query import Entry, opens_source, read_entries, read_entry
 from phase_memory.ports import AuditLog
+
+_MOST_PAGES_KEPT = 64
 
 
 class Filter(NamedTuple):
@@ -64,7 +64,7 @@ class Filter(NamedTuple):
 
 def search(log: AuditLog, wanted: Filter) -> Iterator[Entry]:
     for page in _pages(log, wanted):
-        yield from page.kept(sorted(chain(page.doubtful, *page.sure)))
+        yield from page.found()
 
 
 def latest(log: AuditLog, wanted: Filter, limit: int, sealed: int) -> tuple[list[Entry], int]:
@@ -73,17 +73,18 @@ def latest(log: AuditLog, wanted: Filter, limit: int, sealed: int) -> tuple[list
     Only the first `sealed` lines are counted unparsed, since only those are surely a writer's.
     """
     last: deque[Entry] = deque(maxlen=limit)
-    unread: Iterable[Entry] = ()
+    unread: deque[tuple[int, Iterator[Entry]]] = deque()  # each after the total up to its end
     total = 0
     for page in _pages(log, wanted):
-        is_sealed = page.first + page.size <= sealed
-        sure = sorted(chain(*page.sure)) if is_sealed else []
-        found = [*page.kept(sorted(chain(page.doubtful, *(() if is_sealed else page.sure))))]
-        total += len(sure) + len(found)
-        if len(sure) < limit:  # or else this page displaces the one before, which stays unparsed
-            last += unread
-        unread = merge(found, page.kept(sure[-limit:]), key=attrgetter("number"))
-    last += unread
+        count, found = page.count(sealed)
+        total += count
+        if count:
+            unread.append((total, found))
+        while unread and total - unread[0][0] >= limit:
+            unread.popleft()
+        if len(unread) > _MOST_PAGES_KEPT:
+            last += unread.popleft()[1]
+    last += chain.from_iterable(found for _, found in unread)
     return [*last], total
 
 
@@ -95,23 +96,34 @@ class _Page:
         starts, groups = _kernels.active.group_lines(lines, "timestamp", wanted.paths)
         self._lines, self._starts, self._wanted = lines, memoryview(starts).cast("Q"), wanted
         self.first, self.size = first, len(self._starts) - 1
-        self.sure: list[Sequence[int]] = []
-        self.doubtful: list[int] = []
+        self._sure: list[Sequence[int]] = []
+        self._doubtful: list[int] = []
         at_any_time = wanted._replace(since=None, until=None)
         for key, earliest, latest, packed in groups:
             if key in refused:
                 continue
             positions = memoryview(packed).cast("I")
             if not key or not (sample := self._read(earliest)).event:
-                self.doubtful += positions
+                self._doubtful += positions
             elif not at_any_time.keeps(sample):
                 refused.add(key)
             elif wanted.may_divide(sample, self._read(latest)):
-                self.doubtful += positions
+                self._doubtful += positions
             elif wanted.keeps(sample):
-                self.sure.append(positions)
+                self._sure.append(positions)
 
-    def kept(self, positions: list[int]) -> Iterator[Entry]:
+    def found(self) -> Iterator[Entry]:
+        yield from self._kept(sorted(chain(self._doubtful, *self._sure)))
+
+    def count(self, sealed: int) -> tuple[int, Iterator[Entry]]:
+        """How many are `found`, and those, of which the sure ones are parsed only when read."""
+        if self.first + self.size > sealed or not self._sure:
+            found = [*self.found()]
+            return len(found), iter(found)
+        others = sum(1 for _ in self._kept(self._doubtful))
+        return sum(map(len, self._sure)) + others, self.found()
+
+    def _kept(self, positions: list[int]) -> Iterator[Entry]:
         read = (each for at in positions for each in read_entries(self.first + at, self._line(at)))
         return filter(self._wanted.keeps, read)
 
