@@ -209,7 +209,8 @@ impl Vocabulary {
     #[inline]
     fn weight(&self, letters: &[u8], mut behind: &[u8]) -> Option<i32> {
         let (word, sieve) = (Word::new(letters), &self.last_letters);
-        (sieve.may_hold(word.last(6)) | sieve.may_hold(!word.last(3))).then_some(())?;
+        let may_have_ending = sieve.may_hold(!word.last(3));
+        (may_have_ending | sieve.may_hold(word.last(6))).then_some(())?;
         // Capitals may end a name, as in OpenAI. Other short words would spell one by chance.
         let is_short = letters.len() <= 2;
         let may_end_name = is_short && letters.iter().all(u8::is_ascii_uppercase);
@@ -222,7 +223,9 @@ impl Vocabulary {
         let both = first.map(|first| word.after(Word::new(first)));
         let ending = || self.endings.iter().find(|each| word.ends_with(each.0));
         let weight = both.and_then(|both| self.weights.get(&both)).or(own);
-        weight.or_else(|| Some(&ending()?.1)).copied()
+        weight
+            .or_else(|| Some(&may_have_ending.then(ending)??.1))
+            .copied()
     }
 }
 
