@@ -15,7 +15,7 @@ from phase_memory import Runtime
 from phase_memory.adapters.sqlite_store import SqliteStore
 
 MEGABYTES = [int(each) for each in sys.argv[1:]] or [7, 70]
-NODES_A_MEGABYTE, ORIGINALS, TARGET = 2050, 100, 3
+NODES_A_MEGABYTE, ORIGINALS, CHAIN, TARGET = 2050, 100, 30, 3
 
 
 def with_sources(count: int, share: float) -> Iterator[dict]:
@@ -27,6 +27,12 @@ def with_sources(count: int, share: float) -> Iterator[dict]:
         else:
             plain.append(node["id"])
             yield node
+
+
+def in_chains(count: int) -> Iterator[dict]:
+    """Each summary derives from the one before, and saves the classes of all before that."""
+    for number, node in enumerate(make_nodes(count)):
+        yield node | {"derived_from": [f"n{number - 1}"]} if number % CHAIN else node
 
 
 def resident(field: str) -> int:
@@ -45,17 +51,24 @@ def measure(file: Path) -> tuple[int, float]:
 def main() -> None:
     print("\nPeak memory of an import, above the idle process")
     for megabytes in MEGABYTES:
-        for name, share in {"none": 0, "a tenth": 0.1, "all": 1}.items():
+        count = megabytes * NODES_A_MEGABYTE
+        shapes = {
+            "none derived": with_sources(count, 0),
+            "a tenth derived": with_sources(count, 0.1),
+            "all derived": with_sources(count, 1),
+            f"chains of {CHAIN}": in_chains(count),
+        }
+        for name, nodes in shapes.items():
             with (
                 tempfile.TemporaryDirectory() as folder,
                 ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh,
             ):
                 file = Path(folder, "nodes.jsonl")
-                write_nodes(file, with_sources(megabytes * NODES_A_MEGABYTE, share))
+                write_nodes(file, nodes)
                 size, (peak, seconds) = file.stat().st_size, fresh.submit(measure, file).result()
             verdict = "met" if peak <= TARGET * size else "MISSED"
             print(
-                f"  {size / 1e6:5.1f} MB, {name + ' derived':<16}{peak / 1e6:7.1f} MB in"
+                f"  {size / 1e6:5.1f} MB, {name:<16}{peak / 1e6:7.1f} MB in"
                 f" {seconds:5.2f} s: {peak / size:.1f}x the file (target {TARGET}x: {verdict})"
             )
 

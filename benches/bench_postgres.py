@@ -12,7 +12,7 @@ import orjson
 import psycopg
 
 from harness import race, ratio, report
-from nodes import make_nodes
+from nodes import make_nodes, write_nodes
 from phase_memory import Runtime
 from phase_memory.testing import RecordingSink
 from phase_memory_postgres import PostgresSink, PostgresStore
@@ -29,7 +29,7 @@ CREATE TABLE head (digest bytea); INSERT INTO head VALUES ('')
 """
 
 
-def bench_store(runtime: Runtime, db: psycopg.Connection, line: bytes) -> None:
+def bench_store(runtime: Runtime, db: psycopg.Connection, line: bytes, file: Path) -> None:
     nodes = [node | {"tenant": f"t{n % TENANTS}"} for n, node in enumerate(make_nodes(NODES))]
     ours, theirs = count(), count()
 
@@ -40,12 +40,27 @@ def bench_store(runtime: Runtime, db: psycopg.Connection, line: bytes) -> None:
             for node in nodes:
                 rows.write_row((graph, node["tenant"], node["id"], orjson.dumps(node)))
 
-    def store() -> None:
-        runtime.import_graph(nodes, f"g{next(ours)}", policy_context={"all_tenants": True})
+    def store(graph: list[dict] | Path = nodes) -> None:
+        runtime.import_graph(graph, f"g{next(ours)}", policy_context={"all_tenants": True})
 
     seconds = race({"import_graph": store, "COPY, checking nothing": copy}, rounds=2)
     report(f"Importing {NODES:,} nodes", seconds, NODES, "nodes")
-    ratio(seconds, "import_graph", ["COPY, checking nothing"], None)
+    ratio(seconds, "import_graph", ["COPY, checking nothing"], 0.5)
+
+    def copy_file() -> None:
+        graph = f"g{next(theirs)}"
+        with db.cursor().copy("COPY nodes FROM STDIN (FORMAT binary)") as rows:
+            rows.set_types(["text", "text", "text", "bytea"])
+            with file.open("rb") as lines:
+                for text in lines:
+                    node = orjson.loads(text)
+                    rows.write_row((graph, node["tenant"], node["id"], text))
+
+    write_nodes(file, iter(nodes))
+    contenders = {"import_graph": partial(store, file), "COPY, checking nothing": copy_file}
+    seconds = race(contenders, rounds=2)
+    report("Importing them from a JSONL file", seconds, NODES, "nodes")
+    ratio(seconds, "import_graph", ["COPY, checking nothing"], 0.5)
 
     def select() -> list[str]:
         query = "SELECT body FROM nodes WHERE graph = 'g0' AND tenant = 't7'"
@@ -120,7 +135,7 @@ def main() -> None:
         db.execute(TABLES)
         sink = PostgresSink(server.url, signing_key=server.signing_key.secret)
         with Runtime(store=PostgresStore(server.url), sinks=[sink]) as runtime:
-            bench_store(runtime, db, recorder.events[0].line)
+            bench_store(runtime, db, recorder.events[0].line, server.folder / "nodes.jsonl")
             for threads in (1, THREADS):
                 bench_log(server, sink, recorder.events[0], threads)
 

@@ -51,8 +51,8 @@ def decode(fields: Fields) -> Row:
 def write(session: Session, put: Iterable[Row], remove: Iterable[Address]) -> None:
     for addresses in _batches(remove):
         session.execute(_DELETE, _columns([*map(key, address)] for address in addresses))
-    for rows in _batches(put):
-        latest = {fields[:4]: fields for fields in map(_encode, rows)}
+    for rows in _batches(map(_encode, put)):  # kept `Row`s would set off the garbage collector
+        latest = {fields[:4]: fields for fields in rows}
         if len(latest) <= _FEW:
             statement = _REPLACE.format(values=", ".join([_VALUES] * len(latest)))
             session.execute(statement, [*_columns(latest), *chain(*latest.values())])

@@ -209,7 +209,8 @@ class ImportBatch(StoredForm):
             at = self.index.class_numbers.index(number) if at is None else at
             with self.placed(at):  # or the caller's tenant would get what may be another's
                 self._tx.reader.check_owner(node_class, self.index.record(at))
-        return node_class._replace(tenant=settled.tenant or self._tx.tenant or None)
+        tenant = settled.tenant or self._tx.tenant or None
+        return node_class if tenant == node_class.tenant else node_class._replace(tenant=tenant)
 
     def _as_given(self) -> Iterator[bytes]:
         if not self.index.chunks:

@@ -80,7 +80,9 @@ class Stored(_Stored):
 
 @lru_cache(maxsize=1 << 14)
 def group_of(node_class: NodeClass) -> str:
-    return orjson.dumps({k: v for k, v in node_class.basic().to_dict().items() if v}).decode()
+    """The JSON of its `basic` fields that are set."""
+    fields = zip(NodeClass._fields, (sorted(node_class.labels), *node_class[1:5]), strict=False)
+    return orjson.dumps({name: value for name, value in fields if value}).decode()
 
 
 @lru_cache(maxsize=1 << 14)
