@@ -240,8 +240,11 @@ pub fn group(lines: &[u8], paths: &[Vec<String>]) -> (Vec<u64>, Vec<Group>) {
     (starts, groups)
 }
 
+/// A group, with the times of its earliest line and its latest.
+type Timed<'a> = (Group, &'a [u8], &'a [u8]);
+
 fn group_run(run: &[u8], fields: &Fields, places: usize) -> (Vec<u64>, Vec<Group>) {
-    let mut alike: HashMap<Vec<u8>, (Group, &[u8], &[u8])> = HashMap::default();
+    let mut alike: HashMap<Vec<u8>, Timed> = HashMap::default();
     let (mut ends, mut groups, mut key) = (Vec::new(), Vec::new(), Vec::new());
     let (mut values, mut start) = (vec![&run[..0]; places], 0);
     for end in memchr::memchr_iter(b'\n', run) {
