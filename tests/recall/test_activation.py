@@ -10,6 +10,7 @@ import pytest
 from phase_memory import InvalidInput, MemoryGraph, Runtime
 from phase_memory.digest import Key
 from phase_memory.ports import Decision
+from phase_memory.recall import search
 from support import EMAIL, TOKEN, FunctionGateway, activate, jsonl, node, selected_ids
 
 
@@ -179,6 +180,15 @@ def test_a_query_on_an_indexed_graph_searches_what_this_caller_may_read():
         context = {"secrets_allowed": lifted}
         found = runtime.plan_activation(graph, query="opensesame", policy_context=context)
         assert selected_ids(found) == ["n"] * lifted
+
+
+@pytest.mark.parametrize("redactors", [None, []])
+def test_later_queries_of_a_graph_read_no_text_again(monkeypatch, redactors):
+    graph, runtime, read = MemoryGraph([node("n", "tea")]), Runtime(redactors=redactors), []
+    monkeypatch.setattr(search, "_searchable", lambda text: read.append(text) or text)
+    for _ in range(4):
+        assert selected_ids(runtime.plan_activation(graph, query="tea")) == ["n"]
+    assert len(read) == 2
 
 
 def test_the_best_allowed_nodes_are_found_behind_any_number_of_withheld_ones():

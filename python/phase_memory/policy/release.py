@@ -188,6 +188,10 @@ class Release:
         names = {id: new for id, new in zip(ids, self.pseudonymize(ids), strict=True) if id != new}
         return names | {id: self._digest_ids[id] for id in self._digest_ids.keys() & ids}
 
+    def rules(self) -> object:
+        """The same object while texts are scrubbed alike. A plugin may find more the next time."""
+        return self.scrubber.scanner or (object() if self.scrubber.redactors else None)
+
     def scrubbed_kinds(self) -> dict[str, int]:
         return dict(sorted(self.found.items()))
 

@@ -105,8 +105,7 @@ def activate(view: View, release: Release, budget: Budget, now: datetime) -> Out
     active = matching = view.counts.get(ALLOWED, 0) - inactive
     candidates: Iterator[int] = filterfalse(hidden.__getitem__, index.ranking() if active else ())
     if budget.query is not None:
-        # The kernel always scrubs a text alike, which a plugin need not. A fork may hold its lock.
-        basis = release.scrubber.scanner or object(), os.getpid()
+        basis = release.rules(), os.getpid()  # a fork may have copied its lock while it was held
         search = index.searched.get(basis, partial(SearchIndex, index))
         matching, candidates = search.find(budget.query, hidden, texts_of)
     # A run's placeholders are longer, which counts against the budget.

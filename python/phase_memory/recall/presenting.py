@@ -92,13 +92,11 @@ class Scrubbed:
         self, view: View, release: Release, context: PolicyContext, now: datetime
     ) -> Visible:
         release = release.uncounted()  # none of this has gone out yet
-        # The kernel always scrubs a text alike, while a plugin may find more than it did last time.
-        has_plugins = release.scrubber.redactors and release.scrubber.scanner is None
-        rules = object() if has_plugins else release.scrubber
+        rules = release.rules(), release.scrubber  # whose runtime has a key and a layout too
         activity, last, self._last = view.activity(now), self._last, None
-        change = last.follow(view, release, activity) if last and last.rules is rules else None
+        change = last.follow(view, release, activity) if last and last.rules == rules else None
         if last is None or change is None:
-            known = last.by_line() if last and last.rules is rules else {}
+            known = last.by_line() if last and last.rules == rules else {}
             last = _Shown(view, release, activity, rules, known)
         self._last = last
         return Visible(context, last.version, change, last.nodes, view, release, now)
