@@ -2,8 +2,10 @@ import json
 from functools import partial
 
 import pytest
+from click.testing import CliRunner
 
 import commands
+from phase_memory.cli.app import app
 from support import EMAIL, jsonl, node
 
 NODES = [
@@ -138,15 +140,18 @@ def test_plugins_shows_what_the_config_activates(run):
         ),
     ],
 )
-def test_bench_says_why_records_are_read_in_python(
-    run, tmp_path, monkeypatch, name, content, causes
-):
+def test_bench_says_why_records_are_read_in_python(tmp_path, monkeypatch, name, content, causes):
     monkeypatch.setattr("phase_memory.cli.bench._SECONDS_EACH", 0)
     monkeypatch.setattr("phase_memory.cli.bench._sample_actions", lambda _: [{"kind": "a"}])
     (tmp_path / name).write_text(content)
-    report = json.loads(run("bench", name, "--skip-invalid", "--json").stdout)
+    monkeypatch.chdir(tmp_path)
+
+    def bench(*options):
+        return CliRunner().invoke(app, ["bench", name, "--skip-invalid", *options]).stdout
+
+    report = json.loads(bench("--json"))
     assert report["results"][0]["slow_path"] == causes
-    assert run("bench", name, "--skip-invalid").stdout.count(" read in Python: ") == len(causes)
+    assert bench().count(" read in Python: ") == len(causes)
 
 
 def test_bench_measures_both_twins_on_the_users_file(run):
