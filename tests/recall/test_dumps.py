@@ -244,6 +244,43 @@ def item(user, key, **value):
     return {"namespace": ["memories", user], "key": key, "value": {"content": MAIL, **value}}
 
 
+def graph(make):
+    """Mostly distinct ids and plain fields, so that edges and derived nodes fall into groups."""
+    names = [*NAMES, *(f"m{number}" for number in range(40))]
+    fields = [{}] * 4 + [{"secret": True}, {"labels": ["restricted"]}, {"labels": ["ok"]}]
+    fields += [{"tenant": "ann"}, {"tenant": "bo"}, {"status": "deleted"}]
+
+    def reference():
+        name = make.choice(names)
+        ids = [name, KEY.opaque_id(name), KEY.opaque_id(f'["memories","ann","{name}"]')]
+        return make.choices(ids, [10, 1, 1])[0]
+
+    def derived(name):
+        sources = [reference() for _ in range(make.choice([1, 1, 2, 3]))]
+        return {"id": name, "text": make.text(), "derived_from": sources}
+
+    for name in make.sample(names, 48) + make.sample(names, 8):
+        plain = {"id": name, "text": make.text()}
+        kinds = [plain, entity(name, make.text()), derived(name), item("ann", name)]
+        yield make.choices(kinds, [4, 3, 2, 1])[0] | make.choice(fields)
+    for number in range(150):
+        ends = reference(), reference()
+        kinds = [{"source": ends[0], "target": ends[1]}, relation(*ends), derived(f"d{number}")]
+        yield make.choice(kinds) | make.choice([{}, {}, make.choice(fields)])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_graphs_are_redacted_as_in_python(monkeypatch, seed):
+    make = Maker(seed)
+    monkeypatch.setattr("phase_memory.formats.input.CHUNK_BYTES", make.choice([4000, 1 << 20]))
+    lines = [*map(json.dumps, graph(make))]
+    make.shuffle(lines)
+    lines += make.choice([[], [], ['{"source":"m1","target":"m2","secret":"maybe"}']])
+    context = CONTEXTS[seed % len(CONTEXTS)]
+    _, data, _ = assert_as_the_plain_way(monkeypatch, lines, context, skip_invalid=True)
+    assert data["withheld"] > 0
+
+
 def test_plain_dumps_stay_out_of_python(monkeypatch):
     records = [item("ann", "a"), item("bo", "b"), item("ann", "c", labels=["restricted"])]
     records += [relation("Al", "Cy"), relation("Al", "Di"), relation("Cy", "Al")]

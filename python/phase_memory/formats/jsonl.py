@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 import orjson
 
 from phase_memory import _kernels
+from phase_memory.formats import outline
 from phase_memory.formats.fast_path import Outlines, fast_path_for
 from phase_memory.formats.json_text import (
     STRING,
@@ -25,7 +26,6 @@ from phase_memory.formats.json_text import (
 from phase_memory.formats.layout import Layout
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH, MAX_LINE_BYTES
-from phase_memory.model.node import DEFAULT_KIND
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -200,8 +200,8 @@ def _split(chunk: bytes) -> list[bytes]:
 def _is_all_json(file: LineFile, layout: Layout) -> bool:
     """The fast path has checked most lines already, which spares a sound file the slow search."""
     with Workers() as workers:
-        for lines in file.scan(layout, workers):
-            *_, slow_path = lines.chunk.columns(lines.first_row, DEFAULT_KIND)
+        for lines in file.scan(layout, workers, outlines=outline.outlines):
+            _, slow_path = lines.chunk.matched()
             if not all(_is_json(lines.text(at)) for at in slow_path):
                 return False
     return True
