@@ -216,6 +216,15 @@ def test_the_hash_of_a_scrubbed_memory_is_blanked_without_python(monkeypatch):
     assert redacted(lines, CONTEXTS[0])[1]["read_in_python"] == (0 if backend() == "rust" else 2)
 
 
+@pytest.mark.parametrize("key", ["password", "tea", "id"])
+def test_a_key_names_the_value_beside_it(monkeypatch, key):
+    word = "hunter" + "2x9!"
+    values = [{"value": word}, {"value": [word]}, {"value": {"value": word}}, {"note": word}]
+    lines = [json.dumps({"namespace": ["ann"], "key": key, "value": each}) for each in values]
+    output, *_ = assert_as_the_plain_way(monkeypatch, lines, CONTEXTS[0])
+    assert (word.encode() in output[0]) == (key != "password")
+
+
 class Choosy:
     name = "choosy"
 

@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 64;
 #[derive(Clone, Copy)]
 struct Under {
     key: Step,
-    /// The string that names it for the scanner, if that means something.
+    /// The string that names it for the scanner, if that means something or it is an object.
     context: Span,
 }
 
@@ -229,10 +229,11 @@ impl<'a> Parser<'a> {
             };
             let (first, value) = peek(bytes, at)?;
             let meaning = *self.shapes.meaning(step);
-            let context = if meaning.holds_value {
-                name
-            } else {
-                meaning.context
+            // Most names never come to stand for a value, so one is weighed only when it does.
+            let context = match (meaning.holds_value, first) {
+                (true, b'{') => name,
+                (true, _) => self.context(name),
+                (false, _) => meaning.context,
             };
             let under = Under { key: step, context };
             let end = match meaning.role {
@@ -261,7 +262,7 @@ impl<'a> Parser<'a> {
                 self.list_value(first, value..end, context);
                 self.fields.has_unsafe_key |= meaning.needs_scrubbing;
                 if meaning.holds_name && first == b'"' {
-                    name = self.context(Span::new(value..end));
+                    name = Span::new(value..end);
                 }
             }
             match peek(bytes, end)? {
