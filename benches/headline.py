@@ -41,9 +41,12 @@ class Row(NamedTuple):
             duration(self.ours),
             f"{self.peer}: {duration(self.theirs)}",
             f"**{times:.{1 if times >= 10 else 2}f}**",
-            f"{self.target:.2g}" + ("" if times >= self.target else ", missed"),
-            f"{self.limit}: {duration(self.least)}",
         ]
+
+    def verdict(self) -> str:
+        state = "met" if self.theirs / self.ours >= self.target else "MISSED"
+        limit = f"{self.limit} alone takes {duration(self.least)}"
+        return f"{self.work}: target {self.target:.2g}x {state}; {limit}"
 
 
 def duration(seconds: float) -> str:
@@ -118,13 +121,13 @@ def start_up(folder: Path) -> Row:
 def main(folder: Path) -> None:
     rows = [*redaction(folder), *activation(), recall(folder), scrubbing(), digests()]
     rows.append(start_up(folder))
-    headings = ["Work", "Ours", "Fastest peer", "Times as fast", "Target", "Limit"]
+    headings = ["Work", "Ours", "Fastest peer", "Times as fast"]
     lines = [headings, ["---"] * len(headings), *(row.cells() for row in rows)]
     table = "".join(f"| {' | '.join(cells)} |\n" for cells in lines) + "\n"
-    print(table)
+    print(table, *(row.verdict() for row in rows), sep="\n")
     page = DOCS / "performance.md"
     page.write_text(TABLE.sub(lambda _: table, page.read_text(), count=1))
-    chart = [(row.work.replace("`", ""), row.theirs / row.ours, row.target) for row in rows]
+    chart = [(row.work.replace("`", ""), row.theirs / row.ours) for row in rows]
     (DOCS / "performance.svg").write_text(bars(chart))
 
 
