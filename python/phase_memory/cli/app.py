@@ -7,7 +7,7 @@ import click
 
 from phase_memory import backend
 from phase_memory.cli.commands import Group, command
-from phase_memory.cli.terminal import printable
+from phase_memory.formats.printable import printable
 from phase_memory.model.version import VERSION
 
 _INTERRUPTED = 130
@@ -78,10 +78,10 @@ class _Program(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:  # click would exit with 1, which means that a check failed
             ctx.exit(_INTERRUPTED)
-        except click.ClickException as error:  # which may quote an argument as it is
-            if not isinstance(error, click.exceptions.NoArgsIsHelpError):
-                error.message = printable(error.message)
-            raise
+        except click.UsageError as error:  # which may quote an argument as it is
+            if isinstance(error, click.exceptions.NoArgsIsHelpError):
+                raise
+            raise click.UsageError(printable(error.format_message()), error.ctx) from None
 
 
 @click.group(cls=_Program)
