@@ -23,6 +23,7 @@ from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, NodeClass, Source, source_ids
 from phase_memory.policy.classifiers import Classifiers, Labels, with_labels
+from phase_memory.policy.labels import with_only
 from phase_memory.policy.read import Link, Questions
 from phase_memory.ports import Memory
 from phase_memory.recall import notices
@@ -119,8 +120,9 @@ class GraphIndex:
         self.judged: Judgement | None = None
         """What a view last made of the verdicts on the classes."""
         self.active: Activity | None = None
-        self.asked: Latest[tuple[Classes, list[int] | None, Questions]] = Latest()
-        """The last reader's questions, and the classes that were left without their idle tags."""
+        self.asked: Latest[Questions] = Latest()
+        """The last reader's."""
+        self._reduced: Latest[tuple[Classes, list[int]]] = Latest()
         self.searched: Latest[SearchIndex] = Latest()
         self.labels: Labels = {}
         """Those that classifiers have added to the classes."""
@@ -202,7 +204,7 @@ class GraphIndex:
         other.classes.numbers(self.classes)
         other.linked, other.edges = self.linked.copy(), self.edges.copy()
         other.labels, other.judged, other.active = {}, None, None
-        other.asked, other.labelled = Latest(), Latest()
+        other.asked, other.labelled, other._reduced = Latest(), Latest(), Latest()
         return other
 
     def add_labels(self, labels: Labels) -> Self:
@@ -245,6 +247,16 @@ class GraphIndex:
             return ranked
 
         return in_rank_order(self._ranked, len(self.scores), more)
+
+    def with_only_tags(self, tags: frozenset[str]) -> tuple[Classes, list[int]]:
+        """The fewer classes that are left without any other tags, and which of them each one is."""
+
+        def extended(classes: Classes, numbers: list[int]) -> tuple[Classes, list[int]]:
+            if new := self.classes[len(numbers) :]:  # later, only in a `LiveIndex`
+                numbers += classes.numbers(with_only(each, tags) for each in new)
+            return classes, numbers
+
+        return extended(*self._reduced.get(tags, lambda: extended(Classes(), [])))
 
     @cached
     def has_tags(self) -> bool:

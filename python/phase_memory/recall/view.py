@@ -16,19 +16,17 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import source_ids
 from phase_memory.policy.classifiers import ClassifyingReader
 from phase_memory.policy.gateway import ignores_labels
-from phase_memory.policy.labels import with_only
 from phase_memory.policy.read import (
     ALLOWED,
     INVALID,
     OUT_OF_SCOPE,
     Lineage,
-    Questions,
     Reader,
     inactive,
 )
 from phase_memory.recall import notices
 from phase_memory.recall.classified import classified
-from phase_memory.recall.index import Classes, GraphIndex
+from phase_memory.recall.index import GraphIndex
 
 INACTIVE = -1
 _ALWAYS = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
@@ -80,16 +78,12 @@ class View:
     def _class_verdicts(self) -> list[int]:
         """Where each node has tags of its own, and so a class, few of them matter to a reader."""
         index, reader, relevant = self.index, self._reader, relevant_tags(self._reader)
-
-        def prepare() -> tuple[Classes, list[int] | None, Questions]:
-            if relevant is None or not index.has_tags:
-                return index.classes, None, reader.questions(index.classes)
-            classes = Classes()
-            numbers = classes.numbers(with_only(each, relevant) for each in index.classes)
-            return classes, numbers, reader.questions(classes)
-
-        basis = reader.request, reader.layout, reader.is_being_erased, relevant, len(index.classes)
-        classes, numbers, questions = index.asked.get(basis, prepare)
+        classes, numbers = index.classes, None
+        if relevant is not None and index.has_tags:
+            classes, numbers = index.with_only_tags(relevant)
+        which = None if numbers is None else relevant, len(classes)
+        basis = reader.request, reader.layout, reader.is_being_erased, which
+        questions = index.asked.get(basis, lambda: reader.questions(classes))
         # Within one operation, no class may be decided twice.
         asks_elsewhere = reader.decided or index.linked or index.edges
         verdicts = reader.class_verdicts(classes) if asks_elsewhere else reader.decide(questions)
