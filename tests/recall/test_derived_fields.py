@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import random
+import re
 import struct
 import uuid
 import zlib
@@ -194,3 +195,17 @@ def test_usual_nodes_with_something_scrubbed_need_no_search():
     records = [{"id": UUID, "updated_at": "2027-01-01T09:30:00.123456Z", **usual}]
     untouched = streamed([{"text": "Likes tea"}])[1]["read_in_python"]
     assert streamed(records)[1]["read_in_python"] == untouched
+
+
+@pytest.mark.parametrize("beside", [{}, {"hash": MD5.hexdigest()}])
+@pytest.mark.parametrize("form", ["{}", "see {} again"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        base64.b32encode(SHA.digest()).decode()[:12],
+        base64.b32encode(SHA.digest()).decode()[:20].lower(),
+        re.match(r"\w{8,12}", b64(SHA.digest()))[0],
+    ],
+)
+def test_the_start_of_a_digest_goes_with_or_without_a_hash_beside_it(beside, form, start):
+    assert on_every_path({"note": form.format(start), **beside})["note"] == form.format(BLANK)

@@ -15,6 +15,7 @@ DIGEST_ABBREVIATIONS = "sha|md5|crc|adler|blake|xxh|mmh|murmur|fnv|hmac|etag|fp|
 TIME_WORDS = "at|ts|time|timestamp|date|created|updated|modified|expires"
 
 _HEX = "[0-9A-Fa-f]"
+_ALNUM = "[0-9A-Za-z]"
 _BASE64 = r"(?:[\w+/-]|\\/)"
 # One space at most: counting through prose would give the automaton many more states.
 _REST_OF_KEY = r"(?: ?[\w.-]{1,32})?"
@@ -26,6 +27,8 @@ _USUAL = [
     rf"(?:{_HEX}{{8}}-{_HEX}{{4}}-4|01{_HEX}{{6}}-{_HEX}{{4}}-7){_HEX}{{3}}-[89ABab]{_HEX}{{3}}"
     rf"-{_HEX}{{12}}",
     r'"01[0-9A-HJKMNP-TV-Z]{24}"',
+    # An escaped quote, dash or ideograph.
+    rf"\\u[1-9A-Fa-f]{_HEX}{{3}}",
     # Long names in prose.
     r"(?:[A-Z][a-z]{3,14}){2,6}(?:[ .,()']|: |\\\"[ .,)])",
     # Times, fractions and padded serial numbers.
@@ -38,6 +41,9 @@ _SUSPECT = [
     rf'{_HEX}{{8}}|"{_HEX}{{6,7}}\\*"|(?:{_HEX}{{2}}[: ]){{7}}|[a-z0-9]{{26}}',
     rf'[A-Z]{_BASE64}{{15}}|{_BASE64}{{15}}[A-Z]|{_BASE64}{{6}}={{1,2}}\\*"',
     rf'(?:[a-mo-z][\d_-]{{0,2}}[A-Z]|[A-Z0-9][A-Z][a-z]){_BASE64}{{0,12}}"\s*[,}}\]]',
+    # The start of a digest in base32 or base64, which mixes digits and cases as words do not.
+    rf"{_ALNUM}{{5}}\d[A-Za-z]|\d[A-Za-z]{_ALNUM}{{5}}",
+    r"[a-mo-z][+/]?[A-Z][a-z]{0,2}[A-Z\d]|[A-Z]{2}[a-z]{1,2}[A-Z\d]|[A-Za-z]\d{1,2}[A-Z][a-z]",
     # Eight numbers in a row, or in objects of an index and a weight.
     rf'(?:{_NUMBER}[\s,;:"\\n\[\]]+){{7}}-?\d',
     r'\d\.\d{1,24}\s*\}\s*,\s*\{\s*\\*"\w{1,16}\\*"\s*:\s*\d',
