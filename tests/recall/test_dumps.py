@@ -320,6 +320,37 @@ def test_a_reference_to_a_digest_is_renamed_before_its_node_comes(monkeypatch, n
     assert DIGEST.encode() not in b"".join(output)
 
 
+@pytest.mark.parametrize(
+    "finder",
+    [
+        {"id": DIGEST, "text": MAIL},
+        {"id": "b", "text": MAIL, "derived_from": [DIGEST]},
+        {"source": "a", "target": DIGEST, "note": MAIL},
+        item("ann", DIGEST),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_digest_id_is_renamed_in_records_with_nothing_to_scrub(monkeypatch, finder, order):
+    plain = [{"id": DIGEST, "text": "tea"}, item("ann", DIGEST, content="tea")]
+    referring = [{"source": "a", "target": end} for end in (DIGEST, "a")]
+    referring += [{"id": "c", "text": "tea", "derived_from": [end]} for end in (DIGEST, "a")]
+    withheld = [{"id": DIGEST, "text": "tea", "secret": True}]
+    for others in (plain, plain + referring, withheld):
+        if others is withheld and DIGEST not in (finder.get("id"), finder.get("key")):
+            continue  # what refers to a withheld node does not leave, and so finds no digest
+        lines = [*map(json.dumps, [{"id": "a", "text": "tea"}, *others, finder][::order])]
+        output, *_ = assert_as_the_plain_way(monkeypatch, lines, CONTEXTS[0])
+        assert len(output) == len(lines)
+        assert DIGEST.encode() not in b"".join(output)
+
+
+def test_a_digest_id_stays_renamed_in_later_chunks(monkeypatch):
+    monkeypatch.setattr("phase_memory.formats.input.CHUNK_BYTES", 100)
+    lines = [json.dumps({"id": DIGEST, "text": text}) for text in [MAIL, *["tea"] * 50]]
+    output, *_ = assert_as_the_plain_way(monkeypatch, lines, CONTEXTS[0])
+    assert [json.loads(line)["id"] for line in output] == [KEY.opaque_id(DIGEST)] * 51
+
+
 def test_dangling_edges_beyond_the_last_notice_are_kept(monkeypatch):
     monkeypatch.setattr("phase_memory.formats.input.CHUNK_BYTES", 100)
     monkeypatch.setattr("phase_memory.recall.notices.MOST", 3)

@@ -101,7 +101,8 @@ class Release:
         self.scrubber = redactors.lifted if secrets_allowed else redactors.strict
         self.found: Counter[str] = Counter()
         self._redactors = redactors
-        self._digest_ids: dict[str, str] = {}
+        self.digest_ids: dict[str, str] = {}
+        """The ids found so far to be digests of a scrubbed text, with what stands for each."""
 
     def uncounted(self, *, strict: bool = False, for_run: bool = False) -> "Release":
         """For what is scrubbed only to be looked at or stored, and so is in no receipt."""
@@ -144,10 +145,6 @@ class Release:
         Unsafe ids are replaced wherever they stand, so that references still hold.
         """
         allowed = [at for at, each in enumerate(judged) if each.verdict == ALLOWED]
-        denied = {at: each for at, each in enumerate(judged) if is_denied(each.verdict)}
-        ids, kinds = [each.id for each in denied.values()], [each.kind for each in denied.values()]
-        verdicts = [each.verdict for each in denied.values()]
-        made = dict(zip(denied, self.withhold(ids, kinds, verdicts), strict=True))
         handles, place = [judged[at].handles for at in allowed], among(allowed, place)
         names = self.renamed(chain.from_iterable(handles))
         records = rename([judged[at].record for at in allowed], handles, names, place)
@@ -158,6 +155,11 @@ class Release:
         for at, digests in suspects.items():
             spared = {names.get(handle, handle) for handle in handles[at]}
             copies[at] = without_derived(copies[at], digests, self._redactors.policy_keys, spared)
+        denied = {at: each for at, each in enumerate(judged) if is_denied(each.verdict)}
+        ids = [self.digest_ids.get(each.id, each.id) for each in denied.values()]
+        kinds = [each.kind for each in denied.values()]
+        verdicts = [each.verdict for each in denied.values()]
+        made = dict(zip(denied, self.withhold(ids, kinds, verdicts), strict=True))
         made.update(zip(allowed, copies, strict=True))
         return [*map(made.get, range(len(judged)))]
 
@@ -186,7 +188,7 @@ class Release:
         """The unsafe ones among `ids`, with what stands for each in an export."""
         ids = list(dict.fromkeys(ids))
         names = {id: new for id, new in zip(ids, self.pseudonymize(ids), strict=True) if id != new}
-        return names | {id: self._digest_ids[id] for id in self._digest_ids.keys() & ids}
+        return names | {id: self.digest_ids[id] for id in self.digest_ids.keys() & ids}
 
     def rules(self) -> object:
         """The same object while texts are scrubbed alike. A plugin may find more the next time."""
@@ -200,8 +202,8 @@ class Release:
     ) -> dict[str, str]:
         """An id that is a plain digest of a scrubbed text is unsafe too."""
         found = (id for at, own in suspects.items() for id in handles[at] if is_digest_id(id, own))
-        new = {id: self.key.opaque_id(id) for id in found if id not in self._digest_ids}
-        self._digest_ids |= new
+        new = {id: self.key.opaque_id(id) for id in found if id not in self.digest_ids}
+        self.digest_ids |= new
         return new
 
     def _scrub(

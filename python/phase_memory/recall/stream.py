@@ -1,7 +1,7 @@
 """Redacting JSONL of any size, in one pass from input to output."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Container, Iterable, Iterator, Sized
 from functools import partial
 from itertools import compress, count
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -162,7 +162,7 @@ class SlowPath:
         self.edges_kept = 0
         self.notices: list[Diagnostic] = []
 
-    def write(self, lines: Lines, positions: list[int]) -> list[bytes]:
+    def write(self, lines: Lines, positions: list[int]) -> dict[int, bytes]:
         """The output, which may be empty, for each of these records."""
         records: dict[int, Any] = {}
         items: dict[int, Node | Edge] = {}
@@ -202,7 +202,7 @@ class SlowPath:
                 written[at] = rewrite(lines.text(at), records[at], record) + b"\n"
             elif record is not None:
                 written[at] = dump_json(record) + b"\n"
-        return list(written.values())
+        return written
 
     def _cause(self, item: Node | Edge, is_changed: bool) -> str:
         """The likeliest, since the kernel does not say."""
@@ -321,12 +321,17 @@ class StreamRedaction:
         if rules := self._match_rules:
             scanned = self._workers.map(partial(labelled, rules=rules), scanned)
         emitted = self._workers.map(self._emit, self._actions.decide(scanned, self._workers))
-        for lines, (pieces, positions, settled, edges_kept, found) in emitted:
+        for decided, first_try in emitted:
+            lines = decided.lines
+            written = self._write_slowly(lines, first_try[1])
+            # Only the slow path finds the ids that are digests, and other records may have them.
+            excluded = self._with_digest_ids(lines, written)
+            final = self._emit(decided, excluded)[1] if excluded else first_try
+            written |= self._write_slowly(lines, excluded)
+            pieces, positions, settled, edges_kept, found = final
             yield pieces[0]
-            for start in range(0, len(positions), _BATCH):
-                written = self._slow_path.write(lines, positions[start : start + _BATCH])
-                following = pieces[start + 1 : start + 1 + _BATCH]
-                yield b"".join(map(bytes.__add__, written, following))
+            if positions:
+                yield b"".join(map(bytes.__add__, map(written.__getitem__, positions), pieces[1:]))
             for action in compress(count(), settled):
                 self._counts[OUT_OF_SCOPE if action == DROP else action] += settled[action]
             self._rows += lines.chunk.rows
@@ -335,9 +340,23 @@ class StreamRedaction:
             if progress:
                 progress(lines.size)
 
-    def _emit(self, decided: Decided) -> tuple[Lines, "Emitted"]:
+    def _write_slowly(self, lines: Lines, positions: list[int]) -> dict[int, bytes]:
+        written: dict[int, bytes] = {}
+        for start in range(0, len(positions), _BATCH):
+            written |= self._slow_path.write(lines, positions[start : start + _BATCH])
+        return written
+
+    def _with_digest_ids(self, lines: Lines, written: Container[int]) -> list[int]:
+        """The positions of the other records that have, or refer to, an id found to be a digest."""
+        if not (digest_ids := self._release.digest_ids):
+            return []
+        positions, handles = lines.chunk.handles(lines.first_row)
+        found = compress(positions, map(digest_ids.__contains__, handles))
+        return [at for at in dict.fromkeys(found) if at not in written]
+
+    def _emit(self, decided: Decided, excluded: Iterable[int] = ()) -> tuple[Decided, "Emitted"]:
         lines, actions, naming = decided
         for_ids = self._release.strict.scanner
-        return lines, lines.chunk.emit(
-            lines.first_row, DEFAULT_KIND, actions, ENDINGS, naming, for_ids
+        return decided, lines.chunk.emit(
+            lines.first_row, DEFAULT_KIND, (*actions, [*excluded]), ENDINGS, naming, for_ids
         )

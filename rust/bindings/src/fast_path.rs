@@ -268,11 +268,18 @@ impl Chunk {
         })
     }
 
+    fn handles(&self, first_row: usize) -> (Vec<usize>, Vec<std::borrow::Cow<'_, str>>) {
+        self.index
+            .handles(&self.data, first_row)
+            .into_iter()
+            .unzip()
+    }
+
     fn emit<'py>(
         &self,
         first_row: usize,
         default_kind: &Bound<'py, PyString>,
-        actions: (PyBackedBytes, PyBackedBytes, PyBackedBytes),
+        actions: (PyBackedBytes, PyBackedBytes, PyBackedBytes, Vec<usize>),
         endings: Vec<PyBackedBytes>,
         naming: PyNaming,
         id_scanner: Option<&Scanner>,
@@ -284,6 +291,7 @@ impl Chunk {
             actions: &actions.0,
             derived_actions: &actions.1,
             edge_actions: &actions.2,
+            excluded: &actions.3,
             endings: &endings,
             naming: &as_naming(&naming),
             scanner: self.scanner.as_ref().map(|scanner| &scanner.get().core),

@@ -101,24 +101,28 @@ class Chunk:
         """A record with no id gets its row's number."""
         return _all_slow(self.rows)
 
+    def handles(self, first_row: int) -> tuple[list[int], list[str]]:
+        """Side by side, clean records' positions and their ids, names, ends and listed sources."""
+        return [], []
+
     def emit(
         self,
         first_row: int,
         default_kind: str,
-        actions: tuple[bytes, bytes, bytes],
+        actions: tuple[bytes, bytes, bytes, list[int]],
         endings: Sequence[bytes],
         naming: Naming,
         id_scanner: Scanner | None,
     ) -> Emitted:
         """Write each record as `actions` says: by policy key, for each derived node, for each edge.
+        Its last part has, in order, the positions of records to leave to the slow path regardless.
 
         0 keeps it, 254 drops it, 255 leaves it to the slow path, and any other withholds it with
         that ending. A kept line is copied, with what the chunk's scanner finds replaced. A withheld
         one becomes its id, its kind and an ending. A record takes the slow path if there is
         something to scrub in one of its keys or, by `id_scanner`, in its id or its withheld kind.
         So does a scrubbed line that may hold a derived field besides its hash, which is blanked,
-        and a line of a mebibyte or more that
-        would have to be scrubbed.
+        and a line of a mebibyte or more that would have to be scrubbed.
         """
         return [b""] * (self.rows + 1), list(range(self.rows)), [0] * 256, 0, {}
 

@@ -223,7 +223,7 @@ fn append(joined: &mut Vec<u8>, bytes: &[u8]) -> Span {
 }
 
 /// The ids in a lineage that is only a list of them, each a string that is not empty.
-fn sources(draft: &[u8]) -> Option<Vec<Cow<'_, str>>> {
+pub(super) fn sources(draft: &[u8]) -> Option<Vec<Cow<'_, str>>> {
     let mut rest = str::from_utf8(draft.strip_prefix(b"\n\0[")?).ok()?;
     let mut ids = Vec::new();
     loop {

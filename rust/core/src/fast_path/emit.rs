@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::chunk::{Chunk, Fields, Kind, Span, Value, as_text};
+use super::directory::sources;
 use super::naming::Naming;
 use crate::json::string;
 use crate::scan::{Scanner, Tally, Worker};
@@ -25,6 +26,8 @@ pub struct Verdicts<'a> {
     pub edge_actions: &'a [u8],
     /// By action. An action that has none leaves its records to the slow path.
     pub endings: &'a [&'a [u8]],
+    /// In order, the positions of records that take the slow path whatever their action.
+    pub excluded: &'a [usize],
     pub naming: &'a Naming<'a>,
     pub scanner: Option<&'a Scanner>,
     pub id_scanner: Option<&'a Scanner>,
@@ -42,6 +45,29 @@ pub struct Emitted {
 }
 
 impl Chunk {
+    /// The id or name of each clean record and those that it refers to, with its position.
+    pub fn handles<'a>(&'a self, data: &'a [u8], first_row: usize) -> Vec<(usize, Cow<'a, str>)> {
+        let (text, mut handles) = (as_text(data), Vec::new());
+        for (position, row) in self.rows.iter().enumerate() {
+            let Some((kind, fields)) = row.clean else {
+                continue;
+            };
+            let mut add = |handle| handles.push((position, handle));
+            match kind {
+                Kind::Edge { ends, .. } => ends
+                    .iter()
+                    .filter_map(|it| it.text(text))
+                    .for_each(&mut add),
+                _ => add(fields.id(text, first_row + position)),
+            }
+            if let Kind::Derived { lineage, .. } = kind {
+                let ids = sources(self.others.draft_of(lineage));
+                ids.into_iter().flatten().for_each(add);
+            }
+        }
+        handles
+    }
+
     pub fn emit(&self, data: &[u8], first_row: usize, verdicts: &Verdicts) -> Emitted {
         let mut writer = Writer {
             data: as_text(data),
@@ -70,6 +96,7 @@ impl Chunk {
                     (_, Kind::Edge { .. }) => edge_actions.next(),
                 }?;
                 taken[position] = action;
+                (verdicts.excluded.binary_search(&position).is_err()).then_some(())?;
                 writer.record(row.line, (kind, &fields), first_row + position, action)?;
                 match kind {
                     Kind::Edge { .. } => writer.emitted.edges_kept += usize::from(action == KEEP),
