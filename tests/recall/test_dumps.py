@@ -73,7 +73,7 @@ RESTRICTIONS = [
 KEYS = [
     *("namespace", "key", "Key", "value", "Value", "name", "Name", "entityType", "observations"),
     *("from", "to", "To", "relationType", "type", "source", "target", "id", "kind", "text"),
-    *("content", "memory", "metadata", "policy", "score", "phase", "nodes", "hash", "Hash"),
+    *("content", "memory", "metadata", "policy", "score", "phase", "nodes", "messages", "hash"),
     *("labels", "tenant", "user_id", "secret", "derived_from", "expires_at", "created_at", MAIL),
 ]
 NAMESPACES = [["memories", "ann"], ["memories", "bo"], ["bo"], ["memories"], ["ann", "facts"]]
@@ -208,12 +208,11 @@ def test_odd_dumps_are_redacted_as_in_python(monkeypatch, seed, skip_invalid):
         assert_as_the_plain_way(monkeypatch, lines, context, fields, skip_invalid=skip_invalid)
 
 
-def test_the_hash_of_a_scrubbed_memory_is_blanked_without_python(monkeypatch):
+def test_the_hash_of_a_scrubbed_memory_is_blanked(monkeypatch):
     texts = [MAIL, "tea"]
     lines = [json.dumps({"memory": text, "hash": DIGEST, "user_id": "ann"}) for text in texts]
     output, *_ = assert_as_the_plain_way(monkeypatch, lines, CONTEXTS[0])
     assert [json.loads(line)["hash"] for line in output] == ["[REDACTED]", DIGEST]
-    assert redacted(lines, CONTEXTS[0])[1]["read_in_python"] == (0 if backend() == "rust" else 2)
 
 
 @pytest.mark.parametrize("key", ["password", "tea", "id"])

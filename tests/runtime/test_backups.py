@@ -384,7 +384,7 @@ def test_a_backends_data_is_named_and_is_not_in_the_backup(tmp_path):
     workspace.erase("a")
     done = run("restore", "backup.tar", "new", "--log", "live/audit", cwd=tmp_path)
     assert "Nodes erased again: 1." in done.stdout
-    assert "An older copy of a backend's data" in done.stderr
+    assert "to erase again what their data brings back" in done.stderr
     shutil.copytree(notes, workspace.new / "notes")
     with workspace.open_restored() as runtime:
         assert "walrus" in runtime.compile_package("notes").data["text"]

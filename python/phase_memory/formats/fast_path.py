@@ -21,7 +21,6 @@ from phase_memory.formats.fields import (
     with_hints,
 )
 from phase_memory.formats.layout import (
-    HASH_KEY,
     LINEAGE_FIELDS,
     OWNER_KEYS,
     POLICY_FIELDS,
@@ -78,10 +77,9 @@ def _fast_path(
     # A mapping can give a LangGraph item a text, and a shape's key another role.
     taken = [(key, *others) for key, others in SHAPES.items() if tree.get(fold(key)) != "shape"]
     doubtful_keys = [_ITEM_KEYS, *taken] if layout.mapped else []
-    roles = {HASH_KEY: "hash"} | _roles(tree)
     outlined = outlines(layout) if outlines else ({}, ())
     return _kernels.active.FastPath(
-        roles, edge_keys, doubtful_keys, PHASES, MAX_LINE_BYTES, outlined
+        _roles(tree), edge_keys, doubtful_keys, PHASES, MAX_LINE_BYTES, outlined
     )
 
 

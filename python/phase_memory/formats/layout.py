@@ -29,8 +29,7 @@ _FIELDS = POLICY_FIELDS + LINEAGE_FIELDS + TEXT_FIELDS + _OTHER_FIELDS + _TIMES
 _KEY_LISTS = ("not_tenant", "ordinary", "records")
 """The entries of `[fields]` that may be lists, and map no field."""
 _MAPPABLE = (*_FIELDS, "tags", *_KEY_LISTS)
-HASH_KEY = "hash"
-_DERIVED_KEYS = (HASH_KEY, "embedding", "embeddings", "vector", "textlemmatized")
+_DERIVED_KEYS = ("hash", "embedding", "embeddings", "vector", "textlemmatized")
 SHAPES = {
     "target": ("source",),
     "relationType": ("from", "to"),

@@ -19,7 +19,7 @@ from phase_memory.policy.read import ALLOWED, is_denied, reasons
 from phase_memory.ports import Redactor
 from phase_memory.redaction import Scrubber
 from phase_memory.redaction.derived import REDACTED as REDACTED
-from phase_memory.redaction.derived import is_digest_id, with_blank_hash, without_derived
+from phase_memory.redaction.derived import is_digest_id, without_derived
 from phase_memory.redaction.digests import Digests
 from phase_memory.redaction.run_values import RunValue as RunValue
 from phase_memory.redaction.run_values import Values as Values
@@ -219,11 +219,8 @@ class Release:
         if not found:
             return copies, {}
         self.found.update(found)
-        suspects = {}
-        for at, (original, copy) in enumerate(zip(plain, copies, strict=True)):
-            if copy != original and self.scrubber.may_hold_derived(copy):
-                if blanked := with_blank_hash(copy, self.scrubber.may_hold_derived):
-                    copies[at] = blanked
-                else:
-                    suspects[at] = Digests(original, copy)
-        return copies, suspects
+        return copies, {
+            at: Digests(original, copy)
+            for at, (original, copy) in enumerate(zip(plain, copies, strict=True))
+            if copy != original and self.scrubber.may_hold_derived(copy)
+        }

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from phase_memory.formats.json_text import parse_json, rewrite
-from phase_memory.formats.layout import HASH_KEY, RESTRICTIONS, TEXT_FIELDS, fold, is_derived_key
+from phase_memory.formats.layout import RESTRICTIONS, TEXT_FIELDS, fold, is_derived_key
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.limits import MAX_DEPTH
 from phase_memory.redaction.digests import UUID_PATTERN, Digests
@@ -82,16 +82,6 @@ def without_derived(
     `for_storing` is lost for good, so there a series of counts or amounts stays too.
     """
     return _Search(digests, policy_keys, ids, for_storing).clean(scrubbed, "other", MAX_DEPTH)
-
-
-def with_blank_hash(scrubbed: Any, may_hold_derived: Callable[[Any], bool]) -> Any:
-    """For a record whose only sign of a derived field is its `hash`, as mem0's is. Else None."""
-    members = scrubbed.items() if isinstance(scrubbed, dict) else ()
-    keys = [key for key, value in members if isinstance(value, str) and fold(key) == HASH_KEY]
-    if len(keys) != 1 or "" in scrubbed:
-        return None
-    rest = dict(("", "") if key in keys else (key, value) for key, value in members)
-    return None if may_hold_derived(rest) else scrubbed | {keys[0]: REDACTED}
 
 
 def without_stale(

@@ -118,7 +118,6 @@ fn add_level(roles: &Bound<PyDict>, levels: &mut Vec<HashMap<String, Role>>) -> 
                 "expires_at" => Role::Expiry,
                 "first_name" => Role::Name(0),
                 "second_name" => Role::Name(1),
-                "hash" => Role::Hash,
                 "null" => Role::Null,
                 "false" => Role::False,
                 "derived_from" => Role::Lineage(0),

@@ -173,7 +173,6 @@ impl<'a, 'py> Walker<'a, 'py> {
             Role::Phase => self.layout.is_phase(text(&value)?).then_some(())?,
             Role::Expiry => fields.expiry = Some(value),
             Role::Null | Role::Outlined { .. } | Role::Name(_) => return None,
-            Role::Hash => {}
             Role::False => (!value.cast_exact::<PyBool>().ok()?.is_true()).then_some(())?,
             Role::Policy(slot) => write(self.policy_keys.field(slot), &value, KEY_LEVELS)?,
             Role::Numbered(slot, number) => {

@@ -121,8 +121,8 @@ class Chunk:
         that ending. A kept line is copied, with what the chunk's scanner finds replaced. A withheld
         one becomes its id, its kind and an ending. A record takes the slow path if there is
         something to scrub in one of its keys or, by `id_scanner`, in its id or its withheld kind.
-        So does a scrubbed line that may hold a derived field besides its hash, which is blanked,
-        and a line of a mebibyte or more that would have to be scrubbed.
+        So does a scrubbed line that may hold a derived field, and a line of a mebibyte or more that
+        would have to be scrubbed.
         """
         return [b""] * (self.rows + 1), list(range(self.rows)), [0] * 256, 0, {}
 

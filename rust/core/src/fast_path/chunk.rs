@@ -89,8 +89,6 @@ pub(super) struct Fields {
     pub kind: Span,
     pub score: Span,
     pub expiry: Span,
-    /// From its key to the end of its value.
-    pub hash: Span,
     /// Its part of the chunk's values.
     pub values: Span,
     pub has_unsafe_key: bool,

@@ -190,65 +190,27 @@ impl<'a> Writer<'a> {
         let values = &self.values.filter(|_| !fields.has_unsafe_key)?[fields.values.range()];
         (line.range().len() < LONG_LINE_BYTES).then_some(())?;
         let offset = self.emitted.output.len();
-        let mut tally = std::mem::take(&mut self.emitted.scrubbed);
-        let is_changed = self.copy_scrubbed(line.range(), values, &mut tally);
-        self.emitted.scrubbed = tally;
-        if !is_changed? || !(fields.is_labelled || self.may_hold_derived(offset)?) {
-            return Some(());
-        }
-        self.emitted.output.truncate(offset);
-        if !fields.is_labelled && self.blank_hash(line, fields.hash, values).is_some() {
-            return Some(());
-        }
-        // Python states labels, blanks derived fields, and counts the record's values again.
-        let mut counted = Tally::default();
-        self.copy_scrubbed(line.range(), values, &mut counted);
-        self.emitted.scrubbed.retract(&counted);
-        None
-    }
-
-    /// Whether anything was replaced.
-    #[inline]
-    fn copy_scrubbed(
-        &mut self,
-        part: Range<usize>,
-        values: &[Value],
-        tally: &mut Tally,
-    ) -> Option<bool> {
-        let mut start = part.start;
+        let Range { mut start, end } = line.range();
         for value in values {
-            if let Some(clean) = scrubbed(self.scanner.as_mut()?, self.data, value, tally) {
+            let (scanner, tally) = (self.scanner.as_mut()?, &mut self.emitted.scrubbed);
+            if let Some(clean) = scrubbed(scanner, self.data, value, tally) {
                 self.copy(start..value.token.range().start);
                 string::write(&mut self.emitted.output, &clean);
                 start = value.token.range().end;
             }
         }
-        self.copy(start..part.end);
-        Some(start != part.start)
-    }
-
-    fn may_hold_derived(&mut self, offset: usize) -> Option<bool> {
-        Some((self.scanner.as_mut()?).may_hold_derived(&self.emitted.output[offset..]))
-    }
-
-    /// Writes the line with a blank hash, unless it may hold another derived field.
-    fn blank_hash(&mut self, line: Span, hash: Span, values: &[Value]) -> Option<()> {
-        const NO_MEMBER: &[u8] = br#""":"""#;
-        let (line, hash, offset) = (line.range(), hash.range(), self.emitted.output.len());
-        let at = values
-            .iter()
-            .position(|each| each.token.range().end == hash.end)?;
-        let mut tally = Tally::default();
-        self.copy_scrubbed(line.start..hash.start, &values[..at], &mut tally)?;
-        let gap = self.emitted.output.len();
-        self.emitted.output.extend_from_slice(NO_MEMBER);
-        self.copy_scrubbed(hash.end..line.end, &values[at + 1..], &mut tally)?;
-        (!self.may_hold_derived(offset)?).then_some(())?;
-        let key = &self.data[hash.start..values[at].token.range().start];
-        let member = key.bytes().chain(*br#""[REDACTED]""#);
-        self.emitted
-            .output
-            .splice(gap..gap + NO_MEMBER.len(), member);
+        self.copy(start..end);
+        let is_changed = start != line.range().start;
+        let (scanner, written) = (self.scanner.as_mut()?, &self.emitted.output[offset..]);
+        if is_changed && (fields.is_labelled || scanner.may_hold_derived(written)) {
+            // Python states labels, blanks derived fields, and counts the record's values again.
+            let mut counted = Tally::default();
+            for value in values {
+                scrubbed(scanner, self.data, value, &mut counted);
+            }
+            self.emitted.scrubbed.retract(&counted);
+            return None;
+        }
         Some(())
     }
 }

@@ -10,8 +10,6 @@ pub enum Role {
     Score,
     Phase,
     Expiry,
-    /// As a string, the hash of the text, which goes when anything is scrubbed.
-    Hash,
     /// Clean only as `null`.
     Null,
     /// Clean only as `false`.
@@ -167,7 +165,6 @@ impl Seen {
             Role::Score => 8,
             Role::Phase => 16,
             Role::Expiry => 32,
-            Role::Hash => 64,
             _ => 0,
         };
         (self.0 & bit == 0).then(|| self.0 |= bit)

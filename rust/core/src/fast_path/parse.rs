@@ -222,7 +222,6 @@ impl<'a> Parser<'a> {
             return Some(at + 1);
         }
         loop {
-            let key_start = at;
             (step, at) = match self.shapes.follow(step, &bytes[at..]) {
                 Some((known, length)) => (known, at + length),
                 None => self.new_key(at, step, level)?,
@@ -239,12 +238,6 @@ impl<'a> Parser<'a> {
             let end = match meaning.role {
                 Some(role @ (Role::Outlined { .. } | Role::Name(_))) => {
                     self.member(bytes, value, role, under, depth)?
-                }
-                Some(Role::Hash) if first == b'"' => {
-                    self.seen.note(Role::Hash)?;
-                    let end = quoted(bytes, value)?;
-                    self.fields.hash = Span::new(key_start..end);
-                    end
                 }
                 Some(role) if first != b'n' => self.field(bytes, value, role, under, depth)?,
                 _ => self.value(bytes, value, under, depth)?,
@@ -352,7 +345,6 @@ impl<'a> Parser<'a> {
                 keep(&mut self.fields.expiry, end)
             }
             Role::Null | Role::Outlined { .. } | Role::Name(_) => None,
-            Role::Hash => self.value(bytes, at, under, depth),
             Role::False => word(bytes, at, b"false"),
             Role::Lineage(slot) => {
                 let end = self.value(bytes, at, under, depth)?;
