@@ -1,3 +1,3 @@
 """The release, for code that may run without the package's dist-info."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
