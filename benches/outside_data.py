@@ -1,4 +1,4 @@
-"""Third-party texts, which are no part of a clone. docs/testing.md says where to get them."""
+"""Third-party texts, which are no part of a clone. benches/DATA.md says where to get them."""
 
 from functools import cache
 from pathlib import Path
@@ -19,5 +19,5 @@ def has_data(*names: str, otherwise: str) -> bool:
     """Whether all these files are there. If not, this prints, once, what happens `otherwise`."""
     missing = [name for name in names if not (DATA / name).is_file()]
     if missing:
-        print(f"\n{otherwise}: ../shared/data lacks {', '.join(missing)}; see docs/testing.md")
+        print(f"\n{otherwise}: ../shared/data lacks {', '.join(missing)}; see benches/DATA.md")
     return not missing
