@@ -7,7 +7,7 @@ RUST_SOURCES := Cargo.toml $(shell find rust -type f)
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: build demo inbox test lint bench bench-all fuzz dist
+.PHONY: build demo inbox test lint docs bench bench-all fuzz dist
 
 build: $(BUILT)
 
@@ -30,6 +30,12 @@ lint: $(BUILT) .venv/.plugins
 	$(BIN)/lint-imports --no-logo
 	cargo fmt --check
 	cargo clippy --locked --quiet --all-targets -- -D warnings
+	$(BIN)/python -m scripts.reference --check
+	$(BIN)/mkdocs build --strict
+
+docs: $(BUILT)
+	$(BIN)/python -m scripts.reference
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/.peers
 	$(BIN)/python benches/headline.py

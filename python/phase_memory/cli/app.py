@@ -13,7 +13,7 @@ from phase_memory.model.version import VERSION
 _INTERRUPTED = 130
 
 # By task. Each is a function or a group of commands, in a module beside this one.
-_TASKS = {
+TASKS = {
     "Get started": {"scan": "scan.scan", "init": "workspace.init"},
     "Recall and redact": {
         "activate": "recall.activate",
@@ -52,7 +52,7 @@ _TASKS = {
         "bench": "bench.bench",
     },
 }
-_HOMES = {name: home for commands in _TASKS.values() for name, home in commands.items()}
+_HOMES = {name: home for commands in TASKS.values() for name, home in commands.items()}
 
 
 class _Program(click.Group):
@@ -68,7 +68,7 @@ class _Program(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _HOMES))
-        for task, names in _TASKS.items():
+        for task, names in TASKS.items():
             summaries = (self.get_command(ctx, name).get_short_help_str(200) for name in names)
             with formatter.section(task):
                 formatter.write_dl([*zip((n.ljust(width) for n in names), summaries, strict=True)])

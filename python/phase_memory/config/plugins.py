@@ -136,7 +136,7 @@ PORTS: dict[str, type] = {
 }
 """By the last part of their entry-point group."""
 
-_GIVEN = ("config_folder", "config_fields")
+GIVEN = ("config_folder", "config_fields")
 _recipes: dict[int, tuple[Any, ...]] = {}
 """By the `id` of each living adapter, which need not be hashable."""
 
@@ -172,7 +172,7 @@ def options_of(port: str, name: str) -> list[str]:
     """The names of a plugin's options. This imports it, and starts nothing."""
     factory = load_factory(port, name)
     try:
-        return [name for name in _named(inspect.signature(factory)) if name not in _GIVEN]
+        return [name for name in _named(inspect.signature(factory)) if name not in GIVEN]
     except (TypeError, ValueError):
         raise ConfigError("is no class or function; mend its entry point") from None
 
@@ -212,11 +212,11 @@ def _bind_options(
 ) -> dict[str, Any]:
     """The arguments for `factory`. No message quotes a value, which may be a password.
 
-    Those in `_GIVEN` are no options: they get the config file's folder, and its `[fields]`.
+    Those in `GIVEN` are no options: they get the config file's folder, and its `[fields]`.
     """
     signature = inspect.signature(factory, eval_str=bool(options))
     named, parameters = _named(signature), signature.parameters.values()
-    known = zip(_GIVEN, (folder, fields or {}), strict=True)
+    known = zip(GIVEN, (folder, fields or {}), strict=True)
     given = {name: value for name, value in known if named.pop(name, None)}
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     for name in options:

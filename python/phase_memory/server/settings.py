@@ -88,7 +88,7 @@ class Settings(_Table):
     clients: list[Client] = []
     oidc: Oidc | None = None
     proxy: Proxy | None = None
-    folder: Path = Path()
+    folder: Path = Field(default=Path(), exclude=True)
     """Where relative paths start."""
 
     @property

@@ -1,0 +1,23 @@
+"""A MkDocs hook for links to files of the repository that are outside docs/.
+
+Those links work on GitHub, but the site does not have the files, so it shows their paths instead.
+A link to a file that does not exist is left alone, and so fails the build.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+_LINK = re.compile(r"\[([^\[\]]+)\]\((\.\./[^)#\s]+)[^)]*\)")
+
+
+def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
+    def replace(link: re.Match[str]) -> str:
+        target = (Path(page.file.abs_src_path).parent / link[2]).resolve()
+        if target.is_relative_to(ROOT / "docs") or not target.exists():
+            return link[0]
+        path = target.relative_to(ROOT).as_posix()
+        return f"`{path}`" if link[1].strip("`/") == path else f"{link[1]} (`{path}`)"
+
+    return _LINK.sub(replace, markdown)
