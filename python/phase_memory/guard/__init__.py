@@ -1,4 +1,17 @@
-"""The one guard around every `MemoryBackend`, and what a wrapper of another system may use."""
+"""The guard that every wrapper puts around its memory system, and the tools for writing a wrapper.
+
+All wrappers take these options:
+
+- `policy_context` is a mapping, or a function that returns one on each call. The call fails if the
+  function raises, or gives neither a tenant nor `all_tenants`.
+- `actor` is the caller's name for the gateway and the log, or a function that returns it.
+- `name` identifies the store in events, profiles and commands. If the config has `[backends.NAME]`,
+  the wrapper takes its options from there, and refuses a keyword that disagrees.
+- `mode` is `"enforce"` by default. With `"observe"`, the wrapper behaves like the bare system, and
+  logs what enforcing would have done. It opens no review and applies no approved action.
+
+Async methods run on worker threads, with the caller's context variables.
+"""
 
 from phase_memory.formats.layout import RESTRICTIONS, is_derived_key
 from phase_memory.formats.plain import as_plain

@@ -56,8 +56,19 @@ _log = logging.getLogger("phase_memory")
 class Guard:
     """Shows only what the policy context allows, scrubbed, and holds changes for their review.
 
-    `Runtime.govern` makes one. A method's `tenant` is the item's, and by default the context's.
-    A change within a `namespace` must name it, since a namespace may be a shared one.
+    `Runtime.govern` makes one. A method's `tenant` is the item's, and by default the context's. A
+    change within a `namespace` must name it, since a namespace may be a shared one.
+
+    The gateway is asked `graph.activation.plan` for a search or a listing, and `node.read` for a
+    get. Each read writes one event, with a receipt for the page returned. Limits and offsets count
+    allowed items, filters apply to scrubbed values, and a query is scrubbed before it is embedded.
+    An item's `phase`, `kind` or `score` is ordinary data unless `[fields]` maps it. An item whose
+    restrictions cannot be read, or that cannot be scrubbed, is withheld as `invalid`, and writing
+    one is an error.
+
+    Changes need a runtime with a store. An overwrite keeps the restrictions that it does not
+    mention. If an item is withheld, the gateway is asked about its deletion when that is applied,
+    because an early refusal would tell the agent that the item exists.
     """
 
     def __init__(
@@ -328,7 +339,12 @@ class Guard:
     def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
-        """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
+        """Carry out the approved actions in scope. Returns their ids in `applied`, and the
+        `receipts`.
+
+        An action whose item has changed since is withdrawn. If the wrapper's context comes from a
+        request, pass a scope of your own: `apply_approved({"all_tenants": True}, actor="ops")`.
+        """
         self._ledger().check()  # a store that is behind may lack approvals
         done, failures = self.bind(policy_context, actor)._apply_approved()
         if failures:

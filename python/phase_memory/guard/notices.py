@@ -43,7 +43,10 @@ def for_model(result: Envelope[Changed] | PhaseMemoryError) -> str | None:
 
 @contextmanager
 def collect_notices() -> Iterator[list[str]]:
-    """Gathers `for_model` of each change that waits, for tools that drop a guard's result."""
+    """Collect what to tell the model about each change that waits within the `with` block.
+
+    Put it around each tool call if you call tools in a loop of your own.
+    """
     notices: list[str] = []
     token = _collected.set(notices)
     try:

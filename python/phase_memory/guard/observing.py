@@ -42,7 +42,31 @@ _log = logging.getLogger("phase_memory")
 
 
 class Observer:
-    """`Runtime.observe` makes one, for a wrapper."""
+    """Logs what enforcing would have done. `Runtime.observe` makes one for a wrapper.
+
+    Each call leaves one event with `details.observed` set. Its `selected`, `written` and `removed`
+    say what really happened. `details.would` says what enforcing would have done, and omits zero
+    counts:
+
+    - `withheld` and `withheld_by_reason` count the returned texts that it would have withheld.
+    - `out_of_scope` counts other tenants' items, and `inactive` those that are expired, archived or
+      waiting for deletion.
+    - `scrubbed` and `scrubbed_from_query` count the values that it would have scrubbed from the
+      memories, and from what the embedder or mem0's model was sent.
+    - `selected` has the memories that it would have returned, with the digests of their scrubbed
+      texts.
+    - `held` has the actions that would have waited for a review, with their reasons.
+    - `refused` is the code with which it would have refused the call.
+    - `failed` is the code of a failure on our side, which leaves the prediction unknown.
+
+    Two reasons for withholding appear only here. `earlier_text` counts texts that have since been
+    replaced or deleted, as in mem0's `history()`. `incomplete_turn` counts the messages that would
+    be left out along with another, such as the result of a withheld tool call.
+
+    A listing of namespaces or folders has no receipt, since it holds no text. Observing costs extra
+    reads: a change first reads the items that it replaces, a session is read once more on each
+    call, and a vector store's filter function is run again on the hits.
+    """
 
     def __init__(
         self,

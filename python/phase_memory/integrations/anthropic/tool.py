@@ -34,11 +34,6 @@ class _Governed(Forwarding):
         mode: str | None = None,
         cache_control: BetaCacheControlEphemeralParam | None = None,
     ) -> None:
-        """The files are in the folder of `[backends.NAME]`, or else in `base_path`/memories.
-
-        `policy_context` and `actor` may be functions, which are asked once for each command.
-        With `mode="observe"` the SDK's own tool does the work, and we log what we would have done.
-        """
         if not isinstance(runtime, Runtime):
             raise ConfigError("give a Runtime first, and the folder as base_path=")
         super().__init__(cache_control=cache_control)  # type: ignore[call-arg]
@@ -77,7 +72,31 @@ def _awaited(work: Callable[..., str]) -> Callable[..., Any]:
 
 
 class GovernedMemoryTool(_Governed, BetaAbstractMemoryTool):
-    """Takes the place of `BetaLocalFilesystemMemoryTool`."""
+    """Takes the place of `BetaLocalFilesystemMemoryTool`.
+
+    `policy_context`, `actor`, `name` and `mode` are described in `phase_memory.guard`. The files
+    are in the folder of `[backends.NAME]`, or else in `base_path`/memories. `tenants` is as in
+    `MarkdownBackend`.
+
+    A change that waits or is refused reaches the model as an error result. The commands differ from
+    the SDK's in these ways:
+
+    - `view` gives the sizes of the scrubbed text, and shows front matter without its comments.
+    - `create` refuses broken front matter and names that start with a dot. A path is taken even
+      while its file is withheld, archived or waiting for deletion. If two callers create one path
+      at the same moment, the later file wins.
+    - `str_replace` and `insert` work on the scrubbed text, and keep the hidden values. Of two edits
+      at the same moment, the later one is refused.
+    - `delete` and `clear_all_memory` leave withheld files in place.
+    - `rename` copies each readable file with its hidden values and restrictions, and then deletes
+      the original. It drops comments in front matter. It does not update `derived_from` in other
+      files, which are then withheld. A later rename of the same text waits, since it brings back
+      deleted text.
+
+    In observe mode, a command still fails if the context function does, unless `tenants` is false.
+    `base_path` and `memory_root` cannot be set then, and `memory_root` is the tenant's subfolder. A
+    command may read the folder more than once, and its counts add up those reads.
+    """
 
     view = _blocking(Commands.view)
     create = _blocking(Commands.create)
@@ -90,12 +109,12 @@ class GovernedMemoryTool(_Governed, BetaAbstractMemoryTool):
     def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
-        """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
+        """Carry out the approved actions in scope, as `Guard.apply_approved` does."""
         return self._guard.apply_approved(policy_context, actor=actor)
 
 
 class AsyncGovernedMemoryTool(_Governed, BetaAsyncAbstractMemoryTool):
-    """Takes the place of `BetaAsyncLocalFilesystemMemoryTool`."""
+    """As `GovernedMemoryTool`, in place of `BetaAsyncLocalFilesystemMemoryTool`."""
 
     view = _awaited(Commands.view)
     create = _awaited(Commands.create)

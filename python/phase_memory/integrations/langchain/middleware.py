@@ -34,8 +34,21 @@ _lock = threading.Lock()
 class GovernedMiddleware(AgentMiddleware[Any, Any]):
     """Makes each thread an agent run, which any tool that is not `trusted` marks as untrusted.
 
-    `trusted` has tools or their names. `policy_context`, or a function that returns it, is what
-    the gateway is told when a tool is to get the values behind placeholders.
+    - `trusted` has the tools, or their names, whose results no outsider can influence. A name
+      covers any tool that has it, such as one from an MCP server. Hosted tools have names such as
+      `web_search` and `remote_mcp`. The methods of our wrappers need no listing, nor do langmem's
+      two tools on a `GovernedStore`.
+    - `policy_context`, or a function that returns it, is what the gateway is told when a tool is to
+      get the values behind placeholders.
+
+    The run has the thread's id, and covers every graph in the process that uses `runtime`. Without
+    a thread id, it lasts for one invocation.
+
+    An untrusted tool's own writes wait from the start. A trusted tool's write may wait if an
+    untrusted tool of the same step has returned before it.
+
+    Each message from the model or a tool gets the key `phase_memory` in its `response_metadata`,
+    which tells later runs where it came from. Keep that key if you store messages yourself.
     """
 
     def __init__(

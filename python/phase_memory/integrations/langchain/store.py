@@ -25,12 +25,22 @@ Finish = Callable[[list[Item]], list[Item]]
 
 
 class GovernedVectorStore(Forwarding, VectorStore):
-    """Finds only what `policy_context` allows, scrubbed, and holds protected changes for review.
+    """A vector store that finds only what the policy allows, and holds risky changes for review.
 
-    `tenant_key` is the metadata key that names a document's tenant; one without it is shared.
-    `name` stands for the store in events and reviews, so each store needs its own.
+    `policy_context`, `actor`, `name` and `mode` are described in `phase_memory.guard`. `tenant_key`
+    is the metadata key that names a document's tenant. It is set on what a tenant adds, and a
+    document without it is shared.
 
-    With `mode="observe"` it behaves like the bare store, and logs what it would have done.
+    When too few hits are allowed, the store is asked again for eight times as many, and embeds the
+    query again. A store that returns fewer hits than were asked for is taken to have no more.
+
+    An operation that needs something the store lacks raises `StoreError`. Getting, deleting and
+    adding under your own id need `get_by_ids`, and without it a search withholds documents that
+    have sources. FAISS cannot overwrite an id. Async calls need the store's blocking methods.
+
+    The store's other methods are not passed on, nor are its own arguments for adding and deleting.
+    In observe mode, the bare store's methods replace these, including any that a subclass
+    overrides.
     """
 
     def __init__(
@@ -66,7 +76,11 @@ class GovernedVectorStore(Forwarding, VectorStore):
     def add_documents(
         self, documents: list[Document], ids: Sequence[str | None] | None = None, **kwargs: Any
     ) -> list[str]:
-        """The ids of all of them, also of one whose write waits for a review."""
+        """Add documents and return all their ids, even of those that wait for a review.
+
+        A write that waits logs a warning, and `collect_notices` gives the words for a model. A
+        refused write raises `Denied`.
+        """
         _refuse(kwargs.keys() - {"batch_size"})
         given = ids or [document.id for document in documents]
         if len(given) != len(documents):
@@ -86,7 +100,12 @@ class GovernedVectorStore(Forwarding, VectorStore):
         return _documents([*filter(None, self._guard.get_many(_refs(ids)))])
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool | None:
-        """None if a deletion waits for its review. The document is out of reads meanwhile."""
+        """Ask for the deletion of documents by their ids.
+
+        Returns None if a deletion waits for its review, and True if nothing is left to delete.
+        Returns False if a document may still be read, as when its tenant is under another key than
+        `tenant_key`. A receipt has `vector_store` in `kept`, except with `InMemoryVectorStore`.
+        """
         _refuse(kwargs)
         self._backend.check_deletes()
         guard, refs = self._guard.bind(), _refs(ids)
@@ -98,7 +117,7 @@ class GovernedVectorStore(Forwarding, VectorStore):
     def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
-        """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
+        """Carry out the approved actions in scope, as `Guard.apply_approved` does."""
         return self._guard.apply_approved(policy_context, actor=actor)
 
     async def aapply_approved(
@@ -107,6 +126,17 @@ class GovernedVectorStore(Forwarding, VectorStore):
         return await self._guard.aio.apply_approved(policy_context, actor=actor)
 
     def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
+        """Return the `k` best documents that may be read.
+
+        A store runs a filter on stored values, so a hit could confirm a guess at a scrubbed one.
+        All searches therefore treat filters in this way:
+
+        - A function is run by the wrapper, on scrubbed documents.
+        - With a dict of metadata keys, also under `$and`, `$or` and `$not`, a hit with something
+          scrubbed is left out unless it has each of those keys unscrubbed.
+        - With any other filter, or an argument such as `where_document`, a hit with anything
+          scrubbed is left out.
+        """
         return _documents(self._search(self._store.similarity_search, query, k, kwargs))
 
     def similarity_search_by_vector(
@@ -138,6 +168,8 @@ class GovernedVectorStore(Forwarding, VectorStore):
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
+        """Choose among `fetch_k` allowed documents. This embeds their scrubbed texts."""
+
         def diverse(items: list[Item]) -> list[Item]:
             vector = self._embedder().embed_query(self._guard.scrub(query))
             return self._diverse(items, vector, k, lambda_mult)

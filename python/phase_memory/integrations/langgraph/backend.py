@@ -242,7 +242,33 @@ def open_backend(
     config_folder: Path = Path(),
     config_fields: Mapping[str, str] | None = None,
 ) -> OpenedBackend:
-    """The backend of a table with `use = "langgraph"`."""
+    """A LangGraph store that exists already. Give either `url` or `factory`.
+
+    - `url` is `"sqlite:///store.db"`, relative to the config file (an absolute path has four
+      slashes), or `"postgresql://app:${PASSWORD}@db/memory"`, which needs the extra
+      `langgraph-postgres`.
+    - `factory` names a function, as in `"myapp.memory:open_store"`, that returns a store or a
+      context manager of one. Its module must be installed or beside the config file. It cannot be
+      async, but `SqliteStore` and `PostgresStore` open what their async forms wrote.
+    - `tenant_position` and `shared` are as in `GovernedStore`.
+
+    A store with a vector index needs a factory that passes `index=`. Through a `url`, applying a
+    write to it fails, and the action stays approved for the application to carry out. An overwrite
+    that is applied from here replaces all of the item's vectors. It keeps the item's TTL unless the
+    application gave it a new one.
+
+    A SQLite file is rewritten after each deletion. That takes time in proportion to its size, and
+    the application's writes wait meanwhile. A receipt's `kept` names what may be left:
+
+    - `sqlite_file`, `sqlite_wal`: another connection prevented the rewrite. The next deletion from
+      the command line tries again.
+    - `checkpoints`: a checkpointer shares the file.
+    - `storage`: the store is neither SQLite nor in memory, or the application applied the deletion.
+    - `embeddings`: the application applied the deletion to an indexed SQLite store, from which
+      LangGraph does not delete vectors.
+
+    PostgreSQL cannot store a NUL character, so a value that has one is refused.
+    """
     if url and not factory:
         opener = from_url(url, config_folder)
     elif factory and not url:

@@ -33,14 +33,33 @@ _NOT_READ = "The memory was not read: the policy does not allow it; do not try a
 
 
 class GovernedStore(Forwarding, BaseStore):
-    """Shows only what `policy_context` allows, scrubbed, and holds protected changes for review.
+    """A LangGraph store that shows only what the policy allows, and holds risky changes for review.
 
-    `tenant_position` is the tenant's index in a namespace, and `shared` lists the prefixes that
-    every tenant may read. `policy_context` and `actor` may be functions, which are asked on each
-    call. `name` stands for the store in events and reviews, so each store needs its own. If
-    the config has `[backends.NAME]`, the first two options come from there.
+    `policy_context`, `actor`, `name` and `mode` are described in `phase_memory.guard`.
 
-    With `mode="observe"` it behaves like the bare store, and logs what it would have done.
+    - `tenant_position` is the tenant's index in a namespace. It defaults to the index in
+      `[fields] tenant = "namespace.1"`. With neither, `("memories", "alice")` is Alice's and
+      `("memories",)` is shared. A namespace that leaves the tenant in doubt, as `("users",)` does,
+      or that is too short for the position, is withheld and cannot be written.
+    - `shared` lists the prefixes that every tenant may read and none may change.
+
+    Restrictions come from an item's value, and `derived_from` names keys of the same namespace. An
+    item's text is its `text`, `content` or `memory`, or else the whole value as JSON.
+
+    It differs from the inner store in these ways:
+
+    - Values are read and written as JSON, so a tuple becomes a list and a date becomes a string.
+    - `list_namespaces` shows those with a readable item, and empty ones only to `all_tenants`.
+    - In a filter, a dotted key is a path, and a value that `$gt` and the like cannot compare does
+      not match.
+    - Only returned items have their TTL renewed. An overwrite with its own TTL is a change of
+      expiry.
+
+    Inside a tool call, a write that waits or is refused raises a `ToolException`, which `ToolNode`
+    turns into the tool's result. With `handle_tool_errors=False`, or a handler for other exceptions
+    only, it ends the run. A graph that runs inside the tool stops with it. A refusal is also a
+    `Denied` or an `InvalidInput`, whose `__cause__` has the reason for people. The inner store's
+    errors are not caught.
     """
 
     def __init__(
@@ -68,7 +87,11 @@ class GovernedStore(Forwarding, BaseStore):
         self._bare = store if observer else None
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        """As in LangGraph's own stores, reads come first, and the last write to a key counts."""
+        """Run the reads, then the puts, then the deletions. The last write to a key counts.
+
+        The gets, the puts, the puts with their own TTL and the deletions are one operation each. If
+        one is refused, the earlier ones stand.
+        """
         if self._observer:
             observed = self._observer.forward(self._store.batch, self._rehearse, self._observe)
             return list(observed([*ops]))
@@ -90,6 +113,7 @@ class GovernedStore(Forwarding, BaseStore):
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        """As `batch`. It calls the inner store's `batch` from a worker thread."""
         if self._observer:
             observed = self._observer.forward(self._store.abatch, self._rehearse, self._observe)
             return list(await observed([*ops]))
@@ -98,7 +122,7 @@ class GovernedStore(Forwarding, BaseStore):
     def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
-        """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
+        """Carry out the approved actions in scope, as `Guard.apply_approved` does."""
         self._check_thread()
         return self._guard.apply_approved(policy_context, actor=actor)
 

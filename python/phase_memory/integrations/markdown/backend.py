@@ -15,10 +15,34 @@ _NO_TENANT = "it is in no tenant's folder; move it, or set tenants = false if th
 
 
 class MarkdownBackend:
-    """An item is a file, and its key is the file's path within its tenant's subfolder.
+    """A folder of Markdown files. Each file is one memory, whatever its extension.
 
-    With `tenants=False` there are no such subfolders, and every caller reads every file. If
-    `tenants` is not given, a folder that looks like that stops start-up.
+    - `path` is the folder, which must exist.
+    - With `tenants` true, each subfolder is a tenant's, and a file outside them is withheld. With
+      false, every caller may read every file that its front matter allows, and only a caller with
+      no tenant may change one. If it is left out, it counts as true, but a file outside the
+      subfolders stops start-up.
+
+    A file's key is its path within the tenant's folder, and `derived_from` names other files by
+    their keys. Its value has the keys of its front matter, and the body under `text`. Words stay as
+    you typed them, so `007` and `no` are strings. Files may be UTF-8 or UTF-16. A listing reads all
+    of the tenant's files, and there is no search by text.
+
+    Each write is atomic, and leaves a UTF-8 file that only its owner can read. An unchanged file
+    keeps its bytes. Changing the body keeps the front matter as it was, but changing the front
+    matter drops its comments. A new name is refused if it differs from one beside it only in case.
+
+    These files are withheld as `invalid`, and cannot be written:
+
+    - a file whose front matter is broken, repeats a key, or has an alias or the key `text`;
+    - a symbolic link, or a file with a second name through a hard link;
+    - a file that is not text, is larger than 16 MiB, or cannot be opened;
+    - a name that starts with a dot. `.git`, `.gitattributes`, `.gitignore`, `.gitkeep` and
+      `.DS_Store` are skipped silently.
+
+    A deletion also removes the folders that it leaves empty. Its receipt's `kept` always has
+    `free disk blocks`. It has `git` if the file was in a repository, and `linked file` if it was a
+    link.
     """
 
     name = "markdown"

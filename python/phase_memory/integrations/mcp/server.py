@@ -59,9 +59,11 @@ class _Subscriptions:
 
 
 def create_server(tools: MemoryTools, *, notifies: bool = True) -> Server[Any]:
-    """A server for any of the SDK's transports, or for `mcp.Client(server)`.
+    """Make a server for any of the SDK's transports, or for `mcp.Client(server)`.
 
-    One that lasts for a single request cannot tell of later writes, so it needs `notifies=False`.
+    Its resource `memory://knowledge-graph` is the first page of `read_graph`. Subscribers are
+    notified of writes through this server, but not of changes by another server or a reviewer. A
+    server that lasts for a single request cannot notify anyone, so it needs `notifies=False`.
     """
     # One thread at a time, in order of arrival: a relation may follow hard on its entities.
     in_order = anyio.CapacityLimiter(1)

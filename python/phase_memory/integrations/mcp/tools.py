@@ -62,9 +62,15 @@ class _Written(NamedTuple):
 class MemoryTools:
     """One client's tools on a stored graph. Its methods block.
 
-    `max_tokens` is the most that a recall gives. `fields` go on every node that is written, as
-    where the policy requires a label. With `untrusted`, every write and deletion counts as that of
-    a run which has read something untrusted, since a server cannot see its client's other tools.
+    - `actor` needs `package.compile`, `node.read`, `graph.import`, `memory.refresh` and
+      `memory.delete_request` from the gateway.
+    - `max_tokens` is the most that `recall` returns.
+    - `fields` go on every node that is written, for a policy that requires a label or a zone.
+    - `untrusted` treats every write and deletion as that of an untrusted run. If you know what your
+      model has read, call the tools within `runtime.agent_run(...)` instead. There, only `recall`
+      gives placeholders that `run.reveal` knows.
+
+    Several servers can share a workspace, and what two of them create at once is stored once.
     """
 
     def __init__(
@@ -89,9 +95,14 @@ class MemoryTools:
         self._lock = Lock()  # a write builds on the read before it
 
     def import_file(self, path: str | os.PathLike[str]) -> Envelope | None:
-        """Take in the reference server's file, unless the graph has had one. None if empty.
+        """Import the reference server's file, once for each graph and tenant. None if it is empty.
 
-        Each record that is mended or left out is named in a warning.
+        An empty object, a line of an unknown `type` and a record with half a character in a policy
+        field are left out, and half an emoji in a text is replaced. A warning names each such line.
+        Any other bad line is an error, and nothing is imported.
+
+        Repeated names and relations without an entity are kept. A record's other fields are stored
+        and not shown, and restrictions among them count. The file is never held as untrusted.
         """
         caller: _Caller = self._caller | {"source_ref": file_name(path)}
         with self._lock:
@@ -105,6 +116,29 @@ class MemoryTools:
         return envelope
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
+        """Run one tool. The tools differ from the reference server's in these ways:
+
+        - A withheld entity, or another tenant's, is treated as missing, so creating its name makes
+          a separate entity. A scrubbed name gets a suffix to refer to it by, as in
+          `[REDACTED:email] #kqzmtw`.
+        - `search_nodes` matches visible text only. It and `open_nodes` give the relations with at
+          least one end among the entities found.
+        - A write's result is read back and scrubbed. Text with a `[REDACTED]` placeholder is
+          refused.
+        - Each deletion waits for a review, whatever the profile says. Meanwhile, a write that
+          repeats its text or adds to its entity is left out, with a `note`.
+        - `recall(query, max_tokens, max_items)` gives prompt text in `text`, and in `over_budget`
+          how many more memories matched.
+        - A list or an object may be sent as a string of JSON, and unknown arguments are ignored.
+
+        Clients refuse large results, so a result's text is kept within 11,000 estimated tokens and
+        44,000 characters. A longer read has a `nextCursor`, to send as `cursor` with the same
+        arguments. A large entity or text continues over several pages. Writes between pages make it
+        skip nothing, but the call fails if the memory at the cursor has gone.
+
+        Events have the `source_ref` `mcp:TOOL`. A call's last event is a `package.compile`, whose
+        receipt `phase-memory audit match` finds from the result's text.
+        """
         caller: _Caller = self._caller | {
             "source_ref": f"mcp:{name if name in TOOLS else 'unknown'}"
         }

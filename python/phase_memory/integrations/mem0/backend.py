@@ -39,7 +39,32 @@ _NOT_KEPT = (
 def open_backend(
     config: dict[str, Any] | None = None, factory: str | None = None, config_folder: Path = Path()
 ) -> "Mem0Backend":
-    """For `use = "mem0"`. `config` is mem0's own, and `factory` names a function that opens it."""
+    """A mem0 memory that exists already. Give either `config` or `factory`.
+
+    - `config` is a table with mem0's own config. Its `history_db_path` and the vector store's
+      `path` are relative to the config file.
+    - `factory` names a function, as in `"myapp.memory:open_memory"`, that returns your `Memory` or
+      `AsyncMemory`. Its module must be installed or beside the config file.
+
+    Opening it turns mem0's telemetry off for the whole process. The embedder starts only to search
+    or to store new text. A missing history file or collection is an error. With a store other than
+    Qdrant, FAISS or pgvector, mem0 may create the collection, so an empty one is an error too. The
+    store must return all the metadata that it is given. Listing one tenant reads the whole
+    collection, since mem0 has no filter for shared memories.
+
+    A deletion rewrites the history file and local Qdrant's file, which takes time in proportion to
+    their size. History rows keep their events and times. A receipt's `kept` names what may be left:
+
+    - `vector_store`: it is not local Qdrant or FAISS, or its files could not be rewritten, or one
+      has an older format.
+    - `history`: the memory was added through another history file, or another process prevented the
+      rewrite.
+    - `messages`: the file could not be rewritten, or the memory was already gone and its user has
+      other saved messages.
+    - `entities`: the index of entities could not be found, listed or changed.
+
+    pgvector cannot store a NUL character, so a memory that has one is refused.
+    """
     if config is not None and factory is None:
         return Mem0Backend(opening.from_config(config, config_folder), "mem0")
     if factory is not None and config is None:

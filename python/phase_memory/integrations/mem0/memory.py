@@ -37,14 +37,25 @@ _REDACTED = "[REDACTED]"
 
 
 class GovernedMemory(Forwarding):
-    """Shows only what `policy_context` allows, scrubbed, and holds protected changes for review.
+    """A mem0 memory that shows only what the policy allows, and holds risky changes for review.
 
-    The tenant is mem0's `user_id`. Given an `AsyncMemory`, this makes an `AsyncGovernedMemory`.
-    `policy_context` and `actor` may be functions, which are asked on each call. `name` stands for
-    the memory in events and reviews, so each needs its own. `trusted` names the tools whose
-    results `add` may take at their word.
+    Given an `AsyncMemory`, this makes an `AsyncGovernedMemory`. `policy_context`, `actor`, `name`
+    and `mode` are described in `phase_memory.guard`. `trusted` names the tools whose results `add`
+    may store without a review.
 
-    With `mode="observe"` it behaves like the bare memory, and logs what it would have done.
+    The tenant is mem0's `user_id`. Every method but `delete_all` may leave it out, and naming
+    another tenant than the context's is refused.
+
+    Results have no key named `hash`, `embedding`, `embeddings` or `vector` at any depth, since such
+    a value can give away the text that it was computed from. They stay stored. In filters, `ne` and
+    `nin` exclude a list that has any of the named values.
+
+    Each write is read back. If the vector store has lost its owner, labels or expiry, the write is
+    undone and raises `StoreError`.
+
+    In observe mode, the bare memory's methods replace these, including any that a subclass
+    overrides. A deleted memory's history then counts as withheld whoever owned it, since mem0
+    forgets the owner.
     """
 
     def __new__(
@@ -80,12 +91,15 @@ class GovernedMemory(Forwarding):
             self._bare = memory
 
     def get(self, memory_id: str) -> Result | None:
+        """Return the memory, or None if it is withheld, expired or another tenant's."""
         item = self._guard.get(str(memory_id))
         return item and as_result(item)
 
     def history(self, memory_id: str) -> list[Result]:
-        """Only of a memory that may be read. Earlier texts are redacted, since mem0 does not keep
-        the labels that they had."""
+        """Return the history of a memory that exists and may be read, or else an empty list.
+
+        Earlier texts are `[REDACTED]`, since mem0 does not keep the labels that they had.
+        """
         if not (item := self._guard.get(str(memory_id))):
             return []
         rows = [
@@ -102,7 +116,10 @@ class GovernedMemory(Forwarding):
     def get_all(
         self, *, filters: Filters = None, top_k: int | None = None, show_expired: bool = False
     ) -> Result:
-        """Without `top_k`, all of them."""
+        """Return every allowed memory, or `top_k` of them.
+
+        Raises `StoreError` if the vector store cannot list them all.
+        """
         return {"results": self._find(self._guard, None, filters, top_k, show_expired, {})}
 
     def search(
@@ -116,6 +133,7 @@ class GovernedMemory(Forwarding):
         show_expired: bool = False,
         **options: Any,
     ) -> Result:
+        """Search the allowed memories. A reranker can only reorder the finished page."""
         guard = self._guard.bind()
         results = self._find(guard, query, filters, top_k, show_expired, options)
         # A reranker is a model too, and so gets only what the receipt names.
@@ -124,8 +142,25 @@ class GovernedMemory(Forwarding):
         return {"results": results}
 
     def add(self, /, messages: Any, **options: Any) -> Result:
-        """A memory that waits for a review has the event `PENDING`. One that cannot be stored
-        safely, where that need not fail the call, has the event `REFUSED` and a `reason`."""
+        """Add memories. One that waits for a review has the event `PENDING`.
+
+        Inference only adds memories, even if its model answers `UPDATE` or `DELETE`. The model gets
+        no earlier messages, and none are saved. It sees a placeholder for each scrubbed value, and
+        the values are put back before the write. If the model moves a value away from the words
+        that identified it, those words are stored beside it, so that it stays scrubbed.
+
+        A memory that cannot be stored safely has the event `REFUSED`, a `reason` and no id. That
+        includes one with a placeholder that the model made up, or that stands for a stored
+        credential or for a value that a run was shown. The other memories are still stored, also if
+        the embedder or the store fails for one and the error is then raised. If all are invalid,
+        the call raises.
+
+        If `messages` has the result of a tool that is not trusted, every inferred memory waits.
+        With `infer=False`, every message but the user's own waits. An open run is marked as
+        untrusted too. Results are recognized in the forms of OpenAI's Chat Completions and
+        Responses APIs and of Anthropic's Messages API. One with neither a call nor a `name` counts
+        as `tool:unknown`.
+        """
         guard, tools = self._guard.bind(), self._tool_messages(messages)
         with ExitStack() as stack:
             if infers(options):  # its model reads them all, and what it recalls is this run's too
@@ -152,6 +187,10 @@ class GovernedMemory(Forwarding):
         expiration_date: Any = _UNSET,
         data: str | None = None,
     ) -> Result:
+        """Change a memory. If that waits for a review, `pending` lists the action.
+
+        A run's placeholders are turned back into the values of this memory.
+        """
         changes = value_of(metadata or {})
         for own in ("data", "actor_id", "created_at", "updated_at"):
             changes.pop(own, None)
@@ -164,6 +203,7 @@ class GovernedMemory(Forwarding):
         return _report(self._guard.update(str(memory_id), changes), "updated")
 
     def delete(self, memory_id: str) -> Result:
+        """Ask for a memory's deletion. If that waits for a review, `pending` lists the action."""
         done = self._guard.delete(str(memory_id))
         if not done.data["actions"]:
             raise NotFound("there is no memory with that id in this scope")
@@ -172,7 +212,12 @@ class GovernedMemory(Forwarding):
     def delete_all(
         self, user_id: str | None = None, agent_id: str | None = None, run_id: str | None = None
     ) -> Result:
-        """Asks for each deletion, of withheld memories too, and so does not say how many."""
+        """Ask for the deletion of each matching memory, including withheld ones. No table is
+        dropped.
+
+        Some stores list only so many memories, such as 10,000 in OpenSearch. This then requests the
+        deletions that it can and raises `StoreError`. Have those approved, and call it again.
+        """
         if not (ids := ids_of({"user_id": user_id, "agent_id": agent_id, "run_id": run_id})):
             raise InvalidInput("give user_id, agent_id or run_id, or use reset()")
         return self._delete_all(ids)
@@ -184,7 +229,7 @@ class GovernedMemory(Forwarding):
     def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None
     ) -> dict[str, list[Any]]:
-        """Carry out the approved actions in scope: their ids in `applied`, and the `receipts`."""
+        """Carry out the approved actions in scope, as `Guard.apply_approved` does."""
         return self._guard.apply_approved(policy_context, actor=actor)
 
     def close(self) -> None:

@@ -32,8 +32,19 @@ _admitted: WeakKeyDictionary[Wrapper, tuple[AgentRun, str, Admission]] = WeakKey
 class GovernedHooks(RunHooks[Any]):
     """Marks the open run as untrusted when a tool that is not `trusted` is used.
 
-    `trusted` has tools or their names. `policy_context`, or a function that returns it, is what
-    the gateway is told when a tool is to get the values behind placeholders.
+    To keep the SDK's own `Runner`, pass these as `hooks=` inside
+    `with runtime.agent_run(session.session_id)`.
+
+    - `trusted` has the tools, or their names, whose results no outsider can influence. A name
+      covers any tool that has it, such as one from an MCP server. Hosted tools have names such as
+      `web_search`, or `SERVER.TOOL` for hosted MCP. Handoffs and the methods of our wrappers need
+      no listing.
+    - `policy_context`, or a function that returns it, is what the gateway is told when a tool is to
+      get the values behind placeholders.
+
+    An untrusted tool's own writes wait from the start. A trusted tool's write may wait if an
+    untrusted tool of the same step has returned before it. Only a function tool can get real
+    values, and approvals and guardrails see the placeholders.
     """
 
     def __init__(self, *, trusted: Iterable[Any] = (), policy_context: Context = None) -> None:

@@ -12,9 +12,13 @@ from phase_memory.integrations.openai_agents.hooks import GovernedHooks
 
 
 class GovernedRunner:
-    """Takes the place of `Runner`. Each session or conversation is one agent run.
+    """Takes the place of `Runner`, and makes each session or conversation one agent run.
 
-    The keywords are those of `GovernedHooks`. Give `hooks` to an agent that is used as a tool.
+    The keywords are those of `GovernedHooks`. Hooks that you pass to a run are called after ours.
+
+    The run's id is the session's, or else the `conversation_id`. With neither, it uses the run that
+    is open, or a new one for that call. It refuses to continue from a `RunState` or a
+    `previous_response_id` in a new run, since it cannot tell what was read before.
     """
 
     def __init__(

@@ -33,13 +33,21 @@ _log = logging.getLogger("phase_memory")
 
 
 class GovernedSession(Forwarding):
-    """Replays only what `policy_context` allows, scrubbed, and holds deletions for review.
+    """A session that replays only what the policy allows, and holds deletions for review.
 
-    `policy_context` may be a function, which is given the run's context if it needs an argument.
-    `labels` are for each message that is written, or are a function of that message. `notices`
-    words each write of this object that waits or was refused, since neither ends the run.
+    `policy_context`, `actor`, `name` and `mode` are described in `phase_memory.guard`. All the
+    sessions of an application share one `name`. A `policy_context` function that takes an argument
+    is given the run's context. Outside a run, pass `wrapper=RunContextWrapper(context)` to each
+    method.
 
-    With `mode="observe"` it behaves like the bare session, and logs what it would have done.
+    `labels` go on each message that is written, and may be a function of the message. The attribute
+    `notices` describes each write that waits or was refused. Once approved, a message takes its
+    original place.
+
+    Messages from before the wrapper are known by their position. If other code removes some, or
+    they expire, a waiting deletion hides the wrong one until its review. After a failed write, the
+    SDK compares the session's end with what it sent before it resumes a `RunState`, and raises
+    `UserError` if that was scrubbed or withheld.
     """
 
     _unforwarded = "_"  # the SDK looks for private methods, and would read through them unlogged
@@ -76,7 +84,16 @@ class GovernedSession(Forwarding):
     async def get_items(
         self, limit: int | None = None, *, wrapper: Wrapper = None
     ) -> list[TResponseInputItem]:
-        """The latest `limit` messages of those that may be read, oldest first."""
+        """Return the latest `limit` messages that may be read, oldest first.
+
+        The whole session is read, whatever the limit. A tool call and its result are withheld
+        together.
+
+        Encrypted reasoning, and whatever an id stands for at the API, cannot be inspected and may
+        repeat anything that came before. So from the first turn in which something is withheld or
+        scrubbed, messages and tool calls lose their `id` and `provider_data`. Items that need
+        those, such as reasoning, item references and hosted tools' calls, are left out.
+        """
 
         def after(seen: Observation, messages: list[Any]) -> None:
             _observe_replay(seen, *self._backend.behind(messages, seen.tenant))
@@ -97,7 +114,7 @@ class GovernedSession(Forwarding):
     async def add_items(
         self, items: list[TResponseInputItem], *, labels: Labels = (), wrapper: Wrapper = None
     ) -> None:
-        """`labels` are added to the session's own."""
+        """Store messages, with `labels` in addition to the session's own."""
         keys = [uuid4().hex for _ in items]
 
         def put(guard: Guard) -> Envelope[Any]:
@@ -172,7 +189,13 @@ class GovernedSession(Forwarding):
     async def apply_approved(
         self, policy_context: Context = None, *, actor: str | None = None, wrapper: Wrapper = None
     ) -> dict[str, list[Any]]:
-        """Carry out this session's approved actions: their ids in `applied`, and the `receipts`."""
+        """Carry out this session's approved actions, as `Guard.apply_approved` does.
+
+        The SDK's SQLite and SQLAlchemy sessions, encrypted or not, remove the messages in one
+        transaction. Any other session can remove only its last message, or all of them, along with
+        any that another process adds at that moment. Otherwise the messages are marked as deleted,
+        and the receipt has `transcript` in `kept`. Every receipt has `storage` in `kept`.
+        """
         return await self._run(lambda g: g.apply_approved(actor=actor), wrapper, (), policy_context)
 
     def _delete(self, guard: Guard, items: Sequence[Item]) -> None:
