@@ -20,6 +20,7 @@ from mem0.memory import main, telemetry
 
 import graphs
 from commands import run
+from manual import blocks
 from phase_memory import ConfigError, InvalidInput, Runtime, StoreError
 from phase_memory.integrations.mem0 import GovernedMemory
 from phase_memory.integrations.mem0.backend import Mem0Backend, open_backend
@@ -402,9 +403,9 @@ def test_the_command_line_exports_and_forgets(tmp_path):
 
     (tmp_path / "elsewhere").mkdir()
     assert run("init", cwd=tmp_path).returncode == 0
-    manual = (Path(__file__).parents[2] / "docs/mem0.md").read_text()
+    (table,) = (each.text for each in blocks("docs/guides/mem0.md") if each.language == "toml")
     config = tmp_path / "phase-memory.toml"
-    config.write_text(config.read_text() + manual.split("```toml")[1].split("```")[0])
+    config.write_text(config.read_text() + table)
     app = offline.open_memory(tmp_path)
     id = tell(app, "met Zanzibar")
     hidden = tell(app, "is leaving", metadata=RESTRICTED)
