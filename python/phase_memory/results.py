@@ -1,4 +1,4 @@
-"""What each operation returns in `Envelope.data`. The manual describes the keys."""
+"""What each operation returns in `Envelope.data`."""
 
 from typing import Any, NotRequired, TypedDict
 
@@ -6,38 +6,59 @@ Json = dict[str, Any]
 
 
 class Totals(TypedDict):
+    """The counts that every recall and export reports."""
+
     allowed: int
+    """How many memories passed the read rule."""
     withheld: int
     withheld_by_reason: dict[str, int]
     out_of_scope: int
+    """How many belong to other tenants."""
     scrubbed: dict[str, int]
+    """How many values were replaced, by kind."""
 
 
 class Activation(Totals):
+    """From `plan_activation`."""
+
     selected: list[Json]
+    """The scrubbed memories, best first. Each keeps its keys, and has an `id` and a `text`."""
     edges: list[Json]
+    """The edges between the selected memories."""
     inactive: int
+    """How many allowed memories are expired, archived or waiting for their deletion."""
     unmatched: int
+    """How many allowed memories have no word of the query."""
     over_budget: int
+    """How many allowed memories `max_items` or `max_tokens` left out."""
     tokens: int
+    """The tokens in the selected texts."""
     empty_reason: str | None
+    """If nothing was selected, this says why, and which option would change that."""
 
 
 class Package(Activation):
+    """From `compile_package`."""
+
     text: str
+    """The selected memories as prompt text, each in its own fence."""
     text_tokens: int
+    """The tokens in `text`, including its fences."""
 
 
 class Export(Totals):
-    """Without an output, it has the records too."""
+    """From `redact` and the other exports. It has `nodes` and `edges` if no output was given."""
 
     edges_kept: int
     id: NotRequired[str]
     nodes: NotRequired[list[Json]]
     edges: NotRequired[list[Json]]
     skipped: NotRequired[int]
+    """How many bad records `skip_invalid` left out."""
     read_in_python: NotRequired[int]
+    """How many lines of a stream took the slow path."""
     slow_path: NotRequired[dict[str, int]]
+    """The same lines, by their likely cause. `phase-memory bench FILE` explains the causes."""
 
 
 class Presented(TypedDict):
@@ -79,10 +100,15 @@ class NodeRead(_NodeStatus):
 
 
 class Explanation(_NodeStatus):
+    """From `explain_node`."""
+
     node_id: str
     recallable: bool
     remedies: dict[str, str]
     classified: NotRequired[list[Json]]
+    """The labels that classifiers give the memory and its sources, each with its classifier's
+    number. For a withheld memory, only an actor who may `review.record` gets them.
+    """
 
 
 class Events(TypedDict):
@@ -208,24 +234,43 @@ class Acceptance(TypedDict):
 
 
 class Scan(TypedDict):
+    """From `scan`. It holds no value that the scan found."""
+
     source: str | None
     all_tenants: bool
     memories: int
     edges: int
     out_of_scope: int
+    """How many records of other tenants were passed over."""
     counts: dict[str, int]
+    """For each finding, the number of records."""
     credential: dict[str, int]
+    """For each kind of credential, the number of values."""
     personal: dict[str, int]
+    """For each kind of personal data, the number of values."""
     tenants: list[Json]
+    """The `memories`, `credential` and `personal` of each `tenant`, the worst first. Values in
+    unreadable records, or outside any record, count only in the totals.
+    """
     findings: list[Json]
+    """For each `finding` and `kind`, the number of `records`. Up to 100 are `listed`, with their
+    `place`, `id`, `tenant` and `detail`, and the rest are counted in `unlisted`.
+    """
     failed: list[str]
+    """The kinds in `fail_on` that were found, or could not be ruled out."""
 
 
 class PolicyDiff(TypedDict):
+    """From `diff_policy`. Each listed memory has an `id`, a `kind` and `reasons`, but no text."""
+
     reader: str
     newly_withheld: list[Json]
     newly_exposed: list[Json]
+    """Its `reasons` say why each memory is withheld at present."""
     newly_scrubbed: list[Json]
+    """Memories that both configs allow. Here and in `no_longer_scrubbed`, the `reasons` are kinds
+    of value.
+    """
     no_longer_scrubbed: list[Json]
     still_allowed: int
     still_withheld: int

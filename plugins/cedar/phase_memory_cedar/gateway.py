@@ -23,7 +23,27 @@ class _Version(NamedTuple):
 
 
 class CedarGateway:
-    """Decides by the file `policy` as it is at each call. `groups` lists each group's actors."""
+    """Decides by the Cedar file `policy`, which is read again on every call.
+
+    `groups` lists the actors in each group, as in `{ finance = ["dana"] }`. The plugin's
+    `schema.cedarschema` has every attribute. In a policy:
+
+    - `principal` is an actor such as `Actor::"dana"`. It has a `name`, and is `in` its groups.
+    - `action` is an operation, such as `Action::"graph.activation.plan"`.
+    - `resource` is `Graph::"id"` when the question is about a whole operation. When it is about
+      memories, it is a `NodeClass` with their `labels`, `trust_zone`, `tenant`, `secret` and
+      `reauthorization`.
+    - `context` has the policy context, `graph_id` and `subject_id`. To keep an actor from one
+      graph's memories, test `context.graph_id`.
+
+    The audit event names the policies that decided, by their `@id`. An evaluation error denies the
+    request, although Cedar by itself would skip that policy, even a `forbid`.
+
+    A broken file stops start-up, or refuses every operation until it is mended. A file is broken if
+    it is missing, does not fit the schema, or holds a template. It is also broken if a condition
+    can never be met, as with an unknown group or a label with capitals. One policy may nest 32
+    levels deep, and hold 200 conditions.
+    """
 
     name = "cedar"
 

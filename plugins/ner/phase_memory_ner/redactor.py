@@ -22,10 +22,34 @@ _PASSAGES_AT_ONCE = 1024
 
 
 class NerRedactor:
-    """`model` is a name on the Hugging Face hub, and `model_folder` is a model on disk.
+    """Finds names with a token-classification model, which runs on the CPU in your process.
 
-    `kinds` is what to find, and `allow` lists values to leave alone, in any case. A word goes if
-    the model gives one of the kinds a probability of `threshold` or more.
+    - `model` is a name on the Hugging Face hub. The default is `dslim/distilbert-NER` at a fixed
+      commit, which is trained on English and has the Apache-2.0 licence.
+    - `revision` is its commit, tag or branch. Give a commit, so that all hosts run the same
+      weights.
+    - `model_folder` is a model on disk, in place of those two. Use it on a host with no network.
+    - `kinds` is what to find. The default model also has `location`, `organization` and `misc`.
+    - `allow` lists whole values to leave alone, in any case. Keys are scrubbed like values, so list
+      any key of yours that is taken for a name.
+    - `threshold` is the probability from which a word is replaced. A lower one finds more names,
+      and more false ones.
+    - `quantize` computes safetensors weights in 8-bit integers, which is faster.
+    - `threads` is how many threads one call may use.
+
+    The first start downloads the model, following `HF_HOME`, `HF_TOKEN` and `HF_ENDPOINT`. Later
+    starts use no network. The default model needs up to 600 MB of memory. A text of any length is
+    read to its end, but a string that is just one id, such as a UUID, is skipped.
+
+    No text leaves the process. The plugin sets `ORT_DISABLE_TELEMETRY=1` and
+    `HF_HUB_DISABLE_TELEMETRY=1`. If your program imports `onnxruntime` earlier, set the first one
+    yourself.
+
+    Another model needs a `config.json` with named labels, and either `tokenizer.json` or BERT's
+    `vocab.txt` and `tokenizer_config.json`. BERT, DistilBERT, RoBERTa, XLM-RoBERTa and CamemBERT
+    run from `model.safetensors`. Any other architecture needs `model.onnx` or `onnx/model.onnx`. A
+    model's Python code and pickled weights are never downloaded or read. Its labels become kinds in
+    lower case and without prefixes, so `B-PER` and `S-private_person` are both `person`.
     """
 
     name = "ner"

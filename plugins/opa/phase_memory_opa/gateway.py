@@ -15,9 +15,38 @@ _ANSWER_KEYS = {"allow", "reason", "obligations"}
 
 
 class OpaGateway:
-    """`rule` answers a batch, as in `example.rego`. The other options are `Endpoint`'s.
+    """Asks an Open Policy Agent server at `url`, with one request for each batch of questions.
 
-    No answer is kept, since OPA's policy and data can change at any time.
+    `rule` answers a batch. Keep the rule `decisions` from the plugin's `example.rego`, and write
+    `allow`, whose `input` is one question:
+
+    ```json
+    {"operation": "node.read", "actor": "agent:support", "graph_id": "support", "subject_id": null,
+     "context": {"required_labels": [], "denied_labels": [], "trust_zone": ["local"],
+                 "tenant": "acme", "all_tenants": false, "secrets_allowed": false,
+                 "approved_reauthorizations": []},
+     "node_class": {"labels": ["billing"], "trust_zone": "local", "tenant": "acme",
+                    "secret": false, "reauthorization": null}}
+    ```
+
+    `node_class` is null in the question about a whole operation. Test for that with `== null`,
+    since Rego counts null as defined.
+
+    To allow, `allow` must be `true`, or an object whose `allow` is `true`. The object may also have
+    a `reason` and `obligations`. Anything else denies. A missing rule, an evaluation error or an
+    outage refuses the operation with `gateway_error`.
+
+    No answer is kept, so a new policy counts at once. If OPA's decision log is on, the audit
+    event's `policy_decision.decision_id` names the entry for the operation, but not the entries for
+    its memories.
+
+    - `timeout` is the seconds for a whole request.
+    - `token` is a bearer token. Write it as `"${NAME}"`.
+    - `ca_file` is the authority to trust in place of the system's, in PEM.
+    - `client_cert_file` holds a client certificate and its key, in one PEM file.
+    - `allow_cleartext` lets a token travel beyond loopback without TLS.
+
+    Redirects and proxy variables are not followed. After an outage, the next call reconnects.
     """
 
     name = "opa"

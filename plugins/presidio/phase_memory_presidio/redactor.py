@@ -17,9 +17,18 @@ on_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_tur
 
 
 class PresidioRedactor:
-    """`model` is an installed spaCy model, unless `model_folder` is given.
+    """Finds names and places with Presidio and a spaCy model. It never downloads anything.
 
-    `kinds` is what to find, and `allow` lists values to leave alone, in any case.
+    - `model` is an installed spaCy model, which also sets the language. Install the default with
+      `python -m spacy download en_core_web_sm`.
+    - `model_folder` is a model on disk, in place of that.
+    - `kinds` is what to find. There are also `organization`, and `nrp` for national, religious and
+      political groups.
+    - `allow` lists values to leave alone, in any case. Keys are scrubbed like values, so list any
+      key of yours that is taken for a name.
+
+    The small model misses many names, above all in lower case or outside a sentence. A string that
+    is just one id, such as a UUID, is skipped. Calls from several threads take turns.
     """
 
     name = "presidio"

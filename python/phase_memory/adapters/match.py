@@ -17,11 +17,25 @@ _KIND = "match"
 
 @final  # a runtime tries all its matches at once, so overriding `classify` would do nothing
 class MatchClassifier:
-    """Gives `label` to a memory if any of these holds.
+    """Gives `label` to each memory that matches any of these options.
 
-    A string of its record has one of `terms`, matches one of `patterns`, or has a value of a kind
-    in `finds`; or its id, key or path matches one of the shell patterns in `ids`. With `review`,
-    writing such a memory waits for a review.
+    - `terms` are words or phrases. They match in any case, and with up to eight spaces or line
+      breaks between words, but not inside a word. Accents count, and so does the dot of a Turkish
+      capital I.
+    - `patterns` are regular expressions, within the limits of the `patterns` redactor. Start one
+      with `(?i)` to ignore case.
+    - `finds` lists built-in kinds of value, such as `card`. It also matches their placeholders, and
+      ignores a redactor's `off` and `allow`.
+    - `ids` are shell patterns for the id, an item's key or path, an entity's name, or a record's
+      `entry_key` or `original_id`. Case counts, and `*` also matches `/`.
+
+    The first three look at every string of a record or an edge, including its own keys. With
+    `review`, writing a memory that matches waits for a review.
+
+    On JSONL files and stored graphs, matching runs in Rust. It is many times slower on lists and
+    backends, beside a classifier plugin, with more than 64 rules, or with a `[` in `ids`. So is a
+    record with a key that matches and, under `ids`, a file with the key `name`, `namespace`,
+    `entry_key` or `original_id`.
     """
 
     name = "match"

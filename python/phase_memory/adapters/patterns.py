@@ -16,9 +16,25 @@ from phase_memory.redaction.rulebook import builtin_rules, escape
 class PatternsRedactor:
     """Finds credentials and personal data by their form.
 
-    `off` lists built-in kinds to leave alone, and `allow` values or networks; one `*` in a value
-    stands for any text. `terms` and `patterns` add kinds: words, and regular expressions.
-    With `pseudonyms`, a placeholder ends in a keyed digest, which is the same for equal values.
+    - `off` lists built-in kinds to leave alone.
+    - `allow` lists whole values to leave alone, ignoring ASCII case. One `*` stands for any text,
+      and a network such as `10.0.0.0/8` spares every address in it.
+    - `terms` adds words or phrases by kind. They match in any case and spacing, but not inside a
+      word. A plain list has the kind `term`.
+    - `patterns` adds a regular expression for each kind. If it has a group named `value`, only that
+      group is replaced.
+    - `pseudonyms` ends each placeholder with a keyed digest, which is the same for equal values.
+
+    Terms and patterns count as personal data, so `secrets_allowed` does not lift them.
+
+    A pattern is written in Python's syntax, and runs on UTF-8 bytes. So the classes for digits,
+    words and spaces are ASCII, and `.` is one byte, though a match always takes whole characters. A
+    pattern may not:
+
+    - look ahead or behind, refer back, or have any anchor but a word boundary at either end;
+    - have a range or a negated class with characters outside ASCII;
+    - match an empty text, or more than 512 bytes before a last open repeat;
+    - have a `+` or `*` anywhere but at its end, or repeats that overlap in many ways.
     """
 
     name = "patterns"
@@ -58,7 +74,7 @@ def _builtin_without(off: Sequence[str]) -> list[Rule]:
             from difflib import get_close_matches
 
             close = get_close_matches(kind.lower(), kinds, n=1, cutoff=0.5)
-            remedy = f"did you mean {close[0]!r}?" if close else "docs/scrubbing.md lists the kinds"
+            remedy = f"did you mean {close[0]!r}?" if close else "see docs/guides/scrubbing.md"
             raise ValueError(f"off names {kind!r}, which is not a built-in kind; {remedy}")
     return [rule for rule in builtin_rules() if rule.kind not in off]
 

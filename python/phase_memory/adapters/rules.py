@@ -10,7 +10,12 @@ from phase_memory.ports import Decision, Request
 
 
 class RulesGateway:
-    """Allows the operations listed for an actor pattern, and refuses all else."""
+    """Allows the operations that are listed for an actor, and refuses all else.
+
+    `allow` maps actors to lists of operations. In both, `*` stands for any text. The operations are
+    named in `phase_memory.policy.MemoryOperation`. An actor that recalls needs `node.read` as well
+    as the operation itself, or every memory is withheld.
+    """
 
     name = "rules"
     ignores_labels = True

@@ -42,7 +42,18 @@ def scan(
         ),
     ] = None,
 ) -> None:
-    """Find credentials, personal data and gaps in labels. It changes nothing and shows no value."""
+    """Find credentials, personal data and gaps in labels.
+
+    It changes nothing, and shows no value that it finds. It uses the config's redactors, and adds
+    the built-in rules if they are not among them. Without a config, the digest that stands for a
+    sensitive id differs on each run, so find such a record by its place.
+
+    It exits with 1 if it finds what --fail-on names, if an unreadable record could hold that, or if
+    a backend fails. It exits with 2 if no record can be read.
+
+    JSONL is streamed. To find duplicates, it writes 32 bytes of salted hashes for each line to
+    nameless temporary files.
+    """
     if (file is None) == (graph is None):
         raise InvalidInput("give either a FILE or --graph ID")
     if html == "-":

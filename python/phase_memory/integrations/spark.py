@@ -1,4 +1,8 @@
-"""`redact` on Spark. Lines stay in Arrow buffers; no row becomes a Python object."""
+"""`redact` on Spark 4. Lines stay in Arrow buffers, so no row becomes a Python object.
+
+Run `pip install ".[spark]"` on the driver and the executors, and install any plugins that the
+config names there too. What `Runtime.redact_job` says about keys and paths applies here.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -27,7 +31,16 @@ def redact(
     actor: str | None = None,
     source_ref: str | None = None,
 ) -> Envelope:
-    """Write the redacted `lines`, as from `spark.read.text(path)`, to the new folder `output`."""
+    """Write the redacted `lines`, as from `spark.read.text(path)`, to the new folder `output`.
+
+    The folder gets the lines that `Runtime.redact` would write, in the order of the partitions. The
+    log gets an `intent`, and then one event with the job's counts, which stay right when a task is
+    retried.
+
+    The input is read twice, so it must be the same, in the same partitions, each time. If it has
+    edges or derived records, a third read finds the memories they refer to, and every task holds
+    those in memory. It has been tested only with executors on one machine.
+    """
     if [kind for _, kind in lines.dtypes] != ["string"]:
         raise InvalidInput("lines must be one column of strings, as from spark.read.text(path)")
 

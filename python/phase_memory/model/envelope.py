@@ -66,11 +66,19 @@ class Envelope(Generic[Data]):
     operation_kind: MemoryOperation
     policy_decision: PolicyDecision
     dry_run: bool
+    """True for a plan."""
     # Left out of the repr, which ends up in logs.
     data: Data = field(repr=False)
     diagnostics: Sequence[Diagnostic] = field(repr=False)
+    """Findings for people. Never send them to a model.
+
+    Each has a `code`. A recall lists one `activation_policy_denied` for each withheld memory, with
+    its `node_id`, its `reasons` and a redacted `record`. Notices about the input follow, each with
+    a `message`.
+    """
 
     def to_dict(self) -> dict[str, Any]:
+        """The whole envelope as JSON values."""
         return {
             "operation_id": self.operation_id,
             "operation_kind": self.operation_kind.value,

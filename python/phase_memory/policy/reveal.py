@@ -9,7 +9,13 @@ _TOOL = "tool:"
 
 
 class RevealRule(NamedTuple):
+    """Which real values a tool may be given in place of placeholders.
+
+    Without a table, the gateway alone decides, and untrusted runs are refused.
+    """
+
     kinds: list[str]
+    """The kinds of value that it may be given, such as `email`."""
     untrusted: bool = False
     """Whether a run that has read something untrusted may do so too."""
 

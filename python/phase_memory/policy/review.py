@@ -51,11 +51,20 @@ _CLOCK_SKEW = timedelta(minutes=5)
 
 
 class ReviewRules(NamedTuple):
+    """Which reviews count."""
+
     allow_marker: bool = False
+    """Whether `approval_marker=` and `--marker` count as a review. It is true for a `Runtime()`
+    that is given no `gateway` and no `review`.
+    """
     allow_self_review: bool = False
+    """Whether a requester may approve their own action."""
     expires_after: timedelta | None = timedelta(days=7)
+    """How long an approval lasts, such as `"12h"`, or `"never"`."""
     reviewers: Mapping[str, list[Any]] | None = None
-    """Each reviewer's public keys. Once there is such a table, only signed records count."""
+    """A table from each reviewer's name to one or more `ssh-ed25519 ...` lines. Once there is such
+    a table, only the reviews that they sign count.
+    """
 
 
 class Change(NamedTuple):

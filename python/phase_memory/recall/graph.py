@@ -21,10 +21,13 @@ from phase_memory.recall.index import GraphIndex
 
 
 class MemoryGraph:
-    """Nodes that are copied, checked and indexed once, for repeated calls.
+    """Memories that are copied, checked and indexed once, for repeated calls.
 
     `nodes` is a list or a graph mapping. Changing it afterwards does not change this graph.
     `fields` maps another layout, like `[fields]` in the config, whose paths count as well.
+
+    The gateway is still asked on every call, once for each set of memories that have the same
+    restrictions. Classifiers are asked once, and their answers are kept.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """The default token count for `max_tokens` budgets: an estimate that needs no tokenizer.
 
 It leans high, because a prompt that overflows costs more than one memory left out.
-docs/tokens.md compares it with real tokenizers, and says where it falls short.
+benches/bench_tokens.py compares it with real tokenizers.
 """
 
 from phase_memory import _kernels
@@ -27,5 +27,11 @@ _TABLE = bytes(_COST_OF[byte] for byte in range(256))
 
 
 def estimate_tokens(text: str) -> int:
-    """Roughly how many tokens a language model makes of `text`: 0 only if it is empty."""
+    """Roughly how many tokens a language model makes of `text`: 0 only if it is empty.
+
+    It adds up a fixed cost for each character. That leans high for English, but is no upper bound.
+    Random letters and some scripts, such as Tamil and Amharic, come out short, and so does most
+    other non-English text for a model with an English-only vocabulary. For Arabic, Hindi or Thai, a
+    multilingual model may need less than half the estimate.
+    """
     return (_kernels.active.weigh(text.encode("utf-8", "surrogatepass"), _TABLE) + 15) // 16
