@@ -1,9 +1,8 @@
 """The backend that the manual shows."""
 
-from pathlib import Path
+from manual import blocks
 
-_PAGE = Path(__file__).parents[1] / "docs/backends.md"
-SOURCE = _PAGE.read_text().split("```python\n")[1].split("```")[0]
+_files = {block.title: block.text for block in blocks("docs/guides/plugins.md")}
 _names = {}
-exec(SOURCE, _names)
+exec(_files["plugin/folder_backend.py"], _names)
 FolderBackend = _names["FolderBackend"]

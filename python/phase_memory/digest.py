@@ -15,17 +15,30 @@ from phase_memory.model.errors import ConfigError, InvalidInput
 
 
 def canonical_json(value: object) -> bytes:
-    """The RFC 8785 form of `value`. What has no exact form raises `InvalidInput`."""
+    """The RFC 8785 form of `value`.
+
+    It takes `None`, `bool`, `str`, finite `float`, `int` up to 2^53 - 1 either way, `list`,
+    `tuple`, `dict` with `str` keys, and subclasses of those. Anything else raises `InvalidInput`,
+    as do lone surrogates and more than 100 levels of nesting. The message never quotes a key or a
+    value.
+    """
     return _kernels.active.canonical_json(value, False)
 
 
 def action_id(action: object) -> str:
-    """`action:` and the hex BLAKE3 of the canonical form of `action`, a dict, without its `id`."""
+    """The id of `action`, a dict: `action:` and the BLAKE3 hash of its canonical JSON.
+
+    The action's own `id` is left out. The JSON may take up to 1 GiB.
+    """
     return _kernels.active.action_id(action)
 
 
 def action_ids(actions: Iterable[object]) -> list[str]:
-    """The id of each action, in order. An error names the position of the first bad one."""
+    """The id of each action, in order. An error names the first bad one, counting from 0.
+
+    With Rust, a second thread does the hashing and ends with the call. `PHASE_MEMORY_THREADS=1`
+    does without it.
+    """
     if isinstance(actions, str | bytes | Mapping) or not isinstance(actions, Iterable):
         raise InvalidInput(
             f"expected an iterable of actions, not {type(actions).__name__}; "
@@ -41,9 +54,11 @@ IF_KEY_IS_LOST = "If it is lost, `phase-memory keys salvage DIR` gets the memori
 class Key:
     """A 32-byte secret. Each purpose has its own subkey, so no digest can pass for another kind.
 
-    `retired` are the secrets before it, newest first. A store finds its rows by digests, and a
-    tombstone's cannot be made again, so the methods here always use the first secret of all.
-    What only leaves, such as a receipt, is made with `current`.
+    A key's `repr` shows only its fingerprint, but a pickled key holds the secret.
+
+    `retired` are the secrets before this one, newest first. A store finds its rows by digests, and
+    a tombstone's cannot be made again, so the methods here always use the oldest secret. Receipts
+    are made with `current`, which has the newest.
     """
 
     __slots__ = ("_content", "_id", "_retired", "_secret", "_text", "current")
@@ -112,7 +127,10 @@ class Key:
         return _kernels.active.keyed_digests([*map(_utf8, texts)], self._text, 32)
 
     def content_digest(self, value: object) -> str:
-        """64 hex digits for a JSON value, which may hold big integers, NaN and infinities."""
+        """64 hex digits for a JSON value, which may hold big integers, NaN and infinities.
+
+        Values that are equal as JSON share a digest, such as `1` and `1.0`, or a list and a tuple.
+        """
         return blake3(_kernels.active.canonical_json(value, True), key=self._content).hexdigest()
 
     @property

@@ -28,7 +28,7 @@ def _blocks() -> Iterator[str]:
     options = program.make_formatter()
     options.write_dl([option.get_help_record(program) for option in _COMMON])
 
-    yield from ("## Input, output and exit statuses", doc("phase_memory.cli.app.app"))
+    yield from ("## Input, output and exit statuses", doc("phase_memory.cli.main"))
     yield from ("## How the config is found", doc("phase_memory.config.file.find_config"))
     yield from ("## Common options", doc("phase_memory.cli.options.Invocation"))
     yield code("text", options.getvalue())

@@ -30,6 +30,7 @@ def _blocks() -> Iterator[str]:
     yield from ("## Requests", doc("phase_memory.server.api"))
     yield from ("## Errors", doc("phase_memory.server.errors"))
     yield from ("## Limits", doc("phase_memory.server.gate"))
+    yield doc("phase_memory.server.credentials.Credentials.admit")
     run = schemas["RunOfRequest"]
     yield from ("## Runs", run["description"], _fields(run))
     yield from ("## MCP", doc("phase_memory.server.mcp"))

@@ -64,9 +64,9 @@ def _describe_class(found: griffe.Class, title: str) -> Iterator[str]:
         for name, member in found.all_members.items()
         if not name.startswith(("_", "test_"))  # a contract's tests are inherited, not called
     ]
+    start = constructor(found)
     methods = [each for each in members if each.is_function and not _is_fixture(each)]
     fields = [each for each in members if each.is_attribute and _is_declared(each)]
-    start = constructor(found)
 
     outline = [_assignment(each) for each in fields]
     outline += [_signature(start, indent=4)] if start and start.lineno else []
@@ -85,14 +85,19 @@ def _is_fixture(method: griffe.Function) -> bool:
 
 
 def _is_declared(field: griffe.Attribute) -> bool:
-    """What a constructor merely assigns is left out, unless it has a docstring."""
-    return bool(doc(field)) or field.labels != {"instance-attribute"} or field.value is None
+    """What a constructor merely assigns is left out, unless it has a docstring or a type."""
+    return bool(doc(field) or field.annotation) or not _is_set_by_constructor(field)
+
+
+def _is_set_by_constructor(field: griffe.Attribute) -> bool:
+    return field.source.startswith("self.")
 
 
 def _assignment(field: griffe.Attribute) -> str:
     text = f"{field.name}: {field.annotation}" if field.annotation else field.name
-    is_default = field.value is not None and field.labels != {"instance-attribute"}
-    whole = f"{text} = {field.value}" if is_default else text
+    if field.value is None or _is_set_by_constructor(field):
+        return text
+    whole = f"{text} = {field.value}"
     return whole if len(whole) <= WIDTH else f"{text} = ..."
 
 

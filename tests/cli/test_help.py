@@ -23,6 +23,7 @@ def test_each_command_has_a_whole_summary_on_one_line(group, capsys, monkeypatch
     listed = capsys.readouterr().out.partition("Show this message and exit.")[2]
     rows = [line for line in listed.splitlines() if line.startswith(" ")]
     assert [row.split()[0] for row in rows] == GROUPS.get(group, [*COMMANDS])
+    assert max(map(len, rows)) <= 80
     assert [row for row in rows if not row.endswith(".") or row.endswith("...")] == []
 
 

@@ -1,11 +1,9 @@
 import json
-import re
-from pathlib import Path
 
 import pytest
 
 from phase_memory import ConfigError, Denied, Runtime
-from phase_memory.config.file import expand_variables, load_config
+from phase_memory.config.file import expand_variables
 from support import EMAIL, node
 
 GATEWAY = '[gateway]\nuse = "allow-all"\n'
@@ -83,18 +81,15 @@ def test_a_dollar_can_be_text(written, meant):
     assert expand_variables({"key": [written]}) == {"key": [meant]}
 
 
-def test_the_manuals_config_does_what_it_says(start, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "config.md").read_text(encoding="utf-8")
-    whole, gateways = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+def test_a_configs_policy_and_gateway_are_in_force(start):
+    policy = '[policy]\ndenied_labels = ["restricted"]\n'
+    allow = 'allow = { "agent:*" = ["node.read", "graph.activation.plan"] }\n'
     nodes = [node("open"), node("closed", labels=["restricted"])]
-    with start(whole) as runtime:
+    with start(policy + RULES + allow + SINK) as runtime:
         selected = runtime.plan_activation(nodes, actor="agent:a").data["selected"]
         assert [each["id"] for each in selected] == ["open"]
         with pytest.raises(Denied):
             runtime.compile_package(nodes, actor="agent:a")
-    config = tmp_path / "phase-memory.toml"
-    config.write_text(gateways + SINK)
-    assert [table.name for table in load_config(config).plugins["gateways"]] == ["rules", "opa"]
 
 
 def test_scrubbing_is_on_unless_the_config_turns_it_off(start):

@@ -12,7 +12,19 @@ FAILED, BAD_INPUT, REFUSED = 1, 2, 3
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run a command. What goes wrong becomes one line on standard error, and an exit status."""
+    """Results go to standard output. Notes, progress and errors go to standard error.
+
+    Where a command takes a file, `-` stands for a pipe. On a terminal, control characters in
+    memories and names are spelled out, but a pipe gets JSON and JSONL as they are.
+
+    | Exit status | Meaning |
+    |---|---|
+    | 0 | The command did its work. |
+    | 1 | A check failed, or a sink, a redactor, the store or the disk did. |
+    | 2 | The usage, the input or the config is wrong. |
+    | 3 | The operation was refused. |
+    | 130 | The command was interrupted. |
+    """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the shell
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115

@@ -32,11 +32,11 @@ PolicyFile = Annotated[
 ]
 RequiredLabels = Annotated[
     list[str] | None,
-    Option("--require-label", metavar="LABEL", help="Withhold nodes without this label."),
+    Option("--require-label", metavar="LABEL", help="Withhold nodes without LABEL. Repeatable."),
 ]
 DeniedLabels = Annotated[
     list[str] | None,
-    Option("--deny-label", metavar="LABEL", help="Withhold nodes with this label."),
+    Option("--deny-label", metavar="LABEL", help="Withhold nodes with LABEL. Repeatable."),
 ]
 Tenant = Annotated[
     str | None, Option("--tenant", help="See this tenant's nodes beside the shared ones.")
@@ -112,7 +112,8 @@ class Caller(TypedDict):
 
 
 class Invocation(OptionGroup):
-    """Who runs a command, on which workspace, and in what form they want the answer."""
+    """Most commands take these options, which go after the command's name. They say who runs it, on
+    which workspace, and in what form they want the answer."""
 
     def __init__(
         self,

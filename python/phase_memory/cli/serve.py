@@ -20,7 +20,14 @@ def serve(
     ] = None,
     config: ConfigFile = None,
 ) -> None:
-    """Serve the review pages, the HTTP API and MCP."""
+    """Serve the review pages, the HTTP API and MCP.
+
+    The settings and credentials are under [server] in the config. With no credentials, it listens
+    only on loopback and prints a link that signs one browser in.
+
+    On SIGTERM or Ctrl-C, it answers the requests that have begun, waits up to 20 seconds for each
+    optional sink, seals the log and exits with 0.
+    """
     try:
         from phase_memory.server import read_settings, serving
     except ModuleNotFoundError as error:

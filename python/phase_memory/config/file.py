@@ -31,6 +31,33 @@ class PluginTable(NamedTuple):
 
 
 class Config(NamedTuple):
+    """`phase-memory init` writes a commented `phase-memory.toml`, and `Runtime.from_config(path)`
+    loads one. It must name a gateway and a sink. An unknown table, key or option stops start-up.
+
+    - `[policy]` says which memories may be read.
+    - `[fields]` gives the path of each field that your records keep under another name.
+    - `[gateway]` decides who may do what.
+    - `[[sinks]]` lists where audit events go.
+    - `[[redactors]]` lists what scrubs text. `patterns` runs whether or not it is listed. To turn
+      scrubbing off, write `redactors = []` above the first table.
+    - `[[classifiers]]` lists what labels memories as they are read.
+    - `[store]` keeps graphs and reviews. Without it, operations on them are an error.
+    - `[backends.NAME]` names memory that lives in another system. It is opened on first use.
+    - `[review]` says which reviews count.
+    - `[writes]` says what happens to a memory as it is written.
+    - `[reveal.TOOL]` says which real values a tool may be given.
+    - `[server]` has the address, credentials and limits of `phase-memory serve`.
+    - `[keys]` gives the key for digests.
+
+    In a plugin's table, `use` names the plugin and the other keys are its options. Paths are
+    relative to the config file.
+
+    To combine gateways, write several `[[gateway]]` tables. All must allow a request, and each is
+    asked only about what those before it allowed. A refusal names the gateway that refused, with
+    its place if two have one name, as in `opa#2`. An approval names them all, as in `rules+opa`,
+    and has all their reasons, obligations and decision ids.
+    """
+
     path: Path
     policy: dict[str, Any]
     fields: dict[str, str]
@@ -46,7 +73,12 @@ class Config(NamedTuple):
 
 
 def find_config() -> Path | None:
-    """The file that `PHASE_MEMORY_CONFIG` names, else the nearest one from here upward."""
+    """The config is the file that `--config` names, or else the one that `PHASE_MEMORY_CONFIG`
+    names, or else the nearest `phase-memory.toml` from the current folder upward.
+
+    If there is none, a command on a file says so, allows every operation and keeps no log, and
+    `redact` needs a policy among its options. A command on the store fails.
+    """
     if named := os.environ.get("PHASE_MEMORY_CONFIG"):
         return Path(named)
     candidates = (folder / CONFIG_NAME for folder in (Path.cwd(), *Path.cwd().parents))
@@ -150,7 +182,9 @@ _REFERENCE = re.compile(r"\$(?P<escaped>\$?)\{(?:(?P<name>[A-Za-z_]\w*)\}|[\s{]*
 
 
 def expand_variables(value: Any, key: str = "") -> Any:
-    """`${NAME}` in a string reads the environment, and `$${NAME}` stands for itself."""
+    """`${NAME}` in any string of the config reads that environment variable, which must be set and
+    not empty. Write `$${NAME}` for those characters themselves. Other forms, such as
+    `${NAME:-default}`, are refused."""
     if isinstance(value, dict):
         return {name: expand_variables(item, name) for name, item in value.items()}
     if isinstance(value, list):
@@ -191,7 +225,14 @@ def key_file(table: dict[str, Any], folder: Path) -> Path:
 
 
 def load_key(table: dict[str, Any], folder: Path, *, create: bool = True) -> Key:
-    """The key that `[keys]` gives. Without that table, the default file, made on first use."""
+    """The secret key for the digests in the log and the store. Give one of these:
+
+    - `digest_file`: The file that holds the key.
+    - `digest_hex`: The key itself, usually as `"${NAME}"`. It has 64 hex digits, and 64 more for
+      each rotation.
+
+    Without this table, `keys/digest.key` is made on first use, unless there is a store already.
+    """
     for option, value in table.items():
         if option not in _OPTIONS:
             raise ConfigError(f"[keys] has no option {option!r}; {choices(option, _OPTIONS)}")

@@ -7,13 +7,17 @@ from phase_memory.model.envelope import PolicyDecision
 
 
 class PhaseMemoryError(Exception):
-    """The base of every error that phase-memory raises on purpose."""
+    """The base of every error that phase-memory raises on purpose. Test its `code`, not its
+    message."""
 
     code = "failed"
 
 
 class InvalidInput(PhaseMemoryError, ValueError):
-    """A record, file or argument cannot be used as it is."""
+    """A record, file or argument cannot be used as it is.
+
+    `problem` says what is wrong, and `place` and `field` say where.
+    """
 
     code = "invalid_input"
 
@@ -52,7 +56,11 @@ class Refusal(Exception):
 
 
 class Denied(PhaseMemoryError):
-    """The operation was refused. The refusal is in the audit log."""
+    """The operation was refused. The refusal is in the audit log.
+
+    `decision` says who refused and why. `code` names the kind of refusal, such as `gateway_denied`,
+    `gateway_error`, `tenant_fixed` or `review_required`.
+    """
 
     def __init__(self, code: str, decision: PolicyDecision) -> None:
         super().__init__(code, decision)
@@ -82,7 +90,10 @@ class RedactorError(PhaseMemoryError):
 
 
 class ClassifierError(PhaseMemoryError):
-    """A classifier failed, so nothing that it should have seen is returned."""
+    """A classifier raised or gave a bad answer, so nothing that it should have seen is returned.
+
+    Only the type of its exception is reported.
+    """
 
     code = "classifier_failed"
 

@@ -34,15 +34,27 @@ class MemoryOperation(StrEnum):
 
 
 class PolicyContext(NamedTuple):
-    """The context in force for one operation, after the config's floor was applied."""
+    """The rules that decide which memories a caller may read.
+
+    What the config's `[policy]` states is a floor, which a call can only tighten. A key that the
+    config leaves out holds as the call states it.
+    """
 
     required_labels: frozenset[str] = frozenset()
+    """A memory must have all of these labels."""
     denied_labels: frozenset[str] = frozenset()
+    """A memory must have none of these labels."""
     trust_zone: frozenset[str] = frozenset({DEFAULT_ZONE})
+    """The trust zones that may be read."""
     secrets_allowed: bool = False
+    """Whether memories marked secret may be read, and credentials are left unscrubbed. It needs
+    `memory.reveal`. Personal data is still scrubbed."""
     approved_reauthorizations: frozenset[str] = frozenset()
+    """The approvals that the reader has, for memories that ask for one."""
     tenant: str | None = None
+    """Whose memories are in scope, beside the shared ones."""
     all_tenants: bool = False
+    """Whether every tenant's memories are in scope. It needs `memory.reveal`."""
 
     def to_dict(self) -> dict[str, Any]:
         return {

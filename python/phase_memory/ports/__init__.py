@@ -1,4 +1,14 @@
-"""What a plugin implements, and the values that pass through each port."""
+"""What a plugin implements, and the values that pass through each port.
+
+A port's methods are plain, not `async`, and may be called from several threads. A plugin that is
+missing, cannot be imported, is provided twice, lacks a method or is given a bad option stops
+start-up.
+
+The built-in plugins need no entry point, so they work in a bundle that leaves out `*.dist-info`,
+such as a slim Lambda layer. Any other plugin needs its dist-info. For PyInstaller, add
+`--copy-metadata DISTRIBUTION --collect-submodules PACKAGE` for each such plugin; phase-memory
+itself needs no flags. Build the bundle on the platform where it will run.
+"""
 
 from phase_memory.model.errors import StoreError
 from phase_memory.model.event import AuditEvent

@@ -40,7 +40,7 @@ def on_fork(**hooks: Callable[[], object]) -> None:
 
 
 class Request(NamedTuple):
-    """May `actor` do `operation`? A request never holds memory text."""
+    """A question for a gateway: may `actor` do `operation`? It never holds memory text."""
 
     operation: MemoryOperation
     actor: str
@@ -53,11 +53,13 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """A gateway's answer. An obligation that the runtime does not understand makes it a no."""
+    """A gateway's answer, as in `Decision(False, "not on call")`."""
 
     allowed: bool
     reason: str = ""
     obligations: Sequence[str] = ()
+    """Conditions on a yes, as a list or a tuple. The runtime understands `audit`, and `review` on a
+    change. Any other obligation makes the answer a no."""
     decision_id: str | None = None
     """What the policy engine's own log calls this answer. It goes into the event."""
 
@@ -67,6 +69,18 @@ class Decision:
 
 @runtime_checkable
 class PolicyGateway(Protocol):
+    """Decides who may do what.
+
+    The gateway is asked about the operation first. Then it gets batches of `node.read` requests,
+    one for each class of nodes that the policy context allows. A no withholds that class. Answers
+    are not kept between operations. Labels and zones arrive trimmed and in lower case, as
+    `read_labels` and `read_word` in `phase_memory.policy` give them.
+
+    A gateway that never looks at labels can set `ignores_labels = True`, which makes records that
+    all have different labels or tags much cheaper. Likewise, `ignores_tenants = True` speeds up
+    `redact` over many tenants.
+    """
+
     def decide(self, requests: Sequence[Request]) -> Sequence[Decision]:
         """Answer each request, in order.
 
@@ -89,6 +103,13 @@ class Span(NamedTuple):
 
 @runtime_checkable
 class Redactor(Protocol):
+    """Finds the values to scrub.
+
+    It sees the keys and values of allowed nodes, the ids and kinds of withheld ones, and the few
+    strings of an audit event that callers word. With any redactor that is not also a `RuleSource`,
+    JSONL is read in Python, which is far slower.
+    """
+
     def find(self, texts: Sequence[str]) -> Sequence[Iterable[Span]]:
         """The spans of each text, in the order of the texts.
 
@@ -100,8 +121,12 @@ class Redactor(Protocol):
 
 @runtime_checkable
 class RuleSource(Protocol):
-    """A redactor that the kernel can stand in for, which is many times faster than `find`."""
+    """A redactor whose rules run inside the scanner, which is many times faster than `find`."""
 
     def kernel_rules(self) -> Sequence[Rule]:
-        """Asked once. Make them with `phase_memory.redaction.pattern_rule` and `term_rule`."""
+        """The rules, which are asked for once.
+
+        Make them with `pattern_rule` and `term_rule` of `phase_memory.redaction`. A rule that was
+        made or changed in any other way stops start-up.
+        """
         ...

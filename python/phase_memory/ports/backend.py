@@ -20,6 +20,8 @@ class Ref(NamedTuple):
 
 
 class Item(NamedTuple):
+    """One memory of a backend."""
+
     ref: Ref
     value: dict[str, Any]
     """Its content as JSON: the text, and any labels, expiry or sources."""
@@ -32,7 +34,8 @@ class Item(NamedTuple):
 
 
 class Query(NamedTuple):
-    """A backend may ignore all of this but `text`, since the guard checks what it returns."""
+    """What a caller wants listed. A backend may ignore all of this but `text`, since the guard
+    checks what it returns."""
 
     tenant: str | None = None
     """Whose items are wanted, beside the shared ones."""
@@ -49,7 +52,8 @@ class Query(NamedTuple):
 
 
 class Page(NamedTuple):
-    """It may repeat items of earlier pages, and may be empty before the end."""
+    """A part of a listing. It may repeat items of earlier pages, and may be empty before the
+    end."""
 
     items: Sequence[Item]
     cursor: Any = None
@@ -67,31 +71,50 @@ class Traces(NamedTuple):
 
 @runtime_checkable
 class MemoryBackend(Protocol):
-    """Any method may be called from several threads. Raising stops the operation.
+    """Fetches and stores the items of another memory system. `Runtime.govern` puts a guard around
+    it.
 
-    A backend needs a `name`, which stands in actions and events where a graph's id would. It may
-    also have `search(query, cursor)`, which is like `list_items` but gives the best match of
-    `query.text` first, and `as_record(item)`, if its items are not read as LangGraph's are.
-    `beside(item)` gives, as JSON, what else it keeps with an item, for a scan to look at.
-    `purge(traces)` ends the erasure of a person: it clears what the system keeps beside its items,
-    such as a history, and returns the places that may still hold something that was replaced.
-    If two tenants cannot have the same key, it says so with `has_global_keys = True`.
-    A chat session has `namespace`, the only one that it reaches, and `is_transcript = True`.
+    Any method may be called from several threads. Raising stops the operation.
+
+    A backend's `name` stands in actions and events where a graph's id would, so keep it the same
+    across restarts. For `[backends.NAME]`, the runtime sets it, and a parameter called
+    `config_fields` gets the config's `[fields]`.
+
+    These members are optional:
+
+    - `search(query, cursor)` is like `list_items`, but gives the best match of `query.text` first.
+    - `purge(traces)` ends the erasure of a person. It clears what the system keeps beside its
+      items, such as a history, and returns the places that may still hold something.
+    - `beside(item)` gives, as a JSON mapping, what else the system keeps with an item, such as
+      comments. Only a scan looks at it.
+    - `as_record(item)` gives the item as a record, if its value is not laid out as LangGraph's are.
+    - `has_global_keys = True` says that two tenants cannot have the same key, so that they take the
+      same lock for it.
+    - `namespace` names the only namespace that this object reaches, as for a chat session.
+    - `is_transcript = True` lets new items quote a placeholder or an erased text, since they record
+      what was said.
     """
 
     def get(self, refs: Sequence[Ref]) -> Iterable[Item]:
-        """Those that exist, in any order. Where keys are unique, an item may be another tenant's
-        than the one asked for, and its own `ref` then says so."""
+        """Those of the items that exist, in any order.
+
+        Where keys are unique, an item may be another tenant's than the one asked for, and its own
+        `ref` then says so.
+        """
 
     def list_items(self, query: Query, cursor: Any) -> Page:
-        """The first page for the cursor None. Raise rather than end a listing early."""
+        """A page of items, which is the first one if `cursor` is None.
+
+        It must answer for `all_tenants` too. Raise `StoreError` rather than end a listing early.
+        """
 
     def put(self, items: Sequence[Item]) -> Sequence[str]:
         """Add or replace them. Returns what `delete` does, for the content that was replaced."""
 
     def delete(self, items: Sequence[Item]) -> Sequence[str]:
-        """Returns the names of the places that may still hold their content, such as "history".
+        """Delete the items, and name the places that may still hold their content, such as
+        "history".
 
-        An item may be gone already, as after a crash; then clear what is left of it.
-        A receipt says `erased` only if there is none, so name each that you cannot vouch for.
+        A receipt says `erased` only if there is no such place, so name each that you cannot vouch
+        for. An item may be gone already, as after a crash; then clear what is left of it.
         """

@@ -18,7 +18,14 @@ class Memory(NamedTuple):
 
 @runtime_checkable
 class Classifier(Protocol):
-    """With the attribute `review = True`, a write that it gives any label waits for a review."""
+    """Gives labels to memories as they are read.
+
+    It gets batches of up to 1,024 memories. Nothing has been scrubbed yet, and a list or a file may
+    hold other tenants' records, so trust a classifier as you do the store. A label has at most 64
+    letters, digits, spaces and `_ - . : /`. Never make one from the text.
+
+    With the attribute `review = True`, a write that it gives any label waits for a review.
+    """
 
     def classify(self, memories: Sequence[Memory]) -> Sequence[Collection[str]]:
         """The labels of each memory, in order. They can only deny.

@@ -56,11 +56,18 @@ class EndpointError(PhaseMemoryError):
 
 
 class Endpoint:
-    """Posts over kept connections. Safe across threads and forks; connects on first use.
+    """An HTTP client for plugins. It connects on first use, and is safe across threads and forks.
 
-    `timeout` is in seconds, for a whole exchange from the name's look-up to the last byte.
-    `token` is sent as a bearer token. It and `headers` count as secrets, which travel beyond
-    loopback only under TLS, unless `allow_cleartext` is set.
+    It makes no retries, follows no redirect and uses no proxy. No error quotes a token or the
+    server's reply.
+
+    - `url` starts with `http://` or `https://`, and has no password or query.
+    - `timeout` is in seconds, for a whole exchange from the name's look-up to the last byte.
+    - `token` is sent as a bearer token. It and `headers` count as secrets, which travel beyond
+      loopback only under TLS, unless `allow_cleartext` is set.
+    - `ca_file` is the authority to trust in place of the system's, in PEM.
+    - `client_cert_file` is a client certificate in PEM, with its key unless that is in
+      `client_key_file`.
     """
 
     def __init__(

@@ -28,8 +28,23 @@ class Seal(NamedTuple):
 class AuditLog(Protocol):
     """A log as it was at one moment. Reading changes nothing, and needs no private key.
 
-    A sink offers one through a static method `open_log`, which takes the sink's options.
-    Nothing that it returns is trusted: `phase_memory.audit` checks it.
+    A sink offers one through a static method `open_log`, which takes the sink's options. The
+    `audit` commands then work on it. Nothing that it returns is trusted: `phase_memory.audit`
+    checks it.
+
+    To keep such a log, a sink does the following with `phase_memory.audit`, under a lock that all
+    its writers share:
+
+    1. When the log is new, store `sign_checkpoint(key, Tree())`.
+    2. Get the tree from `resume_tree(verify_checkpoint(note, key.public), hashes)`.
+    3. Call `tree, new = tree.extend(lines)`, only for lines that a holder of the key wrote.
+    4. Store the lines, and store `new` from hash number `hash_count(the old size)`.
+    5. Once both are durable, store `sign_checkpoint(key, tree)`.
+
+    For `keys rotate`, also give it the members of `RotatingSink`. It hands over by storing
+    `sign_checkpoint(key.hand_over(successor, tree), tree)` under the lock. In step 2 it then calls
+    `resume_signing(note, key, spares)` in place of `verify_checkpoint`, and signs with the key that
+    it gets. The `postgres` sink is made this way.
     """
 
     def seal(self) -> Seal: ...
@@ -45,6 +60,8 @@ class AuditLog(Protocol):
 
 @runtime_checkable
 class ArchivingSink(Protocol):
+    """A sink on which `phase-memory audit archive` works."""
+
     def archive(self, folder: Path) -> list[Path]:
         """Move the oldest sealed events into `folder`, and return the files that now hold them."""
 
@@ -65,6 +82,10 @@ class BookmarkingSink(Protocol):
     """Lets the runtime refuse a store that is behind the log, without reading the log each time.
 
     Bookmarks must go when the log does, and go back when it is restored from a backup.
+
+    With such a sink, the `done` event of each change has `details.store`. That holds the store's
+    `id`, a digest of its `place`, the `tombstones`, `cases` and `erasures` that the change wrote,
+    and the tombstones that it `lifted`. They are keyed digests and ids, and no text.
     """
 
     def bookmarks(self) -> dict[str, Bookmark]:

@@ -8,6 +8,12 @@ from phase_memory.model.event import AuditEvent
 
 @runtime_checkable
 class AuditSink(Protocol):
+    """Keeps audit events.
+
+    The key `required` in its table is not passed to its constructor. Connect on first use, so that
+    an outage does not stop start-up. To keep a log that can be verified, see `AuditLog`.
+    """
+
     def write(self, events: Sequence[AuditEvent]) -> None:
         """Keep the events in order, and return None only once they are safe.
 

@@ -1,6 +1,6 @@
 """The port through which memories, their history and the review ledger are kept.
 
-A store holds rows and gives them no meaning. docs/stores.md says what the runtime puts in them.
+A store holds rows and gives them no meaning. store/rows.py says what the runtime puts in them.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -14,6 +14,9 @@ Pick = Callable[[Sequence[bytes]], Iterable[int]]
 
 
 class Row(NamedTuple):
+    """One row of a store. Its key is its shelf, graph, tenant and id, which may hold any
+    character."""
+
     shelf: str
     """What sort of row it is, such as `node` or `case`."""
     graph: str
@@ -36,11 +39,15 @@ class Row(NamedTuple):
 
 @runtime_checkable
 class MemoryStore(Protocol):
-    """Any method may be called from several threads, and after a fork.
+    """Keeps the runtime's rows, and never reads their bodies.
 
-    Raising stops the operation, and only a `StoreError`'s message is shown. A remote store sets
-    its own timeouts. One whose rows end with the process says so with `volatile = True`, or it
-    is refused as lost when it next starts beside the same log.
+    The runtime reads, compares and commits while it holds the lock, so two writers cannot spend one
+    approval. For speed, a store may also implement `ItemLocks`, `CaseQueue` and `RowSearch`.
+
+    Any method may be called from several threads, and after a fork. Raising stops the operation,
+    and only a `StoreError`'s message is shown. A remote store sets its own timeouts. One whose rows
+    end with the process says so with `volatile = True`, or it is refused as lost when it next
+    starts beside the same log.
     """
 
     def read(
@@ -91,7 +98,11 @@ class MemoryStore(Protocol):
 
 @runtime_checkable
 class ItemLocks(Protocol):
-    """What a store may add, so that writers of different items need not wait for each other."""
+    """What a store may add, so that writers of different items need not wait for each other.
+
+    A change holds the locks of its items while a backend works. Each tenant's items share 16 locks,
+    and a batch that would need over 256 is split by tenant.
+    """
 
     def item_lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[bool]:
         """Like `lock`, but one for each name, which is at most 64 lower-case hex digits.

@@ -1,7 +1,7 @@
-"""The HTTP service, a thin layer over `Runtime`. It needs the extra `server`.
+"""The HTTP service, as an ASGI application. It needs the extra `server`.
 
-A request passes the `gate`, gets its `Caller` from `credentials`, and becomes an ordinary operation
-of that caller's bound runtime. `app` puts the routes together, and `serving` runs them.
+To run it under your own ASGI server, call `create_app(runtime, read_settings(config))`. If you use
+`[server.proxy]`, turn off that server's handling of `X-Forwarded-For`.
 """
 
 from phase_memory.server.app import create_app

@@ -1,4 +1,16 @@
-"""The routes under `/v1`. Each is a method of the caller's runtime, and answers its envelope."""
+"""Each route under `/v1` takes a `POST` of a JSON object with the parameters of a `Runtime` method,
+and answers with that method's envelope. `/openapi.json` describes them all, and needs no
+credential.
+
+- Send a credential, such as `Authorization: Bearer TOKEN`. It decides the actor.
+- `nodes` is a list of records, or a graph with `nodes` and `edges`. Where a route also takes
+  `graph`, give either `nodes` or the id of a stored graph.
+- A request cannot give an `actor`, a file, a signing key or review records of its own making.
+- An `approval_marker` counts only if the config sets `allow_marker`.
+- Where the config demands signed reviews, record them with `phase-memory review approve --key`. The
+  service can then apply them.
+- For the routes under `/v1/subject`, use a credential with `any_tenant`.
+"""
 
 import inspect
 from collections.abc import Callable
@@ -119,7 +131,8 @@ def add_api(app: FastAPI) -> None:
             response_model=response_model(method),
         )
     for work in (reveal, conceal):
-        name, about = work.__name__, {"description": work.__doc__, "response_model": ToolValue}
+        name = work.__name__
+        about = {"description": inspect.getdoc(work), "response_model": ToolValue}
         add(name, ToolValueInRun, work, name=name, operation_id=name, **about)
     app.openapi = cache(partial(_describe, app.openapi, bodies))  # type: ignore[method-assign]
 
@@ -138,12 +151,20 @@ def _operate(method: Method, caller: Caller, body: Body) -> Json:
 
 
 def reveal(caller: Caller, body: ToolValueInRun) -> Json:
-    """A tool's arguments, with the real values in place of the placeholders of this run."""
+    """Give a tool's arguments as `value`, and get them back in `value` with the real values in
+    place of this run's placeholders.
+
+    The credential's own actor needs `value.reveal`, and a table such as `[reveal."agent:support"]`
+    limits the kinds. The values stay in the memory of the process that showed them, so send a run's
+    requests to the same server. A process keeps the values of 10,000 runs. Past that, the callers
+    with the most runs lose their oldest.
+    """
     return {"value": _open(caller, body.agent_run).reveal(body.value)}
 
 
 def conceal(caller: Caller, body: ToolValueInRun) -> Json:
-    """A tool's result, with placeholders wherever it repeats a value that this run revealed."""
+    """Give a tool's result as `value`, and get it back with placeholders wherever it repeats a
+    value that this run revealed. It leaves no audit event."""
     return {"value": _open(caller, body.agent_run).conceal(body.value)}
 
 

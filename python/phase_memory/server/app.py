@@ -1,4 +1,8 @@
-"""The routes, put together."""
+"""The routes, put together.
+
+A request passes the `gate`, gets its `Caller` from `credentials`, and becomes an ordinary operation
+of that caller's bound runtime.
+"""
 
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException

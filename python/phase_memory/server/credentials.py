@@ -105,7 +105,12 @@ class Credentials:
         self._strangers = Rate(_STRANGERS_PER_MINUTE, problem, "send one")
 
     async def admit(self, request: Request) -> Caller:
-        """A valid credential passes from any address, or a stranger could shut out a proxy."""
+        """An address that sends over 120 requests in a minute without a valid credential gets 429
+        in place of 401. Such requests are not logged.
+
+        A valid credential still passes from that address, so that nobody can shut out the users of
+        a shared proxy. This limit therefore does not make a weak token safe.
+        """
         try:
             caller = await self._identify(request)
         except HttpError:

@@ -1,4 +1,17 @@
-"""Errors as the service answers them: `{"error": {"code": ..., "message": ...}}`."""
+"""An error has the form `{"error": {"code": "gateway_denied", "message": "..."}}`. A browser gets a
+page instead.
+
+| Status | Meaning |
+|---|---|
+| 400 | The input is wrong. |
+| 401 | There is no valid credential. |
+| 403 | The gateway or the review rule refused, or a page of another site sent the request. |
+| 404 | The request names nothing in the caller's scope. |
+| 408, 413, 429 | The request is too slow, too large or too frequent. A 429 has `Retry-After`. |
+| 415 | The `Content-Type` is not `application/json`. |
+| 421 | The `Host` is not `localhost`, an IP address or one of `allowed_hosts`. |
+| 500, 503 | The server, its store or a sink failed. The server's standard error says why. |
+"""
 
 import logging
 import traceback

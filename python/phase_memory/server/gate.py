@@ -1,4 +1,8 @@
-"""What every request passes, whoever sends it: the checks of its host, its site and its size."""
+"""Every request has its host, its site and its size checked, whoever sends it.
+
+A body must arrive within 30 seconds. `max_request_bytes` under `[server]` limits its size, and
+`requests_per_minute` limits each caller.
+"""
 
 from collections.abc import Iterable
 from ipaddress import ip_address

@@ -1,7 +1,15 @@
-"""`/mcp`: the MCP tools over streamable HTTP.
+"""`/mcp` serves the MCP tools over streamable HTTP, on the graph that `mcp_graph` names.
 
-Each request gets a protocol server of its own. So there is no session that another credential could
-take over, and any number of processes can serve one client.
+It takes the same credentials as the other routes. These headers are for the application to set, and
+never the model:
+
+- `Phase-Memory-Tenant` names the tenant, for a credential with `any_tenant`.
+- `Phase-Memory-Run` gives the id of the run.
+- `Phase-Memory-Untrusted` names a source that the run has read. It may be repeated.
+
+The server keeps no MCP session, so no other credential can take one over, and any number of
+processes can serve one client. For the same reason it offers no subscriptions. The tools show plain
+placeholders, which cannot be revealed.
 """
 
 from contextlib import AbstractContextManager, nullcontext

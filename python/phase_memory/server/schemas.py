@@ -42,13 +42,20 @@ class Body(BaseModel):
 
 
 class RunOfRequest(Body):
-    """The agent's conversation or job. Each actor and tenant has its own runs."""
+    """A request's `agent_run` names the agent's conversation or job.
+
+    Each actor and tenant has its own runs, so nobody else can mark one or reveal through it. The
+    log and `undo` know a run by its full name, `ACTOR/TENANT/ID`.
+    """
 
     id: Annotated[str, Field(min_length=1, max_length=200)]
+    """The same in every request of one conversation."""
     tenant: str | None = None
-    """Whose it is, for a credential with any tenant. By default, that of the policy context."""
+    """Whose run it is, for a credential with `any_tenant`. By default it is the tenant of the
+    policy context. A request that names none must give it here, where `""` means no tenant."""
     untrusted: Annotated[list[str], Field(max_length=500)] = []
-    """What the model has read that nobody vouches for, such as URLs."""
+    """What the model has read that nobody vouches for, such as URLs. These sources count even if
+    the request is then refused."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)
 

@@ -1,4 +1,48 @@
-"""What we keep in a store, and the guarded way to its adapter."""
+"""What we keep in a store, and the guarded way to its adapter.
+
+Bodies are JSON. These are the shelves of layout 1:
+
+- `node`, by the node's id: the record. `group` is its class, or empty if it is derived.
+- `edge`, by a keyed digest of it: the record.
+- `version`, by `REVISION:ID`: an earlier record.
+- `link`, by a keyed digest of a node's id: the derived nodes, earlier records and edges that refer
+  to it.
+- `hold`, by the node's id: the pending deletions and undos that keep it out of recall.
+- `deletion` and `restriction`, by the node's id: each pending action's id, and for an edit the
+  classes and sources that it would add.
+- `stamp`, with an empty id or `earlier`: under `commits`, the latest operations that changed this
+  graph and tenant, newest first, each with the ids that it wrote. Any other body only shows that
+  something has changed.
+- `event`, by its position: one change, without text. `write` has its origin, the revisions that it
+  replaced and what it built on.
+- `labels`, by a backend's item: its added labels and tags, and the restrictions that it was last
+  written with.
+- `origin`, by the item or node: the origin of its last write. For an item, `revision` counts its
+  writes.
+- `import`, by its first position: the origin of a large import's nodes, up to its own `position`.
+- `revision`, by `REVISION:ID`: an item's earlier value with its address, options, text and added
+  labels. `stored_at` is when it was replaced.
+
+These have an empty graph, except for `once:`:
+
+- `case`, by the action's id: the action, its requesters, proposed content and reviews. `group` is
+  its state.
+- `claims`, by the action's id: the addresses of its `deletion` or `restriction` rows.
+- `backend`, by a wrapped store's name: its mode, if it only observes. The row keeps that name from
+  being read as an empty graph.
+- `run`, by the run's id: the untrusted sources that it has read.
+- `source`, by a keyed digest of an item's id: no body. A write has named that item as a source.
+- `tombstone`, by a keyed digest of a deleted id or text, or of a backend's item that was deleted or
+  rewritten: no body.
+- `erasure`, by the action's id, or empty for the overview: the keyed digests of an erased person
+  and their mentions, its progress and its statement. The plain values are there only until it ends.
+- `profile`, by the graph's id, or empty for all: the profile.
+- `journal`, by the operation's id: the events that it has yet to write.
+- `unerased`, by the operation's id: a deletion that is not yet purged.
+- `change`, by the operation's id: no body. It shows that the store has had this change.
+- `meta`: `store` has the layout's version and the key's fingerprint, `id` the store's random id,
+  and `position` the next position. `once:` and a digest marks an import that is not repeated.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -30,7 +74,6 @@ SHARED = ""
 """The tenant of what is no tenant's."""
 EVERY_GRAPH = ""
 
-# docs/stores.md describes each shelf.
 NODE, EDGE, HOLD, STAMP = "node", "edge", "hold", "stamp"
 LINK, VERSION, EVENT, TOMBSTONE = "link", "version", "event", "tombstone"
 DELETION, RESTRICTION, CLAIMS = "deletion", "restriction", "claims"

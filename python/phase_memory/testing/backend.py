@@ -11,7 +11,7 @@ _OURS = {"tenant": "a"}
 
 
 class MemoryBackendContract:
-    """Give it a fixture `backend` that is empty."""
+    """Give it a fixture `backend` that is empty. It is tried alone and behind the guard."""
 
     text_key = "text"
     """Where an item's value has its text."""

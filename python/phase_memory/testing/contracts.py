@@ -87,10 +87,12 @@ Kept = Callable[[], Iterable[bytes | str]]
 
 
 class AuditSinkContract:
-    """Give it three fixtures.
+    """Give it three fixtures:
 
-    `sink` is new and empty. `kept` is a function that reads back the JSON of its events, oldest
-    first, from where they are stored. `failing_sink` has started, but cannot store anything.
+    - `sink` is new and empty.
+    - `kept` is a function without arguments that reads the sink's events back from where they are
+      stored. It returns one JSON text for each event, as `bytes` or `str`, oldest first.
+    - `failing_sink` has started, but cannot store anything.
     """
 
     def test_it_has_the_shape_of_the_port(self, sink: AuditSink) -> None:
