@@ -103,7 +103,7 @@ class Key:
 
     @property
     def history(self) -> tuple["Key", ...]:
-        """A key for each secret by itself, newest first."""
+        """A key for each secret by itself, newest first. To check an older receipt, try each."""
         return (self.current, *self._retired)
 
     def rotated(self) -> "Key":
@@ -111,7 +111,10 @@ class Key:
         return Key(os.urandom(_SECRET_BYTES), self._secrets())
 
     def hex(self) -> str:
-        """What `from_hex` reads: 64 digits for each secret, newest first, on one line."""
+        """What `from_hex` reads: 64 digits for each secret, newest first, on one line.
+
+        Never shorten a saved key, since a store opens only with its oldest secret.
+        """
         return b"".join(self._secrets()).hex()
 
     @property

@@ -26,7 +26,7 @@ def render() -> str:
 def _blocks() -> Iterator[str]:
     program = click.Context(app, info_name="phase-memory", terminal_width=WIDTH)
     options = program.make_formatter()
-    options.write_dl([option.get_help_record(program) for option in _COMMON])
+    options.write_dl([record for each in _COMMON if (record := each.get_help_record(program))])
 
     yield from ("## Input, output and exit statuses", doc("phase_memory.cli.main"))
     yield from ("## How the config is found", doc("phase_memory.config.file.find_config"))
@@ -54,5 +54,5 @@ def _describe(found: click.Command, name: str, parent: click.Context) -> Iterato
     if has_common:
         yield f"It also takes the {link('common options')}."
     if isinstance(found, click.Group):
-        for subcommand in found.list_commands(context):
-            yield from _describe(found.get_command(context, subcommand), subcommand, context)
+        for word, subcommand in found.commands.items():
+            yield from _describe(subcommand, word, context)

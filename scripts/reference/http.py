@@ -56,7 +56,8 @@ def _describe(route: Schema, schemas: dict[str, Schema]) -> Iterator[str]:
 
 
 def _name_in(body: Schema) -> str:
-    return body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
+    reference: str = body["content"]["application/json"]["schema"]["$ref"]
+    return reference.rpartition("/")[2]
 
 
 def _fields(schema: Schema) -> str:

@@ -1,6 +1,7 @@
 """python.md: the signature and docstring of every public name."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import griffe
 
@@ -50,7 +51,7 @@ def _heading(module: griffe.Module, name: str) -> str:
     return f"`{name}`" if module.path == "phase_memory" else f"`{module.name}.{name}`"
 
 
-def _describe(member: griffe.Object, title: str) -> Iterator[str]:
+def _describe(member: Any, title: str) -> Iterator[str]:
     if member.is_class:
         yield from _describe_class(member, title)
     else:
@@ -70,12 +71,11 @@ def _describe_class(found: griffe.Class, title: str) -> Iterator[str]:
 
     outline = [_assignment(each) for each in fields]
     outline += [_signature(start, indent=4)] if start and start.lineno else []
-    outline += [_signature(each, indent=4) for each in methods if not doc(each)]
     bases = f"({', '.join(map(str, found.bases))})" if found.bases else ""
-    yield code("python", "\n    ".join([f"class {found.name}{bases}:", *outline]))
+    yield code("python", "\n    ".join([f"class {found.name}{bases}:", *(outline or ["..."])]))
     yield from (doc(found), doc(start) if start else "")
     yield "\n".join(entry(each.name, [], doc(each)) for each in fields if doc(each))
-    for method in filter(doc, methods):
+    for method in methods:
         yield f"#### `{title}.{method.name}`"
         yield from (code("python", _signature(method)), doc(method))
 

@@ -1,6 +1,7 @@
 """Reads the source with griffe, which imports nothing, so no extra or plugin needs installing."""
 
 from pathlib import Path
+from typing import Any
 
 import griffe
 
@@ -10,7 +11,7 @@ PLUGINS = sorted(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))
 _loader = griffe.GriffeLoader(search_paths=[ROOT / "python", *PLUGINS], allow_inspection=False)
 
 
-def find(path: str) -> griffe.Object:
+def find(path: str) -> Any:
     """The definition of a dotted name, or of an entry point's `module:name`."""
     path = path.replace(":", ".")
     package = path.partition(".")[0]
@@ -20,8 +21,8 @@ def find(path: str) -> griffe.Object:
     return definition(_loader.modules_collection[path])
 
 
-def definition(member: griffe.Object | griffe.Alias) -> griffe.Object:
-    return member.final_target if member.is_alias else member
+def definition(member: griffe.Object | griffe.Alias) -> Any:
+    return member.final_target if isinstance(member, griffe.Alias) else member
 
 
 def doc(thing: griffe.Object | str) -> str:

@@ -11,8 +11,7 @@ EVENT_SCHEMA = "phase_memory.audit.event.v1"
 
 
 class AuditEvent(Mapping[str, Any]):
-    """A read-only mapping of an event's fields. `line` is its exact JSON as bytes, with no
-    newline."""
+    """A read-only mapping of an event's fields. `line` is its JSON as bytes, with no newline."""
 
     def __init__(self, line: bytes) -> None:
         self.line = line

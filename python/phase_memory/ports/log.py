@@ -47,7 +47,8 @@ class AuditLog(Protocol):
     it gets. The `postgres` sink is made this way.
     """
 
-    def seal(self) -> Seal: ...
+    def seal(self) -> Seal:
+        """The checkpoint, the public key and the archive note, as they are stored."""
 
     def lines(self) -> Iterator[Lines]:
         """The lines that are not archived, oldest first. May be called more than once."""
@@ -55,7 +56,8 @@ class AuditLog(Protocol):
     def hashes(self, start: int, count: int) -> bytes:
         """`count` of the 32-byte hashes that `Tree.extend` gave, or as many as there are."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the files or the connection."""
 
 
 @runtime_checkable

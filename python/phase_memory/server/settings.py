@@ -36,8 +36,8 @@ class Grant(_Table):
     """The caller reads this tenant's memories and the shared ones, and changes only this
     tenant's."""
     any_tenant: bool = False
-    """In place of `tenant`, lets the caller name a tenant in each request's `policy_context`. Such
-    a caller can also set any key that `[policy]` does not state."""
+    """Lets the caller name a tenant in each request's `policy_context`, and set any key that
+    `[policy]` does not state. Give either this or `tenant`."""
     policy: dict[str, Any] = {}
     """A policy context that holds, with its defaults, for every request. With `any_tenant`, it also
     rules out `all_tenants` and `raw`."""

@@ -1,0 +1,1 @@
+"""Tools for maintaining the project. They are not part of the package."""
