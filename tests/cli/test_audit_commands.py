@@ -1,9 +1,7 @@
 import json
-import shlex
 import shutil
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
@@ -243,17 +241,6 @@ def test_standard_input_named_twice_is_an_error_and_no_crash(tmp_path):
     result = run("audit", "match", "--key", "-", stdin="a prompt", cwd=tmp_path)
     (line,) = result.stderr.splitlines()
     assert (result.returncode, "is no public key" in line) == (2, True)
-
-
-def test_the_manuals_first_commands_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "audit.md").read_text(encoding="utf-8")
-    run("init", cwd=tmp_path)
-    run("activate", "-", stdin="[]", cwd=tmp_path)
-    shutil.copy(tmp_path / "keys" / "signing.pub", tmp_path)
-    for command in page.split("```sh\n")[1].split("```")[0].splitlines():
-        result = run(*shlex.split(command, comments=True)[1:], cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
-    assert "continues the checkpoint that you kept" in result.stdout
 
 
 @pytest.mark.parametrize("age", ["36h", "36 hours", "1.5d", "129600s"])

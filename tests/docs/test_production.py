@@ -1,6 +1,7 @@
 """The page needs a database, a collector and something that receives webhooks."""
 
 import json
+import os
 from base64 import b64encode
 
 import pytest
@@ -15,8 +16,9 @@ from postgres_server import PostgresServer, find_postgres
 from servers import OtlpReceiver
 
 
-@pytest.mark.skipif(not find_postgres(), reason="PostgreSQL is not installed")
 def test_a_reader_can_follow_the_page(tmp_path):
+    if not find_postgres():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
     with PostgresServer() as postgres, OtlpReceiver() as collector, Loopback() as webhook:
         follow(
             "docs/guides/production.md",

@@ -2,10 +2,10 @@
 
 import tomllib
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
+from manual import blocks
 from phase_memory import InvalidInput, Runtime
 from phase_memory.ports import Decision
 from phase_memory.testing import FixedClock
@@ -70,8 +70,8 @@ def test_a_capital_m_is_refused_as_it_may_mean_months():
 
 
 def test_the_manual_shows_the_built_in_profile():
-    page = (Path(__file__).parents[2] / "docs/profiles.md").read_text()
-    shown = tomllib.loads(page.split("```toml\n")[1].split("```")[0])
+    files = {block.title: block.text for block in blocks("docs/guides/reviews.md")}
+    shown = tomllib.loads(files["profile.toml"])
     assert Runtime().plan_profile(shown).data == Runtime().plan_profile().data
     assert shown["lifecycle"] == Runtime().plan_profile().data["profile"]["lifecycle"]
 

@@ -77,7 +77,7 @@ def test_single_characters_rank_below_any_longer_match():
 
 
 def test_a_word_finds_just_the_words_that_have_its_stem():
-    manual = (Path(__file__).parents[2] / "docs" / "lifecycle.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guides/reviews.md").read_text(encoding="utf-8")
     words = sorted(set(re.findall("[a-z]+", manual.lower())))
     stems = snowballstemmer.stemmer("english").stemWords(words)
     runtime, graph = Runtime(), MemoryGraph([{"text": word} for word in words])

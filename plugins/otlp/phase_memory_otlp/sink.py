@@ -34,9 +34,33 @@ _FIRST_PAUSE_SECONDS = 0.1
 
 
 class OtlpSink:
-    """Returns once the receiver has accepted every record. Most options are `Endpoint`'s.
+    """Sends each event over OTLP/HTTP, as the JSON of an OCSF 1.8.0 API Activity (class 6003).
 
-    One that is left out is read from `OTEL_EXPORTER_OTLP_*`. `timeout` includes every retry.
+    - `url` gets `/v1/logs` added, and defaults to `http://localhost:4318`. Redirects and proxy
+      variables are not followed.
+    - `token` is a bearer token. It and `headers` travel beyond loopback only over TLS, unless you
+      set `allow_cleartext`.
+    - `ca_file` is the authority to trust. `client_cert_file` is a client certificate in PEM, with
+      its key unless that is in `client_key_file`.
+    - `timeout` is in seconds, 5 by default, and includes the retries after a failed connection or a
+      429, 502, 503 or 504.
+    - `compression` can be `gzip`. An event larger than `max_request_bytes` is not sent.
+    - `service_name` names the source in the collector.
+
+    The URL, headers, timeout, compression and certificates that you leave out are read from
+    `OTEL_EXPORTER_OTLP_LOGS_*`, or else from `OTEL_EXPORTER_OTLP_*`. Headers from there are also
+    sent to a `url` that you give; `headers = {}` prevents that. If those variables choose gRPC, you
+    must give `url`. An export that is rejected, even in part, raises `AuditError`.
+
+    A record has these fields:
+
+    - `api.operation`, `actor.user.name`, `resources` and `time` say what was done, by whom, to what
+      and when. `activity_id` says whether it creates, reads, updates or deletes.
+    - `action_id` is 1 if allowed, 2 if denied and 3 if only observed. `status_detail` is the
+      gateway's reason.
+    - `status_id` is 1 for `done`, 2 for `aborted` and 99 for `intent`.
+    - `metadata.uid` is the same for a record that arrives twice.
+    - `raw_data` is the event's exact line, and `unmapped` has its other fields.
     """
 
     name = "otlp"

@@ -63,7 +63,14 @@ class _Head(NamedTuple):
 
 
 class PostgresSink:
-    """Every host needs the same `signing_key`: the line that `init` writes to keys/signing.key."""
+    """Keeps one verifiable audit log for many hosts. Each event is sealed as it is written.
+
+    Every host needs the same `signing_key`, which is the line that `init` writes to
+    `keys/signing.key`. It should sign no other log. The other options are those of the store.
+
+    The log is in the tables `log_events`, `log_hashes` and `log_head`. In SQL, an event is
+    `convert_from(line, 'UTF8')`. The `audit` commands need only `url` and the right to SELECT.
+    """
 
     name = "postgres"
     key_file = None

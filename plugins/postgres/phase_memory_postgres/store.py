@@ -49,9 +49,25 @@ _FEW_IDS = 100
 
 
 class PostgresStore:
-    """`timeout` is the seconds to wait for the server, and `lock_timeout` for another writer.
+    """Keeps graphs, their history and reviews in PostgreSQL, for many hosts. Tested on version 15.
 
-    With `rewrite`, a deletion rewrites the table, during which every host's reads wait.
+    - `url` is a libpq URL or connection string. Beyond loopback, `sslmode` defaults to
+      `verify-full`. Use `password` for one that would need escaping.
+    - `schema` is where the tables are made on first use.
+    - `timeout` is the seconds to wait for a statement, and `lock_timeout` for another writer.
+    - `max_connections` is for each process. The sink takes one more.
+    - With `rewrite`, a deletion rewrites the table with `CLUSTER`, which needs its owner's role and
+      makes every host's reads wait. If that cannot finish, `doctor` tries again.
+
+    During an outage, operations raise `StoreError`, and afterwards they reconnect. A change that
+    raised may still have been committed, and its events are then completed later.
+
+    PgBouncer works in session or transaction mode, with a pool of any size. A writer is idle in a
+    transaction while it works, so `idle_transaction_timeout` must allow for your longest import.
+    Turn on `tcp_keepalive`, which frees the lock of a host that has vanished.
+
+    You can upgrade from 0.2.0 one host at a time. The first paged list of reviews adds two indexes,
+    which needs the role that owns the table.
     """
 
     name = "postgres"

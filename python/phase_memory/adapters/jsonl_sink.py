@@ -38,10 +38,27 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class JsonlSink:
-    """Appends events to a private JSONL file, and signs checkpoints of the tree over its lines.
+    """Keeps the verifiable audit log in a JSONL file, for the threads and processes of one host.
 
-    Safe among threads, processes and forks, on a local disk. The key is `signing_key` itself,
-    or in `signing_key_file`, or else one that is made with the log and kept outside its folder.
+    `path` must be on a local disk. Each event is synced before its operation returns. Events are
+    sealed on closing, and `checkpoint_seconds` after the first unsealed one. At `max_bytes` the
+    file becomes a closed segment. After a failed sync, the sink refuses to write until it is
+    restarted.
+
+    The signing key is `signing_key`, which holds the line of a key file, or is in
+    `signing_key_file`, outside the log's folder. With neither, a new log gets a key in `keys/`
+    beside the config, or else in `phase-memory/keys/` under `$XDG_STATE_HOME`. Give each log its
+    own key, and in a container keep it in a variable or on a volume.
+
+    Beside a key file, the sink keeps its last checkpoint as `signing.ID.checkpoint`, and refuses a
+    log that was deleted or rolled back. To go on from an older log anyway, move that file
+    elsewhere. A key in a variable or a read-only folder has no such protection.
+
+    Several SQLite stores may share a log if their paths differ. Other stores need a log each. If
+    you copy a running workspace by hand, copy the log before the store.
+
+    On Windows, the file grows past `max_bytes` while another program reads it, and a new file's
+    name may not survive a power cut. Do not write one log from both Windows and WSL.
     """
 
     name = "jsonl"

@@ -9,7 +9,7 @@ from phase_memory.ports import AuditEvent
 
 
 class MemorySink:
-    """Keeps the latest events in memory. Nothing outlives the process."""
+    """Keeps the latest `max_events` events in `events`. Nothing outlives the process."""
 
     name = "memory"
 

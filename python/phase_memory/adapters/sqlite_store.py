@@ -60,7 +60,15 @@ _as_row = partial(tuple.__new__, Row)
 
 
 class SqliteStore:
-    """`timeout` is how many seconds a writer waits for another."""
+    """Keeps graphs, their history and reviews in one file, for the processes of one host.
+
+    `path` must not be on a network file system, and only its owner can read the file. `timeout` is
+    how many seconds a writer waits for another.
+
+    To erase, it rewrites the whole file, because SQLite's `secure_delete` leaves copies of rows
+    that have moved. That takes time in proportion to the file, and as much temporary space in
+    `SQLITE_TMPDIR` or `TMPDIR`.
+    """
 
     name = "sqlite"
 

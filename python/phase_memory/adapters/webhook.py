@@ -39,9 +39,23 @@ TYPES: dict[str, Callable[[AuditEvent], bool]] = {
 
 
 class WebhookSink:
-    """Posts a message for each of the `events` that an audit event is. It holds only that event.
+    """Posts a message when something happens, signed as in Standard Webhooks.
 
-    `timeout` is in seconds, for one message and its retries. Give two secrets while changing one.
+    A message has a `type`, a `timestamp`, and the audit event as its `data`. `events` chooses among
+    these types:
+
+    - `review.pending`: actions were left waiting, and `data.details.pending` has their ids.
+    - `review.approved` and `review.rejected`: a review was recorded.
+    - `action.applied` and `memory.deleted`: actions were applied, or deleted memories.
+    - `operation.denied` and `operation.failed`: an operation was refused, or failed.
+    - `audit.event`: any event was written.
+
+    A message is retried for `timeout` seconds under the same `webhook-id`. After a 410, the process
+    sends no more. To change the `secret`, give a list of both for a while.
+
+    `url` cannot have a query. Beyond loopback it needs `https://` or `allow_cleartext`, and
+    `ca_file` names a private authority. In a config, this sink is optional unless you set `required
+    = true`, and it cannot be the only one.
     """
 
     name = "webhook"

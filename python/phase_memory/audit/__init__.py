@@ -1,7 +1,7 @@
 """The verifiable log: its tree, signatures and proofs. Nothing here knows how a log is stored.
 
 A sink keeps lines, the hashes that `Tree.extend` gives and the checkpoint that `sign_checkpoint`
-gives, and reads them back as a `phase_memory.ports.AuditLog`. See docs/log-format.md.
+gives, and reads them back as a `phase_memory.ports.AuditLog`. See docs/reference/formats.md.
 """
 
 from phase_memory.audit.certificate import verify_certificate

@@ -20,7 +20,21 @@ def sign_certificate(key: SigningKey, statement: Mapping[str, Any]) -> str:
 
 
 def verify_certificate(certificate: str | bytes, key: PublicKey) -> dict[str, Any]:
-    """The statement. Raises `LogDamaged` unless this key, or a successor of it, has signed it."""
+    """Check an erasure's certificate, and return its statement.
+
+    Raises `LogDamaged` unless this key, or a successor of it, has signed it. The statement has:
+
+    - `case`, `requesters`, `reviewers`, `requested_at` and `issued_at`.
+    - `subject`, a keyed digest of the tenant.
+    - `complete`, if every store was read back and nothing was left or unreadable.
+    - `stores` and `own_records`, which count what was `deleted`, `rewritten`, `left` and
+      `unreadable`, and say where copies may be `kept`.
+    - `unreached`, the backends that were down or left out, and `open`, if it can be resumed.
+    - `mentions_searched`, if any was given, and `events_with_a_mention`, which counts the earlier
+      events of the log that have one.
+    - `replayed`, if this is the repetition after a restore.
+    - `not_covered`, which says in words what no erasure reaches.
+    """
     text = certificate if isinstance(certificate, str) else certificate.decode(errors="replace")
     lines = text.removeprefix("\ufeff").strip().splitlines()
     note = "".join(f"{line.rstrip()}\n" for line in lines).encode(errors="replace")

@@ -28,6 +28,8 @@ _PROOF = re.compile(
 
 
 class Checkpoint(NamedTuple):
+    """How many events a log had when it was signed, and the root of their tree."""
+
     size: int
     root: bytes
 
@@ -67,6 +69,7 @@ def sign_checkpoint(key: SigningKey, tree: Tree, *, archived: bool = False) -> b
 def verify_checkpoint(
     note: bytes, key: PublicKey, what: str = "the checkpoint", *, archived: bool = False
 ) -> Checkpoint:
+    """Read a signed checkpoint. Raises `LogDamaged` unless `key`, or a successor, signed it."""
     return follow_checkpoint(note, key, what, archived=archived)[0]
 
 

@@ -89,10 +89,17 @@ class GroupCommit:
 
 
 class OptionalSink:
-    """Queues up to `max_events` for `sink`, and writes them on a thread of its own.
+    """A sink that no operation waits for. In the config, set `required = false` in its table.
 
-    `patience` is the seconds after which a write counts as hanging, and that `close` waits.
-    A batch that fails is not tried again, since part of it may have arrived.
+    At least one sink must be required. An optional one is written from a queue of `max_events`
+    events, 10,000 by default.
+
+    - A batch that fails, or an event that finds the queue full, is dropped and counted.
+    - After a write fails or hangs for `patience` seconds (one by default), envelopes carry the
+      diagnostic `optional_sink_failed` until a write succeeds. The logger `phase_memory` warns too.
+    - Closing or exiting waits that long for the queue. A forked child that leaves by `os._exit`, as
+      `multiprocessing` does, must close its runtime first.
+    - A sink that cannot be built, for example with a bad option, still stops start-up.
     """
 
     def __init__(self, sink: AuditSink, *, max_events: int = 10_000, patience: float = 1.0) -> None:

@@ -82,6 +82,7 @@ def verify_inclusion(
 
 
 def prove_consistency(hashes: ReadHashes, old_size: int, size: int) -> list[bytes]:
+    """The hashes which show that the tree of `old_size` is the start of the tree of `size`."""
     subtrees = _descend(old_size, size, to_leaf=False)
     return _roots(hashes, subtrees[1:] if subtrees[0].start == 0 else subtrees)
 

@@ -84,7 +84,10 @@ def verify_log(
     kept: bytes | None = None,
     progress: Callable[[int], None] = lambda _: None,
 ) -> Verified:
-    """Raise `LogDamaged` unless the log is as `key` signed it and continues checkpoint `kept`."""
+    """Raise `LogDamaged` unless the log is as `key` signed it and continues checkpoint `kept`.
+
+    To get the `log` of a `jsonl` sink, call `JsonlSink.open_log(path)`, and close it afterwards.
+    """
     note, _, archive_note = log.seal()
     if note is None:
         raise LogDamaged("the checkpoint is missing, so nothing vouches for the events")

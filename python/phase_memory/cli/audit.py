@@ -58,7 +58,14 @@ def log(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the events, one a line.")] = False,
 ) -> None:
-    """List events, oldest first."""
+    """List events, oldest first.
+
+    An event's verdict is `allowed`, `denied`, `failed` (allowed, and then aborted) or `observed` (a
+    wrapper only watched). --tenant leaves out the calls that were made for all tenants.
+
+    A `*` marks an event that is not sealed yet. A `?` marks a stray, which no writer vouches for
+    and which --json leaves out.
+    """
     wanted = Filter(
         actor or (),
         read_names("--operation", operation, MemoryOperation),
@@ -102,7 +109,19 @@ def trace(
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """List what became of a memory, or of a source's or a run's. Exits 1 if it could not look."""
+    """List what became of a memory, a source or a run.
+
+    Name a memory by its id, its LangGraph key or its MCP entity's name. The log holds keys and
+    names as digests, so those need the workspace's digest key. For events of release 0.2.0 or
+    earlier, give a LangGraph key its --namespace, and name an MCP observation by its id.
+
+    --source and --run cover every graph and tenant. They list the operations of those runs, what
+    became of their writes, and in turn every run that recalled one of them. They cannot show a run
+    that read the source and wrote nothing, or a memory that was derived from a planted one without
+    recalling it. `undo --dry-run` finds the latter.
+
+    Exits 1 if some events could not be searched, and says why.
+    """
     given = {"NODE": node, "--source": prefix, "--run": run}
     if sum(each is not None for each in given.values()) != 1:
         raise InvalidInput("give one of a memory's name, --source and --run")
@@ -139,7 +158,19 @@ def match(
     ] = "-",
     as_json: o.AsJson = False,
 ) -> None:
-    """Name the recorded recall that produced a prompt's memory text. Exits 1 if none did."""
+    """Name the recall that produced a prompt's memory text.
+
+    Give it the memory text, a whole prompt, or a model request in JSON. It needs the workspace's
+    digest key.
+
+    Memories from `compile` match if none was edited, added, dropped or moved. Memories in your own
+    layout match if each is a line, a bullet, a paragraph or a JSON string. LangGraph items match if
+    each value is there, as JSON or as Python prints it. A value of up to about eight keys may have
+    them in another order.
+
+    If nothing matches, the nearest recalls are shown. Exits 1 unless a sealed recall that was
+    enforced, and not only observed, produced the text.
+    """
     from phase_memory.recall.activation import PREAMBLE
 
     keys = _digest_key(source.config).history
@@ -182,7 +213,17 @@ def report(
     kept: s.Kept = None,
     tenant: OneTenant = None,
 ) -> None:
-    """Write one self-contained page for a security review. Exits 1 if the log is damaged."""
+    """Write one self-contained page for a security review.
+
+    The page lists the latest 200 reviews and deletions, and the oldest 200 open actions. Calls that
+    were only observed have their own section, and do not count in the other figures. With --tenant,
+    such calls may name another tenant's items.
+
+    With --log and no --config, the policy and the open actions are worked out from the log. That
+    misses a lifecycle plan's proposals, archived requests and some withdrawals.
+
+    Exits 1 if the log is damaged.
+    """
     from phase_memory.audit.report import Summary, render, reported_entries
     from phase_memory.cli.audit_workspace import read_workspace
 
@@ -260,7 +301,13 @@ def _print_events(heading: str, rows: Sequence[tuple[Entry, str]], sealed: int) 
         say(f"  {used} {_MARKS[used]}")
 
 
-app = Group(help="Verify the audit log, and answer questions from it.")
+app = Group(
+    help="""Verify the audit log, and answer questions from it.
+
+    These commands read the log of the first sink that keeps one, or --log, and verify it first. On
+    a damaged log, `log`, `trace`, `match` and `report` still answer, and then exit 1.
+    """
+)
 app.add()(log)
 app.add()(audit_proofs.verify)
 app.add()(audit_proofs.checkpoint)

@@ -26,7 +26,15 @@ def verify(
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Check that the log is whole and as it was signed. Exits 1, naming the place, if not."""
+    """Check that the log is whole and as it was signed.
+
+    Without --key, it trusts the key in the log's own folder. It counts the events that are unsealed
+    or archived, and lists each hand-over to a new key. Archived events are checked only with
+    --archive; without it, even a retired key can claim that events were archived. With --proof, a
+    newer key accepts no proof that an older one signed, so make that proof again.
+
+    Exits 1 if the log is damaged, and names the file and the line.
+    """
     if proof is not None:
         if kept is not None or source.path or source.archives:
             raise InvalidInput("--proof is checked by itself; give it with --key alone")
@@ -54,7 +62,11 @@ def checkpoint(
     config: o.ConfigFile = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Verify the log and print its checkpoint. Kept elsewhere, it exposes a later rollback."""
+    """Verify the log and print its checkpoint.
+
+    Keep it on another machine. `audit verify --checkpoint` then exposes a rollback or a rewrite of
+    the events that it covers.
+    """
     with s.LogSource(key, log, None, config) as source:
         status = source.intact(kept)
     if as_json:
@@ -98,7 +110,11 @@ def archive(
     config: o.ConfigFile = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Move the closed segments elsewhere. The rest still verifies. Needs the signing key."""
+    """Move the log's closed segments to another folder.
+
+    The log is verified first, and what remains still verifies. This needs the signing key. On
+    Windows it fails while a program reads a segment; nothing is lost, and you can run it again.
+    """
     loaded = load_config(o.require_config(config, "archiving needs the config that names the sink"))
     with ExitStack() as stack:
         for name, options in loaded.plugins["sinks"]:

@@ -18,7 +18,23 @@ def backup(
     actor: o.Actor = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Write the config, store and log to one file, even while in use."""
+    """Write the config, store and log to one file, even while in use.
+
+    The file holds every memory, unscrubbed and unencrypted, and only its owner can read it. It also
+    holds the workspace's files that a gateway, redactor or classifier reads, and any secret that is
+    written in the config. It leaves out the keys, the values of variables, backends' data, archived
+    segments and plugins' files outside the workspace. The command names those that apply. A config
+    that holds a key itself needs --with-keys.
+
+    The actor needs `graph.export` and `memory.reveal`. A log that does not verify is refused, and
+    so is a store that is behind its log or in PostgreSQL. Writers wait only for a moment. You need
+    room for a second copy of the store. If the command is killed, remove the `.part` files that it
+    left.
+
+    The file is an uncompressed tar archive, laid out as a workspace. Its last member is
+    `manifest.json`, in the format `phase_memory.backup.v1`, which lists the size and SHA-256 of
+    every other member. The manifest's own SHA-256 is logged.
+    """
     from phase_memory.runtime.backup import back_up
 
     path = o.require_config(config, "run it in a workspace, or give --config")
@@ -54,7 +70,19 @@ def restore(
 ) -> None:
     """Make a new workspace from a backup.
 
-    What the log has erased since the backup is erased again.
+    With --log, what was erased since the backup is erased again, as by `doctor --accept-store`. A
+    log that is damaged, does not continue the backup's or has no record of this backup is refused.
+    After `keys rotate`, give either the newest log with the latest keys, or no log and the keys of
+    the backup's time.
+
+    Set the config's variables first. The backup's own gateway must allow the actor
+    `store.repair.diagnostics`, `lifecycle.apply` and `memory.reveal`. The paths of the store, the
+    log and the keys are rewritten to lie within DIR.
+
+    No backend is opened, since the config may name a live one. If a person was erased since the
+    backup, the command therefore exits 1 although DIR is made. Put the backends' data in place, and
+    run `doctor --accept-store` there. If the command is killed, remove the `.DIR.*.part` folder
+    that it left.
     """
     from phase_memory.cli.workspace import show_accepted
     from phase_memory.runtime.restore import restore

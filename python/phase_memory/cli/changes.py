@@ -61,7 +61,14 @@ def plan_profile(
 
 @lifecycle_app.add("plan")
 def plan_lifecycle(cli: Invocation, graph: GraphId) -> None:
-    """List the actions that the profile calls for now. No memory is changed."""
+    """List the actions that the profile calls for now.
+
+    No memory is changed. The actions that need a review join the queue, with you as their
+    requester. Withheld memories are left out. A memory with no readable time counts from when it
+    was stored, and texts with something to scrub are never taken for duplicates.
+
+    On a backend it only plans the deletion of expired items, since those have no phases.
+    """
     envelope = cli.runtime.plan_lifecycle(graph, **cli.caller)
 
     def for_people(data: dict[str, Any]) -> None:
@@ -87,7 +94,12 @@ def apply_lifecycle(
     marker: Marker = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Apply actions. It is all or nothing in our store, and in each backend for each tenant."""
+    """Apply actions that are approved or need no review.
+
+    The actions on stored graphs are applied together or not at all. A backend's are applied
+    separately for each tenant. Each call that deletes rewrites a SQLite store, so apply deletions
+    together.
+    """
     if not actions and graph is None:
         raise InvalidInput("name the actions to apply, or their graph (--graph)")
     runtime, caller = cli.runtime, cli.caller
@@ -110,7 +122,12 @@ def apply_lifecycle(
 def forget(
     cli: Invocation, node: NodeId, graph: GraphId, marker: Marker = None, dry_run: DryRun = False
 ) -> None:
-    """Ask for a node, and all that derives from it, to be erased."""
+    """Ask to erase a memory and all that derives from it.
+
+    To delete a shared memory from which tenants' memories derive, give --all-tenants. If another
+    deletion takes some of this one's memories first, a new action replaces it and needs its own
+    approval.
+    """
     envelope = cli.runtime.request_delete(
         graph, node, approval_marker=marker, dry_run=dry_run, **cli.caller
     )
@@ -129,7 +146,15 @@ def label(
     marker: Marker = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Add labels to memories, or remove some. A backend's own data is not changed."""
+    """Add labels to memories, or remove some.
+
+    A pattern is written as in a shell, and is compared with ids, or with a backend's keys and
+    paths. A backend's own data is not changed, so only labels that were added here can be removed.
+
+    An added label counts at once, because it can only restrict. A label that the policy requires
+    would let readers in, so adding it waits for a review. A label also waits behind a pending
+    deletion or restriction of its memory. It counts meanwhile, and is lost if you reject it.
+    """
     envelope = cli.runtime.label(
         graph,
         nodes or (),

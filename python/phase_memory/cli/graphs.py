@@ -31,7 +31,24 @@ def import_graph(
         Option("--skip-invalid", help="Leave out bad records, and what may refer to them."),
     ] = False,
 ) -> None:
-    """Add a file's memories to a stored graph. What needs a review is left pending."""
+    """Add a file's memories to a stored graph.
+
+    A memory that is stored already is replaced, but keeps the restrictions that the new record does
+    not mention. Write `"labels": []` to remove its labels. A record without a tenant gets the
+    caller's, and one without an id gets a keyed digest. An edge without a tenant belongs to the
+    tenant of its ends. A field that [fields] maps is also stored under its usual name, so that it
+    outlives the mapping.
+
+    A new memory waits for a review if it has the id or the text of a deleted one, derives from one
+    that is deleted or waiting, or would take the place of another memory's missing source.
+
+    One bad or redacted record stops the whole import. With --skip-invalid it is left out, together
+    with the records that it names and those that refer to a missing memory. Mend them and import
+    the file again. Another tenant's record still stops the import, and so does a placeholder in a
+    new memory; to load such a copy, give --all-tenants.
+
+    A large import needs two to six times the size of its file in RAM.
+    """
     runtime, source = cli.runtime, o.input_file(file)
     with terminal.progress("Importing"):
         envelope = runtime.import_graph(source, graph, skip_invalid=skip_invalid, **cli.caller)
@@ -63,7 +80,17 @@ def export(
 ) -> None:
     """Write a stored graph as JSONL, as the policy allows.
 
-    Allowed nodes are scrubbed, and withheld ones become redacted records.
+    Allowed memories are scrubbed, and withheld ones become redacted records. To move a graph to
+    another workspace, export it with --raw and import it with --all-tenants and no [fields].
+    Restrictions and lineage come along, but history, reviews and the digests of deleted texts do
+    not.
+
+    A memory that waits for its deletion is exported as archived, and an import asks for the
+    deletion again. A restriction that waits for a review is written into the memory's
+    `derived_from` and `source_classes`; edit those to lift it.
+
+    A backend's export can be imported into a stored graph too. There, --raw refuses while an item
+    cannot be read.
     """
     cli.check_output(output)
     piped = None if cli.as_json else terminal.output_stream()
@@ -86,7 +113,11 @@ def show(
     revision: Annotated[int | None, Option(min=1, help="An earlier version.")] = None,
     raw: Raw = False,
 ) -> None:
-    """Show one stored node, or its redacted record if it is withheld."""
+    """Show one stored node, or its redacted record if it is withheld.
+
+    A backend item's earlier revisions are kept for `revisions_expire_after`, under [writes]. After
+    that they are never shown, and the next change to a backend, or `doctor`, removes them.
+    """
 
     def for_people(data: dict[str, Any]) -> None:
         fields = data["node"].items()
@@ -161,10 +192,10 @@ def mcp(
         Option(
             "--import",
             envvar="MEMORY_FILE_PATH",
-            help="The reference server's file, to take in once.",
+            help="The reference server's file. It is imported once for each graph and tenant.",
         ),
     ] = None,
-    max_tokens: Annotated[int, Option(min=1, help="The most that `recall` gives.")] = 2000,
+    max_tokens: Annotated[int, Option(min=1, help="The most tokens that `recall` gives.")] = 2000,
     labels: Annotated[
         list[str] | None, Option("--write-label", help="Put this label on what is written.")
     ] = None,
@@ -172,7 +203,7 @@ def mcp(
         str | None, Option("--write-zone", help="The trust zone of what is written.")
     ] = None,
     untrusted: Annotated[
-        bool, Option("--untrusted", help="Treat every write and deletion as untrusted.")
+        bool, Option("--untrusted", help="Hold every write and deletion for a review.")
     ] = False,
     config: o.ConfigFile = None,
     actor: Annotated[
@@ -185,7 +216,8 @@ def mcp(
 ) -> None:
     """Serve a stored graph to an MCP client.
 
-    It takes the place of the reference memory server.
+    It takes the place of the reference memory server, and needs a workspace. Without --tenant, what
+    the model writes is shared with every tenant. The policy options can only tighten the config's.
     """
     if find_spec("mcp") is None:
         raise ConfigError("the MCP server needs an extra: in a clone, pip install '.[mcp]'")

@@ -29,7 +29,21 @@ def rotate(
     actor: o.Actor = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Replace the signing key and the digest key. The log and the store go on as they are."""
+    """Replace the signing key and the digest key.
+
+    Nothing in the store or the log is rewritten. The actor needs `keys.rotate`. Each sink that
+    signs a log gets a new key, and the command exits 1 if one cannot. A running process picks up a
+    new signing key file at its next write, and a new digest key when it restarts.
+
+    The digest key grows by 64 hex digits each time, because it keeps its old secrets. Never shorten
+    it. Pseudonyms change unless `[writes] scrub` is on, so read a memory again before you edit it.
+
+    Use --save for keys that are in variables or in a read-only folder. Keys that are already in DIR
+    are used, so name a new folder for each rotation.
+
+    If the command is killed, run it again. Do not delete a `signing.key.next` that it left, since
+    the log may have been handed over to that key.
+    """
     from phase_memory.runtime.rotation import Rotation, rotate_keys
 
     rotation = Rotation(signing or not digest, digest or not signing, save, prepare)
@@ -71,7 +85,20 @@ def salvage(
     actor: o.Actor = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Export every stored graph without the digest key. Exits 1 if something must be redone."""
+    """Export every stored graph without the digest key.
+
+    The files are not scrubbed, and the actor needs `graph.export` and `memory.reveal`. A store that
+    is behind its log is refused. A memory whose deletion waits stays out of recall. After the
+    import that deletion is listed twice, and approving the later one settles both.
+
+    The command exits 1 if there is something to redo before agents read. Label backends' items
+    again from `backend-labels.json`. Ask again for their deletions, for unfinished erasures and for
+    other changes that were waiting. Review the trust zone `untrusted`, and resume none of the old
+    runs.
+
+    Profiles, origins, revisions and the digests of deleted texts are lost. The log still verifies,
+    but `audit match` cannot check old recalls, and `audit trace` cannot find old events by a name.
+    """
     from phase_memory.runtime.salvage import salvage
 
     loaded = load_config(o.require_config(config, _NO_CONFIG), with_keys=False)

@@ -132,7 +132,11 @@ def approve(
     key: KeyFile = None,
     apply: Annotated[bool, Option("--apply", help="Then apply it.")] = False,
 ) -> None:
-    """Approve an action on its present content, for one use."""
+    """Approve an action on its present content, for one use.
+
+    An action whose memories have changed since it was requested is stale. Reject it, and ask again.
+    With --all and --json, and without --apply, the output is a list of envelopes.
+    """
     verdict = {"approved": True, "reason": reason, "obligations": obligations or ()}
     chosen = _chosen(cli, action, every, graph, ("pending",))
     recorded = _record(cli, chosen, key, verdict)

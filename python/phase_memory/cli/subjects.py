@@ -35,7 +35,17 @@ def export(
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write the page.")] = None,
     archives: Archives = None,
 ) -> None:
-    """Write all that is kept of a person, unscrubbed. Exits 1 if a part could not be searched."""
+    """Write all that is kept of a person, unscrubbed.
+
+    The actor needs `subject.export` and `memory.reveal`. Exits 1 if a store or the log could not be
+    searched in full.
+
+    Each line of the JSONL has a `type`. The first is `export`, with the `stores`, the `counts`,
+    whether it is `complete` and what was `unreached`. A `memory` has its `text`, `record`,
+    `restrictions` and `origin`, and how often the log shows that it was `recalled`. The other types
+    are `revision`, `pending` (a write that waits or was rejected), `relation` (an edge) and
+    `mention` (the graph and id of someone else's memory).
+    """
     cli.check_output(output)
     is_page = output.lower().endswith((".html", ".htm"))
     if html and (is_page or html.resolve() == Path(output).resolve()):
@@ -81,7 +91,18 @@ def erase(
     ] = None,
     marker: Marker = None,
 ) -> None:
-    """Ask to erase a person from every store. Their memories leave recall at once."""
+    """Ask to erase a person from every store.
+
+    Their memories leave recall at once, and come back if the request is rejected. The actor needs
+    `subject.erase`, and the right to delete each memory. The tenant can store new memories
+    afterwards.
+
+    A mention needs at least 3 letters, 5 digits, or 2 Chinese or Japanese characters. Give a phone
+    number with its `+`, or as it is dialled within its country. Mentions are found in every key and
+    value of a record. One in an id or a file name is replaced by a made-up name. One in a label is
+    replaced too, and that memory is then withheld, since the label may have denied it. A waiting
+    write that had a mention needs a new approval.
+    """
     if "tenant" not in (context := cli.caller["policy_context"]):
         context.setdefault("all_tenants", True)
     envelope = cli.runtime.erase_subject(
@@ -103,7 +124,10 @@ def certificate(
     action: Annotated[str, Argument(metavar="ACTION", help="The erasure's action.")],
     output: OutputFile = "-",
 ) -> None:
-    """Write the signed certificate of an erasure. Exits 1 if that is not complete."""
+    """Write the signed certificate of an erasure.
+
+    Exits 1 if the erasure is not complete.
+    """
     envelope = cli.runtime.erasure_certificate(action, **cli.caller)
     if cli.as_json:
         terminal.print_json(envelope.to_dict())
@@ -121,7 +145,11 @@ def verify(
     key: Annotated[str, Option("--key", metavar="KEY", help="The log's public key, or its file.")],
     as_json: AsJson = False,
 ) -> None:
-    """Check a certificate with the public key alone. Exits 1 if it is false or incomplete."""
+    """Check a certificate with the public key alone.
+
+    A key from before a rotation works too. Exits 1 if the file was edited, if another key signed
+    it, or if it says that the erasure is not complete.
+    """
     public = read_key(key)
     assert public is not None
     try:

@@ -29,7 +29,23 @@ def undo(
     ] = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Ask to undo planted writes and their spread, in every store."""
+    """Ask to undo planted writes and their spread, in every store.
+
+    --source matches the beginning of a source, in any case and with or without `https://`. So
+    `shop.example` also matches `shop.example.org`, and `shop.example/` does not. Runs that recalled
+    a planted memory become untrusted.
+
+    A restored revision keeps the restrictions that good writes have added since. A later edit that
+    keeps a planted sentence is undone too. If two sources have written over each other, undo both,
+    in any order.
+
+    The actor needs `memory.undo`, and without --tenant also `memory.reveal`. Applying the action
+    also needs the right to make each deletion and edit. A backend that has no table in the config
+    can be reached only by calling `apply_lifecycle` in your application.
+
+    Exits 1 if something could not be searched or reached. That includes a write that was
+    interrupted inside a backend; look at that memory with `show`.
+    """
     if "tenant" not in (context := cli.caller["policy_context"]):
         context.setdefault("all_tenants", True)
     time = read_time("--since", since, timedelta())

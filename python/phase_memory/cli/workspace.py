@@ -25,7 +25,11 @@ def init(
     ] = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Write a commented config, keys and a .gitignore. Nothing is replaced."""
+    """Write a commented config, keys and a .gitignore.
+
+    No file is replaced. The config lets you do everything, and lets actors named `agent:*` recall,
+    add, edit and ask for deletions.
+    """
     from phase_memory.config.workspace import create_workspace
 
     written = create_workspace(folder, actor or login_name())
@@ -58,7 +62,23 @@ def doctor(
 ) -> None:
     """Check the workspace, and say how to mend it.
 
-    It tries each adapter, finishes interrupted work and checks the store.
+    It tries each plugin, which writes one event to each sink. Then it finishes interrupted work,
+    and checks the store and the backends. Exits 1 on a failure or damage. What it creates when run
+    as root belongs to the workspace's owner.
+
+    In a backend it checks every tenant's items unless you name one, which needs `memory.reveal`. A
+    wrapped store with no table in the config is named as not checked.
+
+    --accept-store acts for all tenants, and needs `store.repair.diagnostics`, `lifecycle.apply` and
+    `memory.reveal`. It erases again what was erased since the store was copied. Deletions that were
+    requested wait again, and approvals count as spent. A memory that was restricted since is
+    withheld until you ask for that change again and apply it; then reject the stale action. If an
+    event of release 0.2.0 leaves open which memory was erased, each candidate is held for a review.
+    To start afresh with the same log, remove the store first.
+
+    It also removes erased items and mentions that came back with a backend's older data. It cannot
+    know texts that were written around the wrapper, expired revisions or items that 0.2.0 deleted,
+    so run `subject erase` again for an erased person.
     """
     from phase_memory.runtime.checkup import check_adapters
 
@@ -156,7 +176,10 @@ def _show_store(envelope: Envelope) -> None:
 
 
 def plugins(config: o.ConfigFile = None, as_json: o.AsJson = False) -> None:
-    """List the installed plugins, their options, and which are in use."""
+    """List the installed plugins, their options, and which are in use.
+
+    This is the only command that imports plugins which the config does not name.
+    """
     path = config or find_config()
     loaded = path and load_config(path, expand=False)
     tables = loaded.plugins | {"backends": [*loaded.backends.values()]} if loaded else {}

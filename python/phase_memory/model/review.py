@@ -15,7 +15,15 @@ _UNDO = "undo:"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ReviewRecord:
-    """Approves or rejects the action with this id, on the content with these digests, once."""
+    """Approves or rejects the action with this id, on the content with these digests, once.
+
+    `Runtime.record_review` makes one. A record that you pass to `apply_lifecycle` yourself counts
+    if the gateway allows `review.record` to its reviewer and, unless it is signed, to the caller.
+    Its `obligations` reach the policy decision of whoever applies the action.
+
+    `signature` is Ed25519, in base64. It covers `phase-memory review v1`, a line feed, and the RFC
+    8785 form of the record without `signature`.
+    """
 
     review_id: str = field(default_factory=lambda: f"review:{os.urandom(16).hex()}")
     reviewed_action_id: str

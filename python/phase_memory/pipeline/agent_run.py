@@ -76,10 +76,11 @@ def _newest_of_each_owner(states: dict[str, _State], count: int) -> dict[str, _S
 
 
 class AgentRun:
-    """`Runtime.agent_run` makes one. Operations within `with run:` belong to it.
+    """One conversation or job, from `Runtime.agent_run`. Operations in `with run:` belong to it.
 
-    It can be entered any number of times, from any thread or task. Runs that are open within each
-    other share their sources, since what one model says reaches the other.
+    It follows asyncio tasks and `asyncio.to_thread`. In a thread that you start yourself, enter it
+    again. Runs that are open within each other share their sources, since what one model says
+    reaches the other.
     """
 
     def __init__(self, runs: AgentRuns, state: _State, pipeline: Pipeline) -> None:
@@ -115,7 +116,7 @@ class AgentRun:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        """The untrusted ones that it has read, in any turn or process."""
+        """The untrusted sources that this run has read, in any turn or process."""
         store = self._runs.store
         saved = stored.sources_of(store, [self.id]).get(self.id, []) if store else []
         return tuple(dict.fromkeys([*saved, *self._state.unsaved]))
@@ -125,7 +126,11 @@ class AgentRun:
         return bool(self.sources)
 
     def mark_untrusted(self, source: str, *more: str) -> None:
-        """The model has read this, such as a URL or `tool:search`. It is scrubbed and kept."""
+        """Record that the model has read an untrusted source, such as a URL or `tool:search`.
+
+        Sources are scrubbed. A run keeps 500 of them, of 500 characters each. Past that, an undo
+        counts it as having read any source.
+        """
         together = self._with_open_ones()
         try:
             sources = self._scrubbed([source, *more])
@@ -161,7 +166,9 @@ class AgentRun:
     ) -> T:
         """A tool's `arguments`, with the real values in place of this run's placeholders.
 
-        `actor` is the tool, as in `tool:mail`. The event counts the kinds, and holds no value.
+        `actor` is the tool, as in `tool:mail`, and needs `value.reveal` for each kind of value. The
+        event counts the kinds, and holds no value. A placeholder that the run was not shown in this
+        process is an error, so in another process, recall the memory again first.
         """
         together = self._with_open_ones()
         known = {name: value for run in together for name, value in run._state.shown.items()}

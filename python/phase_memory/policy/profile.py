@@ -35,11 +35,16 @@ def read_duration(value: Any) -> timedelta | None:
 
 
 class WriteRules(NamedTuple):
+    """What happens to a memory as it is written."""
+
     scrub: bool = False
+    """Whether to scrub imports, edits and summaries before they are stored. This cannot be undone.
+    Ids and policy fields stay as they are."""
     revisions_expire_after: timedelta | None = timedelta(days=30)
-    """Of a backend's items."""
+    """How long the earlier revisions of a backend's items are kept, or "never"."""
     untrusted: str = "review"
-    """Or `zone`, which stores an untrusted run's new memories in the trust zone `untrusted`."""
+    """With "review", an untrusted run's writes wait for a review. With "zone", its new memories are
+    stored at once, in the trust zone `untrusted`."""
 
 
 def read_settings(

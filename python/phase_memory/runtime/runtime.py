@@ -74,13 +74,25 @@ _ANY: Any = object()
 class Runtime:
     """The checkpoint between an agent and its memory. Safe to share among threads and forks.
 
-    With no arguments it allows every operation, scrubs with `patterns`, keeps its events and
-    graphs in memory, accepts approval markers and uses a public key for digests: that is for
-    tests and local work. `policy`, `fields`, `review`, `writes` and `reveal` are as the config's
-    tables of those names, and `store=False` leaves it without a store.
+    With no arguments it allows every operation, scrubs with `patterns`, keeps its events and graphs
+    in memory, accepts approval markers and uses a public key for digests. That is for tests and
+    local work. Otherwise use `from_config`, or pass 32 secret bytes as `key`. The keywords match
+    the config's tables, and `store=False` leaves it without a store. It runs exactly the redactors
+    that it is given, and all of its gateways must allow a call.
 
-    A change is applied if it needs no review, or has one. If not, no memory changes, and its
-    action is named in `data["pending"]`.
+    The operations share these keywords:
+
+    - `actor` is who asks, by default the login name.
+    - `policy_context` is a mapping with the keys of `PolicyContext`.
+    - `source_ref` tells the audit log where the input came from, by default its path.
+    - `dry_run` checks everything and stores nothing.
+    - `raw` withholds and scrubs nothing, and covers every tenant unless one is named. It needs
+      `memory.reveal`.
+    - `approval_marker` approves a change in the caller's name, if `allow_marker` is set.
+
+    A change is applied if it needs no review, or has one. Otherwise no memory changes, and its
+    action is named in `data["pending"]`. Another tenant's memory or action is `NotFound`. A call
+    with a wrong argument reaches no gateway, and is not logged.
     """
 
     def __init__(
@@ -189,13 +201,16 @@ class Runtime:
 
     @property
     def aio(self) -> "AsyncRuntime":
-        """The same operations, to be awaited."""
+        """The same operations, to be awaited. Each runs on a worker thread."""
         return AsyncRuntime(self)
 
     def bind(
         self, *, actor: str | None = None, tenant: str | None = None, policy_context: Context = None
     ) -> Self:
-        """This runtime for one actor and context. A call may only tighten the context."""
+        """This runtime for one actor and one context, to hand to code that you trust less.
+
+        Its calls may tighten the context, and are refused if they name another tenant or actor.
+        """
         asked = read_policy(policy_context, "policy_context")
         if tenant is not None:
             named = read_field(read_name, tenant, "tenant")
@@ -261,7 +276,10 @@ class Runtime:
         return Observer(backend, self._pipeline, storage, policy_context, actor)
 
     def backend(self, name: str) -> MemoryBackend:
-        """The backend of `[backends.NAME]`, to pass to `govern`. By itself it is not governed."""
+        """The backend of `[backends.NAME]`, to pass to `govern`. By itself it is not governed.
+
+        Its name works wherever a graph's id does, as does that of any backend that was wrapped.
+        """
         return self._backends.get(name)
 
     def backend_options(self, name: str, use: str) -> dict[str, Any]:
@@ -304,8 +322,17 @@ class Runtime:
     ) -> Envelope[results.Activation]:
         """Select the memories that may enter a prompt: `data["selected"]`, scrubbed, best first.
 
-        A string is the id of a stored graph. With `query`, best means most relevant to its words,
-        and memories without any are left out.
+        `graph` is a list of records, a mapping with `nodes` and `edges`, a `Path`, a binary stream
+        or a `MemoryGraph`. A string names a stored graph or a backend. If there is no such graph,
+        the result is empty and a diagnostic says so.
+
+        Memories are taken by `score`, and then in input order. One that does not fit what is left
+        of `max_tokens` is skipped, and selection stops after 1,000 of those in a row.
+
+        With a `query` of up to 10,000 characters, keyword relevance (BM25) comes before `score`,
+        and memories with none of its words are left out. Only the scrubbed text of allowed memories
+        is searched. Case and accents are ignored. English words match by their stems, and Chinese,
+        Japanese, Korean and Thai by pairs of characters.
         """
         budget = Budget(max_items, max_tokens, count_tokens or self.count_tokens, query)
         return self._recall(
@@ -326,7 +353,11 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Package]:
-        """Select as `plan_activation` does, and render the selection in `data["text"]`."""
+        """Select as `plan_activation` does, and render the selection in `data["text"]`.
+
+        The text holds no ids, and `<` and control characters are escaped so that no memory can
+        close its fence. `max_tokens` counts the memories without their fences.
+        """
         budget = Budget(max_items, max_tokens, count_tokens or self.count_tokens, query)
         return self._recall(
             Call(Op.PACKAGE_COMPILE, actor, source_ref, policy_context), graph, budget
@@ -344,8 +375,9 @@ class Runtime:
     ) -> Envelope[results.Presented]:
         """As `compile_package`, where `presenter` does the selecting and the rendering.
 
-        It is given only what is visible, and the receipt is for what it returns. Pass the same
-        `scrubbed` to each call, and only what has changed is scrubbed again.
+        It gets a `Visible`, with `nodes`, `edges` and `scrub(texts)`, and returns a `Presentation`
+        of its text and the nodes that it shows. Pass the same `scrubbed` to each call, and only
+        what has changed is scrubbed again.
         """
         from phase_memory.recall.presenting import Scrubbed, present
 
@@ -368,11 +400,19 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Export]:
-        """Every node in scope, in order: scrubbed if allowed, else as a redacted record.
+        """Copy every memory in scope, in order: scrubbed if allowed, else as a redacted record.
 
-        They are in `data["nodes"]`, or are written to `output` as JSONL; from a JSONL file that
-        streams. A string is a path. `progress` gets the size of each piece of input that is done.
-        With `skip_invalid`, records that cannot be read are left out, and counted.
+        The copy is in `data["nodes"]` and `data["edges"]`, or is written to `output` as JSONL. A
+        string is a path. A file appears whole or not at all, and only its owner can read it. An id
+        in which the scrubber finds something becomes a keyed digest.
+
+        From JSONL to an output, the work is streamed, and `progress` gets the size of each piece
+        that is done. Repeated ids are then not looked for. Memory use stays flat unless there are
+        edges, derived records or MCP entities, which take another pass to collect the ids. A pipe
+        is kept in an encrypted temporary file for that.
+
+        A bad record stops the job. With `skip_invalid` it is left out, along with the lines that
+        could be parts of it, and whatever refers to an absent record is withheld.
         """
         graph = Path(graph) if isinstance(graph, str) else graph
         check_distinct(as_file(graph), output)
@@ -399,8 +439,17 @@ class Runtime:
     ) -> Envelope[results.Export]:
         """Redact on other processes or machines, as one audited operation.
 
-        `job` gets a picklable function that redacts a batch of JSON lines. It runs that wherever
-        it likes, and returns the totals of each batch once.
+        `job` gets a picklable `redactor`, runs it wherever it likes, and returns the totals of each
+        batch once. `redactor(lines, first_row=1)` takes JSONL as bytes, and returns the redacted
+        lines and their totals. Edges and derived records need three steps first:
+
+        1. `redactor.survey(lines)` returns a batch's number of records and the ids it refers to.
+        2. `redactor.find(lines, ids, first_row)` returns what a batch says about those ids.
+        3. `redactor.knowing(found)` takes all of that, and returns the redactor to use.
+
+        Each process starts the configured plugins anew, so their files must be at the same paths
+        there. The pickle holds the workspace's key and the plugins' options, so send it only where
+        those may go. Notices are not collected.
         """
         from phase_memory.runtime.batches import BatchRedactor, add_totals
 
@@ -423,10 +472,11 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Scan]:
-        """What the memories hold, by ids, counts and kinds. A string is a stored graph's id.
+        """Report the credentials, personal data and gaps in labels that some memories hold.
 
-        It tells of withheld memories and of every tenant, so the gateway is asked as for a raw
-        export. `data["failed"]` has the kinds in `fail_on` that it found or could not rule out.
+        Pass a `Path` for a file, and a string for a stored graph or a backend. A scan covers
+        withheld memories and every tenant, so it needs `graph.export` and `memory.reveal`.
+        `data["failed"]` has the kinds in `fail_on` that it found or could not rule out.
         """
         from phase_memory.scan.operation import Scan
 
@@ -457,9 +507,8 @@ class Runtime:
     ) -> Envelope[results.PolicyDiff]:
         """What `reader`, by default the actor, would gain and lose under another config file.
 
-        A string is a stored graph's id. A candidate can be written to probe withheld content, so
-        the present gateway is asked as for a raw export. The candidate's sinks, store and keys are
-        never opened.
+        A string is a stored graph's id. The candidate's sinks, store and keys are never opened. A
+        candidate could probe withheld content, so this needs `graph.export` and `memory.reveal`.
         """
         from phase_memory.config.file import load_config
         from phase_memory.runtime.policy_diff import diff_policy
@@ -525,11 +574,7 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Export]:
-        """As `redact`, for a stored graph.
-
-        `raw` takes a backup: nothing is withheld or scrubbed, and unless the call or the config
-        names a tenant, every tenant is in it.
-        """
+        """As `redact`, for a stored graph or a backend."""
         from phase_memory.changes.inspection import export_graph
 
         with ExitStack() as stack:
@@ -672,7 +717,10 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.AuditReport]:
-        """The page of `audit report` in `data["html"]`, for the caller's tenant or for all."""
+        """The page of `audit report` in `data["html"]`, for the caller's tenant or for all.
+
+        Like `trace_node`, it verifies and reads the whole log, and leaves out archived events.
+        """
         from phase_memory.runtime.log_reading import audit_report
 
         ports = ("gateways", "redactors", "classifiers")
@@ -769,8 +817,15 @@ class Runtime:
     ) -> Envelope[results.Changed]:
         """Apply all of the actions, or raise `Denied` and apply none.
 
-        An action in the ledger may be given by its id. Reviews in the ledger count without being
-        passed. A backend's actions need a call of their own, and so do an undo and an erasure.
+        An action in the queue may be given by its id, and its recorded reviews count without being
+        passed. A backend's actions need a call of their own, and so do an undo and an erasure. If
+        an approval does not count, `Denied.code` says why:
+
+        - `review_required`: there is none, or the action was altered.
+        - `review_stale`: the memories have changed since.
+        - `review_rejected`, `review_expired`, `review_used`: it no longer holds.
+        - `review_mismatch`, `review_by_requester`, `review_unsigned`: it is another action's, is
+          the requester's own, or lacks a listed reviewer's signature.
         """
         from phase_memory.changes import applying, proposals, submitted
 
@@ -802,7 +857,7 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Changed]:
-        """Move a node up one phase."""
+        """Move a node up one phase. A withheld node cannot be stabilized or compacted."""
         from phase_memory.changes import requests
 
         call = _call(
@@ -824,7 +879,10 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Changed]:
-        """Archive nodes of one class, and derive from them the node in `data["created"]`."""
+        """Archive nodes with the same restrictions, and derive one node from them.
+
+        Its text is `summary`, or else their texts merged. `data["created"]` names it.
+        """
         from phase_memory.changes import requests
 
         call = _call(
@@ -875,7 +933,7 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Changed]:
-        """Keep a node, but take it out of recall."""
+        """Take a node out of recall. `refresh` with `fields={"archived": False}` brings it back."""
         from phase_memory.changes import requests
 
         call = _call(
