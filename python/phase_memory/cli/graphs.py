@@ -203,7 +203,11 @@ def mcp(
         str | None, Option("--write-zone", help="The trust zone of what is written.")
     ] = None,
     untrusted: Annotated[
-        bool, Option("--untrusted", help="Hold every write and deletion for a review.")
+        bool,
+        Option(
+            "--untrusted",
+            help="Treat every write and deletion as untrusted, for a model that reads the web.",
+        ),
     ] = False,
     config: o.ConfigFile = None,
     actor: Annotated[
