@@ -14,7 +14,7 @@ FAILED, BAD_INPUT, REFUSED = 1, 2, 3
 def main(arguments: list[str] | None = None) -> None:
     """Results go to standard output. Notes, progress and errors go to standard error.
 
-    Where a command takes a file, `-` stands for a pipe. On a terminal, control characters in
+    In place of a file of memories, `-` stands for a pipe. On a terminal, control characters in
     memories and names are spelled out, but a pipe gets JSON and JSONL as they are.
 
     | Exit status | Meaning |
