@@ -7,7 +7,7 @@ RUST_SOURCES := Cargo.toml $(shell find rust -type f)
 export PYO3_PYTHON := $(abspath $(BIN)/python)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 
-.PHONY: build demo inbox test lint docs bench bench-all fuzz dist
+.PHONY: build demo inbox test lint docs bench fuzz dist
 
 build: $(BUILT)
 
@@ -39,8 +39,6 @@ docs: $(BUILT)
 
 bench: .venv/.peers
 	$(BIN)/python benches/headline.py
-
-bench-all: .venv/.peers .venv/.plugins
 	@for bench in benches/bench_*.py; do $(BIN)/python $$bench || exit 1; done
 
 fuzz: $(BUILT)
