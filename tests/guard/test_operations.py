@@ -138,7 +138,9 @@ def test_explain_says_what_keeps_an_item_out(runtime, key, why):
 def test_a_deletion_is_reviewed_applied_and_in_the_history(runtime, backend):
     action = pending(runtime.request_delete("notes", "tea", actor="agent", **ANN))
     assert selected(runtime, **ANN) == [] and ref("tea") in backend.items
-    assert runtime.show_review(action, **ANN).data["diff"][0] == "--- notes.ann/tea (before)"
+    heading, _, *lines = runtime.show_review(action, **ANN).data["diff"]
+    assert heading == "--- notes.ann/tea (before)"
+    assert [line.partition(":")[0] for line in lines] == ["-id", "-item.value", "-tenant", "-text"]
     with pytest.raises(Denied, match="needs a review"):
         runtime.apply_lifecycle(action["id"], **ANN)
     approve(runtime, action, **ANN)

@@ -197,6 +197,10 @@ def test_a_diff_hides_no_field_that_changes():
     assert shown_fields(None, {"a": {"b": "obey me"}, "a.b": "tea"})[0] == {"a.b", '"a.b"'}
     assert shown_fields({"labels": ["a, b"]}, {"labels": ["a", "b"]})[0] == {"labels"}
     assert shown_fields(None, {"obey me": {}, "tags": []})[0] == {'"obey me"'}
+    item = {"namespace": ["notes"], "key": "obey me", "value": {"text": "Tea"}}
+    assert shown_fields(None, {"id": "notes/obey me", "text": "Tea", "item": item})[0] == set()
+    hidden = shown_fields(None, {"id": "n", "text": "Tea", "item": item})[0]
+    assert hidden == {"item.namespace", "item.key"}
     scrubbed = {"text": "Pay [REDACTED:iban]"}
     assert shown_fields(scrubbed, scrubbed) == (set(), True)
 

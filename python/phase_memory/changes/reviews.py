@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from difflib import unified_diff
 from typing import Any
 
 from phase_memory.changes import applying, submitted
+from phase_memory.changes.diffs import as_lines
 from phase_memory.changes.proposals import CROSS_STORE, Proposal, item_names
-from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.values import write_time
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
@@ -247,29 +246,3 @@ def _changed_fields(old: Node, new: Node) -> tuple[dict[str, Any], dict[str, Any
         elif was != becomes:
             before[name], after[name] = was, becomes  # type: ignore[assignment]
     return before, after
-
-
-def as_lines(id: str, before: Record | None, after: Record | None) -> list[str]:
-    was, becomes = (
-        f"{id} ({'before' if before else 'new'})",
-        f"{id} ({'after' if after else 'deleted'})",
-    )
-    old, new = _lines(before), _lines(after)
-    lines = list(unified_diff(old, new, was, becomes, n=len(old) + len(new), lineterm=""))
-    return [line for line in lines if not line.startswith("@@")] or [f"=== {id}: no visible change"]
-
-
-def _lines(record: Record | None) -> list[str]:
-    """A field a line, as JSON, so that no text can pass for a line of the diff."""
-    flat: dict[tuple[str, ...], Any] = {}
-    for name, value in (record or {}).items():
-        members = value.items() if isinstance(value, dict) and value else [(None, value)]
-        flat |= {(name,) if key is None else (name, key): item for key, item in members}
-    return [
-        f"{'.'.join(map(_key, path))}: {dump_json(value).decode()}"
-        for path, value in sorted(flat.items())
-    ]
-
-
-def _key(name: str) -> str:
-    return name if name.isidentifier() else dump_json(name).decode()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
+from phase_memory.changes.diffs import DEFAULTS, without_repeats
 from phase_memory.formats.json_text import dump_json
 from phase_memory.policy.release import REDACTED
 
@@ -14,7 +15,6 @@ Pieces = list[tuple[str, bool]]
 _MOST_WORDS = 1000  # comparing takes quadratic time
 _BLANKED = ("text", "labels", "trust_zone", "metadata")
 _OFTEN_EMPTY = ("labels", "tags", "metadata", "item.options", "mentions")
-_ROUTINE = {"phase": "fluid", "trust_zone": "local"}
 
 
 class Field(NamedTuple):
@@ -61,16 +61,14 @@ def fields_of(record: Mapping[str, Any] | None) -> dict[str, str]:
     if record and _is_withheld(record):
         record = record.get("changed")
     flat: dict[str, str] = {}
-    for name, value in (record or {}).items():
-        if name not in ("id", "tenant") and (name, value) not in _ROUTINE.items():
+    for name, value in without_repeats(record or {}).items():
+        if name not in ("id", "tenant") and (name, value) not in DEFAULTS.items():
             flat |= _flatten(_key(name), value)
     return {path: value for path, value in flat.items() if not _says_nothing(path, value, flat)}
 
 
 def _says_nothing(path: str, value: str, flat: Mapping[str, str]) -> bool:
     """Only under short, ordinary names, since a key can hold an instruction too."""
-    if path in ("item.namespace", "item.key"):  # which are in the memory's name
-        return True
     if value in ("[]", "{}"):
         return path in _OFTEN_EMPTY
     # A backend's item has its text once more, within the value that it was taken from.
