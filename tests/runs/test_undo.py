@@ -471,3 +471,11 @@ def test_a_source_is_found_as_people_write_it(given):
         memory.put("a", PLANTED)
     assert ask(runtime, source=given.format(url=url))["requests"]
     assert not ask(runtime, source=" ")["requests"]
+
+
+@pytest.mark.parametrize("item", [5, None, "a hat", {"namespace": ["shop"], "key": "k"}])
+def test_a_stored_memorys_own_field_called_item_is_just_a_field(item):
+    memory = InGraph(Runtime())
+    plant(memory, "order", item=item)
+    assert undo(memory.runtime)["names"] == {}
+    assert memory.runtime.export_graph("g", raw=True).data["nodes"] == []

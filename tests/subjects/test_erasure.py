@@ -11,6 +11,7 @@ import pytest
 
 import people
 from people import EVERYONE, MENTIONS, OPS, TENANT, files_with, memories, of, reopen
+from phase_memory import Runtime
 from phase_memory.audit import PublicKey, verify_certificate
 from phase_memory.runtime.backup import back_up
 from phase_memory.runtime.restore import restore
@@ -250,3 +251,21 @@ def test_an_erasure_that_was_only_requested_waits_again_in_a_restored_store(work
         runtime.record_review(action, approved=True, actor="reviewer", **EVERYONE)
         assert counts(apply(runtime, action)["erasure"]) == COUNTS
     check_erased(workspace, before)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize(
+    "item", [5, None, "a value pack", ["value"], {"namespace": ["shop"], "key": "k", "value": {}}]
+)
+def test_a_memorys_own_field_called_item_is_just_a_field(item, waits):
+    runtime = Runtime()
+    with runtime.agent_run() as run:
+        if waits:
+            run.mark_untrusted("https://shop.example")
+        runtime.import_graph([node("order", "Sold to Quilla Zorbek", item=item)], "g", **of("bob"))
+    assert apply(runtime, approved(runtime))["erasure"]["complete"]
+    for action in runtime.list_reviews(**of("bob")).data["actions"]:
+        runtime.record_review(action, approved=True, **of("bob", "reviewer"))
+        runtime.apply_lifecycle([action], **of("bob"))
+    (stored,) = runtime.export_graph("g", raw=True).data["nodes"]
+    assert stored == node("order", "Sold to [ERASED]", item=item, tenant="bob")

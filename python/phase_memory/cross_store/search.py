@@ -17,7 +17,7 @@ from phase_memory.model.origin import Origin
 from phase_memory.model.review import OPEN, Case
 from phase_memory.pipeline.run import OperationContext
 from phase_memory.store import ledger, origins, records
-from phase_memory.store.rows import LABELS, NODE, ORIGIN, SHARED
+from phase_memory.store.rows import ITEM, LABELS, NODE, ORIGIN, SHARED
 from phase_memory.store.transaction import Transaction
 
 RESTORE, REMOVE, RELABEL, REMOVE_EDGE = "restore", "remove", "relabel", "remove_edge"
@@ -106,7 +106,8 @@ class Search:
         with noting_failure(tx, graph, self._failures):  # they are held all the same
             own = {each for each in addresses.values() if self.is_ours(each[0])}
             found = self._stores.open(graph).find(self._ctx, own)
-            self.names |= proposals.item_names(tx, (each.record for each in found))
+            items = (each.record for each in found if each.row.shelf == ITEM)
+            self.names |= proposals.item_names(tx, items)
             gone = own - {each.row[2:4] for each in found}
         for place, address in addresses.items():
             if address in gone:

@@ -45,10 +45,16 @@ def loses_a_label(old: NodeClass, new: NodeClass) -> bool:
     return (old.labels, old.tags) != (new.labels, new.tags) and not new.reauthorization
 
 
-def clean_record(tx: Transaction, mentions: Mentions, record: Record, tenant: str) -> Any:
-    """Of a node, an edge, or a backend's item in the ledger's form."""
+def clean_record(
+    tx: Transaction, mentions: Mentions, record: Record, tenant: str, *, is_item: bool = False
+) -> Any:
+    """A node or an edge without its mentions.
+
+    `is_item` says that it is the ledger's record of a backend's item. The record cannot say so
+    itself, since any memory may have a field called `item`.
+    """
     old = records.PARSER.read(record, 0)
-    own = record.get("item", {}) if "value" in record.get("item", {}) else {}
+    own = record.get("item", {}) if is_item else {}
     ids = [*old.handles, *source_ids(old.sources), *own.get("namespace", ()), own.get("key", "")]
     ids += [str(record[key]) for key in ("id", "source", "target") if key in record][:2]
     clean = mentions.replace(record, renamed(mentions, ids, [tenant, old.node_class.tenant]))
@@ -122,13 +128,15 @@ def clean_case(tx: Transaction, mentions: Mentions, case: Case) -> Case:
     """Its action keeps its id, so one whose content has changed can no longer be applied."""
     action, content, present = case.action, case.content, case.present
     names = renamed(mentions, (), [case.id, case.tenant, action["graph_id"], case.requested_at])
+    is_item = "outside" in action["parameters"]
 
     def clean(record: Any) -> Any:
         try:
-            new = clean_record(tx, mentions, record, case.tenant)
+            new = clean_record(tx, mentions, record, case.tenant, is_item=is_item)
         except InvalidInput:
             return mentions.replace(record, names)
-        names.update({record["id"]: new["id"]} if "item" in record else {})
+        if is_item and "item" in record:
+            names[record["id"]] = new["id"]
         return new
 
     present = present and clean(present)
