@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness import race
+from harness import met, race
 from phase_memory import Runtime
 from phase_memory.config.workspace import create_workspace
 from phase_memory.pipeline.events import login_name
@@ -65,5 +65,5 @@ if __name__ == "__main__":
             seconds = race({name: writers(runtime) for name, runtime in runtimes.items()})
     for name, taken in seconds.items():
         times = taken / seconds["bare"]
-        verdict = "met" if times <= TARGET else "MISSED"
+        verdict = met(times <= TARGET)
         print(f"  {name:<20}{taken * 1000:>6.0f} ms {times:>6.2f}x (target {TARGET}x: {verdict})")

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import race, report
+from harness import met, race, report
 from nodes import POLICY, make_nodes, with_addresses, write_nodes
 from phase_memory import Runtime
 from phase_memory.config.plugins import activate
@@ -54,7 +54,7 @@ def compare(source: Path, count: int, title: str, redactors: list | None) -> Non
     seconds = race({name: contender(name, each) for name, each in (("none", []), ("ten", ten))})
     report(f"{title}, by the number of classifiers", seconds, count, "nodes")
     added, added_cpu = seconds["ten"] / seconds["none"] - 1, min(cpu["ten"]) / min(cpu["none"]) - 1
-    verdict = "met" if added <= 0.5 else "MISSED"
+    verdict = met(added <= 0.5)
     print(f"  -> ten add {added:.0%} (target 50%: {verdict}), and {added_cpu:.0%} of CPU time")
     print(f"     they withhold {withheld['ten'] - withheld['none']:,} more nodes")
 

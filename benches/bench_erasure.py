@@ -14,7 +14,7 @@ from pathlib import Path
 
 import orjson
 
-from harness import race, report
+from harness import met, race, report
 from phase_memory import Runtime
 from phase_memory.config.workspace import create_workspace
 
@@ -76,7 +76,7 @@ def measure(root: Path, nodes: int) -> float:
     seconds = race(contenders, 3, start_afresh)
     report(f"Erasing {nodes // 100:,} of {nodes:,} memories", seconds, nodes, "memories")
     times = seconds["phase-memory"] / seconds["bare"]
-    verdict = "met" if times < TARGET else "MISSED"
+    verdict = met(times < TARGET)
     target = f" (target under {TARGET}x: {verdict})" if nodes == NODES else ""
     print(f"  -> phase-memory takes {times:.2f}x the time{target}")
     shutil.rmtree(prepared)

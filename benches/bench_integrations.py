@@ -12,7 +12,7 @@ import offline
 # isort: split
 from langgraph.store.memory import InMemoryStore
 
-from harness import race
+from harness import met, race
 from phase_memory import Runtime
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.audit import SigningKey
@@ -41,7 +41,7 @@ def compare(title, plain, governed, search, rounds):
     print(f"\n{title}\n  {'unwrapped':<14}{best['plain'] * 1000:>9.3f} ms")
     for name in governed:
         added = best[name] / best["plain"] - 1
-        verdict = f" (target 10%: {'met' if added < 0.1 else 'MISSED'})" * (name == "memory sink")
+        verdict = f" (target 10%: {met(added < 0.1)})" * (name == "memory sink")
         print(f"  {name:<14}{best[name] * 1000:>9.3f} ms {added:+8.1%}{verdict}")
 
 

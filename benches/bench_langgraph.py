@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 from langgraph.store.base import PutOp
 from langgraph.store.sqlite import SqliteStore
 
-from harness import race
+from harness import met, race
 from phase_memory import Runtime
 from phase_memory.integrations.langgraph import GovernedStore
 
@@ -103,10 +103,10 @@ def cost_of(work, inner, folder):
 def verdict(name, best, sync, target):
     times, added = best["governed"] / best["bare"], best["governed"] - best["bare"]
     if target:
-        return f"{times:.1f}x (target {target:g}x: {'met' if times <= target else 'MISSED'})"
+        return f"{times:.1f}x (target {target:g}x: {met(times <= target)})"
     if name == "list_namespaces":
         return f"{times:.1f}x, for {NAMESPACES} namespaces"
-    outcome = "met" if added <= sync + ADDED_TO_A_READ else "MISSED"
+    outcome = met(added <= sync + ADDED_TO_A_READ)
     return f"one sync {(added - sync) * 1e6:+,.0f} us (target +150: {outcome})"
 
 

@@ -205,7 +205,7 @@ def main(count: int, folder: Path) -> None:
     title = (
         f"redact: {count:,} nodes of {source.stat().st_size / count:.0f} bytes, "
         f"{totals['withheld'] / count:.0%} denied, "
-        f"{totals['read_in_python'] / count:.1%} handed back to Python"
+        f"{totals['read_in_python'] / count:.1%} read in Python"
     )
     report(title, seconds, count, "nodes")
     ratio(seconds, "rust", list(PEERS), 3)

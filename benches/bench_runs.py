@@ -12,6 +12,7 @@ from time import perf_counter
 
 from langgraph.store.sqlite import SqliteStore
 
+from harness import met
 from phase_memory import Runtime
 from phase_memory.config.workspace import create_workspace
 from phase_memory.integrations.langgraph import GovernedStore
@@ -40,7 +41,7 @@ def compare(runtime, title, call):
             times[work].append(perf_counter() - start)
     outside, inside = (median(each) * 1e6 for each in times.values())
     added = inside / outside - 1
-    verdict = "met" if added <= TARGET else "MISSED"
+    verdict = met(added <= TARGET)
     print(f"{title:<44}{outside:>8,.0f} us{inside:>8,.0f} us{added:>+8.1%}  {verdict}")
 
 

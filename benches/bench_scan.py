@@ -1,4 +1,4 @@
-"""`scan` of a JSONL file beside `redact` with scrubbing, and the peak memory of each at two sizes.
+"""`scan` of a JSONL file beside `redact` with scrubbing, and a scan's peak memory at two sizes.
 
 Usage: bench_scan.py [NODES]. A scan looks into every node, and `redact` into the 70% that it keeps.
 """
@@ -14,7 +14,7 @@ from harness import race, ratio, report
 from nodes import POLICY, make_nodes, with_addresses, write_nodes
 from phase_memory import Runtime
 
-# A child's `ru_maxrss` starts at its parent's, and Linux's own figure does not.
+# This reads VmHWM, since a child's `ru_maxrss` starts at its parent's.
 PEAK = """
 import sys, pathlib, phase_memory
 phase_memory.Runtime().scan(pathlib.Path(sys.argv[1]))

@@ -28,9 +28,13 @@ def report(title: str, seconds: Mapping[str, float], amount: float, unit: str) -
         print(f"  {name:<40}{amount / taken:>14,.0f} {unit}/s{taken * 1000:>12,.2f} ms")
 
 
+def met(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
+
+
 def ratio(seconds: Mapping[str, float], ours: str, peers: list[str], target: float | None) -> None:
     """Print how many times faster we are than the fastest of `peers`."""
     peer = min(peers, key=seconds.__getitem__)
     times = seconds[peer] / seconds[ours]
-    verdict = f" (target {target:g}x: {'met' if times >= target else 'MISSED'})" if target else ""
+    verdict = f" (target {target:g}x: {met(times >= target)})" if target else ""
     print(f"  -> {ours} is {times:.2f}x {peer}{verdict}")

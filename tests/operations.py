@@ -20,6 +20,7 @@ WITHHELD = {
     "derived": {"derived_from": ["secret"]},
     "foreign": {"tenant": MARK, "secret": True},
 }
+# The gateway is asked about these, but no method below logs an event of that kind.
 ONLY_ASKED = {"memory.reveal", "queue.all_tenants", "keys.rotate"}
 OPEN = ["a", "b", "c", "d"]
 

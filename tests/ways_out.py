@@ -1,4 +1,4 @@
-"""Holding a way out, and its receipt, to the oracle of the read rule."""
+"""Checks one way of reading memory, and its receipt, against the read rule in `oracle.py`."""
 
 import json
 import re
@@ -77,7 +77,7 @@ def in_its_namespace(nodes, context, node):
 
 
 def check(read, at_hand, only_active, nodes, context, *, has_receipt, classifiers=None):
-    # The wrappers' tests draw none, and try the rules wherever a memory has a note.
+    # The wrappers' tests pass no classifiers, so use the rules whenever a memory has a note.
     classifiers = classifiers or (matches if any(node["metadata"] for node in nodes) else list)
     runtime = Runtime(classifiers=classifiers())
     output = str(read(runtime, nodes, context))

@@ -1,4 +1,4 @@
-"""What the tests of both wrappers use. Importing it turns the libraries' telemetry off."""
+"""What the wrappers' tests share. Importing it turns the libraries' telemetry off."""
 
 import asyncio
 import threading
@@ -35,7 +35,7 @@ def approve_all(runtime):
 
 
 class LoopSink(MemorySink):
-    """Takes an event only once the event loop has run meanwhile."""
+    """Fails a write that blocks the event loop."""
 
     loop = None
 

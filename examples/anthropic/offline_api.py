@@ -22,7 +22,8 @@ class ScriptedModel:
 
     def _answer(self, request):
         last = json.loads(request.content)["messages"][-1]["content"]
-        self.results += [] if isinstance(last, str) else last
+        if not isinstance(last, str):  # it is the tool's results, and not the user's question
+            self.results += last
         turn, block, reason = len(self.results), {"type": "text", "text": "Done."}, "end_turn"
         if turn < len(self.commands):
             block = {"type": "tool_use", "id": f"toolu_{turn}", "name": "memory"}

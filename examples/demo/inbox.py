@@ -1,6 +1,6 @@
 """Opens the review inbox on a made-up support agent's memory. Run it with `make inbox`.
 
-The workspace is temporary, and goes when you press Ctrl-C.
+The workspace is temporary, and is deleted when you press Ctrl-C.
 """
 
 import os
@@ -39,7 +39,7 @@ def stock(folder: Path) -> Path:
     create_workspace(folder, REVIEWER)
     config, start = folder / "phase-memory.toml", datetime.now(UTC) - timedelta(days=3, hours=2)
     now = start
-    # Whoever tries this works alone.
+    # One person tries this demo, so they may review their own changes.
     config.write_text(config.read_text().replace("# allow_self_review", "allow_self_review"))
     with Runtime.from_config(config, clock=lambda: now) as runtime:
         acme, globex = (runtime.bind(actor="agent:support", tenant=name) for name in MEMORIES)

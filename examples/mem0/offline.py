@@ -37,7 +37,7 @@ class Model(SimpleChatModel):
 
 
 class Words(Embeddings):
-    """Texts are near if they share words, and none is far from another."""
+    """Texts are closer if they share words. All are close enough for a search to return them."""
 
     size = 384
 

@@ -1,1 +1,1 @@
-"""Actions that reach every stored graph and backend, with one review, and undo among them."""
+"""Actions, such as undo, that reach every stored graph and backend under one review."""

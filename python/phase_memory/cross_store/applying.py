@@ -29,15 +29,15 @@ class Step(NamedTuple):
     propose: Callable[[Transaction, list[Stored]], list[Proposal]]
     """Gets those of the memories that exist, under their locks."""
     memories: Memories | None = None
-    """Where its name alone does not tell, since a stored graph and a backend can share one."""
+    """The store itself, if `graph` is ambiguous: a stored graph and a backend can share a name."""
 
 
 class Progress(NamedTuple):
-    """Of one attempt. A plan may look at it between its steps."""
+    """How far one attempt has come. A plan may look at it between its steps."""
 
     done: list[Outcome]
     failures: dict[str, str]
-    """By the name of each store that has failed, why."""
+    """Why each store failed, by its name."""
     reviewers: Sequence[str] = ()
 
 
@@ -47,26 +47,30 @@ class Plan(Protocol):
     def steps(self) -> Iterator[Step]: ...
 
     def read_back(self) -> dict[str, Any]:
-        """After the last step: what the result says beside the usual."""
+        """Check the stores after the last step, and return the extra fields of the result."""
 
     def close(self, tx: Transaction, case: Case) -> None:
-        """Changes to our own rows, in the commit that spends the approval."""
+        """Change our own rows, in the commit that spends the approval."""
 
     def interrupted(self) -> Outcome | None:
-        """After the last step, if a store has failed. With no outcome, that is an error."""
+        """Called after the last step if a store has failed. None makes the action an error."""
+
+
+def why_failed(error: Exception) -> str:
+    """Another system's error is shown only by its type, since its message may quote a memory."""
+    return str(error) if isinstance(error, PhaseMemoryError) else type(error).__name__
 
 
 @contextmanager
 def noting_failure(tx: Transaction, graph: str, failures: dict[str, str]) -> Iterator[None]:
-    """One store's outage does not stop the others. Its own words may quote a memory."""
+    """Record a store's outage in `failures`, so that it does not stop the other stores."""
     try:
         yield
     except (AuditError, Denied, Refusal):
         raise
     except Exception as error:
-        cause = error if isinstance(error, PhaseMemoryError) else type(error).__name__
         name = repr(tx.pseudonymize([graph])[0]) if graph else "the store"
-        failures[graph] = f"{name} could not be reached: {cause}"
+        failures[graph] = f"{name} could not be reached: {why_failed(error)}"
 
 
 def apply(
@@ -79,7 +83,7 @@ def apply(
     marker: str | None,
 ) -> Outcome:
     reviews, tx = submitted.listed(reviews, "reviews"), stores.storage.tx(ctx)
-    ledger.find(tx, action["id"])  # one for several tenants is not in one tenant's scope
+    ledger.find(tx, action["id"])  # raises if the action is outside the caller's scope
 
     def decide(tx: Transaction) -> Decided:
         return submitted.decide(tx, [action], reviews, marker)[0]
@@ -131,9 +135,10 @@ def _run(
         tx.about["part_of"] = case.id
         proposed = step.propose(tx, found)
         applying.describe(tx, [each.action for each in proposed])
-        for each in proposed if whole.approvals else ():  # or else it only repeats the log
-            for operation, subjects in applying.questions(each):
-                tx.authorize(operation, each.graph, subjects)
+        if whole.approvals:  # a replay has none, and only repeats what the log shows was allowed
+            for each in proposed:
+                for operation, subjects in applying.questions(each):
+                    tx.authorize(operation, each.graph, subjects)
         return [Decided(each, _part(whole.case, each), whole.approvals) for each in proposed]
 
     def work(own: OperationContext) -> Outcome:
@@ -144,5 +149,5 @@ def _run(
 
 
 def _part(whole: Case, proposal: Proposal) -> Case:
-    """It is in no ledger."""
+    """The case for one proposal of a step. It is never saved in the ledger."""
     return Case(proposal.action, origin=whole.origin, links=stamping.links_of(proposal))

@@ -15,7 +15,7 @@ from phase_memory.model.errors import NotFound, StoreError
 from phase_memory.model.node import Record
 from phase_memory.pipeline.run import OperationContext
 from phase_memory.pipeline.storage import Storage
-from phase_memory.ports import Item, MemoryBackend, Ref
+from phase_memory.ports import Item, MemoryBackend, Ref, Row
 from phase_memory.store import nodes
 from phase_memory.store.item_records import ItemRecords
 from phase_memory.store.nodes import Stored
@@ -27,9 +27,13 @@ Address = tuple[str, str]
 Decide = Callable[[Transaction, list[Stored]], Sequence[Decided]]
 
 
+def address_of(row: Row) -> Address:
+    return row.tenant, row.id
+
+
 class Memories(Protocol):
     def find(self, ctx: OperationContext, wanted: Collection[Address]) -> list[Stored]:
-        """Those that exist. A backend's item comes as if it were a node of ours."""
+        """The wanted memories that exist. A backend's item is returned as a stored node."""
 
     def earlier(self, tx: Transaction, stored: Stored, revision: int) -> Record | None:
         """None if that revision is not kept."""
@@ -39,7 +43,7 @@ class Memories(Protocol):
 
 
 class Stores:
-    """All that a runtime knows of. It serves one request."""
+    """All the stored graphs and backends that a runtime knows of. It serves one request."""
 
     def __init__(self, storage: Storage, backends: Backends) -> None:
         self.storage, self._backends = storage, backends
@@ -50,7 +54,7 @@ class Stores:
         return bool(is_known) and not self.storage.has_nodes(name)
 
     def backends(self) -> list[str]:
-        """With those that only an application has wrapped, which may be out of reach."""
+        """Their names, also of those that only an application has wrapped and we cannot reach."""
         wrapped = (row.id for row in self.storage.store.read([BACKEND]))
         return sorted({*self._backends.names(), *wrapped})
 
@@ -94,7 +98,7 @@ class _Graph:
     def _lookup(self, tx: Transaction, wanted: Collection[Address]) -> list[Stored]:
         tenants, ids = {tenant for tenant, _ in wanted}, {id for _, id in wanted}
         found = nodes.lookup(tx, self._name, [*tenants], ids)
-        return [each for each in found if each.row[2:4] in wanted]
+        return [each for each in found if address_of(each.row) in wanted]
 
 
 class Backend:
@@ -129,7 +133,7 @@ class Backend:
         return Items(self._backend, ctx.reader.layout, ctx.release.key)
 
     def _refs_of(self, ctx: OperationContext, wanted: Collection[Address]) -> list[Ref]:
-        """An id does not give an item's address away, so the backend is listed, once."""
+        """An item's `Ref` cannot be worked out from its id, so the backend is listed, once."""
         if self._refs is None:
             listed = Listing(self.items(ctx), ctx, self._storage.tx(ctx)).all()
             self.addresses(ctx, [item.ref for item in listed])
@@ -137,7 +141,7 @@ class Backend:
         return [known[each] for each in wanted if each in known]
 
     def addresses(self, ctx: OperationContext, refs: Sequence[Ref]) -> list[Address]:
-        """Those of items that the caller has listed, so that they need not be listed again."""
+        """The addresses of these items. They are remembered, which saves listing the backend."""
         pairs = zip(refs, self.items(ctx).ids(refs), strict=True)
         found = {(ref.tenant or SHARED, id): ref for ref, id in pairs}
         self._refs = (self._refs or {}) | found
@@ -145,5 +149,5 @@ class Backend:
 
 
 def _as_asked(present: Present) -> Present:
-    """Where keys are unique among all tenants, another tenant's item may have come."""
+    """Drop other tenants' items, which a backend that looks up by key alone may return."""
     return {ref: item if item and item.ref == ref else None for ref, item in present.items()}

@@ -1,5 +1,6 @@
-"""Which memories are planted, as the store's history of writes is replayed from its start.
+"""Working out which memories are planted, by replaying the store's history of writes.
 
+A *planted* write is one that an undo is to take back; `spread.py` decides which those are.
 A memory is planted from a planted write on, and so is one that builds on it. That ends when it is
 deleted, or when a good write leaves nothing of what was planted.
 """
@@ -26,19 +27,19 @@ class Planted:
     """A memory whose latest revisions are planted."""
 
     before: int | None
-    """Its last revision that is not. 0 if it has none, and None if the history does not say."""
+    """Its last good revision. 0 if it has none, and None if the history does not say."""
     is_transcript: bool
     last: int = 0
     """Its last revision that is planted in its own right, and not just by keeping some text."""
 
 
-IsMended = Callable[[Place, Planted, int], bool]
+IsCleaned = Callable[[Place, Planted, int], bool]
 """Whether that revision of a memory has nothing left of what was planted."""
 
 
 class PlantedMemories:
-    def __init__(self, tx: Transaction, writes: Sequence[Written], is_mended: IsMended) -> None:
-        self._tx, self._is_mended = tx, is_mended
+    def __init__(self, tx: Transaction, writes: Sequence[Written], is_cleaned: IsCleaned) -> None:
+        self._tx, self._is_cleaned = tx, is_cleaned
         self._rows = cache(self._read_rows)
         self._deleted_at = {
             (write.graph, write.tenant, name): write.position
@@ -47,14 +48,14 @@ class PlantedMemories:
             for name in write.names or ()
         }
         self._revisions: dict[Place, set[int]] = defaultdict(set)
-        """The planted ones of each memory, which a later write may put back."""
+        """The planted revisions of each memory, which a later write may put back."""
         self.owners: dict[tuple[str, str], set[str]] = defaultdict(set)
         """By graph and name, the tenants whose memory has planted text."""
         self.memories: dict[Place, Planted] = {}
         self.writes: dict[Place, dict[int, bool]] = defaultdict(dict)
-        """By position, those that made a planted revision, and whether in their own right."""
+        """The position of each write that made a planted revision, and its `Mark.is_own`."""
         self.covered: set[Place] = set()
-        """Overwritten from another untrusted source, whose undo would bring them back."""
+        """Planted memories that another untrusted source overwrote. Its undo would restore them."""
         self.labels: dict[Place, dict[str, set[str]]] = {}
         """What planted writes have `added` to a backend's item, and `removed` from it."""
         self.edges: list[Place] = []
@@ -64,7 +65,7 @@ class PlantedMemories:
         """How many planted imports of an earlier release do not say which nodes they added."""
 
     def has_text(self, graph: str, name: str, reader: str) -> bool:
-        """Whether a memory that this tenant can mean by that name has planted text."""
+        """Whether the tenant `reader` can read a memory with that name that has planted text."""
         return not self.owners.get((graph, name), set()).isdisjoint(with_shared(reader))
 
     def replay(self, write: Written, *, is_planted: bool) -> None:
@@ -73,7 +74,7 @@ class PlantedMemories:
             self.erased += places if is_planted else ()
             for place in places:
                 self._forget(place)
-        elif write.kind == "label" and not write.replaced:  # a backend's, which is no revision
+        elif write.kind == "label" and not write.replaced:  # in a backend, this makes no revision
             for place in places:
                 self._relabel(place, write.labels or {}, is_planted)
         else:
@@ -87,7 +88,11 @@ class PlantedMemories:
                     self._replace(place, write)
 
     def _names(self, write: Written, is_planted: bool) -> Iterator[str]:
-        """A large import names no nodes, and none names its edges. Their positions tell."""
+        """The names of the memories that a write changed. A planted import's edges are noted too.
+
+        The history lists no edges, and no nodes of a large import, so their rows are found by
+        position.
+        """
         is_large = write.names is None
         yield from write.built_on if write.names is None else write.names
         if not is_planted or not (is_large or write.has_edges):
@@ -102,13 +107,10 @@ class PlantedMemories:
             yield from self._tx.pseudonymize(r.id for r in rows[start:end] if r.shelf == NODE)
 
     def _read_rows(self, graph: str, tenant: str) -> list[Row]:
-        store = self._tx.store
-        without_bodies = store.groups(NODE, graph, [tenant]) | {""}
-        rows = store.read([NODE, EDGE], graph, [tenant], None, without_bodies)
-        return sorted(rows, key=_position)
+        return sorted(read_without_bodies(self._tx, [NODE, EDGE], graph, tenant), key=_position)
 
     def _built_on_planted(self, write: Written) -> set[str]:
-        """Also through one another, as within one import."""
+        """The write's memories that build on a planted one, directly or through each other."""
         children, found = defaultdict(list), set[str]()
         for name, parents in write.built_on.items():
             for parent in parents:
@@ -133,7 +135,7 @@ class PlantedMemories:
             return
         # A deletion has taken the revisions with it, so there is nothing to compare.
         can_compare = write.kind == "refresh" and self._deleted_at.get(place, 0) < write.position
-        if can_compare and self._is_mended(place, planted, revision):
+        if can_compare and self._is_cleaned(place, planted, revision):
             self._replace(place, write)
         else:
             self._plant(place, write, is_own=False)
@@ -176,6 +178,13 @@ class PlantedMemories:
                 if is_planted:
                     net[way] |= labels - net[back]
                 net[back] -= labels
+
+
+def read_without_bodies(
+    tx: Transaction, shelves: Sequence[str], graph: str, tenant: str
+) -> list[Row]:
+    every_group = tx.store.groups(NODE, graph, [tenant]) | {""}
+    return tx.store.read(shelves, graph, [tenant], None, every_group)
 
 
 def _position(row: Row) -> int:

@@ -27,6 +27,10 @@ class Mark(NamedTuple):
     is_own: bool
     """False for a good write that only kept what was planted."""
 
+    @property
+    def place(self) -> Place:
+        return self.graph, self.tenant, self.name
+
 
 def remember(tx: Transaction, marks: Iterable[Mark]) -> None:
     groups = defaultdict(list)
@@ -37,7 +41,7 @@ def remember(tx: Transaction, marks: Iterable[Mark]) -> None:
 
 
 class Revisions:
-    """Of the memories in a history. `waiting` are the marks of undos that are not applied yet."""
+    """The revisions of each memory in a history. `waiting` are the marks of unapplied undos."""
 
     def __init__(self, history: Iterable[Written], waiting: Iterable[Mark] = ()) -> None:
         self._marks = {(mark.name, mark.position): mark.is_own for mark in waiting}
@@ -55,7 +59,7 @@ class Revisions:
                     deleted_at[place] = write.position
                 elif write.kind != "label" or write.replaced:  # a backend's label is no revision
                     self._writes[place][write.revision_of(name) or 0] = write
-        for name, position in self._marks:  # only these tell which nodes a large import added
+        for name, position in self._marks:  # a large import's nodes are named only in marks
             if imported := large.get(position):
                 place = imported.graph, imported.tenant, name
                 if deleted_at.get(place, 0) < position:
@@ -112,7 +116,7 @@ def restricted(record: Record, fields: dict[str, Any], layout: Layout, *, is_ite
 
 
 def _note_changes(fields: dict[str, Any], old: Node, new: Node) -> None:
-    """Labels come back as tags, which only deny: a grant was meant for another text."""
+    """Labels are restored as tags, which can only deny. A grant was given for the other text."""
     was, becomes = _restrictions(old), _restrictions(new)
     had, has = was.pop("tags"), becomes.pop("tags")
     fields["tags"] = (fields.get("tags", frozenset()) - (had - has)) | (has - had)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from phase_memory.audit.query import Entry, Watchlist
 from phase_memory.changes import proposals
 from phase_memory.cross_store.applying import noting_failure
-from phase_memory.cross_store.memories import Address, Stores
-from phase_memory.cross_store.planted import Place, Planted
+from phase_memory.cross_store.memories import Address, Stores, address_of
+from phase_memory.cross_store.planted import Place, Planted, read_without_bodies
 from phase_memory.cross_store.revisions import Mark, Revisions
 from phase_memory.cross_store.spread import Selector, Spread
 from phase_memory.model.node import source_ids
@@ -40,13 +40,17 @@ class Fix(NamedTuple):
     version: list[Any] | None = None
     """Its revision and the operation that wrote it. After a later write, it is left alone."""
     revision: int | None = None
-    """The one to restore."""
+    """The revision to restore."""
     add: Sequence[str] = ()
     remove: Sequence[str] = ()
 
+    @property
+    def location(self) -> tuple[str, str, str]:
+        return self.graph, self.tenant, self.id
+
 
 class Search:
-    """What a selector finds now."""
+    """The fixes that an undo with this selector would make now."""
 
     def __init__(self, stores: Stores, ctx: OperationContext, selector: Selector, log: Log) -> None:
         self._stores, self._ctx = stores, ctx
@@ -55,7 +59,7 @@ class Search:
         self._ids = cache(self._read_ids)
         self._writes = [*origins.history(tx, None, None)]
         self.names: dict[str, str] = {}
-        self.spread = Spread(tx, selector, self._writes, self._is_mended)
+        self.spread = Spread(tx, selector, self._writes, self._is_cleaned)
         self.spread.follow(log(self.spread.watched))
         self.planted = planted = self.spread.planted
         transcripts = {place for place, each in planted.memories.items() if each.is_transcript}
@@ -73,7 +77,7 @@ class Search:
         return self._tx.all_tenants or (tenant or SHARED) == self._tx.tenant
 
     def requests(self) -> list[Case]:
-        """The planted ones among those that wait for a review."""
+        """The planted requests among those that wait for a review."""
         waiting = (each for each in ledger.cases(self._tx, [OPEN]) if not each.planned)
         return [
             case
@@ -103,12 +107,12 @@ class Search:
     def _fixes(self, graph: str, places: Sequence[Place]) -> Iterator[Fix]:
         tx, addresses = self._tx, {place: self._address(place) for place in places}
         versions, gone = versions_of(tx, graph, addresses.values()), set[Address]()
-        with noting_failure(tx, graph, self._failures):  # they are held all the same
+        with noting_failure(tx, graph, self._failures):  # after a failure, all still get fixes
             own = {each for each in addresses.values() if self.is_ours(each[0])}
             found = self._stores.open(graph).find(self._ctx, own)
             items = (each.record for each in found if each.row.shelf == ITEM)
             self.names |= proposals.item_names(tx, items)
-            gone = own - {each.row[2:4] for each in found}
+            gone = own - {address_of(each.row) for each in found}
         for place, address in addresses.items():
             if address in gone:
                 continue
@@ -134,11 +138,11 @@ class Search:
             yield f"{unknown:,} of these writes {problem}; see `events`"
         if unsure := self._unsure():
             named = ", ".join(f"{name} in {graph!r}" for graph, name in unsure[:_MOST_NAMED])
-            problem = "an interrupted write may have reached, and that no undo can tell"
-            yield f"check {len(unsure):,} memories that {problem}, with `show`: {named}"
+            problem = f"an interrupted write may have changed {len(unsure):,} memories"
+            yield f"{problem}, and the undo cannot tell; check them with `show`: {named}"
 
     def _unsure(self) -> list[tuple[str, str]]:
-        """By graph and name, what interrupted writes were about, unless it was written since."""
+        """The graph and name of each memory whose last write was an interrupted one."""
         if not (entries := [e for e in self.spread.interrupted if self.is_ours(e.tenant)]):
             return []
         written_at = {name: write.at for write in self._writes for name in write.names or ()}
@@ -156,14 +160,12 @@ class Search:
         return tenant, self._ids(graph, tenant).get(name, name) if name.startswith("id:") else name
 
     def _read_ids(self, graph: str, tenant: str) -> dict[str, str]:
-        """By their names in the log."""
-        store = self._tx.store
-        without_bodies = store.groups(NODE, graph, [tenant]) | {""}
-        rows = store.read([NODE, ORIGIN, LABELS], graph, [tenant], None, without_bodies)
+        """The ids of a tenant's memories, by their names in the log."""
+        rows = read_without_bodies(self._tx, [NODE, ORIGIN, LABELS], graph, tenant)
         ids = [*{row.id for row in rows}]
         return dict(zip(self._tx.pseudonymize(ids), ids, strict=True))
 
-    def _is_mended(self, place: Place, planted: Planted, revision: int) -> bool:
+    def _is_cleaned(self, place: Place, planted: Planted, revision: int) -> bool:
         """Whether that edit took out every planted sentence. False if there is no telling."""
         graph, tenant, _ = place
         if planted.before is None or graph in self._failures or not self.is_ours(tenant):
@@ -192,9 +194,10 @@ def sources_of(case: Case) -> list[str]:
 def versions_of(
     tx: Transaction, graph: str, wanted: Collection[Address]
 ) -> dict[Address, list[Any]]:
-    """A node of a large import has none until it is written again."""
+    """Each memory's `Fix.version`. A node of a large import has none until it is written again."""
     tenants, ids = {tenant for tenant, _ in wanted}, {id for _, id in wanted}
     rows = tx.store.read([ORIGIN], graph, [*tenants], ids)
     return {
-        row[2:4]: [row.revision, (each := origins.read(row)) and each.operation_id] for row in rows
+        address_of(row): [row.revision, (each := origins.read(row)) and each.operation_id]
+        for row in rows
     }

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from phase_memory.audit.query import Entry, Watchlist
-from phase_memory.cross_store.planted import IsMended, PlantedMemories
+from phase_memory.cross_store.planted import IsCleaned, PlantedMemories
 from phase_memory.model.origin import Origin, has_source
 from phase_memory.store.origins import Written
 from phase_memory.store.rows import SHARED
@@ -19,7 +19,7 @@ from phase_memory.store.transaction import Transaction
 
 
 class Selector(NamedTuple):
-    """Which writes are asked about. It has one of the first three."""
+    """Which writes are asked about. One of `source`, `run` and `by` is set."""
 
     source: str | None = None
     run: str | None = None
@@ -36,7 +36,7 @@ class Selector(NamedTuple):
 
 class Spread:
     def __init__(
-        self, tx: Transaction, selector: Selector, writes: Sequence[Written], is_mended: IsMended
+        self, tx: Transaction, selector: Selector, writes: Sequence[Written], is_cleaned: IsCleaned
     ) -> None:
         self._tx, self._selector, self._waiting = tx, selector, deque(writes)
         self._by_operation = defaultdict(list)
@@ -45,8 +45,8 @@ class Spread:
         graphs = [*{each.graph for each in writes}]
         self._graphs = dict(zip(tx.pseudonymize(graphs), graphs, strict=True))
         self._operations: set[str] = set()
-        """Those of the runs that were reached, from then on."""
-        self.planted = PlantedMemories(tx, writes, is_mended)
+        """The operations that a run did after it had recalled something planted."""
+        self.planted = PlantedMemories(tx, writes, is_cleaned)
         self.runs: dict[str, None] = dict.fromkeys(filter(None, [selector.run]))
         self.prompts: list[dict[str, Any]] = []
         self.is_unlogged = False
@@ -55,8 +55,8 @@ class Spread:
         """How many planted changes a wrapper only observed, so that no history has them."""
         self.interrupted: list[Entry] = []
         """Planted changes that a backend may have made, though no history has them."""
-        marks = ("graph.export", "observed", "outside")
-        self.watched = Watchlist([*self._by_operation, *self.runs, *marks])
+        keywords = ("graph.export", "observed", "outside")
+        self.watched = Watchlist([*self._by_operation, *self.runs, *keywords])
         """An event that matters holds one of these, a run that was reached, or a planted name."""
 
     def follow(self, log: Iterable[Entry]) -> None:
@@ -84,7 +84,7 @@ class Spread:
         return is_asked or origin.operation_id in self._operations
 
     def _replay_older_than(self, first: Entry) -> None:
-        """Their events are archived, or lost."""
+        """Replay the writes from before the log's first event. Theirs are archived or lost."""
         id, time = first.text("operation_id"), first.text("timestamp")
         while self._waiting and self._waiting[0].operation_id != id and self._waiting[0].at < time:
             self._replay_next(logged=None)
@@ -97,7 +97,7 @@ class Spread:
             while self._waiting and self._waiting[0].position <= writes[-1].position:
                 self._replay_next(logged=id)
             return
-        # A backend gives out a write before we have logged that it is done.
+        # A backend's write can be recalled before we have logged that it is done.
         for write in writes:
             if self.is_planted(write.origin, write.tenant):
                 for name in write.names or ():
@@ -125,8 +125,11 @@ class Spread:
         if stage == "done" and entry.is_observed and self._is_by_planter(entry):
             self.observed += sum(len(entry.items("details", k)) for k in ("written", "removed"))
         if stage == "aborted" and entry.get("details", "outside") and self._is_by_planter(entry):
-            # An undo's own step is repeated, and does not plant anything.
-            self.interrupted += [] if entry.get("details", "part_of") else [entry]
+            self._note_interrupted(entry)
+
+    def _note_interrupted(self, entry: Entry) -> None:
+        if not entry.get("details", "part_of"):  # an undo's own step plants nothing
+            self.interrupted.append(entry)
 
     def _is_by_planter(self, entry: Entry) -> bool:
         actor, id, time = map(entry.text, ("actor", "operation_id", "timestamp"))

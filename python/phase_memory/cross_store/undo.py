@@ -9,7 +9,7 @@ from phase_memory.changes import applying, proposals, requests
 from phase_memory.changes.proposals import Proposal
 from phase_memory.cross_store import revisions
 from phase_memory.cross_store.applying import Step, noting_failure
-from phase_memory.cross_store.memories import Address, Stores
+from phase_memory.cross_store.memories import Address, Stores, address_of
 from phase_memory.cross_store.planted import Place
 from phase_memory.cross_store.revisions import Mark, Revisions
 from phase_memory.cross_store.search import (
@@ -41,13 +41,13 @@ from phase_memory.store.transaction import Transaction, with_shared
 
 
 def request(stores: Stores, ctx: OperationContext, selector: Selector, log: Log) -> Outcome:
-    """The log is read without the store's lock. What is missed so is found in the read-back."""
+    """The log is read without the store's lock. The read-back finds any write that this misses."""
     search = Search(stores, ctx, selector, log)
     spread, waiting, marks = search.spread, search.requests(), search.marks()
     since = selector.since and write_time(selector.since)
     asked = {name: each for name, each in (selector._asdict() | {"since": since}).items() if each}
-    covered = {mark[:3] for mark in marks} & search.planted.covered
-    places = covered.union(fix[:3] for fix in search.fixes)
+    covered = {mark.place for mark in marks} & search.planted.covered
+    places = covered.union(fix.location for fix in search.fixes)
     tenants = {tenant for _, tenant, _ in places} | {case.tenant for case in waiting}
     spans = len(tenants) > 1 or any(case.spans_tenants for case in waiting)
     content = {
@@ -69,7 +69,7 @@ def request(stores: Stores, ctx: OperationContext, selector: Selector, log: Log)
         )
         (decided,) = requests.decide(tx, [proposal])
         if not tx.dry_run and decided.case.state == OPEN:
-            held = [fix[:3] for fix in search.fixes if fix.effect != RELABEL]
+            held = [fix.location for fix in search.fixes if fix.effect != RELABEL]
             runs.note_reach(decided.case, held, spread.runs)
             runs.contain(tx, decided.case)
         waits = decided.waits or Refusal("review_required", "it is approved; apply it")
@@ -78,7 +78,7 @@ def request(stores: Stores, ctx: OperationContext, selector: Selector, log: Log)
     outcome = stores.storage.change(work, ctx)
     tx = stores.storage.tx(ctx)
     data = {
-        "memories": [_listed(tx, fix[:3]) | {"effect": fix.effect} for fix in search.fixes],
+        "memories": [_listed(tx, fix.location) | {"effect": fix.effect} for fix in search.fixes],
         "requests": [case.id for case in waiting],
         "prompts": [each for each in spread.prompts if search.is_ours(each["tenant"])],
         "erased": [_listed(tx, each) for each in search.planted.erased if search.is_ours(each[1])],
@@ -148,9 +148,12 @@ class Undo:
         selector = Selector(asked.get("source"), asked.get("run"), asked.get("by"), since)
         search = Search(self._stores, self._ctx, selector, self._log)
         tx = self._stores.storage.tx(self._ctx)
-        ours = {fix[:3] for fix in self._fixes if fix.effect == REMOVE_EDGE}  # they go at the close
-        left = (fix for fix in search.fixes if fix.effect != REMOVE_EDGE or fix[:3] not in ours)
-        return {"left": [_listed(tx, fix[:3]) for fix in left], "unsearched": search.gaps}
+        # These edges are still there, since `close` removes them later.
+        ours = {fix.location for fix in self._fixes if fix.effect == REMOVE_EDGE}
+        left = (
+            fix for fix in search.fixes if fix.effect != REMOVE_EDGE or fix.location not in ours
+        )
+        return {"left": [_listed(tx, fix.location) for fix in left], "unsearched": search.gaps}
 
     def interrupted(self) -> None:
         return None
@@ -168,7 +171,7 @@ class Undo:
 
     def _queued_behind(self, tx: Transaction) -> Iterator[tuple[str, str]]:
         """The requests that came while it waited, and derive from what it takes out."""
-        undone = {fix[:3] for fix in self._fixes if fix.effect in (RESTORE, REMOVE)}
+        undone = {fix.location for fix in self._fixes if fix.effect in (RESTORE, REMOVE)}
         for case in ledger.cases(tx, [OPEN]):
             graph, owners = case.action["graph_id"], with_shared(case.tenant)
             sources = sources_of(case) if "deletion_pending" in case.reasons else []
@@ -192,15 +195,19 @@ class Undo:
         found: list[Stored],
     ) -> list[Proposal]:
         versions = versions_of(tx, graph, fixes)
-        pairs = ((stored, fixes[stored.row[2:4]]) for stored in found)
-        due = (pair for pair in pairs if self._is_due(tx, pair[1], versions.get(pair[0].row[2:4])))
-        return [proposal for stored, fix in due if (proposal := way(tx, stored, fix))]
+        proposed = []
+        for stored in found:
+            address = address_of(stored.row)
+            fix, version = fixes[address], versions.get(address)
+            if self._is_due(tx, fix, version) and (proposal := way(tx, stored, fix)):
+                proposed.append(proposal)
+        return proposed
 
     def _is_due(self, tx: Transaction, fix: Fix, version: list[Any] | None) -> bool:
-        """One that has been written since the request, as by an earlier step, is left alone."""
+        """False for a memory that has been written since the request, even by an earlier step."""
         if fix.effect == RELABEL or fix.version == version:
             return True
-        # A write that was interrupted names no operation. It may not be made, and does not count.
+        # An interrupted write names no operation. It may never have been made, so it is ignored.
         if version is None or fix.version is None or version[1] is not None:
             return False
         return bool(self._revisions.latest(_place(tx, fix)) <= fix.version[0])
@@ -220,9 +227,8 @@ class Undo:
         sources = [] if stored.row.shelf == ITEM else source_ids(records.read_node(record).sources)
         present = [records.text_of(stored.record)]
         write = Write(0, fix.tenant, dict(record), present_texts=present, refers_to=sources)
-        flag_deleted_content(
-            GraphHistory(tx, fix.graph).writer(), batch := requests.OneWrite(write)
-        )
+        batch = requests.OneWrite(write)
+        flag_deleted_content(GraphHistory(tx, fix.graph).writer(), batch)
         if batch.flags:
             return None
         if fields := self._revisions.restrictions_since(place, revision, earlier):

@@ -10,8 +10,11 @@ _MOST_BYTES, _ENTRY_BYTES = 2 << 20, 64
 
 
 class cached(Generic[T]):  # noqa: N801 - named as a decorator
-    """Before Python 3.12, all instances share the lock of `functools.cached_property`: one slow
-    computation stalls every thread, and a fork can inherit it held."""
+    """`functools.cached_property` without its lock.
+
+    Before Python 3.12 all instances share that lock, so one slow computation stalls every thread,
+    and a fork can inherit it held.
+    """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
@@ -25,7 +28,7 @@ class cached(Generic[T]):  # noqa: N801 - named as a decorator
 
 
 class Latest(Generic[T]):
-    """One result, for as long as what it follows from stays equal."""
+    """Keeps one result, and computes it again when `basis` changes."""
 
     def __init__(self) -> None:
         self._kept: tuple[object, T] | None = None
@@ -37,9 +40,9 @@ class Latest(Generic[T]):
 
 
 class Memo(dict[Text, T]):
-    """What `compute` makes of a text, looked up as in a dict.
+    """A dict from a text to `compute(text)`, which fills itself on lookup.
 
-    The texts are users' and of any length, so it starts over at a total size, not at a count.
+    The texts can be of any length, so it is cleared at a total size, and not at a count.
     """
 
     def __init__(self, compute: Callable[[Text], T]) -> None:

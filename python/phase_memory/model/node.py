@@ -37,7 +37,7 @@ class NodeClass(NamedTuple):
         return fields | owners
 
     def basic(self) -> "NodeClass":
-        """Without its owners and tags, which neither a gateway nor a store is told of."""
+        """Without its owners and tags, which gateways and stores do not see."""
         return NodeClass(*self[:5])
 
 

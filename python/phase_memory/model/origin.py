@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 UNTRUSTED_ZONE = "untrusted"
 LONGEST_SOURCE = 500
 MORE_SOURCES = "(further sources)"
-"""Stands for those of a run that are past the limit, and so could be any."""
+"""Stands for the sources that a run read after its limit, and so matches any source."""
 
 
 class Origin(NamedTuple):
     actor: str
     operation_id: str
-    """Of the request, even if the write was applied later."""
+    """The operation that requested the write, even if another applied it later."""
     at: str
     run: str | None = None
     sources: Sequence[str] = ()
-    """The untrusted ones that its run had read, and those of the memories that it builds on."""
+    """The untrusted sources that its run had read, and those of the memories that it builds on."""
     untrusted: bool = False
     """Whether something from those sources is stored with no one's approval."""
     approved_by: Sequence[str] = ()
@@ -34,7 +34,7 @@ class Origin(NamedTuple):
 
 
 def has_source(sources: Sequence[str], prefix: str) -> bool:
-    """In any case, and with or without a URL's scheme, so that no near miss finds nothing."""
+    """Whether a source starts with `prefix`, ignoring case, and with or without a URL's scheme."""
     wanted = (" ".join(prefix.split()) or prefix)[:LONGEST_SOURCE].lower()
     forms = (form for each in sources for form in (each, each.partition("://")[2]))
     return MORE_SOURCES in sources or any(form.lower().startswith(wanted) for form in forms)

@@ -17,7 +17,7 @@ _PAGE = 10_000
 
 
 class _Reading(Reading):
-    """Keeps each item's error, where a recall only words a notice."""
+    """Keeps each item's error, which a recall would turn into a notice."""
 
     def __init__(self, items: Items, ctx: OperationContext, tx: Transaction) -> None:
         # A reader for one tenant refuses an item with a doubtful owner, which here is a finding.
@@ -56,7 +56,7 @@ def scan_backend(
 
 
 def _record(backend: MemoryBackend, item: Item) -> dict[str, Any]:
-    """All that the system keeps of it, each part once."""
+    """All that the backend keeps of an item, with nothing repeated and so counted twice."""
     key, tenant, namespace = item.ref
     is_stated = tenant in namespace or any(tenant == each for each in item.value.values())
     address = {"namespace": [*namespace], "tenant": None if is_stated else tenant}

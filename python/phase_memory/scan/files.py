@@ -78,7 +78,8 @@ def scan_lines(
             scanned = workers.map(partial(labelled, rules=rules), scanned)
         for lines, surveyed in workers.map(survey, map(decide, scanned)):
             read = partial(_read_line, parser, lines)
-            entries, later = {at: read(at) for at in surveyed[-1]}, (fingerprints, lines.first_row)
+            *_, slow_path = surveyed
+            entries, later = {at: read(at) for at in slow_path}, (fingerprints, lines.first_row)
             tally.add(entries, _place(file, lines), surveyed, read, later)
             if progress:
                 progress(lines.size)
@@ -110,7 +111,7 @@ def _read_rows(
 def _read_line(parser: RecordParser, lines: Lines, position: int) -> Entry:
     try:
         return _read(parser, lines.record(position), lines.first_row + position)
-    except InvalidInput as error:  # what is no JSON can hold a key all the same
+    except InvalidInput as error:  # a line that is not JSON can still hold a credential
         return Entry(lines.chunk.line(position)[1].decode(errors="replace"), error)
 
 

@@ -21,7 +21,7 @@ FINDINGS = {
     "expired": "have expired",
     "duplicate": "repeat an earlier text",
 }
-"""Each with what it says of its records, the gravest first."""
+"""Each finding and the words that complete "Records that…", the most serious first."""
 
 MOST_LISTED = 100
 OF_A_CLASS = ("near_label", "unclear_owner", "shared", "unlabelled")
@@ -30,8 +30,8 @@ _USUALLY_DENIED = frozenset({"restricted"})  # as in the config that `init` writ
 _NEGATION = re.compile(r"(?:un|non?|not)[\W_]*")
 _NO_LETTER = re.compile(r"[\W\d_]+")
 _NO_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
-_MOST_OTHER_LETTERS = 4  # those of two slips
-_LEAST_LIKENESS = 0.8  # one slip in five letters
+_MOST_OTHER_LETTERS = 4  # as many as two typos can cause
+_LEAST_LIKENESS = 0.8  # one typo in five letters
 
 
 class ClassRules:
@@ -69,13 +69,13 @@ class ClassRules:
 
     def _near_labels(self, node_class: NodeClass) -> list[str]:
         names = node_class.labels | labels.deny_only(node_class)
-        if not self._denied.isdisjoint(names):  # it is withheld as it is
+        if not self._denied.isdisjoint(names):  # it is already withheld
             return []
         near = sorted(filter(self._resembled.__getitem__, names))
         return [f"'{name}' is not '{self._resembled[name]}'" for name in near]
 
     def _find_resembled(self, label: str) -> str | None:
-        """The denied label that this may be a slip for."""
+        """The denied label that this may be a typo for."""
         ours = _bare(label)
         for denied, theirs in self._bare_denied:
             if ours and ours == theirs:
@@ -95,6 +95,6 @@ def _bare(label: str) -> str:
 
 
 def _is_close(ours: str, theirs: str) -> bool:
-    if len(set(ours) ^ set(theirs)) > _MOST_OTHER_LETTERS:  # as most are, and far sooner
+    if len(set(ours) ^ set(theirs)) > _MOST_OTHER_LETTERS:  # a quick test that most fail
         return False
     return bool(get_close_matches(ours, [theirs], cutoff=_LEAST_LIKENESS))

@@ -57,7 +57,7 @@ class Scan:
         layout = ctx.reader.layout
         if isinstance(source, MemoryGraph):  # it may have fields of its own
             index = build_index(source, layout, ctx.release.key, skip_invalid=True)
-            assert index.document is not None  # it is made of one
+            assert index.document is not None  # a MemoryGraph always has one
             source, layout = index.document, index.parser.layout
         tally = Tally(ctx, self.values, layout)
         parser = RecordParser(layout, ctx.release.key.opaque_ids)
@@ -111,7 +111,7 @@ class Scan:
 
 
 def _with_rules(pipeline: Pipeline) -> Pipeline:
-    """A config that scrubs with no rules still gets a scan that looks, and a log without values."""
+    """Add the built-in rules if the config has none, or the scan would find and scrub nothing."""
     redactors = pipeline.scrubbers.strict.redactors
     if any(isinstance(each, RuleSource) for each in redactors):
         return pipeline

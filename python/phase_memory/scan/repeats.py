@@ -11,7 +11,7 @@ _IN_MEMORY = 1 << 15  # bytes of each part
 
 
 def by_finding(marks: Iterable[int]) -> dict[str, list[int]]:
-    """The positions in what `Repeats.add` returns."""
+    """Split the result of `Repeats.add` into the positions of repeated ids and repeated texts."""
     found: tuple[list[int], list[int]] = [], []
     for mark in marks:
         found[mark & 1].append(mark >> 1)

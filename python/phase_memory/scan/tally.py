@@ -1,4 +1,4 @@
-"""The account of a scan. Every record is counted, and the first few of each kind are listed.
+"""The results of a scan. Every record is counted, and the first few of each kind are listed.
 
 Records are counted by *group*: one number for a tenant and the findings of a class. So those that
 the kernel has sorted and those that Python has read go through the same code.
@@ -34,7 +34,7 @@ _NO_RECORD, _EDGE, _UNREADABLE, _TENANT_SHIFT = 1 << 5, 1 << 6, 1 << 7, 8
 _NOTHING: "Surveyed" = ([], [], b"", [])
 
 Heading = tuple[str, str]
-"""A finding and its kind. Only `credential` and `personal` have kinds other than themselves."""
+"""A finding and its kind, such as `personal` and `email`. Most findings are their own kind."""
 
 
 class Entry(NamedTuple):
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
     record: Any
     item: Node | Edge | InvalidInput | None
-    """None for what stands beside the records."""
+    """None for a part of a document that is outside its records."""
     memory: Memory | None = None
     """A node as a classifier sees it."""
 
@@ -57,9 +57,9 @@ class Tally:
         self._repeats = _kernels.active.Repeats()
         self._sizes: Counter[tuple[int, Found]] = Counter()
         self._others: Counter[Heading] = Counter()
-        """The findings that follow from no group."""
+        """The counts of findings that do not depend on a group: repeats and expiries."""
         self._listed: defaultdict[Heading, list[dict[str, Any]]] = defaultdict(list)
-        """Their ids and tenants are made safe at the end."""
+        """The records to list. Sensitive ids and tenants are replaced with digests at the end."""
         self._headings = cache(self._find_headings)
 
     def group(self, node_class: NodeClass) -> int:
@@ -76,27 +76,28 @@ class Tally:
         read: Callable[[int], Entry] | None = None,
         later: tuple[Fingerprints, int] | None = None,
     ) -> None:
-        """A batch, by position. `read` gives the entry of a node that the kernel `surveyed`.
+        """Count a batch: the `entries` that Python read, and the nodes that the kernel `surveyed`.
 
-        With `later` and the batch's first row, its repeats are left to `add_repeats`.
+        `read` gives the entry of a surveyed node, should it have to be listed. `later` is where to
+        keep the batch's fingerprints, and its first row. Repeats are then left to `add_repeats`.
         """
         entries, (alike, stated, fingerprints, _) = self._labelled(entries), surveyed
-        sorted_out: list[tuple[int, Found, Sequence[int]]] = [
+        grouped: list[tuple[int, Found, Sequence[int]]] = [
             (group, found, memoryview(packed).cast("I")) for group, found, packed in alike
         ]
-        # In no time zone has a later day begun, and most expiries need not be read.
+        # A date two days ahead is in the future in every time zone, so it need not be parsed.
         expiries = [(at, read_time(time)) for at, time in stated if time < self._later_day]
         nodes = []
         for at in entries:
-            group, found, entries[at] = self._sort_out(entries[at])
-            sorted_out.append((group, found, [at]))
+            group, found, entries[at] = self._classify(entries[at])
+            grouped.append((group, found, [at]))
             _, node, memory = entries[at]
             if isinstance(node, Node) and memory and group != _OUT_OF_SCOPE:
                 expiries.append((at, node.expires_at))
                 nodes.append((at, group >> _TENANT_SHIFT, node.id, memory.text))
 
         candidates: defaultdict[Heading, list[int]] = defaultdict(list)
-        for group, found, positions in sorted_out:
+        for group, found, positions in grouped:
             self._sizes[group, found] += len(positions)
             for heading in self._headings(_bits(group), found):
                 if len(self._listed[heading]) < MOST_LISTED:
@@ -182,7 +183,7 @@ class Tally:
                 labelled[at] = entries[at]._replace(item=node)
         return labelled
 
-    def _sort_out(self, entry: Entry) -> tuple[int, "Found", Entry]:
+    def _classify(self, entry: Entry) -> tuple[int, "Found", Entry]:
         if isinstance(entry.item, InvalidInput):
             if self._context.all_tenants:  # or else it may be out of scope
                 with suppress(InvalidInput):

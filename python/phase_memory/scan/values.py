@@ -13,7 +13,7 @@ from phase_memory.ports.adapter import RuleSource
 if TYPE_CHECKING:
     from phase_memory._kernels.pure.survey import Found
 
-_SHORTEST_PART = 6  # a shorter id is within a card number by chance
+_SHORTEST_PART = 6  # a shorter id could appear inside a card number by chance
 _FIELDS_SHOWN, _LONGEST_NAME = 3, 200
 
 
@@ -42,19 +42,19 @@ class Values:
     def fields(self, record: Any, kind: str) -> str:
         """The paths at which the record has values of this kind."""
         (copy,) = self._release.scrub([record])
-        found = self._found(record)
+        found = self._bare_values(record)
         every = _paths(copy, (f"[REDACTED:{kind}]", f"[REDACTED:{kind}:"), "")
         paths = [*dict.fromkeys(REDACTED if _holds(path, found) else path for path in every)]
         more = f" and {len(paths) - _FIELDS_SHOWN:,} more" if paths[_FIELDS_SHOWN:] else ""
         return ", ".join(_short(path) for path in paths[:_FIELDS_SHOWN]) + more
 
     def note_names(self, record: Any, id: str | None, tenant: str | None) -> None:
-        """A record may show that a name is a value, by a key beside it, or the digest of one."""
+        """Note whether the record shows its id or tenant to be a sensitive value, or its digest."""
         _, texts, keys = take_apart([record], lambda _: "")
         clean, found = self._scrubber.scrub(texts, keys)
         if not found:
             return
-        values = self._found(record)
+        values = self._bare_values(record)
         for name in filter(None, (id, tenant)):
             if _holds(name, values):
                 self._unsafe.add(name)
@@ -66,7 +66,7 @@ class Values:
             self._release.look_ahead([Judged(ALLOWED, id, "", record, (id,))], str)
 
     def note_tenants(self, tenants: list[str], layout: Layout) -> None:
-        """Each is tried under the keys that it may stand at, since a `phone` can be bare digits."""
+        """Scan each tenant under every tenant key, since bare digits count only under `phone`."""
         mapped = (path.rpartition(".")[2] for field, path in layout.mapped if field == "tenant")
         for key in {*mapped, *layout.tenant_keys}:
             clean, _ = self._scrubber.scrub(tenants, [key] * len(tenants))
@@ -82,11 +82,11 @@ class Values:
         return self._release.scrub_texts([text.encode(errors="replace").decode()])[0]
 
     def safe_error(self, error: InvalidInput) -> InvalidInput:
-        """Its place has a file's name, and its field the record's own keys."""
+        """Scrub an error, whose place has a file's name and whose field has the record's keys."""
         place, field = (each and self.safe_text(each) for each in (error.place, error.field))
         return InvalidInput(self.safe_text(error.problem), place or None, field)
 
-    def _found(self, record: Any) -> set[str]:
+    def _bare_values(self, record: Any) -> set[str]:
         """The record's values, as `_holds` looks for them."""
         _, texts, keys = take_apart([record], lambda _: "")
         values = {

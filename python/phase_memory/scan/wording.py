@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from phase_memory.results import Scan
 
 GRAVE = ("credential", "personal", "unreadable", "near_label", "unclear_owner", "duplicate_id")
-"""The findings that are cause for alarm. A sound memory may well have the others."""
+"""The findings that are cause for alarm. The others are normal in a healthy store."""
 
 _DIGEST = re.compile(r"(id:[0-9a-f]{8})[0-9a-f]{16}")
 _FEW_STEPS = 3
@@ -76,7 +76,7 @@ def by_kind(counts: Mapping[str, int], most: int | None = None) -> str:
 def table(
     scan: Scan, lists: Sequence[Mapping[str, Any]], most: int | None = None
 ) -> tuple[list[str], list[list[str]]]:
-    """The headings and rows for the `most` first of each list, without the empty columns."""
+    """The headings and rows for the first `most` of each list, without the empty columns."""
     has_kinds = lists[0]["finding"] in ("credential", "personal")
     rows = [
         {

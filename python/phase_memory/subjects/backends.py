@@ -29,7 +29,7 @@ Note = Callable[[Callable[[Transaction, Erasure], None]], Step]
 """Makes a step that changes the erasure's record of its progress."""
 
 _ROUNDS = 3
-"""A writer that bypasses us may add more meanwhile. What is there after these is reported."""
+"""A writer that bypasses us may add items meanwhile. Any left after these rounds are reported."""
 
 
 class BackendErasure:
@@ -41,7 +41,7 @@ class BackendErasure:
         subject: Subject,
         earlier: Erasure,
     ) -> None:
-        """`earlier` is as the attempts before this one have left it."""
+        """`earlier` is the progress that the attempts before this one have recorded."""
         self._backend, self._ctx, self._tx, self._subject = backend, ctx, tx, subject
         self._items, self._earlier = backend.items(ctx), earlier
         self._name = self._items.name
@@ -50,7 +50,7 @@ class BackendErasure:
         """The ids of the items that the person has stored since, which a replay leaves."""
 
     def steps(self, note: Note, progress: Progress) -> Iterator[Step]:
-        """The last listing is the read-back."""
+        """List and erase, until nothing is found. The last listing serves as the read-back."""
         first = len(progress.done)
         for round in range(_ROUNDS + 1):
             listed = self._list()
@@ -91,12 +91,14 @@ class BackendErasure:
         listed = search.list_backend(self._tx, self._items, self._subject)
         since = {*(self._earlier.replay or {}).get(self._name, ())}
         own = [item for item in listed.own if not (since and self._is_new(item, since))]
-        # A source has its child's address, so only at a shared one can the child be another's.
+        # A derived item has the same tenant in its `Ref` as its sources. So only a shared source
+        # can have a derived item that is not already among the person's own.
         gone = {item.ref for item in own if item.ref.tenant is None}
+        not_own = listed.mentioning, listed.others
         while gone:
-            derived = [i for i in chain(*listed[1:3]) if not gone.isdisjoint(self._sources(i))]
+            derived = [i for i in chain(*not_own) if not gone.isdisjoint(self._sources(i))]
             own, gone = own + derived, {item.ref for item in derived}
-            for each in listed[1:3]:
+            for each in not_own:
                 each[:] = [item for item in each if item.ref not in gone]
         return listed._replace(own=own)
 
@@ -121,7 +123,7 @@ class BackendErasure:
     def _note_found(
         self, own: Sequence[Item], changed: Sequence[Item], tx: Transaction, erasure: Erasure
     ) -> None:
-        """Before the backend is changed, since after a crash it can no longer tell what it had."""
+        """Record the items before changing them, since after a crash they cannot be listed."""
         noted = erasure.plain.setdefault("items", {}).setdefault(self._name, {})
         for kind, items in (("deleted", own), ("rewritten", changed)):
             found = {
@@ -139,7 +141,7 @@ class BackendErasure:
         return [proposals.delete(tx, each) for each in found]
 
     def rewrite(self, refs: Sequence[Ref], tx: Transaction, _: list[Stored]) -> list[Proposal]:
-        """In place, as in our own store. An item under a new key first gets our record of it."""
+        """Replace mentions in place. If an item's key changes, our rows for it are copied first."""
         backend, moves, asked = self._items.backend, [*self._moved_rows(tx, refs)], set(refs)
         with tx.unlocked([new for _, new in moves]):
             present = [item for item in backend.get(refs) if item.ref in asked]
@@ -202,7 +204,7 @@ class BackendErasure:
 
 
 def by_locks(items: Sequence[Item]) -> Iterator[list[Ref]]:
-    """Parts with so few tenants that one operation can hold their locks."""
+    """Split the items into batches with few enough tenants for one operation to lock."""
     by_tenant = defaultdict(list)
     for item in items:
         by_tenant[item.ref.tenant].append(item.ref)

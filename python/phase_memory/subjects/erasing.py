@@ -58,7 +58,7 @@ def request(
 ) -> Outcome:
     """`data["is_approved"]` says whether it can be applied now."""
     if subject.mentions.are_in(_OUR_WORDS):
-        problem = "one of them is a word in the names of a record's own fields"
+        problem = "one of them matches the name of one of a record's own fields"
         raise InvalidInput(f"{problem}; give the full name", field="mentions")
     parameters: dict[str, Any] = {"subject": subject.id, "all_tenants": True}
     if case is not None:
@@ -103,7 +103,10 @@ def _authorize(tx: Transaction, stores: Stores) -> None:
 
 
 def _load(tx: Transaction, case: Case) -> Erasure:
-    """One that has ended starts anew, and keeps its mentions in force and its certificate."""
+    """The erasure's progress so far.
+
+    One that has ended starts anew, but keeps its certificate and still guards its mentions.
+    """
     new = Erasure(case.id, case.action["parameters"]["subject"], case.content["marks"])
     known = erasures.load(tx.writes, case.id)
     if known and known.state == ENDED:
@@ -140,7 +143,7 @@ class Erasing:
         yield self._note(self._begin)
         if failures:
             return
-        # A write to a backend that was checked before the beginning may still be on its way.
+        # Wait for any write to a backend that passed its checks before the erasure began.
         for lock in {row.group for row in tx.store.read([JOURNAL])} - {""}:
             with tx.store.lock(lock):
                 pass
@@ -174,7 +177,8 @@ class Erasing:
     def read_back(self) -> dict[str, Any]:
         """Each backend was read back in its steps."""
         tx, subject = self._tx, self._subject
-        subject.tenant = subject.tenant or own_rows.find_tenant(tx, subject)  # a step has named it
+        # A step on a backend may have left a row with the tenant's name.
+        subject.tenant = subject.tenant or own_rows.find_tenant(tx, subject)
         self._left = own_rows.read_back(tx, subject, search.stored_graphs(tx))
         if subject.values is not None:
             suspects, log, self._in_the_log = prefilter(subject.values), iter(self._log()), 0
@@ -205,14 +209,14 @@ class Erasing:
     def _finish(self, tx: Transaction, case: Case) -> None:
         subject, erasure, unreached = self._subject, _load(tx, case), self._unreached()
         graphs, ours = search.stored_graphs(tx), erasure.counts(EVERY_GRAPH)
-        tx.about.update(subject_id=subject.id, deleted=[])  # which has the store purged
+        tx.about.update(subject_id=subject.id, deleted=[])  # `deleted` triggers the purge
         ours["rewritten"] += own_rows.clean_ledger(tx, subject, case)
         stores = {*graphs, *self._stores.backends()}
         ours["deleted"] += own_rows.remove_tenant(tx, subject, stores, unreached, self._spared)
         for name in (EVERY_GRAPH, *graphs):
             counts = erasure.counts(name)
             is_backend = name in self._stores.backends()
-            counts["left"] = self._left[name] + counts["left"] * is_backend
+            counts["left"] = self._left[name] + (counts["left"] if is_backend else 0)
             counts["read_back"] |= not is_backend
         ours["kept"] = tx.store.retains
         ending = statement.Ending(unreached, bool(self._progress.failures), self._in_the_log)
@@ -220,7 +224,7 @@ class Erasing:
         erasures.save(tx.writes, erasure)
 
     def _backend(self, name: str) -> BackendErasure | None:
-        """None if it is out of reach here, and an attempt elsewhere has finished it."""
+        """None if this process cannot reach the backend, but another has already erased it."""
         try:
             backend = self._stores.backend(name)
         except Exception:

@@ -8,6 +8,7 @@ from typing import Any
 
 from phase_memory.audit import LogDamaged, verify_log
 from phase_memory.audit.query import Entry, entries
+from phase_memory.cross_store.applying import why_failed
 from phase_memory.cross_store.memories import Stores
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.langgraph import item_path
@@ -43,7 +44,7 @@ _KINDS = {
 
 
 class Export:
-    """Serves one operation."""
+    """Collects the records of one export."""
 
     def __init__(self, stores: Stores, ctx: OperationContext, subject: Subject) -> None:
         assert subject.tenant is not None
@@ -53,7 +54,7 @@ class Export:
         self._records: list[Record] = []
         self._mentions: list[Record] = []
         self._unreached: list[dict[str, str]] = []
-        self._closed: set[str] = set()
+        self._refused: set[str] = set()
         self._own: set[Address] = set()
 
     def run(self, sinks: Sequence[AuditSink], archives: Sequence[Path]) -> Outcome:
@@ -67,8 +68,8 @@ class Export:
                 for operation in (tx.request.operation, MemoryOperation.MEMORY_REVEAL):
                     tx.authorize(operation, name)
             except Refusal:
-                self._closed.add(name)
-                self._note(name, "the gateway keeps it from this actor")
+                self._refused.add(name)
+                self._note_unreached(name, "the gateway does not let this actor export it")
                 continue
             if name in graphs:
                 self._add_graph(name)
@@ -123,7 +124,7 @@ class Export:
             items = self._stores.backend(name).items(self._ctx)
             listed = search.list_backend(tx, items, self._subject)
         except Exception as error:
-            return self._note(name, search.why_failed(error))
+            return self._note_unreached(name, why_failed(error))
         places = items.places([item.ref for item in (*listed.own, *listed.mentioning)])
         ours = ItemRecords(tx, name, [places[item.ref] for item in listed.own])
         held = {row.id for row in tx.store.read([HOLD], name, [self._tenant])}
@@ -135,10 +136,10 @@ class Export:
             text = item.value.get("text") if item.problem else record["text"]
             self._add("memory", name, place[2], text, _content(item), **facts)
         for item in listed.mentioning:
-            self._place("memory", *places[item.ref])
+            self._add_place("memory", *places[item.ref])
         if unread := len(listed.unreadable) + sum(bool(item.problem) for item in listed.own):
             problem = f"{unread:,} of its items cannot be read, or have no clear owner"
-            self._note(name, f"{problem}; `phase-memory doctor --all-tenants` names them")
+            self._note_unreached(name, f"{problem}; `phase-memory doctor --all-tenants` names them")
         return None
 
     def _add_waiting(self) -> None:
@@ -158,10 +159,10 @@ class Export:
         elif row.shelf in (VERSION, REVISION):
             id = id.partition(":")[2]
         if row.address not in self._own:
-            self._place(_KINDS[row.shelf], graph, row.tenant, id)
+            self._add_place(_KINDS[row.shelf], graph, row.tenant, id)
 
     def _count_recalls(self, sinks: Sequence[AuditSink], archives: Sequence[Path]) -> None:
-        """A call for all tenants counts too, though its id may have been a namesake's."""
+        """A recall across all tenants counts too, though another tenant may have the same id."""
         memories = [each for each in self._records if each["type"] == "memory"]
         graphs, ids = (self._tx.pseudonymize(m[key] for m in memories) for key in ("graph", "id"))
         times: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -183,14 +184,18 @@ class Export:
             with closing(sink.read_log(archives)) as log:
                 try:
                     if verify_log(log).archived:
-                        self._note(_LOG, "its archived recalls were not counted; give --archive")
+                        self._note_unreached(
+                            _LOG, "its archived recalls were not counted; give --archive"
+                        )
                 except LogDamaged:
-                    self._note(_LOG, "it is damaged; `phase-memory audit verify` says where")
+                    self._note_unreached(
+                        _LOG, "it is damaged; `phase-memory audit verify` says where"
+                    )
                 yield from entries(log, ids)
         elif kept := [each.events for each in sinks if hasattr(each, "events")]:
             yield from (Entry(0, b"", event) for event in kept[0])
         else:
-            self._note(_LOG, "no sink keeps one that can be read, so no recall was counted")
+            self._note_unreached(_LOG, "no sink keeps a readable log, so no recall was counted")
 
     def _facts(self, node: Node, is_held: bool, origin: Any) -> Record:
         restrictions = {k: v for k, v in node.node_class.to_dict().items() if v and k != "tenant"}
@@ -201,22 +206,22 @@ class Export:
         }
 
     def _add(self, kind: str, graph: str, id: str, text: Any, record: Any, **facts: Any) -> None:
-        if graph not in self._closed:
+        if graph not in self._refused:
             head = {"type": kind, "graph": graph, "id": id, "text": text}
             self._records.append(head | facts | {"record": record})
 
-    def _place(self, kind: str, graph: str, tenant: str, id: str) -> None:
-        if graph not in self._closed:
+    def _add_place(self, kind: str, graph: str, tenant: str, id: str) -> None:
+        if graph not in self._refused:
             (name,) = self._tx.pseudonymize([id])
             place = {"graph": graph, "tenant": tenant or None, "id": name, "in": kind}
             self._mentions.append({"type": "mention", **place})
 
-    def _note(self, store: str, reason: str) -> None:
+    def _note_unreached(self, store: str, reason: str) -> None:
         self._unreached.append({"store": store, "reason": reason})
 
 
 def write_files(found: Outcome, lines: Output | None, page: Output | None) -> Outcome:
-    """They appear once the export's event is in the log."""
+    """The files appear under their names only once the export's event is in the log."""
     if not (files := [each for each in (lines, page) if each]):
         return found
     exported = found.data.pop("records")

@@ -11,7 +11,7 @@ from phase_memory.changes import applying, proposals, stamping
 from phase_memory.changes.applying import Decided
 from phase_memory.changes.proposals import Proposal
 from phase_memory.cross_store.applying import noting_failure
-from phase_memory.cross_store.memories import Backend, Stores
+from phase_memory.cross_store.memories import Backend, Stores, address_of
 from phase_memory.guard.returned import Returned
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.review import Case
@@ -62,11 +62,11 @@ class Mending:
             for refs in by_locks(found):
                 kept.update(self._change(name, backend, refs, partial(propose, refs)))
         if self._erased and returned and (purge := getattr(items.backend, "purge", None)):
-            # What is kept beside the items of someone who has stored new ones may be new too.
-            back = {item.ref.tenant for item in listed if item.ref not in returned.deleted}
+            # Someone who has stored new items since their erasure may have new history too.
+            active = {item.ref.tenant for item in listed if item.ref not in returned.deleted}
 
             def is_gone(tenant: str | None) -> bool:
-                return tenant not in back and self._is_erased(tenant)
+                return tenant not in active and self._is_erased(tenant)
 
             kept.update(purge(Traces(is_gone, self._everyone.mentions.replace)))
         left = returned and Returned.among(self._tx, items, [*search.every_item(items)])
@@ -80,18 +80,18 @@ class Mending:
     def _delete(
         self, backend: Backend, refs: Sequence[Ref], tx: Transaction, found: list[Stored]
     ) -> list[Proposal]:
-        """They are looked at again under their locks, as one may have been overwritten since."""
+        """The items are checked again under their locks, as one may have been overwritten."""
         items = backend.items(self._ctx)
         still = Returned.among(tx, items, [*items.backend.get(refs)]).deleted
         places = {place[1:] for place in items.places([*still]).values()}
         shared = {id for tenant, id in places if not tenant}  # its value may name a tenant
-        doomed = (each for each in found if each.row[2:4] in places or each.row.id in shared)
+        doomed = (each for each in found if address_of(each.row) in places or each.row.id in shared)
         return [proposals.delete(tx, each) for each in doomed]
 
     def _change(
         self, name: str, backend: Backend, refs: Sequence[Ref], propose: Propose
     ) -> Iterator[str]:
-        """As an operation of its own. Gives the places that keep copies."""
+        """Make the change as an operation of its own. Returns the places that keep copies."""
 
         def decide(tx: Transaction, found: list[Stored]) -> list[Decided]:
             tx.release.hides = lambda name: self._is_erased(name) or self._everyone.is_in(name)

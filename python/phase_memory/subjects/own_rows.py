@@ -1,7 +1,8 @@
 """Taking a person out of the rows of our own store.
 
-A mention is replaced in place. An edit would keep the old text as a revision, and would make the
-erasure the author of other people's memories, and its approval vouch for untrusted ones.
+A mention is replaced in place, and not by an ordinary edit. An edit would keep the old text as a
+revision, and would make the erasure the author of other people's memories. The erasure's approval
+would then also count as an approval of any untrusted ones.
 """
 
 from collections import Counter
@@ -68,8 +69,9 @@ def clean_record(
 
 
 def replace_mentions(tx: Transaction, subject: Subject, unreached: Collection[str]) -> Counter[str]:
-    """In all but the ledger. Returns how many memories of each graph had some, and other rows.
+    """Replace mentions everywhere but in the ledger, and count the changed rows.
 
+    Memories are counted by graph, and all other rows under `EVERY_GRAPH`.
     The items of an `unreached` backend keep their names, so what restricts them must too.
     """
     changed: Counter[str] = Counter()
@@ -88,16 +90,14 @@ def replace_mentions(tx: Transaction, subject: Subject, unreached: Collection[st
 
 
 def read_back(tx: Transaction, subject: Subject, graphs: Collection[str]) -> Counter[str]:
-    """As `replace_mentions` counts: what is left of the person's memories and of mentions."""
+    """Count the person's memories and mentions that are left, as `replace_mentions` counts."""
     left: Counter[str] = Counter()
     for row in subject.rows_mentioning(tx, (*_CHANGED, *_FOLLOWING, shelf.PROFILE)):
         body = body_of(row)
-        # A position is no mention, whatever its digits.
+        # These rows' ids are positions, whose digits could match a phone number by chance.
         id = "" if row.shelf in (shelf.EVENT, shelf.IMPORT) else row.id
-        if row.shelf in (*_RECORDS, shelf.REVISION) or subject.mentions.rename([id, body]) != [
-            id,
-            body,
-        ]:
+        has_text = row.shelf in (*_RECORDS, shelf.REVISION)
+        if has_text or subject.mentions.rename([id, body]) != [id, body]:
             left[row.graph if row.shelf == shelf.NODE else EVERY_GRAPH] += 1
     for graph in graphs:
         left[graph] += len(tx.store.read([shelf.NODE], graph, [subject.tenant or subject.id]))
@@ -118,8 +118,8 @@ def clean_ledger(tx: Transaction, subject: Subject, own: Case) -> int:
                 ledger.close(tx, case, WITHDRAWN)
                 applying.file_in_place_of(tx, case, proposal)
     for other in erasures.every(tx.store):
-        if other.action_id != own.id and _names(subject, other.plain):
-            other.plain = {}  # it goes on by its digests
+        if other.action_id != own.id and _is_named_in(subject, other.plain):
+            other.plain = {}  # it can still be finished from its digests
             erasures.save(tx.writes, other)
     return len(found)
 
@@ -151,7 +151,8 @@ def clean_case(tx: Transaction, mentions: Mentions, case: Case) -> Case:
     rest = mentions.rename(vars(case) | {"content": 0, "present": 0, "reviews": reviews}, names)
     if claimed := tx.writes.load(address := (shelf.CLAIMS, EVERY_GRAPH, case.tenant, case.id)):
         tx.writes.save(address, mentions.rename(claimed, names))
-    rest["action"]["parameters"] |= action["parameters"] if action["kind"] == ERASE_SUBJECT else {}
+    if action["kind"] == ERASE_SUBJECT:
+        rest["action"]["parameters"] |= action["parameters"]
     return Case(**rest | {"content": content, "present": present})
 
 
@@ -162,10 +163,10 @@ def remove_tenant(
     unreached: Collection[str],
     spared: Collection[tuple[str, str]],
 ) -> int:
-    """Every row under the tenant's name. Returns how many had text: revisions, cases and the like.
+    """Remove the tenant's rows. Returns how many had text, such as revisions and cases.
 
-    What restricts the items of an `unreached` backend stays, as they do. So it is with `spared`
-    ones, which are given by backend and id.
+    The items of an `unreached` backend still exist, so the rows that restrict them are kept. The
+    same goes for the `spared` items, which are given by backend and id.
     """
     key, tenant, with_text = tx.release.key, subject.tenant or subject.id, 0
     for graph in (EVERY_GRAPH, *stores) if subject.tenant else ():
@@ -231,8 +232,11 @@ def _texts(row: Row) -> Iterator[Any]:
         yield body
     elif row.shelf == shelf.CASE and (content := body["content"]):
         kind = body["action"]["kind"]
-        yield from content["nodes"] if kind == "add" else [content] * (kind == "refresh")
+        if kind == "add":
+            yield from content["nodes"]
+        elif kind == "refresh":
+            yield content
 
 
-def _names(subject: Subject, plain: Mapping[str, Any]) -> bool:
+def _is_named_in(subject: Subject, plain: Mapping[str, Any]) -> bool:
     return subject.is_called(plain.get("tenant")) or subject.mentions.are_in(dict(plain))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from phase_memory.digest import Key
 from phase_memory.formats.fields import read_class
@@ -11,7 +11,7 @@ from phase_memory.formats.json_text import parse_json
 from phase_memory.formats.layout import Layout
 from phase_memory.formats.values import read_field, read_name
 from phase_memory.guard.items import Items
-from phase_memory.model.errors import InvalidInput, PhaseMemoryError, Refusal
+from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import NodeClass
 from phase_memory.policy.labels import settle
 from phase_memory.policy.mentions import Mentions, marks_of, prefilter, read_mentions
@@ -24,7 +24,10 @@ _PAGE = 10_000
 
 
 class Subject:
-    """Known by digests. With the plain `tenant` and `values` too, it is found sooner."""
+    """The person, known by keyed digests: `id` of their tenant, and `marks` of their mentions.
+
+    The search is faster if the plain `tenant` and mention `values` are known too.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class Subject:
         return self.is_called(settle(node_class, layout).tenant)
 
     def rows_mentioning(self, tx: Transaction, shelves: Sequence[str]) -> list[Row]:
-        """Those that are not the person's own. Our names for a record's fields count too."""
+        """Other tenants' rows that mention the person, even in the name of a field."""
         if not self.mentions:
             return []
         pick = self._pick if self.values is None else prefilter(self.values)
@@ -71,7 +74,7 @@ class Subject:
 def check_scope(tx: Transaction) -> None:
     if not tx.all_tenants:
         remedy = "name no tenant in the policy context, and fix none in the config"
-        raise Refusal("out_of_scope", f"a person is looked for among all tenants; {remedy}")
+        raise Refusal("out_of_scope", f"finding a person needs access to all tenants; {remedy}")
 
 
 def stored_graphs(tx: Transaction) -> list[str]:
@@ -79,7 +82,7 @@ def stored_graphs(tx: Transaction) -> list[str]:
 
 
 def shared_nodes_of(tx: Transaction, subject: Subject, graph: str) -> list[Row]:
-    """Those that were stored as shared, and that a later line under `[fields]` makes theirs."""
+    """Nodes that were stored as shared, but are the person's under the present `[fields]`."""
     rows = tx.store.read([NODE], graph, [SHARED]) if tx.layout.tenant_keys else []
     find = records.PARSER.layout.find
     return [row for row in rows if subject.owns(read_class(find(body_of(row))), tx.layout)]
@@ -92,37 +95,28 @@ class Listed(NamedTuple):
     mentioning: list[Item]
     others: list[Item]
     unreadable: list[Item]
-    """Whose they are, or what they hold, cannot be told."""
+    """Those whose owner or content cannot be read."""
 
 
 def list_backend(tx: Transaction, items: Items, subject: Subject) -> Listed:
     found = Listed([], [], [], [])
     for item in every_item(items):
-        if is_theirs(tx, items, subject, item):
+        if _is_theirs(tx, items, subject, item):
             found.own.append(item)
         elif item.problem:
             found.unreadable.append(item)
-        elif subject.mentions.are_in(whole(item)):
+        elif subject.mentions.are_in([*item.ref, item.value, dict(item.options)]):
             found.mentioning.append(item)
         else:
             found.others.append(item)
     return found
 
 
-def is_theirs(tx: Transaction, items: Items, subject: Subject, item: Item) -> bool:
+def _is_theirs(tx: Transaction, items: Items, subject: Subject, item: Item) -> bool:
     if item.ref.tenant is None:  # its value may name its tenant
         with suppress(InvalidInput):
             return subject.owns(items.node(item).node_class, tx.layout)
     return subject.is_called(item.ref.tenant)
-
-
-def whole(item: Item) -> list[Any]:
-    return [*item.ref, item.value, dict(item.options)]
-
-
-def why_failed(error: Exception) -> str:
-    """Another system's own words may quote a memory."""
-    return str(error) if isinstance(error, PhaseMemoryError) else type(error).__name__
 
 
 def every_item(items: Items) -> Iterator[Item]:

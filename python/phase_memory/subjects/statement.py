@@ -68,10 +68,10 @@ def of(
 def certify(
     tx: Transaction, sinks: Sequence[AuditSink], action_id: str
 ) -> tuple[dict[str, Any], list[Diagnostic]]:
-    """It is signed when it is asked for, as only then is it known whether the purge succeeded."""
+    """The certificate is signed on request, since the purge may fail after the action closes."""
     erasure = erasures.load(tx.writes, action_id)
     if not (stated := erasure and erasure.statement):
-        raise NotFound(f"action {short(action_id)} is no erasure, or has not been applied yet")
+        raise NotFound(f"action {short(action_id)} is not an erasure, or has not been applied yet")
     if tx.store.read([UNERASED], ids=[stated["operation_id"]]):
         stated["own_records"]["kept"].append(_UNPURGED)
         stated["complete"] = False

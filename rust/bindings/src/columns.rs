@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use phase_memory_core::fast_path::Entry;
 use pyo3::buffer::{Element, PyBuffer};
-use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 
+use crate::errors::out_of_range;
 use crate::gil::release;
 use crate::names::Names;
 
@@ -102,8 +102,7 @@ pub fn look_up(numbers: &Bound<PyAny>, table: Vec<i32>) -> PyResult<Vec<u8>> {
         Some(table.get(place as usize)?.to_ne_bytes())
     };
     let found: Option<Vec<_>> = items(numbers)?.into_iter().map(entry).collect();
-    let found = found.ok_or_else(|| PyIndexError::new_err("list index out of range"))?;
-    Ok(found.into_flattened())
+    Ok(found.ok_or_else(out_of_range)?.into_flattened())
 }
 
 #[pyfunction]
@@ -114,7 +113,7 @@ pub fn between(numbers: &Bound<PyAny>, low: i32, high: i32) -> PyResult<Vec<usiz
 }
 
 pub fn items<T: Element>(array: &Bound<PyAny>) -> PyResult<Vec<T>> {
-    // An empty array has no aligned memory to lend.
+    // An empty array's buffer is not aligned, so `PyBuffer` would refuse it.
     if array.is_empty()? {
         return Ok(Vec::new());
     }

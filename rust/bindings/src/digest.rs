@@ -13,7 +13,7 @@ use pyo3::types::{PyBytes, PyDict, PyIterator, PyList, PyString};
 
 use crate::tape::Reader;
 
-/// Some hundred actions: few enough to stay in the cache, and for Ctrl-C to be noticed at once.
+/// A few hundred actions: few enough to stay in the cache, and for Ctrl-C to be noticed at once.
 const CHUNK_BYTES: usize = 96 << 10;
 /// The chunks that may wait for the second thread.
 const QUEUE: usize = 4;
@@ -108,7 +108,7 @@ fn run((tape, reply): Job) {
     let _ = reply.send(joined_ids(&tape));
 }
 
-/// The queue of a new thread. Where there can be none, the queue is closed.
+/// The queue of a new thread. If no thread can be started, the queue is closed.
 fn spawn<'scope>(scope: &'scope Scope<'scope, '_>) -> SyncSender<Job> {
     let (queue, jobs) = mpsc::sync_channel(QUEUE);
     if parallel::threads() > 1 {

@@ -3,7 +3,7 @@
 use std::collections::TryReserveError;
 
 use pyo3::PyErr;
-use pyo3::exceptions::PyMemoryError;
+use pyo3::exceptions::{PyIndexError, PyMemoryError};
 
 pyo3::import_exception!(phase_memory.model.errors, InvalidInput);
 
@@ -14,4 +14,9 @@ pub fn invalid_input(problem: impl Into<String>) -> PyErr {
 
 pub fn out_of_memory(_: TryReserveError) -> PyErr {
     PyMemoryError::new_err(())
+}
+
+/// As the pure twin's lists raise it.
+pub fn out_of_range() -> PyErr {
+    PyIndexError::new_err("list index out of range")
 }

@@ -6,13 +6,13 @@ use foldhash::HashMap;
 use phase_memory_core::fast_path::{
     self, Blur, Layout, Match, Matches, Named, Naming, Role, SLOTS, Verdicts,
 };
-use pyo3::exceptions::{PyIndexError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 
 use crate::columns::{Columns, PyColumns};
-use crate::errors::invalid_input;
+use crate::errors::{invalid_input, out_of_range};
 use crate::gil::release;
 use crate::group;
 use crate::policy_keys::{Interner, PyDerived, all_spelled, with_lineages};
@@ -48,9 +48,11 @@ impl FastPath {
     ) -> PyResult<Self> {
         let mut levels = Vec::new();
         add_level(roles, &mut levels)?;
-        let outlined = (add_level(&outlines.0, &mut levels)?, outlines.1);
+        let (outline_roles, outline_keys) = outlines;
+        let outline_level = add_level(&outline_roles, &mut levels)?;
         let layout = Layout {
-            outlined,
+            outline_level,
+            outline_keys,
             levels,
             edge_keys,
             doubtful_keys,
@@ -254,7 +256,7 @@ impl Chunk {
     fn line(&self, position: usize) -> PyResult<(u32, &[u8])> {
         self.index
             .line(&self.data, position)
-            .ok_or_else(|| PyIndexError::new_err("list index out of range"))
+            .ok_or_else(out_of_range)
     }
 
     fn columns(&self, py: Python, first_row: usize, default_kind: &str) -> PyColumns {
@@ -267,7 +269,7 @@ impl Chunk {
         })
     }
 
-    fn handles(&self, first_row: usize) -> (Vec<usize>, Vec<std::borrow::Cow<'_, str>>) {
+    fn handles(&self, first_row: usize) -> (Vec<usize>, Vec<Cow<'_, str>>) {
         self.index
             .handles(&self.data, first_row)
             .into_iter()

@@ -1,4 +1,4 @@
-//! Letting other threads, and Ctrl-C, in on long work.
+//! Releasing the GIL during long work, and letting Ctrl-C stop it.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,10 +9,10 @@ use pyo3::prelude::*;
 
 /// Less than this is done sooner than the GIL can change hands.
 const SMALL_BYTES: usize = 32 << 10;
-/// While a step of this size runs, the calling thread only waits for a signal.
+/// A step of this size runs on another thread, so that the calling one can watch for signals.
 const LONG_BYTES: usize = 1 << 20;
 
-/// Work on so many `bytes`.
+/// Runs `work`, without the GIL unless its input of `bytes` bytes is small.
 pub fn release<R: Send>(py: Python, bytes: usize, work: impl FnOnce() -> R + Send) -> R {
     if bytes < SMALL_BYTES {
         work()

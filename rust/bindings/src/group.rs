@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use phase_memory_core::fast_path::{Entry, Layout, PolicyKeys, Role, Roles, Seen};
-use phase_memory_core::json::string;
+use phase_memory_core::json::{close, string};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString};
 
@@ -13,9 +13,9 @@ use crate::policy_keys::{Interner, PyDerived, with_lineages};
 
 const BATCH: usize = 16;
 const SIGNALS_EVERY: usize = BATCH << 12;
-/// As deep as saved classes go: by source, a list of classes, a class, its labels.
+/// The depth of `source_classes`: a dict by source, a list of classes, a class, and its labels.
 const KEY_LEVELS: usize = 4;
-/// A few lists that share their items can stand for terabytes.
+/// Bounds a policy key, since a few lists that share their items can expand to terabytes.
 const KEY_BYTES: usize = 1 << 20;
 
 pub type Grouped<'py> = (Vec<Bound<'py, PyBytes>>, PyColumns, PyDerived<'py>);
@@ -60,7 +60,7 @@ pub fn group<'py>(
     ))
 }
 
-/// Those of the present record.
+/// The fields of the current record.
 #[derive(Default)]
 struct Fields<'py> {
     id: Option<Object<'py>>,
@@ -74,13 +74,13 @@ struct Walker<'a, 'py> {
     roles: Roles<'a>,
     /// By level.
     keys: Vec<Keys<'py>>,
-    /// A role and marks, by the number that `keys` has for each.
+    /// A role and key bits, by the number that `keys` has for each.
     meanings: Vec<(Option<Role>, u32)>,
     policy_keys: PolicyKeys,
     lineages: PolicyKeys,
     fields: Fields<'py>,
     seen: Seen,
-    marks: u32,
+    key_bits: u32,
 }
 
 impl<'a, 'py> Walker<'a, 'py> {
@@ -94,19 +94,19 @@ impl<'a, 'py> Walker<'a, 'py> {
             lineages: PolicyKeys::default(),
             fields: Fields::default(),
             seen: Seen::default(),
-            marks: 0,
+            key_bits: 0,
         }
     }
 
     fn start(&mut self) {
-        (self.fields, self.seen, self.marks) = Default::default();
+        (self.fields, self.seen, self.key_bits) = Default::default();
         self.policy_keys.start();
         self.lineages.start();
     }
 
     #[inline]
     fn finish(&mut self, row: usize) -> Option<Entry<'_>> {
-        (self.seen.has_text() && !self.layout.is_doubtful(self.marks)).then_some(())?;
+        (self.seen.has_text() && !self.layout.is_doubtful(self.key_bits)).then_some(())?;
         let Fields {
             id,
             kind,
@@ -132,15 +132,18 @@ impl<'a, 'py> Walker<'a, 'py> {
         value: Object<'py>,
     ) -> Option<()> {
         let meaning = key.map_or_else(|key| self.learn(level, key), Some)?;
-        let (role, marks) = self.meanings[meaning];
-        self.marks |= marks;
+        let (role, key_bits) = self.meanings[meaning];
+        self.key_bits |= key_bits;
         self.field(role, value)
     }
 
     #[cold]
     fn learn(&mut self, level: usize, key: Object<'py>) -> Option<usize> {
         let name = text(&key)?;
-        let meant = (self.roles.of(level, name), self.layout.marks(level, name));
+        let meant = (
+            self.roles.of(level, name),
+            self.layout.key_bits(level, name),
+        );
         let known = self.meanings.iter().position(|&each| each == meant);
         let meaning = known.unwrap_or_else(|| {
             self.meanings.push(meant);
@@ -248,9 +251,4 @@ fn write(out: &mut Vec<u8>, value: &Bound<PyAny>, levels: usize) -> Option<()> {
         out.extend_from_slice(integer(value)?.to_string().as_bytes());
     }
     Some(())
-}
-
-fn close(out: &mut Vec<u8>, bracket: u8) {
-    out.pop_if(|last| *last == b',');
-    out.push(bracket);
 }

@@ -16,8 +16,8 @@ pub type Object<'py> = Bound<'py, PyAny>;
 
 const SLOTS: usize = 128;
 
-/// What keys mean, as numbers of which 0 is nothing. Records share their key objects, so one that
-/// was seen before is known by its address.
+/// Maps a dict's key to the number of its meaning, where 0 means that it has no role. Records share
+/// their key objects, so a key that was seen before is recognised by its address.
 pub struct Keys<'py>([Option<(Object<'py>, usize)>; SLOTS]);
 
 impl<'py> Keys<'py> {
@@ -46,24 +46,24 @@ fn slot(address: *mut PyObject) -> usize {
     ((address.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOTS.ilog2())) as usize
 }
 
-/// The members of a batch of dicts, but for those whose keys are known to mean nothing.
+/// The members of a batch of dicts, except those whose keys are known to have no role.
 #[derive(Default)]
 pub struct Members<'py> {
     /// How many each dict has.
     pub counts: Vec<usize>,
-    /// What its key means, or else the key; and its value.
+    /// For each member, its key's meaning (or the key itself, if that is unknown) and its value.
     pub all: Vec<(Result<usize, Object<'py>>, Object<'py>)>,
     addresses: Vec<(usize, *mut PyObject, *mut PyObject)>,
 }
 
 impl<'py> Members<'py> {
-    /// Of what is not exactly a dict, no member is taken.
+    /// An object that is not exactly a `dict` counts as having no members.
     pub fn gather(&mut self, py: Python<'py>, objects: &[Object<'py>], keys: &Keys<'py>) {
         for object in objects {
             let before = self.addresses.len();
             let is_dict = object.is_exact_instance_of::<PyDict>();
             let (mut cursor, mut key, mut value) = (0, null_mut(), null_mut());
-            // SAFETY: the object is a dict that we hold, and so is the GIL.
+            // SAFETY: the object is a dict, and we hold both a reference to it and the GIL.
             while is_dict
                 && unsafe { PyDict_Next(object.as_ptr(), &mut cursor, &mut key, &mut value) } != 0
             {
@@ -89,7 +89,7 @@ impl<'py> Members<'py> {
     }
 }
 
-/// Has an object's head, and the start of what it holds, brought into the cache.
+/// Asks the processor to cache an object's header and the start of its data.
 #[inline]
 fn prefetch(object: *mut PyObject) {
     #[cfg(target_arch = "x86_64")]

@@ -4,10 +4,9 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::quality::RandomState;
-use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 
-use crate::errors::out_of_memory;
+use crate::errors::{out_of_memory, out_of_range};
 use crate::gil::release;
 
 #[pyclass(sequence)]
@@ -94,8 +93,4 @@ impl Names {
             hashes.windows(2).any(|pair| pair[0] == pair[1])
         })
     }
-}
-
-fn out_of_range() -> PyErr {
-    PyIndexError::new_err("list index out of range")
 }

@@ -11,7 +11,7 @@ const MOST_BYTES: usize = 4 << 20;
 /// A position, the number of a policy key, and a lineage.
 pub type PyDerived<'py> = Vec<(usize, u32, Bound<'py, PyBytes>)>;
 
-/// Gives a policy key that comes again the same object, which Python looks up without reading it.
+/// Reuses one `bytes` object for each distinct policy key, so Python need not hash or compare it.
 #[derive(Default)]
 pub struct Interner(Shelf<Known>);
 
@@ -54,7 +54,7 @@ impl Interner {
     }
 }
 
-/// `derived` numbers the lineages, and the result has them in place.
+/// Replaces each lineage's number in `derived` with the lineage itself.
 pub fn with_lineages<'py>(
     py: Python<'py>,
     derived: impl Iterator<Item = (usize, u32, u32)>,

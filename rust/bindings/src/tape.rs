@@ -9,7 +9,8 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 /// Below `MAX_DEPTH`, which the pure twin enforces.
 const ORDINARY_DEPTH: usize = 64;
-/// A few lists that share their items can stand for terabytes, and Python can be interrupted.
+/// A few lists that share their items can expand to terabytes. A larger value is left to the pure
+/// twin, which Ctrl-C can interrupt.
 const ORDINARY_BYTES: usize = 128 << 20;
 
 pub struct Reader<'a> {
@@ -26,7 +27,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Copies `dict`, but for the key `omit`.
+    /// Copies `dict`, without the key `omit`.
     pub fn object(
         &mut self,
         dict: &Bound<'_, PyDict>,

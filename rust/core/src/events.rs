@@ -1,6 +1,6 @@
 //! Picking out the lines of a log that are worth parsing.
 //!
-//! Lines are skimmed, not checked. Whatever is unusual in one leaves it to the full parse.
+//! Lines are skimmed, not checked. A line with anything unusual is left to the full parse.
 
 use foldhash::{HashMap, HashSet};
 use wide::u8x16;
@@ -8,10 +8,11 @@ use wide::u8x16;
 use crate::parallel::{map_slices, threads};
 use crate::tree::split;
 
+/// Joins the unauthenticated lines that the log keeps as one. See `docs/log-format.md`.
 const STRAY_SEPARATOR: u8 = 0x1e;
 const BYTES_PER_THREAD: usize = 128 << 10;
 
-/// The positions of quotes, backslashes and control characters, and perhaps of brackets.
+/// The positions of quotes, backslashes and control characters, and with `BRACKETS` of brackets.
 struct Marks<'a, const BRACKETS: bool> {
     data: &'a [u8],
     block: usize,
@@ -88,7 +89,7 @@ impl<const BRACKETS: bool> Marks<'_, BRACKETS> {
 /// Strings to look for, as orjson spells them between the quotes.
 pub struct Needles {
     spellings: HashSet<Box<[u8]>>,
-    /// By `slot`, whether a needle is there. This spares most strings the hashing.
+    /// A prefilter, indexed by `slot`. It rules out most strings without hashing them.
     slots: Box<[bool; 1 << 16]>,
 }
 
@@ -213,9 +214,11 @@ pub struct Group {
     pub lines: Vec<u32>,
 }
 
-/// Where each line starts, and the last ends; and the lines by their values at `paths`.
+/// Returns the offsets of the lines' starts and of the last one's end, and the lines grouped by
+/// their values at `paths`.
 ///
-/// The first path leads to a time in UTC. Only its form counts, so that it sorts as text.
+/// The first path leads to a time in UTC. Lines are grouped by that time's format and not by its
+/// value, so that the times within a group sort as text.
 pub fn group(lines: &[u8], paths: &[Vec<String>]) -> (Vec<u64>, Vec<Group>) {
     let (fields, places) = Fields::of(paths);
     let parts = threads().min(lines.len() / BYTES_PER_THREAD).max(1);

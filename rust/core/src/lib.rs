@@ -3,19 +3,11 @@
 #![forbid(unsafe_code)]
 
 pub mod events;
-
-pub mod hash;
-
-pub mod json;
-
-pub mod parallel;
-
-pub mod postings;
-
-pub mod scan;
-
-pub mod shelf;
-
 pub mod fast_path;
-
+pub mod hash;
+pub mod json;
+pub mod parallel;
+pub mod postings;
+pub mod scan;
+pub mod shelf;
 pub mod tree;

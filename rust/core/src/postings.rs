@@ -8,6 +8,7 @@ const NOWHERE: u32 = u32::MAX;
 /// Each text gets a new number, so a replaced one just stops counting, and lists only grow.
 #[derive(Default)]
 pub struct Postings {
+    /// The ranges of scripts that are written without spaces, such as Chinese.
     unspaced: Vec<(char, char)>,
     /// If there are any, a term that begins with another character is left out.
     initials: HashSet<char>,
@@ -15,7 +16,7 @@ pub struct Postings {
     lists: HashMap<Box<str>, Vec<(u32, u32)>>,
     /// Every word, each after a space.
     words: String,
-    /// By text.
+    /// By a text's number: its position, or `NOWHERE` once it is replaced.
     positions: Vec<u32>,
     /// By position: the number of its text, and that text's length.
     texts: Vec<(u32, u32)>,

@@ -1,11 +1,11 @@
-//! What workers have learned, kept warm between calls.
+//! A pool of caches, one for each thread at work, that are reused between calls.
 
 use std::sync::{Mutex, MutexGuard};
 
 use once_cell::race::OnceBox;
 
-/// A chain as long as the most workers seen at once. Nobody waits for a link, so one that a fork
-/// leaves locked is only passed over.
+/// A linked list that grows to the most threads seen at once. `take` skips a locked entry and never
+/// waits, so an entry that a fork has left locked cannot hang the child.
 #[derive(Default)]
 pub struct Shelf<T> {
     kept: Mutex<T>,

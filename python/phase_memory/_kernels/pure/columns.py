@@ -34,7 +34,7 @@ class Names:
         return self._names.copy()
 
     def may_repeat(self) -> bool:
-        """False only if all that are not empty are distinct."""
+        """False means that the non-empty names are distinct. True may be a hash collision."""
         names = [*filter(None, self._names)]
         return len(set(names)) < len(names)
 

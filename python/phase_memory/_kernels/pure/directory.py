@@ -29,7 +29,10 @@ class Directory:
         return list(range(chunk.rows))
 
     def doubt(self, ids: list[str]) -> None:
-        """These ids are in doubt, as are those of derived nodes, and those with several marks."""
+        """Put these ids in doubt, so that a record which refers to one is decided on its own.
+
+        The ids of derived nodes, and ids with several marks, are always in doubt.
+        """
 
     def find(self, id: str) -> list[tuple[bytes, bytes]]:
         """The policy key and the lineage, which may be empty, of each node that has this id."""
@@ -40,8 +43,8 @@ class Directory:
     ) -> Chunk:
         """The same lines, of which `edges` and `derived` list only the first of each group.
 
-        A group's edges have one policy key, or its derived nodes one action. The ids that they
-        refer to have the same marks or are alike absent, are not in doubt, and are harmless.
-        An entity stays clean only if it is alone in having its id.
+        The edges of a group share a policy key, and the derived nodes of a group an action. The ids
+        that they refer to have the same marks, where being absent counts as a mark. None of those
+        ids is in doubt or has something to scrub. An entity stays clean only if its id is unique.
         """
         return chunk

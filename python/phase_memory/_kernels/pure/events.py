@@ -19,7 +19,7 @@ class Needles:
     def find(self, lines: bytes, start: int) -> tuple[int, int]:
         """From `start`, how many whole lines cannot hold a needle, and where the next one starts.
 
-        Any line with an escape, or with the separator of strays, may hold one.
+        Any line with an escape, or with the separator of unauthenticated lines, may hold one.
         """
         skipped = 0
         while end := lines.find(b"\n", start) + 1:

@@ -24,7 +24,7 @@ Columns = tuple[bytes, Names, Names, bytes, list[tuple[int, str]], list[int]]
 left to the slow path, whose entries are placeholders."""
 
 Derived = list[tuple[int, int, bytes]]
-"""For each clean record that has a lineage: its position, its policy key's number and that."""
+"""For each clean record that has a lineage: its position, its policy key's number, its lineage."""
 
 Edges = list[tuple[int, bytes, str, str]]
 """For each clean edge its position, its policy key and its two ends."""
@@ -39,7 +39,7 @@ JSON list that their name completes. Their id is made from that list, or else fr
 
 MatchRules = tuple[Scanner, Sequence[tuple[bytes, Scanner | None, Sequence[str]]], Sequence[str]]
 """A scanner with the rules of up to 64 matches; for each, its `tags` as JSON, its own scanner and
-its patterns for ids; and the keys that give a record other names than its id."""
+its patterns for ids; and the keys under which a record has aliases."""
 
 
 def _all_slow(count: int) -> Columns:
@@ -63,18 +63,19 @@ class Chunk:
     def blurred_keys(
         self, words: tuple[list[int], list[str]], names: tuple[list[int], str, str]
     ) -> list[bytes]:
-        """Each of `policy_keys`, without what cannot matter in the slots that have just one value.
+        """Each of `policy_keys`, without the labels and tenants that cannot change its verdict.
 
-        `words` has slots and words: a short list of plain ASCII keeps the items that contain one.
-        `names` has slots, a name and some JSON, which takes the place of any other plain name.
+        Only slots that have just one value are changed. `words` is some slots and words: there, a
+        short list of plain ASCII keeps only the items that contain one of the words. `names` is
+        some slots, a name and some JSON: there, any other plain name is replaced with that JSON.
         """
         return []
 
     def labelled(self, first_row: int, rules: MatchRules, tags_slot: int) -> "Chunk":
         """The same lines, where each clean node has the tags of its matches in its policy key.
 
-        Left to the slow path are an edge that matches, a record with a key that matches, all
-        records if one has other names, and in `emit` a labelled node with something to scrub.
+        The slow path gets an edge that matches, a record with a key that matches, and all records
+        if one has aliases. In `emit` it also gets a labelled node with something to scrub.
         """
         return self
 
@@ -102,7 +103,7 @@ class Chunk:
         return _all_slow(self.rows)
 
     def handles(self, first_row: int) -> tuple[list[int], list[str]]:
-        """Side by side, clean records' positions and their ids, names, ends and listed sources."""
+        """Two parallel lists: a clean record's position, and an id or name that it has or cites."""
         return [], []
 
     def emit(
@@ -154,5 +155,5 @@ class FastPath:
         return Chunk(data)
 
     def group(self, records: list[Any], default_kind: str) -> tuple[list[bytes], Columns, Derived]:
-        """What a chunk tells of its lines, for Python objects."""
+        """As a chunk's `policy_keys`, `columns` and `derived`, for a list of Python objects."""
         return [], _all_slow(len(records)), []

@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 Terms = Sequence[Sequence[str]]
-"""Each is a list of forms that count as one."""
+"""Each term is a list of word forms that count as one."""
 
 
 class Postings:
-    """A word is a run of ASCII letters, digits and any other characters than ASCII.
+    """A word is a run of ASCII letters, digits and any non-ASCII characters.
 
     In the `unspaced` ranges, the terms are instead each character and each pair of neighbours.
     If there are `initials`, a term that begins with another character is left out.
@@ -56,7 +56,7 @@ class Postings:
         return [at for at, each in enumerate(hidden) if not each and at not in self._texts]
 
     def words(self, start: str) -> list[str]:
-        """Of all texts that it has ever had, the words that begin so."""
+        """The words that begin with `start`, among all texts that were ever added."""
         return [word for word in self._words if word.startswith(start)]
 
     def best(

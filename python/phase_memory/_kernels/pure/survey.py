@@ -21,8 +21,8 @@ def survey(
 ) -> Surveyed:
     """Look for values in the chunk's clean nodes, with the scanner that it was made with.
 
-    `groups` has a number for each policy key, of which all but the low 8 bits name its tenant. -1
-    leaves its records to the slow path, and those of a lower number are only counted. The slow path
+    `groups` has a number for each policy key, whose bits above the low 8 name its tenant. With -1
+    its records take the slow path, and with a lower number they are only counted. The slow path
     also gets the `doubtful` positions, the edges, the records with something to find in a key, and
     lines of a mebibyte or more.
     """

@@ -1,9 +1,11 @@
-//! Taking out of a policy key the words and names that Python says cannot matter, so that records
-//! which differ only in those need one decision. Anything but the plainest value is left as it is.
+//! Dropping from a policy key the labels and tenant names that cannot change its verdict, so that
+//! records which differ only in those share one decision. Python says which ones matter. A value
+//! with an unusual form is left as it is.
 
 use super::policy_key::fields;
+use crate::json;
 
-/// Shorter than the limit on labels, so that no list that breaks it is made to pass.
+/// In bytes. A longer list might have more than `MAX_LABELS` labels, and must still be refused.
 const LONGEST_LIST: usize = 1000;
 
 pub struct Blur {
@@ -26,7 +28,7 @@ impl Blur {
         fields(draft).for_each(|(slot, _)| counts[usize::from(slot)] += 1);
         for (slot, value) in fields(draft) {
             out.extend_from_slice(&[b'\n', slot]);
-            // Several values may have to agree.
+            // A slot with several values is left whole, since Python checks that they agree.
             let (start, is_alone) = (out.len(), counts[usize::from(slot)] == 1);
             if is_alone && self.name_slots.contains(&slot) && self.is_other_name(value) {
                 out.extend_from_slice(self.other_name.as_bytes());
@@ -71,8 +73,7 @@ impl Blur {
                 _ => return None,
             }
         }
-        out.pop_if(|last| *last == b',');
-        out.push(b']');
+        json::close(out, b']');
         Some(())
     }
 }

@@ -41,7 +41,7 @@ pub(super) struct Value {
 }
 
 impl Value {
-    /// What a scanner reads of it. A short number has nothing.
+    /// The text to scan. `None` for a number that is too short to be sensitive.
     #[inline]
     pub fn text<'a>(&self, data: &'a str) -> Option<Cow<'a, str>> {
         match &data[self.token.range()] {
@@ -126,13 +126,13 @@ pub struct Chunk {
     pub(super) rows: Vec<Row>,
     /// `None` unless it was scanned for scrubbing.
     pub(super) values: Option<Arc<Vec<Value>>>,
-    /// Each at least once.
+    /// The keys of all objects. One may be listed more than once.
     pub(super) keys: Vec<Key>,
     /// The position of each record that was labelled, and a bit for each of its matches.
     pub matched: Vec<(usize, u64)>,
     pub newlines: usize,
     pub policy_keys: PolicyKeys,
-    /// Lineages, and the policy keys of edges, which are no class of nodes.
+    /// Lineages and the policy keys of edges. They are apart because they describe no node's class.
     pub others: PolicyKeys,
 }
 
@@ -252,7 +252,7 @@ impl Chunk {
     }
 }
 
-/// Empty unless it is UTF-8, in which case no row has fields that would point into it.
+/// Empty if `data` is not UTF-8. No row is clean then, so no offset points into it.
 pub(super) fn as_text(data: &[u8]) -> &str {
     simdutf8::basic::from_utf8(data).unwrap_or_default()
 }
@@ -282,7 +282,8 @@ mod tests {
             levels: vec![top.into_iter().collect(), [labels].into_iter().collect()],
             edge_keys: Vec::new(),
             doubtful_keys: vec![vec!["p".into(), "q".into()], vec!["r".into()]],
-            outlined: (0, Vec::new()),
+            outline_level: 0,
+            outline_keys: Vec::new(),
             phases: Vec::new(),
             max_line: 1000,
         };

@@ -1,7 +1,8 @@
 //! The nodes of a whole input by id, and the grouping of what refers to them.
 //!
-//! Python gives each node a mark. Edges and derived nodes whose references have the same marks
-//! form a group, and Python decides its first record for all. No rule is known here.
+//! Python gives each node a mark, which is one bit that stands for its verdict. Edges and derived
+//! nodes whose references have the same marks form a group. Python decides the group's first
+//! record, and the others share that verdict.
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
@@ -60,7 +61,7 @@ impl Directory {
         self.joined.len() + self.policy_keys.size() + entries + self.nodes.len() * size_of::<Node>()
     }
 
-    /// `marks` are by action. Returns what Python must read.
+    /// `marks` is indexed by action. Returns the positions of the records that Python must read.
     pub fn add(
         &mut self,
         (chunk, data, layout): (&Chunk, &[u8], &Layout),
@@ -92,7 +93,7 @@ impl Directory {
             let name = fields.id(text, first_row + position);
             let sources = lineage.map_or(Some(Vec::new()), sources)?;
             if let Some(suspects) = suspects.as_mut().filter(|_| action == KEEP) {
-                suspects.clear(row.line, &name, &sources)?;
+                suspects.rule_out(row.line, &name, &sources)?;
             }
             let id = match kind {
                 Kind::Outlined { .. } => {
@@ -116,7 +117,7 @@ impl Directory {
         positions.filter(|&at| add(at).is_none()).collect()
     }
 
-    /// What refers to this id is decided on its own.
+    /// Records that refer to this id will be decided one by one, and not in groups.
     pub fn doubt(&mut self, id: &str) {
         self.entry(id).marks = DOUBT;
     }
@@ -134,8 +135,8 @@ impl Directory {
         })
     }
 
-    /// A copy of the chunk with its groups. A record whose name stands alone stays clean only if
-    /// no other has its id.
+    /// A copy of the chunk with its groups. A record whose id is made from its name alone stays
+    /// clean only if no other record has that id.
     pub fn grouped(&self, chunk: &Chunk, data: &[u8], known: &Known) -> Chunk {
         let (text, mut grouped) = (as_text(data), chunk.clone());
         let mut scanner = known.scanner.map(|scanner| scanner.worker(None));
@@ -222,7 +223,7 @@ fn append(joined: &mut Vec<u8>, bytes: &[u8]) -> Span {
     Span::new(joined.len() - bytes.len()..joined.len())
 }
 
-/// The ids in a lineage that is only a list of them, each a string that is not empty.
+/// The ids in a lineage. `None` unless it is just a list of non-empty strings.
 pub(super) fn sources(draft: &[u8]) -> Option<Vec<Cow<'_, str>>> {
     let mut rest = str::from_utf8(draft.strip_prefix(b"\n\0[")?).ok()?;
     let mut ids = Vec::new();
@@ -237,7 +238,8 @@ pub(super) fn sources(draft: &[u8]) -> Option<Vec<Cow<'_, str>>> {
     }
 }
 
-/// Finds the nodes whose ids may be digests of what will be scrubbed from them.
+/// Finds the nodes that have something to scrub and an id that may be a hash of it. Such an id
+/// would give the value away, so Python must read the node.
 struct Suspects<'a> {
     text: &'a str,
     parser: Parser<'a>,
@@ -255,8 +257,8 @@ impl<'a> Suspects<'a> {
         }
     }
 
-    /// `None` for a suspect.
-    fn clear(&mut self, line: Span, name: &str, sources: &[Cow<str>]) -> Option<()> {
+    /// `None` if the node is a suspect.
+    fn rule_out(&mut self, line: Span, name: &str, sources: &[Cow<str>]) -> Option<()> {
         self.handles.clear();
         self.handles.push(b'[');
         string::write(&mut self.handles, name);

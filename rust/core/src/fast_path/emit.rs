@@ -24,7 +24,8 @@ pub struct Verdicts<'a> {
     pub derived_actions: &'a [u8],
     /// For the edges, in order.
     pub edge_actions: &'a [u8],
-    /// By action. An action that has none leaves its records to the slow path.
+    /// By action, the JSON that follows a withheld record's id and kind. An action that has no
+    /// ending leaves its records to the slow path.
     pub endings: &'a [&'a [u8]],
     /// In order, the positions of records that take the slow path whatever their action.
     pub excluded: &'a [usize],
@@ -38,7 +39,7 @@ pub struct Emitted {
     pub output: Vec<u8>,
     /// Each record left to the slow path: its position, and its offset in `output`.
     pub slow_path: Vec<(usize, usize)>,
-    /// The nodes, by action.
+    /// How many nodes each action was applied to.
     pub settled: Vec<usize>,
     pub edges_kept: usize,
     pub scrubbed: Tally,
@@ -150,7 +151,7 @@ impl<'a> Writer<'a> {
                     let named = verdicts.naming.of(policy_key)?;
                     return self.withhold(&verdicts.naming.id(named.path, &id), named.kind, ending);
                 }
-                // The kind of a labelled record may be what matched.
+                // A classifier may have matched on the kind itself, so it is not shown.
                 let kind = fields.kind.text(self.data).filter(|_| !fields.is_labelled);
                 self.withhold(
                     &id,
@@ -203,7 +204,8 @@ impl<'a> Writer<'a> {
         let is_changed = start != line.range().start;
         let (scanner, written) = (self.scanner.as_mut()?, &self.emitted.output[offset..]);
         if is_changed && (fields.is_labelled || scanner.may_hold_derived(written)) {
-            // Python states labels, blanks derived fields, and counts the record's values again.
+            // Python must write this one, to add its labels or blank its derived fields. It will
+            // count the scrubbed values too, so our count of them is taken back.
             let mut counted = Tally::default();
             for value in values {
                 scrubbed(scanner, self.data, value, &mut counted);

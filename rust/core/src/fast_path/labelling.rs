@@ -1,7 +1,7 @@
 //! Trying the rules of `match` classifiers on a chunk's clean records.
 //!
-//! `phase_memory.policy.matching` defines what matches. A label joins the tags in its record's
-//! policy key, so that everything after this step is as it is without classifiers.
+//! `phase_memory.policy.matching` defines what matches. A label is added to the tags in its
+//! record's policy key, so later steps need not know about classifiers.
 
 use std::borrow::Cow;
 
@@ -18,12 +18,12 @@ pub struct Match<'a> {
 }
 
 pub struct Matches<'a> {
-    /// It has the rules of them all.
+    /// One scanner with the rules of every match, to rule out most values in one pass.
     pub any: &'a Scanner,
     /// At most 64.
     pub each: Vec<Match<'a>>,
     pub tags_slot: u8,
-    /// A record with one of these keys may have other names than its id.
+    /// A record with one of these keys may have aliases beside its id.
     pub alias_keys: &'a [String],
 }
 
@@ -46,8 +46,8 @@ impl Chunk {
             return labelled;
         }
         // The values that were listed for scrubbing will do, unless keys matter to a rule.
-        let keys_matter =
-            self.values.is_none() || keys().any(|(name, key)| finder.minds(&name, key.is_context));
+        let keys_matter = self.values.is_none()
+            || keys().any(|(name, key)| finder.key_matters(&name, key.is_context));
         let again = keys_matter.then(|| Self::scan(data, layout, Some(matches.any)));
         let listed = again.as_ref().and_then(Option::as_ref).unwrap_or(self);
         let values = listed.values.as_deref().map_or(&[][..], Vec::as_slice);
@@ -87,7 +87,7 @@ impl Chunk {
     }
 }
 
-/// Its answers have a bit for each match.
+/// Its results are bit sets, with a bit for each match.
 struct Finder<'a> {
     text: &'a str,
     any: Worker<'a>,
@@ -110,7 +110,7 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn minds(&mut self, key: &str, is_listed: bool) -> bool {
+    fn key_matters(&mut self, key: &str, is_listed: bool) -> bool {
         let is_missed = !is_listed && !self.any.context(key).is_empty();
         is_missed || holds_value(key) || !self.any.is_harmless(key)
     }
@@ -125,7 +125,7 @@ impl<'a> Finder<'a> {
                 continue;
             };
             let key = value.context.text(self.text).unwrap_or(Cow::Borrowed(""));
-            // A key that is context to one match's rules is none to another's, so try both ways.
+            // A key can be context for one match and not for another, so try with and without it.
             let context = self.any.context(&key);
             if self.any.is_harmless(&text)
                 && (context.is_empty() || !self.any.finds(context, &text))

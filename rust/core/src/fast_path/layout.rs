@@ -22,7 +22,7 @@ pub enum Role {
     Lineage(u8),
     /// An object whose keys have the roles of this level.
     Nested(usize),
-    /// Copied into an outline with its key. Given a level, an object is outlined in its turn.
+    /// Copied into an outline with its key. With `inside`, an object is outlined by that level.
     Outlined {
         inside: Option<u32>,
         /// Whether a string, or a list of them, is left empty.
@@ -39,18 +39,20 @@ pub struct Layout {
     pub edge_keys: Vec<String>,
     /// Exactly as spelled, and 32 at most: a record with all the keys of one list is not clean.
     pub doubtful_keys: Vec<Vec<String>>,
-    /// The level at which outlines start, and as above, the keys that make a record have one.
-    pub outlined: (usize, Vec<Vec<String>>),
+    /// The level that has the roles for the top of an outlined record.
+    pub outline_level: usize,
+    /// Exactly as spelled, and 32 at most: a record with all the keys of one list is outlined.
+    pub outline_keys: Vec<Vec<String>>,
     pub phases: Vec<String>,
     pub max_line: usize,
 }
 
 impl Layout {
-    /// A bit for each place that a key has among the `doubtful_keys`, or those of outlines.
-    pub fn marks(&self, level: usize, key: &str) -> u32 {
+    /// A bit for each place that a key has in the flattened `doubtful_keys` or `outline_keys`.
+    pub fn key_bits(&self, level: usize, key: &str) -> u32 {
         let lists = match level {
             0 => &self.doubtful_keys,
-            _ if level == self.outlined.0 => &self.outlined.1,
+            _ if level == self.outline_level => &self.outline_keys,
             _ => return 0,
         };
         let places = lists.iter().flatten().zip(0..u32::BITS);
@@ -58,21 +60,21 @@ impl Layout {
         own.map(|(_, place)| 1 << place).sum()
     }
 
-    /// `marks` are those of all the keys of a record.
+    /// `key_bits` is the union over all the keys of a record.
     #[inline]
-    pub fn is_doubtful(&self, marks: u32) -> bool {
-        Self::fills_one(&self.doubtful_keys, marks)
+    pub fn is_doubtful(&self, key_bits: u32) -> bool {
+        Self::has_whole_list(&self.doubtful_keys, key_bits)
     }
 
-    pub fn is_outlined(&self, marks: u32) -> bool {
-        Self::fills_one(&self.outlined.1, marks)
+    pub fn is_outlined(&self, key_bits: u32) -> bool {
+        Self::has_whole_list(&self.outline_keys, key_bits)
     }
 
     #[inline]
-    fn fills_one(lists: &[Vec<String>], mut marks: u32) -> bool {
+    fn has_whole_list(lists: &[Vec<String>], mut key_bits: u32) -> bool {
         lists.iter().any(|keys| {
-            let has_all = marks.trailing_ones() as usize >= keys.len();
-            marks >>= keys.len();
+            let has_all = key_bits.trailing_ones() as usize >= keys.len();
+            key_bits >>= keys.len();
             has_all
         })
     }
@@ -116,7 +118,7 @@ pub struct Roles<'a> {
 }
 
 impl<'a> Roles<'a> {
-    /// Keys that are data, such as ids, would otherwise fill the memory of known keys.
+    /// Bounds the cache, since keys that are data, such as ids, never repeat.
     const MOST_KNOWN: usize = 1024;
 
     pub fn new(layout: &'a Layout) -> Self {

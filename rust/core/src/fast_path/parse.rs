@@ -2,13 +2,14 @@
 //!
 //! Each method takes the offset at which a value starts, and returns the offset after it.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 
 use super::chunk::{Fields, Key, Kind, Span, Value};
 use super::shapes::{Meaning, Shapes, Step};
 use super::{Layout, PolicyKeys, Role, Roles, Seen};
 use crate::json::scalar::{natural, number, peek, word};
-use crate::json::string;
+use crate::json::{self, string};
 use crate::scan::{Worker, holds_name, holds_value};
 
 /// Well inside what the Python reader accepts.
@@ -18,7 +19,8 @@ const MAX_DEPTH: usize = 64;
 #[derive(Clone, Copy)]
 struct Under {
     key: Step,
-    /// The string that names it for the scanner, if that means something or it is an object.
+    /// The string that names the value, such as `password`. It is empty unless a rule looks for
+    /// that name, or the value is an object.
     context: Span,
 }
 
@@ -27,6 +29,7 @@ struct Under {
 struct Edge {
     ends: [Option<Span>; 2],
     has_target: bool,
+    /// Whether it has a key that no plain edge has.
     is_spoiled: bool,
 }
 
@@ -36,14 +39,14 @@ pub struct Parser<'a> {
     roles: Roles<'a>,
     shapes: Shapes<'a>,
     seen: Seen,
-    marks: u32,
+    key_bits: u32,
     fields: Fields,
     edge: Edge,
     /// Whether the last clean record was outlined, in which case the next is likely to be.
     outlines: bool,
     pub policy_keys: PolicyKeys,
     pub others: PolicyKeys,
-    /// Given one, the parser also lists the values that it will have to scan.
+    /// With a scanner, the parser also lists the values that will have to be scanned.
     scanner: Option<Worker<'a>>,
     pub values: Vec<Value>,
     pub keys: Vec<Key>,
@@ -57,7 +60,7 @@ impl<'a> Parser<'a> {
             roles: Roles::new(layout),
             shapes: Shapes::new(),
             seen: Seen::default(),
-            marks: 0,
+            key_bits: 0,
             fields: Fields::default(),
             edge: Edge::default(),
             outlines: false,
@@ -72,7 +75,7 @@ impl<'a> Parser<'a> {
     /// The record on `line`, if it is clean.
     pub fn record(&mut self, line: Span) -> Option<(Kind, Fields)> {
         let first = self.read(line, self.outlines);
-        if first.is_some() || self.layout.outlined.1.is_empty() {
+        if first.is_some() || self.layout.outline_keys.is_empty() {
             return first;
         }
         let second = self.read(line, !self.outlines)?;
@@ -81,7 +84,7 @@ impl<'a> Parser<'a> {
     }
 
     fn read(&mut self, line: Span, outlines: bool) -> Option<(Kind, Fields)> {
-        (self.seen, self.marks) = Default::default();
+        (self.seen, self.key_bits) = Default::default();
         self.fields = Fields::default();
         self.edge = Edge::default();
         self.policy_keys.start();
@@ -93,7 +96,7 @@ impl<'a> Parser<'a> {
         };
         let bytes = self.text.as_bytes();
         let end = match outlines {
-            true => self.outline(bytes, line.start, root, self.layout.outlined.0, 1)?,
+            true => self.outline(bytes, line.start, root, self.layout.outline_level, 1)?,
             false => self.object(bytes, line.start, root, Some(0), 1)?,
         };
         (end == line.end && line.len() <= self.layout.max_line).then_some(())?;
@@ -107,7 +110,7 @@ impl<'a> Parser<'a> {
     }
 
     fn outlined(&mut self) -> Option<Kind> {
-        self.layout.is_outlined(self.marks).then_some(())?;
+        self.layout.is_outlined(self.key_bits).then_some(())?;
         let first = self.edge.ends[0]?;
         Some(match self.edge.ends[1] {
             Some(second) => Kind::Edge {
@@ -122,7 +125,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// As `object`, which writes the members that have roles.
+    /// Parses an object, and copies the members that have roles into the record's outline.
     fn outline(
         &mut self,
         bytes: &[u8],
@@ -133,8 +136,7 @@ impl<'a> Parser<'a> {
     ) -> Option<usize> {
         self.policy_keys.outline().push(b'{');
         let end = self.object(bytes, start, under, Some(level), depth)?;
-        self.policy_keys.outline().pop_if(|last| *last == b',');
-        self.policy_keys.outline().push(b'}');
+        json::close(self.policy_keys.outline(), b'}');
         Some(end)
     }
 
@@ -188,7 +190,7 @@ impl<'a> Parser<'a> {
     }
 
     fn kind(&mut self) -> Option<Kind> {
-        (!self.layout.is_doubtful(self.marks)).then_some(())?;
+        (!self.layout.is_doubtful(self.key_bits)).then_some(())?;
         let (edge, is_derived) = (&self.edge, self.others.says_something());
         if !self.seen.has_text() {
             let ends = [edge.ends[0]?, edge.ends[1]?];
@@ -228,7 +230,8 @@ impl<'a> Parser<'a> {
             };
             let (first, value) = peek(bytes, at)?;
             let meaning = *self.shapes.meaning(step);
-            // Most names never come to stand for a value, so one is weighed only when it does.
+            // In `{"name": "password", "value": …}` the name is the value's context. Few names
+            // are followed by a value, so the scanner is asked about one only then.
             let context = match (meaning.holds_value, first) {
                 (true, b'{') => name,
                 (true, _) => self.context(name),
@@ -242,7 +245,7 @@ impl<'a> Parser<'a> {
                 Some(role) if first != b'n' => self.field(bytes, value, role, under, depth)?,
                 _ => self.value(bytes, value, under, depth)?,
             };
-            self.marks |= meaning.marks;
+            self.key_bits |= meaning.key_bits;
             match meaning.edge_key {
                 Some(place @ (0 | 1)) => {
                     let named = name_at(bytes, value).filter(|&stop| stop == end);
@@ -258,9 +261,9 @@ impl<'a> Parser<'a> {
                     name = Span::new(value..end);
                 }
             }
-            match peek(bytes, end)? {
-                (b',', comma) => (_, at) = peek(bytes, comma + 1)?,
-                (closing, at) => return (closing == b'}').then_some(at + 1),
+            match after_item(bytes, end, b'}')? {
+                Continue(next) => at = next,
+                Break(end) => return Some(end),
             }
         }
     }
@@ -290,7 +293,7 @@ impl<'a> Parser<'a> {
         let meaning = Meaning {
             role: role.filter(|_| edge_key.is_none()),
             edge_key,
-            marks: level.map_or(0, |level| self.layout.marks(level, &text)),
+            key_bits: level.map_or(0, |level| self.layout.key_bits(level, &text)),
             context,
             needs_scrubbing: (self.scanner.as_mut()).is_some_and(|s| !s.is_harmless(&text)),
             holds_name: holds_name(&text),
@@ -401,11 +404,20 @@ impl<'a> Parser<'a> {
             if self.scanner.is_some() {
                 self.list_value(bytes[at], at..end, under.context);
             }
-            match peek(bytes, end)? {
-                (b',', comma) => (_, at) = peek(bytes, comma + 1)?,
-                (closing, at) => return (closing == b']').then_some(at + 1),
+            match after_item(bytes, end, b']')? {
+                Continue(next) => at = next,
+                Break(end) => return Some(end),
             }
         }
+    }
+}
+
+/// Continues at the start of the next item, or breaks with the offset after the `closing` bracket.
+#[inline(always)]
+fn after_item(bytes: &[u8], end: usize, closing: u8) -> Option<ControlFlow<usize, usize>> {
+    match peek(bytes, end)? {
+        (b',', comma) => Some(Continue(peek(bytes, comma + 1)?.1)),
+        (byte, at) => (byte == closing).then_some(Break(at + 1)),
     }
 }
 

@@ -1,8 +1,9 @@
-//! A policy key is some fields of one record, copied: a line for each slot, on which stand the
-//! values of that slot as JSON, with commas between them. Records with equal policy keys agree
+//! A policy key is a copy of some fields of one record. It has a line for each slot, which holds
+//! that slot's values as JSON, with commas between them. Records with equal policy keys agree
 //! in those fields, whatever the fields mean.
 //!
-//! An outline is a policy key too: one line of JSON, which is its record without what cannot matter.
+//! An outline is a policy key too: its record as one line of JSON, without the fields that cannot
+//! change a verdict.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -10,7 +11,9 @@ use std::ops::Range;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-/// Ten at most, since a draft would take the next slot's number for a line feed.
+use crate::json;
+
+/// Ten at most: slot 10 would be the byte of a line feed, which separates a draft's fields.
 pub const SLOTS: u8 = 10;
 
 /// Numbers the distinct policy keys of a batch. It keeps them as drafts, which have the fields as
@@ -71,7 +74,7 @@ impl PolicyKeys {
     pub fn finish(&mut self) -> u32 {
         let draft = |&number: &u32| &self.joined[self.places[number as usize].clone()];
         let hash = |draft: &[u8]| self.hasher.hash_one(draft);
-        // An empty vector points nowhere, and with AVX-512 `memcmp` takes 100 ns to find that out.
+        // An empty vector has a dangling pointer, on which AVX-512 `memcmp` takes 100 ns.
         let is_same = |n: &u32| match draft(n) {
             [] => self.draft.is_empty(),
             other => other == self.draft,
@@ -119,8 +122,7 @@ impl PolicyKeys {
                 lines.extend_from_slice(value);
                 lines.push(b',');
             }
-            lines.pop_if(|last| *last == b',');
-            lines.push(b'\n');
+            json::close(&mut lines, b'\n');
         }
         lines.pop();
         lines

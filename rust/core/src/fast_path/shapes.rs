@@ -20,11 +20,12 @@ pub type Step = usize;
 #[derive(Clone, Copy, Default)]
 pub struct Meaning {
     pub role: Option<Role>,
-    /// Where it first stood, if it is context for scrubbing the values under it.
+    /// The key's first occurrence, if it is context for scrubbing the values under it.
     pub context: Span,
     /// Its place among the layout's `edge_keys`.
     pub edge_key: Option<u8>,
-    pub marks: u32,
+    /// See `Layout::key_bits`.
+    pub key_bits: u32,
     pub needs_scrubbing: bool,
     pub holds_name: bool,
     pub holds_value: bool,
@@ -53,7 +54,8 @@ impl<'a> Shapes<'a> {
         Self(vec![Key::default(), Key::default()])
     }
 
-    /// The step to parse a record under, or to outline it. It voids all earlier steps.
+    /// The step at which a record or an outline starts. This may reset the tree, so steps from
+    /// before the call must not be used.
     pub fn root(&mut self, outlines: bool) -> Step {
         if self.0.len() > MOST_STEPS {
             *self = Self::new();

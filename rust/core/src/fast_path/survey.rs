@@ -39,12 +39,13 @@ pub fn fingerprint(position: usize, tenant: u64, id: &str, text: &str) -> Finger
     [position as u64, hash(false, id), of_text]
 }
 
-/// Pairs of a mark and a hash. See `phase_memory._kernels.pure.survey.fingerprints`.
+/// Each part has pairs of a mark and a hash. A mark is twice the record's position, plus 1 for a
+/// text. See `phase_memory._kernels.pure.survey.fingerprints`.
 pub fn in_parts(fingerprints: &[Fingerprint], start: u64) -> Vec<Vec<u8>> {
     let mut parts = vec![Vec::new(); PARTS];
     for &[position, id, text] in fingerprints {
         for (is_text, hash) in (0..).zip([id, text]).filter(|(_, hash)| *hash != 0) {
-            // The middle bits, since a table needs those at both ends to vary.
+            // The middle bits choose the part, since a hash table uses the high and low ones.
             let part = &mut parts[(hash >> 32) as usize % PARTS];
             part.extend((2 * (start + position) + is_text).to_ne_bytes());
             part.extend(hash.to_ne_bytes());

@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use super::string;
+use super::{close, string};
 
 /// Past this, two integers can share one double.
 pub const MAX_EXACT_INTEGER: u64 = (1 << 53) - 1;
@@ -199,7 +199,7 @@ impl Writer<'_> {
             self.put(",");
             at = self.tape.after(at);
         }
-        self.close("]");
+        close(self.out, b']');
     }
 
     fn object(&mut self, mut at: usize, stop: usize) {
@@ -219,7 +219,7 @@ impl Writer<'_> {
             self.value(value);
             self.put(",");
         }
-        self.close("}");
+        close(self.out, b'}');
         self.members.truncate(first);
     }
 
@@ -231,11 +231,6 @@ impl Writer<'_> {
         self.put("\"");
         self.put(text);
         self.put("\"");
-    }
-
-    fn close(&mut self, bracket: &str) {
-        self.out.pop_if(|last| *last == b',');
-        self.put(bracket);
     }
 
     #[inline]

@@ -1,9 +1,9 @@
-//! Passing over JSON's spaces, words and numbers. Each function returns the offset after them.
+//! Skipping JSON's whitespace, keywords and numbers. Each function returns the offset after them.
 
 /// Longer runs of digits, and exponents of three digits, are not read alike by all parsers.
 const MAX_DIGITS: usize = 64;
 
-/// The next byte that is not a space, and its offset. A newline is no space in JSON Lines.
+/// The next byte that is not a space, and its offset. In JSON Lines, a newline ends the record.
 #[inline(always)]
 pub fn peek(bytes: &[u8], mut at: usize) -> Option<(u8, usize)> {
     loop {
@@ -56,7 +56,7 @@ fn digits(bytes: &[u8], at: usize) -> Option<usize> {
 fn leading_digits(block: [u8; 8]) -> usize {
     const EACH: u64 = u64::MAX / 255;
     let values = u64::from_le_bytes(block) ^ (EACH * 0x30);
-    // A carry can only spoil the bytes after the first that is no digit.
+    // A carry can only spoil the bytes after the first non-digit.
     let others = (values | values.wrapping_add(EACH * (0x80 - 10))) & (EACH * 0x80);
     others.trailing_zeros() as usize / 8
 }

@@ -109,7 +109,7 @@ fn skip_long(bytes: &[u8], mut at: usize) -> Option<usize> {
         if bytes[at] == b'"' {
             return Some(at + 1);
         }
-        // Scripts that were saved as ASCII are one escape after another.
+        // Non-Latin text that was saved as ASCII is one escape after another.
         loop {
             (bytes[at] == b'\\').then_some(())?;
             at += read_escape(&bytes[at..])?.1;
