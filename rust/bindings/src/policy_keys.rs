@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use phase_memory_core::fast_path::{Blur, PolicyKeys};
-use phase_memory_core::shelf::Shelf;
+use phase_memory_core::pool::Pool;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -13,7 +13,7 @@ pub type PyDerived<'py> = Vec<(usize, u32, Bound<'py, PyBytes>)>;
 
 /// Reuses one `bytes` object for each distinct policy key, so Python need not hash or compare it.
 #[derive(Default)]
-pub struct Interner(Shelf<Known>);
+pub struct Interner(Pool<Known>);
 
 #[derive(Default)]
 struct Known {

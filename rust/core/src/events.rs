@@ -8,7 +8,7 @@ use wide::u8x16;
 use crate::parallel::{map_slices, threads};
 use crate::tree::split;
 
-/// Joins the unauthenticated lines that the log keeps as one. See `docs/log-format.md`.
+/// Joins the unauthenticated lines that the log keeps as one. See `docs/reference/formats.md`.
 const STRAY_SEPARATOR: u8 = 0x1e;
 const BYTES_PER_THREAD: usize = 128 << 10;
 

@@ -7,7 +7,7 @@ pub mod fast_path;
 pub mod hash;
 pub mod json;
 pub mod parallel;
+pub mod pool;
 pub mod postings;
 pub mod scan;
-pub mod shelf;
 pub mod tree;

@@ -36,7 +36,7 @@ use rescan::{LongTries, Scope};
 use triggers::{Hit, Triggers};
 use words::{Facts, Role, Word, Words};
 
-use crate::shelf::Shelf;
+use crate::pool::Pool;
 
 const MAX_ROUNDS: usize = 32;
 
@@ -57,7 +57,7 @@ pub struct Scanner {
     program: Program,
     folds: Folds,
     triggers: Triggers,
-    shelf: Shelf<Learned>,
+    pool: Pool<Learned>,
 }
 
 #[derive(Default)]
@@ -136,7 +136,7 @@ impl Scanner {
             program,
             folds,
             triggers,
-            shelf: Shelf::default(),
+            pool: Pool::default(),
         }
     }
 
@@ -146,7 +146,7 @@ impl Scanner {
             program: &self.program,
             folds: &self.folds,
             triggers: &self.triggers,
-            learned: self.shelf.take(),
+            learned: self.pool.take(),
             stop,
         }
     }
