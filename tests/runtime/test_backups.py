@@ -109,6 +109,7 @@ def rewrite(file, changed, *, checksums=True, extra=None):
     for name, content in changed.items() if checksums else ():
         if name in found:
             manifest["files"][name] = {"size": len(content), "sha256": sha256(content).hexdigest()}
+    manifest["checksum"] = sha256(json.dumps(manifest | {"checksum": ""}).encode()).hexdigest()
     with tarfile.open(file, "w") as tar:
         for name, content in (found | {"manifest.json": json.dumps(manifest).encode()}).items():
             member = tarfile.TarInfo(name)
@@ -300,6 +301,14 @@ def test_a_damaged_or_edited_backup_is_refused(workspace):
     workspace.refuses(InvalidInput, "no record of this backup", log=workspace.log)
     rewrite(workspace.file, {"audit/events.jsonl": b"{}\n"})
     workspace.refuses(LogDamaged, "the log in the backup")
+
+
+@pytest.mark.parametrize("damage", [(b'_at": "2', b'_at": "1'), (b'"checksum"', b'"checksun"')])
+def test_a_damaged_manifest_is_refused_without_the_log_too(workspace, damage):
+    workspace.back_up()
+    whole, manifest = workspace.file.read_bytes(), members(workspace.file)["manifest.json"]
+    workspace.file.write_bytes(whole.replace(manifest, manifest.replace(*damage)))
+    workspace.refuses(InvalidInput, r"manifest\.json does not have the checksum")
 
 
 @pytest.mark.parametrize("name", ["../out", "keys/../../out", "{root}/out", "..\\out", "~/out"])

@@ -59,6 +59,11 @@ class Manifest(BaseModel):
     backends: list[str] = []
     not_included: list[str]
     files: dict[Name, Checksum] = {}
+    checksum: str = ""
+    """The SHA-256 of the manifest's own bytes, with this string empty."""
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode() + b"\n"
 
 
 class _Hashing:
@@ -89,7 +94,8 @@ class BackupWriter:
     def finish(self, manifest: Manifest) -> str:
         """Returns the manifest's SHA-256, which stands for the whole backup."""
         manifest.files = dict(self._files)
-        content = manifest.model_dump_json(indent=1).encode() + b"\n"
+        manifest.checksum = sha256(manifest.to_bytes()).hexdigest()
+        content = manifest.to_bytes()
         self.add(MANIFEST, io.BytesIO(content), len(content))
         self._tar.close()
         return self._files[MANIFEST].sha256
@@ -109,6 +115,9 @@ class BackupReader:
         with self._reading():
             content = self._open(MANIFEST).read(_LARGEST_MANIFEST)
         self.manifest = self._parse(content)
+        checksum = self.manifest.checksum
+        if sha256(content.replace(checksum.encode(), b"")).hexdigest() != checksum:
+            raise self._damaged(f"{MANIFEST} does not have the checksum that it gives")
         self.sha256 = sha256(content).hexdigest()
         listed = {name: each.size for name, each in self.manifest.files.items()}
         has_store = self.manifest.store is None or self.manifest.store in listed
