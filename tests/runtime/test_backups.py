@@ -9,7 +9,6 @@ import sys
 import tarfile
 from contextlib import closing
 from hashlib import sha256
-from pathlib import Path
 
 import pytest
 
@@ -17,19 +16,19 @@ from commands import run
 from phase_memory import ConfigError, Denied, InvalidInput, Runtime, StoreError
 from phase_memory.adapters.jsonl_sink import JsonlSink
 from phase_memory.adapters.sqlite_store import SqliteStore
-from phase_memory.audit import LogDamaged, PublicKey, SigningKey, verify_log
+from phase_memory.audit import LogDamaged, PublicKey, verify_log
 from phase_memory.audit.query import entries
 from phase_memory.config.workspace import create_workspace
 from phase_memory.pipeline.events import login_name
 from phase_memory.runtime.backup import back_up
 from phase_memory.runtime.restore import restore
 from phase_memory.store import rows as shelves
+from released.test_workspaces import CONFIGURED, RELEASES, write_keys
 from stores import EVERYONE, approve, carry_out, pending, recalled
 from support import node
 
 CONFIG = "phase-memory.toml"
 BACKUPS = int(os.environ.get("BACKUP_ROUNDS", "6"))
-RELEASED = Path(__file__).parents[1] / "released"
 SHELVES = [each for name, each in vars(shelves).items() if name.isupper() and type(each) is str]
 
 
@@ -429,13 +428,11 @@ def test_a_workspace_without_a_store(tmp_path):
         assert runtime.plan_activation([node("a")]).data["selected"]
 
 
-@pytest.mark.parametrize("release", sorted(RELEASED.glob("[0-9]*")), ids=lambda each: each.name)
+@pytest.mark.parametrize("release", RELEASES, ids=lambda each: each.name)
 def test_a_released_workspace_is_backed_up_and_restored(tmp_path, release):
     create_workspace(folder := tmp_path / "live", "ops")
     shutil.copytree(release, folder, dirs_exist_ok=True)
-    key = SigningKey("example.com/released", bytes(range(32)))
-    (folder / "keys" / "signing.key").write_text(key.secret)
-    (folder / "keys" / "digest.key").write_text(bytes(range(32, 64)).hex())
+    write_keys(folder / "keys", rotated=release in CONFIGURED)
     back_up(folder / CONFIG, tmp_path / "backup.tar", actor="ops")
     caller = {"actor": "ops", **EVERYONE}
     with Runtime.from_config(folder / CONFIG) as runtime:
