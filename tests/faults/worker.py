@@ -1,12 +1,12 @@
 """One process of the soak. It reports all that it sees on standard output, a line of JSON each.
 
-Its arguments are the config, a folder for outputs, a seed, and how many seconds to work.
+Its arguments are the config, a folder for outputs, a seed, and how many seconds to work. With
+0 seconds it works until it is killed.
 """
 
 import gc
 import json
 import logging
-import os
 import random
 import resource
 import sys
@@ -15,14 +15,18 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
+
+from notes import Note
 
 from operations import Operations
 from phase_memory import PhaseMemoryError, Runtime
 from phase_memory.config.file import load_config, load_key
 from phase_memory.config.plugins import activate
+from phase_memory.integrations.markdown import MarkdownBackend
 
-THREADS, STEPS = 2, 12
+THREADS, STEPS, STORIES = 2, 12, 2
 _turn = threading.Lock()
 
 
@@ -31,29 +35,69 @@ def report(**fields):
         print(json.dumps(fields), flush=True)
 
 
+class Reporting(logging.Handler):
+    def emit(self, record):
+        report(logged=self.format(record))
+
+
 class Unreliable:
     """A gateway, redactor and sink that sometimes hangs, or raises all that it was given."""
 
     def __init__(self, gateway, rng):
         self.gateway, self.rng, self.rate, self.hang_seconds = gateway, rng, 0, 0.02
 
-    def _falter(self, port, given):
+    def falter(self, port, given):
         if (luck := self.rng.random()) < self.rate:
-            raise RuntimeError(port, given)
+            # A backend's own error is passed on to its application as it is.
+            raise (OSError if port == "backend" else RuntimeError)(port, given)
         if luck < self.rate * 1.3:
             report(fault="hang")
             time.sleep(self.hang_seconds)
 
     def decide(self, requests):
-        self._falter("gateway", requests)
+        self.falter("gateway", requests)
         return self.gateway.decide(requests)
 
     def find(self, texts):
-        self._falter("redactor", texts)
+        self.falter("redactor", texts)
         return [[] for _ in texts]
 
     def write(self, events):
-        self._falter("sink", events)
+        self.falter("sink", events)
+
+
+class UnreliableFolder(MarkdownBackend):
+    """Calls `falter` just before and just after each change."""
+
+    name = "notes"
+
+    def __init__(self, path, falter):
+        super().__init__(path, tenants=True)
+        self.falter = falter
+
+    def _change(self, change, items):
+        self.falter("backend", None)
+        kept = change(items)
+        self.falter("backend", None)
+        return kept
+
+    def put(self, items):
+        return self._change(super().put, items)
+
+    def delete(self, items):
+        return self._change(super().delete, items)
+
+
+def hang_at(number):
+    """A `falter` that never comes back from the call with that number."""
+    calls = count()
+
+    def falter(*_):
+        if next(calls) == number:
+            report(ready="in the backend")
+            threading.Event().wait()
+
+    return falter
 
 
 @contextmanager
@@ -105,12 +149,19 @@ def attempt(operations, name):
         report(fault=getattr(error, "code", "OSError"), said=said)
 
 
-def work_a_round(runtime, graph, folder, seed):
+def tell_stories(runtime, backend, tenant, writer, rng, names):
+    for number, name in enumerate(names):
+        attempt(Note(runtime, backend, tenant, f"{writer}-{number}.md", rng, report), name)
+
+
+def work_a_round(runtime, backend, graph, folder, seed):
     def work(thread):
         rng = random.Random(f"{seed} {thread}")
         operations = Operations(runtime, graph, folder, rng)
         for name in ["import_graph", *rng.choices(Operations.names(), k=STEPS)]:
             attempt(operations, name)
+        names = rng.choices(Note.names(), k=STORIES)
+        tell_stories(runtime, backend, graph, f"{seed}-{thread}", rng, names)
 
     with ThreadPoolExecutor(THREADS) as pool:
         list(pool.map(work, range(THREADS)))
@@ -128,27 +179,39 @@ def report_resources(runtime):
     )
 
 
+def present_name():
+    """For a graph or a tenant that all processes share, and that stays small."""
+    return f"g{int(time.monotonic())}"
+
+
 def main(config, folder, seed, seconds):
-    logging.basicConfig(level=logging.DEBUG)
+    logging.basicConfig(level=logging.DEBUG, handlers=[Reporting()])
     sys.dont_write_bytecode = True  # on a full disk, Python 3.11 leaves a cut-off .pyc for all
     rng = random.Random(seed)
     with open_runtime(config, rng) as runtime:
-        report(started=os.getpid())
+        backend = UnreliableFolder(config.parent / "notes", runtime.gateway.falter)
+        if not seconds and seed % 2:  # a kill at a random moment seldom falls within the backend
+            backend.falter = hang_at(rng.randrange(8))
+            names = rng.sample(["delete", "undo"], 2)
+            tell_stories(runtime, backend, present_name(), seed, rng, names)
+        report(ready="at work")
         for name in Operations.names():
             attempt(Operations(runtime, f"first {seed}", folder, rng), name)
             if not seconds:
                 break
+        if seconds:
+            tell_stories(runtime, backend, "first", seed, rng, Note.names())
         runtime.gateway.rate = 0.01
         if not seconds:  # until it is killed
             runtime.gateway.hang_seconds = 60
         log, end, rounds = config.parent / "audit/events.jsonl", time.monotonic() + seconds, 0
         while not seconds or rounds < 6 or time.monotonic() < end:
-            graph = f"g{int(time.monotonic())}"  # the same for all processes
+            graph = present_name()
             if (rounds := rounds + 1) % 3:
-                work_a_round(runtime, graph, folder, f"{seed} {rounds}")
+                work_a_round(runtime, backend, graph, folder, f"{seed}-{rounds}")
             else:
                 with full_disk(rng.choice([300, size_of(log) + 5000])):
-                    work_a_round(runtime, graph, folder, f"{seed} {rounds}")
+                    work_a_round(runtime, backend, graph, folder, f"{seed}-{rounds}")
             report_resources(runtime)
 
 
