@@ -9,7 +9,10 @@ from hashlib import sha256
 from itertools import product
 from types import SimpleNamespace
 
+import backups
+import readers
 import rfc8785
+import sequences
 
 from phase_memory import InvalidInput, Runtime, _kernels, audit
 from phase_memory.adapters.patterns import PatternsRedactor
@@ -146,5 +149,8 @@ TARGETS = {
     "canonical": (canonical, [*RECORDS, b"[1e21, 1e-7, -0.0, 9007199254740991]"]),
     "scrub": (scrub, [b"password\tZx9qw77", *(f"\t{text}".encode() for text in TEXTS)]),
     "proofs": (proofs, [NOTE, *PROOFS, str(SIGNER.public).encode(), SIGNER.secret.encode()]),
+    **readers.TARGETS,
+    **backups.TARGETS,
+    **sequences.TARGETS,
 }
 """Each target's check, and the inputs that it starts from."""
