@@ -15,7 +15,12 @@ from scrub_samples import chat_with_ids, memory_strings, mixed
 ONE_CORE, ALL_CORES, PURE = "scrub_many, one core", "scrub_many, all cores", "scrub_many, Python"
 HYPERSCAN = ["Hyperscan, one pass", "Hyperscan, two passes"]
 SLOW_UNITS = ["abc:1", "a@", "+0", "-fax", "pswd", "password=a ", "1.1.1.", "00 "]
-SLOW_UNITS += ["api_keys=1", "AGE-SECRET-"]
+SLOW_UNITS += [
+    "api_keys=1",
+    "AGE-SECRET-",
+    "10:20:30 key=7a4b9c1e5d8f3a6b2c9e\n",
+    "10:20:30 token 7.",
+]
 # Each replacement exposes the next value, so these are scanned 32 times and then withheld.
 SLOW_UNITS += ["+14155550123", "-fax00B00nric00000000_keysapitokeneyJA"]
 

@@ -13,6 +13,7 @@ ALPHABETS = {
     "A": string.ascii_uppercase + "234567",
     "l": string.ascii_lowercase + string.digits,
     "h": "0123456789abcdef",
+    "H": "0123456789ABCDEF",
     "d": string.digits,
     "b": string.ascii_letters + string.digits + "+/",
 }
@@ -34,7 +35,7 @@ def with_examples(entry):
 def fill(example, seed=0):
     choose = random.Random(f"{seed}{example}").choices
     filled = re.sub(
-        r"\{([aAlhdb])(\d+)\}", lambda m: "".join(choose(ALPHABETS[m[1]], k=int(m[2]))), example
+        r"\{([aAlhHdb])(\d+)\}", lambda m: "".join(choose(ALPHABETS[m[1]], k=int(m[2]))), example
     )
     return filled.replace("{}", "")
 
@@ -50,8 +51,14 @@ ENTRIES = [
 FOUND = [unmarked(fill(example)) for entry, _ in ENTRIES for example in entry["finds"]]
 SPARED = [fill(example) for entry, _ in ENTRIES for example in entry["spares"]]
 
-HARD_CASES = [
-    line.replace("⏎", "\n")
-    for line in (Path(__file__).parent / "redaction/hard_cases.txt").read_text("utf-8").splitlines()
-    if line and not line.startswith("#")
-]
+
+def cases(name):
+    lines = (Path(__file__).parent / "redaction" / name).read_text("utf-8").splitlines()
+    return [
+        line.replace("⏎", "\n").replace("⇥", "\t").replace("{u}", "{h8}-{h4}-{h4}-{h4}-{h12}")
+        for line in lines
+        if line and not line.startswith("# ")
+    ]
+
+
+HARD_CASES = cases("hard_cases.txt") + cases("log_lines.txt")

@@ -84,6 +84,19 @@ def test_twins_agree_where_a_replacement_exposes_more():
     assert_twins_agree(lambda: everything_about(texts, keys))
 
 
+@pytest.mark.parametrize("padding", range(4084, 4089))
+def test_a_line_is_a_log_only_within_sight_of_its_start(padding):
+    text = fill("first\n10:20:30 " + "." * padding + " aB3dE6gH9jK2{a24}")
+    assert (assert_twins_agree(lambda: scrub(text)) == text) == (padding < 4085)
+
+
+def test_twins_agree_where_a_replacement_changes_what_a_line_is():
+    text = fill('10:20:30 password="not my word" ' + "and so on " * 60 + "aB3dE6gH9jK2{a24}")
+    joined = fill('password="a\\n10:20:30" ' + "and so on " * 60 + "aB3dE6gH9jK2{a24}")
+    for each in (text, joined):
+        assert assert_twins_agree(lambda each=each: scrub(each)).endswith("[REDACTED:secret]")
+
+
 def test_scrubbing_twice_changes_nothing():
     once = scrub_many(many_mutated(1000))
     assert scrub_many(once) == once

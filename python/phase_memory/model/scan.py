@@ -27,6 +27,9 @@ PAYLOAD_MARGIN = 120
 PAYLOAD_REACH = 512
 """How far `Program.payload_back` sees."""
 
+LINE_SIGHT = 4096
+"""A place further than this from the start of its line is not taken to be in a log line."""
+
 MAX_ROUNDS = 32
 """A replacement can expose its neighbour, so a changed text is scanned again. One that
 has not settled after this many scans is withheld whole, which keeps the time linear."""
@@ -54,6 +57,14 @@ class Vocabulary(NamedTuple):
     """Matches, backwards, before a run that an earlier sentence announced."""
     explained: str
     """Matches after a run that the next words explain. Its group is those words."""
+
+
+class LogShape(NamedTuple):
+    """What tells a line that a program wrote. Both patterns are matched at the line's start."""
+
+    log_line: str
+    speech: str
+    """Matches a line in which a person speaks, whatever its shape."""
 
 
 class Checksum(NamedTuple):
@@ -107,6 +118,8 @@ class Rule(NamedTuple):
     """A value that has passed every check also takes what this matches after it."""
     only_after: str = ""
     """Must match the text before the match, read backwards."""
+    not_in_logs: str = ""
+    """Vetoes in a log line, if it matches at the trigger."""
 
 
 class CheckedRule(Rule):
@@ -140,5 +153,6 @@ class Program(NamedTuple):
     derived_signs: tuple[str, str]
     """What to pass over in a record's JSON, and what may be a derived field there."""
     vocabulary: Vocabulary
+    log_shape: LogShape
     key: bytes
     """The 32 bytes that pseudonyms are made with."""

@@ -5,7 +5,7 @@ from functools import lru_cache
 from phase_memory import _kernels
 from phase_memory.model.invisible import INVISIBLE
 from phase_memory.model.scan import SHAPE, Program, Rule
-from phase_memory.redaction.rulebook import vocabulary
+from phase_memory.redaction.rulebook import log_shape, vocabulary
 
 # The signs of derived fields: a quick test of a scrubbed record's JSON, which spares most records
 # the search in `derived`. It decides nothing else, so it errs towards yes, on any spelling of JSON.
@@ -98,7 +98,7 @@ def fold(text: str) -> str:
 
 def program(rules: tuple[Rule, ...], key: bytes) -> Program:
     patterns = _JSON_BEFORE, _JSON_AFTER, _PAYLOAD_BACK, _PAYLOAD, _SIGNS
-    return Program(rules, SHAPE, _FOLDS, *patterns, vocabulary(), key)
+    return Program(rules, SHAPE, _FOLDS, *patterns, vocabulary(), log_shape(), key)
 
 
 def scanner(rules: tuple[Rule, ...], key: bytes = bytes(32)) -> "_kernels.active.Scanner":

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from phase_memory.model.scan import Checksum, Rule, Vocabulary, shapes
+from phase_memory.model.scan import Checksum, LogShape, Rule, Vocabulary, shapes
 
 BOOK = Path(__file__).with_name("rules.toml")
 
@@ -41,6 +41,12 @@ def vocabulary() -> Vocabulary:
 
 
 @cache
+def log_shape() -> LogShape:
+    reader = _Reader(_book())
+    return LogShape(*(reader.pattern(_book()["logs"], name) for name in LogShape._fields))
+
+
+@cache
 def _book() -> Table:
     """Without the examples, which would take a third of the time."""
     return tomllib.loads(_EXAMPLES.sub("", BOOK.read_text(encoding="utf-8")))
@@ -53,7 +59,7 @@ def entries(book: Table) -> Iterator[tuple[Table, list[Rule]]]:
     tokens = [_token(name, exact.get(name), *row) for name, row in book["tokens"].items()]
     for entry in tokens + book["rules"]:
         like = entry.get("like")
-        templates = [book["templates"][name] for name in _listed(like)] if like else [{}]
+        templates = [_template(book, name) for name in _listed(like)] if like else [{}]
         yield entry, [reader.rule(template | entry) for template in templates]
 
 
@@ -79,6 +85,11 @@ def _token(name: str, exact: str | None, prefixes: str, body: str, example: str)
         "in_payload": "|".join([*telling, exact] if exact else telling),
         "example": example,
     }
+
+
+def _template(book: Table, name: str) -> dict[str, Any]:
+    template: dict[str, Any] = book["templates"][name]
+    return _template(book, template["like"]) | template if "like" in template else template
 
 
 def _listed(value: str | list[str]) -> list[str]:
@@ -120,6 +131,7 @@ class _Reader:
             generated=(entry["surprise"], entry["evidence"]) if "evidence" in entry else None,
             tail=pattern("tail"),
             only_after=pattern("only_after"),
+            not_in_logs=pattern("not_in_logs"),
             unless=tuple(map(self._expand, entry.get("unless", ()))),
             checksums=tuple(map(self._checksum, entry.get("checksums", ()))),
             **{name: entry[name] for name in ("credential", "keyed", "reach") if name in entry},

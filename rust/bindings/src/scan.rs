@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use phase_memory_core::parallel;
-use phase_memory_core::scan::{self, Checksum, Patterns, Phrases, Signs, Tally};
+use phase_memory_core::scan::{self, Checksum, LogShape, Patterns, Phrases, Signs, Tally};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyString};
@@ -29,6 +29,7 @@ struct Program {
     payload: String,
     derived_signs: [String; 2],
     vocabulary: Vocabulary,
+    log_shape: (String, String),
     key: [u8; 32],
 }
 
@@ -73,6 +74,7 @@ struct Rule {
     generated: Option<(i32, i32)>,
     tail: String,
     only_after: String,
+    not_in_logs: String,
 }
 
 fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
@@ -90,6 +92,7 @@ fn rule(rule: Rule, patterns: &mut Patterns) -> scan::Rule {
         in_payload: optional(rule.in_payload),
         tail: optional(rule.tail),
         only_after: optional(rule.only_after),
+        not_in_logs: optional(rule.not_in_logs),
         in_ids: rule.in_ids,
         generated: rule.generated,
         pattern: patterns.get(rule.pattern),
@@ -138,6 +141,10 @@ impl Scanner {
             payload: patterns.get(program.payload),
             derived_signs: Signs::new(program.derived_signs),
             vocabulary: vocabulary(program.vocabulary, &mut patterns),
+            log_shape: LogShape {
+                log_line: patterns.get(program.log_shape.0),
+                speech: patterns.get(program.log_shape.1),
+            },
             key: program.key,
         });
         Self { core }

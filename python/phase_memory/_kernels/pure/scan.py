@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import groupby, zip_longest
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from blake3 import blake3
 
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.scan import (
+    LINE_SIGHT,
     LONG_VALUE_BYTES,
     LOOK_BACK_BYTES,
     MAX_ROUNDS,
@@ -20,6 +21,7 @@ from phase_memory.model.scan import (
     PAYLOAD_REACH,
     TRIGGER_BYTES,
     Checksum,
+    LogShape,
     Program,
     Rule,
     Vocabulary,
@@ -146,6 +148,8 @@ _RUN_SIGHT, _LEAST_SURPRISE, _ID_SURPRISE = 128, 6, 12
 _WORD = re.compile(rb"([a-z\x80-\xef]+[A-Z]?|[A-Z]+| \d)|[\n\v,;]| \.")
 _CLUE_SIGHT, _CLUE_LETTERS, _CLUE_REACH, _PAUSE = 128, 16, 4, 2
 _SHORTEST_COMPOUND = 5
+# A telling word makes the ambiguous one after it certain, as in "Stripe key".
+_TELLING, _AMBIGUOUS, _CERTAIN = 2, 5, 6
 
 
 class Generated:
@@ -211,10 +215,13 @@ class Generated:
         behind = text[::-1][:_CLUE_SIGHT].partition(PLACEHOLDER)[0]
         words = [each or b"," for each in _WORD.findall(behind)]
         distance = evidence = step = 0
-        for word, further in pairwise([*words, b""]):
+        for word, further, furthest in zip_longest(words, words[1:], words[2:], fillvalue=b""):
             weight = self._weight(word, further)
             if weight and weight + distance < 0:
                 return evidence or -1
+            if weight == _AMBIGUOUS and distance == 0:
+                is_certain = (self._weight(further, furthest) or 0) >= _TELLING
+                weight = _CERTAIN if is_certain else weight
             evidence = max(evidence, (weight or 0) - distance)
             if (word == b"," and step != _PAUSE) or (len(word) > 1 and weight != 0):
                 step = _PAUSE if word == b"," else 1
@@ -296,6 +303,31 @@ def is_chance(program: Program, rule: Rule, text: bytes, at: int) -> bool:
     if not behind or not compiled(program.payload).match(text, at - behind.end()):
         return False
     return not (rule.in_payload and compiled(rule.in_payload).match(text, at))
+
+
+_LINE_END = re.compile(rb"[\n\v]")
+
+
+class Lines:
+    """Tells the lines of a text that a program wrote from those that a person did."""
+
+    def __init__(self, shape: LogShape, text: bytes) -> None:
+        self._shape, self._text = shape, text
+        # The last line is remembered, since places are asked about in order.
+        self._line, self._is_log = range(0), False
+
+    def is_log(self, at: int) -> bool:
+        """Whether a place lies within sight of the start of a log line."""
+        if at not in self._line:
+            first = max(0, at + 1 - LINE_SIGHT)
+            start = max(self._text.rfind(gap, first, at) for gap in b"\n\v" + KEY_END) + 1
+            if start < first:
+                return False
+            line = _LINE_END.split(self._text[start : start + LINE_SIGHT - 1], maxsplit=1)[0]
+            self._line = range(start, start + len(line))
+            log_line, speech = self._shape
+            self._is_log = bool(compiled(log_line).match(line) and not compiled(speech).match(line))
+        return self._is_log and at in self._line
 
 
 def try_rule(rule: Rule, text: bytes, at: int) -> tuple[int, int] | None:
@@ -468,11 +500,17 @@ class Scanner:
         findings = []
         # A rule is not tried inside a value that it has found, nor a run inside any value.
         found_up_to: dict[int, int] = {}
-        covered = 0
+        covered, lines = 0, Lines(self._program.log_shape, whole)
         for number, at in sorted(hits, key=itemgetter(1, 0)):
             rule = self._program.rules[number]
             is_taken = at < (covered if rule.generated else found_up_to.get(number, 0))
             if is_taken or is_chance(self._program, rule, whole, at):
+                continue
+            if (
+                rule.not_in_logs
+                and compiled(rule.not_in_logs).match(whole, at)
+                and lines.is_log(at)
+            ):
                 continue
             if span := try_rule(rule, whole, at):
                 start, end = span

@@ -18,6 +18,10 @@ const ID_SURPRISE: i32 = 12;
 const CLUE_SIGHT: usize = 128;
 const CLUE_REACH: i32 = 4;
 const PAUSE: i32 = 2;
+/// A telling word makes the ambiguous one after it certain, as in "Stripe key".
+const TELLING: i32 = 2;
+const AMBIGUOUS: i32 = 5;
+const CERTAIN: i32 = 6;
 const SHORTEST_COMPOUND: usize = 5;
 /// Nothing further than this from the start of a run decides which rules are tried on it.
 pub const RUN_REACH: usize = 2 * RUN_SIGHT + CLUE_SIGHT + 1;
@@ -193,6 +197,7 @@ impl Vocabulary {
                 Some(weight) if weight + distance < 0 => {
                     return if evidence > 0 { evidence } else { -1 };
                 }
+                Some(AMBIGUOUS) if distance == 0 && self.is_telling(behind) => evidence = CERTAIN,
                 Some(weight) => evidence = evidence.max(weight - distance),
                 None => {}
             }
@@ -204,6 +209,11 @@ impl Vocabulary {
             distance = (distance + step).max(behind_name).min(farthest);
         }
         evidence
+    }
+
+    /// Whether the last word of `text` speaks of a credential or names a service.
+    fn is_telling(&self, mut text: &[u8]) -> bool {
+        pop_word(&mut text).and_then(|word| self.weight(word, text)) >= Some(TELLING)
     }
 
     #[inline]

@@ -42,6 +42,7 @@ pub struct Rule {
     pub in_ids: bool,
     pub generated: Option<(i32, i32)>,
     pub tail: Option<Pattern>,
+    pub not_in_logs: Option<Pattern>,
 }
 
 /// Whether a place lies deep inside base64, where random bytes could have spelled a trigger.
@@ -62,6 +63,11 @@ impl Rule {
     /// Whether `text` starts with what chance never spells.
     pub(super) fn is_telling(&self, text: &[u8], caches: &mut Caches) -> bool {
         vetoes(&self.in_payload, forwards(text), caches)
+    }
+
+    /// Whether `text` starts with what is too little for this rule in a log line.
+    pub(super) fn is_loose(&self, text: &[u8], caches: &mut Caches) -> bool {
+        vetoes(&self.not_in_logs, forwards(text), caches)
     }
 
     /// The span of the value that this rule finds from its trigger at `at`.

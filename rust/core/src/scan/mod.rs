@@ -8,6 +8,7 @@ mod checksums;
 mod folding;
 mod generated;
 mod leaves;
+mod logs;
 mod matching;
 mod pattern;
 mod replacing;
@@ -28,6 +29,8 @@ use folding::{Folded, Folds, KEY_END};
 use generated::{LongRuns, RUN_REACH};
 pub use generated::{Phrases, Vocabulary};
 pub use leaves::{float_digits, holds_name, holds_value, number_digits};
+use logs::Lines;
+pub use logs::LogShape;
 pub use matching::Rule;
 use matching::in_payload;
 use pattern::{Caches, SignsCache};
@@ -50,6 +53,7 @@ pub struct Program {
     pub payload: Pattern,
     pub derived_signs: Signs,
     pub vocabulary: Vocabulary,
+    pub log_shape: LogShape,
     pub key: [u8; 32],
 }
 
@@ -399,6 +403,8 @@ impl<'a> Worker<'a> {
         // The test for base64 reads far, so it waits for a match. But inside a match that it has
         // refused it goes first, or each trigger there would read to that match's end.
         let mut refused_up_to = 0;
+        // So does the test for a log line, until that line has been read once.
+        let mut lines = Lines::new(&self.program.log_shape, whole);
         for hits in hits.chunk_by(|one, other| one.at == other.at) {
             if self.stop.is_some_and(|stop| stop.load(Relaxed)) {
                 return Vec::new();
@@ -418,9 +424,14 @@ impl<'a> Worker<'a> {
                     *is_deep.get_or_insert_with(|| in_payload(self.program, whole, at, caches))
                         && !tried.is_telling(&whole[at..], caches)
                 };
-                let is_refused = at < refused_up_to && is_chance(caches);
+                let is_line_known = lines.knows(at);
+                let mut is_log_noise = |caches: &mut Caches| {
+                    tried.is_loose(&whole[at..], caches) && lines.is_log(at, caches)
+                };
+                let is_refused = at < refused_up_to && is_chance(caches)
+                    || is_line_known && is_log_noise(caches);
                 if !is_refused && let Some(span) = tried.try_at(whole, at, caches) {
-                    if is_chance(caches) {
+                    if is_chance(caches) || is_log_noise(caches) {
                         refused_up_to = refused_up_to.max(span.end);
                     } else {
                         found_up_to.insert(rule, span.end);
