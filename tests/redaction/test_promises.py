@@ -154,6 +154,7 @@ def test_json_stays_valid_at_every_level(layout, ensure_ascii):
         {"a": "<password>", "b": [1], "c": "</password>"},
         {"a": "password = `", "b": [1], "c": "`"},
         {"a:": ["b@tcp(db)"]},
+        {"a": ["api_keys:\n", 1.5e30, "b"]},
     ],
 )
 def test_json_stays_valid_where_a_string_looks_like_its_surroundings(value):

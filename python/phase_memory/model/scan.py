@@ -64,7 +64,7 @@ class LogShape(NamedTuple):
 
     log_line: str
     speech: str
-    """Matches a line in which a person speaks, whatever its shape."""
+    """Has a value, as a rule's pattern does, in a line in which a person speaks."""
 
 
 class Checksum(NamedTuple):

@@ -325,9 +325,13 @@ class Lines:
                 return False
             line = _LINE_END.split(self._text[start : start + LINE_SIGHT - 1], maxsplit=1)[0]
             self._line = range(start, start + len(line))
-            log_line, speech = self._shape
-            self._is_log = bool(compiled(log_line).match(line) and not compiled(speech).match(line))
+            has_shape = bool(compiled(self._shape.log_line).match(line))
+            self._is_log = has_shape and not self._is_speech(line)
         return self._is_log and at in self._line
+
+    def _is_speech(self, line: bytes) -> bool:
+        found = compiled(self._shape.speech).match(line)
+        return bool(found and line[slice(*value_span(found))])
 
 
 def try_rule(rule: Rule, text: bytes, at: int) -> tuple[int, int] | None:

@@ -54,8 +54,9 @@ impl<'a> Lines<'a> {
             let sight = &self.text[start..self.text.len().min(start + LINE_SIGHT - 1)];
             let line = &sight[..memchr2(b'\n', ESCAPED_BREAK, sight).unwrap_or(sight.len())];
             self.line = start..start + line.len();
-            self.is_log = self.shape.log_line.matches(forwards(line), caches)
-                && !self.shape.speech.matches(forwards(line), caches);
+            let LogShape { log_line, speech } = self.shape;
+            self.is_log = log_line.matches(forwards(line), caches)
+                && (speech.value(line, caches)).is_none_or(|(words, _)| words.is_empty());
         }
         // A change anywhere in the line can change the answer.
         caches.read += self.line.len() + 1;
