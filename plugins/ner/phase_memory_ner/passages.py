@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from phase_memory.ports import split_passages
+
 # A model sees no white space and has learned from prose. It reads a heading as the start of the
 # next sentence, and misses a name that stands amid JSON.
 _BREAK = re.compile(
@@ -12,22 +14,6 @@ _BREAK = re.compile(
     re.VERBOSE,
 )
 
-# Ids and the keys of a node come here too. Taking one for a name would break the node.
-_ID = re.compile(
-    r"(?=.*\d)([a-z\d_:.-]+|[A-Z\d_:.-]+)|(entity|observation|relation)-[a-z]{16}", re.ASCII
-)
-_NODE_WORDS = re.compile(
-    "id|text|content|memory|kind|score|phase|labels|trust_zone|tenant|user_id|secret|policy"
-    "|reauthorization|derived_from|source_classes|created_at|updated_at|expires_at|source|target"
-    "|metadata|note|local|ephemeral|fluid|stabilized|rigid"
-)
-
 
 def passages(text: str) -> Iterator[tuple[int, str]]:
-    """Each with its offset in `text`."""
-    start = 0
-    for end, after in [*(each.span() for each in _BREAK.finditer(text)), (len(text), 0)]:
-        part = text[start:end]
-        if any(map(str.isalnum, part)) and not (_ID.fullmatch(part) or _NODE_WORDS.fullmatch(part)):
-            yield start, part
-        start = after
+    return split_passages(text, _BREAK)

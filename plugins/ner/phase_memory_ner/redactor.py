@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from phase_memory import ConfigError
-from phase_memory.ports import Span
+from phase_memory.ports import Span, find_in_passages
 from phase_memory_ner.encoder import Array
 from phase_memory_ner.files import fetch_description, fetch_weights, read_json
 from phase_memory_ner.labels import kind_of, membership
@@ -98,26 +98,16 @@ class NerRedactor:
             ) from error
 
     def find(self, texts: Sequence[str]) -> list[list[Span]]:
-        cut = {text: list(passages(text)) for text in texts}
-        distinct = list({part: None for parts in cut.values() for _, part in parts})  # keys repeat
-        found: dict[str, list[Span]] = {}
-        for first in range(0, len(distinct), _PASSAGES_AT_ONCE):
-            batch = distinct[first : first + _PASSAGES_AT_ONCE]
-            for part, (words, scores) in zip(batch, self._tagger.tag(batch), strict=True):
-                found[part] = self._spans(part, words, scores)
-        return [
-            [
-                Span(at + span.start, at + span.end, span.kind)
-                for at, part in cut[text]
-                for span in found[part]
-            ]
-            for text in texts
-        ]
+        return find_in_passages(texts, passages, self._analyze, _PASSAGES_AT_ONCE)
+
+    def _analyze(self, texts: list[str]) -> list[list[Span]]:
+        tagged = zip(texts, self._tagger.tag(texts), strict=True)
+        return [self._spans(text, words, scores) for text, (words, scores) in tagged]
 
     def _spans(self, text: str, words: list[Word], scores: Array) -> list[Span]:
-        return sorted(
+        return [
             Span(start, end, kind)
             for kind, own in zip(self._kinds, scores.T.tolist(), strict=True)
             for start, end in names(text, words, own, self._threshold)
             if text[start:end].casefold() not in self._allowed
-        )
+        ]

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from phase_memory.ports import split_passages
+
 # spaCy refuses a long text, and Presidio is quadratic in its findings. A name that the end of
 # one window cuts lies whole in the next.
 WINDOW = 10_000
@@ -21,24 +23,9 @@ _BREAK = re.compile(
     re.VERBOSE,
 )
 
-# Keys and ids come here too. With no sentence to go by, the model takes "metadata" and one in
-# twenty ids such as "n10" for a person, which would break the node.
-_HANDLE = re.compile(
-    r"(?=.*\d)([a-z\d_:.-]+|[A-Z\d_:.-]+)|(entity|observation|relation)-[a-z]{16}", re.ASCII
-)
-_NODE_WORDS = re.compile(
-    "id|text|content|memory|kind|score|phase|labels|trust_zone|tenant|user_id|secret|policy"
-    "|reauthorization|derived_from|source_classes|created_at|updated_at|expires_at|source|target"
-    "|metadata|note|local|ephemeral|fluid|stabilized|rigid"
-)
-
 
 def passages(text: str) -> Iterator[tuple[int, str]]:
     """Each with its offset in `text`."""
-    start = 0
-    for end, after in [*(each.span() for each in _BREAK.finditer(text)), (len(text), 0)]:
-        part = text[start:end]
-        if part and not (_HANDLE.fullmatch(part) or _NODE_WORDS.fullmatch(part)):
-            for at in range(0, max(len(part) - _OVERLAP, 1), WINDOW - _OVERLAP):
-                yield start + at, part[at : at + WINDOW]
-        start = after
+    for start, part in split_passages(text, _BREAK):
+        for at in range(0, max(len(part) - _OVERLAP, 1), WINDOW - _OVERLAP):
+            yield start + at, part[at : at + WINDOW]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from phase_memory import ConfigError
-from phase_memory.ports import Span, on_fork
+from phase_memory.ports import Span, find_in_passages, on_fork
 from phase_memory_presidio.engine import LABELS, build_analyzer, load_model
 from phase_memory_presidio.passages import passages
 
@@ -49,22 +49,7 @@ class PresidioRedactor:
         self._analyzer = build_analyzer(self._nlp, wanted)
 
     def find(self, texts: Sequence[str]) -> list[list[Span]]:
-        cut = {text: list(passages(text)) for text in texts}
-        distinct = list({part: None for parts in cut.values() for _, part in parts})  # keys repeat
-        found: dict[str, list[Span]] = {}
-        for first in range(0, len(distinct), _BATCH):
-            batch = distinct[first : first + _BATCH]
-            found.update(zip(batch, self._analyze(batch), strict=True))
-        return [
-            sorted(
-                {
-                    Span(at + span.start, at + span.end, span.kind)
-                    for at, part in cut[text]
-                    for span in found[part]
-                }
-            )
-            for text in texts
-        ]
+        return find_in_passages(texts, passages, self._analyze, _BATCH)
 
     def _analyze(self, texts: list[str]) -> list[list[Span]]:
         language = str(self._nlp.lang)

@@ -30,6 +30,7 @@ from phase_memory.ports.classifier import Classifier, Memory
 from phase_memory.ports.endpoint import Endpoint, EndpointError
 from phase_memory.ports.locks import LockQueue, check_lock_name
 from phase_memory.ports.log import ArchivingSink, AuditLog, Bookmark, BookmarkingSink, Lines, Seal
+from phase_memory.ports.passages import find_in_passages, split_passages
 from phase_memory.ports.sink import AuditSink
 from phase_memory.ports.store import Address, CaseQueue, ItemLocks, MemoryStore, Row, RowSearch
 
@@ -70,6 +71,8 @@ __all__ = [
     "Traces",
     "adapter_name",
     "check_lock_name",
+    "find_in_passages",
     "on_fork",
+    "split_passages",
     "verify_adapter",
 ]
