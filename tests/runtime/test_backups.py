@@ -251,6 +251,42 @@ def test_a_failed_backup_leaves_no_file(workspace, monkeypatch):
     assert events(workspace.log)[-1]["stage"] == "aborted"
 
 
+KILLED = """
+import os, pkgutil, sys
+from pathlib import Path
+from phase_memory.runtime.backup import back_up
+
+config, file, owner, method = sys.argv[1:]
+setattr(pkgutil.resolve_name(f"phase_memory.{owner}"), method, lambda *_: os._exit(9))
+back_up(Path(config), Path(file), with_keys=True)
+"""
+MOMENTS = {
+    "holding the store's lock": ("adapters.jsonl_sink:JsonlSink", "snapshot"),
+    "before the manifest": ("formats.backup_file:BackupWriter", "finish"),
+    "before it is synced and logged": ("formats.output:Output", "sync"),
+    "before it gets its name": ("formats.output:Output", "publish"),
+}
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_killed_backup_leaves_nothing_to_restore_and_a_workspace_that_works(workspace, moment):
+    command = [sys.executable, "-c", KILLED, workspace.config, workspace.file, *MOMENTS[moment]]
+    assert subprocess.run(command, check=False).returncode == 9
+    left = [each for each in workspace.root.rglob("*") if not each.is_relative_to(workspace.folder)]
+    assert left
+    for path in left:
+        assert path.relative_to(workspace.root).parts[0].endswith(".part")
+        assert os.name != "posix" or not path.stat().st_mode & 0o077
+        with pytest.raises(InvalidInput):
+            restore(path, workspace.new)
+    workspace.erase("a")
+    with workspace.open() as runtime:
+        assert runtime.diagnose_store(**EVERYONE).data["healthy"]
+    workspace.back_up()
+    workspace.restore(log=workspace.log)
+    assert workspace.recalled() == ["b", "c"]
+
+
 def test_no_backup_is_taken_of_what_could_not_be_restored(workspace):
     store, log = workspace.folder / "memory.db", workspace.log / "events.jsonl"
     older = store.read_bytes()

@@ -15,6 +15,15 @@ from phase_memory.formats.input import File, check_binary, file_name
 from phase_memory.model.errors import InvalidInput
 
 
+def draft_beside(path: Path) -> Path:
+    """A hidden name for what is to become `path` once it is whole."""
+    return path.with_name(f".{path.name[:64]}.{os.urandom(6).hex()}.part")
+
+
+def has_draft_name(path: Path) -> bool:
+    return re.fullmatch(r"\..+\.[0-9a-f]{12}\.part", path.name) is not None
+
+
 class _Draft(io.BufferedWriter):
     def write(self, data: Any) -> int:
         size = super().write(data)
@@ -47,7 +56,7 @@ class Output:
         ):
             return path.open("ab")
         self._path = Path(os.path.realpath(path))
-        self._draft = self._path.with_name(f".{self._path.name[:64]}.{os.urandom(6).hex()}.part")
+        self._draft = draft_beside(self._path)
         draft = _Draft(io.FileIO(self._draft, "x", opener=partial(os.open, mode=0o600)))
         # A new export stays root's, since it may hold what the folder's owner must not read.
         if self._path.exists() and self._path.stat().st_uid == self._path.parent.stat().st_uid:

@@ -20,7 +20,13 @@ from phase_memory.config.file import CONFIG_NAME, Config, load_config, variables
 from phase_memory.config.plugins import load_factory
 from phase_memory.config.workspace import ignore_private_files
 from phase_memory.formats.backup_file import BackupReader, Manifest
-from phase_memory.formats.output import create_file, make_folder, sync_folder
+from phase_memory.formats.output import (
+    create_file,
+    draft_beside,
+    has_draft_name,
+    make_folder,
+    sync_folder,
+)
 from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.operations import MemoryOperation
@@ -47,6 +53,9 @@ def restore(
         raise InvalidInput(problem, str(folder))
     if not file.is_file():
         raise InvalidInput("is no file; give one that `phase-memory backup` wrote", str(file))
+    if has_draft_name(file):  # it may look whole, although the log has no record of it
+        problem = "is left over from a backup that did not finish; remove it, and give another"
+        raise InvalidInput(problem, str(file))
     if archives and not log:
         raise InvalidInput("--archive goes with --log; give the newest log's folder too")
     with file.open("rb") as stream:
@@ -85,7 +94,7 @@ def _draft_of(folder: Path) -> Iterator[Path]:
     if not folder.absolute().parent.is_dir():
         raise InvalidInput("is in no folder that exists; make that one first", str(folder))
     target = folder.resolve()
-    draft = target.with_name(f".{target.name[:64]}.{os.urandom(6).hex()}.part")
+    draft = draft_beside(target)
     make_folder(draft)
     try:
         yield draft
