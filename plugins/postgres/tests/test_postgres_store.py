@@ -11,6 +11,7 @@ import pytest
 from phase_memory import ConfigError, Runtime, StoreError
 from phase_memory.testing.store import MemoryStoreContract, commit, ids, row
 from phase_memory_postgres import PostgresStore
+from phase_memory_postgres.rows import write
 from phase_memory_postgres.server import Server
 from postgres_server import PASSWORD
 from stores import carry_out, stocked
@@ -209,3 +210,38 @@ def test_nothing_of_a_commit_that_failed_comes_in_with_the_next(store):
             store.commit(rows(), [row("first").address])
         store.commit([row("next")])
     assert sorted(ids(store.read(["node"], None, None))) == ["first", "next"]
+
+
+def test_the_last_row_of_a_key_counts_wherever_it_stands_in_a_large_commit(store):
+    chance = random.Random(0)
+    stored = [row("7", "old", body=b"stored"), row("kept", "old", -1)]
+    commit(store, stored)
+    long = "t" * 600
+    rows = [
+        row(str(chance.randrange(4000)), chance.choice(["old", "new", long, f"t{at // 4000}"]), at)
+        for at in range(1, 16_000)
+    ]
+    commit(store, iter(rows))
+    latest = {each.address: each for each in (*stored, *rows)}
+    assert store.read(["node"], "g", None) == sorted(latest.values(), key=lambda r: r.position)
+
+
+def test_rows_of_a_new_graph_are_not_looked_for_one_by_one(store):
+    lookups = "SELECT idx_scan FROM pg_stat_xact_user_tables WHERE relname = 'rows'"
+    commit(store, [row("a", graph="other")])
+    with store.lock(), store._pool.transaction() as session:
+        (before,) = session.execute(lookups).fetchone()
+        write(session, (row(str(at), f"t{at % 3}") for at in range(11_000)), [])
+        assert session.execute(lookups).fetchone()[0] - before == 3
+
+
+def test_a_failure_in_the_midst_of_streamed_rows_leaves_none_of_them(store):
+    def rows():
+        yield from (row(str(number)) for number in range(7000))
+        raise KeyError
+
+    with store.lock():
+        with pytest.raises(KeyError):
+            store.commit(rows())
+        store.commit([row("next")])
+    assert ids(store.read(["node"], None, None)) == ["next"]
