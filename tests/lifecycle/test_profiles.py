@@ -1,5 +1,6 @@
 """Profiles, and the plans that follow from them."""
 
+import json
 import tomllib
 from datetime import UTC, datetime
 
@@ -7,9 +8,21 @@ import pytest
 
 from manual import blocks
 from phase_memory import InvalidInput, Runtime
+from phase_memory.changes import plan_status, planning
 from phase_memory.ports import Decision
 from phase_memory.testing import FixedClock
-from stores import backup, carry_out, pending, recalled, refusal, rows, stocked
+from stores import (
+    EVERYONE,
+    approve,
+    backup,
+    carry_out,
+    of,
+    pending,
+    recalled,
+    refusal,
+    rows,
+    stocked,
+)
 from support import EMAIL, FunctionGateway, node
 
 NODES = [
@@ -177,3 +190,63 @@ def test_others_write_while_a_plan_is_made_and_what_they_changed_is_not_filed():
     planner = Runtime(store=runtime.store, gateway=FunctionGateway(answer))
     assert len(planner.plan_lifecycle("g").data["actions"]) == 3
     assert [each["nodes"] for each in runtime.list_reviews().data["actions"]] == [["left"]]
+
+
+def alike_but_for_a_few(lifecycle):
+    """Groups of old nodes. Some members differ in ways that the review rule must notice."""
+    ages = {
+        "stale": {"updated_at": "2020-01-01"},
+        "stable": {"updated_at": "2020-01-01", "phase": "stabilized"},
+        "settling": {"created_at": "2026-11-01", "updated_at": "2026-12-30"},
+        "lapsed": {"expires_at": "2026-12-31"},
+    }
+    odd = ["rejected", "doomed", "restricted", "watched"]
+    kinds = {name: {} for name in ["first", *odd, "last", EMAIL]}
+    kinds |= {"tagged": {"tags": ["x"]}, "child": {"derived_from": ["stable last"]}}
+    nodes = [
+        node(f"{age} {name}", f"{tenant} {age} {name}", tenant=tenant, **times, **fields)
+        for age, times in ages.items()
+        for name, fields in kinds.items()
+        for tenant in ("a", "b")
+    ]
+
+    def answer(request):
+        is_watched = (request.subject_id or "").endswith("watched")
+        return Decision(True, obligations=["review"] if is_watched else [])
+
+    runtime = stocked(*nodes, clock=(clock := FixedClock(datetime(2027, 1, 1, tzinfo=UTC))))
+    runtime.import_profile({"id": "p", "lifecycle": lifecycle})
+    for action in runtime.plan_lifecycle("g", **of("a")).data["actions"]:
+        if action["nodes"][0].endswith("rejected"):
+            approve(runtime, action, approved=False, **of("a"))
+    for age in ages:
+        runtime.request_delete("g", f"{age} doomed", actor="other", **of("b"))
+        runtime.refresh("g", f"{age} restricted", fields={"labels": ["hr"]}, **of("b"))
+    return Runtime(store=runtime.store, clock=clock, gateway=FunctionGateway(answer))
+
+
+@pytest.mark.parametrize("lifecycle", [{}, {"on_stale": "refresh", "on_expiry": "archive"}])
+@pytest.mark.parametrize("caller", [EVERYONE, of("b")])
+def test_a_plan_in_groups_is_the_plan_that_judges_each_node(lifecycle, caller, monkeypatch):
+    def plan():
+        runtime = alike_but_for_a_few(lifecycle)
+        data = runtime.plan_lifecycle("g", **caller).data
+        cases = [json.loads(row.body) for row in runtime.store.read(["case"], None, None)]
+        asked = {request for batch in runtime.gateway.batches for request in batch}
+        return data, [case | {"origin": 0, "reviews": 0} for case in cases], asked
+
+    in_groups = plan()
+    assert {"ready", "pending"} <= {*in_groups[0]["status"].values()}
+    monkeypatch.setattr(
+        planning, "_on_one", lambda tx, kind, node: plan_status.propose(tx, kind, node.row)
+    )
+    assert in_groups == plan()
+
+
+def test_the_gateway_gets_a_plans_questions_in_batches():
+    old = (node(str(at), str(at), updated_at="2020-01-01") for at in range(1200))
+    runtime = stocked(*old, gateway=(gateway := FunctionGateway()))
+    gateway.batches.clear()
+    assert len(runtime.plan_lifecycle("g").data["actions"]) == 1200
+    sizes = [len(each) for each in gateway.batches if each[0].operation == "memory.archive"]
+    assert sizes == [500, 500, 200]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from phase_memory.changes import erasure, proposals, stamping
@@ -46,8 +47,10 @@ class Decided(NamedTuple):
 
 def describe(tx: Transaction, actions: Sequence[Mapping[str, Any]]) -> None:
     """Say in the audit event which actions the operation is about."""
+    names = iter(tx.pseudonymize(id for each in actions for id in each["nodes"]))
     listed = [
-        {"id": a["id"], "kind": a["kind"], "nodes": tx.pseudonymize(a["nodes"])} for a in actions
+        {"id": a["id"], "kind": a["kind"], "nodes": [*islice(names, len(a["nodes"]))]}
+        for a in actions
     ]
     ids = [*tx.about.get("nodes", ()), *(id for each in listed for id in each["nodes"])]
     tx.about["actions"] = listed

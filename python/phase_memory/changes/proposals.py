@@ -117,6 +117,18 @@ class Proposal:
         return self
 
 
+def on_other_node(action: Action, tenant: str, name: str, digest: str) -> Action:
+    """The same change to the node with this safe id and digest, for an action on one node."""
+    other = action | {
+        "tenant": tenant or None,
+        "nodes": [name],
+        "parameters": dict(action["parameters"]),
+        "source_digests": {name: digest},
+    }
+    other["id"] = action_id(other)
+    return other
+
+
 def stabilize(tx: Transaction, stored: Stored) -> Proposal:
     if stored.node.phase == PHASES[-1]:
         raise InvalidInput(f"{tx.name(stored.node.id)} is rigid, which is the last phase")

@@ -28,6 +28,7 @@ from phase_memory.store.rows import (
 )
 from phase_memory.store.transaction import Transaction, with_shared
 
+_WAITING = (HOLD, DELETION, RESTRICTION)
 _ABBREVIATION = re.compile(r"(?:action:)?([0-9a-f]{4,64})")
 _MARKS = re.compile(rb'"marks":\[([^]]*)')
 
@@ -152,11 +153,16 @@ def ahead(
     """
     deletions: dict[str, set[str]] = defaultdict(set)
     restrictions: set[str] = set()
-    for row in tx.store.read([HOLD, DELETION, RESTRICTION], graph, tenants, ids):
+    for row in tx.store.read(_WAITING, graph, tenants, ids):
         (restrictions if row.shelf == RESTRICTION else deletions[row.id]).update(body_of(row))
     waiting = cases(tx, ids=set[str]().union(*deletions.values()))
     own = {case.id for case in waiting if case.requesters == [tx.actor]}
     return {id: each - own for id, each in deletions.items() if each - own}, restrictions
+
+
+def claimed(tx: Transaction, graph: str, ids: Collection[str]) -> set[str]:
+    """Those of these ids for which `ahead` may find something, for any tenant in scope."""
+    return {row.id for row in tx.store.read(_WAITING, graph, tx.readable, ids)}
 
 
 def _claims(case: Case) -> Address:

@@ -75,7 +75,11 @@ class Stored(_Stored):
         return cls(row, record, records.read_node(record))
 
     def digest(self, key: Key) -> str:
-        return key.content_digest([self.row.tenant, self.row.revision, self.record])
+        return digest_of(key, self.row, self.record)
+
+
+def digest_of(key: Key, row: Row, record: Record) -> str:
+    return key.content_digest([row.tenant, row.revision, record])
 
 
 @lru_cache(maxsize=1 << 14)
