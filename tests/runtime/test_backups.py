@@ -23,7 +23,7 @@ from phase_memory.pipeline.events import login_name
 from phase_memory.runtime.backup import back_up
 from phase_memory.runtime.restore import restore
 from phase_memory.store import rows as shelves
-from released.test_workspaces import CONFIGURED, RELEASES, write_keys
+from released.test_workspaces import CONFIGURED, RELEASES, clock, write_keys
 from stores import EVERYONE, approve, carry_out, pending, recalled
 from support import node
 
@@ -471,7 +471,7 @@ def test_a_released_workspace_is_backed_up_and_restored(tmp_path, release):
     write_keys(folder / "keys", rotated=release in CONFIGURED)
     back_up(folder / CONFIG, tmp_path / "backup.tar", actor="ops")
     caller = {"actor": "ops", **EVERYONE}
-    with Runtime.from_config(folder / CONFIG) as runtime:
+    with Runtime.from_config(folder / CONFIG, clock=clock) as runtime:  # approvals expire
         runtime.apply_lifecycle(
             [json.loads((folder / "expected.json").read_text())["actions"]["approved"]], **caller
         )
