@@ -257,6 +257,10 @@ def test_archiving_the_log_hides_no_erasure(workspace, early, tmp_path):
         assert_refused(runtime)
         with pytest.raises(InvalidInput, match="--archive"):
             runtime.accept_store()
+        with pytest.raises(InvalidInput, match="list of folders"):
+            runtime.accept_store(archives=tmp_path / "archive")
+        with pytest.raises(InvalidInput, match="policy_context"):
+            runtime.accept_store(policy_context="acme")
         assert runtime.accept_store(archives=[tmp_path / "archive"]).data["deleted"] == ["a", "b"]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from phase_memory import Runtime
 from phase_memory.changes.proposals import OPERATIONS as KINDS
-from phase_memory.runtime.runtime import AsyncRuntime
+from phase_memory.runtime import AsyncRuntime
 from phase_memory.server.api import OPERATIONS
 from service import bearer, clients, events, in_thread, refusal, workspace
 from support import EMAIL, jsonl, node

@@ -13,7 +13,7 @@ from phase_memory.cli.audit_options import OutputFile, read_key, read_note, save
 from phase_memory.cli.commands import Argument, Option
 from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.file import load_config
-from phase_memory.config.plugins import activate
+from phase_memory.config.plugins import activate, close_adapter
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import ArchivingSink
 
@@ -119,7 +119,7 @@ def archive(
     with ExitStack() as stack:
         for name, options in loaded.plugins["sinks"]:
             sink = activate("sinks", name, options | {"required": True}, loaded.path.parent)
-            stack.callback(getattr(sink, "close", lambda: None))
+            stack.callback(close_adapter, sink)
             if isinstance(sink, ArchivingSink):
                 moved = sink.archive(folder)
                 break

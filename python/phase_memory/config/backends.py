@@ -1,5 +1,6 @@
 """A runtime's backends by name: those of its config, and those that the application has wrapped."""
 
+from collections.abc import Callable
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +36,13 @@ class Backends:
 
     def names(self) -> set[str]:
         return {*self.tables, *self._wrapped}
+
+    def has_name(self, name: str, is_stored_graph: Callable[[str], bool]) -> bool:
+        """A stored graph keeps its name from a wrapper, but cannot share it with the config."""
+        is_stored = is_stored_graph(name)
+        if is_stored and name in self.tables:
+            raise ConfigError(f"[backends.{name}] has the name of a stored graph; rename it")
+        return name in self and not is_stored
 
     def add(self, backend: MemoryBackend) -> None:
         # One that reaches a single namespace would pass a part off as the whole.

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from phase_memory.config.file import Config, key_file, load_key
-from phase_memory.config.plugins import activate
+from phase_memory.config.plugins import activate, close_adapter
 from phase_memory.digest import Key
 from phase_memory.ports import MemoryStore
 
@@ -26,7 +26,7 @@ def existing_store(config: Config) -> Iterator[MemoryStore | None]:
             path = table.options.get("path")
             if not isinstance(path, str) or (folder / Path(path).expanduser()).exists():
                 adapter = activate("stores", *table, folder)
-                stack.callback(getattr(adapter, "close", lambda: None))
+                stack.callback(close_adapter, adapter)
         yield adapter
 
 

@@ -168,6 +168,12 @@ def activate(
     return OptionalSink(adapter) if optional else adapter
 
 
+def close_adapter(adapter: object) -> None:
+    """No port requires a `close`."""
+    if close := getattr(adapter, "close", None):
+        close()
+
+
 def options_of(port: str, name: str) -> list[str]:
     """The names of a plugin's options. This imports it, and starts nothing."""
     factory = load_factory(port, name)

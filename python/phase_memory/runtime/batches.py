@@ -58,15 +58,12 @@ class BatchRedactor:
         return cls(adapters.getvalue(), request, pipeline.scrubbers.key, layout.options)
 
     def __call__(self, lines: bytes, first_row: int = 1) -> Redacted:
-        gateway, scrubbers, classifiers = _start(self.adapters, self.key, layout_for(self.fields))
         file, layout, output = _file(lines, first_row), layout_for(self.fields), io.BytesIO()
-        reader, release = (
-            ClassifyingReader(gateway, self.request, layout, classifiers),
-            Release(scrubbers, secrets_allowed=self.request.context.secrets_allowed),
-        )
-        outcome = StreamRedaction(file, layout, reader, release, self._known_links).run(
-            output, None
-        )
+        gateway, scrubbers, classifiers = _start(self.adapters, self.key, layout)
+        reader = ClassifyingReader(gateway, self.request, layout, classifiers)
+        release = Release(scrubbers, secrets_allowed=self.request.context.secrets_allowed)
+        redaction = StreamRedaction(file, layout, reader, release, self._known_links)
+        outcome = redaction.run(output, None)
         return Redacted(output.getvalue(), outcome.details)
 
     def survey(self, lines: bytes, first_row: int = 1) -> tuple[int, set[str]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from phase_memory.audit import OptionalSink
 from phase_memory.config.file import Config
-from phase_memory.config.plugins import activate
+from phase_memory.config.plugins import activate, close_adapter
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import PhaseMemoryError, Refusal
 from phase_memory.model.operations import MemoryOperation
@@ -85,6 +85,6 @@ def _try(adapter: Any, probe: Probe) -> None:
     try:
         probe(adapter)
     finally:
-        getattr(adapter, "close", lambda: None)()
+        close_adapter(adapter)
     for failure in adapter.diagnostics() if isinstance(adapter, OptionalSink) else ():
         raise PhaseMemoryError(failure["message"])

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from phase_memory.config.file import Config
-from phase_memory.config.plugins import activate
+from phase_memory.config.plugins import activate, close_adapter
 from phase_memory.formats.layout import Layout, layout_for
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
@@ -34,10 +34,8 @@ def diff_policy(
     index_for: Callable[[Layout], GraphIndex],
     ctx: OperationContext,
 ) -> Outcome:
-    actor, asked = (
-        reader or ctx.request.actor,
-        read_policy(ctx.call.policy_context, "policy_context"),
-    )
+    actor = reader or ctx.request.actor
+    asked = read_policy(ctx.call.policy_context, "policy_context")
 
     def side(
         gateway: PolicyGateway,
@@ -83,7 +81,7 @@ def _start(config: Config, stack: ExitStack) -> tuple[PolicyGateway, list[Redact
                 adapter = activate(port, name, options, config.path.parent)
             except ConfigError as error:
                 raise ConfigError(f"{config.path}: {error}") from error.__cause__
-            stack.callback(getattr(adapter, "close", lambda: None))
+            stack.callback(close_adapter, adapter)
             yield adapter
 
     return all_of([*start("gateways")]), [*start("redactors")], Classifiers(start("classifiers"))

@@ -15,21 +15,20 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from phase_memory import results
 from phase_memory.audit import OptionalSink
 from phase_memory.config.backends import Backends
-from phase_memory.config.plugins import PORTS, activate
+from phase_memory.config.plugins import PORTS, activate, close_adapter
 from phase_memory.digest import Key
 from phase_memory.formats.input import File, file_name
 from phase_memory.formats.jsonl import LineFile
 from phase_memory.formats.layout import layout_for
 from phase_memory.formats.output import Output, check_distinct, check_unowned
 from phase_memory.formats.values import read_field, read_name, read_string
-from phase_memory.model.envelope import Diagnostic, Envelope, Outcome
+from phase_memory.model.envelope import Envelope, Outcome
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.model.operations import MemoryOperation as Op
 from phase_memory.pipeline.current import RunFinder, open_runs
 from phase_memory.pipeline.events import Call
 from phase_memory.pipeline.run import OperationContext, Pipeline
-from phase_memory.pipeline.threads import awaitable
 from phase_memory.policy.classifiers import Classifiers
 from phase_memory.policy.context import read_policy
 from phase_memory.policy.gateway import all_of
@@ -47,7 +46,7 @@ from phase_memory.ports import (
 )
 from phase_memory.recall import activation
 from phase_memory.recall.activation import Budget
-from phase_memory.recall.graph import Graph, Source, as_file, build_index, checked_copy, open_graph
+from phase_memory.recall.graph import Graph, Source, as_file, build_index, open_graph
 from phase_memory.recall.tokens import estimate_tokens
 from phase_memory.runtime import recall
 
@@ -62,13 +61,14 @@ if TYPE_CHECKING:
     from phase_memory.policy.profile import ProfileSource
     from phase_memory.policy.review_records import SigningKey
     from phase_memory.recall.presenting import Presenter, Scrubbed
+    from phase_memory.runtime.aio import AsyncRuntime
     from phase_memory.runtime.batches import BatchRedactor, Totals
     from phase_memory.runtime.cross_store import CrossStore
     from phase_memory.store.transaction import Transaction
 
 Context = Mapping[str, Any] | None
 OnBackend = Callable[["BackendGraph"], Outcome]
-_ANY: Any = object()
+_NOT_GIVEN: Any = object()
 
 
 class Runtime:
@@ -152,7 +152,10 @@ class Runtime:
 
     @classmethod
     def from_config(cls, path: "str | os.PathLike[str] | Config", **others: Any) -> Self:
-        """A runtime with the adapters that a TOML file names. `others` go to the constructor."""
+        """A runtime with the adapters that a TOML file names. `others` go to the constructor.
+
+        They cannot replace the config's gateway, sinks, redactors, policy or fields.
+        """
         from phase_memory.config.file import Config, load_config
         from phase_memory.config.keys import open_key
 
@@ -202,6 +205,8 @@ class Runtime:
     @property
     def aio(self) -> "AsyncRuntime":
         """The same operations, to be awaited. Each runs on a worker thread."""
+        from phase_memory.runtime.aio import AsyncRuntime
+
         return AsyncRuntime(self)
 
     def bind(
@@ -299,8 +304,7 @@ class Runtime:
                 self._opened.get("store"),
                 *self._backends.opened.values(),
             ):
-                if close := getattr(adapter, "close", None):
-                    stack.callback(close)
+                stack.callback(close_adapter, adapter)
 
     def __enter__(self) -> Self:
         return self
@@ -547,21 +551,12 @@ class Runtime:
         graph has had an import of the name `once`, nothing is added and `data["repeated"]` is true.
         With `skip_invalid`, bad records are left out, with those that may refer to them.
         """
-        from phase_memory.changes import importing, rejected_lines
+        from phase_memory.runtime.importing import import_source
 
         def work(source: Source, ctx: OperationContext) -> Outcome:
-            if (target := ctx.call.graph_id) is None:
-                raise InvalidInput("name the graph to import into: graph_id, or --graph")
-            if target in self._backends.tables:
-                raise InvalidInput("a backend is written through its wrapper; name another graph")
-            layout, tenant = ctx.reader.layout, ctx.request.context.tenant
-            index = build_index(checked_copy(source), layout, self._key, skip_invalid=skip_invalid)
-            good, skipped = rejected_lines.good_records(index, self._key, tenant)
-            return self._storage.change(
-                lambda tx: skipped.added_to(importing.import_graph(tx, target, good, once)), ctx
-            )
+            return import_source(self._storage, self._backends, source, ctx, once, skip_invalid)
 
-        call = _call(Op.GRAPH_IMPORT, actor, source_ref, policy_context, _any(graph_id))
+        call = _call(Op.GRAPH_IMPORT, actor, source_ref, policy_context, _optional(graph_id))
         return self._run_on(Path(graph) if isinstance(graph, str) else graph, call, work)
 
     def export_graph(
@@ -685,7 +680,7 @@ class Runtime:
         """`data["events"]`: the graph's changes, oldest first, receipts of deletions included."""
         from phase_memory.changes.inspection import read_events
 
-        call = _call(Op.EVENT_READ, actor, source_ref, policy_context, graph_id, _any(node_id))
+        call = _call(Op.EVENT_READ, actor, source_ref, policy_context, graph_id, _optional(node_id))
         return self._read(
             call,
             lambda tx: read_events(tx, graph_id, call.subject_id),
@@ -704,10 +699,8 @@ class Runtime:
         """The logged calls in scope that a node was part of. `data["gaps"]`: what was not seen."""
         from phase_memory.runtime.log_reading import trace_node
 
-        call, id = (
-            _call(Op.EVENT_READ, actor, source_ref, policy_context, graph_id),
-            _name(node_id, "node_id"),
-        )
+        call = _call(Op.EVENT_READ, actor, source_ref, policy_context, graph_id)
+        id = _name(node_id, "node_id")
         return self._read(call, lambda tx: trace_node(tx, self._pipeline, graph_id, id))
 
     def audit_report(
@@ -745,7 +738,13 @@ class Runtime:
 
         new = read_profile(profile)
         call = _call(
-            Op.PROFILE_IMPORT, actor, source_ref, policy_context, _any(graph_id), new.id, dry_run
+            Op.PROFILE_IMPORT,
+            actor,
+            source_ref,
+            policy_context,
+            _optional(graph_id),
+            new.id,
+            dry_run,
         )
         return self._submit(
             call, lambda tx: set_profile(tx, graph_id or "", new.stated), approval_marker
@@ -779,7 +778,14 @@ class Runtime:
             return plan_profile(planned, active)
 
         return self._read(
-            _call(Op.PROFILE_PLAN, actor, source_ref, policy_context, _any(graph_id), dry_run=True),
+            _call(
+                Op.PROFILE_PLAN,
+                actor,
+                source_ref,
+                policy_context,
+                _optional(graph_id),
+                dry_run=True,
+            ),
             work,
         )
 
@@ -1020,7 +1026,7 @@ class Runtime:
         It is one action for all stores, and follows what other runs wrote after recalling those
         writes. The memories leave recall at once. Unless a tenant is named, it acts for all.
         """
-        everyone = {"all_tenants": True, **read_policy(policy_context, "policy_context")}
+        everyone = _for_all_tenants(policy_context)
         call = Call(Op.MEMORY_UNDO, actor, source_ref, everyone, dry_run=bool(dry_run))
         return self._pipeline.run(
             call, lambda ctx: self._cross_store(ctx, archives).request_undo(source, run, by, since)
@@ -1074,19 +1080,19 @@ class Runtime:
         `apply_lifecycle` applies it, and `data["erasure"]` and `data["certificate"]` say what was
         done. `case` is your reference for it. `without` names backends that cannot be reached.
         """
-        everyone = {"all_tenants": True, **read_policy(policy_context, "policy_context")}
+        everyone = _for_all_tenants(policy_context)
         asked = self._run(
             Call(Op.SUBJECT_ERASE, actor, source_ref, everyone),
             lambda ctx: self._cross_store(ctx).request_erasure(tenant, mentions, case, without),
         )
         if not asked.data.pop("is_approved") and approval_marker is None:
             return asked
-        caller: dict[str, Any] = {"actor": actor, "source_ref": source_ref}
         return self.apply_lifecycle(
             asked.data["actions"],
             approval_marker=approval_marker,
             policy_context=everyone,
-            **caller,
+            actor=actor,
+            source_ref=source_ref,
         )
 
     def erasure_certificate(
@@ -1098,7 +1104,7 @@ class Runtime:
         source_ref: str | None = None,
     ) -> Envelope[results.Certificate]:
         """The latest certificate of an erasure, which may be named by the start of its id."""
-        everyone = {"all_tenants": True, **read_policy(policy_context, "policy_context")}
+        everyone = _for_all_tenants(policy_context)
         call = Call(Op.EVENT_READ, actor, source_ref, everyone)
         return self._run(call, lambda ctx: self._cross_store(ctx).certificate(action_id))
 
@@ -1125,7 +1131,7 @@ class Runtime:
         from phase_memory.changes.queue import Wanted, list_reviews
 
         wanted = Wanted(graph_id, settled, kind, requester, reason, limit, after)
-        call = _call(Op.EVENT_READ, actor, source_ref, policy_context, _any(graph_id))
+        call = _call(Op.EVENT_READ, actor, source_ref, policy_context, _optional(graph_id))
         return self._read(
             call._replace(on_queue=True), lambda tx: list_reviews(tx, wanted, changes)
         )
@@ -1193,22 +1199,13 @@ class Runtime:
         source_ref: str | None = None,
     ) -> Envelope[results.Diagnosis]:
         """Finish what a dead writer left, then list the damage in scope, each with its remedy."""
-        from phase_memory.store.doctor import diagnose_store
+        from phase_memory.runtime import repair
 
-        def work(ctx: OperationContext) -> Outcome:
-            def check(name: str) -> tuple[int, list[Diagnostic]]:
-                return self._backend_graph(name, ctx).diagnose()
-
-            tx = self._storage.tx(ctx)
-            self._storage.journal.recover()
-            self._storage.expire_revisions(ctx)
-            names = [name for name in self._backends.names() if graph_id in (None, name)]
-            checks = {name: partial(check, name) for name in names if self._is_backend(name)}
-            return diagnose_store(tx, graph_id, checks, self._backends.observing)
-
+        call = _call(
+            Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, policy_context, _optional(graph_id)
+        )
         return self._pipeline.run(
-            _call(Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, policy_context, _any(graph_id)),
-            work,
+            call, lambda ctx: repair.diagnose(self._storage, self._backends, ctx)
         )
 
     def accept_store(
@@ -1228,23 +1225,11 @@ class Runtime:
         Erased items that a backend has again are erased again too, and `data["backends"]` counts
         them.
         """
-        from phase_memory.store import erasures
+        from phase_memory.runtime import repair
 
-        everyone = {**(policy_context or {}), "all_tenants": True}
-        call = Call(Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, everyone)
-        accepted = self._run(call, lambda ctx: self._storage.accept([*map(Path, archives)], ctx))
-        accepted.data["erasures"] = [
-            self._run(call, partial(self._replay, each.action_id)).data["erasure"]
-            for each in erasures.every(self._storage.store)
-            if each.replay is not None
-        ]
-        accepted.data.update(backends=[], unreached=[])
-        if names := sorted(self._backends.names()):
-            accepted.data.update(self._run(call, lambda c: self._cross_store(c).mend(names)).data)
-        return accepted
-
-    def _replay(self, action_id: str, ctx: OperationContext) -> Outcome:
-        return self._cross_store(ctx).replay(action_id)
+        everyone = read_policy(policy_context, "policy_context") | {"all_tenants": True}
+        run = partial(self._run, Call(Op.STORE_REPAIR_DIAGNOSTICS, actor, source_ref, everyone))
+        return repair.accept(run, self._pipeline, self._storage, self._backends, _folders(archives))
 
     @property
     def _storage(self) -> "Storage":
@@ -1255,22 +1240,16 @@ class Runtime:
         storage: Storage = self._opened["storage"]
         return storage
 
-    def _is_backend(self, name: str | None) -> bool:
-        """A stored graph keeps its name from a wrapper, but cannot share it with the config."""
-        if name is None or name not in self._backends or not self._has_store:
-            return False
-        is_stored = self._storage.has_nodes(name)
-        if is_stored and name in self._backends.tables:
-            raise ConfigError(f"[backends.{name}] has the name of a stored graph; rename it")
-        return not is_stored
+    def _is_backend(self, name: str) -> bool:
+        is_possible = self._has_store and name in self._backends
+        return is_possible and self._backends.has_name(name, self._storage.has_nodes)
 
     def _cross_store(
         self, ctx: OperationContext, archives: Sequence[str | os.PathLike[str]] = ()
     ) -> "CrossStore":
         from phase_memory.runtime.cross_store import CrossStore
 
-        folders = [*map(Path, archives)]
-        return CrossStore(self._pipeline, self._storage, self._backends, ctx, folders)
+        return CrossStore(self._pipeline, self._storage, self._backends, ctx, _folders(archives))
 
     def _backend_graph(self, name: str, ctx: OperationContext) -> "BackendGraph":
         from phase_memory.guard.graph import BackendGraph
@@ -1350,75 +1329,42 @@ class Runtime:
         return stack.enter_context(Output(target))
 
 
-class AsyncRuntime:
-    """A runtime's operations on worker threads, with the caller's context variables."""
-
-    def __init__(self, blocking: Runtime) -> None:
-        self.blocking = blocking
-
-    plan_activation = awaitable(Runtime.plan_activation)
-    compile_package = awaitable(Runtime.compile_package)
-    present_graph = awaitable(Runtime.present_graph)
-    redact = awaitable(Runtime.redact)
-    redact_job = awaitable(Runtime.redact_job)
-    scan = awaitable(Runtime.scan)
-    diff_policy = awaitable(Runtime.diff_policy)
-    import_graph = awaitable(Runtime.import_graph)
-    export_graph = awaitable(Runtime.export_graph)
-    list_graphs = awaitable(Runtime.list_graphs)
-    list_nodes = awaitable(Runtime.list_nodes)
-    read_node = awaitable(Runtime.read_node)
-    explain_node = awaitable(Runtime.explain_node)
-    read_events = awaitable(Runtime.read_events)
-    trace_node = awaitable(Runtime.trace_node)
-    audit_report = awaitable(Runtime.audit_report)
-    import_profile = awaitable(Runtime.import_profile)
-    plan_profile = awaitable(Runtime.plan_profile)
-    plan_lifecycle = awaitable(Runtime.plan_lifecycle)
-    apply_lifecycle = awaitable(Runtime.apply_lifecycle)
-    stabilize = awaitable(Runtime.stabilize)
-    compact = awaitable(Runtime.compact)
-    refresh = awaitable(Runtime.refresh)
-    archive = awaitable(Runtime.archive)
-    request_delete = awaitable(Runtime.request_delete)
-    label = awaitable(Runtime.label)
-    undo = awaitable(Runtime.undo)
-    export_subject = awaitable(Runtime.export_subject)
-    erase_subject = awaitable(Runtime.erase_subject)
-    erasure_certificate = awaitable(Runtime.erasure_certificate)
-    list_reviews = awaitable(Runtime.list_reviews)
-    count_reviews = awaitable(Runtime.count_reviews)
-    show_review = awaitable(Runtime.show_review)
-    record_review = awaitable(Runtime.record_review)
-    diagnose_store = awaitable(Runtime.diagnose_store)
-    accept_store = awaitable(Runtime.accept_store)
-
-
 def _call(
     operation: Op,
     actor: str | None,
     source_ref: str | None,
     policy_context: Context,
-    graph_id: str = _ANY,
-    node_id: str = _ANY,
+    graph_id: str = _NOT_GIVEN,
+    node_id: str = _NOT_GIVEN,
     dry_run: bool = False,
 ) -> Call:
-    """With its ids checked. One that is not given is `_ANY`, so that a None is an error."""
+    """With its ids checked. A None is an error, unless it has been through `_optional`."""
     graph = (
         None
-        if graph_id is _ANY
+        if graph_id is _NOT_GIVEN
         else _name(read_field(read_string, graph_id, "graph_id"), "graph_id")
     )
-    node = None if node_id is _ANY else _name(node_id, "node_id")
+    node = None if node_id is _NOT_GIVEN else _name(node_id, "node_id")
     return Call(operation, actor, source_ref, policy_context, graph, node, bool(dry_run))
+
+
+def _for_all_tenants(policy_context: Context) -> Context:
+    """Unless it says otherwise, as by naming a tenant."""
+    return {"all_tenants": True, **read_policy(policy_context, "policy_context")}
+
+
+def _folders(archives: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    if isinstance(archives, str | os.PathLike):
+        raise InvalidInput("must be a list of folders", field="archives")
+    return [*map(Path, archives)]
 
 
 def _no_phases(graph: "BackendGraph") -> Outcome:
     return graph.refuse("whose items have no phases; label, edit or delete them instead")
 
 
-def _any(id: str | None) -> Any:
-    return _ANY if id is None else id
+def _optional(id: str | None) -> Any:
+    return _NOT_GIVEN if id is None else id
 
 
 def _name(value: object, field: str) -> str:
