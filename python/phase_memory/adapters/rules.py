@@ -12,9 +12,10 @@ from phase_memory.ports import Decision, Request
 class RulesGateway:
     """Allows the operations that are listed for an actor, and refuses all else.
 
-    `allow` maps actors to lists of operations. In both, `*` stands for any text. The operations are
-    named in `phase_memory.policy.MemoryOperation`. An actor that recalls needs `node.read` as well
-    as the operation itself, or every memory is withheld.
+    `allow` maps actors to lists of operations. In both, `*` stands for any text.
+    `phase_memory.policy.MemoryOperation` lists the operations, and the calls that need each. An
+    actor that recalls needs `node.read` as well as the operation itself, or every memory is
+    withheld.
     """
 
     name = "rules"

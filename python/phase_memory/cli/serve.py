@@ -25,6 +25,16 @@ def serve(
     The settings and credentials are under [server] in the config. With no credentials, it listens
     only on loopback and prints a link that signs one browser in.
 
+    The gateway decides what each page may do. Browsing memories needs `node.read`, and their
+    history and prompts need `event.read`. Labelling and putting back a version need
+    `memory.refresh`, and forgetting needs `memory.delete_request`. The audit report needs
+    `event.read` for every graph that it covers. Seeing all tenants needs `memory.reveal`, except in
+    the inbox, where `queue.all_tenants` is enough.
+
+    The pages' search does not find a scrubbed value or the text of a withheld memory. The audit
+    report and a memory's list of prompts read the whole log each time, and leave out archived
+    events.
+
     On SIGTERM or Ctrl-C, it answers the requests that have begun, waits up to 20 seconds for each
     optional sink, seals the log and exits with 0.
     """

@@ -10,6 +10,7 @@ credential.
 - Where the config demands signed reviews, record them with `phase-memory review approve --key`. The
   service can then apply them.
 - For the routes under `/v1/subject`, use a credential with `any_tenant`.
+- `GET /metrics` covers all tenants, so it takes `metrics_token` or a credential with `any_tenant`.
 """
 
 import inspect
