@@ -45,17 +45,22 @@ class JsonlSink:
     file becomes a closed segment. After a failed sync, the sink refuses to write until it is
     restarted.
 
+    A power cut can turn the events that were not sealed yet into strays. They stay in the log, but
+    `audit prove` and the report's figures leave them out. Only the owner can read the log's files,
+    and its hashes take 64 bytes for each event, including archived ones.
+
     The signing key is `signing_key`, which holds the line of a key file, or is in
     `signing_key_file`, outside the log's folder. With neither, a new log gets a key in `keys/`
-    beside the config, or else in `phase-memory/keys/` under `$XDG_STATE_HOME`. Give each log its
-    own key, and in a container keep it in a variable or on a volume.
+    beside the config, or else in `phase-memory/keys/` under `$XDG_STATE_HOME` or `~/.local/state`.
+    Give each log its own key, and in a container keep it in a variable or on a volume.
 
     Beside a key file, the sink keeps its last checkpoint as `signing.ID.checkpoint`, and refuses a
     log that was deleted or rolled back. To go on from an older log anyway, move that file
     elsewhere. A key in a variable or a read-only folder has no such protection.
 
-    Several SQLite stores may share a log if their paths differ. Other stores need a log each. If
-    you copy a running workspace by hand, copy the log before the store.
+    Several SQLite stores may share a log if their paths differ, so a new path starts a new store.
+    Other stores need a log each. If you copy a running workspace by hand, copy the log before the
+    store.
 
     On Windows, the file grows past `max_bytes` while another program reads it, and a new file's
     name may not survive a power cut. Do not write one log from both Windows and WSL.

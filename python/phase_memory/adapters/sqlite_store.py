@@ -67,7 +67,9 @@ class SqliteStore:
 
     To erase, it rewrites the whole file, because SQLite's `secure_delete` leaves copies of rows
     that have moved. That takes time in proportion to the file, and as much temporary space in
-    `SQLITE_TMPDIR` or `TMPDIR`.
+    `SQLITE_TMPDIR` or `TMPDIR`. That temporary copy has every remaining memory, so protect that
+    disk as you do the store's. A running process refuses a store whose files were removed or
+    replaced.
     """
 
     name = "sqlite"

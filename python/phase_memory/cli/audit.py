@@ -120,7 +120,9 @@ def trace(
     that read the source and wrote nothing, or a memory that was derived from a planted one without
     recalling it. `undo --dry-run` finds the latter.
 
-    Exits 1 if some events could not be searched, and says why.
+    Exits 1 if some events could not be searched, and says why. With --json, `complete` is then
+    false. That happens with archived events unless you give --archive, and with a run that imported
+    more than 1,000 memories at a time.
     """
     given = {"NODE": node, "--source": prefix, "--run": run}
     if sum(each is not None for each in given.values()) != 1:

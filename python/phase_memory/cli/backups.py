@@ -24,12 +24,13 @@ def backup(
     holds the workspace's files that a gateway, redactor or classifier reads, and any secret that is
     written in the config. It leaves out the keys, the values of variables, backends' data, archived
     segments and plugins' files outside the workspace. The command names those that apply. A config
-    that holds a key itself needs --with-keys.
+    that holds a key itself needs --with-keys. Keys that come from variables are never in the file,
+    and neither is what went to a further sink.
 
-    The actor needs `graph.export` and `memory.reveal`. A log that does not verify is refused, and
-    so is a store that is behind its log or in PostgreSQL. Writers wait only for a moment. You need
-    room for a second copy of the store. If the command is killed, remove the `.part` files that it
-    left.
+    The actor needs `graph.export` and `memory.reveal`, for the workspace and for each graph. A log
+    that does not verify is refused, and so is a store that is behind its log or in PostgreSQL.
+    Writers wait only for a moment. You need room for a second copy of the store. If the command is
+    killed, remove the `.part` files that it left.
 
     The file is an uncompressed tar archive, laid out as a workspace. Its last member is
     `manifest.json`, in the format `phase_memory.backup.v1`, which lists the size and SHA-256 of
@@ -73,7 +74,7 @@ def restore(
     With --log, what was erased since the backup is erased again, as by `doctor --accept-store`. A
     log that is damaged, does not continue the backup's or has no record of this backup is refused.
     After `keys rotate`, give either the newest log with the latest keys, or no log and the keys of
-    the backup's time.
+    the backup's time. So keep the old keys for as long as you keep their backups.
 
     Set the config's variables first. The backup's own gateway must allow the actor
     `store.repair.diagnostics`, `lifecycle.apply` and `memory.reveal`. The paths of the store, the

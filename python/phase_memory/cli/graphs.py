@@ -116,7 +116,8 @@ def show(
     """Show one stored node, or its redacted record if it is withheld.
 
     A backend item's earlier revisions are kept for `revisions_expire_after`, under [writes]. After
-    that they are never shown, and the next change to a backend, or `doctor`, removes them.
+    that they are never shown, and the next change to a backend, or `doctor`, removes them. A stored
+    graph keeps a memory's revisions until the memory is deleted.
     """
 
     def for_people(data: dict[str, Any]) -> None:
@@ -222,6 +223,9 @@ def mcp(
 
     It takes the place of the reference memory server, and needs a workspace. Without --tenant, what
     the model writes is shared with every tenant. The policy options can only tighten the config's.
+
+    A graph takes one --import for each tenant, so import a second file into another --graph. A
+    missing file is only noted, so you can delete yours once it is imported.
     """
     if find_spec("mcp") is None:
         raise ConfigError("the MCP server needs an extra: in a clone, pip install '.[mcp]'")

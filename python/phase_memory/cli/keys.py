@@ -38,8 +38,13 @@ def rotate(
     The digest key grows by 64 hex digits each time, because it keeps its old secrets. Never shorten
     it. Pseudonyms change unless `[writes] scrub` is on, so read a memory again before you edit it.
 
+    The command prints the new public key, and so does `audit verify`. The file `signing.pub` stays
+    the log's first key, so after a leak, give your auditors the printed one. Whoever gets the new
+    digest key gets its old secrets too.
+
     Use --save for keys that are in variables or in a read-only folder. Keys that are already in DIR
-    are used, so name a new folder for each rotation.
+    are used, so name a new folder for each rotation. A second log's key is saved as
+    `signing-2.key`.
 
     If the command is killed, run it again. Do not delete a `signing.key.next` that it left, since
     the log may have been handed over to that key.
@@ -92,9 +97,10 @@ def salvage(
     import that deletion is listed twice, and approving the later one settles both.
 
     The command exits 1 if there is something to redo before agents read. Label backends' items
-    again from `backend-labels.json`. Ask again for their deletions, for unfinished erasures and for
-    other changes that were waiting. Review the trust zone `untrusted`, and resume none of the old
-    runs.
+    again from `backend-labels.json`. An item with a namespace is listed there only by its old
+    digest, so you have to know which it was. Ask again for their deletions, for unfinished erasures
+    and for other changes that were waiting. Review the trust zone `untrusted`, and resume none of
+    the old runs.
 
     Profiles, origins, revisions and the digests of deleted texts are lost. The log still verifies,
     but `audit match` cannot check old recalls, and `audit trace` cannot find old events by a name.

@@ -42,9 +42,10 @@ def export(
 
     Each line of the JSONL has a `type`. The first is `export`, with the `stores`, the `counts`,
     whether it is `complete` and what was `unreached`. A `memory` has its `text`, `record`,
-    `restrictions` and `origin`, and how often the log shows that it was `recalled`. The other types
-    are `revision`, `pending` (a write that waits or was rejected), `relation` (an edge) and
-    `mention` (the graph and id of someone else's memory).
+    `restrictions` and `origin`, and how often the log shows that it was `recalled`. That count
+    misses reads that bypassed phase-memory. The other types are `revision`, `pending` (a write that
+    waits or was rejected), `relation` (an edge) and `mention` (the graph and id of someone else's
+    memory).
     """
     cli.check_output(output)
     is_page = output.lower().endswith((".html", ".htm"))
@@ -95,7 +96,8 @@ def erase(
 
     Their memories leave recall at once, and come back if the request is rejected. The actor needs
     `subject.erase`, and the right to delete each memory. The tenant can store new memories
-    afterwards.
+    afterwards. Our store holds the tenant's name and the mentions in plain text until the erasure
+    ends, and only their keyed digests after that.
 
     A mention needs at least 3 letters, 5 digits, or 2 Chinese or Japanese characters. Give a phone
     number with its `+`, or as it is dialled within its country. Mentions are found in every key and

@@ -76,9 +76,14 @@ def doctor(
     event of release 0.2.0 leaves open which memory was erased, each candidate is held for a review.
     To start afresh with the same log, remove the store first.
 
-    It also removes erased items and mentions that came back with a backend's older data. It cannot
-    know texts that were written around the wrapper, expired revisions or items that 0.2.0 deleted,
-    so run `subject erase` again for an erased person.
+    It also removes, without a review, erased items and mentions that came back with a backend's
+    older data, which `doctor` reports as `erased_items_returned`. It knows an item by its key
+    together with its text. It cannot know texts that were written around the wrapper, expired
+    revisions or items that 0.2.0 deleted, so run `subject erase` again for an erased person.
+
+    An older store is noticed only beside a required `jsonl` or `postgres` sink that has the later
+    changes. A store that was put back together with its log, or beside a new log, is not refused,
+    and what was erased since is back.
     """
     from phase_memory.runtime.checkup import check_adapters
 

@@ -68,7 +68,8 @@ class Guard:
 
     Changes need a runtime with a store. An overwrite keeps the restrictions that it does not
     mention. If an item is withheld, the gateway is asked about its deletion when that is applied,
-    because an early refusal would tell the agent that the item exists.
+    because an early refusal would tell the agent that the item exists. While a change waits, our
+    store has a copy of its item.
     """
 
     def __init__(

@@ -39,12 +39,15 @@ class WriteRules(NamedTuple):
 
     scrub: bool = False
     """Whether to scrub imports, edits and summaries before they are stored. This cannot be undone.
-    Ids and policy fields stay as they are."""
+    Ids and policy fields stay as they are. A new memory may then hold placeholders.
+    """
     revisions_expire_after: timedelta | None = timedelta(days=30)
     """How long the earlier revisions of a backend's items are kept, or "never"."""
     untrusted: str = "review"
     """With "review", an untrusted run's writes wait for a review. With "zone", its new memories are
-    stored at once, in the trust zone `untrusted`."""
+    stored at once, in the trust zone `untrusted`. A trusted write of the same key replaces such a
+    memory without a review.
+    """
 
 
 def read_settings(

@@ -88,7 +88,8 @@ class Runtime:
     - `dry_run` checks everything and stores nothing.
     - `raw` withholds and scrubs nothing, and covers every tenant unless one is named. It needs
       `memory.reveal`.
-    - `approval_marker` approves a change in the caller's name, if `allow_marker` is set.
+    - `approval_marker` approves a change in the caller's name, if `allow_marker` is set. It does
+      not lift a rejection, and an untrusted run cannot use one.
 
     A change is applied if it needs no review, or has one. Otherwise no memory changes, and its
     action is named in `data["pending"]`. Another tenant's memory or action is `NotFound`. A call
@@ -832,6 +833,7 @@ class Runtime:
         - `review_rejected`, `review_expired`, `review_used`: it no longer holds.
         - `review_mismatch`, `review_by_requester`, `review_unsigned`: it is another action's, is
           the requester's own, or lacks a listed reviewer's signature.
+        - `deletion_pending`: someone else's deletion of that memory must be decided first.
         """
         from phase_memory.changes import applying, proposals, submitted
 
@@ -863,7 +865,10 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Changed]:
-        """Move a node up one phase. A withheld node cannot be stabilized or compacted."""
+        """Move a node up one phase. A withheld node cannot be stabilized or compacted.
+
+        A backend's items have no phases, so they cannot be stabilized, compacted or archived.
+        """
         from phase_memory.changes import requests
 
         call = _call(
@@ -915,7 +920,11 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Changed]:
-        """Renew a node, and edit its text or fields (None removes one), or restore a revision."""
+        """Renew a node, and edit its text or fields (None removes one), or restore a revision.
+
+        An edit erases nothing. A stored graph keeps every earlier revision until the memory is
+        deleted, so to get rid of a secret, delete the memory.
+        """
         from phase_memory.changes import requests
 
         call = _call(
@@ -961,7 +970,13 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Changed]:
-        """Erase a node and what derives from it. With `review`, it waits for one in any case."""
+        """Erase a node and what derives from it. With `review`, it waits for one in any case.
+
+        Afterwards, writing the same text waits for a review in any graph of that tenant, whatever
+        its case and spacing. Another tenant can still store it, and so can an import of shared
+        memories, because holding those up would reveal the deletion. While such a write waits, its
+        text is in the store again, and rejecting it erases that.
+        """
         from phase_memory.changes import requests
 
         call = _call(
@@ -1025,6 +1040,9 @@ class Runtime:
 
         It is one action for all stores, and follows what other runs wrote after recalling those
         writes. The memories leave recall at once. Unless a tenant is named, it acts for all.
+
+        A later edit that keeps a planted sentence is undone too. In a field other than the text,
+        only a sentence of four words or more counts.
         """
         everyone = _for_all_tenants(policy_context)
         call = Call(Op.MEMORY_UNDO, actor, source_ref, everyone, dry_run=bool(dry_run))
@@ -1183,7 +1201,10 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.ReviewRecorded]:
-        """Approve or reject an action, as the actor. The record is in `data["review"]`."""
+        """Approve or reject an action, as the actor. The record is in `data["review"]`.
+
+        The reason and the obligations may have 1 MiB together.
+        """
         from phase_memory.changes.reviews import record_review
 
         verdict = approved, reason, obligations, signing_key

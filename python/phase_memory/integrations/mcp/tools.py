@@ -134,7 +134,9 @@ class MemoryTools:
         Clients refuse large results, so a result's text is kept within 11,000 estimated tokens and
         44,000 characters. A longer read has a `nextCursor`, to send as `cursor` with the same
         arguments. A large entity or text continues over several pages. Writes between pages make it
-        skip nothing, but the call fails if the memory at the cursor has gone.
+        skip nothing, but the call fails if the memory at the cursor has gone. `recall` keeps to the
+        same size whatever `max_tokens` is, and a write whose result would be too long returns a
+        `note` instead.
 
         Events have the `source_ref` `mcp:TOOL`. A call's last event is a `package.compile`, whose
         receipt `phase-memory audit match` finds from the result's text.

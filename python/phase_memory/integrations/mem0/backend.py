@@ -58,7 +58,8 @@ def open_backend(
     - `vector_store`: it is not local Qdrant or FAISS, or its files could not be rewritten, or one
       has an older format.
     - `history`: the memory was added through another history file, or another process prevented the
-      rewrite.
+      rewrite. We cannot tell that a memory was also updated on another machine, so that machine's
+      history may hold its text although the receipt says `erased`.
     - `messages`: the file could not be rewritten, or the memory was already gone and its user has
       other saved messages.
     - `entities`: the index of entities could not be found, listed or changed.

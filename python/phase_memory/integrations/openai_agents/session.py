@@ -42,7 +42,7 @@ class GovernedSession(Forwarding):
 
     `labels` go on each message that is written, and may be a function of the message. The attribute
     `notices` describes each write that waits or was refused. Once approved, a message takes its
-    original place.
+    original place. Of the commands, only `review` and `audit` work on a session.
 
     Messages from before the wrapper are known by their position. If other code removes some, or
     they expire, a waiting deletion hides the wrong one until its review. After a failed write, the
