@@ -44,13 +44,16 @@ class OtlpSink:
       its key unless that is in `client_key_file`.
     - `timeout` is in seconds, 5 by default, and includes the retries after a failed connection or a
       429, 502, 503 or 504.
-    - `compression` can be `gzip`. An event larger than `max_request_bytes` is not sent.
+    - `compression` can be `gzip`. An event larger than `max_request_bytes` is not sent. Requests
+      are in protobuf, and a batch of more than 4 MiB is split.
     - `service_name` names the source in the collector.
 
     The URL, headers, timeout, compression and certificates that you leave out are read from
     `OTEL_EXPORTER_OTLP_LOGS_*`, or else from `OTEL_EXPORTER_OTLP_*`. Headers from there are also
     sent to a `url` that you give; `headers = {}` prevents that. If those variables choose gRPC, you
-    must give `url`. An export that is rejected, even in part, raises `AuditError`.
+    must give `url`. Their timeout is in milliseconds, and `OTEL_EXPORTER_OTLP_LOGS_ENDPOINT` is
+    used as it is, without `/v1/logs`. An export that is rejected, even in part, raises
+    `AuditError`.
 
     A record has these fields:
 

@@ -27,6 +27,15 @@ class PatternsRedactor:
 
     Terms and patterns count as personal data, so `secrets_allowed` does not lift them.
 
+    `national_id` knows the numbers of Brazil, Chile, China, Finland, France, India, Italy, Korea,
+    Singapore, Spain and Sweden. Other countries' numbers, passports and driving licences are found
+    only after their name. A company's street address is replaced like a person's.
+
+    A random string with no telling word near it is replaced from 30 characters in mixed case, or
+    from 23 after a space or `=`. In one case with digits it needs 40. A UUID or long hex is missed
+    if a service's name merely comes before it in the middle of a sentence. An id is replaced if the
+    nearest words speak of a credential, as in "the id of the API key is ...".
+
     A pattern is written in Python's syntax, and runs on UTF-8 bytes. So the classes for digits,
     words and spaces are ASCII, and `.` is one byte, though a match always takes whole characters. A
     pattern may not:

@@ -17,6 +17,17 @@ def main(arguments: list[str] | None = None) -> None:
     In place of a file of memories, `-` stands for a pipe. On a terminal, control characters in
     memories and names are spelled out, but a pipe gets JSON and JSONL as they are.
 
+    CSV and Markdown are recognised by the file's name, so they cannot come through a pipe. CSV may
+    be separated by commas, semicolons, tabs or bars, and a cell may hold a JSON list or object.
+    Title rows, and rows with neither a text nor a restriction, are left out with a notice.
+
+    In a JSON object, memories are read from `nodes`, `results`, `memories`, `records`, `items`,
+    `documents`, `data`, `notes`, `entries`, `passages`, `messages`, `observations`, `summaries`,
+    `episodes`, `facts` and `communities`. The file is refused if another part of it seems to hold
+    memories. Of a Letta agent file, the settings, tools, files and secrets are not read.
+
+    With `--json`, most commands print the envelope that the Python method returns.
+
     | Exit status | Meaning |
     |---|---|
     | 0 | The command did its work. |

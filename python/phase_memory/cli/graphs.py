@@ -36,8 +36,8 @@ def import_graph(
     A memory that is stored already is replaced, but keeps the restrictions that the new record does
     not mention. Write `"labels": []` to remove its labels. A record without a tenant gets the
     caller's, and one without an id gets a keyed digest. An edge without a tenant belongs to the
-    tenant of its ends. A field that [fields] maps is also stored under its usual name, so that it
-    outlives the mapping.
+    tenant of its ends. An edge between two tenants shows only with --all-tenants. A field that
+    [fields] maps is also stored under its usual name, so that it outlives the mapping.
 
     A new memory waits for a review if it has the id or the text of a deleted one, derives from one
     that is deleted or waiting, or would take the place of another memory's missing source.
@@ -187,7 +187,7 @@ def events(
 
 
 def mcp(
-    graph: GraphId = "memory",
+    graph: Annotated[str, Option("--graph", metavar="ID", help="A stored graph.")] = "memory",
     file: Annotated[
         Path | None,
         Option(

@@ -48,8 +48,12 @@ def scan(
     the built-in rules if they are not among them. Without a config, the digest that stands for a
     sensitive id differs on each run, so find such a record by its place.
 
+    What a plugin finds counts as `credential` or `personal`. If the policy denies no label,
+    `near_label` compares labels with `restricted`. The log records a scan as a dry run of a raw
+    `graph.export`.
+
     It exits with 1 if it finds what --fail-on names, if an unreadable record could hold that, or if
-    a backend fails. It exits with 2 if no record can be read.
+    a backend fails. It exits with 2 if no record can be read, or if a kind is mistyped.
 
     JSONL is streamed. To find duplicates, it writes 32 bytes of salted hashes for each line to
     nameless temporary files.

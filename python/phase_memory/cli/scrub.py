@@ -26,8 +26,9 @@ def scrub(
 ) -> None:
     """Print plain text with its secrets and personal data replaced.
 
-    It uses the config's redactors, or the built-in rules if there is no config. The text is
-    streamed, and the result is the same as scrubbing it whole.
+    It uses the config's redactors, or the built-in rules if there is no config. It applies no
+    policy, and writes no audit event. The text is streamed, and the result is the same as scrubbing
+    it whole.
     """
     path = config or find_config()
     with Runtime.from_config(path) if path else Runtime() as runtime:

@@ -183,7 +183,8 @@ def _show_store(envelope: Envelope) -> None:
 def plugins(config: o.ConfigFile = None, as_json: o.AsJson = False) -> None:
     """List the installed plugins, their options, and which are in use.
 
-    This is the only command that imports plugins which the config does not name.
+    This is the only command that imports plugins which the config does not name. It leaves unused
+    backends alone, so their options are not listed.
     """
     path = config or find_config()
     loaded = path and load_config(path, expand=False)
@@ -243,12 +244,16 @@ def diff(
     file: Annotated[
         str | None, Argument(metavar="[FILE]", help="Memories to try it on; - for a pipe.")
     ] = None,
-    graph: Annotated[str | None, Option(help="A stored graph, in place of FILE.")] = None,
+    graph: Annotated[str | None, Option(help="A stored graph or a backend.")] = None,
     reader: Annotated[
         str | None, Option(help="Whose view to compare, as in agent:a. Default: the actor's.")
     ] = None,
 ) -> None:
-    """Show what a candidate config would newly withhold or expose. No memory text is shown."""
+    """Show what a candidate config would newly withhold or expose. No memory text is shown.
+
+    It compares `[policy]`, the gateways, the redactors, the classifiers and, for a file,
+    `[fields]`. The log records it as a dry run of a raw `graph.export`.
+    """
     if (file is None) == (graph is None):
         raise InvalidInput("give the candidate config, and then either FILE or --graph ID")
     runtime = cli.any_runtime()

@@ -52,6 +52,12 @@ class Config(NamedTuple):
     In a plugin's table, `use` names the plugin and the other keys are its options. Paths are
     relative to the config file.
 
+    Under `[fields]`, a mapped restriction counts in its usual place too, and any other field moves.
+    A restriction is found at the top of a record, under `metadata` or `policy`, and beside a mapped
+    field. Under any other key it restricts nothing. If `records` has a `*`, the key that it stands
+    for may name a user, so a call that names a tenant is refused until you say whether it does.
+    `ordinary` cannot list `expires_at`, `expiration_date` or `archived`.
+
     To combine gateways, write several `[[gateway]]` tables. All must allow a request, and each is
     asked only about what those before it allowed. A refusal names the gateway that refused, with
     its place if two have one name, as in `opa#2`. An approval names them all, as in `rules+opa`,

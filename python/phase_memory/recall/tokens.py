@@ -30,8 +30,8 @@ def estimate_tokens(text: str) -> int:
     """Roughly how many tokens a language model makes of `text`: 0 only if it is empty.
 
     It adds up a fixed cost for each character. That leans high for English, but is no upper bound.
-    Random letters and some scripts, such as Tamil and Amharic, come out short, and so does most
-    other non-English text for a model with an English-only vocabulary. For Arabic, Hindi or Thai, a
-    multilingual model may need less than half the estimate.
+    Random letters and some scripts, such as Tamil and Amharic, come out up to 40% short. For other
+    non-English text, a model with an English-only vocabulary can need twice the estimate. For
+    Arabic, Hindi or Thai, a multilingual model may need less than half the estimate.
     """
     return (_kernels.active.weigh(text.encode("utf-8", "surrogatepass"), _TABLE) + 15) // 16

@@ -408,16 +408,20 @@ class Runtime:
         """Copy every memory in scope, in order: scrubbed if allowed, else as a redacted record.
 
         The copy is in `data["nodes"]` and `data["edges"]`, or is written to `output` as JSONL. A
-        string is a path. A file appears whole or not at all, and only its owner can read it. An id
-        in which the scrubber finds something becomes a keyed digest.
+        string is a path. A file appears whole or not at all, and only its owner can read it. It
+        never replaces the input, a log, a store, a key or a config. An id in which the scrubber
+        finds something becomes a keyed digest.
 
         From JSONL to an output, the work is streamed, and `progress` gets the size of each piece
         that is done. Repeated ids are then not looked for. Memory use stays flat unless there are
-        edges, derived records or MCP entities, which take another pass to collect the ids. A pipe
-        is kept in an encrypted temporary file for that.
+        edges, derived records or MCP entities, which take another pass to collect the ids. Those
+        may take 128 MiB, which holds over a million, and past that the work is several times
+        slower. A pipe is kept in an encrypted temporary file for that.
 
         A bad record stops the job. With `skip_invalid` it is left out, along with the lines that
-        could be parts of it, and whatever refers to an absent record is withheld.
+        could be parts of it, and whatever refers to an absent record is withheld. Only the first
+        1,000 notices are kept. Even then, compressed or binary input is refused, and so is a JSON
+        array or graph with a syntax error.
         """
         graph = Path(graph) if isinstance(graph, str) else graph
         check_distinct(as_file(graph), output)
@@ -512,8 +516,9 @@ class Runtime:
     ) -> Envelope[results.PolicyDiff]:
         """What `reader`, by default the actor, would gain and lose under another config file.
 
-        A string is a stored graph's id. The candidate's sinks, store and keys are never opened. A
-        candidate could probe withheld content, so this needs `graph.export` and `memory.reveal`.
+        A string names a stored graph or a backend. The candidate's sinks, store and keys are never
+        opened. A candidate could probe withheld content, so this needs `graph.export` and
+        `memory.reveal`.
         """
         from phase_memory.config.file import load_config
         from phase_memory.runtime.policy_diff import diff_policy
@@ -546,11 +551,12 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Imported]:
-        """Add nodes and edges under the caller's tenant, all or nothing. A string is a path.
+        """Add nodes and edges under the caller's tenant, all or nothing.
 
-        A node that is stored already is replaced, and its earlier version kept. If the tenant's
-        graph has had an import of the name `once`, nothing is added and `data["repeated"]` is true.
-        With `skip_invalid`, bad records are left out, with those that may refer to them.
+        A string is the path of a file. A node that is stored already is replaced, and its earlier
+        version kept. If the tenant's graph has had an import of the name `once`, nothing is added
+        and `data["repeated"]` is true. With `skip_invalid`, bad records are left out, with those
+        that may refer to them.
         """
         from phase_memory.runtime.importing import import_source
 
@@ -570,7 +576,7 @@ class Runtime:
         actor: str | None = None,
         source_ref: str | None = None,
     ) -> Envelope[results.Export]:
-        """As `redact`, for a stored graph or a backend."""
+        """Copy a stored graph's or a backend's memories, scrubbed or withheld as in `redact`."""
         from phase_memory.changes.inspection import export_graph
 
         with ExitStack() as stack:
