@@ -1047,8 +1047,8 @@ class Runtime:
         It is one action for all stores, and follows what other runs wrote after recalling those
         writes. The memories leave recall at once. Unless a tenant is named, it acts for all.
 
-        A later edit that keeps a planted sentence is undone too. In a field other than the text,
-        only a sentence of four words or more counts.
+        A later edit that keeps a planted sentence is undone too. Fields other than the text count
+        only if they have four words or more.
         """
         everyone = _for_all_tenants(policy_context)
         call = Call(Op.MEMORY_UNDO, actor, source_ref, everyone, dry_run=bool(dry_run))
