@@ -71,8 +71,9 @@ class PostgresSink:
     The log is in the tables `log_events`, `log_hashes` and `log_head`. In SQL, an event is
     `convert_from(line, 'UTF8')`. The `audit` commands need only `url` and the right to SELECT.
 
-    To write, a role that does not own the tables needs SELECT on `formats`, SELECT and INSERT on
-    `log_events` and `log_hashes`, and those two and UPDATE on `log_head` and `log_bookmarks`.
+    To write, a role that does not own the tables needs USAGE on the schema, SELECT on `formats`,
+    SELECT and INSERT on `log_events` and `log_hashes`, and those two and UPDATE on `log_head` and
+    `log_bookmarks`.
     """
 
     name = "postgres"

@@ -67,9 +67,9 @@ class PostgresStore:
     Turn on `tcp_keepalive`, which frees the lock of a host that has vanished.
 
     To make the tables, the role needs CREATE on the schema, or on the database if the schema does
-    not exist yet. A role that does not own them needs SELECT on `formats`; SELECT, INSERT and
-    DELETE on `rows`; and those three and UPDATE on `item_locks`, which is made at the first write
-    to a backend.
+    not exist yet. A role that does not own them needs USAGE on the schema; SELECT on `formats`;
+    SELECT, INSERT and DELETE on `rows`; and those three and UPDATE on `item_locks`, which is made
+    at the first write to a backend.
 
     You can upgrade from 0.2.0 one host at a time. The first paged list of reviews adds two indexes
     if the role owns the table. Without them the queue works, but slowly.
