@@ -242,4 +242,6 @@ def _spellings(package: str, preamble: str) -> Iterator[str]:
 
 
 def _unescape(escape: re.Match[str]) -> str:
-    return chr(int(escape[1])) if escape[1] else "<"
+    code = int(escape[1] or ord("<"))
+    # A prompt never escapes a surrogate, so that one is the memory's own text.
+    return escape[0] if 0xD800 <= code <= 0xDFFF else chr(code)
