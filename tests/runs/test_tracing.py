@@ -109,6 +109,18 @@ def test_a_scrubbed_source_or_run_is_found_as_it_was_given(runtime, trace, tmp_p
     assert trace("--run", mail, "--log", str(log), is_complete=False) == []
 
 
+@pytest.mark.parametrize("asked", ["shop.example/reviews", "HTTPS://Shop.example/reviews"])
+def test_a_source_is_traced_however_it_is_written(runtime, trace, asked):
+    query = "?from=bob@mail.example.org"
+    with runtime.agent_run("t") as run:
+        run.mark_untrusted(PAGE + query)
+        approve(runtime, InGraph(runtime).put("a", PLANTED))
+    approve(runtime, runtime.undo(source="https://shop", actor="ops").data)
+    story = trace("--source", PAGE)
+    assert story[-1] == "undo applied"
+    assert trace("--source", asked) == trace("--source", asked + query) == story
+
+
 def test_a_large_import_is_no_all_clear(runtime, trace):
     with runtime.agent_run("t"):
         runtime.import_graph([{"text": f"n {n}"} for n in range(1100)], "g", **AGENT)

@@ -169,7 +169,7 @@ class _Trail:
             return False
         if (source := self._question.source) is None:
             return str(asked.get("run")) in self._runs
-        return isinstance(prefix := asked.get("source"), str) and source.startswith(prefix)
+        return isinstance(prefix := asked.get("source"), str) and _starts_with(source, prefix)
 
 
 def _runs(entry: Entry) -> list[str]:
@@ -191,4 +191,9 @@ def _has_read(entry: Entry, prefix: str | None) -> bool:
         return False
     sources = strings(entry.get("details", "sources"))
     known = (each.partition(_PLACEHOLDER)[0] for each in sources if _PLACEHOLDER in each)
-    return has_source(sources, prefix) or any(map(prefix.startswith, known))
+    return has_source(sources, prefix) or any(_starts_with(prefix, each) for each in known)
+
+
+def _starts_with(asked: str, logged: str) -> bool:
+    """Whether the source asked about starts with a logged one. Either may lack a URL's scheme."""
+    return has_source([asked], logged if "://" in asked else logged.split("://", 1)[-1])
