@@ -20,7 +20,7 @@ def notifying(folder, receiver, options=""):
     table = f'[[sinks]]\nuse = "webhook"\nurl = "{receiver.url}/hook/"\nsecret = "{SECRET}"\n'
     config.write_text(config.read_text() + table + options)
     with Runtime.from_config(config) as runtime:
-        runtime.sinks[-1].patience = 20
+        runtime.sinks[-1].timeout = 20
         runtime.import_graph([node("a", "zq7 text"), node("b", "zq7 more")], "g", **OWNER)
         yield runtime
 

@@ -131,7 +131,7 @@ def test_only_a_new_key_of_the_same_log_is_handed_over_to():
     first = SigningKey.generate()
     second = first.hand_over(successor(first), Tree())
     for unfit in (first, second, SigningKey.generate()):
-        with pytest.raises(InvalidInput, match="no new key"):
+        with pytest.raises(InvalidInput, match="not a new key"):
             second.hand_over(unfit, Tree())
 
 

@@ -110,7 +110,7 @@ def test_keys_survive_their_text_form_and_are_not_confused():
     with pytest.raises(InvalidInput, match="is a private key") as refusal:
         PublicKey.parse(key.secret)
     assert key.secret[-20:] not in str(refusal.value)
-    with pytest.raises(InvalidInput, match="no signing key"):
+    with pytest.raises(InvalidInput, match="not a signing key"):
         SigningKey.parse(str(key.public))
 
 

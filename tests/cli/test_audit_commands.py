@@ -246,7 +246,7 @@ def test_standard_input_named_twice_is_an_error_and_no_crash(tmp_path):
     run("activate", "-", stdin="[]", cwd=tmp_path)
     result = run("audit", "match", "--key", "-", stdin="a prompt", cwd=tmp_path)
     (line,) = result.stderr.splitlines()
-    assert (result.returncode, "is no public key" in line) == (2, True)
+    assert (result.returncode, "is not a public key" in line) == (2, True)
 
 
 @pytest.mark.parametrize("age", ["36h", "36 hours", "1.5d", "129600s"])

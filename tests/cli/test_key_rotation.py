@@ -249,7 +249,7 @@ def test_a_saved_key_of_another_workspace_is_refused(cli):
     Path("next/digest.key").write_text(Key.generate().rotated().hex())
     Path("next/signing.key").write_text(SigningKey.generate().secret)
     assert "does not follow" in cli("keys", "rotate", "--digest", "--save", "next", status=2)
-    assert "no new key" in cli("keys", "rotate", "--signing", "--save", "next", status=2)
+    assert "not a new key" in cli("keys", "rotate", "--signing", "--save", "next", status=2)
     assert not verify(LOG, first_key()).handovers
 
 

@@ -136,7 +136,7 @@ class Hanging:
 
 def test_an_optional_sink_that_hangs_stalls_neither_a_recall_nor_closing(caplog):
     hanging, log = Hanging(), testing.RecordingSink()
-    optional = OptionalSink(hanging, max_events=5, patience=0.05)
+    optional = OptionalSink(hanging, max_events=5, timeout=0.05)
     with Runtime(sinks=[optional, log]) as runtime:
         runtime.plan_activation(NODES)
         hanging.entered.wait()
@@ -164,7 +164,7 @@ def test_a_fork_delivers_its_own_events_and_not_its_parents(tmp_path):
         for actor in actors:
             runtime.plan_activation([], actor=actor)
 
-    optional = OptionalSink(Late(), patience=20)
+    optional = OptionalSink(Late(), timeout=20)
     with Runtime(sinks=[testing.RecordingSink(), optional]) as runtime:
         recall("a", "b", "c")
         work = lambda: (recall("child"), runtime.close())  # noqa: E731

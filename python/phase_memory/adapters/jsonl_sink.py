@@ -26,7 +26,7 @@ from phase_memory.audit import (
     verify_log,
 )
 from phase_memory.audit.keys import SIGNING_KEY_FILE, create_signing_key, read_signing_key
-from phase_memory.formats.output import Output, hand_over, make_folder
+from phase_memory.formats.output import Output, inherit_owner, make_folder
 from phase_memory.model.errors import AuditError, ConfigError, InvalidInput
 from phase_memory.ports import AuditEvent, AuditLog, Bookmark
 from phase_memory.ports.locks import reset_now_and_after_fork
@@ -293,7 +293,7 @@ def _copy(source: Path, target: Path) -> Path:
     if not target.exists():
         with source.open("rb") as original, Output(target) as output:
             if output.is_draft and not target.is_symlink():
-                hand_over(output.stream.fileno(), target.parent, source)
+                inherit_owner(output.stream.fileno(), target.parent, source)
             shutil.copyfileobj(original, output.stream)
             output.sync()
             output.publish()

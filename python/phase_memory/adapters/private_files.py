@@ -8,7 +8,7 @@ from pathlib import Path
 
 import portalocker
 
-from phase_memory.formats.output import hand_over, is_root
+from phase_memory.formats.output import inherit_owner, is_root
 from phase_memory.ports import on_fork
 
 # Each system lacks some of these flags, and then has no need of them.
@@ -41,7 +41,7 @@ def open_private(path: Path, flags: int, like: Path | None = None) -> int:
             if path.is_symlink():
                 raise
             return open_private(path, flags, like)  # it was removed meanwhile
-    hand_over(descriptor, path.parent, like)
+    inherit_owner(descriptor, path.parent, like)
     return descriptor
 
 

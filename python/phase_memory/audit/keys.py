@@ -38,7 +38,9 @@ class PublicKey(NamedTuple):
             raise InvalidInput("is a private key; give the public key, from the .pub file")
         fields = _split_key(text.strip())
         if not fields or str(key := cls(*fields)) != text.strip():
-            raise InvalidInput("is no public key; it is one line, NAME+ID+KEY, as in a .pub file")
+            raise InvalidInput(
+                "is not a public key; it is one line, NAME+ID+KEY, as in a .pub file"
+            )
         return key
 
     @property
@@ -56,7 +58,7 @@ class PublicKey(NamedTuple):
         for those before it.
         """
         if not (parts := _NOTE.fullmatch(note.decode(errors="replace"))):
-            raise LogDamaged(f"{what} is no signed note: it was edited or cut off")
+            raise LogDamaged(f"{what} is not a signed note: it was edited or cut off")
         text, handovers = _split_handovers(parts[1], what)
         signer = handovers[-1].new if any(each.old == self for each in handovers) else self
         signed = False
@@ -89,7 +91,7 @@ class PublicKey(NamedTuple):
 
 
 class Handover(NamedTuple):
-    """The old key's word that it signs up to `size` events, and that the new key goes on."""
+    """The old key's signed statement that it stops at `size` events and the new key continues."""
 
     size: int
     root: bytes
@@ -124,8 +126,8 @@ def _read_chain(lines: tuple[str, ...]) -> Handovers | None:
     chain = tuple(each for line in lines if (each := _read_handover(line)))
     is_linked = all(a.new == b.old and a.size <= b.size for a, b in pairwise(chain))
     keys = [*(each.old for each in chain[:1]), *(each.new for each in chain)]
-    none_returns = len(set(keys)) == len(keys)
-    return chain if len(chain) == len(lines) and is_linked and none_returns else None
+    no_key_returns = len(set(keys)) == len(keys)
+    return chain if len(chain) == len(lines) and is_linked and no_key_returns else None
 
 
 def _read_handover(line: str) -> Handover | None:
@@ -166,7 +168,7 @@ class SigningKey:
         fields = _split_key(text.strip().removeprefix(_PRIVATE))
         if not fields or (key := cls(*fields)).secret != text.strip():
             raise InvalidInput(
-                f"is no signing key; it is one line that starts with {_PRIVATE}, "
+                f"is not a signing key; it is one line that starts with {_PRIVATE}, "
                 "as `phase-memory init` writes to keys/signing.key"
             )
         return key
@@ -187,8 +189,8 @@ class SigningKey:
         used = {self.public, *(each.old for each in self.handovers)}
         if successor.public.name != self.public.name or successor.public in used:
             raise InvalidInput(
-                f"{successor.public} is no new key for {self.public.name}: it has signed before, "
-                "or was made for another log; make a new one"
+                f"{successor.public} is not a new key for {self.public.name}: it has signed "
+                "before, or was made for another log; make a new one"
             )
         handover = Handover(tree.size, tree.root, self.public, successor.public)
         signature = self._key.sign(f"{handover.statement}\n".encode())
@@ -205,7 +207,7 @@ def encode(raw: bytes) -> str:
 
 
 def decode(text: str) -> bytes:
-    """Nothing, unless `text` is the one base64 spelling of its bytes."""
+    """Empty unless `text` is canonical base64."""
     try:
         raw = b64decode(text)
     except ValueError:

@@ -73,7 +73,9 @@ def latest(log: AuditLog, wanted: Filter, limit: int, sealed: int) -> tuple[list
     Only the first `sealed` lines are counted unparsed, since only those are surely a writer's.
     """
     last: deque[Entry] = deque(maxlen=limit)
-    unread: deque[tuple[int, Iterator[Entry]]] = deque()  # each after the total up to its end
+    unread: deque[tuple[int, Iterator[Entry]]] = (
+        deque()
+    )  # with the running total at each page's end
     total = 0
     for page in _pages(log, wanted):
         count, found = page.count(sealed)
@@ -92,7 +94,7 @@ class _Page:
     """One run of lines. Each is known by its position in the run."""
 
     def __init__(self, lines: bytes, first: int, wanted: Filter, refused: set[bytes]) -> None:
-        """`refused` has the keys of the groups that the filter would keep at no time."""
+        """`refused` has the keys of the groups that the filter rejects whatever their time."""
         starts, groups = _kernels.active.group_lines(lines, "timestamp", wanted.paths)
         self._lines, self._starts, self._wanted = lines, memoryview(starts).cast("Q"), wanted
         self.first, self.size = first, len(self._starts) - 1
@@ -116,7 +118,7 @@ class _Page:
         yield from self._kept(sorted(chain(self._doubtful, *self._sure)))
 
     def count(self, sealed: int) -> tuple[int, Iterator[Entry]]:
-        """How many are `found`, and those, of which the sure ones are parsed only when read."""
+        """How many entries `found` gives, and those entries, parsed lazily if possible."""
         if self.first + self.size > sealed or not self._sure:
             found = [*self.found()]
             return len(found), iter(found)

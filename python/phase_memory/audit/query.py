@@ -2,7 +2,7 @@
 
 A crash can leave unauthenticated lines, or strays, and so can anyone with write access. Signing
 them as they are would forge events, and dropping them could lose some. So they are sealed as one
-line that is no JSON.
+line that is not JSON.
 """
 
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ class Entry(NamedTuple):
     """Counted from 1."""
     line: bytes
     event: dict[str, Any]
-    """Empty for a line that is no event, such as the fragment that a crash left."""
+    """Empty for a line that is not an event, such as the fragment that a crash left."""
     stray: bool = False
     """It is one part of a line of strays, and may be forged."""
 
@@ -86,7 +86,7 @@ def opens_source(run: Lines, previous: Lines | None) -> bool:
 
 
 def numbered_lines(log: AuditLog) -> Iterator[tuple[int, bytes]]:
-    """Each whole line, after its index in the log."""
+    """Each complete line, with its index in the log."""
     index, previous = 0, None
     for run in log.lines():
         if opens_source(run, previous):

@@ -190,7 +190,7 @@ class _Models(ast.NodeTransformer):
 
 
 def _value_texts(values: list[Record]) -> Iterator[str]:
-    """An item without a plain text has its value for one, as JSON in the order of its store.
+    """The text of an item without a text field is its value as JSON, in the stored key order.
 
     Printing may have sorted the keys, so other orders are tried, the cheapest values first.
     """

@@ -223,7 +223,7 @@ def _status(status: Verified | LogDamaged, summary: Summary) -> Markup:
     if summary.tenant is not None:  # how many events the log has would tell of the others
         return _status_without_counts(status)
     oddities = [
-        (summary.totals["unreadable"], "Lines that are no event"),
+        (summary.totals["unreadable"], "Lines that are not events"),
         (len(summary.unfinished), "Operations that began and have no recorded end"),
     ]
     remarks = [*status.remarks(), *(f"{what}: {count:,}." for count, what in oddities if count)]

@@ -21,7 +21,7 @@ _ANYONE = ""
 
 
 class RunQuestion(NamedTuple):
-    """It has one of the two."""
+    """Either `source` or `run` is set."""
 
     source: str | None = None
     run: str | None = None
@@ -61,7 +61,7 @@ class _Trail:
         """An event that has a part holds one of these, or one of the names in the sets above."""
 
     def follow(self, entry: Entry) -> list[str]:
-        """The parts that it has in the story. Give it each event that is `watched`, in order."""
+        """Describe the event's parts in the trace. Call it for each `watched` event, in order."""
         runs, source = _runs(entry), self._question.source
         is_asked = any(run in self._runs for run in runs)
         is_reached = not self._reached.isdisjoint(runs)
@@ -151,7 +151,7 @@ class _Trail:
         return [f"{name} {verb}" for name in names]
 
     def _drop(self, entry: Entry, names: list[str], is_undone: bool) -> None:
-        """A deletion for all tenants may be of another tenant's namesake, and so ends nothing."""
+        """A deletion for all tenants may be of another tenant's memory, so the trace goes on."""
         for name in names if not entry.stray else ():
             owners = self._owners[entry.text("graph_id"), name]
             if entry.tenant:

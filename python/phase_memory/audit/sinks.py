@@ -49,7 +49,7 @@ class _Group:
 
 
 class GroupCommit:
-    """The first thread of a group commits for all. `turn` is held around each commit."""
+    """The first thread of a group commits for all of them. `turn` is held around each commit."""
 
     def __init__(self, commit: Callable[[bytes], None]) -> None:
         self._commit = commit
@@ -95,19 +95,19 @@ class OptionalSink:
     events, 10,000 by default.
 
     - A batch that fails, or an event that finds the queue full, is dropped and counted.
-    - After a write fails or hangs for `patience` seconds (one by default), envelopes carry the
+    - After a write fails or hangs for `timeout` seconds (one by default), envelopes carry the
       diagnostic `optional_sink_failed` until a write succeeds. The logger `phase_memory` warns too.
     - Closing or exiting waits that long for the queue. A forked child that leaves by `os._exit`, as
       `multiprocessing` does, must close its runtime first.
     - A sink that cannot be built, for example with a bad option, still stops start-up.
     """
 
-    def __init__(self, sink: AuditSink, *, max_events: int = 10_000, patience: float = 1.0) -> None:
+    def __init__(self, sink: AuditSink, *, max_events: int = 10_000, timeout: float = 1.0) -> None:
         verify_adapter(sink, AuditSink)
         self.sink = sink
         self.name = adapter_name(sink)
         self.path = getattr(sink, "path", None)
-        self._max_events, self.patience = max_events, patience
+        self._max_events, self.timeout = max_events, timeout
         # What is queued at a fork is the parent's to deliver.
         reset_now_and_after_fork(self, OptionalSink._start_afresh)
         _sinks.add(self)
@@ -129,7 +129,7 @@ class OptionalSink:
             if len(events) > room:
                 self._report(self._problem or "its queue is full", len(events) - room)
             if not self._has_worker:
-                with suppress(RuntimeError):  # no thread is to be had; the next write tries again
+                with suppress(RuntimeError):  # no thread can be started; the next write tries again
                     threading.Thread(target=self._deliver, daemon=True).start()
                     self._has_worker = True
             self._changed.notify_all()
@@ -138,7 +138,7 @@ class OptionalSink:
         """One, from a write that fails or hangs until one succeeds."""
         with self._changed:
             waited = time.monotonic() - self._sending_since
-            if self._sending and waited > self.patience and not self._problem:
+            if self._sending and waited > self.timeout and not self._problem:
                 self._report("it does not answer")
             if not self._problem:
                 return []
@@ -151,7 +151,7 @@ class OptionalSink:
             closing = threading.Thread(target=self._close_sink, daemon=True)
             with suppress(RuntimeError):  # the interpreter is exiting
                 closing.start()
-                closing.join(self.patience)
+                closing.join(self.timeout)
 
     def _close_sink(self) -> None:
         try:
@@ -161,7 +161,7 @@ class OptionalSink:
 
     def _flush(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: not (self._waiting or self._sending), self.patience)
+            self._changed.wait_for(lambda: not (self._waiting or self._sending), self.timeout)
             lost = len(self._waiting) + len(self._sending)
             self._waiting, self._sending = [], []
             if lost:
@@ -195,7 +195,7 @@ class OptionalSink:
             return self._sending
 
     def _report(self, problem: str, lost: int = 0) -> None:
-        """The log hears of an outage once, and not for each event."""
+        """Warn once for each outage, and not for each event."""
         self.dropped += lost
         was, self._problem = self._problem, problem
         if not was:

@@ -49,10 +49,10 @@ def trace(
         return _events(entries(log, [id]), question, key, {id}, sealed), None
     namespace, own_key = read_path(name)
     own_ids = {name, *key.opaque_ids([name, item_name({"namespace": namespace}, own_key)])}
-    called = _Called(name, key)
-    read = map(called.note, entries(log, [*own_ids, *called.digests, *called.text_digests]))
+    by_name = _IdsForName(name, key)
+    read = map(by_name.note, entries(log, [*own_ids, *by_name.digests, *by_name.text_digests]))
     found = _events(read, question, key, own_ids, sealed)
-    if (ids := own_ids | called.ids) != own_ids:
+    if (ids := own_ids | by_name.ids) != own_ids:
         found = _events(entries(log, ids), question, key, ids, sealed)
     if any(parts_in(entry, own_ids) for entry, _ in found):
         return found, None
@@ -80,8 +80,8 @@ def _is_in_scope(entry: Entry, question: Question, key: Key | None) -> bool:
     return for_tenant and is_named(entry.text("graph_id"), question.graph)
 
 
-class _Called:
-    """The ids to which events give a name."""
+class _IdsForName:
+    """Collects the ids that events associate with a name."""
 
     def __init__(self, name: str, key: Key) -> None:
         # The text of an MCP entity is its name on one line, so its receipts give its id away too.

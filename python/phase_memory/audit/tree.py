@@ -37,7 +37,7 @@ def hash_count(size: int) -> int:
 
 
 class Tree(NamedTuple):
-    """All that it takes to go on with a tree."""
+    """A Merkle tree's state, which is enough to append to it and to compute its root."""
 
     size: int = 0
     frontier: bytes = b""

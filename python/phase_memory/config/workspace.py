@@ -18,7 +18,7 @@ from phase_memory.config.file import (
 )
 from phase_memory.config.keys import stored_fingerprint
 from phase_memory.digest import IF_KEY_IS_LOST
-from phase_memory.formats.output import create_file, hand_over, make_folder
+from phase_memory.formats.output import create_file, inherit_owner, make_folder
 from phase_memory.model.errors import ConfigError
 
 _PRIVATE = (b"/keys/", b"/audit/", b"/memory.db*")
@@ -64,7 +64,7 @@ def ignore_private_files(path: Path, patterns: Iterable[bytes] = _PRIVATE) -> bo
         is_new = not os.path.lexists(path)
         with path.open("xb" if is_new else "ab") as file:
             if is_new:
-                hand_over(file.fileno(), path.parent)
+                inherit_owner(file.fileno(), path.parent)
             file.write(b"\n" if present and not present.endswith(b"\n") else b"")
             file.writelines(pattern + b"\n" for pattern in missing)
     return bool(missing)

@@ -17,7 +17,7 @@ from typing import IO, Annotated, BinaryIO, Literal, cast
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 
-from phase_memory.formats.output import hand_over, make_folder, sync_folder
+from phase_memory.formats.output import inherit_owner, make_folder, sync_folder
 from phase_memory.model.errors import InvalidInput
 
 MANIFEST = "manifest.json"
@@ -162,7 +162,7 @@ def write_new(path: Path, source: IO[bytes], size: int) -> None:
     """A private, durable file of the first `size` bytes. It follows no link, and replaces none."""
     make_folder(path.parent)
     with open(path, "xb", opener=partial(os.open, mode=0o600)) as target:
-        hand_over(target.fileno(), path.parent)
+        inherit_owner(target.fileno(), path.parent)
         while size and (data := source.read(min(size, _CHUNK_BYTES))):
             size -= target.write(data)
         target.flush()

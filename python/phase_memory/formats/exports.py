@@ -1,6 +1,6 @@
 """Other systems' exports as ordinary records: where each keeps them, and what it calls things.
 
-A path is keys parted by dots, where `*` is any key, and it passes through lists.
+A path is keys separated by dots, where `*` is any key, and it passes through lists.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,7 +48,7 @@ class Export(NamedTuple):
     edges: list[Entry]
     unread: tuple[str, ...]
     rest: list[dict[Any, Any]]
-    """All that is no record, each part under its key."""
+    """Everything outside the records, each part under its key."""
 
 
 def are_strings(records: Sequence[Any]) -> bool:

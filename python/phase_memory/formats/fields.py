@@ -31,7 +31,7 @@ Saved = dict[str, tuple[NodeClass, ...]] | list[tuple[NodeClass, ...]]
 _NO_LABELS: frozenset[str] = frozenset()
 _OWNER_KEYS = frozenset(OWNER_KEYS)
 CHAT_KEYS = ("tool_calls", "function_call", "messages")
-"""Where a message or a conversation with no text has what stands for one."""
+"""The keys from which a message or a conversation gets its text, if it has no text field."""
 _UNCLEAR_OWNER = "[unclear]"
 """Stands for an owner that is not one name, such as an object or a list."""
 
@@ -314,7 +314,7 @@ def _is_retired_status(value: Any) -> bool:
 
 
 def as_time(value: Any) -> datetime | None:
-    """None for a value that is no time."""
+    """None for a value that is not a time."""
     for key in _TIME_KEYS:
         if isinstance(value, Mapping) and key in value:
             value = value[key]
@@ -345,7 +345,7 @@ def written_days(text: str) -> set[datetime]:
 
 
 def end(path: str, value: Any, time: datetime) -> datetime:
-    """When an end that is read as `time` comes. A last day, such as mem0's, is still valid."""
+    """The moment of expiry. Under keys such as mem0's `expiration_date`, that day is included."""
     if fold(path).endswith(_LAST_DAY_KEYS):
         with suppress(ValueError, OverflowError):
             date.fromisoformat(str(value).strip())

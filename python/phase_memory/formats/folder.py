@@ -130,7 +130,7 @@ def _check_file(found: os.stat_result) -> None:
     if is_link(found):
         raise InvalidInput("it is a link, which may lead out of its folder; put a copy there")
     if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:
-        raise InvalidInput("it cannot be read as a file of up to 16 MiB; mend it, or move it away")
+        raise InvalidInput("it cannot be read as a file of up to 16 MiB; fix it, or move it away")
 
 
 def _is_new(name: str, folder: int) -> bool:

@@ -56,7 +56,7 @@ def parse(document: str) -> Value:
     except Exception as error:  # PyYAML raises many kinds, and their messages quote the text
         mark = getattr(error, "problem_mark", None)
         place = f" near its line {mark.line}" if mark else ""
-        remedy = "mend it, and put quotes around a value that has a colon"
+        remedy = "fix it, and put quotes around a value that has a colon"
         raise InvalidInput(f"its front matter is not YAML{place}; {remedy}") from None
     if not isinstance(fields, dict | None):
         raise InvalidInput("its front matter, between the lines of ---, must be `key: value` lines")

@@ -61,7 +61,7 @@ _ESCAPE = re.compile(
 
 
 class Mended(dict[str, Any]):
-    """A record whose halves were replaced. The reader checks it against the `original`."""
+    """A record whose lone surrogates were replaced. The parser compares it with `original`."""
 
     def __init__(self, record: dict[str, Any], original: dict[str, Any]) -> None:
         super().__init__(record)
@@ -69,11 +69,11 @@ class Mended(dict[str, Any]):
 
 
 class CutField(InvalidInput):
-    """The half is in a field that says which record this is, or who may read it."""
+    """A lone surrogate is in a field that says which record this is, or who may read it."""
 
 
 def mend_json(text: bytes) -> bytes:
-    """The same JSON with each escaped half replaced. Every offset stays as it was."""
+    """The same JSON with each lone surrogate replaced. Every offset stays as it was."""
     if _BACKSLASH not in text:
         return text
     return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)

@@ -17,7 +17,7 @@ from phase_memory.model.errors import InvalidInput
 _EVER = datetime.min.replace(tzinfo=UTC)  # so that an expiry counts after it has passed
 _SUFFIXES = (*MARKDOWN_SUFFIXES, ".txt")
 _DOUBT = (
-    "has files beside its subfolders, so it is in doubt whether those are tenants. Each was read "
+    "has files beside its subfolders, so it is unclear whether those are tenants. Each was read "
     "as one, and the other files as shared; under [fields] in the config, add "
     'tenant = "folder" if that is right, or not_tenant = "folder" if all of it is shared'
 )
@@ -70,7 +70,7 @@ def _files(root: Path, name: str) -> tuple[dict[tuple[str, ...], bytes], list[Di
                     folder.check(names)
                     # Any other file may hold records, whose restrictions would be lost in a text.
                     if not names[-1].lower().endswith(_SUFFIXES):
-                        raise InvalidInput("it is no Markdown file, or cannot be entered")
+                        raise InvalidInput("it is not a Markdown file, or cannot be entered")
                     files[tuple(names)] = folder.read(names[-1], parent)
                 except (InvalidInput, OSError) as error:
                     notices.append(_unread(Path(name, *names), error))

@@ -28,7 +28,7 @@ class _Draft(io.BufferedWriter):
     def write(self, data: Any) -> int:
         size = super().write(data)
         if size > io.DEFAULT_BUFFER_SIZE and hasattr(os, "posix_fadvise"):
-            # Sets the disk to work now, which leaves little for the final sync to wait for.
+            # Starts the write to disk now, which leaves little for the final sync to wait for.
             os.posix_fadvise(self.fileno(), self.tell() - size, size, os.POSIX_FADV_DONTNEED)
         return size
 
@@ -60,7 +60,7 @@ class Output:
         draft = _Draft(io.FileIO(self._draft, "x", opener=partial(os.open, mode=0o600)))
         # A new export stays root's, since it may hold what the folder's owner must not read.
         if self._path.exists() and self._path.stat().st_uid == self._path.parent.stat().st_uid:
-            hand_over(draft.fileno(), self._path.parent)
+            inherit_owner(draft.fileno(), self._path.parent)
         return draft
 
     @property
@@ -129,7 +129,7 @@ def create_file(path: Path, content: bytes) -> bool:
     """Write a new private file. False, with nothing changed, if there is one already."""
     with Output(path) as output:
         if output.is_draft and not path.is_symlink():
-            hand_over(output.stream.fileno(), path.parent)
+            inherit_owner(output.stream.fileno(), path.parent)
         output.stream.write(content)
         output.sync()
         try:
@@ -161,7 +161,7 @@ def is_root() -> bool:
     return hasattr(os, "geteuid") and os.geteuid() == 0
 
 
-def hand_over(descriptor: int, folder: Path, like: Path | None = None) -> None:
+def inherit_owner(descriptor: int, folder: Path, like: Path | None = None) -> None:
     """Give a new file in `folder` to the owner of the file `like`, or else of the folder."""
     if not is_root():
         return
@@ -186,6 +186,6 @@ def make_folder(folder: Path, mode: int = 0o700, like: Path | None = None) -> No
     if is_root():
         descriptor = os.open(folder, os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0))
         try:
-            hand_over(descriptor, folder.parent, like)
+            inherit_owner(descriptor, folder.parent, like)
         finally:
             os.close(descriptor)

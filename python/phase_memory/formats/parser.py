@@ -35,7 +35,7 @@ class RecordParser:
         """Whether any id so far depends on `opaque_ids`."""
         self._make_ids = opaque_ids
         self.entities: Counter[str] = Counter()
-        """How many so far had each link."""
+        """How many entities so far had each name, by its digest."""
         self._unmatched = set(layout.mapped)
         self._relations: Memo[bytes, NodeClass | None] = Memo(
             lambda key: outline.as_relation(key, _read_outline(layout, key))

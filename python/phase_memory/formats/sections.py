@@ -1,4 +1,4 @@
-"""What stands beside the records of a file. None of it is passed over without a word."""
+"""The parts of a file that are not its records. Ignoring one gives a notice or an error."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

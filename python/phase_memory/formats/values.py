@@ -170,7 +170,7 @@ def read_flag(value: Any) -> bool:
 
 
 def as_flag(value: Any) -> bool | None:
-    """None for a value that is no flag."""
+    """None for a value that is not a flag."""
     with suppress(ValueError):
         if not isinstance(value, Mapping | list | tuple):
             return read_flag(value)
@@ -223,5 +223,5 @@ def _wrong_type(wanted: str, value: Any) -> InvalidInput:
 
 
 def comparable(text: str) -> str:
-    """Case and spacing do not disguise a text."""
+    """The text with its case and spacing normalized."""
     return " ".join(text.casefold().split())

@@ -66,7 +66,7 @@ class Node(NamedTuple):
     link: str
     """What edges and derived nodes call it: its id, unless several entities share a name."""
     handles: tuple[str, ...]
-    """The record's own words for this node and its sources, which exports must rename alike."""
+    """The ids of this node and its sources as the record spells them, for exports to rename."""
     aliases: tuple[str, ...] = ()
     """What else an edge may call it."""
 

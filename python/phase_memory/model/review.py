@@ -59,13 +59,13 @@ class Case:
     """The item of a backend as it was, since the reviewer may have no way to fetch it."""
     spans_tenants: bool = False
     marks: list[str] = field(default_factory=list)
-    """Of the ids and new texts that it bears on, by which a deletion finds it."""
+    """Digests of the ids and new texts that it concerns, by which a deletion finds it."""
     holds: list[list[str]] = field(default_factory=list)
-    """Each with its tenant and id, after its graph if the action has none."""
+    """The memories that it holds, as `[tenant, id]`, or `[graph, tenant, id]` across graphs."""
     reviews: list[dict[str, Any]] = field(default_factory=list)
     used: list[str] = field(default_factory=list)
     origin: dict[str, Any] | None = None
-    """Of the request."""
+    """The `Origin` of the request."""
     links: dict[str, Any] | None = None
     """The revision that it restores, the items that it builds on, or the runs that it marks."""
 
@@ -75,7 +75,7 @@ class Case:
 
     @property
     def holder(self) -> str:
-        """What its holds call it. An undo's say so, since an overwrite may lift those."""
+        """Its name in its holds. An undo's has a prefix, since an overwrite may lift its holds."""
         return self.id.replace("action:", _UNDO) if self.action["kind"] == "undo" else self.id
 
     @property

@@ -1,7 +1,7 @@
-"""Asking classifiers for labels, and believing nothing they say unchecked.
+"""Asking classifiers for labels, and validating their answers.
 
 Their labels join a class as tags just before the read rule is applied, so they can only deny. No
-record, stored row or action has them. An exception may quote a memory, so only its type is told.
+record, stored row or action has them. An exception may quote a memory, so only its type is shown.
 """
 
 import re
@@ -28,7 +28,7 @@ Labels = dict[int, frozenset[str]]
 """By position, for the memories that have any."""
 
 
-class Given(NamedTuple):
+class AssignedLabel(NamedTuple):
     """A label, and the classifier that gave it. They are numbered from 1, as in the config."""
 
     number: int
@@ -42,12 +42,12 @@ class Classifiers:
     def __init__(self, adapters: Iterable[Classifier] = ()) -> None:
         self.adapters = tuple(adapters)
         self._plugins: dict[int, Classifier] = {}
-        self._matches: list[Given] = []
+        self._matches: list[AssignedLabel] = []
         matches = []
         for number, each in enumerate(self.adapters, 1):
             if isinstance(match := getattr(each, "match", None), Match):
                 matches.append(match)
-                self._matches.append(Given(number, adapter_name(each), match.label))
+                self._matches.append(AssignedLabel(number, adapter_name(each), match.label))
             else:
                 self._plugins[number] = each
         self.ask_for_reviews = {
@@ -64,8 +64,10 @@ class Classifiers:
     def __bool__(self) -> bool:
         return bool(self.adapters)
 
-    def labels(self, memories: Mapping[int, Memory], log: set[Given] | None = None) -> Labels:
-        """All that is given is also put in `log`."""
+    def labels(
+        self, memories: Mapping[int, Memory], log: set[AssignedLabel] | None = None
+    ) -> Labels:
+        """Each label is also added to `log`, with the classifier that gave it."""
         labels: Labels = {}
         for at, given in self._given(memories):
             labels[at] = labels.get(at, frozenset()) | {given.label}
@@ -81,20 +83,22 @@ class Classifiers:
         """The labels of the matches that the fast path has found."""
         return frozenset(each.label for n, each in enumerate(self._matches) if bits >> n & 1)
 
-    def _given(self, memories: Mapping[int, Memory]) -> Iterator[tuple[int, Given]]:
+    def _given(self, memories: Mapping[int, Memory]) -> Iterator[tuple[int, AssignedLabel]]:
         positions = [*memories] if self else []
         for start in range(0, len(positions), _BATCH):
             batch = positions[start : start + _BATCH]
             yield from ((batch[at], each) for at, each in self._ask([memories[at] for at in batch]))
 
-    def _ask(self, memories: list[Memory]) -> list[tuple[int, Given]]:
+    def _ask(self, memories: list[Memory]) -> list[tuple[int, AssignedLabel]]:
         if not is_plain([each.record for each in memories] + [each.text for each in memories]):
             memories = [*map(_plain, memories)]
         matched = self._matcher.find(memories) if self._matcher else ()
         found = [(at, self._matches[number]) for at, number in matched]
         for number, plugin in self._plugins.items():
             name, answers = adapter_name(plugin), enumerate(labels_from(plugin, memories))
-            found += ((at, Given(number, name, label)) for at, own in answers for label in own)
+            found += (
+                (at, AssignedLabel(number, name, label)) for at, own in answers for label in own
+            )
         return found
 
 
@@ -109,7 +113,7 @@ class ClassifyingReader(Reader):
     ) -> None:
         super().__init__(gateway, request, layout)
         self.classifiers = classifiers
-        self.given: set[Given] = set()
+        self.given: set[AssignedLabel] = set()
         """The labels of the memories that were judged one by one, for `explain`."""
 
     def labelled(self, links: list[Link], memory: Callable[[int], Memory | None]) -> list[Link]:
@@ -138,7 +142,7 @@ def labels_from(classifier: Classifier, memories: Sequence[Memory]) -> list[set[
             return sound
         problem = f"did not give each memory one list of labels, of which each is {LABEL_FORM}"
     name = adapter_name(classifier)
-    raise ClassifierError(f"the classifier {name} {problem}; mend it, or take it out of the config")
+    raise ClassifierError(f"the classifier {name} {problem}; fix it, or take it out of the config")
 
 
 def _read_answer(answer: object) -> set[str] | None:
@@ -149,7 +153,7 @@ def _read_answer(answer: object) -> set[str] | None:
 
 
 def read_label(label: object) -> str | None:
-    """In the form in which labels are compared. None if it is no label."""
+    """In the form in which labels are compared. None if it is not a valid label."""
     if isinstance(label, str) and _LABEL.fullmatch(label) and len(read := read_tags([label])) == 1:
         return next(iter(read))
     return None
@@ -182,7 +186,7 @@ def with_labels(node_class: NodeClass, labels: frozenset[str] | None) -> NodeCla
     return node_class._replace(tags=node_class.tags | (labels - node_class.labels))
 
 
-def stamped(copy: Any, labels: Collection[str]) -> Any:
-    """A scrubbed copy for an export. What earned it these labels may be gone, so it states them."""
+def with_stated_labels(copy: Any, labels: Collection[str]) -> Any:
+    """Add the labels to an exported copy as tags, since scrubbing may have removed the match."""
     own = copy.get("tags") or []
     return copy | {"tags": [*(own if isinstance(own, list) else [own]), *sorted(labels)]}

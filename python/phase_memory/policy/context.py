@@ -41,7 +41,7 @@ def read_policy(stated: Any, place: str) -> Policy:
     policy = {}
     for key, value in stated.items():
         if key not in _KEYS:
-            raise InvalidInput(f"is no policy key; {choices(key, _KEYS)}", place, str(key))
+            raise InvalidInput(f"is not a policy key; {choices(key, _KEYS)}", place, str(key))
         try:
             if value is not None:
                 policy[key] = values.read_field(_KEYS[key][0], value, key)

@@ -33,14 +33,14 @@ _request = partial(tuple.__new__, Request)  # as `Request._make`, in half the ti
 
 
 class GatewayFailure(Refusal):
-    """The gateway raised or talked nonsense."""
+    """The gateway raised an exception or gave a malformed answer."""
 
     def __init__(self, name: str, problem: str) -> None:
         super().__init__("gateway_error", f"gateway {name!r} {problem}", gateway=name)
 
 
 class Veto(Decision):
-    """The no of one gateway among several, which it names."""
+    """A denial that names which of several gateways made it."""
 
     gateway: str
 
@@ -139,7 +139,7 @@ def _decide(gateway: PolicyGateway, requests: Sequence[Request], name: str) -> l
         name, problem = name or adapter_name(gateway), f"raised {type(error).__name__}"
         if isinstance(error, PhaseMemoryError) or all(r.node_class is None for r in requests):
             raise GatewayFailure(name, f"{problem}: {error}") from error
-    # A stray exception, such as a KeyError, can quote the labels of a withheld node.
+    # Any other exception, such as a KeyError, can quote the labels of a withheld node.
     raise GatewayFailure(name, f"{problem} for a class of nodes, whose labels it could quote")
 
 

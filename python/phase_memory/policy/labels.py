@@ -1,7 +1,7 @@
 """Tags, the words within labels, and owner keys: what restricts beside the policy fields.
 
-Sharing such a record could give one customer's memory to all. So a call that names a tenant gets
-it only once the config's `[fields]` says whether that key is the tenant.
+Sharing a record with an owner key could give one customer's memory to all. So a call that names a
+tenant gets it only once the config's `[fields]` says whether that key is the tenant.
 """
 
 import json
@@ -62,7 +62,7 @@ _words_within = Memo(_find_words).__getitem__
 
 
 def settle(node_class: NodeClass, layout: Layout) -> NodeClass:
-    """The class as `[fields]` has it. The owners that are left are in doubt."""
+    """Apply `[fields]` to the owner keys. For those that remain, the config does not say."""
     for key, name in node_class.owners:
         if key in layout.tenant_keys:
             return node_class._replace(tenant=name, owners=())

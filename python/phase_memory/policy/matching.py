@@ -64,7 +64,7 @@ class Matcher:
             if memory.id and any(map(fits, (memory.id, *memory.aliases)))
         }
         texts, keys, ends = _strings(memories if self._scanners else ())
-        # A key that is context to one match's rules is none to another's, so try both ways.
+        # A key can be context for one match and not for another, so try with and without it.
         picked = {*_hits(self._any, texts, keys), *_hits(self._any, texts, None)}
         suspects = [at for at in picked if keys[at] or texts[at] not in _OWN_KEYS]
         texts, keys = [texts[at] for at in suspects], [keys[at] for at in suspects]

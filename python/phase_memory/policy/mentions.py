@@ -46,7 +46,7 @@ _TRUNK = re.compile("[08]")
 
 
 class _Folding(dict[int, str]):
-    """For `str.translate`. What parts two words becomes a space."""
+    """For `str.translate`. Anything that separates two words becomes a space."""
 
     def __missing__(self, code: int) -> str:
         plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", chr(code)).casefold())
@@ -152,7 +152,7 @@ class Mentions:
         return text
 
     def find(self, text: str) -> list[Span]:
-        """In order, and apart. Escapes as in URLs and JSON are read both ways."""
+        """Sorted spans that do not overlap. URL and JSON escapes are tried both raw and decoded."""
         if not (text and self.marks):
             return []
         spans = self._find(text, text)
@@ -210,13 +210,13 @@ class Mentions:
                     if kind == "phone" or (kind and not skip):
                         spans = spans or [each.span() for each in _WORD.finditer(folded)]
                         start, end = spans[first][0], spans[last - 1][1]
-                        # In "room 44, 7946 0958" the first number is no country's code.
+                        # In "room 44, 7946 0958" the first number is not a country code.
                         needs_plus = skip >= len(word) and word[0] != "0" and word != "1"
                         if length >= _LONG or _stands_alone(folded, start, end):
                             yield start, end, kind == "phone", needs_plus
 
     def _lengths_after(self, head: str) -> tuple[int, ...]:
-        """Those of the values that may start so. A value of two characters is its own head."""
+        """The lengths of the values that may start with `head`, or are its first two characters."""
         digests = (_digest(self._key, each)[:4] for each in {head, head[:2]})
         return tuple({length for each in digests for length in self._by_head.get(each, ())})
 
@@ -304,13 +304,13 @@ def _words(text: str) -> list[str]:
 
 
 def _spelling(words: Sequence[str]) -> str:
-    """A short value must be parted as it was given, unless it is spelled letter by letter."""
+    """A short value keeps its word breaks, unless it is spelled letter by letter."""
     letters = "".join(words)
     return letters if len(letters) >= _LONG or len(letters) == len(words) else " ".join(words)
 
 
 def _spellings(value: str) -> set[tuple[str, str]]:
-    """Each after its kind. A phone number is known by the digits that all its layouts have."""
+    """Pairs of a kind and a spelling. A phone number is reduced to its national digits."""
     words = _words(value)
     letters = "".join(words)
     found = {("text", _spelling(words)), ("text", letters)}

@@ -133,7 +133,7 @@ def inactive(
 
 
 def links_behind(ids: Iterable[str], lookup: Lookup, asked: set[str]) -> list[Link]:
-    """The nodes with these ids and all that those derive from, unless `asked`, which it adds to."""
+    """The nodes with these ids and all their ancestors. `asked` collects the ids already seen."""
     links: list[Link] = []
     wanted = set(ids) - asked
     while wanted:
@@ -152,7 +152,7 @@ class Reader:
         self.request = request._replace(operation=MemoryOperation.NODE_READ)
         self.decided: dict[NodeClass, int] = {}
         self.is_being_erased: Callable[[str], bool] | None = None
-        """Of a tenant. The store sets it while some erasure waits."""
+        """Whether a tenant is to be erased. The store sets this only while some erasure waits."""
 
     def verdicts(self, nodes: Sequence[Link], lookup: Lookup) -> list[int]:
         verdicts = self.class_verdicts([node.node_class for node in nodes])
@@ -162,7 +162,7 @@ class Reader:
         return [lineage.verdict(node.node_class, node.sources) for node in nodes]
 
     def lineage(self, ids: Iterable[str], lookup: Lookup, *, complete: bool = True) -> "Lineage":
-        """Of the nodes with these ids, and of all that those derive from."""
+        """The lineage of the nodes with these ids, which includes all that they derive from."""
         return Lineage(links_behind(ids, lookup, set()), self, complete=complete)
 
     def class_verdict(self, node_class: NodeClass) -> int:

@@ -41,7 +41,7 @@ class Judged(NamedTuple):
     record: Record | None = None
     """Needed only if it is allowed."""
     handles: tuple[str, ...] = ()
-    """The record's own words for itself, and for the nodes that it refers to."""
+    """Its own id and those that it refers to, as the record spells them."""
 
 
 def redacted_record(id: str, kind: str, verdict: int) -> dict[str, Any]:

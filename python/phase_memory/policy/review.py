@@ -129,7 +129,7 @@ def reasons(change: Change, reviewed: Collection[str], known: Case | None) -> li
     found.update(name for name, holds in facts.items() if holds)
     # What held for the requester is not waived because someone else applies the action.
     if known and known.state in (OPEN, REJECTED) and not known.planned:
-        found.update(set(known.reasons) - {"untrusted"})  # which goes by the origin
+        found.update(set(known.reasons) - {"untrusted"})  # that one follows the origin
     return [name for name in _EXPLANATIONS if name in found]
 
 
@@ -247,7 +247,7 @@ def _counts(review: ReviewRecord, rules: ReviewRules) -> bool:
 def _in_order(
     case: Case, rules: ReviewRules, carried: Sequence[ReviewRecord]
 ) -> list[ReviewRecord]:
-    """The ledger's order holds. A carried record goes by its time; a rejection wins a tie."""
+    """The ledger's reviews in order, with `carried` merged in by time. A rejection wins a tie."""
     # A rejection in the ledger counted when it was made, and stays when its reviewer's key goes.
     ordered = [each for each in case.records if not each.approved or _counts(each, rules)]
     for review in (each for each in carried if _counts(each, rules)):

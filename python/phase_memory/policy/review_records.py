@@ -116,7 +116,9 @@ def load_signing_key(key: SigningKey, passphrase: str | None = None) -> Ed25519P
             raise PassphraseNeeded("is encrypted; load it with its passphrase", place) from None
         loaded = None
     if not isinstance(loaded, Ed25519PrivateKey):
-        raise InvalidInput("is no OpenSSH Ed25519 private key, or the passphrase is wrong", place)
+        raise InvalidInput(
+            "is not an OpenSSH Ed25519 private key, or the passphrase is wrong", place
+        )
     return loaded
 
 

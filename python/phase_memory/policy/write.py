@@ -29,10 +29,10 @@ from phase_memory.redaction.placeholders import (
     with_originals,
 )
 from phase_memory.redaction.placeholders import is_redacted as is_redacted
+from phase_memory.redaction.run_values import has_names
 
 if TYPE_CHECKING:
     from phase_memory.policy.mentions import Mentions
-from phase_memory.redaction.run_values import has_names
 
 Content = dict[str, Any]
 
@@ -58,7 +58,7 @@ class Write(NamedTuple):
     is_edit: bool = False
     """An edit names what it removes. Any other write replaces the whole record."""
     present_texts: Sequence[str] = ()
-    """Those of the nodes that it replaces or merges."""
+    """The texts of the nodes that it replaces or merges."""
     new_id: str | None = None
     refers_to: Sequence[str] = ()
     """For a new node or edge of a graph, the ids of its sources and ends."""
@@ -95,7 +95,7 @@ class History(Protocol):
     has_deletions: bool
     erased_mentions: "Mentions | None"
     is_being_erased: Callable[[str], bool] | None
-    """Of a tenant, while some erasure is being applied."""
+    """Whether a tenant is being erased. None unless some erasure is being applied."""
 
     def deleted_texts(self, tenant: str, texts: Collection[str]) -> set[str]: ...
     def deleted_ids(self, tenant: str, ids: Collection[str]) -> set[str]: ...
@@ -239,7 +239,7 @@ def flag_pending_deletions(writer: Writer, batch: Batch) -> None:
         named[write.tenant].update(sources)
     for write in batch.referring():
         named[write.tenant].update(write.refers_to)
-    # Most often none is ahead, and then one look at the store does for all of a tenant's writes.
+    # Usually no deletion waits, and one query for each tenant is enough to show that.
     if not any(ahead(tenant, ids) for tenant, ids in named.items()):
         return
     for write in batch.referring():

@@ -27,7 +27,8 @@ from phase_memory.recall.view import View
 
 _FIRST_BATCH, _LARGEST_BATCH = 32, 512
 _MOST_MISFITS = 1000
-"""In a row, once something is chosen. The last few tokens are not worth reading a whole graph."""
+"""Selection stops after this many memories in a row do not fit, once one is chosen. The last few
+tokens are not worth reading a whole graph."""
 _TOTALS = (*summarize({}), "inactive", "unmatched", "over_budget", "tokens", "scrubbed")
 
 

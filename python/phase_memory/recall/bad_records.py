@@ -14,8 +14,11 @@ from phase_memory.recall import notices
 
 
 class Skips:
-    """With `skip_invalid`, every bad record is left out. Without, only what is no memory at all,
-    and a record with half a character in its id or a policy field, and only of a caller's input."""
+    """With `skip_invalid`, every bad record is left out.
+
+    Without it a bad record is an error, with two exceptions in a caller's input: a record that is
+    not a memory at all, and one with a lone surrogate in its id or a policy field.
+    """
 
     def __init__(
         self, source: Document | LineFile | None = None, *, skip_invalid: bool = False

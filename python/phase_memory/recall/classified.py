@@ -42,7 +42,7 @@ def classify_wanted(index: GraphIndex, classifiers: Classifiers, wanted: Collect
 
 
 def memory_of(parser: RecordParser, id: str | None, record: Record) -> Memory:
-    """Of a node that was read, or without an id, of an edge."""
+    """What a classifier sees of a parsed record. An edge has no `id`."""
     if id is not None:
         return as_memory(id, parser.as_node(record)["text"], record)
     text = next((v for k in ("text", "fact") if isinstance(v := record.get(k), str)), "")

@@ -19,7 +19,7 @@ class Side(NamedTuple):
 
 
 def compare(present: Side, candidate: Side, scope: View) -> dict[str, Any]:
-    """Each change lists nodes. Those outside `scope`, the asker's, are only counted."""
+    """Each change lists nodes. Those outside the caller's `scope` are only counted."""
     found: dict[str, list[tuple[int, Sequence[str]]]] = {name: [] for name in CHANGES}
     counts: Counter[str] = Counter()
     in_both = []

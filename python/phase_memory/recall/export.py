@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 from phase_memory.formats.json_text import dump_json
 from phase_memory.formats.plain import among
 from phase_memory.model.envelope import Outcome
-from phase_memory.policy.classifiers import stamped
+from phase_memory.policy.classifiers import with_stated_labels
 from phase_memory.policy.read import ALLOWED, OUT_OF_SCOPE
 from phase_memory.policy.release import Judged, Release
 from phase_memory.recall.diagnostics import Diagnostics
@@ -65,7 +65,7 @@ def _batches(view: View, release: Release) -> Iterator[tuple[str, list[Any]]]:
         copies = release.export(items, among(batch, index.place))
         for n, (at, each) in enumerate(zip(batch, items, strict=True)) if index.labels else ():
             if each.record is not None and at in index.labels and copies[n] != each.record:
-                copies[n] = stamped(copies[n], index.labels[at])
+                copies[n] = with_stated_labels(copies[n], index.labels[at])
         return copies
 
     nodes = [at for at, verdict in enumerate(verdicts) if verdict != OUT_OF_SCOPE]

@@ -38,7 +38,7 @@ NO_CLASS = -1
 """The number of an edge, and of a policy key that cannot be read."""
 
 MOST_IN_A_STREAM = 65_000
-"""How many to remember. A stream may bring a new one with every node."""
+"""How many classes to cache, since a stream may bring a new one with every node."""
 
 
 class Classes(list[NodeClass]):
@@ -121,7 +121,7 @@ class GraphIndex:
         """What a view last made of the verdicts on the classes."""
         self.active: Activity | None = None
         self.asked: Latest[Questions] = Latest()
-        """The last reader's."""
+        """The last reader's questions to the gateway."""
         self._reduced: Latest[tuple[Classes, list[int]]] = Latest()
         self.searched: Latest[SearchIndex] = Latest()
         self.labels: Labels = {}
@@ -129,7 +129,7 @@ class GraphIndex:
         self.labelled: Latest[GraphIndex | None] = Latest()
         """The copy that has the last reader's classifiers' labels, if they gave any."""
         self.classified_by: Classifiers | None = None
-        """If this index has their labels itself."""
+        """The classifiers whose labels this index already has."""
         self.memory: Callable[[int], Memory | None] | None = None
         """What a classifier is shown, where that is not the record."""
         self._mended: list[int] = []
@@ -196,7 +196,7 @@ class GraphIndex:
             )
 
     def copy(self) -> Self:
-        """One whose classes can change, and that keeps nothing which follows from them."""
+        """A copy whose classes can be changed. Every cache that depends on them is dropped."""
         other = copy(self)
         for name in ("has_tags", "class_sizes", "links", "other_classes"):
             vars(other).pop(name, None)
@@ -249,7 +249,7 @@ class GraphIndex:
         return in_rank_order(self._ranked, len(self.scores), more)
 
     def with_only_tags(self, tags: frozenset[str]) -> tuple[Classes, list[int]]:
-        """The fewer classes that are left without any other tags, and which of them each one is."""
+        """The distinct classes once other tags are dropped, and each class's number among them."""
 
         def extended(classes: Classes, numbers: list[int]) -> tuple[Classes, list[int]]:
             if new := self.classes[len(numbers) :]:  # later, only in a `LiveIndex`
@@ -275,7 +275,7 @@ class GraphIndex:
         return links
 
     def look_up(self, names: Collection[str]) -> Iterator[Link]:
-        """Those must be among its `references`."""
+        """The nodes with these names, which must be among its `references`."""
         return (link for name in names for link in self.links.get(name, ()))
 
     @cached

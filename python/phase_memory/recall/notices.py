@@ -4,7 +4,7 @@ from phase_memory.model.envelope import Diagnostic
 from phase_memory.model.errors import InvalidInput
 
 MOST = 1000
-"""Of one bulk job."""
+"""The most notices that one bulk job keeps."""
 
 
 def repeated_name(place: str) -> Diagnostic:

@@ -25,10 +25,10 @@ Node = dict[str, Any]
 
 
 class Change(NamedTuple):
-    """How the visible nodes differ from the last ones. Those that were added come at the end."""
+    """How the visible nodes differ from the previous ones. Added nodes come at the end."""
 
     since: object
-    """The `version` of the last ones."""
+    """The `version` of the previous `Visible`."""
     added: list[Node]
     removed: list[Node]
 
@@ -122,9 +122,9 @@ class _Shown:
     def follow(self, view: View, release: Release, now: Activity) -> Change | None:
         """Takes in what was written since, if that only hid nodes or added some at the end."""
         was, index = self._activity, cast(LiveIndex, view.index)
-        if (was.mark.start, was.since) != (now.mark.start, now.since):
+        if (was.cursor.start, was.since) != (now.cursor.start, now.since):
             return None
-        written = sorted({*index.changes[was.mark.changes :]})
+        written = sorted({*index.changes[was.cursor.changes :]})
         added = [at for at in written if not now.hidden[at]]
         added = [at for at in added if self._lines.get(at) != index.lines[at]]
         if added and added[0] < len(was.hidden):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from phase_memory._kernels.pure.fast_path import Naming
 
 MOST_BYTES = 128 << 20
-"""Of a directory. A larger input is surveyed instead."""
+"""The size limit of a `Directory`. A larger input takes `lineage_in_two_passes` instead."""
 _BYTES_IN_PYTHON = 2000  # for a node: its own size, and a price for the time it takes
 
 # Nodes with one mark mean the same to what refers to them. Every other action withholds.
@@ -66,14 +66,16 @@ class References:
         )
 
     def lineage(self, ids: Iterable[str]) -> Lineage:
-        """One that knows at least these ids."""
+        """A lineage that knows at least these ids."""
         return self.directory.lineage(ids) if self.directory else self._whole
 
     @cached
     def _whole(self) -> Lineage:
         if self._find_links:
             return Lineage(self._find_links(), self._reader)
-        return survey(self._scan, self._parser.anew, self._reader, self._new_skips(), self._release)
+        return lineage_in_two_passes(
+            self._scan, self._parser.anew, self._reader, self._new_skips(), self._release
+        )
 
 
 class Directory:
@@ -152,14 +154,14 @@ class Directory:
         self._kernel.doubt([*release.renamed(h for it in suspects.values() for h in it.handles)])
 
 
-def survey(
+def lineage_in_two_passes(
     scan: Callable[[], Iterable[Lines]],
     parser: Callable[[], RecordParser],
     reader: ClassifyingReader,
     skips: Skips,
     release: Release,
 ) -> Lineage:
-    """It takes two passes, so that only the nodes that something refers to are kept in memory."""
+    """The first pass collects references, so that the second keeps only the nodes referred to."""
 
     def indexes() -> Iterator[GraphIndex]:
         from_the_top, classes = parser(), Classes()

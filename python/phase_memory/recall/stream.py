@@ -17,7 +17,12 @@ from phase_memory.formats.plain import among
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import DEFAULT_KIND, Edge, Node, source_ids
-from phase_memory.policy.classifiers import ClassifyingReader, Labels, stamped, with_labels
+from phase_memory.policy.classifiers import (
+    ClassifyingReader,
+    Labels,
+    with_labels,
+    with_stated_labels,
+)
 from phase_memory.policy.read import (
     ALLOWED,
     INVALID,
@@ -197,7 +202,7 @@ class SlowPath:
             is_changed = verdicts[at] == ALLOWED and record != records[at]
             self.causes[self._cause(items[at], is_changed)] += 1
             if is_changed and at in labels:
-                written[at] = dump_json(stamped(record, labels[at])) + b"\n"
+                written[at] = dump_json(with_stated_labels(record, labels[at])) + b"\n"
             elif verdicts[at] == ALLOWED:
                 written[at] = rewrite(lines.text(at), records[at], record) + b"\n"
             elif record is not None:

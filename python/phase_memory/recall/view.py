@@ -32,7 +32,7 @@ INACTIVE = -1
 _ALWAYS = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 
 
-class Mark(NamedTuple):
+class Cursor(NamedTuple):
     """How far an index's changes have been followed, under one set of verdicts on its classes."""
 
     start: object
@@ -42,7 +42,7 @@ class Mark(NamedTuple):
 class Judgement(NamedTuple):
     """It is never changed, so a view's diagnostics can be built after later writes."""
 
-    mark: Mark
+    cursor: Cursor
     by_class: list[int]
     others: list[int]
     verdicts: "array[int]"
@@ -53,7 +53,7 @@ class Judgement(NamedTuple):
 class Activity(NamedTuple):
     """Which nodes a recall may select, from the last expiry until the next."""
 
-    mark: Mark
+    cursor: Cursor
     since: datetime
     until: datetime
     hidden: "array[int]"
@@ -73,10 +73,10 @@ class View:
             self._check_owners()
         # Each operation decides the classes anew. The rest follows from those verdicts alone.
         index.judged = judged = self._follow(index.judged, others) or self._judge(others)
-        self._mark, self._verdicts, self.counts = judged.mark, judged.verdicts, judged.counts
+        self._cursor, self._verdicts, self.counts = judged.cursor, judged.verdicts, judged.counts
 
     def _class_verdicts(self) -> list[int]:
-        """Where each node has tags of its own, and so a class, few of them matter to a reader."""
+        """Tags that cannot matter to this reader are dropped first, which leaves fewer classes."""
         index, reader, relevant = self.index, self._reader, relevant_tags(self._reader)
         classes, numbers = index.classes, None
         if relevant is not None and index.has_tags:
@@ -108,18 +108,18 @@ class View:
             counts[verdict] += size
         verdicts = array("i", _kernels.active.look_up(index.class_numbers, self._by_class))
         self._judge_derived(index.linked, verdicts, counts)
-        mark = Mark(object(), len(index.changes))
-        return Judgement(mark, self._by_class, others, verdicts, dict(counts))
+        cursor = Cursor(object(), len(index.changes))
+        return Judgement(cursor, self._by_class, others, verdicts, dict(counts))
 
     def _follow(self, last: Judgement | None, others: list[int]) -> Judgement | None:
         """Judges only what was written since. None if the other nodes' verdicts may differ too."""
         index = self.index
-        if last is None or last.mark.changes < index.last_relinked:
+        if last is None or last.cursor.changes < index.last_relinked:
             return None
         known = last.by_class[:-1]
         if self._by_class[: len(known)] != known or others[: len(last.others)] != last.others:
             return None
-        if not (written := {*index.changes[last.mark.changes :]}):
+        if not (written := {*index.changes[last.cursor.changes :]}):
             return last
         added = len(index.ids) - len(last.verdicts)
         verdicts = last.verdicts + array("i", [OUT_OF_SCOPE] * added)
@@ -130,8 +130,8 @@ class View:
             verdicts[at] = self._by_class[index.class_numbers[at]]
             counts[verdicts[at]] += 1
         self._judge_derived(filter(index.linked.__contains__, nodes), verdicts, counts)
-        mark = last.mark._replace(changes=len(index.changes))
-        return Judgement(mark, self._by_class, others, verdicts, dict(counts))
+        cursor = last.cursor._replace(changes=len(index.changes))
+        return Judgement(cursor, self._by_class, others, verdicts, dict(counts))
 
     def _judge_derived(
         self, linked: Iterable[int], verdicts: "array[int]", counts: defaultdict[int, int]
@@ -149,11 +149,12 @@ class View:
 
     def activity(self, now: datetime) -> Activity:
         index, last = self.index, self.index.active
-        if not (last and last.mark.start is self._mark.start and last.since <= now < last.until):
-            all_active = Activity(self._mark, *_ALWAYS, self._verdicts, 0)
+        has_same_verdicts = last and last.cursor.start is self._cursor.start
+        if not (last and has_same_verdicts and last.since <= now < last.until):
+            all_active = Activity(self._cursor, *_ALWAYS, self._verdicts, 0)
             last = self._checked(all_active, index.archived.union(index.expiries), now)
-        elif last.mark != self._mark:
-            last = self._checked(last, {*index.changes[last.mark.changes :]}, now)
+        elif last.cursor != self._cursor:
+            last = self._checked(last, {*index.changes[last.cursor.changes :]}, now)
         index.active = last
         return last
 
@@ -175,7 +176,7 @@ class View:
             if verdicts[at] == ALLOWED and inactive(now, expiry, at in index.archived):
                 hidden[at] = INACTIVE
                 count += 1
-        return Activity(self._mark, since, until, hidden, count)
+        return Activity(self._cursor, since, until, hidden, count)
 
     def _lineage(self, ids: Iterable[str]) -> Lineage:
         index = self.index

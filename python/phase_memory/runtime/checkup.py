@@ -81,7 +81,7 @@ def check_adapters(
 
 def _try(adapter: Any, probe: Probe) -> None:
     if isinstance(adapter, OptionalSink):
-        adapter.patience = _OPTIONAL_SINK_SECONDS
+        adapter.timeout = _OPTIONAL_SINK_SECONDS
     try:
         probe(adapter)
     finally:

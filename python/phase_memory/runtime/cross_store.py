@@ -24,8 +24,8 @@ from phase_memory.pipeline.storage import Storage
 from phase_memory.ports import BookmarkingSink
 from phase_memory.store import ledger
 from phase_memory.subjects import erasing, statement
+from phase_memory.subjects.erasing_again import RepeatedErasure
 from phase_memory.subjects.export import Export
-from phase_memory.subjects.mending import Mending
 from phase_memory.subjects.search import Subject
 
 
@@ -84,7 +84,7 @@ class CrossStore:
         return self._certified(outcome, action_id)
 
     def mend(self, backends: Sequence[str]) -> Outcome:
-        return Mending(self._pipeline, self._stores, self._ctx).run(backends)
+        return RepeatedErasure(self._pipeline, self._stores, self._ctx).run(backends)
 
     def certificate(self, named: str) -> Outcome:
         case = ledger.find(self._stores.storage.tx(self._ctx), read_field(read_name, named, "id"))

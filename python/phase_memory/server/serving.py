@@ -59,7 +59,7 @@ def serve(
         server.run([listener])
     for sink in runtime.sinks:
         if isinstance(sink, OptionalSink):  # a command waits only a moment for its queue
-            sink.patience = max(sink.patience, _FLUSH_SECONDS)
+            sink.timeout = max(sink.timeout, _FLUSH_SECONDS)
 
 
 def _listen(settings: Settings) -> socket.socket:

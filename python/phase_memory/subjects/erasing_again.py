@@ -27,7 +27,7 @@ from phase_memory.subjects.search import Subject
 Propose = Callable[[Transaction, list[Stored]], list[Proposal]]
 
 
-class Mending:
+class RepeatedErasure:
     def __init__(self, pipeline: Pipeline, stores: Stores, ctx: OperationContext) -> None:
         self._pipeline, self._stores, self._ctx = pipeline, stores, ctx
         self._tx = tx = stores.storage.tx(ctx)
@@ -37,15 +37,15 @@ class Mending:
         self._everyone = Subject(tx.release.key, "", marks)
 
     def run(self, names: Sequence[str]) -> Outcome:
-        mended, failures = [], dict[str, str]()
+        reports, failures = [], dict[str, str]()
         for name in names:
             with noting_failure(self._tx, name, failures):
-                counts = self._mend(name, self._stores.backend(name))
-                mended.append({"name": self._tx.pseudonymize([name])[0], **counts})
-        data = {"backends": mended, "unreached": [*failures.values()]}
-        return Outcome(data, [], {"backends": mended})
+                counts = self._erase_again(name, self._stores.backend(name))
+                reports.append({"name": self._tx.pseudonymize([name])[0], **counts})
+        data = {"backends": reports, "unreached": [*failures.values()]}
+        return Outcome(data, [], {"backends": reports})
 
-    def _mend(self, name: str, backend: Backend) -> dict[str, Any]:
+    def _erase_again(self, name: str, backend: Backend) -> dict[str, Any]:
         items = backend.items(self._ctx)
         listed = [*search.every_item(items)]
         returned = Returned.among(self._tx, items, listed)
