@@ -16,6 +16,7 @@ from phase_memory.audit import PublicKey, SigningKey
 from phase_memory.cli import main
 from phase_memory.digest import Key
 from phase_memory.ports import Item
+from released.test_workspaces import clock
 from stores import EVERYONE, approve, backup, carry_out, pending, recalled
 from support import EMAIL, node
 
@@ -262,7 +263,7 @@ def test_a_released_workspace_rotates(cli):
     approved = json.loads(Path("expected.json").read_text())["actions"]["approved"]
     configure("reviewer =", 'ops = ["*"]\nreviewer =')
     cli("keys", "rotate")
-    with opened() as runtime:
+    with Runtime.from_config(CONFIG, clock=clock) as runtime:  # approvals expire
         acme = runtime.bind(actor="reviewer", tenant="acme")
         assert acme.import_graph([node("x", "Lives by the river.")], "g").data["pending"]
         assert acme.apply_lifecycle([approved]).data["applied"]
