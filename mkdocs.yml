@@ -9,7 +9,7 @@ theme:
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
 plugins: [search]
-hooks: [scripts/site_links.py]
+hooks: [scripts/site_hooks.py]
 
 markdown_extensions:
   - pymdownx.highlight

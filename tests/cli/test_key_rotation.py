@@ -359,3 +359,13 @@ def test_a_config_without_keys_makes_none_beside_an_old_store(cli):
     DIGEST.unlink()
     assert "keys salvage" in cli("export", "--graph", "g", status=2)
     assert not DIGEST.exists()
+
+
+def test_the_new_public_key_is_in_a_file_and_verifies_the_log(cli):
+    stock()
+    first = first_key()
+    for _ in range(2):
+        assert "keys/signing.latest.pub" in cli("keys", "rotate")
+        latest = PublicKey.parse(Path("keys/signing.latest.pub").read_text())
+        assert latest == SigningKey.parse(SIGNING.read_text()).public != first == first_key()
+    cli("audit", "verify", "--log", "audit", "--key", "keys/signing.latest.pub")

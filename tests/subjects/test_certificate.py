@@ -62,3 +62,17 @@ def test_it_verifies_with_the_first_key_after_a_rotation_and_mentions_still_wait
     assert "handover" in new
     assert verify_certificate(new, first) == verify_certificate(old, first)
     assert verify_certificate(new, latest)["case"] == "DSR-41"
+
+
+def test_no_one_is_told_of_a_search_that_was_not_made_or_that_found_no_one(tmp_path):
+    create_shared_workspace(tmp_path)
+    asked = run("subject", "erase", "dnaa", "--actor", "ops", cwd=tmp_path)
+    action = re.search(r"Pending (\w+):", asked.stdout)[1]
+    options = [action, "--all-tenants", "--actor", "reviewer"]
+    assert "check its name" in run("review", "show", *options, cwd=tmp_path).stderr
+    done = run("review", "approve", *options, "--apply", cwd=tmp_path).stdout
+    certificate = run("subject", "certificate", action, "--actor", "ops", cwd=tmp_path).stdout
+    key = ["--key", "keys/signing.pub"]
+    for said in (done, run("subject", "verify", "-", *key, stdin=certificate, cwd=tmp_path).stdout):
+        assert "Check that its name was right" in said
+        assert "were not searched" in said and "mention of them" not in said

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from dict_backend import DictBackend, at, ref
 from phase_memory import Denied, InvalidInput, Runtime
 from phase_memory.integrations.markdown.backend import MarkdownBackend
-from phase_memory.ports import Decision
+from phase_memory.ports import Decision, Ref
 from stores import EVERYONE, approve, backup, carry_out, of, pending, recalled, refusal, stocked
 from support import EMAIL, FunctionGateway, node
 
@@ -270,3 +270,20 @@ def test_no_write_undo_or_earlier_revision_brings_a_mention_back_unreviewed(befo
     for each in after:
         write(*each)
     assert not HERS.search(repr([backup(runtime), backend.items]).encode())
+
+
+def test_an_item_with_the_tenant_elsewhere_in_its_namespace_keeps_the_answers_incomplete():
+    runtime, backend = stocked(node("a", "Plays the xylophone", tenant="dana")), DictBackend()
+    runtime.govern(backend)
+    misfiled = Ref("b", "episodes", ("dana", "episodes"))
+    backend.items[misfiled] = {"text": "Complained"}
+    exported = runtime.export_subject("dana").data
+    assert not exported["complete"] and "namespace" in exported["unreached"][0]["reason"]
+    stated = erase(runtime)
+    assert (stated["complete"], [each["left"] for each in stated["stores"]]) == (False, [0, 1])
+    assert backend.items == {misfiled: {"text": "Complained"}}
+
+    backend.items.clear()
+    stated = erase(runtime)
+    assert (stated["complete"], [each["deleted"] for each in stated["stores"]]) == (True, [1, 0])
+    assert not any(each["deleted"] for each in erase(runtime)["stores"])  # now it is a new one

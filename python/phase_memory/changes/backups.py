@@ -17,7 +17,7 @@ from phase_memory.formats.layout import Layout
 from phase_memory.model.errors import InvalidInput, Refusal
 from phase_memory.model.node import Record, source_ids
 from phase_memory.model.review import OPEN, REJECTED
-from phase_memory.policy.review import short
+from phase_memory.policy.review import how_to_approve, short
 from phase_memory.policy.tightening import added_sources
 from phase_memory.ports import Row
 from phase_memory.store import erasures, ledger, nodes, pending, records
@@ -158,7 +158,7 @@ def _request(tx: Transaction, proposal: Proposal, notes: Notes, *, ask: bool) ->
         noted = (each for each in proposal.before if each.row[2:4] in notes)
         ledger.hold(tx, case, (each for each in noted if notes[each.row[2:4]].held))
     name = short(case.id)
-    remedy = f"have someone run `phase-memory review approve {name}`, or reject it"
+    remedy = f"{how_to_approve(case)}, or reject it"
     problem = f"action {name} is a deletion that was waiting when the file was exported"
     return Decided(proposal, case, waits=Refusal("review_required", f"{problem}; {remedy}"))
 

@@ -46,7 +46,7 @@ def bench(
         bool, Option("--skip-invalid", help="Leave out bad records, and count them.")
     ] = False,
 ) -> None:
-    """Measure redaction and digest throughput on both twins. Nothing is written or logged."""
+    """Measure redaction and digests, in Rust and in Python. Nothing is written or logged."""
     settings: dict[str, Any] = {}
     if file and cli.config:
         loaded = load_config(cli.config)

@@ -270,14 +270,22 @@ def show_erasure(stated: Mapping[str, Any], failures: Sequence[str] = ()) -> Non
         say(f"Not reached: {', '.join(stated['unreached'])}.")
     if events := stated["events_with_a_mention"]:
         say(f"Earlier events in the audit log that have a mention, as in an id: {events:,}.")
+    if not stated["mentions_searched"]:
+        say("Other people's memories were not searched, since no --mentions were given.")
     if stated["complete"]:
-        say("Every store was read back, and no memory of the person or mention of them is left.")
+        if not (stated["replayed"] or any(each["deleted"] for each in stated["stores"])):
+            say("No store had a memory of this tenant. Check that its name was right.")
+        or_mention = " or mention of them" if stated["mentions_searched"] else ""
+        say(f"Every store was read back, and no memory of the person{or_mention} is left.")
     elif stated["open"]:
         again = "doctor --accept-store" if stated["replayed"] else None
         again = again or f"lifecycle apply {short(stated['action_id'])} --all-tenants"
         say(f"The erasure is NOT complete. `phase-memory {again}` resumes it.")
     else:
-        say("The erasure is NOT complete. `subject export` names what is left; then erase again.")
+        is_unreadable = any(each["unreadable"] for each in stores)
+        finder = "doctor --all-tenants" if is_unreadable else "subject export"
+        say(f"The erasure is NOT complete. `phase-memory {finder}` names what is left.")
+        say("Mend that, and ask for the erasure again.")
 
 
 def show_pending(cli: Invocation, envelope: Envelope) -> None:

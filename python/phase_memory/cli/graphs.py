@@ -14,7 +14,7 @@ from phase_memory.cli.recall import note_oddities, totals
 from phase_memory.cli.terminal import note, say
 from phase_memory.config.file import CONFIG_NAME, find_config
 from phase_memory.formats.json_text import dump_json
-from phase_memory.model.errors import ConfigError
+from phase_memory.model.errors import ConfigError, how_to_install
 
 if TYPE_CHECKING:
     from phase_memory.integrations.mcp import MemoryTools
@@ -113,7 +113,7 @@ def show(
     revision: Annotated[int | None, Option(min=1, help="An earlier version.")] = None,
     raw: Raw = False,
 ) -> None:
-    """Show one stored node, or its redacted record if it is withheld.
+    """Show one stored memory, or its redacted record if it is withheld.
 
     A backend item's earlier revisions are kept for `revisions_expire_after`, under [writes]. After
     that they are never shown, and the next change to a backend, or `doctor`, removes them. A stored
@@ -141,7 +141,7 @@ def show(
 
 
 def explain(cli: Invocation, node: NodeId, graph: GraphId) -> None:
-    """Say whether a recall could select a node.
+    """Say whether a recall could select a memory.
 
     If it could not, this says what would change that.
     """
@@ -161,7 +161,7 @@ def explain(cli: Invocation, node: NodeId, graph: GraphId) -> None:
 def events(
     cli: Invocation,
     graph: GraphId,
-    node: Annotated[str | None, Argument(metavar="[NODE]", help="Only this node's.")] = None,
+    node: Annotated[str | None, Argument(metavar="[NODE]", help="Only this memory's.")] = None,
 ) -> None:
     """List a graph's changes and deletion receipts, oldest first."""
 
@@ -228,7 +228,7 @@ def mcp(
     missing file is only noted, so you can delete yours once it is imported.
     """
     if find_spec("mcp") is None:
-        raise ConfigError("the MCP server needs an extra: in a clone, pip install '.[mcp]'")
+        raise ConfigError(f"the MCP server needs an extra; {how_to_install('mcp')}")
     if (config := config or find_config()) is None:
         raise ConfigError(
             "the MCP server needs a workspace; make one with `phase-memory init DIR`, and pass "

@@ -38,9 +38,9 @@ def rotate(
     The digest key grows by 64 hex digits each time, because it keeps its old secrets. Never shorten
     it. Pseudonyms change unless `[writes] scrub` is on, so read a memory again before you edit it.
 
-    The command prints the new public key, and so does `audit verify`. The file `signing.pub` stays
-    the log's first key, so after a leak, give your auditors the printed one. Whoever gets the new
-    digest key gets its old secrets too.
+    The new public key is written to `signing.latest.pub`. The file `signing.pub` stays the log's
+    first key, so after a leak, give your auditors the new one. Whoever gets the new digest key gets
+    its old secrets too.
 
     Use --save for keys that are in variables or in a read-only folder. Keys that are already in DIR
     are used, so name a new folder for each rotation. A second log's key is saved as
@@ -59,7 +59,7 @@ def rotate(
         for each in envelope.data["keys"]:
             say(_describe(each))
         if not save:
-            note("note: back up the key files now; older copies lack the new keys")
+            note("note: back up the key files now, and keep the earlier copies for earlier backups")
         for diagnostic in envelope.diagnostics:
             note(f"note: {diagnostic['message']}")
     if any(each["code"] == "not_rotated" for each in envelope.diagnostics):
@@ -79,7 +79,7 @@ def _describe(key: Mapping[str, Any]) -> str:
             f"Saved the next signing key as {file}. Add it to every host's signing_key, after a "
             "space, and then run this again without --prepare."
         )
-    done = f"Handed the {key['sink']} log over to {key['new']}."
+    done = f"Handed the {key['sink']} log over to the public key in {key['public_file']}."
     return f"{done} Only writers that have {file} can go on." if file else done
 
 

@@ -32,19 +32,19 @@ PolicyFile = Annotated[
 ]
 RequiredLabels = Annotated[
     list[str] | None,
-    Option("--require-label", metavar="LABEL", help="Withhold nodes without LABEL. Repeatable."),
+    Option("--require-label", metavar="LABEL", help="Withhold memories without LABEL. Repeatable."),
 ]
 DeniedLabels = Annotated[
     list[str] | None,
-    Option("--deny-label", metavar="LABEL", help="Withhold nodes with LABEL. Repeatable."),
+    Option("--deny-label", metavar="LABEL", help="Withhold memories with LABEL. Repeatable."),
 ]
 Tenant = Annotated[
-    str | None, Option("--tenant", help="See this tenant's nodes beside the shared ones.")
+    str | None, Option("--tenant", help="See this tenant's memories beside the shared ones.")
 ]
-AllTenants = Annotated[bool, Option("--all-tenants", help="See every tenant's nodes.")]
+AllTenants = Annotated[bool, Option("--all-tenants", help="See every tenant's memories.")]
 GraphId = Annotated[str, Option("--graph", metavar="ID", help="A stored graph or a backend.")]
 AnyGraph = Annotated[str | None, Option("--graph", metavar="ID", help="Only this graph.")]
-NodeId = Annotated[str, Argument(metavar="NODE", help="The node's id.")]
+NodeId = Annotated[str, Argument(metavar="NODE", help="The memory's id.")]
 Raw = Annotated[bool, Option("--raw", help="Withhold and scrub nothing; needs memory.reveal.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check everything, and change nothing.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, for programs.")]

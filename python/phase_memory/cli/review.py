@@ -12,7 +12,7 @@ from phase_memory.cli.options import AnyGraph, Invocation, Raw
 from phase_memory.cli.terminal import note, say
 from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import Denied, InvalidInput
-from phase_memory.model.review import age
+from phase_memory.model.review import ERASE_SUBJECT, age
 from phase_memory.policy.review import explain, short
 
 if TYPE_CHECKING:
@@ -107,6 +107,9 @@ def show(
             if line.startswith(("--- ", "=== ")):
                 say()
             say(line)
+        # The first change of an erasure is the person, and the others are their memories.
+        if data["action"]["kind"] == ERASE_SUBJECT and len(data["changes"]) == 1:
+            note("note: no memory of this tenant was found; check its name")
         if data["status"] == "stale":
             note(
                 "note: its nodes have changed since; reject it, and ask again if it is still wanted"

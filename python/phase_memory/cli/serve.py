@@ -6,7 +6,7 @@ from phase_memory import Runtime
 from phase_memory.cli.commands import Option
 from phase_memory.cli.options import ConfigFile, require_config
 from phase_memory.cli.terminal import note
-from phase_memory.model.errors import ConfigError
+from phase_memory.model.errors import ConfigError, how_to_install
 
 
 def serve(
@@ -41,8 +41,8 @@ def serve(
     try:
         from phase_memory.server import read_settings, serving
     except ModuleNotFoundError as error:
-        remedy = "in a clone, pip install '.[server]'"
-        raise ConfigError(f"the service needs an extra ({error}): {remedy}") from None
+        remedy = how_to_install("server")
+        raise ConfigError(f"the service needs an extra ({error}); {remedy}") from None
 
     config = require_config(config, "`phase-memory init` makes one")
     settings = read_settings(config, host=host, port=port)

@@ -17,7 +17,13 @@ from types import UnionType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Union, get_args, get_origin
 
 from phase_memory.audit import OptionalSink
-from phase_memory.model.errors import AuditError, ConfigError, PhaseMemoryError, choices
+from phase_memory.model.errors import (
+    AuditError,
+    ConfigError,
+    PhaseMemoryError,
+    choices,
+    how_to_install,
+)
 from phase_memory.model.version import VERSION
 from phase_memory.ports import (
     AuditLog,
@@ -87,7 +93,7 @@ def load_factory(port: str, name: str) -> Callable[..., Any]:
         problem = f"cannot be imported ({type(error).__name__}: {error})"
         remedy = f"reinstall or mend {_owners(port, name)}"
         if port == "backends" and (port, name) in BUILT_IN:
-            remedy = f"run `pip install '.[{name}]'` in a clone of phase-memory"
+            remedy = how_to_install(name)
         raise ConfigError(f"{problem}; {remedy}") from error
     if not factories:
         names = {plugin.name for plugin in installed(port)}

@@ -117,3 +117,8 @@ def choices(typed: object, known: Iterable[str]) -> str:
     if nearest := get_close_matches(str(typed).lower(), names, n=1):
         return f"did you mean '{nearest[0]}'?"
     return f"use one of: {', '.join(names)}" if names else "there is none to choose from"
+
+
+def how_to_install(extra: str) -> str:
+    """It names no package index, where someone else could have taken our name."""
+    return f"run `pip install '.[{extra}]'` in a clone, or with the wheel's path for the dot"

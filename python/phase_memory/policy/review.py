@@ -162,7 +162,7 @@ def verify(
     refusal = Refusal(
         "review_required",
         f"action {name} needs a review, as {explain(case.reasons) or 'it was put under review'}; "
-        f"have someone run `phase-memory review approve {name}`",
+        f"{how_to_approve(case)}",
     )
     approvals = []
     for review in counted[since:] or unsigned:
@@ -255,3 +255,11 @@ def _in_order(
         later = [at for at, each in enumerate(ordered) if (_time(each), not each.approved) > rank]
         ordered.insert(later[0] if later else len(ordered), review)
     return ordered
+
+
+def how_to_approve(case: Case) -> str:
+    """The tenant is not spelled out, since it may be a person's name and a model may read this."""
+    scope = " --tenant TENANT" if case.action["tenant"] else ""
+    if case.action["parameters"].get("all_tenants"):
+        scope = " --all-tenants"
+    return f"have someone run `phase-memory review approve {short(case.id)}{scope}`"

@@ -176,7 +176,7 @@ def _why_empty(summary: dict[str, Any], budget: Budget) -> str:
     causes = [
         (summary["over_budget"], f"over the budget: raise {limit}"),
         (summary["unmatched"], "without a word of the query: reword it (--query)"),
-        (summary["inactive"], "expired or archived: renew them"),
+        (summary["inactive"], "expired, archived or being deleted: `explain` says which"),
         *(
             (count, f"withheld for {reason}: {REMEDIES[reason]}")
             for reason, count in summary["withheld_by_reason"].items()

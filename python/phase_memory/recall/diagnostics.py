@@ -21,7 +21,10 @@ REMEDIES = {
     "denied_source": "allow the nodes they derive from",
     "unresolved_source": "include the nodes they derive from, or their source_classes",
     "invalid": "repair their policy fields",
-    "erasure_pending": "reject the erasure of their tenant, which `review list --all-tenants` has",
+    "erasure_pending": (
+        "apply or reject the erasure of their tenant, which `review list --all-tenants` has, "
+        "or after a restore run `doctor --accept-store`"
+    ),
 }
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _NO_GRAPH = (
     "no graph of that name is stored in this scope; check the name and the tenant, "
-    "or to read a file, pass a pathlib.Path"
+    "or give a file instead (in Python, as a pathlib.Path)"
 )
 
 

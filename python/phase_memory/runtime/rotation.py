@@ -90,7 +90,7 @@ def _rotate(config: Config, sinks: Sequence[AuditSink], rotation: Rotation) -> O
         for each in sinks
         if rotation.signing and hasattr(each, "open_log") and not isinstance(each, RotatingSink)
     ]
-    logged = [{name: each[name] for name in each if name != "file"} for each in keys]
+    logged = [{name: each[name] for name in each if "file" not in name} for each in keys]
     return Outcome({"keys": keys}, left_out, {"rotation": logged})
 
 
@@ -134,6 +134,10 @@ def _rotate_signing_key(sink: RotatingSink, name: str, rotation: Rotation) -> di
     state = UNCHANGED if new.public == old.public else PREPARED if rotation.prepare else ROTATED
     if state == ROTATED:
         sink.hand_over(new, keep=not saved)
+    # The first key's `.pub` stays, since only it verifies what was signed before the hand-over.
+    public = Path(saved or sink.key_file or name).resolve().with_suffix(".latest.pub")
+    public.unlink(missing_ok=True)
+    create_file(public, f"{new.public}\n".encode())
     return {
         "key": "signing",
         "sink": adapter_name(sink),
@@ -141,4 +145,5 @@ def _rotate_signing_key(sink: RotatingSink, name: str, rotation: Rotation) -> di
         "old": str(old.public),
         "new": str(new.public),
         "file": saved and str(saved),
+        "public_file": str(public),
     }

@@ -39,12 +39,23 @@ class Erasure:
     """Of its latest certificate."""
     stores: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What it has done so far in each."""
+    earlier: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The same for the attempts that ended incomplete before it was asked for again."""
     plain: dict[str, Any] = field(default_factory=dict)
     """The `tenant`, the `values`, and by backend the `items` to delete. They go at the end."""
 
     def counts(self, store: str) -> dict[str, Any]:
         nothing = dict.fromkeys(("deleted", "rewritten", "left", "unreadable"), 0)
         return self.stores.setdefault(store, nothing | {"kept": [], "read_back": False})
+
+    def totals(self) -> dict[str, dict[str, Any]]:
+        """Each store's latest state, with what all attempts have done there."""
+        totals = self.earlier | self.stores
+        for name in self.earlier.keys() & self.stores.keys():
+            old, new = self.earlier[name], self.stores[name]
+            sums = {key: old[key] + new[key] for key in ("deleted", "rewritten")}
+            totals[name] = new | sums | {"kept": sorted({*old["kept"], *new["kept"]})}
+        return totals
 
 
 def load(writes: WriteSet, action_id: str) -> Erasure | None:

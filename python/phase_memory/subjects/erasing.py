@@ -111,6 +111,8 @@ def _load(tx: Transaction, case: Case) -> Erasure:
     known = erasures.load(tx.writes, case.id)
     if known and known.state == ENDED:
         new.began_at, new.statement = known.began_at, known.statement
+        if known.statement and not known.statement["complete"]:
+            new.earlier = known.totals()
     return known if known and known.state != ENDED else new
 
 

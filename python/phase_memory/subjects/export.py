@@ -137,6 +137,9 @@ class Export:
             self._add("memory", name, place[2], text, _content(item), **facts)
         for item in listed.mentioning:
             self._add_place("memory", *places[item.ref])
+        if misfiled := [*filter(self._subject.names_a_namespace_of, listed.mentioning)]:
+            problem = f"{len(misfiled):,} items of other tenants have this one in their namespace"
+            self._note_unreached(name, f"{problem}; move any that are the person's")
         if unread := len(listed.unreadable) + sum(bool(item.problem) for item in listed.own):
             problem = f"{unread:,} of its items cannot be read, or have no clear owner"
             self._note_unreached(name, f"{problem}; `phase-memory doctor --all-tenants` names them")

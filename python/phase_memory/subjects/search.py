@@ -54,6 +54,13 @@ class Subject:
     def _is_in(self, name: str) -> bool:
         return self.is_called(name) or self.mentions.are_in(name)
 
+    def is_mentioned_in(self, item: Item) -> bool:
+        return self.mentions.are_in([*item.ref, item.value, dict(item.options)])
+
+    def names_a_namespace_of(self, item: Item) -> bool:
+        """If it is another tenant's, it may be misfiled. It is reported, but never deleted."""
+        return any(self.is_called(str(part)) for part in item.ref.namespace)
+
     def owns(self, node_class: NodeClass, layout: Layout) -> bool:
         return self.is_called(settle(node_class, layout).tenant)
 
@@ -105,7 +112,7 @@ def list_backend(tx: Transaction, items: Items, subject: Subject) -> Listed:
             found.own.append(item)
         elif item.problem:
             found.unreadable.append(item)
-        elif subject.mentions.are_in([*item.ref, item.value, dict(item.options)]):
+        elif subject.names_a_namespace_of(item) or subject.is_mentioned_in(item):
             found.mentioning.append(item)
         else:
             found.others.append(item)

@@ -37,9 +37,9 @@ class Ending(NamedTuple):
 def of(
     tx: Transaction, subject: Subject, case: Case, erasure: Erasure, ending: Ending
 ) -> dict[str, Any]:
-    stores = {name: each for name, each in erasure.stores.items() if name != EVERY_GRAPH}
+    stores = erasure.totals()
+    ours, counts = stores.pop(EVERY_GRAPH), erasure.stores.values()
     names = sorted(stores)
-    ours, counts = erasure.stores[EVERY_GRAPH], erasure.stores.values()
     is_clean = all(each["read_back"] and not each["left"] + each["unreadable"] for each in counts)
     return {
         "action_id": case.id,

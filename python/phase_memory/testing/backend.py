@@ -16,6 +16,9 @@ class MemoryBackendContract:
     text_key = "text"
     """Where an item's value has its text."""
 
+    many = 1_100
+    """A number of items that needs several pages. Raise it if yours hold more than 500."""
+
     def ref(self, name: str, tenant: str) -> Ref:
         """Override it if your items need a namespace."""
         return Ref(str(uuid5(NAMESPACE_OID, name)), tenant)
@@ -36,9 +39,11 @@ class MemoryBackendContract:
         assert found.value[self.text_key] == "new" and not found.value.get("colour")
 
     def test_a_listing_goes_to_its_end(self, backend: MemoryBackend) -> None:
-        items = [self._item(str(n), f"note {n}") for n in range(130)]
+        items = [self._item(str(n), f"note {n}") for n in range(self.many)]
         backend.put(items)
-        assert {each.ref for each in _listed(backend)} == {each.ref for each in items}
+        listed = {each.ref for each in _listed(backend)}
+        problem = f"its pages have {len(listed):,} of {self.many:,} items; check each `cursor`"
+        assert listed == {each.ref for each in items}, problem
 
     def test_a_deletion_takes_only_its_item(self, backend: MemoryBackend) -> None:
         gone, stays = self._item("gone", "one"), self._item("stays", "two")
@@ -90,7 +95,7 @@ class MemoryBackendContract:
 
 
 def _listed(backend: MemoryBackend, tenant: str | None = "a") -> list[Item]:
-    query = Query(tenant, all_tenants=tenant is None, limit=10)
+    query = Query(tenant, all_tenants=tenant is None, limit=100)
     pages = [backend.list_items(query, None)]
     while pages[-1].cursor is not None:
         pages.append(backend.list_items(query, pages[-1].cursor))

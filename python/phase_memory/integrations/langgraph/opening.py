@@ -14,6 +14,7 @@ from pkgutil import resolve_name
 from langgraph.store.base import BaseStore
 
 from phase_memory import ConfigError
+from phase_memory.model.errors import how_to_install
 
 _CONNECT_SECONDS = 10
 _REASONS = {
@@ -62,7 +63,7 @@ def _sqlite(path: Path) -> Iterator[BaseStore]:
     try:
         from langgraph.store.sqlite import SqliteStore
     except ImportError:
-        remedy = "run `pip install '.[langgraph]'` in a clone of phase-memory"
+        remedy = how_to_install("langgraph")
         raise ConfigError(f"LangGraph's SQLite store is missing; {remedy}") from None
     if not path.is_file():
         raise ConfigError(f"there is no file {path}; give `url` the one that the application uses")
@@ -78,7 +79,7 @@ def _postgres(url: str) -> Iterator[BaseStore]:
         import psycopg
         from langgraph.store.postgres import PostgresStore
     except ImportError:
-        remedy = "run `pip install '.[langgraph-postgres]'` in a clone of phase-memory"
+        remedy = how_to_install("langgraph-postgres")
         raise ConfigError(f"the driver for PostgreSQL is missing; {remedy}") from None
     try:
         given = {"connect_timeout": _CONNECT_SECONDS} | psycopg.conninfo.conninfo_to_dict(url)

@@ -148,6 +148,8 @@ def erasure(stated: Mapping[str, Any]) -> str:
         return f"These collections were not reached: {', '.join(stated['unreached'])}."
     if not stated["complete"]:
         return "Something is left, or could not be checked."
+    if not (stated["replayed"] or any(each["deleted"] for each in stated["stores"])):
+        return "No collection had a memory of this person. Check that their name was right."
     kept = any(each["kept"] for each in (*stated["stores"], stated["own_records"]))
     copies = " Copies may remain in the places that the certificate names." if kept else ""
     return f"Every collection was checked, and none of the person's memories is left.{copies}"

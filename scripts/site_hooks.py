@@ -1,10 +1,11 @@
-"""A MkDocs hook for links to files of the repository that are outside docs/.
+"""MkDocs hooks for the files of the repository that are outside docs/.
 
-Those links work on GitHub, but the site does not have the files, so it shows their paths instead.
+Links to them work on GitHub, but the site does not have the files, so it shows their paths instead.
 A link to a file that does not exist is left alone, and so fails the build.
 """
 
 import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -21,3 +22,9 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         return f"`{path}`" if link[1].strip("`/") == path else f"{link[1]} (`{path}`)"
 
     return _LINK.sub(replace, markdown)
+
+
+def on_post_build(config: Any) -> None:
+    """The guides' commands read these, and a reader of the site may have no clone."""
+    target = Path(config["site_dir"], "examples")
+    shutil.copytree(ROOT / "examples", target, ignore=shutil.ignore_patterns("__pycache__"))
