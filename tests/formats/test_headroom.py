@@ -1,5 +1,6 @@
-"""Running out of memory is an error that can be caught, and never the end of the process."""
+"""Running out of memory or of threads is never the end of the process."""
 
+import os
 import subprocess
 import sys
 
@@ -53,3 +54,21 @@ def test_the_command_says_so_and_keeps_the_earlier_output(folder):
     done = with_little_memory('main(["redact", "in.json", "-o", "out.jsonl"])', 140, folder)
     assert (done.returncode, done.stderr.split(";")[0]) == (1, "error: out of memory")
     assert (folder / "out.jsonl").read_text() == "earlier"
+
+
+def test_the_kernels_work_alone_where_no_thread_can_be_started():
+    code = r"""
+from phase_memory import scrub, scrub_many
+from phase_memory.audit import Tree
+
+text = "mail ann@example.com "
+print(Tree().extend((b"x" * 99 + b"\n") * 9000)[0].size)
+print("".join(scrub_many([text * 50] * 3000)).count("[REDACTED"))
+print(scrub(text * 60_000).count("[REDACTED"))
+"""
+    # No thread of Rust's can get a stack this large.
+    settings = os.environ | {"RUST_MIN_STACK": str(1 << 60), "PHASE_MEMORY_THREADS": "2"}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=settings, capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == ["9000", "150000", "60000"]

@@ -5,9 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::errors::invalid_input;
-
-/// For less than this, taking the GIL back would cost more than the hashing.
-const WORTH_DETACHING: usize = 64 << 10;
+use crate::gil::release;
 
 #[pyfunction]
 pub fn extend_tree<'py>(
@@ -20,12 +18,8 @@ pub fn extend_tree<'py>(
         return Err(invalid_input("the frontier does not fit the tree's size"));
     }
     let mut frontier = frontier.as_chunks().0.to_vec();
-    let mut work = || tree::extend(&mut size, &mut frontier, lines);
-    let completed = if lines.len() < WORTH_DETACHING {
-        work()
-    } else {
-        py.detach(work)
-    };
+    let work = || tree::extend(&mut size, &mut frontier, lines);
+    let completed = release(py, lines.len(), work);
     let bytes = |hashes: &[Hash]| PyBytes::new(py, hashes.as_flattened());
     Ok((size, bytes(&frontier), bytes(&completed)))
 }

@@ -1,12 +1,14 @@
 //! Splitting a batch over the cores.
 //!
 //! Threads are scoped to the call. A pool would be cheaper to reuse, but a forked child
-//! inherits it without its threads and hangs.
+//! inherits it without its threads and hangs. Where no thread can be started, as at a container's
+//! limit, the calling thread does the work.
 
+use std::panic;
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, Builder, ScopedJoinHandle};
 use std::time::Duration;
-use std::{panic, thread};
 
 /// How many threads a batch may use: `PHASE_MEMORY_THREADS`, else one for each core.
 pub fn threads() -> usize {
@@ -34,11 +36,11 @@ pub fn map_slices<T: Sync, R: Send>(
     thread::scope(|scope| {
         let spawned: Vec<_> = others
             .chunks(size)
-            .map(|slice| scope.spawn(|| work(slice)))
+            .map(|slice| (slice, Builder::new().spawn_scoped(scope, || work(slice))))
             .collect();
         let mut results = vec![work(mine)];
-        for handle in spawned {
-            results.push(handle.join().unwrap_or_else(|e| panic::resume_unwind(e)));
+        for (slice, handle) in spawned {
+            results.push(handle.map_or_else(|_| work(slice), join));
         }
         results
     })
@@ -47,16 +49,24 @@ pub fn map_slices<T: Sync, R: Send>(
 /// Runs `work` on another thread, while this one calls `watch` every few milliseconds.
 pub fn watched<R: Send>(work: impl FnOnce() -> R + Send, mut watch: impl FnMut()) -> R {
     let (running, ended) = mpsc::channel::<()>();
-    thread::scope(|scope| {
-        let handle = scope.spawn(|| {
+    // A spawn that fails drops its closure, so the closure only borrows the work.
+    let mut work = Some(work);
+    let mut run = || work.take().expect("it runs once")();
+    let result = thread::scope(|scope| {
+        let spawned = Builder::new().spawn_scoped(scope, || {
             let _until_the_end = running;
-            work()
+            run()
         });
         while ended.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
             watch();
         }
-        handle.join().unwrap_or_else(|e| panic::resume_unwind(e))
-    })
+        spawned.map(join)
+    });
+    result.unwrap_or_else(|_| run())
+}
+
+fn join<R>(handle: ScopedJoinHandle<R>) -> R {
+    handle.join().unwrap_or_else(|e| panic::resume_unwind(e))
 }
 
 #[cfg(test)]
