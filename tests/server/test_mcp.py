@@ -67,6 +67,14 @@ def test_headers_name_the_run_and_what_it_has_read(service):
     assert refusal(no_run) == (400, "invalid_input")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_an_undo_finds_a_source_that_is_not_ascii(service, encoding):
+    source = f"file:{encoding}/Menü.pdf"
+    read = {"Phase-Memory-Run": encoding, "Phase-Memory-Untrusted": source.encode(encoding)}
+    call(service, bearer("agent:acme") | read, "create_entities", entities=[entity(encoding)])
+    assert service.runtime.undo(source=source, dry_run=True, actor="ops").data["requests"]
+
+
 def test_a_text_that_was_cut_within_an_emoji_is_stored(service):
     answer = call(service, bearer("ops"), "create_entities", entities=[entity("E", "Hi \ud83d")])
     assert "Hi \ufffd" in str(answer.json()["result"]["structuredContent"])

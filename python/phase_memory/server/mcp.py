@@ -12,7 +12,7 @@ processes can serve one client. For the same reason it offers no subscriptions. 
 placeholders, which cannot be revealed.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -68,9 +68,16 @@ async def _run_of(
     request: Request, caller: Caller, tenant: str | None
 ) -> AbstractContextManager[object]:
     """From headers, which are the application's to set. The arguments are the model's."""
-    untrusted = request.headers.getlist("Phase-Memory-Untrusted")
+    untrusted = [*map(_source, request.headers.getlist("Phase-Memory-Untrusted"))]
     if id := single_header(request, "Phase-Memory-Run"):
         return await run_in_threadpool(caller.agent_run, id, tenant, untrusted)
     if untrusted:
         raise InvalidInput("needs the header Phase-Memory-Run", "Phase-Memory-Untrusted")
     return nullcontext()
+
+
+def _source(header: str) -> str:
+    """Starlette reads a header as Latin-1. One that is not UTF-8 must still mark the run."""
+    with suppress(UnicodeError):
+        return header.encode("latin-1").decode()
+    return header
