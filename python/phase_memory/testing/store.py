@@ -1,13 +1,13 @@
 """What every store must do."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
 
 from phase_memory.ports import Address, MemoryStore, Row, verify_adapter
-from phase_memory.ports.store import CaseQueue, ItemLocks
+from phase_memory.ports.store import CaseQueue, ItemLocks, RowSearch
 
 
 def row(
@@ -108,6 +108,18 @@ class MemoryStoreContract:
         commit(store, [marked := rows[4]._replace(body=b'["a","b"]')])
         assert store.read_queue("open", None, 0, 1, [b'"b"', b'"a"']) == [marked]
         assert store.read_queue("open", None, 0, 9, [b'"a"', b"%"]) == []
+
+    def test_a_search_shows_each_row_of_its_shelves(self, store: MemoryStore) -> None:
+        if not isinstance(store, RowSearch):
+            pytest.skip("the store has no search")
+        rows = [row(f"É\0{n}", f"t{n % 3}", graph=f"g{n % 2}", body=b"%d" % n) for n in range(1200)]
+        commit(store, [*rows, edge := row("e", shelf="edge")])
+        wanted = {b"%b\0%b" % (each.id.encode(), each.body) for each in (rows[7], rows[1100], edge)}
+
+        def pick(batch: Sequence[bytes]) -> list[int]:
+            return [at for at, each in enumerate(batch) if each in wanted]
+
+        assert {*store.search(["node"], pick)} == {rows[7].id, rows[1100].id}
 
     def test_a_commit_removes_and_then_replaces(self, store: MemoryStore) -> None:
         commit(store, [row("a"), row("b"), row("c")])
