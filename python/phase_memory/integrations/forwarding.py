@@ -1,6 +1,9 @@
-"""The attributes of the bare system, for an application whose wrapper only observes."""
+"""What wrappers share for observe mode: the bare system's attributes, and a dry run of theirs."""
 
+from copy import copy
 from typing import TYPE_CHECKING, Any
+
+from phase_memory.guard import Guard, Observation
 
 
 class Forwarding:
@@ -35,3 +38,14 @@ class Forwarding:
             return False
         # A name that neither has may be one that was deleted, as `mock.patch` does to restore it.
         return name not in vars(self) or hasattr(self._bare, name)
+
+
+def rehearse(wrapper: Any, name: str, seen: Observation, /, *args: Any, **keywords: Any) -> None:
+    """Call a method of an enforcing wrapper, with a guard that changes nothing."""
+
+    def work(guard: Guard) -> None:
+        enforcing = copy(wrapper)
+        enforcing._guard = guard
+        getattr(enforcing, name)(*args, **keywords)
+
+    seen.rehearse(work)

@@ -121,10 +121,8 @@ class GovernedMiddleware(AgentMiddleware[Any, Any]):
     def _admit(self, run: AgentRun, request: ToolCallRequest) -> Admission:
         self.mark_messages(_messages(request.state))  # a resumed graph may begin here
         call, tool = request.tool_call, request.tool
-        name, function = (
-            call["name"],
-            getattr(tool, "func", None) or getattr(tool, "coroutine", None),
-        )
+        name = call["name"]
+        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
         is_trusted = self._rules.trusts(name, tool, function) or _is_langmem(function, request)
         return self._rules.admit(run, name, call["args"], is_trusted=is_trusted)
 

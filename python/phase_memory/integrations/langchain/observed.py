@@ -1,7 +1,6 @@
 """A vector store's own methods in place of the wrapper's, for observe mode."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -9,7 +8,8 @@ from uuid import uuid4
 from langchain_core.documents import Document
 
 from phase_memory import InvalidInput
-from phase_memory.guard import Guard, Observation, Observer
+from phase_memory.guard import Observation, Observer
+from phase_memory.integrations.forwarding import rehearse
 from phase_memory.integrations.langchain import backend, filters
 from phase_memory.ports import Item, Ref
 
@@ -31,14 +31,6 @@ def observed_methods(
     observer: Observer, wrapper: "GovernedVectorStore"
 ) -> dict[str, Callable[..., Any]]:
     """`wrapper` is a copy that still has its own methods, with which changes are rehearsed."""
-
-    def rehearse(name: str, seen: Observation, /, *args: Any, **keywords: Any) -> None:
-        def work(guard: Guard) -> None:
-            enforcing = copy(wrapper)
-            enforcing._guard = guard
-            getattr(enforcing, name)(*args, **keywords)
-
-        seen.rehearse(work)
 
     def items(hits: Sequence[Any]) -> list[Item]:
         documents = (hit if isinstance(hit, Document) else hit[0] for hit in hits)
@@ -64,14 +56,14 @@ def observed_methods(
 
     def delete(seen: Observation, ids: list[str] | None = None, **keywords: Any) -> None:
         seen.note(removed=(refs := [Ref(str(id)) for id in ids or ()]))
-        rehearse("delete", seen, ids, **keywords)
+        rehearse(wrapper, "delete", seen, ids, **keywords)
         # Enforcing passes over the documents that are not the tenant's, and raises nothing.
         if seen.actions < len(wrapper._backend.get(refs)):
             seen.refuse("out_of_scope")
 
     hooks: dict[str, tuple[Any, Any]] = {
-        "add_documents": (partial(rehearse, "add_documents"), added),
-        "add_texts": (partial(rehearse, "add_texts"), added),
+        "add_documents": (partial(rehearse, wrapper, "add_documents"), added),
+        "add_texts": (partial(rehearse, wrapper, "add_texts"), added),
         "delete": (delete, None),
         "get_by_ids": (None, lambda seen, hits, *_, **__: seen.got(items(hits))),
         **{name: (None, partial(found, name)) for name in _SEARCHES},

@@ -205,8 +205,8 @@ def create_relations(graph: KnowledgeGraph, relations: Listed[RelationShape]) ->
     for source, target, kind in keys:
         if not graph.has_relation((source, target, kind)):
             _check_real(kind, *(name for name in (source, target) if name not in graph.named))
-            strangers = [name for name in (source, target) if not ids[name]]
-            if graph.visible.scrub(strangers) != strangers:  # it would miss the entity meant
+            unknown = [name for name in (source, target) if not ids[name]]
+            if graph.visible.scrub(unknown) != unknown:  # it would miss the entity meant
                 raise InvalidInput("a name is one that is scrubbed; give it as it is shown")
             made += nodes.relation(source, target, kind, ids)
 

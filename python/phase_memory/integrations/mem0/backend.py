@@ -1,8 +1,6 @@
 """mem0's memories as a `MemoryBackend`, below its model."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from copy import copy
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +24,11 @@ from phase_memory.integrations.mem0.payloads import (
     value_of,
     with_derived,
 )
-from phase_memory.integrations.mem0.vector_store import IncompleteListing, VectorStore
+from phase_memory.integrations.mem0.vector_store import (
+    IncompleteListing,
+    VectorStore,
+    working_through,
+)
 from phase_memory.ports import Item, Page, Query, Ref, Traces
 
 _GROWTH = 8
@@ -157,22 +159,11 @@ class Mem0Backend:
             filters |= {"user_id": query.tenant} if query.tenant else ids_of(asked)
         if query.text is None:
             return [*map(from_row, self.store.first(filters, size))]
-        with self._mem0() as memory:
+        with working_through(self.store, self._memory) as memory:
             found = memory.search(
                 query.text, top_k=size, filters=filters, show_expired=True, **options
             )
         return [*map(from_result, found["results"])]
-
-    @contextmanager
-    def _mem0(self) -> Iterator[Memory]:
-        """mem0 itself, working through `store`."""
-        memory = copy(self._memory)
-        memory.vector_store = self.store
-        try:
-            yield memory
-        finally:
-            if self._memory._entity_store is None:  # mem0 opens it on first use
-                self._memory._entity_store = memory._entity_store
 
     def _insert(self, items: Sequence[Item]) -> None:
         """mem0's own `add` would choose other ids than those that are in the log."""
@@ -210,7 +201,7 @@ class Mem0Backend:
         text = metadata.pop("data")
         # A change to the metadata alone then needs no embedder.
         vectors = {text: None} if text == stored.get("data") and self.store.keeps_vectors else {}
-        with self._mem0() as memory:
+        with working_through(self.store, self._memory) as memory:
             memory._update_memory(item.ref.key, text, vectors, metadata)
             try:
                 self._check_stored(item, before)

@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
@@ -36,33 +36,36 @@ def erase(memory: Memory, items: Sequence[Item]) -> list[str]:
     except sqlite3.Error as error:
         problem = f"mem0's history cannot be changed ({error}), so the deletion is not finished"
         raise StoreError(f"{problem}; apply it again") from error
-    is_purged = store.purge(ids)
-    try:
-        if index := _entity_index(memory, store):
-            _clear_entities(index, store, items)
-            is_purged &= index.purge(ids)
-    except Exception as error:  # some stores can have no such index, or cannot list it
-        _log.warning("mem0's index of entities was not cleared: %s", type(error).__name__)
-        kept.append("entities")
-    return kept if is_purged else [*kept, "vector_store"]
+    return kept + _purge_vectors(memory, ids, lambda index: _clear_entities(index, store, items))
 
 
 def purge(memory: Memory, traces: Traces) -> list[str]:
     """Clear a person from what other memories, and messages that became none, have left."""
-    store = VectorStore(memory.vector_store)
+
+    def clear_entities(index: VectorStore) -> None:
+        for row in _all_entities(index, {}):
+            owner, words = str(row.payload.get("user_id")), str(row.payload.get("data"))
+            if traces.is_subject(owner) or traces.replace(words) != words:
+                index.delete(row.id)
+
     try:
         kept = _rewrite_history(memory.db, traces)
     except sqlite3.Error as error:
         raise StoreError(f"mem0's history cannot be changed ({error}); try again") from error
-    is_purged = store.purge(())
+    return kept + _purge_vectors(memory, (), clear_entities)
+
+
+def _purge_vectors(
+    memory: Memory, ids: Collection[str], clear_entities: Callable[[VectorStore], None]
+) -> list[str]:
+    """Of the vector store and its index of entities. Returns those that may still hold text."""
+    store, kept = VectorStore(memory.vector_store), []
+    is_purged = store.purge(ids)
     try:
         if index := _entity_index(memory, store):
-            for row in _all_entities(index, {}):
-                owner, words = str(row.payload.get("user_id")), str(row.payload.get("data"))
-                if traces.is_subject(owner) or traces.replace(words) != words:
-                    index.delete(row.id)
-            is_purged &= index.purge(())
-    except Exception as error:
+            clear_entities(index)
+            is_purged &= index.purge(ids)
+    except Exception as error:  # some stores can have no such index, or cannot list it
         _log.warning("mem0's index of entities was not cleared: %s", type(error).__name__)
         kept.append("entities")
     return kept if is_purged else [*kept, "vector_store"]

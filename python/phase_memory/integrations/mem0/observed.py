@@ -1,14 +1,13 @@
 """mem0's own methods in place of the wrapper's, for observe mode."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from copy import copy
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from mem0 import AsyncMemory, Memory
 
 from phase_memory import InvalidInput
 from phase_memory.guard import Observation, Observer
+from phase_memory.integrations.forwarding import rehearse
 from phase_memory.integrations.mem0.filters import plain_filters, read_filters
 from phase_memory.integrations.mem0.inference import infers
 from phase_memory.integrations.mem0.payloads import (
@@ -21,6 +20,7 @@ from phase_memory.integrations.mem0.payloads import (
     value_of,
 )
 from phase_memory.integrations.mem0.tool_messages import ToolMessages
+from phase_memory.integrations.mem0.vector_store import working_through
 from phase_memory.ports import Item, Ref
 
 if TYPE_CHECKING:
@@ -34,32 +34,24 @@ def observed_methods(
 ) -> dict[str, Callable[..., Any]]:
     """`wrapper` is a copy that still has its own methods, with which changes are rehearsed."""
 
-    def rehearse(seen: Observation, name: str, /, *args: Any, **keywords: Any) -> None:
-        def work(guard: Any) -> None:
-            enforcing = copy(wrapper)
-            enforcing._guard = guard
-            getattr(enforcing, name)(*args, **keywords)
-
-        seen.rehearse(work)
-
     def update(seen: Observation, memory_id: str, *args: Any, **keywords: Any) -> None:
         seen.note(written=[Ref(str(memory_id))])
-        rehearse(seen, "update", memory_id, *args, **keywords)
+        rehearse(wrapper, "update", seen, memory_id, *args, **keywords)
 
     def delete(seen: Observation, memory_id: str) -> None:
         seen.note(removed=[Ref(str(memory_id))])
-        rehearse(seen, "delete", memory_id)
+        rehearse(wrapper, "delete", seen, memory_id)
 
     def delete_all(
         seen: Observation, user_id: Any = None, agent_id: Any = None, run_id: Any = None
     ) -> None:
         if ids := ids_of({"user_id": user_id, "agent_id": agent_id, "run_id": run_id}):
             seen.note(removed=[item.ref for item in wrapper._list_all(ids)[0]])
-        rehearse(seen, "delete_all", **ids)
+        rehearse(wrapper, "delete_all", seen, **ids)
 
     def reset(seen: Observation) -> None:
         seen.note(removed=[item.ref for item in wrapper._list_all({})[0]])
-        rehearse(seen, "reset")
+        rehearse(wrapper, "reset", seen)
 
     def history(seen: Observation, rows: list[Result], memory_id: str) -> None:
         ref = Ref(str(memory_id))
@@ -120,12 +112,12 @@ def _add(observer: Observer, memory: Memory | AsyncMemory, tools: FindTools) -> 
 
     def blocking(*args: Any, **keywords: Any) -> Any:
         tap = _Tap(memory, tools, args, keywords)
-        with tap.fitted() as tapped:
+        with working_through(tap, memory) as tapped:
             return observer.call().run(lambda: tapped.add(*args, **keywords), after=tap.report)
 
     async def awaited(*args: Any, **keywords: Any) -> Any:
         tap = _Tap(memory, tools, args, keywords)
-        with tap.fitted() as tapped:
+        with working_through(tap, memory) as tapped:
             call = observer.call()
             return await call.arun(lambda: tapped.add(*args, **keywords), after=tap.report)
 
@@ -139,7 +131,7 @@ class _Tap:
         self, memory: Memory | AsyncMemory, tools: FindTools, args: Any, keywords: dict[str, Any]
     ) -> None:
         self._tools = tools
-        self._memory, self._store = memory, memory.vector_store
+        self._store = memory.vector_store
         self._messages = args[0] if args else keywords.get("messages")
         self._infers = keywords.get("infer", True)
         self._are_inferred = infers(keywords)
@@ -148,17 +140,6 @@ class _Tap:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._store, name)
-
-    @contextmanager
-    def fitted(self) -> Iterator[Any]:
-        """A copy of mem0, since other threads may be using the original."""
-        memory = copy(self._memory)
-        memory.vector_store = self
-        try:
-            yield memory
-        finally:
-            if self._memory._entity_store is None:  # mem0 opens it on first use
-                self._memory._entity_store = memory._entity_store
 
     def search(self, *args: Any, **keywords: Any) -> Any:
         self._shown = rows = self._store.search(*args, **keywords)

@@ -7,8 +7,8 @@ id that is not there, or return only a part of each payload.
 import json
 import logging
 import sys
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import copy
 from functools import partial
@@ -210,6 +210,18 @@ class VectorStore:
         adapter, execute = copy(self._adapter), self._adapter._execute_search
         adapter._execute_search = lambda text, values: execute(Query(text).paging(0, size), values)
         return adapter
+
+
+@contextmanager
+def working_through(store: Any, memory: Any) -> Iterator[Any]:
+    """A copy of mem0 with `store` as its vector store, as other threads may use the original."""
+    own = copy(memory)
+    own.vector_store = store
+    try:
+        yield own
+    finally:
+        if memory._entity_store is None:  # mem0 opens it on first use
+            memory._entity_store = own._entity_store
 
 
 def _checked(method: Callable[..., Any], /, **arguments: Any) -> Any:
