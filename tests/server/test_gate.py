@@ -95,7 +95,7 @@ def test_no_answer_is_kept_by_a_cache(service):
 
 @pytest.mark.parametrize("path", ["/", "/metrics", "/login?token=wrong"])
 def test_strangers_are_limited_and_shut_nobody_out(tmp_path, monkeypatch, path):
-    monkeypatch.setattr("phase_memory.server.credentials._STRANGERS_PER_MINUTE", 2)
+    monkeypatch.setattr("phase_memory.server.credentials._UNAUTHORIZED_PER_MINUTE", 2)
     with in_thread(workspace(tmp_path), "ops") as it:
         assert [it.get(path).status_code for _ in range(3)] == [401, 401, 429]
         assert refusal(it.send_as("nobody", "activate", nodes=[])) == (429, "too_many_requests")

@@ -55,7 +55,7 @@ def service(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def room_for_strangers():
     """Each route must refuse them for want of a credential, and not for their rate."""
-    with patch("phase_memory.server.credentials._STRANGERS_PER_MINUTE", 10**6):
+    with patch("phase_memory.server.credentials._UNAUTHORIZED_PER_MINUTE", 10**6):
         yield
 
 

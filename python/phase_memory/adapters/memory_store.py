@@ -59,9 +59,8 @@ class InMemoryStore:
             for shelf, graph, tenant, id in addresses:
                 self._shelves.get((shelf, graph), {}).get(tenant, {}).pop(id, None)
             for row in rows:
-                self._shelves.setdefault((row.shelf, row.graph), {}).setdefault(row.tenant, {})[
-                    row.id
-                ] = row
+                owners = self._shelves.setdefault((row.shelf, row.graph), {})
+                owners.setdefault(row.tenant, {})[row.id] = row
 
     def purge(self) -> bool:
         return True

@@ -12,11 +12,12 @@ from typing import Annotated, Any
 from phase_memory.audit import LogDamaged, receipts, run_tracing, tracing
 from phase_memory.audit.listing import Filter, latest, search
 from phase_memory.audit.query import VERDICTS, Entry
-from phase_memory.cli import audit_options as s
 from phase_memory.cli import audit_proofs, terminal
 from phase_memory.cli import options as o
 from phase_memory.cli.audit_options import (
     TIME_FORMS,
+    Kept,
+    LogSource,
     OutputFile,
     read_names,
     read_text,
@@ -42,7 +43,7 @@ OneTenant = Annotated[str | None, Option("--tenant", help="Only the calls for th
 
 
 def log(
-    source: s.LogSource,
+    source: LogSource,
     actor: Annotated[list[str] | None, Option(help="Only this actor's events.")] = None,
     operation: Annotated[
         list[str] | None, Option(help="Only this operation, as in memory.archive or memory.*")
@@ -89,7 +90,7 @@ def log(
 
 
 def trace(
-    source: s.LogSource,
+    source: LogSource,
     node: Annotated[
         str | None,
         Argument(metavar="[NODE]", help="A memory's id, a LangGraph key or an entity's name."),
@@ -154,7 +155,7 @@ def trace(
 
 
 def match(
-    source: s.LogSource,
+    source: LogSource,
     file: Annotated[
         str, Argument(metavar="[FILE]", help="Memory text, or a prompt that holds it.")
     ] = "-",
@@ -210,9 +211,9 @@ def match(
 
 
 def report(
-    source: s.LogSource,
+    source: LogSource,
     output: OutputFile = "report.html",
-    kept: s.Kept = None,
+    kept: Kept = None,
     tenant: OneTenant = None,
 ) -> None:
     """Write one self-contained page for a security review.

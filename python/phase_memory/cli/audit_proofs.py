@@ -7,9 +7,17 @@ from typing import Annotated, NoReturn
 from phase_memory.audit import LogDamaged, prove_event, verify_event
 from phase_memory.audit.query import entries, read_entry
 from phase_memory.audit.verify import count_events
-from phase_memory.cli import audit_options as s
 from phase_memory.cli import options as o
-from phase_memory.cli.audit_options import OutputFile, read_key, read_note, save
+from phase_memory.cli.audit_options import (
+    Kept,
+    Key,
+    Log,
+    LogSource,
+    OutputFile,
+    read_key,
+    read_note,
+    save,
+)
 from phase_memory.cli.commands import Argument, Option
 from phase_memory.cli.terminal import note, print_json, say
 from phase_memory.config.file import load_config
@@ -19,8 +27,8 @@ from phase_memory.ports import ArchivingSink
 
 
 def verify(
-    source: s.LogSource,
-    kept: s.Kept = None,
+    source: LogSource,
+    kept: Kept = None,
     proof: Annotated[
         str | None, Option(metavar="FILE", help="Check a proof of one event, and no log.")
     ] = None,
@@ -56,9 +64,9 @@ def verify(
 
 def checkpoint(
     output: OutputFile = "-",
-    key: s.Key = None,
-    kept: s.Kept = None,
-    log: s.Log = None,
+    key: Key = None,
+    kept: Kept = None,
+    log: Log = None,
     config: o.ConfigFile = None,
     as_json: o.AsJson = False,
 ) -> None:
@@ -67,7 +75,7 @@ def checkpoint(
     Keep it on another machine. `audit verify --checkpoint` then exposes a rollback or a rewrite of
     the events that it covers.
     """
-    with s.LogSource(key, log, None, config) as source:
+    with LogSource(key, log, None, config) as source:
         status = source.intact(kept)
     if as_json:
         print_json({"checkpoint": status.checkpoint.decode(), "sealed": status.sealed})
@@ -78,7 +86,7 @@ def checkpoint(
 
 
 def prove(
-    source: s.LogSource,
+    source: LogSource,
     operation_id: Annotated[str, Argument(metavar="OPERATION_ID")],
     output: OutputFile = "-",
     stage: Annotated[

@@ -199,20 +199,20 @@ def apply_all(
 _IDS_SHOWN, _PENDING_SHOWN = 5, 20
 
 
-def some(ids: Sequence[str], data: Mapping[str, Any]) -> str:
+def first_ids(ids: Sequence[str], data: Mapping[str, Any]) -> str:
     """`data` is an envelope's, and may have the names of a backend's items."""
     more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
     return ", ".join(data.get("names", {}).get(id, id) for id in ids[:_IDS_SHOWN]) + more
 
 
 def summary(action: Mapping[str, Any], data: Mapping[str, Any]) -> str:
-    what = action["parameters"].get("profile_id") or some(action["nodes"], data) or "edges"
+    what = action["parameters"].get("profile_id") or first_ids(action["nodes"], data) or "edges"
     if action["kind"] == "undo":
         asked = ((k, v) for k, v in action["parameters"].items() if k != "all_tenants")
         what = "the writes of " + " ".join(f"--{key} {value}" for key, value in asked)
     if action["kind"] == ERASE_SUBJECT:
         asked = action["parameters"]
-        what = some([asked["subject"]], data) + (
+        what = first_ids([asked["subject"]], data) + (
             f" (case {asked['case']})" if "case" in asked else ""
         )
         what += f" without {', '.join(asked['without'])}" if "without" in asked else ""
@@ -237,7 +237,7 @@ def show_outcome(cli: Invocation, envelope: Envelope) -> None:
             if receipt["kept"]:
                 state = f"deleted, with copies left in {' and '.join(receipt['kept'])}"
             approvers = "".join(f", approved by {name}" for name in receipt["reviewers"])
-            deleted = some(receipt["deleted"], data)
+            deleted = first_ids(receipt["deleted"], data)
             say(f"Receipt {receipt['operation_id']}: {deleted} {state}{approvers}.")
         if obligations := envelope.policy_decision.obligations:
             say(f"Obligations: {', '.join(obligations)}.")
@@ -322,10 +322,10 @@ def _applicable(
     """Approved ones first, leaving out any that another would make stale."""
     order = ["approved", "ready", *(["pending"] if marked else [])]
     due = [action for action in actions if status[action["id"]] in order]
-    return apart(sorted(due, key=lambda action: order.index(status[action["id"]])))
+    return without_overlaps(sorted(due, key=lambda action: order.index(status[action["id"]])))
 
 
-def apart(actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def without_overlaps(actions: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The deletions, and the others that touch nothing which an earlier one touches."""
     kept = []
     touched: set[tuple[Any, ...]] = set()

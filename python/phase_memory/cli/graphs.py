@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from phase_memory import Runtime
 from phase_memory.cli import options as o
 from phase_memory.cli import terminal
-from phase_memory.cli.changes import show_pending, some
+from phase_memory.cli.changes import first_ids, show_pending
 from phase_memory.cli.commands import Argument, Option
 from phase_memory.cli.options import GraphId, Invocation, NodeId, Raw
-from phase_memory.cli.recall import note_oddities, totals
+from phase_memory.cli.recall import print_notices, totals
 from phase_memory.cli.terminal import note, say
 from phase_memory.config.file import CONFIG_NAME, find_config
 from phase_memory.formats.json_text import dump_json
@@ -101,7 +101,7 @@ def export(
         note(totals(f"{data['allowed']:,} exported{' raw' if raw else ''}", data))
         if not data["allowed"] and not data["withheld"]:
             note("note: the graph has no memories in scope; check --graph and --tenant")
-        note_oddities(envelope)
+        print_notices(envelope)
 
     cli.show(envelope, for_people)
 
@@ -173,7 +173,7 @@ def events(
             event["kind"] + state,
             event["actor"],
             ", ".join(event.get("reviewers", ())),
-            some(event["nodes"], data) if "nodes" in event else f"{event['count']:,} nodes",
+            first_ids(event["nodes"], data) if "nodes" in event else f"{event['count']:,} nodes",
         )
 
     def for_people(data: dict[str, Any]) -> None:

@@ -11,8 +11,6 @@ from phase_memory.config.file import load_config
 
 app = Group(help="Rotate the workspace's keys, or go on without a lost one.")
 
-_NO_CONFIG = "`phase-memory init` makes one"
-
 
 @app.add()
 def rotate(
@@ -52,7 +50,7 @@ def rotate(
     from phase_memory.runtime.rotation import Rotation, rotate_keys
 
     rotation = Rotation(signing or not digest, digest or not signing, save, prepare)
-    envelope = rotate_keys(load_config(o.require_config(config, _NO_CONFIG)), rotation, actor=actor)
+    envelope = rotate_keys(load_config(o.require_config(config)), rotation, actor=actor)
     if as_json:
         print_json(envelope.to_dict())
     else:
@@ -107,7 +105,7 @@ def salvage(
     """
     from phase_memory.runtime.salvage import salvage
 
-    loaded = load_config(o.require_config(config, _NO_CONFIG), with_keys=False)
+    loaded = load_config(o.require_config(config), with_keys=False)
     with progress("Exporting"):
         report = salvage(loaded, folder, actor=actor)
     if as_json:

@@ -18,6 +18,8 @@ from phase_memory.model.envelope import Envelope
 from phase_memory.model.errors import ConfigError, InvalidInput
 from phase_memory.policy.context import Policy, read_policy
 
+_RUN_INIT = "`phase-memory init` makes one"
+
 File = Annotated[
     str, Argument(metavar="FILE", help="A JSON graph, a JSON array or JSONL; - for a pipe.")
 ]
@@ -61,7 +63,7 @@ def open_input(source: Path | BinaryIO, name: str) -> AbstractContextManager[Bin
         raise InvalidInput(f"cannot be read ({error.strerror})", name) from None
 
 
-def require_config(path: Path | None, remedy: str) -> Path:
+def require_config(path: Path | None, remedy: str = _RUN_INIT) -> Path:
     if not (found := path or find_config()):
         raise ConfigError(f"no {CONFIG_NAME} found; {remedy}")
     return found
@@ -137,18 +139,14 @@ class Invocation(OptionGroup):
     def runtime(self) -> Runtime:
         """For commands on the store, which a runtime without a config would forget on exit."""
         if not self.config:
-            raise ConfigError(
-                f"no {CONFIG_NAME} found, and so no store; `phase-memory init` makes one"
-            )
+            raise ConfigError(f"no {CONFIG_NAME} found, and so no store; {_RUN_INIT}")
         return self.enter_context(Runtime.from_config(self.config))
 
     def any_runtime(self) -> Runtime:
         """For commands on a file, which work without a config too."""
         if self.config:
             return self.runtime
-        note(
-            f"note: no {CONFIG_NAME} found, so no audit log is kept; `phase-memory init` makes one"
-        )
+        note(f"note: no {CONFIG_NAME} found, so no audit log is kept; {_RUN_INIT}")
         return self.enter_context(Runtime())
 
     def show(self, envelope: Envelope, for_people: Callable[[dict[str, Any]], None]) -> None:
@@ -156,6 +154,10 @@ class Invocation(OptionGroup):
             terminal.print_json(envelope.to_dict())
         else:
             for_people(envelope.data)
+
+    def default_to_all_tenants(self) -> None:
+        if "tenant" not in (context := self.caller["policy_context"]):
+            context.setdefault("all_tenants", True)
 
     def check_output(self, output: str | None) -> None:
         if self.as_json and output == "-":

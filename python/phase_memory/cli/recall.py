@@ -75,7 +75,7 @@ def compile_package(selection: Selection, cli: Invocation) -> None:
     else:
         terminal.write(data["text"].encode() + b"\n")
         note(totals(f"{len(data['selected']):,} selected", data))
-    note_oddities(envelope)
+    print_notices(envelope)
 
 
 def redact(
@@ -108,7 +108,7 @@ def redact(
         terminal.print_json(envelope.to_dict())
     else:
         note(totals(f"{envelope.data['allowed']:,} allowed", envelope.data))
-        note_oddities(envelope)
+        print_notices(envelope)
 
 
 def _print_selection(envelope: Envelope) -> None:
@@ -137,7 +137,7 @@ def _show_activation(envelope: Envelope) -> None:
         terminal.print_some(("ID", "KIND", "WHY"), rows, withheld)
         say()
     say(totals(f"{len(selected):,} selected", data))
-    note_oddities(envelope)
+    print_notices(envelope)
 
 
 def totals(first: str, data: Mapping[str, Any]) -> str:
@@ -157,7 +157,7 @@ def totals(first: str, data: Mapping[str, Any]) -> str:
     return ", ".join([first, *(f"{count:,} {what}" for count, what in parts if count)]) + "."
 
 
-def note_oddities(envelope: Envelope) -> None:
+def print_notices(envelope: Envelope) -> None:
     diagnostics = envelope.diagnostics
     # Notices follow the denials, which can be far too many to build just to skip them.
     has_denials = bool(diagnostics) and "record" in diagnostics[0]

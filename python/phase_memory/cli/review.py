@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import click
 
 from phase_memory.cli import terminal
-from phase_memory.cli.changes import apart, apply_all, summary
+from phase_memory.cli.changes import apply_all, summary, without_overlaps
 from phase_memory.cli.commands import Argument, Group, Option
 from phase_memory.cli.options import AnyGraph, Invocation, Raw
 from phase_memory.cli.terminal import note, say
@@ -149,7 +149,7 @@ def approve(
     approved = [each.data["actions"][0] for each in recorded]
     if every:
         approved = _chosen(cli, None, every, graph, ("approved",))
-    apply_all(cli, together := apart(approved))
+    apply_all(cli, together := without_overlaps(approved))
     if left := len(approved) - len(together):
         note(f"note: {left:,} not applied, as they overlap others; run this again")
 

@@ -100,7 +100,7 @@ def _conclude(data: Scan) -> None:
 
 
 def _show(data: Scan, steps: list[wording.Step], html: str | None) -> None:
-    _stress(wording.headline(data), _RED if wording.is_alarming(data) else _GREEN)
+    _say_in_style(wording.headline(data), _RED if wording.is_alarming(data) else _GREEN)
     say(wording.extent(data))
     _show_tenants(data)
     for finding in wording.GRAVE:
@@ -113,7 +113,7 @@ def _show(data: Scan, steps: list[wording.Step], html: str | None) -> None:
     more = "--html FILE and --json list" if html is None else f"{html} lists"
     say(f"{more} the first {MOST_LISTED} records of each kind.")
     say()
-    _stress("Next steps", _BOLD)
+    _say_in_style("Next steps", _BOLD)
     for number, step in enumerate(steps, 1):
         say(f"  {number}. {step.text}")
         if step.command:
@@ -143,7 +143,7 @@ def _show_finding(data: Scan, finding: str) -> None:
     most = max(1, _ROWS_SHOWN // len(shown))
     headings, rows = wording.table(data, shown, most)
     say()
-    _stress(f"Records that {FINDINGS[finding]}: {data['counts'][finding]:,}", _RED)
+    _say_in_style(f"Records that {FINDINGS[finding]}: {data['counts'][finding]:,}", _RED)
     terminal.print_table([*map(str.upper, headings)], rows, whole=True)
     # A record with values of two kinds has two rows.
     records = {
@@ -167,7 +167,7 @@ def _show_others(data: Scan) -> None:
         terminal.print_table(("MEMORIES THAT", "COUNT", "IDS"), rows)
 
 
-def _stress(text: str, style: str) -> None:
+def _say_in_style(text: str, style: str) -> None:
     """`say` lets no escape code through, so these are written around it."""
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         sys.stdout.buffer.write(f"\x1b[{style}m{printable(text)}\x1b[0m\n".encode())

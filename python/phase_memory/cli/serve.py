@@ -44,7 +44,7 @@ def serve(
         remedy = how_to_install("server")
         raise ConfigError(f"the service needs an extra ({error}); {remedy}") from None
 
-    config = require_config(config, "`phase-memory init` makes one")
+    config = require_config(config)
     settings = read_settings(config, host=host, port=port)
     with Runtime.from_config(config) as runtime:
         serving.serve(runtime, settings, link_as, note)

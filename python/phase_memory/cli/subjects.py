@@ -105,8 +105,7 @@ def erase(
     replaced too, and that memory is then withheld, since the label may have denied it. A waiting
     write that had a mention needs a new approval.
     """
-    if "tenant" not in (context := cli.caller["policy_context"]):
-        context.setdefault("all_tenants", True)
+    cli.default_to_all_tenants()
     envelope = cli.runtime.erase_subject(
         person,
         mentions=mentions or (),

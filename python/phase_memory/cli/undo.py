@@ -46,8 +46,7 @@ def undo(
     Exits 1 if something could not be searched or reached. That includes a write that was
     interrupted inside a backend; look at that memory with `show`.
     """
-    if "tenant" not in (context := cli.caller["policy_context"]):
-        context.setdefault("all_tenants", True)
+    cli.default_to_all_tenants()
     time = read_time("--since", since, timedelta())
     envelope = cli.runtime.undo(
         source=source,

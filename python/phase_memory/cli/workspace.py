@@ -87,7 +87,7 @@ def doctor(
     """
     from phase_memory.runtime.checkup import check_adapters
 
-    path = o.require_config(config, "`phase-memory init` makes one")
+    path = o.require_config(config)
     context = o.policy_context(policy, None, None, tenant, all_tenants)
     loaded = load_config(path)
     if loaded.backends and "tenant" not in context:  # whose shared items alone would say little

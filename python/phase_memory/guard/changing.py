@@ -63,7 +63,7 @@ def change_items(
 ) -> Outcome:
     """Fetch items under their locks, `prepare` a change, and make it under the store's lock."""
     # A tenant's items share a few locks, so that a large batch needs only those.
-    hashes = {(ref.tenant, crc32(ascii(ref[::2]).encode())) for ref in refs}
+    hashes = {(ref.tenant, crc32(ascii((ref.key, ref.namespace)).encode())) for ref in refs}
     parts = {(tenant, number % LOCKS_OF_A_TENANT) for tenant, number in hashes}
     if items.has_global_keys:  # two tenants must not take one key at once
         parts = {(None, number % MOST_LOCKS) for _, number in hashes}

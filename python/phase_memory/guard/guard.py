@@ -274,11 +274,12 @@ class Guard:
             readable = self._readable(ctx, present)
             flags = self._missing_sources(ctx, present)
             flags |= {ref: ["expiry"] for ref, item in present.items() if item and sets_expiry}
-            puts = {
-                ref: Put(Item(ref, *given[asked][1:3]), ref in readable, None, flags.get(ref, ()))
-                for asked, ref in refs.items()
-            }
-            return lambda change: change.put([*puts.values()])
+            placed = {ref: given[asked] for asked, ref in refs.items()}
+            puts = [
+                Put(Item(ref, item.value, item.options), ref in readable, None, flags.get(ref, ()))
+                for ref, item in placed.items()
+            ]
+            return lambda change: change.put(puts)
 
         return self._change(MemoryOperation.GRAPH_IMPORT, [*given], prepare)
 
@@ -346,7 +347,7 @@ class Guard:
         An action whose item has changed since is withdrawn. If the wrapper's context comes from a
         request, pass a scope of your own: `apply_approved({"all_tenants": True}, actor="ops")`.
         """
-        self._ledger().check()  # a store that is behind may lack approvals
+        self._require_storage().check()  # a store that is behind may lack approvals
         done, failures = self.bind(policy_context, actor)._apply_approved()
         if failures:
             raise failures[0]
@@ -399,7 +400,7 @@ class Guard:
     def _missing_sources(self, ctx: OperationContext, present: Present) -> dict[Ref, list[str]]:
         new = [ref for ref, item in present.items() if item is None]
         is_asked = new and not self._items.is_transcript  # whose keys are never chosen
-        return missing_sources(self._items, self._ledger(), ctx, new) if is_asked else {}
+        return missing_sources(self._items, self._require_storage(), ctx, new) if is_asked else {}
 
     def _change(
         self, operation: MemoryOperation, refs: list[Ref], prepare: Prepare
@@ -423,7 +424,7 @@ class Guard:
         self, operation: MemoryOperation, refs: list[Ref], prepare: Prepare
     ) -> Envelope[Any]:
         """Fetch items under their locks, and change them. Another tenant's counts as absent."""
-        storage, items = self._ledger(), self._items
+        storage, items = self._require_storage(), self._items
 
         def work(ctx: OperationContext) -> Outcome:
             meant = self._place(ctx.request.context, refs)
@@ -482,14 +483,16 @@ class Guard:
         """The actions in scope and in reach that have an unused approval."""
         scope, reach = self.scope, tuple(getattr(self._items.backend, "namespace", None) or ())
         tenants = None if scope.all_tenants else [scope.tenant or SHARED]
-        rows = self._ledger().store.read([CASE], EVERY_GRAPH, tenants, None, {*STATES} - {OPEN})
+        rows = self._require_storage().store.read(
+            [CASE], EVERY_GRAPH, tenants, None, {*STATES} - {OPEN}
+        )
         for case in (Case(**body_of(row)) for row in rows if row.group == OPEN):
             approvals = {each["review_id"] for each in case.reviews if each["approved"]}
             is_due = case.action["graph_id"] == self.name and approvals.difference(case.used)
             if is_due and case.item and ref_of(case).namespace[: len(reach)] == reach:
                 yield case
 
-    def _ledger(self) -> Storage:
+    def _require_storage(self) -> Storage:
         if self._storage is None:
             raise ConfigError("changes need a store for their reviews; add [store] to the config")
         return self._storage

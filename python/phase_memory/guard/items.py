@@ -109,7 +109,7 @@ class Items:
 
     def record(self, item: Item, added: Added = NOTHING) -> dict[str, Any]:
         """The form in which the ledger keeps an item, and from which an action's id is made."""
-        kept = records.plain(_kept(item), "item")
+        kept = records.plain(as_mapping(item), "item")
         item = item._replace(value=kept["value"])
         node = self.node(item, added)
         # Our store cannot resolve these, so a change to a derived item always needs a review.
@@ -130,7 +130,7 @@ class Items:
         except InvalidInput:
             text = repr(item.value)
         stated = NodeClass(trust_zone=_UNREADABLE, tenant=item.ref.tenant).to_dict()
-        kept = records.plain(_kept(item) | {"value": text}, "item")
+        kept = records.plain(as_mapping(item) | {"value": text}, "item")
         record = {"id": self.id(item.ref), "text": text, "item": kept}
         return record | {field: value for field, value in stated.items() if value}
 
@@ -187,7 +187,7 @@ class ItemWrites:
 
     def memory(self, write: Write) -> Memory:
         item = self._new[write.position]._replace(value=write.content)
-        return as_memory(self._items.id(item.ref), self._items.text(item), _kept(item))
+        return as_memory(self._items.id(item.ref), self._items.text(item), as_mapping(item))
 
     def id_values(self, content: Content) -> list[Any]:
         return []
@@ -211,7 +211,8 @@ def _dropped(added: Added, found: Found, item: Item) -> dict[str, Any]:
     return omitted_restrictions(records.PARSER.layout.find(added.written), found, item.value, _EVER)
 
 
-def _kept(item: Item) -> dict[str, Any]:
+def as_mapping(item: Item) -> dict[str, Any]:
+    """Its address, options and value, as a review and a classifier get them."""
     key, tenant, namespace = item.ref
     address: dict[str, Any] = {"namespace": [*namespace], "key": key}
     if not namespace:

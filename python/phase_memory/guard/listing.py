@@ -123,11 +123,8 @@ class Listing:
     def _record(self, item: Item, node: Node) -> dict[str, Any]:
         """It states every restriction where any reader of a file looks for it."""
         item = item if is_plain([item.value]) else item._replace(value=as_plain(item.value))
-        text, found, (key, _, namespace) = (
-            self._items.text(item),
-            self._items.fields(item),
-            item.ref,
-        )
+        text, found = self._items.text(item), self._items.fields(item)
+        key, _, namespace = item.ref
         record: dict[str, Any] = {"text": text}
         record |= {"namespace": [*namespace], "key": key} if namespace else {}
         record |= {name: value for name, value in node.node_class.to_dict().items() if value}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from phase_memory.guard.items import Items, _kept
+from phase_memory.guard.items import Items, as_mapping
 from phase_memory.guard.returned import Returned
 from phase_memory.model.envelope import Diagnostic, Outcome
 from phase_memory.model.errors import InvalidInput
@@ -121,9 +121,9 @@ class Reading:
         if node.kind != UNREADABLE:
             # One without a text can never be shown, but what derives from it can.
             try:
-                return as_memory(node.id, self._items.text(item), _kept(item))
+                return as_memory(node.id, self._items.text(item), as_mapping(item))
             except InvalidInput:
-                return as_memory(node.id, "", _kept(item))
+                return as_memory(node.id, "", as_mapping(item))
         return None
 
     def held(self, nodes: Sequence[Node]) -> set[Node]:

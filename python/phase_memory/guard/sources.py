@@ -32,7 +32,7 @@ def missing_sources(
         known[digests[row.id]].add(row.shelf)
     suspects = [ref for ref in new if ids[ref] in known]
     wanted: set[str] = set()
-    for tenant, namespace in {ref[1:] for ref in suspects}:
+    for tenant, namespace in {(ref.tenant, ref.namespace) for ref in suspects}:
         # A shared item can be any tenant's source, but such a caller is shown no tenant's items.
         everyones = ctx.request.context._replace(tenant=tenant, all_tenants=tenant is None)
         widened = ctx._replace(request=ctx.request._replace(context=everyones))

@@ -94,7 +94,7 @@ class Endpoint:
             tls = _tls(ca_file, client_cert_file, client_key_file)
         elif ca_file or client_cert_file or client_key_file:
             raise ConfigError("certificates are given, but the url has no TLS; use https://")
-        elif self._headers and not allow_cleartext and not _is_loopback(host):
+        elif self._headers and not allow_cleartext and not is_loopback(host):
             raise ConfigError(
                 f"the token or headers would travel to {host} unencrypted; "
                 "use https://, or set allow_cleartext = true"
@@ -178,7 +178,7 @@ def _read_retry_after(value: str) -> float:
         return 0
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     from ipaddress import ip_address
 
     try:

@@ -24,7 +24,7 @@ from phase_memory.server.settings import Grant, Proxy, Settings
 
 METRICS_ACTOR = "server:metrics"
 _MOST_CALLERS = 1024
-_STRANGERS_PER_MINUTE = 120
+_UNAUTHORIZED_PER_MINUTE = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ class Link:
         if self.is_signed_in(request):
             return response
         if self._is_used or not _same(token, self._token):
-            request.app.state.credentials.count_stranger(request)
+            request.app.state.credentials.count_unauthorized(request)
             raise unauthorized("this link is used or wrong; restart the server for a new one")
         self._is_used, is_tls = True, request.url.scheme == "https"
         response.set_cookie(
@@ -102,7 +102,7 @@ class Credentials:
         remedy = "raise requests_per_minute under [server]"
         self._rate = Rate(settings.requests_per_minute, "from this caller", remedy)
         problem = "from this address without a valid credential"
-        self._strangers = Rate(_STRANGERS_PER_MINUTE, problem, "send one")
+        self._unauthorized = Rate(_UNAUTHORIZED_PER_MINUTE, problem, "send one")
 
     async def admit(self, request: Request) -> Caller:
         """An address that sends over 120 requests in a minute without a valid credential gets 429
@@ -114,12 +114,12 @@ class Credentials:
         try:
             caller = await self._identify(request)
         except HttpError:
-            self.count_stranger(request)
+            self.count_unauthorized(request)
             raise
         return self._within_rate(caller)
 
-    def count_stranger(self, request: Request) -> None:
-        self._strangers.count(request.client and request.client.host)
+    def count_unauthorized(self, request: Request) -> None:
+        self._unauthorized.count(request.client and request.client.host)
 
     async def admit_scraper(self, request: Request) -> Caller:
         """The metrics are of all tenants. Their own token is good for nothing else."""

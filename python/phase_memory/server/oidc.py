@@ -10,8 +10,9 @@ import jwt
 import urllib3
 
 from phase_memory.model.errors import ConfigError, PhaseMemoryError
+from phase_memory.ports.endpoint import is_loopback
 from phase_memory.server.errors import HttpError, invalid_token
-from phase_memory.server.settings import Oidc, is_loopback
+from phase_memory.server.settings import Oidc
 
 # With a symmetric one, anyone could sign with the issuer's public key.
 _ALGORITHMS = [*(f"{f}{bits}" for f in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA"]

@@ -8,9 +8,10 @@ import uvicorn
 
 from phase_memory.audit import OptionalSink
 from phase_memory.model.errors import ConfigError
+from phase_memory.ports.endpoint import is_loopback
 from phase_memory.runtime import Runtime
 from phase_memory.server.app import create_app
-from phase_memory.server.settings import Settings, is_loopback
+from phase_memory.server.settings import Settings
 
 _FLUSH_SECONDS = 20.0
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -19,6 +18,7 @@ from pydantic import (
 from phase_memory.config.file import expand_variables, load_config
 from phase_memory.model.errors import ConfigError
 from phase_memory.policy.context import read_policy
+from phase_memory.ports.endpoint import is_loopback
 from phase_memory.server.errors import as_invalid_input
 
 Name = Annotated[str, Field(min_length=1)]
@@ -169,10 +169,3 @@ def read_settings(config: str | os.PathLike[str], **overrides: Any) -> Settings:
         raise ConfigError(f"{config}: {as_invalid_input(error, '[server]')}") from None
     except ConfigError as error:
         raise ConfigError(f"{config}: {error}") from None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -25,7 +25,7 @@ class Address(BaseModel):
     """Its tenant, if the visitor looks at all of them."""
 
 
-class Wish(BaseModel):
+class ChangeForm(BaseModel):
     do: Literal["label", "unlabel", "forget", "restore"]
     label: str = ""
     revision: int = 0
@@ -85,25 +85,25 @@ def prompts(visit: CurrentVisit, at: At) -> Response:
 
 
 @router.post("/memory")
-def change(visit: CurrentVisit, at: At, wish: Annotated[Wish, Form()]) -> Response:
-    visit.attempt(lambda: _ask(visit, at, wish))
+def change(visit: CurrentVisit, at: At, form: Annotated[ChangeForm, Form()]) -> Response:
+    visit.attempt(lambda: _ask(visit, at, form))
     try:
         return memory(visit, at)
     except NotFound:
         return memories(visit, at.graph)
 
 
-def _ask(visit: Visit, at: Address, wish: Wish) -> results.Changed:
+def _ask(visit: Visit, at: Address, form: ChangeForm) -> results.Changed:
     runtime, scope = visit.runtime, visit.scope(at.owner)
-    match wish.do:
+    match form.do:
         case "label":
-            return runtime.label(at.graph, at.id, add=[wish.label], **scope).data
+            return runtime.label(at.graph, at.id, add=[form.label], **scope).data
         case "unlabel":
-            return runtime.label(at.graph, at.id, remove=[wish.label], **scope).data
+            return runtime.label(at.graph, at.id, remove=[form.label], **scope).data
         case "forget":
             return runtime.request_delete(at.graph, at.id, **scope).data
         case "restore":
-            return runtime.refresh(at.graph, at.id, restore=wish.revision, **scope).data
+            return runtime.refresh(at.graph, at.id, restore=form.revision, **scope).data
 
 
 def _earlier(visit: Visit, at: Address, read: results.NodeRead) -> results.NodeRead | None:
