@@ -122,9 +122,9 @@ def _copy(session: Session, rows: Iterator[Fields]) -> None:
 
 def _encode(row: Row) -> Fields:
     shelf, graph, tenant, id, body, position, group, kind, revision, stored_at = row
-    address, long = [shelf.encode(), graph.encode(), tenant.encode(), id.encode()], None
-    if max(map(len, address)) > _LONGEST_KEY:
-        address, long = [*map(key, row.address)], address
+    address, long = (shelf.encode(), graph.encode(), tenant.encode(), id.encode()), None
+    if len(b"".join(address)) > _LONGEST_KEY and max(map(len, address)) > _LONGEST_KEY:
+        address, long = (key(shelf), key(graph), key(tenant), key(id)), [*address]
     return (*address, body, position, group.encode(), kind.encode(), revision, stored_at, long)
 
 

@@ -54,6 +54,7 @@ def check_room(size: int) -> None:
 
 
 _BACKSLASH = ord("\\")  # a number is found several times as fast as bytes are
+_SURROGATE = re.compile(rb"\\u[dD]")
 # Backslashes and whole pairs are matched too, so that neither is mistaken for a half.
 _ESCAPE = re.compile(
     rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F][0-9a-fA-F]{2}))",
@@ -77,6 +78,11 @@ def mend_json(text: bytes) -> bytes:
     if _BACKSLASH not in text:
         return text
     return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)
+
+
+def may_need_mending(text: bytes) -> bool:
+    """False if neither `mend_json` nor `without_bom` would change any part of it."""
+    return bool(_SURROGATE.search(text)) or (not text.isascii() and codecs.BOM_UTF8 in text)
 
 
 def mend_text(text: str) -> str:

@@ -19,6 +19,7 @@ from phase_memory.formats.json_text import (
     check_room,
     depth,
     has_room,
+    may_need_mending,
     mend_json,
     parse_with_halves,
     without_bom,
@@ -113,6 +114,14 @@ class Lines(NamedTuple):
         if len(text) > _LONG_LINE:  # orjson asks for this much to write it again
             check_room(20 * len(text))
         return mend_json(without_bom(text))
+
+    def texts(self) -> list[bytes]:
+        """Each `text`. Few chunks have a line that needs more than cutting out."""
+        positions = range(self.chunk.rows)
+        texts = [text for _, text in map(self.chunk.line, positions)]
+        if max(map(len, texts), default=0) > _LONG_LINE or may_need_mending(b"\n".join(texts)):
+            return [*map(self.text, positions)]
+        return texts
 
     def place(self, position: int) -> str:
         return f"{self.file}, line {self.first_line + self.chunk.line(position)[0]}"

@@ -81,7 +81,8 @@ class MemoryStore(Protocol):
     def commit(self, put: Iterable[Row], remove: Iterable[Address] = ()) -> None:
         """Remove rows, then add or replace others: all or nothing, and durably.
 
-        Called by the thread that holds the lock. `put` may be lazy and hold millions of rows.
+        Called by the thread that holds the lock. `put` may be lazy and hold millions of rows,
+        and makes them without calling the store.
         """
 
     def purge(self) -> bool:
