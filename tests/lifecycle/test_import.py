@@ -2,11 +2,15 @@
 
 import io
 import json
+import tracemalloc
 
+import orjson
 import pytest
 
 from phase_memory import InvalidInput, MemoryGraph, NotFound, Runtime
+from phase_memory.adapters.sqlite_store import SqliteStore
 from phase_memory.digest import Key
+from phase_memory.policy import write
 from stores import (
     EVERYONE,
     STORES,
@@ -478,6 +482,42 @@ def test_more_derived_nodes_take_no_more_reads_of_the_store(monkeypatch):
         return len(calls)
 
     assert reads(120) == reads(60)
+
+
+def test_lineage_adds_little_to_the_memory_that_an_import_takes(tmp_path, monkeypatch):
+    def peak(nodes, name):
+        (file := tmp_path / "nodes.jsonl").write_text("\n".join(map(json.dumps, nodes)))
+        with Runtime(store=SqliteStore(tmp_path / name)) as runtime:
+            tracemalloc.start()
+            runtime.import_graph(file, "g")
+            _, most = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+        return most
+
+    monkeypatch.setattr("phase_memory.formats.input.CHUNK_BYTES", 1 << 14)
+    monkeypatch.setenv("PHASE_MEMORY_THREADS", "1")
+    plain = [node(f"n{at}", labels=[f"w{at % 40}"]) for at in range(1500)]
+    chains = [n | {"derived_from": [f"n{at - 1}"] if at % 20 else []} for at, n in enumerate(plain)]
+    Runtime().import_graph(chains, "g")  # fills the caches, whose size is fixed
+    assert (peak(chains, "chains.db") - peak(plain, "plain.db")) / len(plain) < 1300
+
+
+def test_what_derives_from_deleted_text_waits_however_far_apart_they_stand(monkeypatch):
+    monkeypatch.setattr(write, "_CHECKED_TOGETHER", 2)
+    runtime = stocked(node("gone", "Likes tea"))
+    carry_out(runtime, runtime.request_delete("g", "gone"))
+    others = [node(f"n{at}", f"Note {at}") for at in range(3)]
+    nodes = [node("back", "Likes tea"), *others, node("child", "Drinks", derived_from=["back"])]
+    assert pending(runtime.import_graph(nodes, "g"))["nodes"] == ["back", "child"]
+
+
+@pytest.mark.parametrize(
+    "line", [b'\xef\xbb\xbf{"id":"b","text":"x"}', rb'{"id":"b","text":"x\uD83D"}']
+)
+def test_a_line_that_needs_mending_is_stored_mended(line):
+    (runtime := Runtime()).import_graph(io.BytesIO(b'{"id":"a","text":"y"}\n' + line), "g")
+    stored = [orjson.loads(row.body)["text"] for row in runtime.store.read(["node"], "g", None)]
+    assert stored == ["y", "x\ufffd" if b"D83D" in line else "x"]
 
 
 def test_a_kind_that_is_scrubbed_on_the_way_in_is_nowhere_in_the_store():

@@ -4,9 +4,10 @@ import re
 import sys
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count
+from functools import partial
+from itertools import chain, count
 from typing import Any
 
 import orjson
@@ -24,7 +25,8 @@ from phase_memory.model.node import Node, NodeClass, Source, source_ids
 from phase_memory.policy import labels
 from phase_memory.policy.write import Content, Derived, Write
 from phase_memory.recall import notices
-from phase_memory.recall.index import NO_CLASS, GraphIndex
+from phase_memory.recall.index import NO_CLASS, Classes, GraphIndex
+from phase_memory.recall.packed import ByteColumn
 from phase_memory.store import nodes, records
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import SHARED
@@ -34,7 +36,6 @@ REPEATED_ID = "has the same id as another node of its tenant; give each node its
 
 _OPENS_WITH_ID = re.compile(rb'\{\s*"id"\s*:\s*["\d]')
 _MAY_NAME_TENANT = re.compile(rb'"tenant"|\\u00[67]')
-_UP_TO_A_BRACE = re.compile(rb"[^{}]*[{}]")
 _DELETION_NOTE = backups.KEY.encode()
 
 
@@ -53,7 +54,7 @@ class ImportBatch(StoredForm):
         self.kinds = [*map(sys.intern, index.kinds.to_list()), *[""] * rest]
         self.ids = index.ids.to_list() + [""] * rest
         self.class_numbers = index.class_numbers + array("i", [NO_CLASS] * rest)
-        self.derived = [at for at, node in index.linked.items() if node.sources]
+        self.derived = array("i", (at for at, node in index.linked.items() if node.sources))
         self.node_classes = [self._owned(each, n) for n, each in enumerate(index.classes)]
         by_class = [*(each.tenant or SHARED for each in self.node_classes), SHARED]
         self.owners = list(map(by_class.__getitem__, self.class_numbers))
@@ -66,9 +67,10 @@ class ImportBatch(StoredForm):
             raise InvalidInput(f"{REPEATED_ID} (see {index.place(first)})", index.place(at))
         self._ending = b',"tenant":' + orjson.dumps(tx.tenant) + b"}"
         self._rewritten: dict[int, bytes] = {}
-        self._source_classes: dict[int, tuple[bytes, ...]] = {}
-        """The JSON that ends a record, in pieces that records share. It can outgrow the input."""
-        self._pieces: dict[bytes, bytes] = {}
+        self._source_classes = ByteColumn()
+        """The JSON that ends a record, with numbers for classes. In full it outgrows the input."""
+        self._saved = Classes()
+        self._saved_fields: list[dict[str, Any]] = []
         self.replaced: dict[int, tuple[Stored, bool]] = {}
         """The stored node that a record replaces, and whether the importer may read it."""
         self.replaces_untrusted: set[int] = set()
@@ -89,8 +91,9 @@ class ImportBatch(StoredForm):
 
     def bodies(self) -> Iterator[bytes]:
         """Each record's JSON, as it is to be stored."""
-        for at, text in enumerate(self._as_given()):
-            yield self._body(at, text)
+        if not (self._rewritten or self._unowned or self.derived):
+            return self._as_given()
+        return map(self._body, count(), self._as_given())
 
     def record(self, at: int) -> dict[str, Any]:
         record: dict[str, Any] = parse_json(self._body(at, self._given(at)), "record")
@@ -171,17 +174,22 @@ class ImportBatch(StoredForm):
         self._rewritten[at] = records.check_size(dump_json(record))
         self._source_classes.pop(at, None)
 
-    def add_source_classes(self, at: int, classes: dict[str, list[Any]]) -> None:
+    def add_source_classes(self, at: int, saved: Mapping[str, Sequence[NodeClass]]) -> None:
+        numbered = dump_json({id: self._saved.numbers(classes) for id, classes in saved.items()})
+        self._saved_fields += (each.to_dict() for each in self._saved[len(self._saved_fields) :])
         if "source_classes" in (record := self.record(at)):  # as null, and no key may stand twice
-            self.set(at, record | {"source_classes": classes})
+            self.set(at, record | {"source_classes": self._in_full(numbered)})
             return
-        pieces = _UP_TO_A_BRACE.findall(dump_json(classes))
-        self._source_classes[at] = tuple(map(self._pieces.setdefault, pieces, pieces))
+        self._source_classes[at] = numbered
         records.check_size(self._body(at, self._given(at)))
 
+    def _in_full(self, numbered: bytes) -> dict[str, list[dict[str, Any]]]:
+        fields = self._saved_fields.__getitem__
+        return {id: [*map(fields, numbers)] for id, numbers in orjson.loads(numbered).items()}
+
     @cached
-    def nodes_by_tenant(self) -> dict[str, list[int]]:
-        positions = defaultdict(list)
+    def nodes_by_tenant(self) -> Mapping[str, Sequence[int]]:
+        positions: dict[str, array[int]] = defaultdict(partial(array, "i"))
         for at, tenant in enumerate(self.owners):
             if at not in self.edges:
                 positions[tenant].append(at)
@@ -215,7 +223,7 @@ class ImportBatch(StoredForm):
     def _as_given(self) -> Iterator[bytes]:
         if not self.index.chunks:
             return iter(self._dumped)
-        return (lines.text(at) for lines in self.index.chunks for at in range(lines.chunk.rows))
+        return chain.from_iterable(lines.texts() for lines in self.index.chunks)
 
     def _given(self, at: int) -> bytes:
         return self.index.text(at) if self.index.chunks else self._dumped[at]
@@ -231,7 +239,8 @@ class ImportBatch(StoredForm):
         else:
             body = given[:-1] + self._ending if self.class_numbers[at] in self._unowned else given
         if at in self._source_classes:
-            return b"".join([body[:-1], b',"source_classes":', *self._source_classes[at], b"}"])
+            saved = self._in_full(self._source_classes[at])
+            return b'%b,"source_classes":%b}' % (body[:-1], dump_json(saved))
         return body
 
     def _irregular(self) -> Collection[int]:
@@ -289,9 +298,10 @@ class ImportBatch(StoredForm):
 
     @cached
     def _other_names(self) -> dict[str, list[int]]:
-        positions = defaultdict(list)
-        for at, node in self.index.linked.items():
-            for name in {node.link, *node.aliases}:
+        positions, linked = defaultdict(list), self.index.linked
+        others = {name for n in linked.values() for name in (n.link, *n.aliases) if name != n.id}
+        for at, node in linked.items() if others else ():
+            for name in others.intersection((node.link, *node.aliases)):
                 positions[name].append(at)
         for at, id in enumerate(self.ids if positions else ()):
             if id in positions and at not in positions[id]:

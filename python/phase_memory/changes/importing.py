@@ -3,6 +3,7 @@
 A clean line is stored as it is and never parsed in Python, which is what makes imports fast.
 """
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -15,12 +16,13 @@ from phase_memory.changes.import_batch import ImportBatch
 from phase_memory.model.cached import cached
 from phase_memory.model.envelope import Outcome
 from phase_memory.model.errors import InvalidInput, Refusal
-from phase_memory.model.node import Node, NodeClass, Source, source_ids
+from phase_memory.model.node import Source, source_ids
 from phase_memory.model.operations import MemoryOperation
 from phase_memory.policy.read import ALLOWED
 from phase_memory.policy.write import check_write
 from phase_memory.ports import Row
-from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.index import GraphIndex, lineage_node
+from phase_memory.recall.packed import PackedNodes
 from phase_memory.store import entities, nodes, origins, records, stamps
 from phase_memory.store.nodes import Stored
 from phase_memory.store.rows import (
@@ -47,14 +49,6 @@ def import_graph(
     tx.writes.save(mark, tx.operation_id)
     outcome = _Import(tx, graph, ImportBatch(tx, index), is_migration=True).run()
     return outcome._replace(data=outcome.data | {"repeated": False})
-
-
-def _lineage(node: Node, classes: dict[NodeClass, NodeClass]) -> Node:
-    """Only what lineage needs of a node. All nodes share the one copy of each of `classes`."""
-    one = classes.setdefault
-    sources = tuple(Source(id, tuple(map(one, saved, saved))) for id, saved in node.sources)
-    node_class = one(node.node_class, node.node_class)
-    return Node(node.id, "", 0, "", node_class, sources, None, False, node.id, ())
 
 
 class _Import:
@@ -102,6 +96,7 @@ class _Import:
         added = self._add_nodes()
         self._add_edges(edges)
         self._record_origins(added, edges)
+        self._link_derived()  # last, so that its memory is not needed beside the origins'
         return self._report(added, len(edges))
 
     def _positions(self) -> Iterator[int]:
@@ -209,25 +204,30 @@ class _Import:
         return record | kept, "updated_at" not in stated
 
     def _save_source_classes(self) -> None:
-        batch, index = self._batch, self._batch.index
-        derived = [at for at in batch.derived if self._new[at]]
-        wanted = index.references() if derived else set()
-        classes: dict[NodeClass, NodeClass] = {}
-        known: dict[tuple[str, str], Node] = {
-            (batch.owners[at], batch.ids[at]): _lineage(batch.node(at), classes)
-            for at in (self._positions() if wanted else ())
-            if batch.ids[at] in wanted and nodes.is_safe_to_copy(self._tx, batch.record(at))
-        }
+        batch = self._batch
+        derived = array("i", filter(self._new.__getitem__, batch.derived))
+        known: PackedNodes[tuple[str, str]] = PackedNodes({})
+        for at in self._new_sources() if derived else ():
+            if nodes.is_safe_to_copy(self._tx, record := batch.record(at)):
+                known[batch.owners[at], batch.ids[at]] = records.read_node(record)
         for tenant in {batch.owners[at] for at in derived} if self._stocked else ():
             own = (batch.node(at) for at in derived if batch.owners[at] == tenant)
-            known |= nodes.source_nodes(self._tx, self._graph, tenant, own)
+            known.update(nodes.source_nodes(self._tx, self._graph, tenant, own))
         for at in derived:
             record = batch.record(at)
-            if "source_classes" not in records.PARSER.layout.find(record):
-                if saved := nodes.source_classes(records.read_node(record), known):
-                    batch.add_source_classes(at, saved)
+            if "source_classes" in records.PARSER.layout.find(record):
+                continue
+            if saved := nodes.classes_to_save(node := records.read_node(record), known):
+                batch.add_source_classes(at, saved)
                 if (address := (batch.owners[at], batch.ids[at])) in known:
-                    known[address] = _lineage(batch.node(at), classes)
+                    sources = tuple(Source(id, saved.get(id or "", ())) for id, _ in node.sources)
+                    known[address] = lineage_node(node.id, node.node_class, sources)
+
+    def _new_sources(self) -> Iterable[int]:
+        """The new nodes from which another in the input derives."""
+        batch = self._batch
+        wanted = {id for at in batch.derived for id in batch.source_ids(at)}
+        return array("i", (at for at in self._positions() if batch.ids[at] in wanted))
 
     def _flag_new_sources(self, tenant: str) -> None:
         """A new node with the id of a stored node's source would take that source's place."""
@@ -313,7 +313,6 @@ class _Import:
         groups = [*map(by_class.__getitem__, batch.class_numbers)]
         for at in filter(plain.__getitem__, batch.derived):
             groups[at] = nodes.DERIVED
-            nodes.link(tx, (NODE, graph, batch.owners[at], batch.ids[at]), batch.source_ids(at))
         # A column for each field of `Row`, since a loop in Python would be most of the work.
         columns = zip(
             repeat(NODE),
@@ -356,7 +355,7 @@ class _Import:
         is_shared = added.total() > _MOST_OWN_ORIGINS and not own.sources
         for tenant in dict.fromkeys([*added, *(batch.owners[at] for at in edges)]):
             derived = (at for at in batch.derived if self._new[at] and batch.owners[at] == tenant)
-            built_on = {batch.ids[at]: batch.source_ids(at) for at in derived}
+            built_on = {batch.ids[at]: tuple(batch.source_ids(at)) for at in derived}
             stamps = {} if is_shared else dict.fromkeys(self._new_of(tenant), own)
             stamps |= origins.of_derived(tx, graph, tenant, built_on)
             for id, origin in stamps.items():
@@ -368,6 +367,12 @@ class _Import:
             if is_shared:
                 address = (IMPORT, graph, tenant, str(self._first))
                 tx.writes.save(address, own.to_dict(), tx.writes.positions(0))
+
+    def _link_derived(self) -> None:
+        batch = self._batch
+        for at in filter(self._new.__getitem__, batch.derived):
+            referrer = NODE, self._graph, batch.owners[at], batch.ids[at]
+            nodes.link(self._tx, referrer, batch.source_ids(at))
 
     def _request_deletions(self) -> list[Decided]:
         batch = self._batch

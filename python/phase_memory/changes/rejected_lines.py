@@ -25,6 +25,7 @@ from phase_memory.model.node import NodeClass, source_ids
 from phase_memory.policy import write
 from phase_memory.recall import notices
 from phase_memory.recall.index import NO_CLASS, GraphIndex
+from phase_memory.recall.packed import ByteColumn, PackedNodes
 from phase_memory.store.rows import SHARED
 from phase_memory.store.transaction import with_shared
 
@@ -106,6 +107,7 @@ def _unfit_to_store(index: GraphIndex, owners: list[str]) -> dict[int, str]:
 
 def _without(whole: GraphIndex, skipped: Collection[int], key: Key) -> GraphIndex:
     good = GraphIndex(RecordParser(whole.parser.layout, key.opaque_ids))
+    good.linked = PackedNodes(ByteColumn())
     nodes = [at for at in range(len(whole.ids)) if at not in skipped]
     if whole.document:
         edges = [at for at in whole.edges if at >= len(whole.ids) and at not in skipped]

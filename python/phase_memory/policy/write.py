@@ -5,7 +5,7 @@ and asks it for the records that it may concern, so that a bulk import need not 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -40,6 +40,7 @@ IS_REDACTED = (
     "is a redacted record, or has a placeholder for a policy field; "
     "import the original, or a raw export (export --raw)"
 )
+_CHECKED_TOGETHER = 20_000
 _HAS_PLACEHOLDER = (
     "has a [REDACTED] placeholder, which is not the value that it stood for; "
     "give the real value, or leave it out"
@@ -204,21 +205,31 @@ def flag_deleted_content(writer: Writer, batch: Batch) -> None:
     """
     if not writer.history.has_deletions:
         return
-    by_tenant = defaultdict(list)
-    for write in batch.all():
-        text = batch.text(write.content)
-        is_new = text is not None and comparable(text) not in map(comparable, write.present_texts)
-        by_tenant[write.tenant].append((write._replace(content={}), text if is_new else None))
     history = writer.history
-    for tenant, writes in by_tenant.items():
+    flagged: dict[str, set[str]] = defaultdict(set)
+    for tenant, writes in _with_new_texts(batch):
         texts = history.deleted_texts(tenant, {text for _, text in writes if text is not None})
         own = history.deleted_ids(tenant, {write.new_id for write, _ in writes if write.new_id})
         gone = history.deleted_ids(tenant, {id for write, _ in writes for id in write.refers_to})
         gone -= history.stored_ids(tenant, gone)
         for write, text in writes:
-            if text in texts or write.new_id in own or not gone.isdisjoint(write.refers_to):
+            is_made_from_it = any(id in gone or id in flagged[tenant] for id in write.refers_to)
+            if text in texts or write.new_id in own or is_made_from_it:
                 batch.flag(write.position, "deleted_content")
-                gone.add(write.new_id or "")  # so what derives from this one waits with it
+                flagged[tenant].add(write.new_id or "")  # what derives from this one waits with it
+
+
+def _with_new_texts(batch: Batch) -> Iterator[tuple[str, list[tuple[Write, str | None]]]]:
+    """Each tenant's writes in order, and only some at a time, since all texts may not fit."""
+    by_tenant: dict[str, list[tuple[Write, str | None]]] = defaultdict(list)
+    for number, write in enumerate(batch.all(), 1):
+        text = batch.text(write.content)
+        is_new = text is not None and comparable(text) not in map(comparable, write.present_texts)
+        by_tenant[write.tenant].append((write._replace(content={}), text if is_new else None))
+        if number % _CHECKED_TOGETHER == 0:
+            yield from by_tenant.items()
+            by_tenant.clear()
+    yield from by_tenant.items()
 
 
 def flag_erased_people(writer: Writer, batch: Batch) -> None:
@@ -231,12 +242,17 @@ def flag_erased_people(writer: Writer, batch: Batch) -> None:
             batch.flag(write.position, "deleted_content")
 
 
-def flag_pending_deletions(writer: Writer, batch: Batch) -> None:
-    """A deletion that gained a derived node would have to be asked for again."""
-    ahead = writer.history.deletions_ahead
+def _sources_by_tenant(batch: Batch) -> dict[str, set[str]]:
     named: dict[str, set[str]] = defaultdict(set)
     for write, _, sources in batch.deriving():
         named[write.tenant].update(sources)
+    return named
+
+
+def flag_pending_deletions(writer: Writer, batch: Batch) -> None:
+    """A deletion that gained a derived node would have to be asked for again."""
+    ahead = writer.history.deletions_ahead
+    named = _sources_by_tenant(batch)
     for write in batch.referring():
         named[write.tenant].update(write.refers_to)
     # Usually no deletion waits, and one query for each tenant is enough to show that.
@@ -275,18 +291,22 @@ def quarantine_derived(writer: Writer, batch: Batch) -> None:
 
     Its source alone would withhold it only until someone overwrites that source.
     """
+    named = _sources_by_tenant(batch)
+    untrusted = {tenant: writer.history.untrusted_ids(tenant, named[tenant]) for tenant in named}
+    if not any(untrusted.values()):
+        return
     children: dict[str, dict[str, list[tuple[int, str | None]]]] = defaultdict(dict)
     for write, id, sources in batch.deriving():
         for source in sources:
             children[write.tenant].setdefault(source, []).append((write.position, id))
     positions = set()
     for tenant, by_source in children.items():
-        waiting = [*writer.history.untrusted_ids(tenant, by_source)]
+        waiting = [*untrusted[tenant]]
         while waiting:
             for position, id in by_source.pop(waiting.pop(), ()):
                 positions.add(position)
                 waiting += filter(None, [id])
-    for write, _, _ in batch.deriving() if positions else ():
+    for write, _, _ in batch.deriving():
         if write.position in positions:
             is_in_zone = read_class(batch.fields(write.content)).trust_zone == UNTRUSTED_ZONE
             if not (is_in_zone or _put_in_zone(batch, write)):

@@ -18,6 +18,7 @@ from phase_memory.model.errors import InvalidInput
 from phase_memory.model.node import Record
 from phase_memory.recall.bad_records import Skips
 from phase_memory.recall.index import GraphIndex
+from phase_memory.recall.packed import ByteColumn, PackedNodes
 
 
 class MemoryGraph:
@@ -105,13 +106,18 @@ def mended(source: Source, *, strict: bool = False) -> Source:
 
 
 def build_index(
-    source: Source, layout: Layout, key: Key, *, skip_invalid: bool = False
+    source: Source, layout: Layout, key: Key, *, skip_invalid: bool = False, packed: bool = False
 ) -> GraphIndex:
-    """With `skip_invalid`, repeated ids are for the caller to deal with."""
+    """With `skip_invalid`, repeated ids are for the caller to deal with.
+
+    `packed` makes derived nodes smaller, and slower to look at.
+    """
     if isinstance(source, MemoryGraph):
         return source._index(layout, key, skip_invalid=skip_invalid)
     skips = Skips(source, skip_invalid=skip_invalid)
     index = GraphIndex(RecordParser(layout, key.opaque_ids), skips)
+    if packed:
+        index.linked = PackedNodes(ByteColumn())
     if isinstance(source, Document):
         index.add_document(source)
         records = len(source.nodes) + len(source.edges)

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from datetime import datetime
@@ -82,6 +82,11 @@ def in_rank_order(first: list[int], total: int, more: Callable[[int], list[int]]
         done = len(ranked)
 
 
+def lineage_node(id: str, node_class: NodeClass, sources: tuple[Source, ...]) -> Node:
+    """With only the fields that lineage needs."""
+    return Node(id, "", 0, "", node_class, sources, None, False, id, (id, *source_ids(sources)))
+
+
 class GraphIndex:
     """The records of one input, by position. It serves every reader, whatever their policy.
 
@@ -108,7 +113,7 @@ class GraphIndex:
         self.unreadable: set[int] = set()
         """A backend's items whose policy cannot be read. Each has an unknown source."""
         self.edges: dict[int, Edge] = {}
-        self.linked: dict[int, Node] = {}
+        self.linked: MutableMapping[int, Node] = {}
         """The nodes that have sources or other names. Their other fields are in the columns."""
         self.chunks: list[Lines] = []
         """The records as text, if they came from JSONL."""
@@ -189,11 +194,8 @@ class GraphIndex:
         if node := self.linked.get(position):
             self.linked[position] = node._replace(sources=node.sources + sources)
         else:
-            id, node_class = self.ids[position], self.classes[self.class_numbers[position]]
-            handles = id, *source_ids(sources)
-            self.linked[position] = Node(
-                id, "", 0, "", node_class, sources, None, False, id, handles
-            )
+            node_class = self.classes[self.class_numbers[position]]
+            self.linked[position] = lineage_node(self.ids[position], node_class, sources)
 
     def copy(self) -> Self:
         """A copy whose classes can be changed. Every cache that depends on them is dropped."""
@@ -202,7 +204,7 @@ class GraphIndex:
             vars(other).pop(name, None)
         other.classes, other.class_numbers = Classes(), self.class_numbers[:]
         other.classes.numbers(self.classes)
-        other.linked, other.edges = self.linked.copy(), self.edges.copy()
+        other.linked, other.edges = dict(self.linked), self.edges.copy()
         other.labels, other.judged, other.active = {}, None, None
         other.asked, other.labelled, other._reduced = Latest(), Latest(), Latest()
         return other

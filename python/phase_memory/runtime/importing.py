@@ -22,7 +22,8 @@ def import_source(
     if graph in backends.tables:
         raise InvalidInput("a backend is written through its wrapper; name another graph")
     key = ctx.release.key
-    index = build_index(checked_copy(source), ctx.reader.layout, key, skip_invalid=skip_invalid)
+    copy = checked_copy(source)
+    index = build_index(copy, ctx.reader.layout, key, skip_invalid=skip_invalid, packed=True)
     good, skipped = rejected_lines.good_records(index, key, ctx.request.context.tenant)
     return storage.change(
         lambda tx: skipped.added_to(importing.import_graph(tx, graph, good, once)), ctx

@@ -220,6 +220,14 @@ def with_source_classes(tx: Transaction, graph: str, record: dict[str, Any]) -> 
 
 
 def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[str, list[Any]]:
+    """`classes_to_save`, as a record states them."""
+    saved = classes_to_save(node, known)
+    return {id: [each.to_dict() for each in classes] for id, classes in saved.items()}
+
+
+def classes_to_save(
+    node: Node, known: Mapping[tuple[str, str], Node]
+) -> dict[str, tuple[NodeClass, ...]]:
     """For each source, its class and those of its ancestors. `known` is by tenant and id.
 
     A source with too many gets none, or a chain would grow with the square of its length. The node
@@ -247,7 +255,7 @@ def source_classes(node: Node, known: Mapping[tuple[str, str], Node]) -> dict[st
                     waiting.append(further)
         else:
             if start.id and len(classes) <= MOST_SAVED:
-                saved[start.id] = [each.to_dict() for each in classes]
+                saved[start.id] = tuple(classes)
     return saved
 
 

@@ -8,6 +8,7 @@ nothing is withheld or deleted because of it.
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from phase_memory.formats.json_text import dump_json
@@ -26,6 +27,7 @@ WRITE = "write"
 _STATEMENT_ENDS = re.compile(r'[\n"]|[.!?;](?:\s|$)|[。！？]')
 _SHORTEST_STATEMENT = 12
 _FEWEST_WORDS = 4
+_NAMED_TOGETHER = 4096
 _NAMING_FIELDS = ("id", "key", "namespace", "user_id", "tenant", "labels", "tags", "derived_from")
 
 
@@ -182,12 +184,23 @@ def facts(
     **others: Any,
 ) -> dict[str, Any]:
     """For `Transaction.remember`."""
-    ids = [*{*replaced, *built_on, *(id for each in built_on.values() for id in each)}]
-    name = dict(zip(ids, tx.pseudonymize(ids), strict=True))
+    # An import can bring millions, so only the few unsafe ones are kept.
+    ids = chain(replaced, built_on, chain.from_iterable(built_on.values()))
+    unsafe: dict[str, str] = {}
+    while some := [*islice(ids, _NAMED_TOGETHER)]:
+        unsafe.update(
+            (id, new) for id, new in zip(some, tx.pseudonymize(some), strict=True) if id != new
+        )
+
+    def name(id: str) -> str:
+        return unsafe.get(id, id)
+
+    if unsafe:
+        built_on = {name(id): [*map(name, each)] for id, each in built_on.items()}
     stated = {
         "origin": origin.to_dict(),
-        "replaced": {name[id]: revision for id, revision in replaced.items()},
-        "built_on": {name[id]: [name[p] for p in each] for id, each in built_on.items() if each},
+        "replaced": {name(id): revision for id, revision in replaced.items()},
+        "built_on": {id: tuple(each) for id, each in built_on.items() if each},
     }
     return {WRITE: stated | {key: value for key, value in others.items() if value}}
 

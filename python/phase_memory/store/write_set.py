@@ -80,9 +80,11 @@ class WriteSet:
     def link(self, target: str, referrer: Address, *, holds: bool = True) -> None:
         """Note that a node or an edge refers to the node with this opaque id, or no longer does."""
         shelf, graph, tenant, id = referrer
-        self._links.setdefault((graph, tenant), {}).setdefault(target, []).append(
-            (shelf, id, holds)
-        )
+        targets = self._links.setdefault((graph, tenant), {})
+        if target in targets:
+            targets[target].append((shelf, id, holds))
+        else:  # most have one, and appending would make room for four
+            targets[target] = [(shelf, id, holds)]
 
     def leave_no_stamp(self, tenant: str) -> None:
         """For a tenant whose every row is removed, its stamps included."""
