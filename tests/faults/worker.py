@@ -6,6 +6,7 @@ Its arguments are the config, a folder for outputs, a seed, and how many seconds
 
 import gc
 import json
+import linecache
 import logging
 import random
 import resource
@@ -24,6 +25,7 @@ from operations import Operations
 from phase_memory import PhaseMemoryError, Runtime
 from phase_memory.config.file import load_config, load_key
 from phase_memory.config.plugins import activate
+from phase_memory.guard.items import _bare_node
 from phase_memory.integrations.markdown import MarkdownBackend
 
 THREADS, STEPS, STORIES = 2, 12, 2
@@ -169,7 +171,11 @@ def work_a_round(runtime, backend, graph, folder, seed):
 
 def report_resources(runtime):
     runtime.sinks[0].close()  # so that no checkpoint is being written
-    runtime._storage.snapshots.clear()  # bounded, but it fills with each new graph
+    # These are bounded, but fill with each new graph, run, tenant and traceback.
+    runtime._storage.snapshots.clear()
+    runtime._opened.pop("runs", None)
+    _bare_node.cache_clear()
+    linecache.clearcache()
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     report(
