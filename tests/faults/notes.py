@@ -69,9 +69,12 @@ class Note:
             yield (asked := self._guard.delete(self._key))
         yield from self._approve(pending(asked), None)
         self._say(erased=self._texts)
-        if self._rng.random() < 0.5:
-            self._say(erased=[])  # the ledger holds it while it waits
-            yield self._guard.put(self._key, {"text": self._texts[-1]})
+        self._search()
+
+    def bring_back(self):
+        yield from self.delete()
+        self._say(erased=[])  # the ledger holds it while it waits
+        yield self._guard.put(self._key, {"text": self._texts[-1]})
         self._search()
 
     def plant(self):
