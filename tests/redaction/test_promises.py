@@ -97,6 +97,34 @@ def test_twins_agree_where_a_replacement_changes_what_a_line_is():
         assert assert_twins_agree(lambda each=each: scrub(each)).endswith("[REDACTED:secret]")
 
 
+def test_a_value_is_found_at_every_offset_and_at_the_end():
+    texts = [" " * at + "pin: 4821" + end for at in range(300) for end in ("", " " * 20)]
+    assert scrub_many(texts) == [text.replace("4821", "[REDACTED:password]") for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("harmless", "sensitive"),
+    [
+        ("ann%41example.com", "ann%40example.com"),
+        ("4111111111111112", "4111111111111111"),
+        (r"ann\u0041example.com", r"ann\u0040example.com"),
+    ],
+)
+def test_a_text_is_not_spared_for_one_that_differs_in_its_digits(harmless, sensitive):
+    assert scrub(harmless) == harmless
+    assert scrub(sensitive) != sensitive
+
+
+def test_twins_agree_on_ids_under_any_key_and_after_any_word():
+    ids = [fill(id) for id in ("{h32}", "{h31}g", "{h128}", "{h129}", "{h8}-{h4}-{h4}-{h4}-{h12}")]
+    ids += [ids[-1][:at] + "-" + ids[-1][at + 1 :] for at in (0, 20, 35)]
+    words = ["", "Key ", "OpenAI ", "ключ ", "subscriptionKey ", "x" * 14 + "Token ", "ID "]
+    words += [letter * count + "token: " for letter in "aA" for count in (10, 11, 12, 130)]
+    texts = [word + id for word in words for id in ids]
+    for key in KEYS:
+        assert_twins_agree(lambda key=key: everything_about(texts, [key] * len(texts)))
+
+
 def test_scrubbing_twice_changes_nothing():
     once = scrub_many(many_mutated(1000))
     assert scrub_many(once) == once

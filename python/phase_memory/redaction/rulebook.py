@@ -117,11 +117,12 @@ class _Reader:
         vetoes = [pattern("but_not"), "[^=]{0,40}[a-z]" if entry.get("upper_case") else ""]
         triggers = entry.get("triggers", [])
         triggers = triggers.split("|") if isinstance(triggers, str) else triggers
+        starts_word = entry.get("starts_word") and "back" not in entry
         return Rule(
             kind=entry["kind"],
             triggers=shapes(triggers, cased=entry.get("cased", False)),
             pattern=main,
-            not_behind=_WORD_LETTERS if entry.get("starts_word") and "back" not in entry else b"",
+            not_behind=_WORD_LETTERS if starts_word else entry.get("not_behind", "").encode(),
             back=pattern("back"),
             not_after=pattern("not_after"),
             but_not="|".join(filter(None, vetoes)),

@@ -14,8 +14,8 @@ const SHORTEST_RUN: usize = 16;
 const RUN_SIGHT: usize = 128;
 pub const LONGEST_ID: usize = RUN_SIGHT;
 const LEAST_SURPRISE: i32 = 6;
-const ID_SURPRISE: i32 = 12;
-const CLUE_SIGHT: usize = 128;
+pub const ID_SURPRISE: i32 = 12;
+pub const CLUE_SIGHT: usize = 128;
 const CLUE_REACH: i32 = 4;
 const PAUSE: i32 = 2;
 /// A telling word makes the ambiguous one after it certain, as in "Stripe key".
@@ -124,7 +124,7 @@ impl Vocabulary {
         caches: &mut Caches,
     ) -> Option<Run> {
         let run = &text[span.start..span.end.min(span.start + RUN_SIGHT)];
-        let is_id = span.len() <= LONGEST_ID && is_id(run);
+        let is_id = is_id(&text[span.clone()]);
         let mut surprise = ID_SURPRISE;
         if !is_id {
             let of = |pair: &[u8]| {
@@ -190,9 +190,9 @@ impl Vocabulary {
         let mut behind = &text[text.len().saturating_sub(CLUE_SIGHT)..];
         let (mut distance, mut evidence, mut step) = (0, 0, 0);
         while distance < CLUE_REACH
-            && let Some(word) = pop_word(&mut behind)
+            && let Some(token) = pop_token(&mut behind)
         {
-            let weight = self.weight(word, behind);
+            let weight = self.weight(token, behind);
             match weight {
                 Some(weight) if weight + distance < 0 => {
                     return if evidence > 0 { evidence } else { -1 };
@@ -201,9 +201,9 @@ impl Vocabulary {
                 Some(weight) => evidence = evidence.max(weight - distance),
                 None => {}
             }
-            step = match word {
-                b"," if step != PAUSE => PAUSE,
-                [_, _, ..] if weight != Some(0) => 1,
+            step = match token.length {
+                1 if token.word == Token::PAUSE.word && step != PAUSE => PAUSE,
+                2.. if weight != Some(0) => 1,
                 _ => continue,
             };
             distance = (distance + step).max(behind_name).min(farthest);
@@ -213,24 +213,27 @@ impl Vocabulary {
 
     /// Whether the last word of `text` speaks of a credential or names a service.
     fn is_telling(&self, mut text: &[u8]) -> bool {
-        pop_word(&mut text).and_then(|word| self.weight(word, text)) >= Some(TELLING)
+        pop_token(&mut text).and_then(|token| self.weight(token, text)) >= Some(TELLING)
     }
 
-    #[inline]
-    fn weight(&self, letters: &[u8], mut behind: &[u8]) -> Option<i32> {
-        let (word, sieve) = (Word::new(letters), &self.last_letters);
+    #[inline(always)]
+    fn weight(&self, token: Token, behind: &[u8]) -> Option<i32> {
+        let (word, sieve) = (token.word, &self.last_letters);
         let may_have_ending = sieve.may_hold(!word.last(3));
         (may_have_ending | sieve.may_hold(word.last(6))).then_some(())?;
+        self.look_up(token, behind, may_have_ending)
+    }
+
+    fn look_up(&self, token: Token, mut behind: &[u8], may_have_ending: bool) -> Option<i32> {
         // Capitals may end a name, as in OpenAI. Other short words would spell one by chance.
-        let is_short = letters.len() <= 2;
-        let may_end_name = is_short && letters.iter().all(u8::is_ascii_uppercase);
+        let (word, is_short) = (token.word, token.length <= 2);
         let own = self.weights.get(&word);
-        if own == Some(&0) || is_short && !may_end_name {
+        if own == Some(&0) || is_short && !token.is_capitals {
             return own.copied();
         }
-        let first = pop_word(&mut behind)
-            .filter(|first| !is_short || first.len() + letters.len() >= SHORTEST_COMPOUND);
-        let both = first.map(|first| word.after(Word::new(first)));
+        let first = pop_token(&mut behind)
+            .filter(|first| !is_short || first.length + token.length >= SHORTEST_COMPOUND);
+        let both = first.map(|first| word.after(first.word));
         let ending = || self.endings.iter().find(|each| word.ends_with(each.0));
         let weight = both.and_then(|both| self.weights.get(&both)).or(own);
         weight
@@ -239,43 +242,92 @@ impl Vocabulary {
     }
 }
 
-/// Takes the last word off a text. Any pause is a comma, a number counts as a word, and
-/// a placeholder ends the search.
-#[inline(always)]
-fn pop_word<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let is_small = |byte: &u8| matches!(byte, b'a'..=b'z' | 0x80..0xf0);
-    loop {
-        let (last, rest) = text.split_last()?;
-        let start = if is_small(last) {
-            let other = rest.iter().rposition(|byte| !is_small(byte));
-            other.map_or(0, |at| at + usize::from(!rest[at].is_ascii_uppercase()))
-        } else if last.is_ascii_uppercase() {
-            let other = rest.iter().rposition(|byte| !byte.is_ascii_uppercase());
-            other.map_or(0, |at| at + 1)
-        } else {
-            *text = rest;
-            match (rest.last(), *last) {
-                (_, PLACEHOLDER) => return None,
-                (_, b'\n' | 0x0b | b',' | b';') | (Some(b'.'), b' ') => return Some(b","),
-                (Some(b'0'..=b'9'), b' ') => return Some(b"0 "),
-                _ => continue,
-            }
-        };
-        let word;
-        (*text, word) = text.split_at(start);
-        return Some(word);
+/// A word, a number or a pause.
+#[derive(Clone, Copy)]
+struct Token {
+    word: Word,
+    length: usize,
+    is_capitals: bool,
+}
+
+impl Token {
+    const PAUSE: Self = Self::new(Word(b',' as u128), 1);
+    const NUMBER: Self = Self::new(Word(u16::from_be_bytes(*b"0 ") as u128), 2);
+
+    const fn new(word: Word, length: usize) -> Self {
+        Self {
+            word,
+            length,
+            is_capitals: false,
+        }
     }
 }
 
-/// A UUID, or 32 or more characters of hex, in lower case.
-fn is_id(run: &[u8]) -> bool {
-    let is_other = |byte: &u8| u8::from(!matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    let is_uuid = || run.len() == 36 && [8, 13, 18, 23].iter().all(|&at| run[at] == b'-');
-    run.len() >= 32
-        && match run.iter().map(is_other).sum::<u8>() {
-            0 => true,
-            others => others == 4 && is_uuid(),
+/// Takes the last token off a text. A placeholder ends the search.
+#[inline(always)]
+fn pop_token(text: &mut &[u8]) -> Option<Token> {
+    let is_small = |byte: &u8| matches!(byte, b'a'..=b'z' | 0x80..0xf0);
+    let is_capitals = loop {
+        let (last, rest) = text.split_last()?;
+        if is_small(last) || last.is_ascii_uppercase() {
+            break last.is_ascii_uppercase();
         }
+        *text = rest;
+        match (rest.last(), *last) {
+            (_, PLACEHOLDER) => return None,
+            (_, b'\n' | 0x0b | b',' | b';') | (Some(b'.'), b' ') => return Some(Token::PAUSE),
+            (Some(b'0'..=b'9'), b' ') => return Some(Token::NUMBER),
+            _ => {}
+        }
+    };
+    // A loop over the letters would be guessed wrong at the end of every word.
+    let tail = text.last_chunk().copied().unwrap_or_else(|| {
+        let mut tail = [0; 16];
+        tail[16 - text.len()..].copy_from_slice(text);
+        tail
+    });
+    let bytes = u8x16::from_array(tail);
+    let capitals = within(bytes, b'A', b'Z');
+    let letters = match is_capitals {
+        true => capitals,
+        false => within(bytes, b'a', b'z') | within(bytes, 0x80, 0xef),
+    };
+    let mut length = (letters.to_bitmask() as u16).leading_ones() as usize;
+    let before = |length| text.iter().rev().skip(length);
+    if length == tail.len() {
+        let goes_on = |byte: &&u8| match is_capitals {
+            true => byte.is_ascii_uppercase(),
+            false => is_small(byte),
+        };
+        length += before(length).take_while(goes_on).count();
+    }
+    length += usize::from(before(length).next().is_some_and(u8::is_ascii_uppercase));
+    *text = &text[..text.len() - length];
+    let lower = u128::from_be_bytes((bytes | capitals & u8x16::splat(0x20)).to_array());
+    Some(Token {
+        word: Word(lower & u128::MAX >> (128 - 8 * length.min(16))),
+        length,
+        is_capitals,
+    })
+}
+
+/// A UUID, or from 32 to `LONGEST_ID` characters of hex, in lower case.
+#[inline]
+pub fn is_id(run: &[u8]) -> bool {
+    const HEX: u32 = 0xffff;
+    let (32..=LONGEST_ID, Some(last)) = (run.len(), run.last_chunk()) else {
+        return false;
+    };
+    let hex = |block: &[u8; 16]| {
+        let block = u8x16::from_array(*block);
+        (within(block, b'0', b'9') | within(block, b'a', b'f')).to_bitmask()
+    };
+    let (blocks, _) = run.as_chunks();
+    if run.len() == 36 && [8, 13, 18, 23].iter().all(|&at| run[at] == b'-') {
+        let dashes = 1 << 8 | 1 << 13 | 1 << 18 | 1 << 23;
+        return hex(&blocks[0]) | hex(&blocks[1]) << 16 == !dashes && hex(last) >> 12 == 0xf;
+    }
+    hex(last) == HEX && blocks.iter().all(|block| hex(block) == HEX)
 }
 
 /// The spans of the long runs of letters, digits and `_+/-`.
@@ -325,11 +377,13 @@ impl Iterator for LongRuns<'_> {
 #[inline]
 fn gaps(block: &[u8; 16]) -> u32 {
     let (block, all) = (u8x16::from_array(*block), u8x16::splat);
-    let within = |bytes: u8x16, first: u8, last: u8| {
-        let offsets = bytes - all(first);
-        offsets.min(all(last - first)).simd_eq(offsets)
-    };
     let signs = block.simd_eq(all(b'_')) | block.simd_eq(all(b'-')) | block.simd_eq(all(b'+'));
     let inside = within(block | all(0x20), b'a', b'z') | within(block, b'/', b'9') | signs;
     inside.to_bitmask() ^ 0xffff
+}
+
+#[inline(always)]
+pub fn within(bytes: u8x16, first: u8, last: u8) -> u8x16 {
+    let offsets = bytes - u8x16::splat(first);
+    offsets.min(u8x16::splat(last - first)).simd_eq(offsets)
 }

@@ -80,15 +80,10 @@ impl Rule {
         if let Some(back) = &self.back {
             at = at.saturating_sub(back.end(backwards(&text[..at], self.reach), caches)?);
         }
-        let (behind, ahead) = (
-            backwards(&text[..at], LOOK_BACK_BYTES),
-            forwards(&text[at..]),
-        );
-        if vetoes(&self.not_after, behind, caches) || vetoes(&self.but_not, ahead, caches) {
-            return None;
-        }
-        if let Some(wanted) = &self.only_after
-            && !wanted.matches(backwards(&text[..at], LOOK_BACK_BYTES), caches)
+        let behind = || backwards(&text[..at], LOOK_BACK_BYTES);
+        if (self.only_after.as_ref()).is_some_and(|wanted| !wanted.matches(behind(), caches))
+            || vetoes(&self.not_after, behind(), caches)
+            || vetoes(&self.but_not, forwards(&text[at..]), caches)
         {
             return None;
         }

@@ -26,7 +26,7 @@ use foldhash::HashMap;
 
 pub use checksums::Checksum;
 use folding::{Folded, Folds, KEY_END};
-use generated::{LongRuns, RUN_REACH};
+use generated::{CLUE_SIGHT, LongRuns, RUN_REACH, is_id};
 pub use generated::{Phrases, Vocabulary};
 pub use leaves::{float_digits, holds_name, holds_value, number_digits};
 use logs::Lines;
@@ -69,6 +69,8 @@ struct Learned {
     caches: Caches,
     signs: SignsCache,
     words: Words,
+    /// The shapes of words on which no rule is tried, whatever their digits, such as times.
+    quiet_shapes: Words,
     /// Those of the last text, so that the next needs no allocation.
     hits: Vec<Hit>,
     long_tries: LongTries,
@@ -79,6 +81,7 @@ pub struct Worker<'a> {
     program: &'a Program,
     folds: &'a Folds,
     triggers: &'a Triggers,
+    spares_bare_ids: bool,
     learned: MutexGuard<'a, Learned>,
     stop: Option<&'a AtomicBool>,
 }
@@ -150,6 +153,7 @@ impl Scanner {
             program: &self.program,
             folds: &self.folds,
             triggers: &self.triggers,
+            spares_bare_ids: self.triggers.spares_bare_ids(),
             learned: self.pool.take(),
             stop,
         }
@@ -188,7 +192,17 @@ impl<'a> Worker<'a> {
 
     #[inline]
     fn is_known_harmless(&mut self, key: Key, text: &str) -> bool {
-        !key.is_label && self.facts(text).is_some_and(|facts| facts.is_harmless)
+        if key.is_label {
+            return false;
+        }
+        // Records are full of ids. Only a label speaks for one, if all of the key was weighed.
+        if self.spares_bare_ids && is_id(text.as_bytes()) && key.name.len() < CLUE_SIGHT {
+            return true;
+        }
+        Word::new(text.as_bytes()).is_some_and(|word| {
+            self.learned.quiet_shapes.get(&word.shape()).is_some()
+                || self.facts(text).is_some_and(|facts| facts.is_harmless)
+        })
     }
 
     /// The name of a JSON key, if that could mean something to a rule; else nothing.
@@ -271,6 +285,13 @@ impl<'a> Worker<'a> {
         // A word with something to scrub is not kept, and neither is a search that was cut short.
         if facts.is_harmless && !self.is_stopped() {
             self.learned.words.set(word, facts);
+            // Digits count in a run, and in what is folded.
+            if self.learned.hits.is_empty()
+                && LongRuns::new(&folded.text).next().is_none()
+                && !text.contains(['%', '\\', '['])
+            {
+                self.learned.quiet_shapes.set(word.shape(), facts);
+            }
         }
         Some(facts)
     }
@@ -371,11 +392,9 @@ impl<'a> Worker<'a> {
             };
             let evidence = vocabulary.evidence(key.name, text, &run, caches);
             let at = skip + run.span.start;
-            hits.extend(
-                triggers
-                    .content_with(run.surprise, evidence)
-                    .map(|rule| Hit { rule, at }),
-            );
+            for rule in triggers.content_with(run.surprise, evidence) {
+                hits.push(Hit { rule, at });
+            }
             if run.is_id && triggers.skips_ids {
                 triggers.find_in(whole, searched..at, scope, hits);
                 searched = skip + run.span.end;

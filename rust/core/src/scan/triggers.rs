@@ -9,12 +9,17 @@ use std::mem;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
+use wide::u64x2;
 
 use super::Program;
+use super::generated::ID_SURPRISE;
 use super::rescan::Scope;
 use super::sieve::Sieve;
 
 const TRIGGER_BYTES: usize = 8;
+const BLOCK: usize = 16;
+/// So many blocks are filtered before any trigger in them is confirmed.
+const BATCH: usize = 16;
 
 /// The state in which nothing has begun: byte `n` has the bits of the lengths above `n`.
 const NOTHING: u64 = 0x80c0_e0f0_f8fc_feff;
@@ -44,6 +49,7 @@ pub struct Triggers {
     /// Most of what passes the first filter is no trigger.
     sieve: Sieve,
     /// The rules for generated runs, with the least surprise and evidence that each needs.
+    /// They are sorted by the evidence.
     generated: Vec<(usize, (i32, i32))>,
     pub skips_ids: bool,
 }
@@ -91,8 +97,10 @@ impl Triggers {
         }
         let not_behind = program.rules.iter().map(|rule| rule.not_behind.clone());
         let needs = program.rules.iter().map(|rule| rule.generated).enumerate();
+        let mut generated: Vec<_> = needs.filter_map(|(n, needs)| Some((n, needs?))).collect();
+        generated.sort_by_key(|&(_, (_, evidence))| evidence);
         Self {
-            generated: needs.filter_map(|(n, needs)| Some((n, needs?))).collect(),
+            generated,
             skips_ids: !program.rules.iter().any(|rule| rule.in_ids),
             shape: program.shape,
             ruled_out: table.try_into().expect("a row for each byte"),
@@ -107,12 +115,16 @@ impl Triggers {
         self.skips_ids || !self.generated.is_empty()
     }
 
+    /// Whether an id is left alone unless a word speaks for it.
+    pub fn spares_bare_ids(&self) -> bool {
+        self.skips_ids && self.content_with(ID_SURPRISE, 0).next().is_none()
+    }
+
     /// The rules to try on a generated run.
     pub fn content_with(&self, surprise: i32, evidence: i32) -> impl Iterator<Item = usize> {
-        let rules = self.generated.iter();
-        rules.filter_map(move |&(rule, least)| {
-            (surprise >= least.0 && evidence >= least.1).then_some(rule)
-        })
+        (self.generated.iter())
+            .take_while(move |(_, least)| evidence >= least.1)
+            .filter_map(move |&(rule, least)| (surprise >= least.0).then_some(rule))
     }
 
     /// Adds the hits of `text[part]`, or only those that lie in a scope.
@@ -140,38 +152,39 @@ impl Triggers {
     /// Adds the hits of a text that starts at `offset`. A space is taken to lie at either end.
     #[inline]
     pub fn find(&self, text: &[u8], offset: usize, hits: &mut Vec<Hit>) {
-        let (known, table) = (hits.len(), &*self.ruled_out);
-        let (mut state, mut previous) = (NOTHING >> 8, b' ');
-        // Eight steps at once, which do not wait for each other: a byte of the result for each.
-        let mut ends_in = |block: &[u8; 8]| {
-            let steps = (0..8).map(|at| {
-                let row = &table[usize::from(mem::replace(&mut previous, block[at]))];
-                u128::from(row[usize::from(block[at])]) << (8 * at)
-            });
-            let steps = steps.fold(0, |all, step| all | step);
-            !(mem::replace(&mut state, (steps >> 64) as u64) | steps as u64)
+        let known = hits.len();
+        let mut filter = Filter {
+            ruled_out: &self.ruled_out,
+            state: NOTHING >> 8,
+            previous: b' ',
         };
-        let (blocks, rest) = text.as_chunks::<8>();
-        for first in (0..=blocks.len()).step_by(64) {
+        let (blocks, rest) = text.as_chunks::<BLOCK>();
+        let mut first = 0;
+        while first <= blocks.len() {
             // Few branches depend on the text here, since each wrong guess costs a block's time.
-            let batch = &blocks[first..blocks.len().min(first + 64)];
-            let (mut ends, mut marked) = ([0; 64], 0_u64);
+            let batch = &blocks[first..blocks.len().min(first + BATCH)];
+            let (mut ends, mut marked) = ([[0; 2]; BATCH], 0_u64);
+            let marks = |[low, high]: [u64; 2]| u64::from(low != 0) | u64::from(high != 0) << 1;
             for (place, (ends, block)) in ends.iter_mut().zip(batch).enumerate() {
-                *ends = ends_in(block);
-                marked |= u64::from(*ends != 0) << place;
+                *ends = filter.ends_in(block);
+                marked |= marks(*ends) << (2 * place);
             }
             if let Some(ends) = ends.get_mut(batch.len()) {
-                *ends = ends_in(&last_block(text)) & u64::MAX >> (56 - 8 * rest.len());
-                marked |= u64::from(*ends != 0) << batch.len();
+                let [low, high] = filter.ends_in(&last_block(text));
+                let wanted = u128::MAX >> (8 * (BLOCK - 1 - rest.len()));
+                *ends = [low & wanted as u64, high & (wanted >> 64) as u64];
+                marked |= marks(*ends) << (2 * batch.len());
             }
+            let ends = ends.as_flattened_mut();
             // Each bit of `ends` is a length of trigger, in the byte at which it may end.
             while marked != 0 {
                 let place = marked.trailing_zeros() as usize;
                 let bit = ends[place].trailing_zeros() as usize;
                 ends[place] &= ends[place] - 1;
                 marked ^= u64::from(ends[place] == 0) << place;
-                self.confirm(text, 8 * (first + place) + bit / 8 + 1, bit % 8, hits);
+                self.confirm(text, BLOCK * first + 8 * place + bit / 8 + 1, bit % 8, hits);
             }
+            first += BATCH;
         }
         hits[known..].iter_mut().for_each(|hit| hit.at += offset);
     }
@@ -206,15 +219,46 @@ impl Triggers {
     }
 }
 
+/// The shift-or filter, part of the way through a text.
+struct Filter<'a> {
+    ruled_out: &'a [Row; 256],
+    state: u64,
+    previous: u8,
+}
+
+impl Filter<'_> {
+    /// A step for each byte, and a byte of the result for each step. The steps do not wait for
+    /// each other, and each half of the block has a lane of its own.
+    #[inline(always)]
+    fn ends_in(&mut self, block: &[u8; BLOCK]) -> [u64; 2] {
+        let step = |at: usize| {
+            let previous = at.checked_sub(1).map_or(self.previous, |at| block[at]);
+            self.ruled_out[usize::from(previous)][usize::from(block[at])]
+        };
+        let (mut own, mut carried) = (u64x2::from_array([step(0), step(8)]), u64x2::splat(0));
+        for at in 1..8 {
+            let steps = u64x2::from_array([step(at), step(at + 8)]);
+            carried = (carried | steps) >> 8_u32;
+            own |= steps << (8 * at as u32);
+        }
+        let (own, carried) = (own.to_array(), carried.to_array());
+        self.previous = block[BLOCK - 1];
+        let state = mem::replace(&mut self.state, carried[1]);
+        [!(state | own[0]), !(carried[0] | own[1])]
+    }
+}
+
 /// The bytes after the last whole block, and then spaces.
-#[inline]
-fn last_block(text: &[u8]) -> [u8; 8] {
+#[inline(never)] // or it is taken apart into more bytes than there are registers
+fn last_block(text: &[u8]) -> [u8; BLOCK] {
+    let mut block = [b' '; BLOCK];
     let Some(last) = text.last_chunk() else {
-        return std::array::from_fn(|at| *text.get(at).unwrap_or(&b' '));
+        block[..text.len()].copy_from_slice(text);
+        return block;
     };
-    let spaces = u128::from(u64::from_le_bytes([b' '; 8])) << 64;
-    let padded = u128::from(u64::from_le_bytes(*last)) | spaces;
-    ((padded >> (64 - 8 * (text.len() % 8))) as u64).to_le_bytes()
+    let bits = 8 * (text.len() % BLOCK) as u32;
+    let rest = u128::from_le_bytes(*last).unbounded_shr(128 - bits);
+    (rest | u128::from_le_bytes(block) << bits).to_le_bytes()
 }
 
 fn may_follow(previous: u8, first: u8, not_behind: &[u8]) -> bool {

@@ -1,6 +1,10 @@
 //! What is known of short strings. Records repeat their keys and many of their values, and
 //! looking one up is quicker than even the first pass over it.
 
+use wide::u8x16;
+
+use super::generated::within;
+
 const SLOTS: usize = 512;
 
 /// What a JSON key means for its value.
@@ -40,6 +44,17 @@ impl Word {
             _ => return None,
         };
         Some(Self(bytes.len(), first, last))
+    }
+
+    /// The same with 0 for each digit, which is all that triggers see of one.
+    #[inline]
+    pub fn shape(self) -> Self {
+        let blurred = |end: u128| {
+            let bytes = u8x16::from_array(end.to_le_bytes());
+            let values = within(bytes, b'0', b'9') & bytes & u8x16::splat(0x0f);
+            u128::from_le_bytes((bytes ^ values).to_array())
+        };
+        Self(self.0, blurred(self.1), blurred(self.2))
     }
 
     #[inline]
