@@ -36,13 +36,22 @@ _NAME_WORD = re.compile(
     r"|user|author|org|account|workspace|session|thread)s?|from|to|by|children|related"
 )
 
-_TOKEN = re.compile(rf"\[REDACTED:[\w:-]{{1,45}}\]|{UUID_PATTERN}|[A-Za-z0-9]{{6,}}")
+_PLAIN_WORD = r"(?:[A-Za-z0-9]{1,5}|(?=[A-Z]?[a-f]*[g-z])[A-Z]?[a-z]{3,20})(?![A-Za-z0-9])"
+# A stretch of prose or placeholders is passed over in one match.
+_TOKEN = re.compile(
+    rf"(?:[^A-Za-z0-9\[]|{_PLAIN_WORD}|\[REDACTED:[\w:-]{{1,45}}\]){{1,999}}"
+    rf"|(?P<token>{UUID_PATTERN}|[A-Za-z0-9]{{6,}})"
+)
 # Such as `weekly` under the key `digest`, a UUID under `vector_id`, a date or a placeholder.
 _ORDINARY = re.compile(
     rf"(?=.*[g-z])[A-Z]?[a-z_-]+\d{{0,3}}|{UUID_PATTERN}|\d{{4}}-\d\d-\d\d[\dT:.Z+-]*|\[REDACTED[\w:-]*\]|"
 )
-# Most keys and labels, which are spared every other test.
-_SHORT_WORDS = re.compile(r"(?=.*[g-z])[a-z]{1,7}(?:[_-][a-z]{1,7})*")
+# Most keys, labels, times and random ids, which are spared every other test.
+_NO_DIGEST = re.compile(
+    r"(?=.*[g-z])(?:[a-z]{1,7}(?:[_-][a-z]{1,7})*|[a-z]{8,20})"
+    r"|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,6})?(?:Z|[+-]\d\d:\d\d)?"
+    r"|[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
+)
 _HEX_DIGEST = re.compile(r"(?!\d*$)[0-9A-Fa-f]{16,}|(?=.*\d)(?=.*[a-f])[0-9a-f]{8,15}")
 _HEX_PAIRS = re.compile(r"(?:\w+[:=])?(?:[0-9A-Fa-f]{2}[: ]){15,}[0-9A-Fa-f]{2}")
 _ENCODED = re.compile(
@@ -124,6 +133,8 @@ class _Search:
     def clean(self, value: Any, role: Role, levels_left: int) -> Any:
         if role == "policy":
             return value
+        if isinstance(value, str) and role != "derived":
+            return value if value in self._ids else self._string(value, role, levels_left)
         may_be_ids = role == "id_or_text" and isinstance(value, list) and _are_whole(value)
         if role == "derived" or (not may_be_ids and _is_vector(value)):
             return _blank(value)
@@ -131,8 +142,6 @@ class _Search:
             return self._object(value, role, levels_left - 1)
         if isinstance(value, list):
             return [self.clean(item, role, levels_left - 1) for item in value]
-        if isinstance(value, str):
-            return value if value in self._ids else self._string(value, role, levels_left)
         if type(value) is float and role == "hinted":
             return 0
         if type(value) is int:
@@ -156,7 +165,7 @@ class _Search:
         return _numbered([self._string(key, "id_or_text", 0) for key in members], values)
 
     def _string(self, text: str, role: Role, levels_left: int) -> str:
-        if role != "hinted" and _SHORT_WORDS.fullmatch(text):
+        if role != "hinted" and _NO_DIGEST.fullmatch(text):
             return text
         if levels_left > 0 and text.lstrip().startswith(("{", "[", '"')):
             try:
@@ -188,7 +197,7 @@ class _Search:
 
     def _tokens(self, text: str, *, by_shape: bool) -> str:
         def replace(found: re.Match[str]) -> str:
-            if found[0].startswith("[REDACTED"):  # no digest, so none need be computed
+            if not found["token"]:
                 return found[0]
             token = found[0].removeprefix("0x")
             has_shape = by_shape and _HEX_DIGEST.fullmatch(token)
@@ -253,7 +262,7 @@ def _are_whole(values: Collection[Any]) -> bool:
 
 def _is_vector(value: Any) -> bool:
     if isinstance(value, dict):
-        return _is_sparse(list(value.items()))
+        return bool(_numbers(value)) and _is_sparse(list(value.items()))
     if not isinstance(value, list):
         return False
     if numbers := _numbers(value):

@@ -24,6 +24,7 @@ _SHORTEST = 6
 """Fewer characters of a digest would match by chance."""
 _MOST_WORDS = 32
 _WORD = re.compile(r"\w+(?:[@.+-]\w+)*")
+_UUID = re.compile(UUID_PATTERN)
 _DECIMAL = re.compile(r"-?[0-9]+")
 _HEX = re.compile(r"[0-9A-Fa-f]+")
 _BASE32 = re.compile(r"[a-z2-7]{12,}|[A-Z2-7]{12,}")
@@ -45,7 +46,7 @@ class Digests:
         """Whether `token` is one of them or its start: in hex, base64, base32 or decimal."""
         if len(token) < _SHORTEST:
             return False
-        if re.fullmatch(UUID_PATTERN, token):
+        if _UUID.fullmatch(token):
             return self._include_uuid(UUID(token))
         if _DECIMAL.fullmatch(token) and self._start_with(token, _in_decimal):
             return True
