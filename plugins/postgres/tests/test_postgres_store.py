@@ -245,3 +245,16 @@ def test_a_failure_in_the_midst_of_streamed_rows_leaves_none_of_them(store):
             store.commit(rows())
         store.commit([row("next")])
     assert ids(store.read(["node"], None, None)) == ["next"]
+
+
+def test_a_large_import_and_its_plan_come_out_as_in_memory(store):
+    def outcome(**options):
+        old = {"created_at": "2020-01-01", "updated_at": "2020-01-01", "phase": "stabilized"}
+        nodes = [node(f"n{at}", f"Note {at}", **old) for at in range(1100)]
+        nodes += (node(f"d{at}", f"Of {at}", derived_from=[f"n{at}"], **old) for at in range(9))
+        runtime = stocked(*nodes, key=bytes(range(32)), **options)
+        plan = runtime.plan_lifecycle("g").data
+        assert runtime.count_reviews().data["open"] == len(nodes)
+        return plan, sorted(row[:5] for row in runtime.store.read(["node", "link"], None, None))
+
+    assert outcome(store=store) == outcome()
