@@ -23,6 +23,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from phase_memory.config.file import load_config
+from phase_memory.pipeline.events import login_name
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -61,6 +62,8 @@ def follow(page, folder, **environment):
         stack.enter_context(contextlib.chdir(folder))
         stack.enter_context(mock.patch.dict(os.environ, environment))
         stack.enter_context(mock.patch.object(sys, "path", [str(folder), str(site), *sys.path]))
+        login_name.cache_clear()
+        stack.callback(login_name.cache_clear)
         for block in blocks(page):
             if block.language == "mermaid" or block.title == "Layout":
                 continue

@@ -127,7 +127,7 @@ def request_again(
     A file never deletes anything by itself: each waits for a review, whatever the profile says.
     """
     drafted = replace(tx, store=_Drafted(tx))
-    rulings = []
+    requested = []
     covered: set[tuple[str, str]] = set()
     # What derives from a requested node goes with it, and needs no action of its own.
     for tenant, id in sorted(notes, key=lambda address: not notes[address].requesters):
@@ -138,9 +138,9 @@ def request_again(
             proposal = proposals.delete(drafted, stored)
             covered.update(each.row[2:4] for each in proposal.before)
             # The right to add a node is enough to add it held, but not to hide a stored one.
-            if ruling := _request(tx, proposal, notes, ask=(tenant, id) not in added):
-                rulings.append(ruling)
-    return rulings
+            if decided := _request(tx, proposal, notes, ask=(tenant, id) not in added):
+                requested.append(decided)
+    return requested
 
 
 def _request(tx: Transaction, proposal: Proposal, notes: Notes, *, ask: bool) -> Decided | None:

@@ -186,7 +186,7 @@ def options_of(port: str, name: str) -> list[str]:
     try:
         return [name for name in _named(inspect.signature(factory)) if name not in GIVEN]
     except (TypeError, ValueError):
-        raise ConfigError("is no class or function; mend its entry point") from None
+        raise ConfigError("is not a class or a function; correct its entry point") from None
 
 
 def path_options(port: str, name: str) -> list[str]:

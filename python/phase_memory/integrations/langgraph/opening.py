@@ -14,8 +14,8 @@ from pkgutil import resolve_name
 from langgraph.store.base import BaseStore
 
 from phase_memory import ConfigError
-from phase_memory.model.errors import how_to_install
 
+_INSTALL = "run `pip install '.[{}]'` in a clone, or with the wheel's path for the dot"
 _CONNECT_SECONDS = 10
 _REASONS = {
     "password": "the login was refused; check the user and the password in `url`",
@@ -63,7 +63,7 @@ def _sqlite(path: Path) -> Iterator[BaseStore]:
     try:
         from langgraph.store.sqlite import SqliteStore
     except ImportError:
-        remedy = how_to_install("langgraph")
+        remedy = _INSTALL.format("langgraph")
         raise ConfigError(f"LangGraph's SQLite store is missing; {remedy}") from None
     if not path.is_file():
         raise ConfigError(f"there is no file {path}; give `url` the one that the application uses")
@@ -79,7 +79,7 @@ def _postgres(url: str) -> Iterator[BaseStore]:
         import psycopg
         from langgraph.store.postgres import PostgresStore
     except ImportError:
-        remedy = how_to_install("langgraph-postgres")
+        remedy = _INSTALL.format("langgraph-postgres")
         raise ConfigError(f"the driver for PostgreSQL is missing; {remedy}") from None
     try:
         given = {"connect_timeout": _CONNECT_SECONDS} | psycopg.conninfo.conninfo_to_dict(url)
