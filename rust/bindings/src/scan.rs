@@ -44,12 +44,8 @@ struct Vocabulary {
 }
 
 fn vocabulary(words: Vocabulary, patterns: &mut Patterns) -> scan::Vocabulary {
-    let phrases = Phrases {
-        lead: patterns.get(words.lead),
-        named: patterns.get(words.named),
-        refers_back: patterns.get(words.refers_back),
-        explained: patterns.get(words.explained),
-    };
+    let sources = [words.lead, words.named, words.refers_back, words.explained];
+    let phrases = Phrases::new(sources, patterns);
     scan::Vocabulary::new(phrases, &words.usual_pairs, &words.clues)
 }
 

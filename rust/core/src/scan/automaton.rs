@@ -71,11 +71,19 @@ impl Automaton {
             self.start_afresh();
         }
         let (mut row, mut read, mut end) = (0, 0, None);
+        let mut steps = self.steps.as_slice();
         for byte in bytes {
-            row = self.step(row, Some(byte)).1;
-            if row >= DEAD {
+            let place = row as usize + usize::from(self.classes[usize::from(byte)]);
+            row = steps[place];
+            // One comparison serves for all the flags, which few steps have.
+            if row >= UNKNOWN {
+                if row == UNKNOWN {
+                    self.learn(place, Some(byte));
+                    steps = &self.steps;
+                    row = steps[place];
+                }
                 end = if row >= MATCH { Some(read) } else { end };
-                if row & DEAD != 0 || EARLIEST {
+                if row & DEAD != 0 || EARLIEST && row >= MATCH {
                     *total += read + 1;
                     return end;
                 }

@@ -7,7 +7,7 @@ use wide::u8x16;
 
 use super::folding::{KEY_END, PLACEHOLDER};
 use super::matching::{LOOK_BACK_BYTES, backwards, forwards};
-use super::pattern::{Caches, Pattern};
+use super::pattern::{Caches, Pattern, Patterns};
 use super::sieve::Sieve;
 
 const SHORTEST_RUN: usize = 16;
@@ -28,10 +28,21 @@ pub const RUN_REACH: usize = 2 * RUN_SIGHT + CLUE_SIGHT + 1;
 
 /// The patterns for what stands in and around a run.
 pub struct Phrases {
-    pub lead: Pattern,
-    pub named: Pattern,
-    pub refers_back: Pattern,
-    pub explained: Pattern,
+    lead: Pattern,
+    /// Two questions in one pass: it matches all that is in sight if the run refers back, and
+    /// less if the run is named.
+    before: Pattern,
+    explained: Pattern,
+}
+
+impl Phrases {
+    pub fn new([lead, named, refers_back, explained]: [String; 4], all: &mut Patterns) -> Self {
+        Self {
+            lead: all.get(lead),
+            before: all.get(format!("(?:{refers_back})(?s:.*)|{named}")),
+            explained: all.get(explained),
+        }
+    }
 }
 
 pub struct Vocabulary {
@@ -117,6 +128,7 @@ impl Vocabulary {
     }
 
     /// The run at `span`, if it looks generated.
+    #[inline]
     pub(super) fn examine(
         &self,
         text: &[u8],
@@ -156,14 +168,11 @@ impl Vocabulary {
             joined = [key, &[KEY_END], before].concat();
             before = &joined;
         }
-        let mut follows =
-            |phrase: &Pattern| phrase.matches(backwards(before, LOOK_BACK_BYTES), caches);
-        let (behind_name, farthest) = if follows(&self.phrases.refers_back) {
-            (1, PAUSE)
-        } else if follows(&self.phrases.named) {
-            (if run.is_id { CLUE_REACH } else { PAUSE }, CLUE_REACH)
-        } else {
-            (1, CLUE_REACH)
+        let behind = backwards(before, LOOK_BACK_BYTES);
+        let (behind_name, farthest) = match self.phrases.before.end(behind, caches) {
+            Some(LOOK_BACK_BYTES) => (1, PAUSE),
+            Some(_) => (if run.is_id { CLUE_REACH } else { PAUSE }, CLUE_REACH),
+            None => (1, CLUE_REACH),
         };
         let evidence = self.weigh_within(before, behind_name, farthest);
         if evidence < 0 || run.span.len() > RUN_SIGHT {
@@ -354,22 +363,21 @@ impl Iterator for LongRuns<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<Range<usize>> {
         let last = self.text.last_chunk::<SHORTEST_RUN>()?;
-        loop {
-            let rest = self.text.get(self.read..)?;
-            let gaps = match rest.first_chunk() {
-                Some(block) => gaps(block),
-                None => (gaps(last) | 1 << SHORTEST_RUN) >> (SHORTEST_RUN - rest.len()),
-            };
-            let at = self.read;
+        let mut run_at = |at: usize, gaps: u32| {
+            let run = self.start..at + gaps.trailing_zeros() as usize;
+            self.start = at + gaps.checked_ilog2()? as usize + 1;
+            (run.end - run.start >= SHORTEST_RUN).then_some(run)
+        };
+        for block in self.text.get(self.read..)?.as_chunks().0 {
             self.read += SHORTEST_RUN;
-            if gaps != 0 {
-                let run = self.start..at + gaps.trailing_zeros() as usize;
-                self.start = at + gaps.ilog2() as usize + 1;
-                if run.end - run.start >= SHORTEST_RUN {
-                    return Some(run);
-                }
+            if let Some(run) = run_at(self.read - SHORTEST_RUN, gaps(block)) {
+                return Some(run);
             }
         }
+        let rest = self.text.len() - self.read;
+        self.read += SHORTEST_RUN;
+        let gaps = (gaps(last) | 1 << SHORTEST_RUN) >> (SHORTEST_RUN - rest);
+        run_at(self.read - SHORTEST_RUN, gaps)
     }
 }
 
