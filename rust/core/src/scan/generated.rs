@@ -5,10 +5,10 @@ use std::ops::Range;
 use foldhash::HashMap;
 use wide::u8x16;
 
+use super::bloom::BloomFilter;
 use super::folding::{KEY_END, PLACEHOLDER};
 use super::matching::{LOOK_BACK_BYTES, backwards, forwards};
 use super::pattern::{Caches, Pattern, Patterns};
-use super::sieve::Sieve;
 
 const SHORTEST_RUN: usize = 16;
 const RUN_SIGHT: usize = 128;
@@ -51,7 +51,7 @@ pub struct Vocabulary {
     endings: Vec<(Word, i32)>,
     /// Up to six last letters of each listed word; and inverted, three of each ending.
     /// Few other words get past this.
-    last_letters: Sieve,
+    last_letters: BloomFilter,
     pairs: Box<[[i8; 128]; 128]>,
 }
 
@@ -92,7 +92,7 @@ impl Word {
 impl Vocabulary {
     pub fn new(phrases: Phrases, usual_pairs: &str, clues: &[(i32, String)]) -> Self {
         let (mut weights, mut endings) = (HashMap::default(), Vec::new());
-        let mut last_letters = Sieve::default();
+        let mut last_letters = BloomFilter::default();
         for (weight, words) in clues {
             for word in words.split_whitespace() {
                 let listed = Word::new(word.trim_start_matches('*').as_bytes());
@@ -227,9 +227,9 @@ impl Vocabulary {
 
     #[inline(always)]
     fn weight(&self, token: Token, behind: &[u8]) -> Option<i32> {
-        let (word, sieve) = (token.word, &self.last_letters);
-        let may_have_ending = sieve.may_hold(!word.last(3));
-        (may_have_ending | sieve.may_hold(word.last(6))).then_some(())?;
+        let (word, filter) = (token.word, &self.last_letters);
+        let may_have_ending = filter.may_hold(!word.last(3));
+        (may_have_ending | filter.may_hold(word.last(6))).then_some(())?;
         self.look_up(token, behind, may_have_ending)
     }
 

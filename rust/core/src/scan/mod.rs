@@ -4,6 +4,7 @@
 //! documents the program. Offsets count bytes.
 
 mod automaton;
+mod bloom;
 mod checksums;
 mod folding;
 mod generated;
@@ -13,7 +14,6 @@ mod matching;
 mod pattern;
 mod replacing;
 mod rescan;
-mod sieve;
 mod triggers;
 mod words;
 

@@ -12,9 +12,9 @@ use foldhash::{HashMap, HashSet};
 use wide::u64x2;
 
 use super::Program;
+use super::bloom::BloomFilter;
 use super::generated::ID_SURPRISE;
 use super::rescan::Scope;
-use super::sieve::Sieve;
 
 const TRIGGER_BYTES: usize = 8;
 const BLOCK: usize = 16;
@@ -47,7 +47,7 @@ pub struct Triggers {
     /// For each length, the rules of each trigger.
     rules: [HashMap<u64, Vec<Use>>; TRIGGER_BYTES],
     /// Most of what passes the first filter is no trigger.
-    sieve: Sieve,
+    filter: BloomFilter,
     /// The rules for generated runs, with the least surprise and evidence that each needs.
     /// They are sorted by the evidence.
     generated: Vec<(usize, (i32, i32))>,
@@ -66,7 +66,7 @@ impl Triggers {
             }
         }
         let bytes_of = |shape: u8| bytes_of[usize::from(shape)].iter().map(|&b| usize::from(b));
-        let mut sieve = Sieve::default();
+        let mut filter = BloomFilter::default();
         let mut begun = HashSet::default();
         for (number, rule) in program.rules.iter().enumerate() {
             let usable = |trigger: &&Vec<u8>| (1..=TRIGGER_BYTES).contains(&trigger.len());
@@ -87,7 +87,7 @@ impl Triggers {
                     bytes_of(trigger[place - 1]).for_each(|previous| allow(previous, place));
                 }
                 let word = word(trigger.iter().map(u8::to_ascii_lowercase));
-                sieve.insert(word);
+                filter.insert(word);
                 let capitals = capitals(trigger);
                 rules[last].entry(word).or_default().push(Use {
                     rule: number,
@@ -106,7 +106,7 @@ impl Triggers {
             ruled_out: table.try_into().expect("a row for each byte"),
             not_behind: not_behind.collect(),
             rules,
-            sieve,
+            filter,
         }
     }
 
@@ -201,7 +201,7 @@ impl Triggers {
             None => word((end.saturating_sub(TRIGGER_BYTES)..end).map(shape)),
         };
         let (at, word) = (end - 1 - last, shapes & u64::MAX >> (56 - 8 * last));
-        if self.sieve.may_hold(word)
+        if self.filter.may_hold(word)
             && let Some(rules) = self.rules[last].get(&word)
             && at < text.len()
         {

@@ -2,15 +2,15 @@
 
 const HASH_BITS: u32 = 16;
 
-pub struct Sieve(Box<[u64; (1 << HASH_BITS) / 64]>);
+pub struct BloomFilter(Box<[u64; (1 << HASH_BITS) / 64]>);
 
-impl Default for Sieve {
+impl Default for BloomFilter {
     fn default() -> Self {
         Self(Box::new([0; _]))
     }
 }
 
-impl Sieve {
+impl BloomFilter {
     pub fn insert(&mut self, key: u64) {
         let hash = hash(key);
         self.0[hash / 64] |= 1 << (hash % 64);
