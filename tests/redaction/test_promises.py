@@ -97,6 +97,14 @@ def test_twins_agree_where_a_replacement_changes_what_a_line_is():
         assert assert_twins_agree(lambda each=each: scrub(each)).endswith("[REDACTED:secret]")
 
 
+def test_a_key_that_looks_like_a_log_line_does_not_make_one_of_its_text():
+    key, text = 'INFO: "POST /token HTTP/1.1" 2', fill("heroku 00 OK aB3dE6gH9jK2{a24}")
+    scrubbed, _ = assert_twins_agree(
+        lambda: Scrubber([PatternsRedactor()], bytes(32)).scrub([text], [key])
+    )
+    assert scrubbed == ["heroku 00 OK [REDACTED:secret]"]
+
+
 def test_a_value_is_found_at_every_offset_and_at_the_end():
     texts = [" " * at + "pin: 4821" + end for at in range(300) for end in ("", " " * 20)]
     assert scrub_many(texts) == [text.replace("4821", "[REDACTED:password]") for text in texts]

@@ -305,7 +305,7 @@ def is_chance(program: Program, rule: Rule, text: bytes, at: int) -> bool:
     return not (rule.in_payload and compiled(rule.in_payload).match(text, at))
 
 
-_LINE_END = re.compile(rb"[\n\v]")
+_LINE_END = re.compile(rb"[\n\v%b]" % KEY_END)
 
 
 class Lines:

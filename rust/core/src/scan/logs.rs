@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memchr::{memchr2, memrchr3};
+use memchr::{memchr3, memrchr3};
 
 use super::folding::KEY_END;
 use super::matching::forwards;
@@ -52,7 +52,8 @@ impl<'a> Lines<'a> {
                 }
             };
             let sight = &self.text[start..self.text.len().min(start + LINE_SIGHT - 1)];
-            let line = &sight[..memchr2(b'\n', ESCAPED_BREAK, sight).unwrap_or(sight.len())];
+            let end = memchr3(b'\n', ESCAPED_BREAK, KEY_END, sight);
+            let line = &sight[..end.unwrap_or(sight.len())];
             self.line = start..start + line.len();
             let LogShape { log_line, speech } = self.shape;
             self.is_log = log_line.matches(forwards(line), caches)
