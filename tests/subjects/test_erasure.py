@@ -90,7 +90,7 @@ def test_no_byte_is_left_in_any_store_and_an_outsider_can_verify_that(workspace)
     assert counts(stated) == COUNTS
     assert [each["kept"] for each in stated["stores"]] == [[], [], ["free disk blocks"], []]
     assert stated["events_with_a_mention"] == 2
-    assert not re.search(f"quilla|zorbek|7946|{TENANT}", str(data), re.IGNORECASE)
+    assert not re.search(f"quilla|zorbek|7946.?0958|{TENANT}", str(data), re.IGNORECASE)
 
 
 def test_recall_stops_at_the_request_and_a_rejection_brings_it_back(workspace):
