@@ -76,3 +76,14 @@ def test_no_one_is_told_of_a_search_that_was_not_made_or_that_found_no_one(tmp_p
     for said in (done, run("subject", "verify", "-", *key, stdin=certificate, cwd=tmp_path).stdout):
         assert "Check that its name was right" in said
         assert "were not searched" in said and "mention of them" not in said
+
+
+def test_a_reviewer_is_not_told_that_nothing_was_found_while_a_store_is_out_of_reach(tmp_path):
+    config = create_shared_workspace(tmp_path)
+    asked = run("subject", "erase", "dana", "--actor", "ops", cwd=tmp_path)
+    action = re.search(r"Pending (\w+):", asked.stdout)[1]
+    with config.open("a") as file:
+        file.write('\n[backends.gone]\nuse = "markdown"\npath = "missing"\n')
+    shown = run("review", "show", action, "--all-tenants", "--actor", "reviewer", cwd=tmp_path)
+    assert shown.returncode == 0 and "gone" in shown.stderr
+    assert "was found" not in shown.stderr

@@ -108,7 +108,11 @@ def show(
                 say()
             say(line)
         # The first change of an erasure is the person, and the others are their memories.
-        if data["action"]["kind"] == ERASE_SUBJECT and len(data["changes"]) == 1:
+        if (
+            data["action"]["kind"] == ERASE_SUBJECT
+            and len(data["changes"]) == 1
+            and not data["gaps"]
+        ):
             note("note: no memory of this tenant was found; check its name")
         if data["status"] == "stale":
             note(
