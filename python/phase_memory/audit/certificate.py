@@ -46,3 +46,8 @@ def verify_certificate(certificate: str | bytes, key: PublicKey) -> dict[str, An
     if heading != key.name + _KIND or not isinstance(statement, dict):
         raise LogDamaged("the certificate is a note of another kind")
     return statement
+
+
+def found_no_one(statement: Mapping[str, Any]) -> bool:
+    """Whether the tenant may be mistyped. A replay often has nothing left to delete."""
+    return not (statement["replayed"] or any(each["deleted"] for each in statement["stores"]))

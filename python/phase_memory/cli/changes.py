@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+from phase_memory.audit.certificate import found_no_one
 from phase_memory.changes.proposals import CROSS_STORE
 from phase_memory.cli import terminal
 from phase_memory.cli.commands import Argument, Group, Option
@@ -273,7 +274,7 @@ def show_erasure(stated: Mapping[str, Any], failures: Sequence[str] = ()) -> Non
     if not stated["mentions_searched"]:
         say("Other people's memories were not searched, since no --mentions were given.")
     if stated["complete"]:
-        if not (stated["replayed"] or any(each["deleted"] for each in stated["stores"])):
+        if found_no_one(stated):
             say("No store had a memory of this tenant. Check that its name was right.")
         or_mention = " or mention of them" if stated["mentions_searched"] else ""
         say(f"Every store was read back, and no memory of the person{or_mention} is left.")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from phase_memory.audit.certificate import found_no_one
 from phase_memory.policy.review import explain
 from phase_memory.scan.wording import counted
 from phase_memory.server.errors import as_http_error
@@ -148,7 +149,7 @@ def erasure(stated: Mapping[str, Any]) -> str:
         return f"These collections were not reached: {', '.join(stated['unreached'])}."
     if not stated["complete"]:
         return "Something is left, or could not be checked."
-    if not (stated["replayed"] or any(each["deleted"] for each in stated["stores"])):
+    if found_no_one(stated):
         return "No collection had a memory of this person. Check that their name was right."
     kept = any(each["kept"] for each in (*stated["stores"], stated["own_records"]))
     copies = " Copies may remain in the places that the certificate names." if kept else ""
